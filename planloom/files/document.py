@@ -58,6 +58,8 @@ def _parse(source: Source, suffix: str, max_bytes: int) -> tuple[Any, Callable[[
     def as_json() -> tuple[Any, Callable[[], Spot]]:
         return read_json(source), lambda: locate_json(source)
 
+    if fence := re.match(r"\s*+```", source.text):
+        raise source.error(fence.end() - 3, "This is a Markdown code fence. Remove the lines with ```.")
     if suffix in (".json", ".jsonc"):
         return as_json()
     if _OPENS_LIKE_JSON.match(source.text):

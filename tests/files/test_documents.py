@@ -176,6 +176,7 @@ def test_a_slip_in_json_is_placed_and_explained(read, text, place, cause):
     ("content", "cause"),
     [
         (b"", "empty"),
+        (b"\n```json\n{}\n```\n", ":2:1: .*Markdown code fence"),
         (b"\xef\xbb\xbf \r\n", "empty"),
         (b"// nothing\n", "empty"),
         (b"PK\x03\x04\x14\x00\x00\x00\x08\x00", "binary"),
