@@ -1,0 +1,57 @@
+"""`query_table`: read-only SQL over the table files of one folder."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from langchain_core.tools import BaseTool, tool
+
+from planloom.tools.folder import existing_folder
+from planloom.tools.tables.model import ReadOptions
+
+__all__ = ["query_table", "table_tool"]
+
+
+class _Query(ReadOptions):
+    sql: str
+    params: dict[str, Any] | list[Any] | None = None
+
+
+def table_tool(
+    folder: str | os.PathLike[str] | None = None, *, max_rows: int = 10_000, timeout: float = 30
+) -> BaseTool:
+    """Make a `query_table` tool for `folder`, or for the working folder at the time of each call.
+
+    A result of more than `max_rows` rows, or a query that runs for more than `timeout` seconds, is an error.
+    """
+    root = None if folder is None else existing_folder(folder)
+    if not (max_rows > 0 and 0 < timeout < math.inf):
+        raise ValueError(f"max_rows and timeout must be positive, not {max_rows} and {timeout}.")
+
+    @tool(args_schema=_Query)
+    def query_table(
+        sql: str, params: dict[str, Any] | list[Any] | None = None, **options: Any
+    ) -> list[dict[str, Any]]:
+        """Run one read-only DuckDB SELECT over CSV, TSV, JSON or Parquet files in the working folder, and
+        return a list of rows: `SELECT region, sum(amount) AS total FROM 'sales.csv' WHERE year = $year
+        GROUP BY 1`. Put values in `params`. `DESCRIBE 'sales.csv'` lists columns. Leave the other
+        arguments out unless an error asks for one."""
+        # Importing DuckDB is slow, and many runs never query a table.
+        from planloom.tools.tables.engine import run_query
+
+        pairs = enumerate(params, 1) if isinstance(params, list) else (params or {}).items()
+        named = {str(key).lstrip("$").lower(): value for key, value in pairs}
+        return run_query(
+            root or Path.cwd().resolve(),
+            sql,
+            named,
+            ReadOptions(**options),
+            max_rows=max_rows,
+            timeout=timeout,
+        )
+
+    return query_table
+
+
+query_table = table_tool()

@@ -1,0 +1,140 @@
+"""Run one query in a database of its own, which can open only the files that the query names."""
+
+import math
+import re
+import tempfile
+import threading
+from base64 import b64encode
+from datetime import date, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from langchain_core.tools import ToolException
+
+from planloom.tools.tables.model import ReadOptions
+from planloom.tools.tables.sources import create_view, find_file, quoted
+from planloom.tools.tables.statement import Source, Statement
+
+_MEMORY_MB = 512
+_MAX_RESULT_CHARACTERS = 10_000_000
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": f"{_MEMORY_MB}MB",
+    "temp_directory": "",
+    "threads": 2,
+}
+# A plan may start dozens of queries at once, and each has a memory limit of its own.
+_SLOTS = threading.BoundedSemaphore(4)
+# Python needs pytz for the first of these, and would turn the months of the second into days.
+_AS_TEXT = re.compile(r"TIMESTAMP WITH TIME ZONE|\bINTERVAL\b")
+
+
+def run_query(
+    root: Path, sql: str, params: dict[str, Any], options: ReadOptions, *, max_rows: int, timeout: float
+) -> list[dict[str, Any]]:
+    """Return the rows of `sql` over the files in `root`, or raise a ToolException that says why not."""
+    with (
+        _SLOTS,
+        tempfile.TemporaryDirectory(prefix="planloom-") as scratch,
+        duckdb.connect(config=_CONFIG) as database,
+    ):
+        ready: list[Source] = []
+        try:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            statement = Statement(database, sql, params, options)
+            paths = [find_file(root, source.name) for source in statement.sources]
+            database.execute("SET allowed_paths = ?", [[str(path) for path in paths]])
+            database.execute("SET allowed_directories = ?", [[scratch]])
+            database.execute("SET enable_external_access = false")
+            database.execute(f"SET max_execution_time = {math.ceil(timeout * 1000)}")
+            database.execute("SET lock_configuration = true")
+            for source, path in zip(statement.sources, paths, strict=True):
+                create_view(database, source, path, Path(scratch))
+                ready.append(source)
+            return _fetch(database, statement, max_rows)
+        except duckdb.InterruptException:
+            raise ToolException(f"The query ran for more than {timeout:g} seconds and was stopped.") from None
+        except (duckdb.OutOfMemoryException, MemoryError):
+            raise ToolException(f"The query needs more than {_MEMORY_MB} MB of memory.") from None
+        except duckdb.Error as error:
+            raise ToolException(_explain(error, ready, database)) from None
+        except RecursionError:
+            raise ToolException("The query is nested too deeply.") from None
+        except OSError as error:
+            raise ToolException(f"A file cannot be read: {error}") from None
+
+
+def _fetch(database: duckdb.DuckDBPyConnection, statement: Statement, max_rows: int) -> list[dict[str, Any]]:
+    database.execute(statement.sql, statement.params)
+    types = {column[0]: str(column[1]) for column in database.description}
+    if len(types) < len(database.description):
+        names = [column[0] for column in database.description]
+        raise ToolException(f"The result repeats a column name: {names}. Give each its own with AS.")
+    if any(map(_AS_TEXT.search, types.values())):
+        fields = ", ".join(
+            f"{_fetchable(quoted(name), kind)} AS {quoted(name)}" for name, kind in types.items()
+        )
+        database.execute(f"SELECT {fields} FROM ({statement.sql})", statement.params)
+    rows: list[dict[str, Any]] = []
+    size = 0
+    while (row := database.fetchone()) is not None:
+        if len(rows) == max_rows:
+            raise ToolException(
+                f"The result has more than {max_rows:,} rows. Aggregate, filter or add LIMIT."
+            )
+        size += len(str(row))
+        if size > _MAX_RESULT_CHARACTERS:
+            raise ToolException(
+                f"The result has more than {_MAX_RESULT_CHARACTERS:,} characters. Select less."
+            )
+        rows.append({name: _plain(value, name) for name, value in zip(types, row, strict=True)})
+    return rows
+
+
+def _fetchable(name: str, kind: str) -> str:
+    if kind == "TIMESTAMP WITH TIME ZONE":
+        return f"replace({name}::VARCHAR, ' ', 'T') || ':00'"
+    return f"{name}::{_AS_TEXT.sub('VARCHAR', kind)}" if _AS_TEXT.search(kind) else name
+
+
+def _plain(value: Any, column: str) -> Any:
+    match value:
+        case float() if not math.isfinite(value):
+            raise ToolException(
+                f"The column {column!r} holds {value}, which is usually a division by zero. "
+                "Divide by nullif(x, 0), or filter with isfinite(x)."
+            )
+        case None | bool() | int() | float() | str():
+            return value
+        case Decimal():
+            return int(value) if value.as_tuple().exponent == 0 else float(value)
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return b64encode(value).decode()
+        case list() | tuple():
+            return [_plain(item, column) for item in value]
+        case dict():
+            return {str(_plain(key, column)): _plain(item, column) for key, item in value.items()}
+    return str(value)
+
+
+def _explain(error: duckdb.Error, sources: list[Source], database: duckdb.DuckDBPyConnection) -> str:
+    """Give DuckDB's message, with the columns that a model needs to write a better query."""
+    if not sources:
+        return str(error)[:2_000]
+    # The quoted line would be the rewritten query, which its author has never seen.
+    message = str(error).partition("\n\nLINE ")[0].partition("\n\tCandidate functions")[0][:2_000]
+    if (start := message.find("Cannot read ")) >= 0:
+        return message[start:]
+    for source in sources:
+        if isinstance(error, duckdb.BinderException | duckdb.ConversionException):
+            columns = database.execute(f"DESCRIBE {source.view}").fetchall()
+            listed = ", ".join(f"{quoted(name)} {kind}" for name, kind, *_ in columns)
+            message += f"\nThe columns of {source.name!r} are: {listed[:4_000]}."
+            message += "".join(f"\nNote {fault}" for fault in list(source.faults.values())[:5])
+    return message

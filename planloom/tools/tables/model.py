@@ -1,0 +1,42 @@
+"""What the readers are told, and what they hand back."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ReadOptions(BaseModel):
+    """How to read a file. Each option is needed only when an error asks for it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    skip_rows: int | None = Field(default=None, ge=0)
+    skip_footer: int | None = Field(default=None, ge=0)
+    total_rows: Literal["drop", "keep"] | None = None
+    pad_rows: bool | None = None
+    column_names: list[str] | None = None
+    text_columns: list[str] | None = None
+    null_values: list[str] | None = None
+
+
+@dataclass
+class Column:
+    """A column's cells, as text that DuckDB casts to `type`.
+
+    A column with a `fault` fails only the queries that use it, so that one odd column does not lock
+    up the rest of its file.
+    """
+
+    name: str
+    cells: list[str | None] = field(repr=False)
+    type: str = "VARCHAR"
+    fault: str | None = None
+
+
+class Unreadable(Exception):
+    """A file cannot be read as it is. The message gives the cause and the fix, but not the file's name."""

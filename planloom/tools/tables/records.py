@@ -1,0 +1,85 @@
+"""Read JSON and JSON Lines into columns."""
+
+import json
+import re
+from typing import Any
+
+from planloom.tools.tables.cells import Typist
+from planloom.tools.tables.model import Column, ReadOptions, Unreadable
+
+_SPACE = re.compile(r"\s*")
+_MAX_CELLS = 20_000_000
+
+
+def read_records(text: str, options: ReadOptions) -> list[Column]:
+    """Read a list of objects, an object that wraps one such list, or one object to a line."""
+    records = _documents(text)
+    if len(records) == 1:
+        records = _unwrap(records[0])
+    if not records:
+        raise Unreadable("there are no records, so there are no columns to query.")
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise Unreadable(f'record {number} is not an object. A table is a list such as [{{"a": 1}}].')
+    names = dict.fromkeys(name for record in records for name in record)
+    if len(names) * len(records) > _MAX_CELLS:
+        raise Unreadable(f"its {len(names):,} different keys make more than {_MAX_CELLS:,} cells.")
+    typist = Typist(options, range(1, len(records) + 1), "record")
+    return [_column(name, [record.get(name) for record in records], typist) for name in names]
+
+
+def _documents(text: str) -> list[Any]:
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+    documents, position = [], 0
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            document, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            place = f"line {error.lineno}, column {error.colno}"
+            raise Unreadable(f"{place} is not valid JSON ({error.msg}). Correct the file.") from None
+        except (RecursionError, ValueError):
+            raise Unreadable("it is nested too deeply, or holds a number that is too long.") from None
+        documents.append(document)
+    return documents
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        twice = next(key for key in keys if keys.count(key) > 1)
+        raise Unreadable(f"an object has the key {twice!r} twice. Remove one.")
+    return found
+
+
+def _constant(name: str) -> float | None:
+    # Python and pandas write NaN for a missing number.
+    return None if name == "NaN" else float(name)
+
+
+def _unwrap(document: Any) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    if isinstance(document, dict):
+        lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        if len(lists) == 1:
+            return lists[0]
+    return [document]
+
+
+def _column(name: str, values: list[Any], typist: Typist) -> Column:
+    kinds = {type(value) for value in values} - {type(None)}
+    if kinds & {list, dict}:
+        return Column(name, [None if value is None else json.dumps(value) for value in values], "JSON")
+    cells = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
+    column = Column(name, cells)
+    # A string of digits was quoted on purpose, and stays text unless the caller says how to read it.
+    if kinds == {str} and not typist.options.decimal:
+        if typist.prepare(column) and any("." in (cell or "") or "," in (cell or "") for cell in cells):
+            typist.type_all([column], usual_mark=None)
+    elif str in kinds:
+        typist.type_all([column], usual_mark=None)
+    else:
+        plain = typist.options.model_copy(update={"decimal": ".", "date_format": None})
+        Typist(plain, typist.places, typist.unit).type_all([column], usual_mark=".")
+    return column

@@ -1,0 +1,117 @@
+"""Make a file into a view.
+
+DuckDB's CSV sniffer skips rows and picks date orders without saying so. Text files are therefore read
+here, and DuckDB is given a clean copy.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections import Counter
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import orjson
+from langchain_core.tools import ToolException
+
+from planloom.tools.folder import locate, walk
+from planloom.tools.tables.delimited import read_delimited
+from planloom.tools.tables.model import Column, Unreadable
+from planloom.tools.tables.records import read_records
+from planloom.tools.tables.statement import Source
+from planloom.tools.text import decode
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_records),
+}
+_SUFFIXES = (*_READERS, ".parquet")
+_MAX_TEXT_BYTES = 50_000_000
+_MAX_COLUMNS = 2_000
+
+
+def find_file(root: Path, name: str) -> Path:
+    """Return the path of a table file in `root`, or say which ones there are."""
+    path = locate(root, name)
+    if not path.is_file():
+        tables = [file for file in islice(walk(root, root), 5_000) if file.lower().endswith(_SUFFIXES)]
+        nearest = ", ".join(map(repr, get_close_matches(name, tables, n=20, cutoff=0))) or "none"
+        hint = " Patterns are not allowed: join files with UNION ALL." if set(name) & set("*?[") else ""
+        raise ToolException(f"There is no file {name!r}.{hint} Table files in the working folder: {nearest}.")
+    if not name.lower().endswith(_SUFFIXES):
+        raise ToolException(f"{name!r} is not a table file. Save it as one of: {', '.join(_SUFFIXES)}.")
+    return path
+
+
+def create_view(database: DuckDBPyConnection, source: Source, path: Path, scratch: Path) -> None:
+    """Create the view that stands for `source`. Copies that it needs go in `scratch`."""
+    copy = scratch / source.view
+    if source.name.lower().endswith(".parquet"):
+        # DuckDB would take these characters for a pattern.
+        if set(str(path)) & set("*?["):
+            path = shutil.copyfile(path, copy)
+        query = f"FROM read_parquet({_text(str(path))}, hive_partitioning = false)"
+    else:
+        try:
+            query = _load(database, source, _read(source, path), copy)
+        except (Unreadable, orjson.JSONEncodeError) as error:
+            raise ToolException(f"Cannot read {source.name!r}: {error}") from None
+    database.execute(f"CREATE VIEW {source.view} AS {query}")
+
+
+def _read(source: Source, path: Path) -> list[Column]:
+    if path.stat().st_size > _MAX_TEXT_BYTES:
+        raise Unreadable(f"it is larger than {_MAX_TEXT_BYTES // 10**6} MB. Convert it to Parquet.")
+    text = decode(path.read_bytes(), source.name, source.options.encoding)
+    columns = _READERS["." + source.name.lower().rpartition(".")[2]](text, source.options)
+    if not 0 < len(columns) <= _MAX_COLUMNS:
+        raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
+    name, count = Counter(column.name.lower() for column in columns).most_common(1)[0]
+    if count > 1:
+        raise Unreadable(
+            f"{count} columns are named {name!r} (SQL ignores case). Rename one; "
+            "or, for CSV, pass column_names with skip_rows=1 to replace the header."
+        )
+    return columns
+
+
+def _load(database: DuckDBPyConnection, source: Source, columns: list[Column], copy: Path) -> str:
+    """Write the columns to `copy`, and return the query that reads them back with their types."""
+    keys = [f"c{index}" for index in range(len(columns))]
+    with copy.open("wb") as stream:
+        for cells in zip(*(column.cells for column in columns), strict=True):
+            stream.write(orjson.dumps(dict(zip(keys, cells, strict=True)), option=orjson.OPT_APPEND_NEWLINE))
+    layout = ", ".join(f"{key}: 'VARCHAR'" for key in keys)
+    table = (
+        f"read_json({_text(str(copy))}, format = 'newline_delimited', records = true, columns = {{{layout}}})"
+    )
+    fields = []
+    for key, column in zip(keys, columns, strict=True):
+        if column.fault:
+            # DuckDB evaluates this only for a query that needs the column.
+            message = _text(f"Cannot read {source.name!r}: {column.fault}")
+            source.faults[column.name] = column.fault
+            value = f"CASE WHEN {key} IS NOT NULL THEN error({message}) ELSE {key} END"
+        elif column.type == "JSON":
+            shape = database.execute(f"SELECT json_group_structure({key}::JSON) FROM {table}").fetchall()[0][
+                0
+            ]
+            value = f"json_transform({key}, {_text(shape)})"
+        else:
+            value = "NULL" if column.type == "NULL" else f"{key}::{column.type}"
+        fields.append(f"{value} AS {quoted(column.name or key)}")
+    return f"SELECT {', '.join(fields)} FROM {table}"
+
+
+def quoted(name: str) -> str:
+    """Write a column's name for SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"

@@ -1,0 +1,181 @@
+"""Check a query with DuckDB's own parser, and swap each file that it names for a view."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.tools import ToolException
+from pydantic import ValidationError
+
+from planloom.tools.tables.model import ReadOptions
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Node = dict[str, Any]
+
+_READERS = {
+    *("read_csv", "read_csv_auto", "read_parquet", "parquet_scan"),
+    *("read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"),
+}
+_GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+# The first few reveal the process. The rest build one value of any size, outside DuckDB's memory limit.
+_REFUSED = {
+    *("getenv", "current_setting", "write_log", "sleep_ms", "json_serialize_plan"),
+    *("list_resize", "array_resize", "bitstring"),
+}
+_SIZED = {"repeat", "lpad", "rpad"}
+_MAX_SIZE = 1_000
+_DUCKDB_NAMES = {
+    "delim": "delimiter",
+    "sep": "delimiter",
+    "skip": "skip_rows",
+    "decimal_separator": "decimal",
+    "dateformat": "date_format",
+    "null_padding": "pad_rows",
+}
+
+
+@dataclass
+class Source:
+    """A file that the query reads, and the name of the view that stands for it."""
+
+    view: str
+    name: str
+    options: ReadOptions
+    faults: dict[str, str] = field(default_factory=dict)
+
+
+class Statement:
+    """One SELECT: its rewritten `sql`, the `params` left to bind, and its `sources`."""
+
+    def __init__(self, database: DuckDBPyConnection, sql: str, params: Node, options: ReadOptions) -> None:
+        self.sources: list[Source] = []
+        self._given, self._options = params, options
+        tree = _parse(database, sql)
+        before = _parameters(tree)
+        if before != params.keys():
+            raise ToolException(
+                f"The query has the placeholders {sorted(before)}, but params gives {sorted(params)}. "
+                "Write $name or ? with no quotes round it."
+            )
+        self._visit(tree, frozenset())
+        self.params = {name: params[name] for name in _parameters(tree)}
+        self.sql: str = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][
+            0
+        ]
+
+    def _visit(self, node: Any, ctes: frozenset[str]) -> None:
+        if isinstance(node, list):
+            for child in node:
+                self._visit(child, ctes)
+        if not isinstance(node, dict):
+            return
+        ctes |= {entry["key"].lower() for entry in node.get("cte_map", {}).get("map", [])}
+        if node.get("type") == "BASE_TABLE":
+            name = ".".join(node["qualified_name"]["path"])
+            if name.lower() not in ctes:
+                self._swap(node, name, self._options)
+            return
+        if node.get("type") == "TABLE_FUNCTION":
+            call = node["function"]
+            function = call.get("function_name", "").lower()
+            if function in _READERS:
+                self._swap(node, *self._reader_arguments(call))
+                return
+            if function not in _GENERATORS:
+                raise ToolException(f"{function}() is not allowed. Name a file, as in FROM 'sales.csv'.")
+            self._visit(call.get("arguments"), ctes)
+            return
+        if node.get("class") == "FUNCTION":
+            self._check_function(node)
+        self._visit(list(node.values()), ctes)
+
+    def _check_function(self, call: Node) -> None:
+        name = call["function_name"].lower()
+        if name in _REFUSED:
+            raise ToolException(f"{name}() is not allowed in a query.")
+        if name in _GENERATORS - {"unnest"}:
+            raise ToolException(f"{name}() is allowed only after FROM, as in FROM {name}(...).")
+        if name in _SIZED:
+            size = self._constant(call["arguments"][1]["expression"]) if call["arguments"][1:] else None
+            if not str(size).isdecimal() or int(str(size)) > _MAX_SIZE:
+                raise ToolException(f"{name}() needs a fixed size of at most {_MAX_SIZE:,}.")
+
+    def _swap(self, node: Node, name: str, options: ReadOptions) -> None:
+        source = next((s for s in self.sources if (s.name, s.options) == (name, options)), None)
+        if source is None:
+            source = Source(f"planloom_file_{len(self.sources)}", name, options)
+            self.sources.append(source)
+        kept: Node = {key: node[key] for key in ("sample", "column_name_alias") if key in node}
+        alias = node.get("alias") or PurePath(name).stem
+        node.clear()
+        node.update(
+            kept,
+            type="BASE_TABLE",
+            alias=alias,
+            table_name=source.view,
+            qualified_name={"path": [source.view]},
+        )
+
+    def _reader_arguments(self, call: Node) -> tuple[str, ReadOptions]:
+        """Read `read_csv('file', option=value)`, whose options are the tool's own, for that file alone."""
+        first, *rest = call.get("arguments") or [{"expression": {}}]
+        name = self._constant(first["expression"])
+        if not isinstance(name, str):
+            raise ToolException(f"{call['function_name']}() takes one file name. Join files with UNION ALL.")
+        options = self._options.model_dump()
+        for argument in rest:
+            value = argument["expression"]
+            key = argument.get("name") or value.get("alias", "")
+            if value.get("type") == "COMPARE_EQUAL":
+                key, value = value["left"].get("column_names", [""])[0], value["right"]
+            key, value = key.lower(), self._constant(value)
+            if value is None:
+                raise ToolException(f"The option {key!r} of {call['function_name']}() needs a fixed value.")
+            if key not in ("header", "auto_detect") or str(value).lower() not in ("true", "t", "1"):
+                options[_DUCKDB_NAMES.get(key, key)] = value
+        try:
+            return name, ReadOptions.model_validate(options)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise ToolException(
+                f"The option {fault['loc'][0]!r} cannot be used: {fault['msg']}. "
+                f"The options are: {', '.join(ReadOptions.model_fields)}."
+            ) from None
+
+    def _constant(self, node: Node) -> Any:
+        if node.get("class") == "PARAMETER":
+            return self._given[node["identifier"].lower()]
+        if node.get("class") == "CAST":
+            return self._constant(node["child"])
+        if node.get("function_name") == "list_value":
+            return [self._constant(argument["expression"]) for argument in node.get("arguments", [])]
+        return node.get("literal", {}).get("text")
+
+
+def _parse(database: DuckDBPyConnection, sql: str) -> Node:
+    # This raises a syntax error with its place marked, which the JSON form of the error lacks.
+    count = len(database.extract_statements(sql))
+    tree: Node = json.loads(database.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
+    if count != 1 or tree["error"]:
+        hint = " A PIVOT must list its values: ON column IN ('a', 'b')." if "pivot" in sql.lower() else ""
+        raise ToolException(f"Only one read-only SELECT statement is allowed.{hint}")
+    return tree
+
+
+def _parameters(tree: Node) -> set[str]:
+    return {node["identifier"].lower() for node in _nodes(tree) if node.get("class") == "PARAMETER"}
+
+
+def _nodes(value: Any) -> Iterator[Node]:
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for child in value:
+            yield from _nodes(child)
