@@ -82,6 +82,7 @@ def test_params_stay_values():
         ("SET threads = 1", "read-only"),
         ("SELECT 1; SELECT 2", "Only one"),
         ("", "Only one"),
+        ("SELECT 1\0 + 1", "NUL"),
         ("SELEC 1", "syntax error"),
         ("FROM sale", "no file 'sale'.*'sales.csv'"),
         ("SELECT total FROM 'sales.csv'", '"region" VARCHAR, "amount" DECIMAL.*"day" DATE'),

@@ -73,6 +73,7 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["+4915112345678"], {}, ["+4915112345678"]),
         (["1" * 25], {}, ["1" * 25]),
         (["NA", "EU"], {}, ["NA", "EU"]),
+        (["12 kg", "9 kg"], {"text_columns": ["v"]}, ["12 kg", "9 kg"]),
         (["１２．５", "3"], {}, [12.5, 3]),
         (["N/A", "", "2"], {}, [None, None, 2]),
         (["1.234", "5,5"], {}, [1234, 5.5]),
@@ -152,3 +153,7 @@ def test_json(read, content):
 def test_broken_files(read, name, content, cause):
     with pytest.raises(ToolException, match=re.escape(cause)):
         read(content, name)
+
+
+def test_quoted_numbers_in_json_compare_as_numbers(read):
+    assert read('[{"n": "9"}, {"n": "10"}]', "t.json", "max(n) AS n") == [{"n": 10}]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool, tool
+from pydantic import BaseModel
 
 from planloom.tools.folder import existing_folder
 from planloom.tools.tables.model import ReadOptions
@@ -13,9 +14,14 @@ from planloom.tools.tables.model import ReadOptions
 __all__ = ["query_table", "table_tool"]
 
 
-class _Query(ReadOptions):
+class _Sql(BaseModel):
     sql: str
     params: dict[str, Any] | list[Any] | None = None
+
+
+class _Query(ReadOptions, _Sql):
+    # Pydantic lists the last base's fields first, so a model reads `sql` before the rare options.
+    pass
 
 
 def table_tool(
@@ -51,6 +57,7 @@ def table_tool(
             timeout=timeout,
         )
 
+    query_table.description = " ".join(query_table.description.split())
     return query_table
 
 

@@ -26,7 +26,7 @@ _NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
-_NUMBER_LIKE = re.compile(r"[-+(']?[0-9.,]*[0-9]\s?%?\)?")
+_NUMBER_LIKE = re.compile(r"[-+(']?[0-9.,]*[0-9](?:\s?%|\s[^\W\d]{1,3})?\)?")
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
 _DATE_LIKE = re.compile(
@@ -142,6 +142,8 @@ class Typist:
         odd = min(([v for v in values if not read_number(v, mark)] for mark in marks), key=len)[0]
         if odd.endswith("%"):
             self.refuse(column, odd, "is a percentage, which could mean a fraction or a number of points")
+        elif _NUMBER_LIKE.fullmatch(odd) and odd[-1].isalpha():
+            self.refuse(column, odd, "is a number with a unit")
         elif looks_like_value(odd):
             self.refuse(column, odd, "is not written like the other numbers", "the right decimal")
         else:

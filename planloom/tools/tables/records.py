@@ -73,11 +73,8 @@ def _column(name: str, values: list[Any], typist: Typist) -> Column:
         return Column(name, [None if value is None else json.dumps(value) for value in values], "JSON")
     cells = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
     column = Column(name, cells)
-    # A string of digits was quoted on purpose, and stays text unless the caller says how to read it.
-    if kinds == {str} and not typist.options.decimal:
-        if typist.prepare(column) and any("." in (cell or "") or "," in (cell or "") for cell in cells):
-            typist.type_all([column], usual_mark=None)
-    elif str in kinds:
+    # Many exports quote their numbers, which as text would sort 9 above 10.
+    if str in kinds:
         typist.type_all([column], usual_mark=None)
     else:
         plain = typist.options.model_copy(update={"decimal": ".", "date_format": None})

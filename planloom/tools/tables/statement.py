@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -159,6 +160,8 @@ class Statement:
 
 
 def _parse(database: DuckDBPyConnection, sql: str) -> Node:
+    if re.search(r"[\0\ud800-\udfff]", sql):
+        raise ToolException("The query holds a NUL or half of a Unicode character. Remove it.")
     # This raises a syntax error with its place marked, which the JSON form of the error lacks.
     count = len(database.extract_statements(sql))
     tree: Node = json.loads(database.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
