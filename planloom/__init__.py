@@ -1,0 +1,68 @@
+"""Planloom: a plan-and-execute agent on LangGraph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from planloom.errors import ConfigurationError, InputError, PlanError, PlanloomError
+from planloom.options import Limits, ToolOptions
+
+if TYPE_CHECKING:
+    from planloom.execution.tool_calls import idempotency_key
+    from planloom.files.plans import load_plan
+    from planloom.graphs.agent import create_plan_agent
+    from planloom.planners.base import Planner
+    from planloom.planners.llm import LLMPlanner
+    from planloom.runs import aredo, ashow, redo, show
+    from planloom.state.agent_state import AgentState
+    from planloom.state.context import TaskContext
+    from planloom.state.plan import Plan
+    from planloom.state.task import Task
+
+# These load on first use, so that `planloom --help` does not wait for LangChain.
+_HOMES = {
+    "AgentState": "state.agent_state",
+    "LLMPlanner": "planners.llm",
+    "Plan": "state.plan",
+    "Planner": "planners.base",
+    "Task": "state.task",
+    "TaskContext": "state.context",
+    "aredo": "runs",
+    "ashow": "runs",
+    "create_plan_agent": "graphs.agent",
+    "idempotency_key": "execution.tool_calls",
+    "load_plan": "files.plans",
+    "redo": "runs",
+    "show": "runs",
+}
+
+__all__ = [
+    "AgentState",
+    "ConfigurationError",
+    "InputError",
+    "LLMPlanner",
+    "Limits",
+    "Plan",
+    "PlanError",
+    "PlanloomError",
+    "Planner",
+    "Task",
+    "TaskContext",
+    "ToolOptions",
+    "aredo",
+    "ashow",
+    "create_plan_agent",
+    "idempotency_key",
+    "load_plan",
+    "redo",
+    "show",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'planloom' has no attribute {name!r}")
+    return getattr(import_module(f"planloom.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

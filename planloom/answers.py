@@ -1,0 +1,101 @@
+"""Writes an answer with no model: from the plan's own wording, or from the results as they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from planloom.state import references
+from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
+from planloom.state.progress import failures, not_run
+from planloom.state.records import TaskRecord, label, value_of
+from planloom.state.values import as_json, as_text, shorten
+
+_LISTED = 50
+_FAILURES_LISTED = 10
+_MAX_RESULT = 20_000
+_HEADLINES = {
+    "partial": "The run is only partly done",
+    "failed": "The run failed",
+    "rejected": "The run was stopped",
+}
+
+
+def render_template(template: str, state: AgentState) -> str:
+    """Fill in the plan's `answer`. Raises `UnresolvedError` if a result that it needs is missing."""
+    tasks = {task["id"]: task for task in all_tasks(state)}
+
+    def lookup(name: str) -> Any:
+        if name == references.INPUTS:
+            return state.get("inputs") or {}
+        if name not in tasks:
+            raise references.UnresolvedError(f"there is no task {name!r}")
+        return value_of(tasks[name])
+
+    return references.fill_text(template, lambda found: readable(references.follow(found, lookup))).strip()
+
+
+def render_results(state: AgentState) -> str:
+    done = [task for task in current_tasks(state) if task["status"] == "completed"]
+    if len(done) == 1 and len(current_tasks(state)) == 1:
+        return shorten(readable(done[0]["result"]), _MAX_RESULT)
+    shown = (
+        done if len(done) <= _LISTED else ([task for task in done if not task["blocks"]] or done)[-_LISTED:]
+    )
+    lines = [_entry(task) for task in shown]
+    if len(done) > len(shown):
+        lines.append(f"- and {len(done) - len(shown):,} more results")
+    return "\n".join(lines).strip()
+
+
+def _entry(task: TaskRecord) -> str:
+    title = task["subject"] or f"{task['id']} ({shorten(label(task), 60)})".removesuffix(" ()")
+    text = shorten(readable(task["result"]), _MAX_RESULT)
+    return f"- {title}:\n\n{text}\n" if "\n" in text else f"- {title}: {text}"
+
+
+def readable(value: Any) -> str:
+    """Write a value for a person: rows as a Markdown table, and numbers without binary noise."""
+    if isinstance(value, list) and value and all(isinstance(row, dict) and row for row in value):
+        return _table(value)
+    if isinstance(value, list) and not any(isinstance(item, dict | list) for item in value):
+        return ", ".join(map(readable, value)) or "(none)"
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return as_text(value)
+
+
+def _table(rows: Sequence[dict[str, Any]]) -> str:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [list(map(_cell, columns)), *([_cell(row.get(key)) for key in columns] for row in rows)]
+    widths = [min(max(3, *(len(row[index]) for row in cells)), 40) for index in range(len(columns))]
+    numeric = [all(isinstance(row.get(key), int | float | None) for row in rows) for key in columns]
+    rule = ["-" * (width - 1) + (":" if right else "-") for width, right in zip(widths, numeric, strict=True)]
+
+    def line(row: Sequence[str]) -> str:
+        padded = (
+            c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True)
+        )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [cells[0], rule, *cells[1:]]))
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else as_json(value) if isinstance(value, dict | list) else readable(value)
+    return " ".join(text.replace("|", "\\|").split())
+
+
+def shortfall_notice(state: AgentState, status: RunStatus, stop: Stop | None) -> str:
+    """What the answer must say when the run fell short. Code writes it, so no model can leave it out."""
+    if stop is None or status not in _HEADLINES:
+        return ""
+    tasks = current_tasks(state)
+    failed = failures(tasks)
+    lines = [f"{_HEADLINES[status]}: {stop['detail'].rstrip('.')}."]
+    for path, task in failed[:_FAILURES_LISTED]:
+        name = f"{path} ({shorten(label(task), 60)})".removesuffix(" ()")
+        lines.append(f"- {name} failed: {shorten(task['error'] or 'no reason given', 500)}")
+    if len(failed) > _FAILURES_LISTED:
+        lines.append(f"- and {len(failed) - _FAILURES_LISTED:,} more failed")
+    if left := not_run(tasks):
+        lines.append(f"- Not run: {shorten(', '.join(task['id'] for task in left), 200)}")
+    return "\n".join(lines)

@@ -1,0 +1,119 @@
+"""What a person is asked, in LangChain's batched shape, and how the answer is read."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from planloom.errors import InputError
+from planloom.state.agent_state import Request
+from planloom.state.records import Patch
+from planloom.state.values import as_json, shorten, to_json
+
+APPROVE_PLAN = "approve_plan"
+UNKNOWN_OUTCOME = "unknown_outcome"
+
+Action = dict[str, Any]
+Decision = dict[str, Any]
+
+# Only a whole answer counts, so "I do not confirm" and "yes, but..." are unclear.
+_YES = ("y", "yes", "true", "ok", "approve", "approved", "confirm", "是", "好", "同意", "确认", "批准")
+_NO = ("n", "no", "false", "reject", "rejected", "deny", "否", "不", "不同意", "拒绝")
+
+
+class UnclearAnswerError(InputError):
+    """The answer approves nothing, and the person is asked again."""
+
+
+def plan_action(tasks: Sequence[Patch]) -> Action:
+    count = f"{len(tasks)} task{'' if len(tasks) == 1 else 's'}"
+    return {"name": APPROVE_PLAN, "args": {"tasks": list(tasks)}, "description": f"Run this plan of {count}?"}
+
+
+def call_action(request: Request) -> Action:
+    tool, task = request["tool"], request["task"]
+    if request["kind"] == "call":
+        return {"name": tool, "args": request["args"], "description": f"Task {task} wants to call {tool}."}
+    return {
+        "name": UNKNOWN_OUTCOME,
+        "args": {"tool": tool, "args": request["args"], "result": None},
+        "description": (
+            f"Task {task} started {tool}, and a crash or a timeout hid how it ended. Approve to run it again, "
+            "edit to fill in the result that it had, or reject to fail the task."
+        ),
+    }
+
+
+def question(actions: Sequence[Action], note: str | None) -> dict[str, Any]:
+    """The value of the interrupt. `note` says why the last answer could not be used."""
+    shown = [
+        action | {"description": f"{note} {action['description']}"} if note else action for action in actions
+    ]
+    configs = [
+        {"action_name": action["name"], "allowed_decisions": ["approve", "edit", "reject"]}
+        for action in actions
+    ]
+    return {"action_requests": shown, "review_configs": configs}
+
+
+def read_decisions(answer: Any, actions: Sequence[Action]) -> list[Decision]:
+    """One decision for each action: `approve`, `reject` with a `message`, `edit` with `args`, or `respond`."""
+    answer = _decoded(answer)
+    if isinstance(answer, bool | str):
+        return [_plain_decision(answer)] * len(actions)
+    given = answer.get("decisions", [answer]) if isinstance(answer, Mapping) else answer
+    if not isinstance(given, list | tuple):
+        raise UnclearAnswerError(f"{_show(answer)} is not an answer")
+    if len(given) != len(actions):
+        raise UnclearAnswerError(f"it has {len(given)} decisions for {len(actions)} requests")
+    return [_decision(decision, action) for decision, action in zip(given, actions, strict=True)]
+
+
+def _decoded(answer: Any) -> Any:
+    """A form may send what was typed into it as a string."""
+    if isinstance(answer, str) and answer.lstrip().startswith(("{", "[", '"')):
+        try:
+            return json.loads(answer)
+        except (ValueError, RecursionError):
+            pass
+    return answer
+
+
+def _plain_decision(answer: bool | str) -> Decision:
+    word = re.sub(r"[\s.!。！]+$", "", str(answer).strip().lower())
+    if word not in (*_YES, *_NO):
+        raise UnclearAnswerError(f"{_show(answer)} is neither yes nor no")
+    return {"type": "approve" if word in _YES else "reject"}
+
+
+def _decision(given: Any, action: Action) -> Decision:
+    if isinstance(given, bool | str):
+        return _plain_decision(given)
+    kind = given.get("type") if isinstance(given, Mapping) else None
+    if kind == "approve":
+        if given.get("edited_action") or given.get("args"):
+            raise UnclearAnswerError("it approves and edits at once; use the type 'edit'")
+        return {"type": "approve"}
+    if kind == "reject":
+        return {"type": "reject", "message": to_json(str(given.get("message") or "").strip())}
+    is_unknown = action["name"] == UNKNOWN_OUTCOME
+    if kind == "respond" and is_unknown and ("result" in given or "message" in given):
+        return {"type": "respond", "result": to_json(given.get("result", given.get("message")))}
+    if kind != "edit":
+        raise UnclearAnswerError(f"{_show(given)} has no type 'approve', 'edit' or 'reject'")
+    edited = given.get("edited_action")
+    if not isinstance(edited, Mapping) or not isinstance(edited.get("args"), Mapping):
+        raise UnclearAnswerError("an edit needs 'edited_action' with 'args'")
+    if edited.get("name", action["name"]) != action["name"]:
+        raise UnclearAnswerError(
+            f"an edit can change the arguments of {action['name']}, but not what is called"
+        )
+    if not is_unknown:
+        return {"type": "edit", "args": edited["args"]}
+    if "result" not in edited["args"]:
+        raise UnclearAnswerError("the edit has no 'result'")
+    return {"type": "respond", "result": to_json(edited["args"]["result"])}
+
+
+def _show(value: Any) -> str:
+    return shorten(as_json(to_json(value)), 80)

@@ -1,0 +1,159 @@
+"""The agent's tools, each prepared once for planning and for calling."""
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+from pydantic import TypeAdapter
+
+from planloom.calls import injection
+from planloom.calls.arguments import Arguments
+from planloom.calls.results import Returned, read_output, retyped, with_artifact
+from planloom.errors import ConfigurationError
+from planloom.runtime.driver import Driver
+from planloom.state.values import digest
+
+ToolLike = BaseTool | Callable[..., Any]
+
+
+class PreparedTool:
+    """One tool, with what a plan needs to know about it."""
+
+    def __init__(self, tool: BaseTool) -> None:
+        self.tool = tool
+        self.name = tool.name
+        self.arguments = Arguments(tool)
+        self._injectors = injection.injectors(tool)
+        self._wants_call_id = injection.wants_call_id(tool)
+        self._has_artifact = tool.response_format == "content_and_artifact"
+        # LangChain turns a value into text, and a handled error into a result, on the way out of a tool.
+        # This copy hands over both as they are.
+        raw = {"handle_tool_error": False, "handle_validation_error": False, "response_format": "content"}
+        self._raw = tool if self._wants_call_id else tool.model_copy(update=raw)
+        if isinstance(tool, StructuredTool | Tool):
+            self._is_sync, self._is_async = tool.func is not None, tool.coroutine is not None
+        else:
+            self._is_sync = self._is_async = True
+
+    @property
+    def needs_args(self) -> bool:
+        return self.arguments.required
+
+    def faults(self, args: dict[str, Any]) -> list[str]:
+        return [f"{self.name}: {fault}" for fault in self.arguments.faults(args)]
+
+    @functools.cached_property
+    def wire_name(self) -> str:
+        """The name for a model's tool calls. OpenAI allows only letters, digits, `_` and `-`, up to 64."""
+        safe = re.sub(r"[^A-Za-z0-9_-]", "_", self.name)
+        return self.name if safe == self.name and len(safe) <= 64 else f"{safe[:57]}_{digest(self.name)[:6]}"
+
+    @functools.cached_property
+    def wire_schema(self) -> dict[str, Any]:
+        parameters = {
+            key: value for key, value in self.arguments.schema.items() if key not in ("title", "description")
+        }
+        function = {"name": self.wire_name, "description": self.tool.description, "parameters": parameters}
+        return {"type": "function", "function": function}
+
+    @functools.cached_property
+    def returns(self) -> dict[str, Any] | None:
+        """The JSON Schema of the result, where the tool declares one."""
+        if isinstance(declared := (self.tool.metadata or {}).get("output_schema"), dict):
+            return declared
+        try:
+            schema = TypeAdapter(injection.hints_of(self.tool)["return"]).json_schema(mode="serialization")
+        except Exception:  # No annotation, or one that JSON Schema cannot express.
+            return _dict_fields(injection.hints_of(self.tool).get("return"))
+        return None if self._has_artifact or "ToolMessage" in str(schema.get("title")) else schema or None
+
+    async def call(
+        self,
+        driver: Driver,
+        args: dict[str, Any],
+        runtime: Callable[[], ToolRuntime[Any, Any]],
+        config: RunnableConfig,
+        timeout: float | None,
+    ) -> Returned:
+        """Call the tool. `runtime` is built only for a tool that asks for it."""
+        given: Any = copy.deepcopy(self.arguments.coerce(args))  # A tool may change what it is given.
+        if self._injectors or self._wants_call_id:
+            live = runtime()
+            given = given | {name: inject(live) for name, inject in self._injectors.items()}
+            if self._wants_call_id:
+                given = {"type": "tool_call", "name": self.name, "args": given, "id": live.tool_call_id}
+
+        async def call_async() -> Any:
+            return await self._raw.ainvoke(given, config)
+
+        sync = functools.partial(self._raw.invoke, given, config) if self._is_sync else None
+        try:
+            output = await driver.call(sync, call_async if self._is_async else None, timeout)
+        except NotImplementedError:
+            if driver.is_async or isinstance(self.tool, StructuredTool | Tool):
+                raise
+            output = await driver.call(None, call_async, timeout)  # A subclass that is async only.
+        return self._read(output)
+
+    def _read(self, output: Any) -> Returned:
+        if self._wants_call_id:
+            returned = read_output(output)
+            if isinstance(output, ToolMessage) and self.returns and self.returns.get("type") != "string":
+                returned.value = retyped(returned.value)
+            return returned
+        if self._has_artifact and isinstance(output, tuple) and len(output) == 2:
+            content, artifact = output
+            return (
+                read_output(content) if isinstance(content, ToolMessage) else with_artifact(content, artifact)
+            )
+        return read_output(output)
+
+
+def _dict_fields(hint: Any) -> dict[str, Any] | None:
+    """Describe a `typing.TypedDict`, which Pydantic refuses before Python 3.12."""
+    if not (isinstance(hint, type) and issubclass(hint, dict) and getattr(hint, "__annotations__", None)):
+        return None
+    properties = {}
+    for name, kind in hint.__annotations__.items():
+        try:
+            properties[name] = TypeAdapter(kind).json_schema()
+        except Exception:
+            properties[name] = _dict_fields(kind) or {}
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def as_tool(tool: ToolLike) -> BaseTool:
+    if isinstance(tool, BaseTool):
+        return tool
+    name = getattr(tool, "__name__", "<lambda>")
+    if not callable(tool) or name == "<lambda>":
+        raise ConfigurationError(f"A tool must be a BaseTool or a function with a name, not {tool!r}.")
+    description = inspect.getdoc(tool) or name.replace("_", " ")
+    if inspect.iscoroutinefunction(tool):
+        return StructuredTool.from_function(coroutine=tool, description=description)
+    return StructuredTool.from_function(tool, description=description)
+
+
+def prepare_tools(tools: Iterable[ToolLike]) -> dict[str, PreparedTool]:
+    prepared: dict[str, PreparedTool] = {}
+    for given in tools:
+        try:
+            tool = PreparedTool(as_tool(given))
+        except ConfigurationError:
+            raise
+        except Exception as error:
+            name = getattr(given, "name", None) or getattr(given, "__name__", given)
+            raise ConfigurationError(
+                f"The arguments of the tool {name!r} cannot be described: {error}"
+            ) from error
+        if tool.name in prepared:
+            raise ConfigurationError(f"Two tools are named {tool.name!r}. Give each a name of its own.")
+        prepared[tool.name] = tool
+    return prepared

@@ -1,0 +1,122 @@
+"""What the tasks of one batch share."""
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from langgraph.errors import GraphInterrupt
+
+from planloom.errors import InputError
+from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.saved import batch_key, read_saved
+from planloom.execution.scope import Scope
+from planloom.execution.stopping import StopFlag
+from planloom.runtime.driver import Future, Work
+from planloom.runtime.session import Session
+from planloom.runtime.slots import Slots
+from planloom.state import references
+from planloom.state.agent_state import all_tasks, current_tasks
+from planloom.state.records import TaskRecord, label, walk
+from planloom.state.reducers import merge_tasks
+from planloom.state.values import digest, shorten
+
+
+class Batch:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.settings = session.settings
+        self.driver = session.driver
+        self.turn = session.turn
+        self.key = batch_key(self.turn)
+        self.stop = StopFlag(session.runtime)
+        inputs = session.state.get("inputs") or {}
+        self.inputs_digest = digest(inputs)
+        self.scope = Scope(
+            {task["id"]: task for task in all_tasks(session.state)}, {references.INPUTS: inputs}
+        )
+        self.tools = self.settings.usable_tools(self.turn)
+        self.refused = {mark for call in self.turn.get("refused", ()) for mark in call["digests"]}
+        self._slots = Slots(self.settings.max_concurrency)
+        self._known: dict[tuple[str, str], Outcome] | None = None
+        self._task_count: int | None = None
+        self._call_locks: dict[str, Slots] = {}
+        self._lock = threading.Lock()
+
+    async def recover(self, *, unless_ended: bool = False) -> None:
+        """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent."""
+        if self._known is not None:
+            return
+        session = self.session
+        saved = await read_saved(self.driver, session.checkpointer, session.thread_id, self.key)
+        self._known = {}
+        if not (unless_ended and saved.ended):
+            self._known = {
+                (o["key"], o["digest"]): o for o in saved.outcomes if "digest" in o and is_final(o)
+            }
+            session.meter.add(saved.usage())
+
+    def recall(self, key: str, work_digest: str) -> Outcome | None:
+        return self._known.get((key, work_digest)) if self._known else None
+
+    async def spawn(self, key: str, title: str, work: Work[Outcome]) -> Future[Outcome]:
+        """Start work whose outcome is saved on its own, under `key`."""
+
+        async def labelled() -> Outcome:
+            try:
+                return await work() | Outcome(batch=self.key, key=key)
+            except GraphInterrupt:
+                raise
+            except BaseException:
+                self.stop.set()  # The error is on its way to the caller, so nothing new should start.
+                raise
+
+        # The name shows in traces, and is part of a namespace in which "|" and ":" have meanings.
+        return await self.driver.spawn(re.sub(r"[|:\s]+", " ", f"{key} {title[:40]}").strip(), labelled)
+
+    @contextlib.asynccontextmanager
+    async def slot(self, priority: int, tool: str | None = None) -> AsyncIterator[None]:
+        """Hold one of `max_concurrency` slots. Only work holds one: waiting tasks and parents do not."""
+        async with contextlib.AsyncExitStack() as held:
+            for slots in (self.settings.tool_slots.get(tool or ""), self._slots):
+                if slots is not None:
+                    await held.enter_async_context(slots.hold(self.driver, priority))
+            self.stop.check()
+            yield
+
+    def lock_for(self, call_digest: str) -> Slots:
+        with self._lock:
+            return self._call_locks.setdefault(call_digest, Slots(1))
+
+    def make_room(self, count: int) -> None:
+        """Count tasks that appear at run time against `max_tasks`."""
+        with self._lock:
+            if self._task_count is None:
+                self._task_count = sum(1 for _ in walk(current_tasks(self.session.state)))
+            if self._task_count + count > (limit := self.settings.limits.max_tasks):
+                raise InputError(f"{count:,} more tasks would pass max_tasks={limit:,}")
+            self._task_count += max(count, 0)
+
+    def live_state(
+        self, updates: Sequence[dict[str, Any]] = (), messages: Sequence[Any] = ()
+    ) -> dict[str, Any]:
+        """The state as a tool sees it, with this batch's results so far."""
+        state: dict[str, Any] = dict(self.session.state)
+        tasks = {**state.get("tasks_context", {}), "tasks": list(self.scope.records.values())}
+        state["tasks_context"] = merge_tasks(tasks, updates) if updates else tasks
+        state["messages"] = [*state.get("messages", ()), *messages]
+        return state
+
+    def started(self, path: str, task: TaskRecord) -> float:
+        self.report(path, task, {"status": "in_progress"})
+        return time.time()
+
+    def report(self, path: str, task: TaskRecord, patch: dict[str, Any]) -> None:
+        shown = {
+            key: patch[key]
+            for key in ("status", "error", "cause", "started_at", "finished_at", "usage")
+            if key in patch
+        }
+        self.session.emit("task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **shown)

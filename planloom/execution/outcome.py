@@ -1,0 +1,85 @@
+"""What a saved piece of work hands back. A failure is an outcome like any other, not an exception."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from planloom.runtime.meter import Usage, add_usage
+from planloom.runtime.secrets import redact
+from planloom.state.agent_state import Request, Stop
+from planloom.state.records import Cause, Patch
+from planloom.state.values import clean_text, shorten
+
+_MAX_ERROR = 4000
+
+
+class Outcome(TypedDict, total=False):
+    batch: str
+    key: str
+    """The path of the task, or of the call inside it. With `digest`, it says whose outcome this is."""
+    digest: str
+    patch: Patch
+    """The changes to the task. Without a final status, it has more to do in a later batch."""
+    spent: Usage
+    leaf: bool
+    """Set on a single call, as against work made of calls, so that usage is counted once."""
+    reused: bool
+    text: str
+    requests: list[Request]
+    updates: list[tuple[str, dict[str, Any]]]
+    """Writes to `tasks_context` that tools asked for, each with the task that asked."""
+    review: list[str]
+    """Nested tasks that wait for their review."""
+    stop: Stop
+
+
+def completed(result: Any) -> Outcome:
+    return Outcome(patch={"status": "completed", "result": result})
+
+
+def failed(error: BaseException | str, cause: Cause | None = None) -> Outcome:
+    patch = {"status": "failed", "error": shorten(redact(clean_text(describe(error))), _MAX_ERROR)}
+    return Outcome(patch=patch | {"cause": cause} if cause else patch)
+
+
+def describe(error: BaseException | str) -> str:
+    if isinstance(error, str):
+        return error
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    # These carry a message that was written to be read alone.
+    plain = any(
+        kind.__name__ in ("ToolException", "PlanloomError", "TimedOutError") for kind in type(error).__mro__
+    )
+    return text if text and plain else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def status_of(outcome: Outcome) -> str | None:
+    status: str | None = outcome.get("patch", {}).get("status")
+    return status
+
+
+def is_final(outcome: Outcome) -> bool:
+    return status_of(outcome) in ("completed", "failed", "skipped")
+
+
+def gathered(parts: Iterable[Outcome]) -> Outcome:
+    """What a whole inherits from its parts: their usage, and whatever they ask of the graph."""
+    whole = Outcome()
+    for part in parts:
+        if spent := part.get("spent"):
+            whole["spent"] = add_usage(whole.get("spent", {}), spent)
+        if "requests" in part:
+            whole.setdefault("requests", []).extend(part["requests"])
+        if "updates" in part:
+            whole.setdefault("updates", []).extend(part["updates"])
+        if "review" in part:
+            whole.setdefault("review", []).extend(part["review"])
+        if "stop" in part:
+            whole.setdefault("stop", part["stop"])
+    return whole

@@ -1,0 +1,97 @@
+"""Reads the outcomes of a batch that never ended.
+
+State changes only when a batch ends, so `get_state` shows nothing of one that was killed or paused. Its
+outcomes are the pending writes of the batch's private graph, and this is the only place that reads them.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+from planloom.execution.outcome import Outcome, is_final
+from planloom.runtime.driver import Driver
+from planloom.runtime.meter import Usage, add_usage
+from planloom.state.agent_state import Turn
+from planloom.state.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
+
+BATCH_LABEL = "planloom_batch"
+
+
+def batch_key(turn: Turn) -> str:
+    return f"{turn.get('id')}-{turn.get('batch', 0)}"
+
+
+@dataclass
+class Saved:
+    outcomes: list[Outcome]
+    ended: bool = False
+    """Whether the batch ran to its end, in which case running it again is a replay that someone asked for."""
+
+    def usage(self) -> Usage:
+        calls = [outcome for outcome in self.outcomes if outcome.get("leaf")]
+        return add_usage(*(call.get("spent", {}) for call in calls), {"seconds": _busy_seconds(calls)})
+
+    def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:
+        """What the outcomes say of each unfinished task, and of its parts."""
+        found = {o["key"]: o for o in self.outcomes if is_final(o) and "#" not in o["key"]}
+        parts: dict[str, dict[str, None]] = {}
+        for path in found:
+            while "/" in path:
+                path, name = path.rsplit("/", 1)
+                parts.setdefault(path, {})[name] = None
+
+        def patch_for(path: str, task: TaskRecord) -> Patch:
+            if path in found:
+                return {"id": task["id"], **found[path]["patch"]}
+            children = {child["id"]: child for child in task["children"]}
+            written = (
+                {sub["id"]: sub for sub in task["subtasks"]} if isinstance(task["subtasks"], list) else {}
+            )
+            for name in parts[path]:
+                child = children.get(name) or full(written.get(name, {"id": name}))
+                children[name] = patched(child, patch_for(f"{path}/{name}", child))
+            return {
+                "id": task["id"],
+                "status": "in_progress",
+                "children": list(map(compact, children.values())),
+            }
+
+        touched = (task for task in tasks if task["id"] in found or task["id"] in parts)
+        return [patch_for(task["id"], task) for task in touched if task["status"] in UNFINISHED]
+
+
+async def read_saved(
+    driver: Driver, checkpointer: BaseCheckpointSaver[Any] | None, thread_id: str, key: str
+) -> Saved:
+    if checkpointer is None:
+        return Saved([])
+    config = RunnableConfig(configurable={"thread_id": thread_id})
+    only = {BATCH_LABEL: key}
+
+    async def list_async() -> list[CheckpointTuple]:
+        return [checkpoint async for checkpoint in checkpointer.alist(config, filter=only)]
+
+    checkpoints = await driver.call(lambda: list(checkpointer.list(config, filter=only)), list_async)
+    outcomes: dict[tuple[str, str | None], Outcome] = {}
+    for checkpoint in sorted(checkpoints, key=lambda found: found.checkpoint["id"]):
+        # The channel's name is LangGraph's own affair, so an outcome is known by the batch that it names.
+        for _, _, value in checkpoint.pending_writes or ():
+            if isinstance(value, dict) and value.get("batch") == key:
+                outcomes[value["key"], value.get("digest")] = cast(Outcome, value)
+    ended = any("outcomes" in checkpoint.checkpoint["channel_versions"] for checkpoint in checkpoints)
+    return Saved(list(outcomes.values()), ended)
+
+
+def _busy_seconds(calls: Iterable[Outcome]) -> float:
+    """The time during which any call was running, which leaves out the time that the process was down."""
+    patches = (call.get("patch", {}) for call in calls)
+    total = reached = 0.0
+    for start, end in sorted(
+        (p["started_at"], p["finished_at"]) for p in patches if p.get("finished_at") and p.get("started_at")
+    ):
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total

@@ -1,0 +1,67 @@
+"""What a task can see: its siblings, the tasks around its parent, the inputs, and the current item."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from planloom.state import references
+from planloom.state.records import TaskRecord, value_of
+
+
+@dataclass
+class Scope:
+    records: dict[str, TaskRecord]
+    """Each task here as it now stands. A task writes its dependencies in as their outcomes arrive."""
+    bound: Mapping[str, Any]
+    """The values of `inputs` and `item`."""
+    parent: "Scope | None" = None
+    prefix: str = ""
+    depth: int = 0
+    origin: str = ""
+    """The prefix under which this work was first tried, which keeps idempotency keys the same."""
+    priority: Mapping[str, int] = field(default_factory=dict)
+    base_priority: int = 0
+    within: TaskRecord | None = None
+    """The task whose subtasks these are."""
+
+    def path(self, task: TaskRecord) -> str:
+        return self.prefix + task["id"]
+
+    def first_path(self, task: TaskRecord) -> str:
+        seen = {task["id"]}
+        while (earlier := task["retry_of"]) in self.records and earlier not in seen:
+            task = self.records[earlier]
+            seen.add(earlier)
+        return self.origin + task["id"]
+
+    def urgency(self, task: TaskRecord) -> int:
+        return self.base_priority + self.priority.get(task["id"], 1)
+
+    def find(self, name: str) -> TaskRecord | None:
+        return self.records.get(name) or (self.parent.find(name) if self.parent else None)
+
+    def lookup(self, name: str) -> Any:
+        if name in self.bound:
+            return self.bound[name]
+        if (task := self.find(name)) is None:
+            raise references.UnresolvedError(f"there is no task {name!r}")
+        return value_of(task)
+
+    def resolve(self, value: Any) -> Any:
+        return references.resolve(value, self.lookup)
+
+    def inside(self, task: TaskRecord, **fields: Any) -> "Scope":
+        """The scope of a task's parts."""
+        defaults: dict[str, Any] = {
+            "records": {},
+            "bound": self.bound,
+            "depth": self.depth,
+            "within": self.within,
+        }
+        return Scope(
+            parent=self,
+            prefix=f"{self.path(task)}/",
+            origin=f"{self.first_path(task)}/",
+            base_priority=self.urgency(task) - 1,
+            **defaults | fields,
+        )

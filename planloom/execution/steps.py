@@ -1,0 +1,231 @@
+"""A model step: a bounded tool-calling loop for one task.
+
+Each model call and each tool call is saved on its own. A step that has to wait for a person keeps those
+outcomes in the task's `transcript`, and a later batch replays the loop over them, so the call that runs is
+exactly the call that was approved.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    ToolCall,
+    ToolMessage,
+    messages_from_dict,
+)
+
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import PlanError
+from planloom.execution.batch import Batch
+from planloom.execution.briefs import brief
+from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
+from planloom.execution.scheduler import collect
+from planloom.execution.scope import Scope
+from planloom.execution.step_model import StepModel
+from planloom.execution.tool_calls import Call, call_tool
+from planloom.models import prompts, structured
+from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
+from planloom.models.replies import ending_fault, final_text, read_json
+from planloom.models.tool_view import relevant
+from planloom.runtime.driver import Work
+from planloom.state.records import TaskRecord
+from planloom.state.spelling import suggest
+from planloom.state.values import as_json, as_text, digest, shorten, to_json
+
+_GIVES_UP = "FAILED:"
+
+
+class ModelStep:
+    def __init__(self, batch: Batch, scope: Scope, task: TaskRecord, mark: str) -> None:
+        self._batch, self._scope, self._task, self._mark = batch, scope, task, mark
+        self._path = scope.path(task)
+        earlier = task["transcript"] if task["digest"] == mark else []
+        self._transcript = {entry["key"]: cast(Outcome, entry) for entry in earlier}
+        self._new: list[Outcome] = []
+        self._messages: list[AnyMessage] = []
+        self._tools: dict[str, PreparedTool] = {}
+        self._errors: list[str] = []
+        self._succeeded = 0
+        self._is_one_call = task["tool"] is not None and task["output"] is None
+
+    async def run(self) -> Outcome:
+        batch, task = self._batch, self._task
+        if batch.settings.models.get("executor") is None:
+            return failed("it needs a model, and there is none")
+        text = brief(batch, self._scope, task)
+        named = [task["tool"]] if task["tool"] else task["tools"]
+        if unusable := [name for name in named or () if name not in batch.tools]:
+            return failed(f"the tool {unusable[0]!r} is unknown, or the plan is locked and did not name it")
+        if named is None:
+            tools = relevant(list(batch.tools.values()), text[-2000:], batch.settings.limits.tools_budget)[0]
+        else:
+            tools = [batch.tools[name] for name in named]
+        self._tools = {tool.name: tool for tool in tools} | {tool.wire_name: tool for tool in tools}
+        ending = f"Do it with one call to {tools[0].wire_name}." if self._is_one_call else None
+        form = structured.asks_for(task["output"]) if task["output"] is not None else None
+        self._messages = [HumanMessage(prompts.join(prompts.today(), text, ending, form))]
+        started = batch.started(self._path, task)
+        end = await self._loop(StepModel(batch, tools, self._scope.urgency(task), self._is_one_call))
+        if is_final(end):
+            patch = {
+                key: value
+                for key, value in end["patch"].items()
+                if key in ("status", "result", "error", "cause")
+            }
+        else:
+            patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
+        return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
+
+    async def _loop(self, model: StepModel) -> Outcome:
+        limit = self._batch.settings.limits.max_step_calls
+        reasks = 0
+        for number in range(limit):
+            ask = functools.partial(model.ask, list(self._messages), first=number == 0)
+            [asked] = await self._saved([(f"#{number}", "model", self._mark, ask)])
+            if status_of(asked) != "completed":
+                return asked
+            said = asked["patch"]["result"]
+            added = cast(list[AnyMessage], messages_from_dict(said["messages"]))
+            self._messages = added if said["replaces"] else self._messages + added
+            reply = next(message for message in reversed(self._messages) if isinstance(message, AIMessage))
+            try:
+                if not (calls := self._calls_in(reply)):
+                    return self._conclude(reply)
+            except PlanError as error:
+                if (reasks := reasks + 1) > MAX_REASKS:
+                    return failed(UnusableReplyError(error.faults).explain("reply"))
+                self._messages = [
+                    *self._messages[: self._messages.index(reply)],
+                    echo(reply),
+                    reask(error.faults),
+                ]
+                continue
+            if number + 1 == limit and not self._is_one_call:
+                break
+            if (end := await self._make(calls, number)) is not None:
+                return end
+        return failed(f"the model step did not finish within max_step_calls={limit}")
+
+    def _calls_in(self, reply: AIMessage) -> list[ToolCall]:
+        """The calls to make for this reply. Raises `PlanError` if it cannot be trusted."""
+        if fault := ending_fault(reply):
+            raise PlanError([fault])
+        if reply.invalid_tool_calls:
+            raise PlanError(
+                f"the arguments of {call['name']} are not valid JSON" for call in reply.invalid_tool_calls
+            )
+        answered = {
+            message.tool_call_id
+            for message in self._messages[self._messages.index(reply) :]
+            if isinstance(message, ToolMessage)
+        }
+        calls = [call for call in reply.tool_calls if call["id"] not in answered]
+        if answered and not calls:
+            raise PlanError(["those calls were not allowed"])
+        if self._task["output"] is not None and not any(call["name"] in self._tools for call in calls):
+            return []  # A call to no tool of ours may be the output itself.
+        if not self._is_one_call or (not calls and final_text(reply).startswith(_GIVES_UP)):
+            return calls
+        name = self._batch.tools[self._task["tool"] or ""].wire_name
+        if not calls:
+            calls = [ToolCall(name=name, args=_arguments_in_text(reply, name), id="call_0")]
+        faults = [f"make exactly one call to {name}"] if len(calls) > 1 else self._faults(calls[0])
+        if faults:
+            raise PlanError(faults)
+        return calls
+
+    def _faults(self, call: ToolCall) -> list[str]:
+        if (tool := self._tools.get(call["name"])) is None:
+            names = {tool.wire_name for tool in self._tools.values()}
+            return [f"unknown tool {call['name']!r}; {suggest(call['name'], sorted(names), 'tools')}"]
+        return tool.arguments.faults(call["args"], resolved=True)
+
+    def _conclude(self, reply: AIMessage) -> Outcome:
+        text = final_text(reply)
+        if text.startswith(_GIVES_UP):
+            return failed(text.removeprefix(_GIVES_UP).strip() or "the model could not do it")
+        if self._errors and not self._succeeded:  # Whatever the model says now, the work was not done.
+            return failed(f"every tool call in the step failed: {self._errors[-1]}")
+        if self._task["tool"] is not None and not self._succeeded:
+            raise PlanError([f"call {self._batch.tools[self._task['tool']].wire_name} first"])
+        if self._task["output"] is not None:
+            return completed(structured.read_output(reply, self._task["output"]))
+        if not text:
+            raise PlanError(["the reply is empty"])
+        return completed(text)
+
+    async def _make(self, calls: Sequence[ToolCall], number: int) -> Outcome | None:
+        """Make one reply's calls, in parallel. Gives an outcome if they end or pause the step."""
+        updates = [update for entry in self._transcript.values() for _, update in entry.get("updates", ())]
+        faults = [self._faults(call) for call in calls]
+        work = []
+        for index, call in enumerate(calls):
+            if not faults[index]:
+                name, args, place = (
+                    self._tools[call["name"]].name,
+                    to_json(call["args"]),
+                    f"#{number}.{index}",
+                )
+                one = Call(
+                    self._scope, self._task, name, args, place, call["id"], list(self._messages), updates
+                )
+                work.append((place, name, digest(name, args), functools.partial(call_tool, self._batch, one)))
+        made = iter(await self._saved(work))
+        outcomes = [failed("; ".join(found)) if found else next(made) for found in faults]
+        refused = [outcome for outcome in outcomes if outcome.get("patch", {}).get("cause") == "rejected"]
+        if not all(map(is_final, outcomes)):
+            return Outcome()
+        if refused or self._is_one_call:
+            return (refused or outcomes)[0]
+        room = self._batch.settings.limits.results_budget // len(calls)
+        self._messages += [
+            self._answer(call, outcome, room) for call, outcome in zip(calls, outcomes, strict=True)
+        ]
+        return None
+
+    def _answer(self, call: ToolCall, outcome: Outcome, room: int) -> ToolMessage:
+        patch = outcome["patch"]
+        if patch["status"] != "completed":
+            self._errors.append(f"{call['name']}: {patch['error']}")
+            return ToolMessage(
+                f"Error: {patch['error']}", tool_call_id=call["id"], name=call["name"], status="error"
+            )
+        self._succeeded += 1
+        text = shorten(outcome.get("text") or as_text(patch["result"]), room)
+        if "args" in patch:
+            text = f"A person changed the arguments to {as_json(patch['args'])}. Result: {text}"
+        return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
+
+    async def _saved(self, pieces: Sequence[tuple[str, str, str, Work[Outcome]]]) -> list[Outcome]:
+        """Do pieces of work, each given as place, title, digest and work, that the transcript lacks."""
+        batch = self._batch
+        missing = [piece for piece in pieces if self._path + piece[0] not in self._transcript]
+        futures = [
+            await batch.spawn(
+                self._path + place, title, functools.partial(self._recall_or_do, place, mark, work)
+            )
+            for place, title, mark, work in missing
+        ]
+        for (place, _, mark, _), outcome in zip(missing, await collect(batch, futures), strict=True):
+            if (outcome.get("key"), outcome.get("digest")) == (self._path + place, mark):
+                self._new.append(outcome)
+                if is_final(outcome):
+                    self._transcript[outcome["key"]] = outcome
+        return [self._transcript.get(self._path + piece[0], Outcome()) for piece in pieces]
+
+    async def _recall_or_do(self, place: str, mark: str, work: Work[Outcome]) -> Outcome:
+        return self._batch.recall(self._path + place, mark) or (await work() | Outcome(digest=mark))
+
+
+def _arguments_in_text(reply: AIMessage, name: str) -> dict[str, Any]:
+    """Some servers leave a tool call in the text, as its arguments or as a name with arguments."""
+    try:
+        value: dict[str, Any] = read_json(reply, lambda found: isinstance(found, dict), "call")
+    except PlanError:
+        raise PlanError([f"call {name}"]) from None
+    inner = value.get("arguments", value.get("args", value.get("parameters")))
+    return inner if value.get("name") == name and isinstance(inner, dict) else value

@@ -1,0 +1,42 @@
+"""The flag that a task checks before it works. Without it, Ctrl-C would let a whole batch run on."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+from langgraph.errors import GraphDrained
+from langgraph.runtime import Runtime
+
+_LOOK_EVERY = 0.02
+
+
+class StopFlag:
+    def __init__(self, runtime: Runtime[Any]) -> None:
+        self._runtime = runtime
+        self._set = False
+        self._handled_before = _main_thread_error()
+        self._looked = time.monotonic()
+
+    def set(self) -> None:
+        self._set = True
+
+    def check(self) -> None:
+        """Raise if the run is stopping. LangGraph saves nothing for this error, so the task runs on resume."""
+        if self._set or self._runtime.drain_requested or self._ctrl_c():
+            self._set = True
+            raise GraphDrained(self._runtime.drain_reason or "stopped")
+
+    def _ctrl_c(self) -> bool:
+        # When a run is streamed, nodes run off the main thread. Ctrl-C then lands in LangGraph, which
+        # waits for the node without telling it, so the only sign is the error that the main thread holds.
+        if time.monotonic() - self._looked < _LOOK_EVERY:
+            return False
+        self._looked = time.monotonic()
+        error = _main_thread_error()
+        return isinstance(error, KeyboardInterrupt) and error is not self._handled_before
+
+
+def _main_thread_error() -> object:
+    held: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)  # type: ignore[attr-defined,unused-ignore]
+    return held[1] if isinstance(held, tuple) else held  # A tuple before Python 3.12.

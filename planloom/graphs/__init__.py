@@ -1,0 +1,1 @@
+"""The graph: `agent` builds it, `routing` holds its edges' rules, `entry` takes its input."""

@@ -1,0 +1,176 @@
+"""`create_plan_agent`: the whole agent, as one graph."""
+
+import functools
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
+from langgraph.types import Checkpointer
+
+from planloom.calls.middleware import Middleware
+from planloom.calls.toolbox import ToolLike, prepare_tools
+from planloom.errors import ConfigurationError
+from planloom.graphs.entry import Entry
+from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
+from planloom.models.resolve import ModelLike, resolve_model
+from planloom.models.structured import ResponseFormat
+from planloom.nodes.approval import approval
+from planloom.nodes.base import as_node
+from planloom.nodes.executor import executor
+from planloom.nodes.planner import planner as planner_node
+from planloom.nodes.replanner import replanner
+from planloom.nodes.reviewer import reviewer
+from planloom.nodes.summarizer import summarizer
+from planloom.options import Limits, ToolOptions
+from planloom.planners.base import Planner
+from planloom.planners.llm import LLMPlanner
+from planloom.settings import NODES, ApprovalRule, ReviewMode, Settings, StructuredOutput
+from planloom.state.agent_state import AgentInput, AgentOutput, AgentState
+
+PlanAgent = CompiledStateGraph[AgentState, Any, Any, AgentOutput]
+
+# The agent's own limits bound a run. LangGraph's would cut a long `review="each"` run short with an error.
+_RECURSION_LIMIT = 1_000_000
+
+
+def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentState, Any, Any, AgentOutput]:
+    graph = StateGraph(AgentState, context_schema, input_schema=AgentInput, output_schema=AgentOutput)
+    nodes = {
+        "planner": planner_node,
+        "executor": executor,
+        "reviewer": reviewer,
+        "replanner": replanner,
+        "summarizer": summarizer,
+    }
+    onward: dict[Hashable, str] = {RUN: "executor", ANSWER: "summarizer"}
+    if settings.asks_people:
+        nodes["approval"] = approval
+        onward[ASK] = "approval"
+    for name, logic in nodes.items():
+        graph.add_node(name, as_node(name, logic, settings))
+
+    def next_step(state: AgentState) -> str:
+        return route(state, settings.max_plan_revisions)
+
+    graph.add_edge(START, "planner")
+    graph.add_conditional_edges("planner", next_step, onward)
+    graph.add_edge("executor", "reviewer")
+    graph.add_conditional_edges("reviewer", next_step, {**onward, REVISE: "replanner"})
+    graph.add_conditional_edges("replanner", next_step, onward)
+    if settings.asks_people:
+        graph.add_conditional_edges("approval", next_step, {**onward, REVISE: "replanner"})
+    return graph.add_edge("summarizer", END)
+
+
+def create_plan_agent(
+    model: ModelLike | None,
+    tools: Sequence[ToolLike] = (),
+    *,
+    system_prompt: str | None = None,
+    planner: Planner | None = None,
+    review: ReviewMode = "end",
+    max_plan_revisions: int = 3,
+    max_concurrency: int = 32,
+    limits: Limits | None = None,
+    tool_options: Mapping[str, ToolOptions] | None = None,
+    approve_plan: bool = False,
+    interrupt_on: Mapping[str, ApprovalRule] | None = None,
+    at_most_once: Collection[str] = (),
+    locked: bool = False,
+    agents: Mapping[str, Any] | None = None,
+    models: Mapping[str, ModelLike | None] | None = None,
+    prompts: Mapping[str, str] | None = None,
+    structured_output: StructuredOutput = "text",
+    response_format: Any = None,
+    middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
+    context_schema: type | None = None,
+    checkpointer: Checkpointer = None,
+    store: BaseStore | None = None,
+    name: str | None = None,
+) -> PlanAgent:
+    """Build a plan-and-execute agent.
+
+    ```python
+    agent = create_plan_agent("openai:gpt-5", [search, send_email])
+    out = agent.invoke({"messages": "Find this week's outages and mail me a summary"})
+    print(out["status"], out["messages"][-1].text)
+    ```
+
+    A run that falls short raises nothing, so read `status`. Bad input raises `InputError`, and a model's
+    transport error reaches the caller as it is; with a checkpointer, `invoke(None, config)` then goes on.
+
+    Args:
+        model: A chat model or `"provider:name"`. With `None`, plans come from the caller or from `planner`.
+        tools: LangChain tools or plain functions, sync or async.
+        system_prompt: Added to the instructions of every model call.
+        planner: Makes the plan from the goal. By default, `LLMPlanner`.
+        review: When the model judges results: once at the `"end"`, before `"each"` task's dependents
+            start, or only on `"failures"`.
+        max_plan_revisions: How often one turn may replan. 0 means never.
+        max_concurrency: Tool and model calls at once, in one run.
+        limits: Budgets and size limits.
+        tool_options: Timeouts, retries and concurrency caps, by tool name.
+        approve_plan: Pause for a person before the plan runs, and after each revision.
+        interrupt_on: Pause before these tools: `True`, or a function of the resolved arguments.
+        at_most_once: Tools whose calls must never start twice in a turn. Needs a durable `store`.
+        locked: Once the plan is fixed, allow only the tools and owners that it named.
+        agents: Sub-agents or roles, by the name that a task's `owner` gives.
+        models: Another model, or `None`, for a node: planner, executor, reviewer, replanner or summarizer.
+        prompts: Further instructions for a node.
+        structured_output: How plans and reviews are asked for: as JSON in `"text"`, which works everywhere,
+            or by one of the provider's own methods.
+        response_format: A Pydantic model, dataclass, TypedDict or JSON Schema for `structured_response`.
+        middleware: LangChain agent middleware, for model steps; its tool hooks wrap direct tasks too.
+        context_schema: The type of the run's `context`, which tools read from their `ToolRuntime`.
+        checkpointer: Saves each task's result, so that runs resume and threads last.
+        store: Given to tools, and home to `at_most_once` marks and remembered plans.
+        name: The graph's name.
+    """
+    if isinstance(tools, str) or not isinstance(tools or (), Collection):
+        raise ConfigurationError(f"tools must be a list of tools, not {tools!r}.")
+    if at_most_once and checkpointer and checkpointer is not True and store is None:
+        raise ConfigurationError("at_most_once keeps its marks in a store. Pass a durable store= as well.")
+    planner = planner or LLMPlanner()
+    if not callable(getattr(planner, "create_plan", None)) or isinstance(planner, type):
+        raise ConfigurationError(f"planner must be a Planner object, not {planner!r}.")
+    hooks = Middleware(middleware)
+    settings = Settings(
+        models=_models(model, models or {}, planner),
+        tools=prepare_tools([*(tools or ()), *hooks.tools]),
+        planner=planner,
+        system_prompt=getattr(system_prompt, "text", system_prompt),
+        prompts=prompts or {},
+        review=review,
+        max_plan_revisions=max_plan_revisions,
+        max_concurrency=max_concurrency,
+        limits=limits or Limits(),
+        tool_options=tool_options or {},
+        approve_plan=approve_plan,
+        interrupt_on=interrupt_on or {},
+        at_most_once=frozenset([at_most_once] if isinstance(at_most_once, str) else at_most_once),
+        locked=locked,
+        agents=agents or {},
+        middleware=hooks,
+        response_format=None if response_format is None else ResponseFormat(response_format),
+        structured_output=structured_output,
+        name=name,
+    )
+    agent = _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
+    agent.channels[START] = Entry(AgentInput)
+    return agent.with_config(recursion_limit=_RECURSION_LIMIT)
+
+
+def _models(
+    default: ModelLike | None, chosen: Mapping[str, ModelLike | None], planner: Planner
+) -> dict[str, Any]:
+    resolve = functools.cache(resolve_model)  # One client for each name.
+    wanted = dict.fromkeys(NODES, default) | dict(chosen)
+    if default is None and (own := wanted["planner"] or getattr(planner, "model", None)) is not None:
+        wanted |= {node: own for node in ("executor", "replanner") if node not in chosen}
+    return {
+        node: None if model is None else resolve(model) if isinstance(model, str) else resolve_model(model)
+        for node, model in wanted.items()
+    }

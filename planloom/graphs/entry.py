@@ -1,0 +1,72 @@
+"""Takes the caller's input, before LangGraph saves it.
+
+LangGraph stores a graph's input as it is and then merges it into the state. For a plan that would put our
+classes in a checkpoint, hide duplicate ids, and write tonight's `t1` over last night's. So the channel that
+receives the input turns it into plain JSON, sets it aside for the planner, and resets the turn's status.
+"""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langgraph.channels import EphemeralValue
+from pydantic import BaseModel
+
+from planloom.errors import InputError
+from planloom.state.agent_state import AgentState
+from planloom.state.plan import plain
+from planloom.state.turns import incoming
+from planloom.state.values import clean_text, to_json
+
+REDO = "redo"
+
+
+class Entry(EphemeralValue[Any]):
+    def update(self, values: Sequence[Any]) -> bool:
+        return super().update([_read(value) for value in values])
+
+
+def _read(given: Any) -> dict[str, Any]:
+    if isinstance(given, str | list | BaseMessage):
+        given = {"messages": given}
+    elif hasattr(given, "to_messages"):  # What a prompt template gives, in a chain.
+        given = {"messages": given.to_messages()}
+    elif isinstance(given, BaseModel) or hasattr(given, "__dataclass_fields__"):  # A parent graph's state.
+        given = vars(given)
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f'The input must be a dict such as {{"messages": "..."}}, not {type(given).__name__}.'
+        )
+    start: dict[str, Any] = {"status": "running", "stop_reason": None, "revisions": 0}
+    if given.keys() == {REDO}:
+        return start | {"turn": {"incoming": incoming([]) | {REDO: str(given[REDO])}}}
+    inputs = to_json(given.get("inputs") or {})
+    if not isinstance(inputs, dict):
+        raise InputError(
+            f"'inputs' must be a dict of names and values, not {type(given['inputs']).__name__}."
+        )
+    messages = _messages(given.get("messages"))
+    ignored = [str(key) for key in given if key not in AgentState.__annotations__]
+    turn = {"incoming": incoming(messages, plain(given.get("tasks_context") or None), ignored)}
+    return start | {"inputs": inputs, "turn": turn} | ({"messages": messages} if messages else {})
+
+
+def _messages(given: Any) -> list[BaseMessage]:
+    if not given:
+        return []
+    try:
+        messages = convert_to_messages(given if isinstance(given, list) else [given])
+    except (ValueError, NotImplementedError, TypeError, KeyError) as error:
+        raise InputError(f"'messages' cannot be read: {str(error).splitlines()[0]}") from None
+    return [
+        message.model_copy(
+            update={
+                "id": message.id or str(uuid.uuid4()),
+                "content": clean_text(message.content)
+                if isinstance(message.content, str)
+                else message.content,
+            }
+        )
+        for message in messages
+    ]

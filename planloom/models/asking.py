@@ -1,0 +1,107 @@
+"""One call to a model, and asking again when the reply cannot be trusted."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages.utils import count_tokens_approximately
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
+
+from planloom.errors import PlanError, list_faults
+from planloom.models.replies import final_text
+from planloom.runtime.driver import Driver, TimedOutError
+from planloom.runtime.meter import Usage, add_usage
+from planloom.runtime.secrets import redact_error, secrets_of
+from planloom.runtime.session import Session
+from planloom.state.values import as_json, shorten
+
+T = TypeVar("T")
+Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]
+
+MAX_REASKS = 2
+_ECHO_LIMIT = 4000
+
+
+class UnusableReplyError(PlanError):
+    """Every try gave a reply that could not be trusted. The faults are those of the last."""
+
+    def explain(self, what: str) -> str:
+        return f"the model gave no usable {what} in {MAX_REASKS + 1} tries: {shorten('; '.join(self.faults), 600)}"
+
+
+async def call_model(
+    session: Session,
+    node: Node,
+    model: Any,
+    messages: Sequence[AnyMessage],
+    *,
+    streamed: bool = False,
+    spent: Usage | None = None,
+    driver: Driver | None = None,
+) -> AIMessage:
+    """Call `model` within the turn's budgets, and add what it took to `spent`.
+
+    A transport error is raised as it is, less any key in it, and leaves the run resumable.
+    """
+    session.meter.reserve("model_calls")
+    spent = {} if spent is None else spent
+    spent.update(add_usage(spent, {"model_calls": 1}))
+    own = RunnableConfig(tags=[] if streamed else [TAG_NOSTREAM], metadata={"planloom_node": node})
+    config = merge_configs(ensure_config(), own)
+    try:
+        reply = await (driver or session.driver).method(
+            model, "invoke", list(messages), config, timeout=session.meter.seconds_left()
+        )
+    except Exception as error:
+        if isinstance(error, TimedOutError):
+            session.meter.check_time()
+        redact_error(error, secrets_of(model))
+        raise
+    message = reply if isinstance(reply, AIMessage) else AIMessage(getattr(reply, "content", reply))
+    tokens = _tokens(messages, message)
+    session.meter.add(tokens)
+    spent.update(add_usage(spent, tokens))
+    return message
+
+
+def _tokens(messages: Sequence[AnyMessage], reply: AIMessage) -> Usage:
+    if reported := reply.usage_metadata:
+        return {"input_tokens": reported["input_tokens"], "output_tokens": reported["output_tokens"]}
+    # Without an estimate, a server that reports nothing would never reach max_tokens.
+    sent, received = count_tokens_approximately(messages), count_tokens_approximately([reply])
+    return {"input_tokens": sent, "output_tokens": received, "estimated_tokens": sent + received}
+
+
+async def ask(
+    session: Session,
+    node: Node,
+    model: Any,
+    messages: Sequence[AnyMessage],
+    read: Callable[[AIMessage], T],
+    spent: Usage | None = None,
+) -> T:
+    """Ask until `read` accepts a reply. `read` raises `PlanError` with the faults to send back."""
+    correction: list[AnyMessage] = []
+    faults: list[str] = []
+    for _ in range(MAX_REASKS + 1):
+        reply = await call_model(session, node, model, [*messages, *correction], spent=spent)
+        try:
+            return read(reply)
+        except PlanError as error:
+            faults = error.faults
+            correction = [echo(reply), reask(faults)]
+    raise UnusableReplyError(faults)
+
+
+def reask(faults: list[str]) -> HumanMessage:
+    return HumanMessage(
+        f"That reply cannot be used:\n{list_faults(faults)}\nSend the whole reply again, corrected."
+    )
+
+
+def echo(reply: AIMessage) -> AIMessage:
+    """The reply as plain text. Sent back as a tool call, it would need a tool's answer after it."""
+    calls = [as_json(call["args"]) for call in reply.tool_calls]
+    return AIMessage(shorten("\n".join([final_text(reply), *calls]).strip(), _ECHO_LIMIT) or "(empty)")

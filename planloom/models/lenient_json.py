@@ -1,0 +1,97 @@
+"""Finds the JSON in a model's text, making only repairs that cannot change its meaning.
+
+Libraries that repair JSON also complete it, which turns a cut-off `450` into `45`. Here comments, trailing
+commas, single quotes, bare keys and Python's constants are accepted, and nothing is ever added.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+# An opening bracket that is followed by what JSON would have there, unlike "[1]" or "{4, 5}" in prose.
+_COMMENTS = r"(?:\s|//[^\n]*\n|/\*.*?\*/|\#[^\n]*\n)*+"
+_OPENING = re.compile(rf"""\{{{_COMMENTS}(?:["']|\w+\s*:)|\[{_COMMENTS}\{{""", re.DOTALL)
+_TOKEN = re.compile(
+    r"""(?P<string>"(?:[^"\\]|\\.)*+")|(?P<single>'(?:[^'\\]|\\.)*+')|(?P<comment>//[^\n]*|/\*.*?\*/|\#[^\n]*)"""
+    r"""|(?P<key>[A-Za-z_]\w*+(?=\s*:))|(?P<word>[\w.+-]+)|(?P<space>\s+)|(?P<mark>.)""",
+    re.DOTALL,
+)
+_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+_MAX_BROKEN = 20
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of text that starts like JSON: its value, or what is wrong with it."""
+
+    start: int
+    end: int
+    value: Any = None
+    fault: str | None = None
+
+
+def spans(text: str, position: int = 0) -> list[Span]:
+    found: list[Span] = []
+    broken = 0
+    while broken < _MAX_BROKEN and (opening := _OPENING.search(text, position)):
+        found.append(_read(text, opening.start()))
+        broken += found[-1].fault is not None
+        position = found[-1].end
+    return found
+
+
+def _read(text: str, start: int) -> Span:
+    pieces: list[str] = []
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        kind, piece = token.lastgroup, token[0]
+        if kind in ("space", "comment"):
+            continue
+        if kind == "mark" and piece in "]}":
+            depth -= 1
+            if pieces[-1] == "," and pieces[-2] not in ("[", "{", ","):
+                pieces.pop()
+        depth += kind == "mark" and piece in "[{"
+        pieces.append(_as_json(kind, piece))
+        if depth == 0:
+            return _parse(" ".join(pieces), start, token.end())
+    return Span(start, len(text), fault="the JSON is cut off, or a bracket or quote is never closed")
+
+
+def _as_json(kind: str | None, piece: str) -> str:
+    if kind == "single":
+        body = re.sub(
+            r'\\.|"', lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), piece[1:-1], flags=re.DOTALL
+        )
+        return f'"{body}"'
+    if kind == "key":
+        return f'"{piece}"'
+    return _CONSTANTS.get(piece, piece)
+
+
+def _parse(text: str, start: int, end: int) -> Span:
+    try:
+        return Span(start, end, loads(text))
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 30, 0) : error.pos + 30]
+        return Span(start, end, fault=f"the JSON is not valid: {error.msg} near `{near}`")
+    except (ValueError, RecursionError) as error:
+        return Span(start, end, fault=f"the JSON is not valid: {error}")
+
+
+def loads(text: str) -> Any:
+    """Read JSON, refusing a repeated key, whose first value would be lost, and NaN, which is not JSON."""
+    return json.loads(text, strict=False, object_pairs_hook=_unique, parse_constant=_refuse)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+    return found
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number")

@@ -1,0 +1,122 @@
+"""Asks a model for a plan, a nested plan or a revision, and checks what it writes."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import PlanError
+from planloom.models import prompts
+from planloom.models.asking import Node, ask
+from planloom.models.record_view import describe_tasks, share
+from planloom.models.replies import read_json
+from planloom.models.tool_view import describe_tools
+from planloom.runtime.meter import Usage
+from planloom.runtime.session import Session
+from planloom.state.agent_state import all_tasks, current_tasks
+from planloom.state.checks import Rules, checked_plan
+from planloom.state.plan import Plan, looks_like_plan
+from planloom.state.records import TaskRecord
+from planloom.state.values import as_json, shorten
+
+
+async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str, PreparedTool]) -> Plan:
+    state = session.state
+    messages = state.get("messages", [])
+    earlier = {task["id"]: task for task in all_tasks(state)}
+    rules = session.settings.rules(state, earlier, tools=tools)
+    history = prompts.conversation(messages, goal)
+
+    def read(reply: AIMessage) -> Plan:
+        plan = _read(reply, rules)
+        if not (plan.tasks or plan.answer or plan.question):
+            raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
+        return plan
+
+    prompt = prompts.prompt(
+        _system(session, "planner", prompts.PLAN, tools, f"{goal}\n{history[-1000:]}"),
+        history,
+        _earlier_results(session, earlier.values()),
+        describe_inputs(session),
+        prompts.section("Request", goal),
+        attached=prompts.attachments(messages),
+    )
+    return await ask(session, "planner", model, prompt, read)
+
+
+async def write_revision(session: Session, model: Any, rules: Rules, reason: str) -> Plan:
+    state, turn = session.state, session.turn
+    tasks = current_tasks(state)
+    tools = session.settings.usable_tools(turn)
+    used = {task["tool"] for task in tasks if task["tool"]}
+    refused = [f"{call['tool']}({shorten(as_json(call['args']), 200)})" for call in turn.get("refused", ())]
+    prompt = prompts.prompt(
+        _system(session, "replanner", prompts.REVISE, tools, f"{turn.get('goal')}\n{reason}", used),
+        prompts.conversation(state.get("messages", []), turn.get("goal")),
+        prompts.goal_section(turn.get("goal")),
+        _earlier_results(
+            session, (task for task in all_tasks(state) if task["turn"] not in (turn["number"], None))
+        ),
+        describe_inputs(session),
+        prompts.section(
+            "The plan so far", describe_tasks(tasks, session.settings.limits.results_budget, editable=True)
+        ),
+        prompts.section("Calls that a person refused, never to be made again", "\n".join(refused[-20:])),
+        prompts.section("Why it needs revising", reason),
+    )
+    return await ask(session, "replanner", model, prompt, lambda reply: _read(reply, rules))
+
+
+async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, spent: Usage) -> Plan:
+    def read(reply: AIMessage) -> Plan:
+        plan = _read(reply, rules)
+        if not (plan.tasks or plan.answer):
+            raise PlanError(['the plan is empty, and nobody can be asked a question here; give "tasks"'])
+        return plan
+
+    system = _system(session, "planner", prompts.SUBPLAN, session.settings.usable_tools(session.turn), brief)
+    return await ask(session, "planner", model, prompts.prompt(system, brief), read, spent)
+
+
+def _read(reply: AIMessage, rules: Rules) -> Plan:
+    return checked_plan(read_json(reply, looks_like_plan, "plan"), rules, from_model=True)
+
+
+def _system(
+    session: Session,
+    node: Node,
+    text: str,
+    tools: Mapping[str, PreparedTool],
+    request: str,
+    pinned: Collection[str] = (),
+) -> str:
+    settings = session.settings
+    owners = "\n".join(
+        f"{name}: {about}" if about else name for name, about in settings.owner_descriptions().items()
+    )
+    return prompts.join(
+        text,
+        'Name in "tools" every tool that a task done by a model may call.' if settings.locked else None,
+        settings.instructions(node, session.state),
+        prompts.section('Agents; to hand one a task, give "description" and "owner"', owners),
+        prompts.section(
+            "Tools", describe_tools(list(tools.values()), request, settings.limits.tools_budget, pinned)
+        ),
+    )
+
+
+def _earlier_results(session: Session, tasks: Iterable[TaskRecord]) -> str:
+    done = [task for task in tasks if task["status"] == "completed"]
+    return prompts.section(
+        "Results of earlier turns; refer to them by id, and give new tasks other ids",
+        describe_tasks(done, session.settings.limits.results_budget // 4),
+    )
+
+
+def describe_inputs(session: Session) -> str:
+    inputs = {
+        f"${{inputs.{name}}}": as_json(value) for name, value in (session.state.get("inputs") or {}).items()
+    }
+    fitted = share(inputs, session.settings.limits.results_budget // 4)
+    return prompts.section("Inputs", "\n".join(f"{name} = {text}" for name, text in fitted.items()))

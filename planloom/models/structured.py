@@ -1,0 +1,64 @@
+"""A reply that has to fit a schema: a model step's `output`, or the agent's `response_format`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
+from langchain_core.messages import AIMessage
+from pydantic import TypeAdapter, ValidationError
+
+from planloom.errors import ConfigurationError, PlanError
+from planloom.models.replies import ending_fault, final_text, read_json
+from planloom.state import schemas
+from planloom.state.values import as_json, to_json
+
+
+def asks_for(schema: Mapping[str, Any]) -> str:
+    return f"Reply with only a JSON value that fits this schema:\n{as_json(schema)}"
+
+
+def read_value(reply: AIMessage, schema: Mapping[str, Any]) -> Any:
+    """The JSON value in a reply, not yet checked against the schema."""
+    kinds: dict[Any, Any] = {"object": dict, "array": list, "string": str}
+    kind = schema.get("type") if isinstance(schema.get("type"), str) else None
+    try:
+        return to_json(read_json(reply, lambda value: isinstance(value, kinds.get(kind, object)), "value"))
+    except PlanError:
+        if kind == "string" and not ending_fault(reply) and (text := final_text(reply)):
+            return text
+        raise
+
+
+def read_output(reply: AIMessage, schema: Mapping[str, Any]) -> Any:
+    value = read_value(reply, schema)
+    if faults := schemas.value_faults(schema, value):
+        raise PlanError(faults)
+    return value
+
+
+class ResponseFormat:
+    """The shape of `structured_response`: a Pydantic model, dataclass, TypedDict or JSON Schema."""
+
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, AutoStrategy | ProviderStrategy | ToolStrategy):
+            given = given.schema
+        self._adapter: TypeAdapter[Any] | None = None
+        if isinstance(given, dict):
+            if fault := schemas.schema_fault(given):
+                raise ConfigurationError(f"response_format is not a JSON Schema: {fault}")
+            self.schema = given
+            return
+        try:
+            self._adapter = TypeAdapter(given)
+            self.schema = self._adapter.json_schema()
+        except Exception as error:
+            raise ConfigurationError(f"response_format cannot be {given!r}: {error}") from None
+
+    def read(self, reply: AIMessage) -> Any:
+        if self._adapter is None:
+            return read_output(reply, self.schema)
+        try:
+            parsed = self._adapter.validate_python(read_value(reply, self.schema))
+        except ValidationError as error:
+            raise PlanError(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()) from None
+        return to_json(self._adapter.dump_python(parsed, mode="json", by_alias=True))

@@ -1,0 +1,97 @@
+"""The executor runs one batch: every task that may run before the next review or approval."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
+
+from planloom.errors import PlanError
+from planloom.execution.batch import Batch
+from planloom.execution.edits import checked_edits
+from planloom.execution.outcome import Outcome, failed, gathered, status_of
+from planloom.execution.private_graph import run_batch
+from planloom.execution.scheduler import needs_review
+from planloom.nodes.base import Update, applied, outline, plan_digest
+from planloom.runtime.session import Session
+from planloom.state import edges
+from planloom.state.agent_state import Turn, all_tasks, current_tasks
+from planloom.state.progress import next_batch, skips
+from planloom.state.records import UNFINISHED, Patch, TaskRecord, patched
+from planloom.state.reducers import merge_tasks
+
+
+async def executor(session: Session) -> Update:
+    _drop_repeated_answer(session)
+    batch = Batch(session)
+    if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
+        await batch.recover(unless_ended=True)
+    left = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
+    if session.settings.review != "each":
+        batch.scope.priority = edges.remaining_path(edges.graph_of(left))
+    outcomes = await run_batch(
+        batch, next_batch(session.state, review_each=session.settings.review == "each")
+    )
+    return _fold(session, outcomes)
+
+
+def _drop_repeated_answer(session: Session) -> None:
+    """A server that takes over a run sends its answer again. No tool's own interrupt may receive it."""
+    if session.run_id is not None and session.run_id == session.turn.get("answered_by"):
+        with contextlib.suppress(GraphInterrupt):
+            interrupt(None)
+
+
+def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
+    turn = session.turn
+    tasks = {task["id"]: task for task in all_tasks(session.state)}
+    patches: list[Patch] = [
+        {"id": name, "turn": turn["number"]} for name in tasks if tasks[name]["turn"] is None
+    ]
+    for name, outcome in outcomes.items():
+        if outcome.get("patch"):
+            patches.append({"id": name, **outcome["patch"]})
+            tasks[name] = patched(tasks[name], outcome["patch"])
+    whole = gathered(outcomes.values())
+    edits = _apply_edits(session, tasks, whole.get("updates", []))
+    skipped = skips(tasks)
+    for patch in skipped:
+        session.emit("task", **outline([tasks[patch["id"]]])[0] | patch)
+    each = session.settings.review == "each"
+    ended = [
+        name
+        for name, outcome in outcomes.items()
+        if needs_review(tasks[name], outcome) or (each and status_of(outcome) in ("completed", "failed"))
+    ]
+    notes = Turn(batch=turn.get("batch", 0) + 1, edited=False, unreviewed=ended + whole.get("review", []))
+    if "requests" in whole:
+        notes["requests"] = turn.get("requests", []) + whole["requests"]
+    if "stop" in whole:
+        notes["stop"] = whole["stop"]
+    update: Update = {"turn": notes, "tasks_context": {"tasks": patches + edits + skipped}}
+    if edits:
+        after = applied(session.state, update)
+        session.emit("plan", goal=turn.get("goal"), tasks=outline(current_tasks(after)))
+        notes["unapproved"] = plan_digest(after) if session.settings.approve_plan else None
+    return update
+
+
+def _apply_edits(
+    session: Session, tasks: dict[str, TaskRecord], updates: list[tuple[str, dict[str, Any]]]
+) -> list[Patch]:
+    """Apply each task's edits to `tasks`, or fail the task if they would make the plan unsound."""
+    by_task: dict[str, list[dict[str, Any]]] = {}
+    for path, update in updates:
+        by_task.setdefault(path.split("/")[0], []).append(update)
+    patches: list[Patch] = []
+    for name, own in by_task.items():
+        try:
+            accepted = checked_edits(session, tasks, own)
+        except PlanError as error:
+            accepted = [{"id": name, **failed(f"its changes to the plan were refused: {error}")["patch"]}]
+        patches += accepted
+        tasks.update(
+            (task["id"], task) for task in merge_tasks({"tasks": tasks.values()}, [accepted])["tasks"]
+        )
+    return patches

@@ -1,0 +1,43 @@
+"""The reviewer judges the results, when the review mode says that it is time to."""
+
+from planloom.models.asking import UnusableReplyError
+from planloom.models.reviewing import review
+from planloom.nodes.base import Update
+from planloom.runtime.session import Session
+from planloom.state.agent_state import Stop, Turn, current_tasks
+from planloom.state.progress import can_run, failures
+from planloom.state.records import UNFINISHED, lets_through
+from planloom.state.values import shorten
+
+
+async def reviewer(session: Session) -> Update:
+    turn, settings = session.turn, session.settings
+    tasks = current_tasks(session.state)
+    at_end = not can_run(session.state) and not turn.get("requests")
+    broken = failures([task for task in tasks if not lets_through(task)])
+    focus = turn.get("unreviewed", [])
+    if turn.get("stop") or not (focus or (at_end and (broken or settings.review != "failures"))):
+        return {}
+    if any(not call["message"] for call in turn.get("refused", ())) and at_end:
+        return {"turn": Turn(revise=None)}  # A plain "no" asks for no way round it.
+    if (model := settings.models.get("reviewer")) is None:
+        reason = "; ".join(f"{path} failed: {shorten(task['error'] or '', 300)}" for path, task in broken[:5])
+        return {"turn": Turn(unreviewed=[], revise=reason if broken and settings.can_revise(turn) else None)}
+    try:
+        verdict = await review(session, model, focus)
+    except UnusableReplyError as error:
+        return {"turn": Turn(stop=Stop(reason="invalid_review", detail=error.explain("review")))}
+    session.emit(
+        "review", satisfied=verdict.satisfied, needs_revision=verdict.needs_revision, reason=verdict.reason
+    )
+    reason = verdict.reason or "no reason was given"
+    notes = Turn(
+        unreviewed=[],
+        revise=reason if verdict.needs_revision and settings.can_revise(turn) else None,
+        shortfall=reason if verdict.needs_revision or (at_end and not verdict.satisfied) else None,
+    )
+    unneeded = [task["id"] for task in tasks if task["status"] in UNFINISHED] if verdict.satisfied else []
+    if not unneeded:
+        return {"turn": notes}
+    dropped = [{"id": name, "status": "deleted", "transcript": []} for name in unneeded]
+    return {"turn": notes | Turn(requests=[], unapproved=None), "tasks_context": {"tasks": dropped}}

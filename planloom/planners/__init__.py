@@ -1,0 +1,1 @@
+"""The ways to make a plan. To add one, subclass `Planner`."""

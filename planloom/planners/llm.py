@@ -1,0 +1,48 @@
+"""The default planner: a model writes the plan."""
+
+import copy
+from collections.abc import Sequence
+
+from langchain_core.tools import BaseTool
+
+from planloom.calls.toolbox import PreparedTool, as_tool
+from planloom.errors import ConfigurationError
+from planloom.models.planning import write_plan
+from planloom.models.resolve import ModelLike, resolve_model
+from planloom.planners.base import DrivenPlanner
+from planloom.runtime.driver import Driver
+from planloom.runtime.session import CURRENT, Session
+from planloom.settings import Settings
+from planloom.state.agent_state import AgentState
+from planloom.state.plan import Plan
+
+
+def session_for(driver: Driver, state: AgentState) -> Session:
+    """The running agent's session, with its models and budgets; or a bare one, for a planner called alone."""
+    if (running := CURRENT.get()) is None:
+        return Session(Settings(), driver, state)
+    session = copy.copy(running)
+    session.driver, session.state = driver, state
+    return session
+
+
+class LLMPlanner(DrivenPlanner):
+    """Has a model write the plan, and asks again, at most twice, when the plan has faults.
+
+    Args:
+        model: A chat model or `"provider:name"`. By default, the agent's.
+    """
+
+    def __init__(self, model: ModelLike | None = None) -> None:
+        self.model = None if model is None else resolve_model(model)
+
+    async def _plan(self, driver: Driver, goal: str, tools: Sequence[BaseTool], state: AgentState) -> Plan:
+        session = session_for(driver, state)
+        model = self.model or session.settings.models.get("planner")
+        if model is None:
+            raise ConfigurationError(
+                "There is no model to plan with. Give the agent a model, or pass a plan as tasks_context."
+            )
+        known = session.settings.tools
+        prepared = {tool.name: known.get(tool.name) or PreparedTool(tool) for tool in map(as_tool, tools)}
+        return await write_plan(session, model, goal, prepared)

@@ -1,0 +1,192 @@
+"""The one place where sync and async differ.
+
+Every node and the scheduler are written once, as coroutines that wait only through a `Driver`. Under
+`ainvoke` they are awaited as usual. Under `invoke` the driver blocks where it would have yielded, so the
+coroutine never suspends and `run_blocking` finishes it in one step, with no event loop.
+"""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import functools
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from langgraph.func import task
+
+T = TypeVar("T")
+Work = Callable[[], Coroutine[Any, Any, T]]
+Future = concurrent.futures.Future[T] | asyncio.Future[T]
+
+
+class TimedOutError(TimeoutError):
+    """A call passed its time limit, so what it did is unknown."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"timed out after {seconds:.3g} s")
+
+
+class Driver(ABC):
+    is_async: bool
+
+    @abstractmethod
+    async def call(
+        self,
+        sync: Callable[[], T] | None,
+        async_: Callable[[], Awaitable[T]] | None,
+        timeout: float | None = None,
+    ) -> T:
+        """Make a call in whichever of its two forms suits, or in the only one that it has."""
+
+    @abstractmethod
+    async def spawn(self, name: str, work: Work[T]) -> Future[T]:
+        """Start `work` as a LangGraph `@task`, whose result is saved on its own.
+
+        LangGraph knows a saved call by its position among its parent's calls, so the order in which one
+        parent spawns must never depend on timing.
+        """
+
+    @abstractmethod
+    async def wait(self, future: Future[T]) -> T: ...
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def method(
+        self, target: Any, name: str, *args: Any, timeout: float | None = None, **kwargs: Any
+    ) -> Any:
+        """Call `target.name` or its twin `target.aname`, as LangChain and LangGraph pair them."""
+        sync, async_ = (getattr(target, prefix + name, None) for prefix in ("", "a"))
+        return await self.call(
+            sync and functools.partial(sync, *args, **kwargs),
+            async_ and functools.partial(async_, *args, **kwargs),
+            timeout,
+        )
+
+
+class _Blocking(Driver):
+    is_async = False
+
+    async def call(
+        self,
+        sync: Callable[[], T] | None,
+        async_: Callable[[], Awaitable[T]] | None,
+        timeout: float | None = None,
+    ) -> T:
+        if sync is None:
+            return asyncio.run_coroutine_threadsafe(
+                AWAITING.call(None, async_, timeout), shared_loop()
+            ).result()
+        if timeout is None:
+            return sync()
+        future = _in_thread(sync)
+        if not concurrent.futures.wait([future], timeout).done:
+            raise TimedOutError(timeout)
+        return future.result()
+
+    async def spawn(self, name: str, work: Work[T]) -> Future[T]:
+        def run() -> T:
+            return run_blocking(work())
+
+        future: Future[T] = _start(name, run)
+        return future
+
+    async def wait(self, future: Future[T]) -> T:
+        return future.result()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class _Awaiting(Driver):
+    is_async = True
+
+    async def call(
+        self,
+        sync: Callable[[], T] | None,
+        async_: Callable[[], Awaitable[T]] | None,
+        timeout: float | None = None,
+    ) -> T:
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                if async_ is not None:
+                    return await async_()
+                assert sync is not None
+                # The loop's own pool has cpu + 4 threads, which would cap max_concurrency unseen.
+                return await asyncio.wrap_future(_in_thread(sync))
+        except TimeoutError:
+            if timeout is not None and limit.expired():
+                raise TimedOutError(timeout) from None
+            raise
+
+    async def spawn(self, name: str, work: Work[T]) -> Future[T]:
+        async def run() -> T:
+            return await work()
+
+        future: Future[T] = _start(name, run)
+        await asyncio.sleep(0)  # Let the first tasks start while the rest are being issued.
+        return future
+
+    async def wait(self, future: Future[T]) -> T:
+        return await asyncio.wrap_future(future)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+BLOCKING: Driver = _Blocking()
+AWAITING: Driver = _Awaiting()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits only through `BLOCKING`."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    coroutine.close()
+    raise RuntimeError("A coroutine suspended in a sync run; it must wait through the driver.")
+
+
+def _start(name: str, run: Any) -> Any:
+    return task(name=name)(run)()
+
+
+def _in_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:
+    """Run `call` on a daemon thread, so that one which never returns cannot keep the process alive."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        try:
+            future.set_result(context.run(call))
+        except StopIteration as error:  # asyncio cannot carry it, and would wait for ever.
+            future.set_exception(RuntimeError(f"StopIteration: {error}"))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="planloom-call", daemon=True).start()
+    return future
+
+
+_loops: list[tuple[asyncio.AbstractEventLoop, threading.Thread]] = []
+_loops_lock = threading.Lock()
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """The loop on which sync runs call async tools. There is one, so that their connections last."""
+    with _loops_lock:
+        if (
+            not _loops or not _loops[-1][1].is_alive()
+        ):  # A forked process inherits the loop without its thread.
+            loop = asyncio.new_event_loop()
+            _loops.append(
+                (loop, threading.Thread(target=loop.run_forever, name="planloom-loop", daemon=True))
+            )
+            _loops[-1][1].start()
+        return _loops[-1][0]

@@ -1,0 +1,51 @@
+"""A semaphore that serves the most urgent waiter first, for threads and event loops alike."""
+
+import contextlib
+import heapq
+import itertools
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+
+from planloom.runtime.driver import Driver
+
+
+class Slots:
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._waiting: list[tuple[int, int, Future[None]]] = []
+        self._arrivals = itertools.count()
+        self._lock = threading.Lock()
+
+    async def acquire(self, driver: Driver, priority: int = 0) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            turn: Future[None] = Future()
+            heapq.heappush(self._waiting, (-priority, next(self._arrivals), turn))
+        try:
+            await driver.wait(turn)
+        except BaseException:
+            if not turn.cancel():  # The slot was handed over just as the wait was cancelled.
+                self.release()
+            raise
+
+    def release(self) -> None:
+        with self._lock:
+            while self._waiting:
+                turn = heapq.heappop(self._waiting)[2]
+                if turn.set_running_or_notify_cancel():
+                    break
+            else:
+                self._free += 1
+                return
+        turn.set_result(None)
+
+    @contextlib.asynccontextmanager
+    async def hold(self, driver: Driver, priority: int = 0) -> AsyncIterator[None]:
+        await self.acquire(driver, priority)
+        try:
+            yield
+        finally:
+            self.release()

@@ -1,0 +1,161 @@
+"""An agent's arguments, checked once and put in the form that the nodes use."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from langchain_core.language_models import BaseChatModel
+
+from planloom.calls.middleware import Middleware
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import ConfigurationError
+from planloom.models import prompts
+from planloom.models.asking import Node
+from planloom.models.structured import ResponseFormat
+from planloom.options import Limits, ToolOptions, require_number
+from planloom.runtime.slots import Slots
+from planloom.state.agent_state import AgentState, Turn, turn_of
+from planloom.state.checks import Rules
+from planloom.state.records import TaskRecord
+from planloom.state.spelling import suggest
+
+if TYPE_CHECKING:
+    from planloom.planners.base import Planner
+
+ReviewMode = Literal["end", "each", "failures"]
+StructuredOutput = Literal["text", "json_mode", "json_schema", "function_calling"]
+ApprovalRule = bool | Callable[[dict[str, Any]], bool]
+
+NODES: tuple[Node, ...] = get_args(Node)
+
+
+@dataclass
+class Settings:
+    """See `create_plan_agent` for what each one means."""
+
+    models: Mapping[str, BaseChatModel | None] = field(default_factory=dict)
+    tools: Mapping[str, PreparedTool] = field(default_factory=dict)
+    planner: "Planner | None" = None
+    system_prompt: str | None = None
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    review: ReviewMode = "end"
+    max_plan_revisions: int = 3
+    max_concurrency: int = 32
+    limits: Limits = field(default_factory=Limits)
+    tool_options: Mapping[str, ToolOptions] = field(default_factory=dict)
+    approve_plan: bool = False
+    interrupt_on: Mapping[str, ApprovalRule] = field(default_factory=dict)
+    at_most_once: Collection[str] = ()
+    locked: bool = False
+    agents: Mapping[str, Any] = field(default_factory=dict)
+    middleware: Middleware = field(default_factory=lambda: Middleware(()))
+    response_format: ResponseFormat | None = None
+    structured_output: StructuredOutput = "text"
+    name: str | None = None
+    tool_slots: dict[str, Slots] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_names()
+        self.interrupt_on = {name: rule for name, rule in self.interrupt_on.items() if rule is not False}
+        caps = {name: options.max_concurrency for name, options in self.tool_options.items()}
+        self.tool_slots = {name: Slots(cap) for name, cap in caps.items() if cap}
+
+    def _check_values(self) -> None:
+        if self.review not in get_args(ReviewMode):
+            raise ConfigurationError(f'review must be "end", "each" or "failures", not {self.review!r}.')
+        if self.structured_output not in (methods := get_args(StructuredOutput)):
+            raise ConfigurationError(
+                f"structured_output must be one of {methods}, not {self.structured_output!r}."
+            )
+        require_number("max_plan_revisions", self.max_plan_revisions, least=0)
+        require_number("max_concurrency", self.max_concurrency, least=1)
+        _require("limits", self.limits, Limits, "a Limits")
+        _require("approve_plan", self.approve_plan, bool, "True or False")
+        _require("locked", self.locked, bool, "True or False")
+        _require("interrupt_on", self.interrupt_on, Mapping, 'a dict such as {"send_email": True}')
+        for name, options in self.tool_options.items():
+            _require(f"tool_options[{name!r}]", options, ToolOptions, "a ToolOptions")
+        for name, text in self.prompts.items():
+            _require(f"prompts[{name!r}]", text, str, "text")
+        for name, rule in self.interrupt_on.items():
+            if not callable(rule):
+                _require(f"interrupt_on[{name!r}]", rule, bool, "True, False or a function of the arguments")
+        for name, agent in self.agents.items():
+            if not callable(getattr(agent, "invoke", None)):
+                raise ConfigurationError(
+                    f"agents[{name!r}] must be an agent, a graph or a Role, not {agent!r}."
+                )
+        if self.response_format and self.models.get("summarizer") is None:
+            raise ConfigurationError(
+                "response_format needs a model to fill it in, and the summarizer has none."
+            )
+
+    def _check_names(self) -> None:
+        named: dict[str, tuple[Collection[str], Collection[str], str]] = {
+            "interrupt_on": (self.interrupt_on, self.tools, "tools"),
+            "at_most_once": (self.at_most_once, self.tools, "tools"),
+            "tool_options": (self.tool_options, self.tools, "tools"),
+            "models": (self.models, NODES, "nodes"),
+            "prompts": (self.prompts, NODES, "nodes"),
+        }
+        for option, (names, known, noun) in named.items():
+            for name in names:
+                if name not in known:
+                    hint = suggest(str(name), known, noun)
+                    raise ConfigurationError(
+                        f"{option} names {name!r}, which is not one of the {noun}; {hint}"
+                    )
+
+    @property
+    def asks_people(self) -> bool:
+        return bool(self.approve_plan or self.interrupt_on or self.at_most_once)
+
+    def can_revise(self, turn: Turn) -> bool:
+        """Whether a revision could be written at all. The graph's edges hold the limit on how many."""
+        return (
+            self.models.get("replanner") is not None
+            and turn.get("revisable", True)
+            and not turn.get("stalled")
+        )
+
+    def instructions(self, node: Node, state: AgentState) -> str:
+        """The user's own words for one node's system message."""
+        in_conversation = prompts.instructions_in(state.get("messages", []))
+        return prompts.join(self.system_prompt, self.prompts.get(node), in_conversation)
+
+    def usable_tools(self, turn: Turn) -> Mapping[str, PreparedTool]:
+        allowed = turn.get("allowed_tools")
+        return (
+            self.tools
+            if allowed is None
+            else {name: self.tools[name] for name in allowed if name in self.tools}
+        )
+
+    def owner_descriptions(self) -> dict[str, str]:
+        return {name: str(getattr(agent, "description", None) or "") for name, agent in self.agents.items()}
+
+    def rules(
+        self,
+        state: AgentState,
+        earlier: Mapping[str, TaskRecord],
+        *,
+        tools: Mapping[str, PreparedTool] | None = None,
+    ) -> Rules:
+        """What a plan, or more of one, is checked against in the turn that `state` holds."""
+        turn = turn_of(state)
+        return Rules(
+            tools=self.usable_tools(turn) if tools is None else tools,
+            max_tasks=self.limits.max_tasks,
+            max_depth=self.limits.max_depth,
+            has_model=self.planner is None or self.models.get("executor") is not None,
+            owners=self.agents.keys(),
+            inputs=state.get("inputs") or {},
+            earlier=earlier,
+            refused={mark for call in turn.get("refused", ()) for mark in call["digests"]},
+        )
+
+
+def _require(name: str, value: Any, kind: type, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise ConfigurationError(f"{name} must be {wanted}, not {value!r}.")

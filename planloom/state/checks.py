@@ -1,0 +1,204 @@
+"""Checks a whole plan before any of it runs, and reports every fault at once."""
+
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from planloom.errors import PlanError
+from planloom.state import edges, references
+from planloom.state.plan import Fault, Location, Plan, read_plan
+from planloom.state.records import UNFINISHED, Patch, TaskRecord, full, lets_through, templated_fields
+from planloom.state.schemas import schema_fault
+from planloom.state.spelling import suggest
+from planloom.state.values import as_json, digest, shorten
+
+# Suggestions cost time in proportion to the plan, so a plan with thousands of faults is cut short.
+_MAX_FAULTS = 200
+
+
+class ToolSchema(Protocol):
+    """What the checks need to know of a tool."""
+
+    @property
+    def needs_args(self) -> bool: ...
+
+    def faults(self, args: dict[str, Any]) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a plan is checked against."""
+
+    tools: Mapping[str, ToolSchema]
+    max_tasks: int
+    max_depth: int
+    has_model: bool = True
+    owners: Collection[str] = ()
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    earlier: Mapping[str, TaskRecord] = field(default_factory=dict)
+    """The tasks outside the plan that it may refer to."""
+    refused: Collection[str] = ()
+    """Digests of the calls that a person refused."""
+    in_for_each: bool = False
+
+
+def checked_plan(data: Any, rules: Rules, *, from_model: bool = False) -> Plan:
+    """Read and check a plan, or raise `PlanError` with all of its faults."""
+    plan, faults = read_plan(data, from_model=from_model)
+    if (count := count_tasks(plan.tasks)) > rules.max_tasks:
+        raise PlanError(
+            [Fault(f"the plan has {count:,} tasks, and max_tasks leaves room for {rules.max_tasks:,}")]
+        )
+    checker = _Checker(rules, {**plan.inputs, **rules.inputs}, well_formed=not faults)
+    for fault in checker.check_plan(plan):
+        faults.append(fault)
+        if len(faults) >= _MAX_FAULTS:
+            break
+    if faults:
+        raise PlanError(faults)
+    return plan
+
+
+def count_tasks(tasks: Sequence[Mapping[str, Any]]) -> int:
+    nested = (task["subtasks"] for task in tasks if isinstance(task.get("subtasks"), list))
+    return len(tasks) + sum(map(count_tasks, nested))
+
+
+_Visible = Mapping[str, Mapping[str, Any]]
+
+
+class _Checker:
+    def __init__(self, rules: Rules, inputs: Mapping[str, Any], well_formed: bool) -> None:
+        self._rules = rules
+        self._inputs = dict(inputs)
+        self._well_formed = well_formed
+
+    def check_plan(self, plan: Plan) -> Iterator[Fault]:
+        earlier: _Visible = self._rules.earlier
+        yield from self._check_list(plan.tasks, ("tasks",), earlier, 0, self._rules.in_for_each)
+        if plan.tasks and plan.question:
+            yield Fault.at(("question",), "a plan has either tasks or a question, not both")
+        if plan.tasks:
+            visible = {**earlier, **{task["id"]: task for task in plan.tasks}}
+            for problem in self._reference_faults(plan.answer, visible, has_item=False):
+                yield Fault.at(("answer",), f"the answer: {problem}")
+
+    def _check_list(
+        self, tasks: list[Patch], location: Location, outer: _Visible, depth: int, has_item: bool
+    ) -> Iterator[Fault]:
+        own = {task["id"]: task for task in tasks}
+        visible = ChainMap[str, Mapping[str, Any]](dict(own), dict(outer))
+        seen = Counter[str]()
+        for index, task in enumerate(tasks):
+            here = (*location, index)
+            seen[task["id"]] += 1
+            if seen[task["id"]] == 2:
+                yield Fault.at((*here, "id"), f"duplicate task id {task['id']!r}")
+            if task.get("status", "pending") not in UNFINISHED:
+                continue
+            inner_item = has_item or "for_each" in task
+            for key, problem in self._task_faults(task, visible, depth, has_item):
+                yield Fault.at((*here, key), f"task {task['id']!r}: {problem}")
+            if isinstance(task.get("subtasks"), list) and depth < self._rules.max_depth:
+                yield from self._check_list(
+                    task["subtasks"], (*here, "subtasks"), visible, depth + 1, inner_item
+                )
+        ids = list(own)
+        for cycle in edges.cycles({name: task.get("blocked_by", []) for name, task in own.items()}):
+            yield Fault.at((*location, ids.index(cycle[0])), edges.describe_cycle(cycle))
+
+    def _task_faults(
+        self, task: Patch, visible: _Visible, depth: int, has_item: bool
+    ) -> Iterator[tuple[str, str]]:
+        referred = set()
+        for key in templated_fields(task):
+            sees_item = has_item or ("for_each" in task and key != "for_each")
+            referred |= {found.name for found in references.find(task.get(key))}
+            for problem in self._reference_faults(task.get(key), visible, sees_item):
+                yield key, problem
+        # A nested plan's outward edges are reported on the subtask that has them.
+        inherited = {name for sub in _subtasks(task) for name in sub.get("blocked_by", ())}
+        for name in task.get("blocked_by", ()):
+            if (
+                name not in referred
+                and name not in inherited
+                and (fault := self._blocker_fault(name, visible))
+            ):
+                yield "blocked_by", f"waits for {fault}"
+        if isinstance(items := task.get("for_each"), str) and [r.text for r in references.find(items)] != [
+            items
+        ]:
+            yield (
+                "for_each",
+                f"'for_each' must be a list or one reference such as ${{t1.names}}, not {items!r}",
+            )
+        if "output" in task and (fault := schema_fault(task["output"])):
+            yield "output", f"'output' is not a JSON Schema: {fault}"
+        if "subtasks" in task and depth >= self._rules.max_depth:
+            yield "subtasks", "its subtasks nest deeper than max_depth allows"
+        yield from self._work_faults(task)
+
+    def _work_faults(self, task: Patch) -> Iterator[tuple[str, str]]:
+        rules = self._rules
+        name, args, owner = task.get("tool", ""), task.get("args"), task.get("owner")
+        for key, named in (("tool", [name] if name else []), ("tools", task.get("tools", []))):
+            for unknown in (tool for tool in named if tool not in rules.tools):
+                yield key, f"unknown tool {unknown!r}; {suggest(unknown, rules.tools, 'tools')}"
+        if name and "subtasks" in task:
+            yield "subtasks", "has both a tool and subtasks; make the call one of the subtasks"
+        elif not name and args:
+            yield "args", "has 'args' but no 'tool'"
+        elif name in rules.tools and args is not None:
+            yield from (("args", problem) for problem in rules.tools[name].faults(args))
+            if rules.refused and digest(name, args) in rules.refused:
+                yield (
+                    "args",
+                    f"a person refused the call {name}({shorten(as_json(args), 100)}); do not repeat it",
+                )
+        elif name in rules.tools and rules.tools[name].needs_args and not rules.has_model:
+            yield "tool", f"has no 'args' for {name}, and there is no model to fill them in"
+        elif not name and not _subtasks(task) and self._well_formed:
+            if not (task.get("subject") or task.get("description")):
+                yield "id", "has nothing to do; give it a tool, a description or subtasks"
+            elif owner and rules.owners and owner not in rules.owners:
+                yield "owner", f"unknown owner {owner!r}; {suggest(owner, rules.owners, 'owners')}"
+            elif not rules.has_model and (owner not in rules.owners or "subtasks" in task):
+                yield "id", "has no tool, so it needs a model, and there is none"
+
+    def _reference_faults(self, value: Any, visible: _Visible, has_item: bool) -> list[str]:
+        problems: list[str] = []
+        for found in references.find(value, problems):
+            if found.name == references.ITEM:
+                if not has_item:
+                    problems.append(f"{found.text} has no value outside 'for_each'")
+            elif found.name == references.INPUTS:
+                problems += self._input_faults(found)
+            elif fault := self._blocker_fault(found.name, visible):
+                hint = "" if found.name in visible else " (write $${ for a literal ${)"
+                problems.append(f"{found.text} refers to {fault}{hint}")
+        return problems
+
+    def _input_faults(self, found: references.Reference) -> list[str]:
+        if found.path and str(found.path[0]) not in self._inputs:
+            name = str(found.path[0])
+            return [f"{found.text} needs the input {name!r}; {suggest(name, self._inputs, 'inputs given')}"]
+        try:
+            references.follow(found, lambda _: self._inputs)
+        except references.UnresolvedError as error:
+            return [str(error)]
+        return []
+
+    def _blocker_fault(self, name: str, visible: _Visible) -> str | None:
+        if name not in visible:
+            return f"unknown task {name!r}; {suggest(name, visible, 'ids')}"
+        status = visible[name].get("status", "pending")
+        if status in ("failed", "skipped", "deleted") and (
+            status == "deleted" or not lets_through(full(visible[name]))
+        ):
+            return f"task {name!r}, which has no result ({status}); list it again or do without it"
+        return None
+
+
+def _subtasks(task: Patch) -> list[Patch]:
+    return task["subtasks"] if isinstance(task.get("subtasks"), list) else []

@@ -1,0 +1,139 @@
+"""Where a turn stands: what can run, what is blocked for good, and how it ends."""
+
+from collections.abc import Mapping, Sequence
+
+from planloom.state import edges
+from planloom.state.agent_state import AgentState, RunStatus, Stop, current_tasks, turn_of
+from planloom.state.records import UNFINISHED, Patch, TaskRecord, holes, label, lets_through, patched
+from planloom.state.values import shorten
+
+# LangGraph's cost for each call grows with the batch, and each batch's end is a barrier.
+MAX_BATCH = 2500
+_MAX_TODOS = 30
+
+
+def _unfinished(state: AgentState) -> dict[str, TaskRecord]:
+    return {task["id"]: task for task in current_tasks(state) if task["status"] in UNFINISHED}
+
+
+def _held(state: AgentState) -> set[str]:
+    return {request["task"].split("/")[0] for request in turn_of(state).get("requests", ())}
+
+
+def can_run(state: AgentState) -> bool:
+    """Whether any task could start now, with no review or answer first."""
+    left, held = _unfinished(state), _held(state)
+    return any(name not in held and left.keys().isdisjoint(task["blocked_by"]) for name, task in left.items())
+
+
+def next_batch(state: AgentState, *, review_each: bool) -> list[TaskRecord]:
+    """Every task that may run before the next review or approval, in a fixed order.
+
+    Tasks with nothing to wait for come first, and among equals those with the longest path ahead of them.
+    """
+    left, held = _unfinished(state), _held(state)
+    graph = edges.graph_of(left.values())
+    if review_each:
+        return [left[name] for name in graph if name not in held and left.keys().isdisjoint(graph[name])][
+            :MAX_BATCH
+        ]
+    ahead = edges.remaining_path(graph)
+    batch: list[TaskRecord] = []
+    passable: set[str] = set()
+    for level in edges.levels(graph):
+        for name in sorted(level, key=lambda name: -ahead[name]):
+            if name not in held and all(other in passable or other not in left for other in graph[name]):
+                batch.append(left[name])
+                if not left[name]["review"]:
+                    passable.add(name)
+    return batch[:MAX_BATCH]
+
+
+def skip_for(blocker: TaskRecord) -> Patch:
+    what = "was refused" if blocker["cause"] == "rejected" else f"is {blocker['status']}"
+    return {
+        "status": "skipped",
+        "cause": "dependency",
+        "error": f"it waits for {blocker['id']}, which {what}",
+    }
+
+
+def skips(tasks: Mapping[str, TaskRecord]) -> list[Patch]:
+    """Skip every unfinished task that waits, however indirectly, for one that failed."""
+    queue = [task for task in tasks.values() if task["status"] not in UNFINISHED and not lets_through(task)]
+    patches: dict[str, Patch] = {}
+    while queue:
+        blocker = queue.pop()
+        for name in blocker["blocks"]:
+            if name not in patches and tasks[name]["status"] in UNFINISHED:
+                patches[name] = {"id": name, **skip_for(blocker)}
+                queue.append(patched(tasks[name], patches[name]))
+    return list(patches.values())
+
+
+def failures(tasks: Sequence[TaskRecord]) -> list[tuple[str, TaskRecord]]:
+    """The failed tasks and parts that nothing has replaced, each with its path."""
+    replaced = {task["retry_of"] for task in tasks}
+    return [hole for task in tasks if task["id"] not in replaced for hole in holes(task)]
+
+
+def not_run(tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The tasks that were needed and never ended."""
+    return [
+        task
+        for task in tasks
+        if task["status"] in UNFINISHED or (task["status"] == "skipped" and task["cause"] != "condition")
+    ]
+
+
+def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | None]:
+    """Decide how the turn ended, from the record alone."""
+    turn, tasks = turn_of(state), current_tasks(state)
+    if question := turn.get("question"):
+        return "needs_input", Stop(reason="needs_input", detail=question)
+    failed = failures(tasks)
+    stop = turn.get("stop")
+    if stop and stop["reason"] == "plan_rejected":
+        return "rejected", stop
+    if any(task["cause"] == "rejected" for _, task in failed):
+        return "rejected", Stop(reason="call_rejected", detail="a person refused a call")
+    shortfall = turn.get("shortfall")
+    if not (stop or failed or shortfall or not_run(tasks)):
+        return "completed", None
+    status: RunStatus = "partial" if any(task["status"] == "completed" for task in tasks) else "failed"
+    review = f"; the last review said: {shortfall}" if shortfall else ""
+    if stop:
+        return status, stop
+    if turn.get("stalled"):
+        return status, Stop(
+            reason="no_progress", detail=f"revising the plan found nothing new to try{review}"
+        )
+    if turn.get("revise") and state.get("revisions", 0) >= max_revisions:
+        return status, Stop(
+            reason="max_plan_revisions", detail=f"the limit of {max_revisions} revisions was reached{review}"
+        )
+    if shortfall and not failed:
+        return status, Stop(reason="review_unsatisfied", detail=f"the review was not satisfied: {shortfall}")
+    return status, Stop(reason="task_failed", detail=f"not every task completed{review}")
+
+
+def todos(tasks: Sequence[TaskRecord]) -> list[dict[str, str]]:
+    """The plan as chat UIs draw it. They know three statuses, so a failure stays `pending` and says why."""
+    shown = [task for task in tasks if task["status"] != "deleted" and task["cause"] != "condition"]
+    first_open = next(
+        (index for index, task in enumerate(shown) if task["status"] != "completed"), len(shown)
+    )
+    start = max(0, min(first_open - _MAX_TODOS // 3, len(shown) - _MAX_TODOS))
+    items = [_todo(task) for task in shown[start : start + _MAX_TODOS]]
+    if start:
+        items.insert(0, {"content": f"{start} earlier tasks", "status": "completed"})
+    if (more := len(shown) - start - _MAX_TODOS) > 0:
+        items.append({"content": f"{more} more tasks", "status": "pending"})
+    return items
+
+
+def _todo(task: TaskRecord) -> dict[str, str]:
+    content = shorten(label(task) or task["id"], 100)
+    if task["status"] in ("failed", "skipped"):
+        return {"content": f"{content} ({task['status']})", "status": "pending"}
+    return {"content": content, "status": task["status"]}

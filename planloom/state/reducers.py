@@ -1,0 +1,133 @@
+"""How writes change state.
+
+`DeltaChannel` stores the writes and replays them on every read, so each reducer is deterministic, gives the
+same result however the writes are grouped, and never raises: one that did would lock the thread for good.
+Changing what a stored write means is a change of the saved format.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from langchain_core.messages import AnyMessage, RemoveMessage, convert_to_messages
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from pydantic import BaseModel
+
+from planloom.state import edges
+from planloom.state.records import Patch, TaskRecord, dependencies, full, patched, repointed
+from planloom.state.values import digest
+
+T = TypeVar("T")
+
+_SHAPES_THE_GRAPH = frozenset(
+    ("blocked_by", "blocks", "args", "for_each", "when", "subtasks", "subject", "description")
+)
+
+
+def latest(_old: T, new: T) -> T:
+    """Keep the last write. Unlike a key with no reducer, it lets parallel agents share a parent's state."""
+    return new
+
+
+def merge_fields(old: Mapping[str, Any], writes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    merged = dict(old)
+    for write in writes:
+        merged.update(write or {})
+    return merged
+
+
+def merge_messages(old: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMessage]:
+    """Merge by id as `add_messages` does, but give no random ids, which would change at every replay."""
+    merged: dict[str | None, Any] = {message.id: message for message in old}
+    for write in writes:
+        for message in convert_to_messages(write if isinstance(write, list) else [write]):
+            if not isinstance(message, RemoveMessage):
+                name = message.id or digest(next(reversed(merged), None), len(merged), message.text)
+                merged[name] = message if message.id else message.model_copy(update={"id": name})
+            elif message.id == REMOVE_ALL_MESSAGES:
+                merged.clear()
+            else:
+                merged.pop(message.id, None)
+    return list(merged.values())
+
+
+def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]:
+    """Merge tasks by id, field by field, and keep `blocks` the mirror of `blocked_by`.
+
+    A write may hold `renamed` (old id to new, applied first), `tasks`, `metadata` and `revisions`.
+    """
+    tasks: dict[str, TaskRecord] = {task["id"]: task for task in old.get("tasks", ())}
+    metadata = dict(old.get("metadata", {}))
+    revisions = {(entry["turn"], entry["number"]): entry for entry in old.get("revisions", ())}
+    for raw in writes:
+        write: Mapping[str, Any] = {"tasks": raw} if isinstance(raw, list) else _as_dict(raw)
+        if names := write.get("renamed"):
+            tasks = renamed(tasks, names)
+        patches = [_as_dict(patch) for patch in write.get("tasks") or ()]
+        tasks = _apply(tasks, [{**patch, "id": str(patch["id"])} for patch in patches if "id" in patch])
+        metadata.update(_as_dict(write.get("metadata")))
+        for entry in map(_as_dict, write.get("revisions") or ()):
+            revisions[entry.get("turn"), entry.get("number")] = {"turn": None, "number": None, **entry}
+    return {"tasks": list(tasks.values()), "metadata": metadata, "revisions": list(revisions.values())}
+
+
+def renamed(tasks: Mapping[str, TaskRecord], names: Mapping[str, str]) -> dict[str, TaskRecord]:
+    moved = {}
+    for name, task in tasks.items():
+        if name in names or any(other in names for other in (*task["blocked_by"], *task["blocks"])):
+            task = cast(TaskRecord, repointed(task, names) | {"id": names.get(name, name)})
+        if task["retry_of"] is not None and task["retry_of"] in names:
+            task = patched(task, {"retry_of": names[task["retry_of"]]})
+        moved[task["id"]] = task
+    return moved
+
+
+def _as_dict(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    return value if isinstance(value, Mapping) else {}
+
+
+def _apply(tasks: dict[str, TaskRecord], patches: list[Patch]) -> dict[str, TaskRecord]:
+    # An edge that either side adds is added, and one that either side drops is dropped, so a person who
+    # edits one direction need not edit the other.
+    added: dict[str, list[str]] = {}
+    dropped: dict[str, set[str]] = {}
+    for patch in patches:
+        name = patch["id"]
+        before = tasks.get(name) or full({"id": name})
+        if name not in tasks or not _SHAPES_THE_GRAPH.isdisjoint(patch):
+            blocked_by = _ids(patch.get("blocked_by", before["blocked_by"]))
+            blocks = _ids(patch.get("blocks", before["blocks"]))
+            added.setdefault(name, []).extend(_missing(blocked_by, before["blocked_by"]))
+            dropped.setdefault(name, set()).update(_missing(before["blocked_by"], blocked_by))
+            for other in _missing(blocks, before["blocks"]):
+                added.setdefault(other, []).append(name)
+            for other in _missing(before["blocks"], blocks):
+                dropped.setdefault(other, set()).add(name)
+        tasks[name] = patched(
+            before, {**patch, "blocked_by": before["blocked_by"], "blocks": before["blocks"]}
+        )
+    if not added:
+        return tasks
+    for name in {**added, **dropped}.keys() & tasks.keys():
+        task = tasks[name]
+        listed = [*_missing(task["blocked_by"], dropped.get(name, ())), *added.get(name, ())]
+        implied = [other for other in _implied(task) if other in tasks and other != name]
+        tasks[name] = patched(task, {"blocked_by": list(dict.fromkeys(listed + implied))})
+    return {task["id"]: task for task in edges.mirrored(list(tasks.values()))}
+
+
+def _implied(task: TaskRecord) -> list[str]:
+    try:
+        return dependencies({**task, "blocked_by": []})
+    except (KeyError, TypeError, AttributeError):  # Subtasks edited into a shape that fails when it runs.
+        return []
+
+
+def _ids(value: Any) -> list[str]:
+    return [str(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
+
+
+def _missing(items: Sequence[str], among: Any) -> list[str]:
+    present = set(among)
+    return [item for item in items if item not in present]

@@ -1,0 +1,143 @@
+"""How a turn's plan joins the tasks that a thread already holds."""
+
+import itertools
+import uuid
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from planloom.errors import InputError
+from planloom.state import edges
+from planloom.state.agent_state import STATE_FORMAT, AgentState, Turn
+from planloom.state.records import (
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    as_planned,
+    lets_through,
+    reopened,
+    repointed,
+)
+from planloom.state.spelling import suggest
+
+
+def incoming(
+    messages: Sequence[BaseMessage], plan: Any = None, ignored: Sequence[str] = ()
+) -> dict[str, Any]:
+    """A request as it waits for the planner. Its id is made here, so that a crash in planning keeps it."""
+    requests = [message for message in messages if isinstance(message, HumanMessage)]
+    goal = requests[-1].text.strip() if requests else ""
+    return {"id": uuid.uuid4().hex[:16], "goal": str(goal), "plan": plan, "ignored": list(ignored)}
+
+
+def incoming_from(state: AgentState) -> dict[str, Any]:
+    """The request of a turn that began without new input, as when the state was written by hand."""
+    return incoming(state.get("messages", []))
+
+
+def new_turn(turn_id: str, number: int, goal: str) -> Turn:
+    """Every note that a turn keeps, as it starts, so that nothing is inherited from the last."""
+    return Turn(
+        format=STATE_FORMAT,
+        incoming=None,
+        id=turn_id,
+        number=number,
+        goal=goal,
+        answer=None,
+        question=None,
+        revisable=True,
+        planned=False,
+        allowed_tools=None,
+        allowed_owners=None,
+        edited=False,
+        batch=0,
+        unreviewed=[],
+        shortfall=None,
+        revise=None,
+        stalled=False,
+        retried=[],
+        unapproved=None,
+        plan_rejected=False,
+        requests=[],
+        decisions={},
+        refused=[],
+        answered_by=None,
+        reask=None,
+        stop=None,
+    )
+
+
+def followed_by(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """One write to `tasks_context` that does what two would. A write's renaming comes before its tasks."""
+    names = second.get("renamed", {})
+    moved = [
+        repointed(patch, names) | {"id": names.get(patch["id"], patch["id"])} for patch in first["tasks"]
+    ]
+    earlier = {old: names.get(new, new) for old, new in first.get("renamed", {}).items()}
+    write = {
+        "renamed": dict(names) | earlier,
+        "tasks": moved + second["tasks"],
+        "metadata": first.get("metadata", {}) | second.get("metadata", {}),
+    }
+    return {key: value for key, value in write.items() if value or key == "tasks"}
+
+
+def free_id(wanted: str, taken: Container[str]) -> str:
+    candidates = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
+    return next(name for name in candidates if name not in taken)
+
+
+def is_unfinished(task: Mapping[str, Any]) -> bool:
+    return task.get("status", "pending") in UNFINISHED
+
+
+def cancelled(tasks: Sequence[TaskRecord]) -> list[Patch]:
+    """Close what an earlier turn left open, when a new request arrives before it has ended."""
+    return [
+        {"id": task["id"], "status": "deleted", "error": "cancelled by a new request", "transcript": []}
+        for task in tasks
+        if is_unfinished(task) and task["turn"] is not None
+    ]
+
+
+def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> dict[str, Any]:
+    """The write that adds a turn's tasks. Earlier tasks with the same ids are kept under new ones."""
+    by_id = {task["id"]: task for task in known}
+    taken = by_id.keys() | {task["id"] for task in listed}
+    has_work = any(map(is_unfinished, listed))
+    names: dict[str, str] = {}
+    patches: list[Patch] = []
+    for task in listed:
+        old = by_id.get(task["id"])
+        if is_unfinished(task):
+            patches.append(as_planned(task) | {"turn": number})
+        elif old is None or old["turn"] != task.get("turn"):
+            patches.append({"turn": number if has_work else number - 1, **task})
+        else:  # The caller handed back what an earlier turn returned, as a parent graph does.
+            if changes := {
+                key: value for key, value in task.items() if key != "children" and old.get(key) != value
+            }:
+                patches.append({"id": task["id"], **changes})
+            continue
+        if old is not None and old["turn"] is not None:
+            names[old["id"]] = free_id(f"{old['id']}_turn{old['turn']}", taken)
+            taken.add(names[old["id"]])
+    return {"renamed": names, "tasks": patches} if names else {"tasks": patches}
+
+
+def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch]:
+    """Carry a turn's tasks into a new one, where `task_id` and what depends on it are pending again."""
+    live = {task["id"]: task for task in tasks if task["status"] != "deleted"}
+    if task_id not in live:
+        raise InputError(f"The last turn has no task {task_id!r} to redo; {suggest(task_id, live, 'ids')}")
+    for name in live[task_id]["blocked_by"]:
+        if name in live and not lets_through(live[name]):
+            raise InputError(
+                f"Task {task_id!r} waits for {name!r}, which is {live[name]['status']}. Redo that one."
+            )
+    again = edges.downstream(edges.graph_of(live.values()), [task_id])
+    return [
+        (reopened(task) | {"children": []} if name in again else {"id": name}) | {"turn": number}
+        for name, task in live.items()
+    ]

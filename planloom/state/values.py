@@ -1,0 +1,172 @@
+"""Plain JSON values: making them from anything, writing them as text, and fingerprinting them."""
+
+import base64
+import dataclasses
+import datetime
+import enum
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from pydantic import BaseModel
+
+from planloom.errors import InputError
+
+# The checkpoint serializer gives up at about 250 levels, and records wrap a result in several more.
+MAX_VALUE_DEPTH = 100
+_INT64 = range(-(2**63), 2**63)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def clean_text(text: str) -> str:
+    """Replace NUL and lone surrogates, which PostgreSQL and JSON clients refuse."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def to_json(value: Any, max_size: float = math.inf) -> Any:
+    """Copy `value` as plain JSON, so that a resumed run sees exactly what a fresh one sees.
+
+    Raises `InputError` as soon as the copy passes `max_size` characters, so an endless generator or a
+    huge shared structure is refused in bounded memory.
+    """
+    return _Copier(max_size).copy(value, 0)
+
+
+class _Copier:
+    def __init__(self, max_size: float) -> None:
+        self._max_size = max_size
+        self._size = 0
+        self._open: set[int] = set()
+
+    def copy(self, value: Any, depth: int) -> Any:
+        self._grow(4)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, enum.Enum):
+            return self.copy(value.value, depth)
+        if isinstance(value, str):
+            self._grow(len(value))
+            return clean_text(str.__str__(value))
+        if isinstance(value, int):
+            return int(value) if int(value) in _INT64 else self.copy(_digits(value), depth)
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else json.dumps(float(value))
+        if depth > MAX_VALUE_DEPTH:
+            raise InputError(f"the value is nested more than {MAX_VALUE_DEPTH} levels deep")
+        if id(value) in self._open:
+            return "<circular reference>"
+        self._open.add(id(value))
+        try:
+            return self._copy_object(value, depth + 1)
+        finally:
+            self._open.discard(id(value))
+
+    def _copy_object(self, value: Any, depth: int) -> Any:
+        if isinstance(value, Mapping):
+            return self._copy_mapping(value, depth)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self.copy(_decode(bytes(value)), depth)
+        if isinstance(value, Set):
+            return _in_order([self.copy(item, depth) for item in value])
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            return self._copy_mapping(value._asdict(), depth)
+        if isinstance(value, Sequence | Iterator) or type(value) is type({}.values()):
+            return [self.copy(item, depth) for item in value]
+        return self.copy(_simplify(value), depth)
+
+    def _copy_mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        copied: dict[str, Any] = {}
+        for key, item in value.items():
+            name = as_text(self.copy(key, depth))
+            while name in copied:  # 1 and "1" are two keys in Python and one in JSON.
+                name += "'"
+            copied[name] = self.copy(item, depth)
+        return copied
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size > self._max_size:
+            raise InputError(f"the value is larger than {self._max_size:,.0f} characters (max_result_size)")
+
+
+def _simplify(value: Any) -> Any:
+    """Take an object one step closer to JSON."""
+    if isinstance(value, type):
+        return repr(value)
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if hasattr(type(value), "columns") and hasattr(value, "to_dict"):  # a pandas DataFrame
+        return value.to_dict("records")
+    if hasattr(type(value), "tolist"):  # NumPy's scalars and arrays
+        listed = value.tolist()
+        if type(listed) is not type(value):
+            return listed
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _digits(number: int) -> str:
+    try:
+        return str(int(number))
+    except ValueError:  # Python refuses to write more than 4,300 decimal digits.
+        return hex(number)
+
+
+def _decode(data: bytes) -> str:
+    try:
+        if b"\x00" not in data:
+            return data.decode()
+    except UnicodeDecodeError:
+        pass
+    return "base64:" + base64.b64encode(data).decode()
+
+
+def _in_order(items: list[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=as_text)
+
+
+def as_text(value: Any) -> str:
+    """Write a JSON value as text: a string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def as_json(value: Any) -> str:
+    """Write a JSON value in as few characters as possible, for a model to read."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut text to about `limit` characters, and say that it was cut."""
+    if len(text) <= limit + 30:
+        return text
+    return f"{text[:limit]}…[cut, {len(text)} chars in all]"
+
+
+def digest(*values: Any) -> str:
+    """Fingerprint JSON values. Key order does not count, and 2 equals 2.0."""
+    text = json.dumps(_whole_numbers(values), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return value
