@@ -36,10 +36,19 @@ def with_artifact(content: Any, artifact: Any) -> Returned:
         content = "\n".join(block.get("text", "") for block in blocks)
     if artifact is None:
         return Returned(content)
-    if isinstance(artifact, dict) and artifact.keys() == {"structured_content"}:  # MCP
-        data = artifact["structured_content"]
-        return Returned(data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data)
+    if isinstance(artifact, dict) and "structured_content" in artifact:
+        return Returned(_mcp_data(artifact))
     return Returned(artifact, text=content if isinstance(content, str) else None)
+
+
+def _mcp_data(artifact: dict[str, Any]) -> Any:
+    """MCP sends a number, text or list as `{"result": ...}`.
+
+    `mcp_tools` reads the tool's schema, and says whether that happened. Other loaders leave only the shape.
+    """
+    data = artifact["structured_content"]
+    has_the_shape = isinstance(data, dict) and data.keys() == {"result"}
+    return data["result"] if has_the_shape and artifact.get("is_wrapped", True) else data
 
 
 def retyped(text: Any) -> Any:

@@ -1,0 +1,310 @@
+"""`mcp_tools`: the tools of the servers in an `mcpServers` file, for sync and async code alike.
+
+A connection belongs to the event loop that opened it, and each fresh loop would start a new server process.
+So every connection lives on one background loop, and calls from any thread or loop are handed to that one.
+"""
+
+import asyncio
+import concurrent.futures
+import difflib
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from planloom.errors import ConfigurationError, InputError, PlanloomError
+from planloom.files.document import read_document
+from planloom.options import require_number
+from planloom.runtime.driver import shared_loop
+from planloom.runtime.secrets import redact
+from planloom.state.spelling import suggest
+
+__all__ = ["mcp_tools"]
+
+T = TypeVar("T")
+Place = Callable[[Sequence[str | int]], str]
+
+_EXAMPLE = '{"mcpServers": {"NAME": {"command": "python", "args": ["server.py"]}}}'
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_LOG_TAIL = 1500
+
+
+@contextmanager
+def mcp_tools(
+    config: str | os.PathLike[str] | Mapping[str, Any], *, start_timeout: float = 60.0
+) -> Iterator[list[BaseTool]]:
+    """Start the servers in an `mcpServers` file or dict, give their tools, and stop them on leaving.
+
+    ```python
+    with mcp_tools("mcp.json") as tools:
+        out = create_plan_agent("openai:gpt-5", tools).invoke({"messages": "..."})
+    ```
+
+    The file names programs to run, so open only one that you trust. A bad file raises `InputError`; a server
+    that does not start, or two tools of one name, `ConfigurationError`.
+
+    Args:
+        config: The path of a JSON or YAML file, or what such a file holds.
+        start_timeout: Seconds that each server has to start and list its tools.
+    """
+    require_number("start_timeout", start_timeout, least=0.001, whole=False)
+    entries = _read_config(config)
+    _require_extra()
+    with ExitStack() as stack:
+        logs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="planloom-mcp-")))
+        servers = [_Server(name, entries[name], logs / f"{n}.log") for n, name in enumerate(entries)]
+        stack.callback(lambda: _wait(_stop(servers)))
+        _wait(_start(servers, start_timeout))
+        yield _distinct_tools(servers)
+
+
+class _Entry(BaseModel):
+    """One server in the file. Other clients' keys, such as `autoApprove` and `timeout`, are passed over."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    type: Literal["stdio", "http", "sse"] | None = None
+    prefix: str = ""
+    include: list[str] | None = Field(None, alias="includeTools")
+    exclude: list[str] = Field([], alias="excludeTools")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_one_dialect(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            raise ValueError('it must be a mapping with a "command" or a "url"')
+        renamed = {"transport": "type", "serverUrl": "url", "httpUrl": "url", "disabledTools": "excludeTools"}
+        entry = {renamed.get(key, key): value for key, value in given.items()}
+        known = [field.alias or name for name, field in cls.model_fields.items()] + ["disabled"]
+        for key in map(str, entry.keys() - known):
+            if close := difflib.get_close_matches(key, known, 1, 0.85):
+                raise ValueError(f"unknown key {key!r}; did you mean {close[0]!r}?")
+            if key.lower().endswith(("tools", "tags")):  # To pass over a filter would expose what it hides.
+                raise ValueError(
+                    f'{key!r} is not supported; choose tools with "includeTools" or "excludeTools"'
+                )
+        if str(entry.get("type")).lower().startswith("streamable"):
+            entry["type"] = "http"
+        return {key: _expand(value) for key, value in entry.items() if key in known}
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError('give either a "command" or a "url"')
+        if self.url and not self.url.startswith(("http://", "https://")):
+            raise ValueError('"url" must start with http:// or https://')
+        return self
+
+
+def _expand(value: Any) -> Any:
+    """Fill in `${NAME}` and `${NAME:-default}` from the environment, so that the file need hold no secret."""
+
+    def look_up(match: re.Match[str]) -> str:
+        if (found := os.environ.get(match[1], match[2])) is None:
+            raise ValueError(f"the environment variable {match[1]} is not set")
+        return found
+
+    if isinstance(value, Mapping):
+        return {key: _expand(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_expand(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return _VARIABLE.sub(look_up, value) if isinstance(value, str) else value
+
+
+def _read_config(config: Any) -> dict[str, _Entry]:
+    if isinstance(config, Mapping):
+        return _read_entries(config, lambda location: "The MCP configuration")
+    if not isinstance(config, str | os.PathLike):
+        raise InputError(f"mcp_tools takes a file's path, or a dict such as {_EXAMPLE}.")
+    document = read_document(config)
+    return _read_entries(document.data, document.place)
+
+
+def _read_entries(data: Any, place: Place) -> dict[str, _Entry]:
+    keys = [key for key in ("mcpServers", "servers") if isinstance(data, Mapping) and key in data]
+    listed = data[keys[0]] if keys else None
+    if not isinstance(listed, Mapping) or not listed:
+        raise InputError(f"{place(keys[:1])}: No MCP server is named. The form is {_EXAMPLE}.")
+    entries = {}
+    for name, entry in listed.items():
+        if isinstance(entry, Mapping) and (entry.get("disabled") or entry.get("enabled") is False):
+            continue
+        try:
+            entries[name] = _Entry.model_validate(entry)
+        except ValidationError as error:
+            fault = error.errors()[0]  # Its input is left out, since it may be a key.
+            where = place([keys[0], name, *fault["loc"]])
+            part = "".join(f"{step}: " for step in fault["loc"])
+            cause = fault["msg"].removeprefix("Value error, ")
+            raise InputError(f"{where}: In the server {name!r}, {part}{cause}") from None
+    return entries
+
+
+def _require_extra() -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`langchain.mcp` is in beta")
+            import langchain.mcp  # noqa: F401
+    except ImportError as error:
+        raise ConfigurationError(
+            "MCP servers need the mcp extra: pip install 'planloom[mcp]'. It cannot be installed beside "
+            "langchain-mcp-adapters; with that package, pass its tools to the agent as they are."
+        ) from error
+
+
+class _Server:
+    """One connection. Its coroutines run only on the shared loop."""
+
+    def __init__(self, name: str, entry: _Entry, log: Path) -> None:
+        self.name = name
+        self.tools: list[BaseTool] = []
+        self._entry, self._log = entry, log
+        self._client: Any = None
+
+    async def start(self, timeout: float) -> None:
+        from fastmcp import Client
+        from langchain.mcp import MCPAdapter, as_langchain_tool
+
+        try:
+            async with asyncio.timeout(timeout):
+                # The adapter makes a server's questions into interrupts.
+                self._client = MCPAdapter(Client(self._transport())).client
+                await self._client.__aenter__()
+                listed = await self._client.list_tools()
+        except Exception as error:
+            raise ConfigurationError(self._explain(error, timeout)) from None
+        for spec in self._chosen(listed):
+            self.tools.append(self._portable(await as_langchain_tool(spec, self._client), spec.output_schema))
+
+    async def stop(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            with suppress(Exception):  # A connection that broke raises its error again as it closes.
+                await client.close()
+            await client.transport.close()
+
+    def _transport(self) -> Any:
+        from fastmcp.client.transports import StdioTransport
+        from fastmcp.mcp_config import RemoteMCPServer
+
+        entry = self._entry
+        if entry.url:
+            return RemoteMCPServer(url=entry.url, type=entry.type, headers=entry.headers).to_transport()
+        # A server's chatter would tear up a live display, so it is kept for when something goes wrong.
+        return StdioTransport(entry.command or "", entry.args, entry.env, entry.cwd, log_file=self._log)
+
+    def _chosen(self, listed: list[Any]) -> list[Any]:
+        entry, names = self._entry, [spec.name for spec in listed]
+        for name in entry.include or ():
+            if name not in names:
+                hint = suggest(name, names, "tools")
+                raise ConfigurationError(f"The MCP server {self.name!r} has no tool {name!r}; {hint}")
+        wanted = set(names if entry.include is None else entry.include) - set(entry.exclude)
+        return [spec for spec in listed if spec.name in wanted]
+
+    def _portable(self, tool: Any, schema: dict[str, Any] | None) -> BaseTool:
+        """A copy of the tool that can be called from any thread or loop, and declares what it returns."""
+        name = self._entry.prefix + tool.name
+        inner = _wrapped_schema(schema or {})
+
+        async def call(arguments: dict[str, Any]) -> Any:
+            if self._client is None:  # The client would start a process that nothing stops.
+                raise PlanloomError(f"{name} was called after its `with mcp_tools(...)` block had ended.")
+            content, artifact = await tool.coroutine(**arguments)
+            return content, artifact and {**artifact, "is_wrapped": inner is not None}
+
+        def call_sync(**arguments: Any) -> Any:
+            return _wait(call(arguments))
+
+        async def call_async(**arguments: Any) -> Any:
+            return await asyncio.wrap_future(_submit(call(arguments)))
+
+        declared = {"output_schema": schema if inner is None else inner} if schema else {}
+        metadata = (tool.metadata or {}) | declared
+        copy: BaseTool = tool.model_copy(
+            update={"name": name, "func": call_sync, "coroutine": call_async, "metadata": metadata}
+        )
+        return copy
+
+    def _explain(self, error: BaseException, timeout: float) -> str:
+        entry = self._entry
+        while deeper := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None):
+            error = deeper
+        if isinstance(error, TimeoutError):
+            cause = f"it did not answer within start_timeout={timeout:g} seconds"
+        elif entry.cwd and not Path(entry.cwd).is_dir():
+            cause = f"its cwd, {entry.cwd!r}, is not a folder"
+        elif isinstance(error.__cause__ or error, FileNotFoundError):
+            hint = (
+                ' Put its arguments in "args".'
+                if " " in (entry.command or "")
+                else " Install it, or give its path."
+            )
+            return f"The MCP server {self.name!r} did not start: there is no program {entry.command!r}.{hint}"
+        else:
+            cause = str(error).rstrip(".") or type(error).__name__
+        log = self._log.read_text("utf-8", "replace").strip() if self._log.exists() else ""
+        secrets = [*entry.env.values(), *(word for text in entry.headers.values() for word in text.split())]
+        text = f"The MCP server {self.name!r} did not {'answer' if entry.url else 'start'}: {cause}."
+        text = redact(text, secrets) + (f" It wrote:\n{redact(log, secrets)[-_LOG_TAIL:]}" if log else "")
+        return "".join(char for char in text if char.isprintable() or char == "\n")
+
+
+def _wrapped_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """MCP sends a number, text or list as `{"result": ...}`. Give its schema, if this is such a wrapper."""
+    properties = schema.get("properties") or {}
+    if properties.keys() != {"result"} or not isinstance(properties["result"], dict):
+        return None
+    return properties["result"] | {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+
+
+async def _start(servers: Sequence[_Server], timeout: float) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for server in servers:
+                group.create_task(server.start(timeout))
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+async def _stop(servers: Sequence[_Server]) -> None:
+    await asyncio.gather(*(server.stop() for server in servers))
+
+
+def _distinct_tools(servers: Sequence[_Server]) -> list[BaseTool]:
+    homes: dict[str, _Server] = {}
+    for server in servers:
+        for tool in server.tools:
+            if (first := homes.setdefault(tool.name, server)) is not server:
+                raise ConfigurationError(
+                    f"The MCP servers {first.name!r} and {server.name!r} both have a tool named {tool.name!r}. "
+                    f'Give one of them a "prefix", such as "{server.name}_", or list the tool in "excludeTools".'
+                )
+    return [tool for server in servers for tool in server.tools]
+
+
+def _submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, shared_loop())
+
+
+def _wait(work: Coroutine[Any, Any, T]) -> T:
+    future = _submit(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C, the work must not go on unheard.
