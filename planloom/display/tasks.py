@@ -1,0 +1,131 @@
+"""Reads tasks in any form, and describes them in the words that every view uses."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from planloom.display.text import written
+from planloom.errors import InputError
+from planloom.state.conditions import UNARY
+from planloom.state.records import TaskRecord, dependencies, full, holes
+
+NOT_TAKEN = "not_taken"
+STATES = {
+    "completed": "completed",
+    "failed": "failed",
+    "in_progress": "running",
+    "pending": "pending",
+    "skipped": "skipped",
+    NOT_TAKEN: "not taken",
+    "deleted": "removed",
+}
+"""How a task can look, with the word for it: the statuses, and a branch that was not taken."""
+
+
+def as_records(tasks: Any) -> list[TaskRecord]:
+    """Full records from records, compact dicts, `Task` objects, or anything that has them under `tasks`.
+
+    `blocked_by` comes back with every edge: the listed ones, those in `blocks`, and those that references imply.
+    """
+    listed = tasks.get("tasks") if isinstance(tasks, Mapping) else getattr(tasks, "tasks", tasks)
+    if isinstance(listed, str) or not isinstance(listed, Iterable):
+        raise InputError(f"Expected a list of tasks, or a plan that holds one, not {type(tasks).__name__}.")
+    records: dict[str, TaskRecord] = {}
+    for number, task in enumerate(listed, 1):
+        record = _record(task, number)
+        if records.setdefault(record["id"], record) is not record:
+            raise InputError(f"Two tasks have the id {record['id']!r}.")
+    for record in records.values():
+        for name in record["blocks"]:
+            if name in records:
+                records[name]["blocked_by"].append(record["id"])
+    for record in records.values():
+        record["blocked_by"] = dependencies(record)
+    return list(records.values())
+
+
+def _record(task: Any, number: int) -> TaskRecord:
+    fields = task.model_dump() if hasattr(task, "model_dump") else task
+    if not isinstance(fields, Mapping) or not isinstance(fields.get("id"), str):
+        raise InputError(
+            f"Task {number} is not a task with an id. Read a plan in a looser form with load_plan first."
+        )
+    record = full(fields)
+    record["blocked_by"] = list(record["blocked_by"])
+    if isinstance(record["subtasks"], list):
+        record["subtasks"] = [dict(part) for part in as_records(record["subtasks"])]
+    return record
+
+
+def state_of(task: Mapping[str, Any]) -> str:
+    """One of `STATES`."""
+    if task["status"] == "skipped" and task.get("cause") == "condition":
+        return NOT_TAKEN
+    return str(task["status"]) if task["status"] in STATES else "pending"
+
+
+def seconds_of(task: Mapping[str, Any]) -> float | None:
+    if task.get("started_at") is None or task.get("finished_at") is None:
+        return None
+    return max(float(task["finished_at"] - task["started_at"]), 0.0)
+
+
+def doer(task: TaskRecord) -> str:
+    """What does the task: a tool, an owner, its subtasks or a model."""
+    if task["subtasks"]:
+        return "subtasks"
+    return task["tool"] or task["owner"] or "model step"
+
+
+def failed_parts(task: TaskRecord) -> int:
+    """With `on_error: continue` a task completes around its failed parts, which must still show."""
+    return sum(len(holes(part)) for part in task["children"])
+
+
+def condition(when: Mapping[str, Any]) -> str:
+    op = when.get("op", "==")
+    left = f"{_operand(when.get('value'))} {op}"
+    return left if op in UNARY else f"{left} {_operand(when.get('to', True))}"
+
+
+def _operand(value: Any) -> str:
+    return value if isinstance(value, str) and value.startswith("${") else written(value)
+
+
+def rules(task: TaskRecord) -> dict[str, str]:
+    """How the task runs, beyond its tool, arguments and edges: each as a name and a text."""
+    found = {}
+    if task["for_each"] is not None:
+        found["for each"] = _operand(task["for_each"])
+    if task["when"] is not None:
+        found["when"] = condition(task["when"])
+    if task["owner"] and doer(task) != task["owner"]:
+        found["owner"] = task["owner"]
+    if task["tools"] is not None or doer(task) == "model step":
+        found["may call"] = "any tool" if task["tools"] is None else ", ".join(task["tools"]) or "no tool"
+    if task["tool"] and task["args"] is None:
+        found["arguments"] = "a model writes them, if the tool takes any"
+    if task["subtasks"] == "plan":
+        found["subtasks"] = "a model plans them when the task is reached"
+    if task["output"] is not None:
+        found["output"] = written(task["output"])
+    if task["on_error"] == "continue":
+        found["on error"] = "continue"
+    if task["review"]:
+        found["review"] = "before its dependents start"
+    return found
+
+
+def questions(run: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What a paused run asks of a person: each question, with the arguments that it is about."""
+    found: list[tuple[str, Any]] = []
+    for pause in run.get("waiting_for", ()):
+        match pause["value"]:
+            case {"action_requests": list(actions)} if all(isinstance(each, Mapping) for each in actions):
+                found += [
+                    (str(each.get("description") or each.get("name")), each.get("args")) for each in actions
+                ]
+            case str(text):
+                found.append((text, None))
+            case other:
+                found.append((written(other, 1000), None))
+    return found
