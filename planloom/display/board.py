@@ -37,6 +37,7 @@ class Row:
 class Board:
     def __init__(self, tasks: Iterable[TaskRecord] = ()) -> None:
         self.rows: dict[str, Row] = {}
+        self._top: dict[str, Row] = {}
         self.tally: Counter[str] = Counter()
         """The top-level tasks, by state."""
         self.tokens = 0
@@ -61,10 +62,19 @@ class Board:
     def outline(self, tasks: Iterable[Mapping[str, Any]]) -> None:
         """Take the list of a `plan` or `revision` event, which names every top-level task of the turn."""
         listed = {task["id"]: task for task in tasks}
-        for row in [row for row in self.rows.values() if row.parent is None and row.path not in listed]:
+        for row in [row for name, row in self._top.items() if name not in listed]:
             self._drop(row)
         for name, task in listed.items():
             self.update(name, task)
+
+    def failed_parts(self) -> int:
+        """They count on their own, since with `on_error: continue` their task completes all the same."""
+        return sum(
+            row.parent is not None
+            and not row.tally["failed"]
+            and all(r.state != "deleted" for r in row.lineage())
+            for row in self._by_state["failed"].values()
+        )
 
     def window(self, room: int) -> list[Row]:
         """At most `room` rows in tree order. If not all fit: failures, running work, the latest and the next."""
@@ -73,13 +83,14 @@ class Board:
             chosen = {}
             rows = {state: found.values() for state, found in self._by_state.items()}
             for row in itertools.chain(
+                self._top.values() if len(self._top) <= room // 2 else (),
                 itertools.islice(rows["failed"], room // 3),
                 itertools.islice(rows["in_progress"], room // 2),
                 itertools.islice(reversed(rows["completed"]), room // 6),
                 itertools.islice(rows["pending"], room // 6),
                 rows["in_progress"],
                 rows["failed"],
-                (self.rows[path] for path in itertools.islice(self.rows, room) if "/" not in path),
+                self._top.values(),
                 self.rows.values(),
             ):
                 needed = {each.path: each for each in row.lineage() if each.path not in chosen}
@@ -98,6 +109,8 @@ class Board:
         row = self.rows[path] = Row(path, parent, (*(parent.order if parent else ()), *place))
         if parent:
             parent.parts.append(row)
+        else:
+            self._top[path] = row
         self._enter(row, "pending")
         return row
 
@@ -124,3 +137,4 @@ class Board:
             self._drop(part)
         self._leave(row)
         del self.rows[row.path]
+        self._top.pop(row.path, None)

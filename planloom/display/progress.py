@@ -124,7 +124,7 @@ class Progress:
             self._counted = time.monotonic()
             *_, top = row.lineage()
             inside = f"; {one_line(top.path)}: {took(top)[0]}" if top is not row and top.state in OPEN else ""
-            yield self._screen.line((summary(self._board.tally, moving=True) + inside, ""))
+            yield self._screen.line((summary(self._board, moving=True) + inside, ""))
 
     def _frame(self, *, moving: bool) -> list[Text]:
         screen = self._screen
@@ -154,7 +154,7 @@ class Progress:
     def _footer(self, *, moving: bool) -> Text:
         used = f", {count(self._board.tokens, 'token')} in tasks" if self._board.tokens else ""
         return self._screen.line(
-            (summary(self._board.tally, moving=moving), "bold"), (f"  {self._elapsed()}{used}", "dim")
+            (summary(self._board, moving=moving), "bold"), (f"  {self._elapsed()}{used}", "dim")
         )
 
     def _elapsed(self) -> str:

@@ -2,7 +2,6 @@
 
 import textwrap
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
@@ -10,20 +9,12 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from planloom.display.board import Row
-from planloom.display.tasks import STATES, seconds_of
+from planloom.display.board import Board, Row
+from planloom.display.tasks import MARKS, STATES, seconds_of
 from planloom.display.text import count, duration, fit, one_line, safe, tokens
 
-# Each state has a mark of its own, so that none is told by colour alone.
-_LOOKS = {
-    "completed": ("✓", "+", "green"),
-    "failed": ("✗", "x", "red"),
-    "in_progress": ("▸", ">", "cyan"),
-    "pending": ("○", "o", "dim"),
-    "skipped": ("↷", "!", "yellow"),
-    "not_taken": ("–", "-", "dim"),
-    "deleted": ("⊘", "~", "dim"),
-}
+_ASCII_MARKS = dict(zip(STATES, "+x>o!-~", strict=True))
+_STYLES = {"completed": "green", "failed": "red", "in_progress": "cyan", "skipped": "yellow"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _WIDEST_TREE = 100
 _UNWRAPPED = 10**9
@@ -54,10 +45,10 @@ class Screen:
         return unicode if self._is_unicode else ascii_only
 
     def mark(self, state: str, moving: bool = False) -> tuple[str, str]:
-        unicode, ascii_only, style = _LOOKS[state]
+        unicode = MARKS[state]
         if moving and state == "in_progress":
             unicode = _SPINNER[int(time.monotonic() * 8) % len(_SPINNER)]
-        return self.glyph(unicode, ascii_only), style
+        return self.glyph(unicode, _ASCII_MARKS[state]), _STYLES.get(state, "dim")
 
     def encodable(self, text: str) -> str:
         """Done before any measuring, since a code is wider than the character that it stands for."""
@@ -150,13 +141,15 @@ def took(row: Row, moving: bool = False) -> list[str]:
     return notes
 
 
-def summary(tally: Counter[str], *, moving: bool = False) -> str:
+def summary(board: Board, *, moving: bool = False) -> str:
     """Such as `3 of 5 tasks completed, 1 failed`. Removed tasks are no part of the total."""
+    tally, broken = board.tally, board.failed_parts()
     words = STATES if moving else STATES | {"in_progress": "unfinished"}
     rest = (
         f"{tally[state]:,} {words[state]}"
         for state in STATES
         if tally[state] and state not in ("completed", "pending")
     )
+    parts = [f"{count(broken, 'part')} failed"] if broken else []
     total = count(tally.total() - tally["deleted"], "task")
-    return ", ".join([f"{tally['completed']:,} of {total} completed", *rest])
+    return ", ".join([f"{tally['completed']:,} of {total} completed", *rest, *parts])

@@ -20,6 +20,20 @@ STATES = {
 }
 """How a task can look, with the word for it: the statuses, and a branch that was not taken."""
 
+COLOURS = {
+    "completed": ("#17794a", "#ecf8f1"),
+    "failed": ("#c22f2f", "#fdeeee"),
+    "in_progress": ("#1f66c9", "#ebf3fe"),
+    "pending": ("#667085", "#ffffff"),
+    "skipped": ("#96620a", "#fdf6e4"),
+    NOT_TAKEN: ("#667085", "#f5f6f8"),
+    "deleted": ("#667085", "#f5f6f8"),
+}
+"""The ink and the tint of each state."""
+
+MARKS = dict(zip(STATES, "✓✗▸○↷–⊘", strict=True))
+"""Each state has a mark of its own, so that none is told by colour alone."""
+
 
 def as_records(tasks: Any) -> list[TaskRecord]:
     """Full records from records, compact dicts, `Task` objects, or anything that has them under `tasks`.

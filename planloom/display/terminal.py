@@ -102,4 +102,4 @@ def _tasks(screen: Screen, board: Board) -> Iterator[Text]:
             yield screen.line((f"{guides}= {result}", "dim"), width=min(screen.width, 100))
     if hidden := len(board.rows) - len(rows):
         yield screen.line((f"  and {hidden:,} more; `planloom report` lists them", "dim"))
-    yield screen.line((summary(board.tally), "bold"))
+    yield screen.line((summary(board), "bold"))

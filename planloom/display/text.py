@@ -1,6 +1,8 @@
 """The wording that every view shares, and how text from users, models and tools is made harmless."""
 
+import itertools
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -43,14 +45,24 @@ def fit(text: str, cells: int, ellipsis: str = "…") -> str:
 
 
 def written(value: Any, limit: int | None = None, indent: int | None = None) -> str:
-    """A value as JSON. With `limit`, encoding stops soon after that length, however large the value is."""
-    pieces, size = [], 0
-    for piece in json.JSONEncoder(ensure_ascii=False, indent=indent, default=str).iterencode(value):
-        pieces.append(piece)
-        size += len(piece)
-        if limit is not None and size > limit:
-            break
-    return "".join(pieces)
+    """A value as JSON. With `limit`, the text is right only that far, and a huge value costs no more."""
+    left = math.inf if limit is None else limit
+
+    def start_of(part: Any) -> Any:
+        nonlocal left
+        left -= 1
+        if isinstance(part, str):
+            kept = part[: max(int(left), 0) + 2]
+            left -= len(kept)
+            return kept
+        if isinstance(part, list):
+            return [start_of(item) for item in itertools.takewhile(lambda _: left >= 0, part)]
+        if isinstance(part, dict):
+            return {key: start_of(part[key]) for key in itertools.takewhile(lambda _: left >= 0, part)}
+        return part
+
+    shown = value if limit is None else start_of(value)
+    return json.dumps(shown, ensure_ascii=False, indent=indent, default=str)
 
 
 def count(number: float, noun: str) -> str:

@@ -1,0 +1,184 @@
+"""What the report says about each task and each revision."""
+
+import functools
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from planloom.display.tasks import as_records, doer, failed_parts, rules, seconds_of, state_of
+from planloom.display.text import CHANGES, written
+from planloom.state import references
+from planloom.state.records import PLANNED_FIELDS, TaskRecord, as_planned, full, patched, value_of, walk
+
+# The values of a page share about this many characters, so that a browser can open any run.
+_PAGE_BUDGET = 6_000_000
+_LEAST, _MOST = 400, 50_000
+
+
+@dataclass
+class Value:
+    text: str
+    is_cut: bool
+
+
+@dataclass
+class Entry:
+    task: TaskRecord
+    path: str
+    anchor: str
+    state: str
+    doer: str
+    seconds: float | None
+    failed_parts: int
+    rules: dict[str, str]
+    after: list[tuple[str, str | None]]
+    """The ids that it waits for, with their anchors."""
+    values: dict[str, Value] = field(default_factory=dict)
+    parts: list["Entry"] = field(default_factory=list)
+
+
+@dataclass
+class Change:
+    kind: str
+    id: str
+    anchor: str | None
+    subject: str
+    error: str | None
+    fields: list[tuple[str, Value, Value]]
+    """Each field that differs, before and after."""
+
+
+@dataclass
+class _Scope:
+    """What references could see where a task ran: tasks by id, each with its path, and `inputs` and `item`."""
+
+    tasks: ChainMap[str, tuple[str | None, TaskRecord]]
+    bound: Mapping[str, Any]
+
+    def lookup(self, reader: TaskRecord, name: str) -> Any:
+        if name in self.bound:
+            return self.bound[name]
+        if name not in self.tasks:
+            raise references.UnresolvedError(f"{name!r} is not in the record")
+        _, source = self.tasks[name]
+        if (source["finished_at"] or 0) > (reader["started_at"] or float("inf")):
+            raise references.UnresolvedError(f"task {name!r} has run again since")
+        return value_of(source)
+
+
+class Details:
+    def __init__(self, run: Mapping[str, Any], tasks: Sequence[TaskRecord]) -> None:
+        self._run, self._tasks = run, tasks
+        # An id may hold anything, so anchors are numbered.
+        self.anchors = {path: f"task-{number}" for number, (path, _) in enumerate(walk(tasks), 1)}
+        self._limit = min(max(_PAGE_BUDGET // (3 * len(self.anchors) + 1), _LEAST), _MOST)
+
+    def value(self, value: Any, limit: int | None = None) -> Value:
+        limit = limit or self._limit
+        # A string is shown bare, which suits prose, unless it could then be taken for nothing or a number.
+        is_prose = isinstance(value, str) and ("\n" in value[:limit] or len(value) > 80)
+        text = value if is_prose else written(value, limit)
+        if not is_prose and len(text) > 72:
+            text = written(value, limit, indent=2)
+        return Value(text[:limit], len(text) > limit)
+
+    def entries(self) -> list[Entry]:
+        earlier = {task["id"]: (None, full(task)) for task in self._run.get("earlier_tasks", ())}
+        scope = _Scope(ChainMap(dict(earlier)), {references.INPUTS: self._run.get("inputs") or {}})
+        return self._siblings(self._tasks, "", scope)
+
+    def _siblings(self, tasks: Sequence[TaskRecord], prefix: str, outer: _Scope) -> list[Entry]:
+        known: dict[str, tuple[str | None, TaskRecord]] = {t["id"]: (prefix + t["id"], t) for t in tasks}
+        scope = _Scope(outer.tasks.new_child(known), outer.bound)
+        return [self._entry(task, prefix + task["id"], scope) for task in tasks]
+
+    def _entry(self, task: TaskRecord, path: str, scope: _Scope, *, is_item: bool = False) -> Entry:
+        paths = ((name, scope.tasks.get(name, (None,))[0]) for name in task["blocked_by"])
+        entry = Entry(
+            task=task,
+            path=path,
+            anchor=self.anchors[path],
+            state=state_of(task),
+            doer=doer(task),
+            seconds=seconds_of(task),
+            failed_parts=failed_parts(task),
+            rules={} if is_item else rules(task),
+            after=[(name, self.anchors.get(found or "")) for name, found in paths],
+        )
+        if task["args"] is not None:
+            entry.values |= self._arguments(task, scope, is_item)
+        if isinstance(task["subtasks"], list) and not task["children"] and not is_item:
+            entry.values["Subtasks"] = self.value([as_planned(part) for part in task["subtasks"]])
+        if task["status"] == "completed":
+            entry.values["Result"] = self.value(task["result"])
+        if task["for_each"] is None:
+            entry.parts = self._siblings(task["children"], f"{path}/", scope)
+        else:
+            entry.parts = self._items(task, path, scope)
+        return entry
+
+    def _arguments(self, task: TaskRecord, scope: _Scope, is_item: bool) -> dict[str, Value]:
+        """Resolved arguments are not stored, which would copy each large result; they are worked out again."""
+        as_written = self.value(task["args"])
+        if not task["attempts"] or task["for_each"] is not None:
+            return {"Arguments": as_written}
+        try:
+            resolved = self.value(self._resolve(task["args"], task, scope))
+        except references.UnresolvedError as error:
+            return {"Arguments as written": as_written, "Not resolved": Value(str(error), False)}
+        if is_item or (resolved == as_written and not resolved.is_cut):
+            return {"Arguments": resolved}
+        return {"Arguments as written": as_written, "Arguments as resolved": resolved}
+
+    def _resolve(self, value: Any, reader: TaskRecord, scope: _Scope) -> Any:
+        def start_of(found: Any) -> str:
+            return found[: self._limit + 1] if isinstance(found, str) else written(found, self._limit)
+
+        return references.resolve(value, functools.partial(scope.lookup, reader), start_of)
+
+    def _items(self, task: TaskRecord, path: str, scope: _Scope) -> list[Entry]:
+        try:
+            items = references.resolve(task["for_each"], functools.partial(scope.lookup, task))
+        except references.UnresolvedError:
+            items = None
+        by_id = {str(index): item for index, item in enumerate(items)} if isinstance(items, list) else {}
+        outer = {name: value for name, value in scope.bound.items() if name != references.ITEM}
+        entries = []
+        for part in task["children"]:
+            bound = outer | ({references.ITEM: by_id[part["id"]]} if part["id"] in by_id else {})
+            # An item's record leaves out the plan, which its parent holds.
+            plan = {
+                "args": part["args"] or task["args"],
+                "owner": task["owner"],
+                "subtasks": task["subtasks"],
+            }
+            inner = _Scope(scope.tasks, bound)
+            entries.append(self._entry(patched(part, plan), f"{path}/{part['id']}", inner, is_item=True))
+        return entries
+
+    def revisions(self) -> list[tuple[Mapping[str, Any], list[Change]]]:
+        """Each revision with its changes. They are undone from the last, to see each task as each left it."""
+        standing = {task["id"]: task for task in self._tasks}
+        found = []
+        for revision in reversed(self._run.get("revisions", ())):
+            before = {task["id"]: task for task in as_records(revision.get("before", ()))}
+            named = ((kind, name) for kind in CHANGES for name in revision.get(kind, ()))
+            changes = [self._change(kind, name, before.get(name), standing) for kind, name in named]
+            found.append((revision, changes))
+            standing |= before
+        return found[::-1]
+
+    def _change(
+        self, kind: str, name: str, old: TaskRecord | None, standing: Mapping[str, TaskRecord]
+    ) -> Change:
+        new = standing.get(name) or full({"id": name})
+        was, now = dict(old or new), dict(new)
+        fields = [
+            (key, self.value(was[key]), self.value(now[key]))
+            for key in PLANNED_FIELDS
+            if was[key] != now[key]
+        ]
+        tried = old or (new if kind == "removed" else standing.get(new["retry_of"] or ""))
+        error = tried["error"] if tried else None
+        return Change(kind, name, self.anchors.get(name), new["subject"] or doer(new), error, fields)

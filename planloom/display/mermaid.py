@@ -1,0 +1,70 @@
+"""A plan or a run as a Mermaid flowchart."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from planloom.display.tasks import COLOURS, STATES, as_records, doer, failed_parts, rules, state_of
+from planloom.display.text import count, fit, one_line
+from planloom.state.records import TaskRecord
+
+# Mermaid, and the Markdown and HTML in its labels, give a meaning to most punctuation, so little is left as
+# it is. Its lexer finds `direction TB` even between quotes, and marks entities with ° and ¶.
+_MEANINGFUL = re.compile(
+    r"[^\w ,?'\-\x80-\U0010ffff]|[°¶]|^\W|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ",
+)
+
+
+def to_mermaid(tasks: Any) -> str:
+    """Write tasks as a flowchart, with subtasks as subgraphs and statuses as colours.
+
+    `tasks` is a list of dicts or `Task` objects, or a `Plan`, `TaskContext` or run that holds one.
+    """
+    styled: dict[str, list[str]] = defaultdict(list)
+    # Nodes get names of our own, since an id may be anything, such as `end`.
+    names = (f"n{number}" for number in itertools.count(1))
+    lines = ["flowchart TD", *_chart(as_records(tasks), names, styled, "    ")]
+    for state, nodes in styled.items():
+        if state != "pending":
+            ink, tint = COLOURS[state]
+            lines.append(f"    classDef {state} fill:{tint},stroke:{ink},color:#1c2330")
+            lines.append(f"    class {','.join(nodes)} {state}")
+    return "\n".join(lines) + "\n"
+
+
+def _chart(
+    tasks: Sequence[TaskRecord], names: Iterator[str], styled: dict[str, list[str]], indent: str
+) -> Iterator[str]:
+    nodes = {task["id"]: next(names) for task in tasks}
+    for task in tasks:
+        node, lines = nodes[task["id"]], [_text(line) for line in _label(task)]
+        styled[state_of(task)].append(node)
+        ran = task["children"] if task["for_each"] is None else []
+        if parts := ran or (task["subtasks"] if isinstance(task["subtasks"], list) else []):
+            yield f'{indent}subgraph {node}["{" · ".join(lines)}"]'
+            yield from _chart(as_records(parts), names, styled, f"{indent}    ")
+            yield f"{indent}end"
+        else:
+            shape = '["{}"]' if task["for_each"] is None else '[["{}"]]'
+            yield indent + node + shape.format("<br>".join(lines))
+    for task in tasks:
+        arrow = "-->" if task["when"] is None else "-.->"
+        for name in task["blocked_by"]:
+            if name in nodes:
+                yield f"{indent}{nodes[name]} {arrow} {nodes[task['id']]}"
+
+
+def _label(task: TaskRecord) -> Iterator[str]:
+    yield f"{task['id']} · {task['subject']}" if task["subject"] else task["id"]
+    if not task["subtasks"]:
+        yield doer(task)
+    yield from (f"{name} {text}" for name, text in rules(task).items() if name in ("for each", "when"))
+    if (state := state_of(task)) != "pending":
+        broken = failed_parts(task)
+        yield STATES[state] + (f", {count(broken, 'part')} failed" if broken else "")
+
+
+def _text(text: str) -> str:
+    return _MEANINGFUL.sub(lambda match: f"#{ord(match[0])};", fit(one_line(text), 200))
