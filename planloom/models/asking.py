@@ -10,18 +10,23 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from planloom.errors import PlanError, list_faults
+from planloom.models import native
+from planloom.models.native import Form
 from planloom.models.replies import final_text
+from planloom.models.streams import StreamWatch
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact_error, secrets_of
 from planloom.runtime.session import Session
-from planloom.state.values import as_json, shorten
+from planloom.state.values import as_json, shorten, to_json
 
 T = TypeVar("T")
 Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]
 
 MAX_REASKS = 2
 _ECHO_LIMIT = 4000
+# With a JSON method, OpenAI's client raises these in place of returning the reply.
+_ENDINGS = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
 
 
 class UnusableReplyError(PlanError):
@@ -40,34 +45,67 @@ async def call_model(
     streamed: bool = False,
     spent: Usage | None = None,
     driver: Driver | None = None,
+    form: Form | None = None,
 ) -> AIMessage:
     """Call `model` within the turn's budgets, and add what it took to `spent`.
 
-    A transport error is raised as it is, less any key in it, and leaves the run resumable.
+    With `form`, it asks by the agent's `structured_output` method. A transport error is raised as it is,
+    less any key in it, and leaves the run resumable.
     """
+    method = session.settings.structured_output
+    target = native.constrained(model, method, form) if form and native.applies(method, form) else model
     session.meter.reserve("model_calls")
     spent = {} if spent is None else spent
     spent.update(add_usage(spent, {"model_calls": 1}))
-    own = RunnableConfig(tags=[] if streamed else [TAG_NOSTREAM], metadata={"planloom_node": node})
+    watch = StreamWatch()
+    own = RunnableConfig(
+        tags=[] if streamed else [TAG_NOSTREAM], metadata={"planloom_node": node}, callbacks=[watch]
+    )
     config = merge_configs(ensure_config(), own)
     try:
         reply = await (driver or session.driver).method(
-            model, "invoke", list(messages), config, timeout=session.meter.seconds_left()
+            target, "invoke", list(messages), config, timeout=session.meter.seconds_left()
         )
     except Exception as error:
         if isinstance(error, TimedOutError):
             session.meter.check_time()
-        redact_error(error, secrets_of(model))
-        raise
-    message = reply if isinstance(reply, AIMessage) else AIMessage(getattr(reply, "content", reply))
+        if (reply := _reply_in(error)) is None:
+            redact_error(error, secrets_of(model))
+            if target is not model and (refused := native.refusal(error, method)):
+                raise refused from error
+            raise
+    message = watch.checked(model, _as_message(reply))
     tokens = _tokens(messages, message)
     session.meter.add(tokens)
     spent.update(add_usage(spent, tokens))
     return message
 
 
+def _reply_in(error: Exception) -> AIMessage | None:
+    """The reply behind an error that only says how the model stopped. It was paid for, and is asked for again."""
+    if (reason := _ENDINGS.get(type(error).__name__)) is None:
+        return None
+    reply = AIMessage("", response_metadata={"finish_reason": reason})
+    if completion := getattr(error, "completion", None):
+        reply.content = completion.choices[0].message.content or ""
+        if used := completion.usage:
+            reply.usage_metadata = {
+                "input_tokens": used.prompt_tokens,
+                "output_tokens": used.completion_tokens,
+                "total_tokens": used.total_tokens,
+            }
+    return reply
+
+
+def _as_message(reply: Any) -> AIMessage:
+    if isinstance(reply, dict):
+        # The parsed value beside it is not used: LangChain's parser completes JSON that was cut off.
+        reply = reply["raw"] if "raw" in reply else as_json(to_json(reply))
+    return reply if isinstance(reply, AIMessage) else AIMessage(getattr(reply, "content", reply) or "")
+
+
 def _tokens(messages: Sequence[AnyMessage], reply: AIMessage) -> Usage:
-    if reported := reply.usage_metadata:
+    if (reported := reply.usage_metadata) and reported["input_tokens"] + reported["output_tokens"]:
         return {"input_tokens": reported["input_tokens"], "output_tokens": reported["output_tokens"]}
     # Without an estimate, a server that reports nothing would never reach max_tokens.
     sent, received = count_tokens_approximately(messages), count_tokens_approximately([reply])
@@ -81,12 +119,14 @@ async def ask(
     messages: Sequence[AnyMessage],
     read: Callable[[AIMessage], T],
     spent: Usage | None = None,
+    *,
+    form: Form | None = None,
 ) -> T:
     """Ask until `read` accepts a reply. `read` raises `PlanError` with the faults to send back."""
     correction: list[AnyMessage] = []
     faults: list[str] = []
     for _ in range(MAX_REASKS + 1):
-        reply = await call_model(session, node, model, [*messages, *correction], spent=spent)
+        reply = await call_model(session, node, model, [*messages, *correction], spent=spent, form=form)
         try:
             return read(reply)
         except PlanError as error:
@@ -104,4 +144,5 @@ def reask(faults: list[str]) -> HumanMessage:
 def echo(reply: AIMessage) -> AIMessage:
     """The reply as plain text. Sent back as a tool call, it would need a tool's answer after it."""
     calls = [as_json(call["args"]) for call in reply.tool_calls]
+    calls += [call.get("args") or "" for call in reply.invalid_tool_calls]
     return AIMessage(shorten("\n".join([final_text(reply), *calls]).strip(), _ECHO_LIMIT) or "(empty)")

@@ -5,7 +5,9 @@ commas, single quotes, bare keys and Python's constants are accepted, and nothin
 """
 
 import json
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+_DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.
 _MAX_BROKEN = 20
 
 
@@ -31,14 +34,15 @@ class Span:
     fault: str | None = None
 
 
-def spans(text: str, position: int = 0) -> list[Span]:
-    found: list[Span] = []
+def spans(text: str, position: int = 0) -> Iterator[Span]:
     broken = 0
     while broken < _MAX_BROKEN and (opening := _OPENING.search(text, position)):
-        found.append(_read(text, opening.start()))
-        broken += found[-1].fault is not None
-        position = found[-1].end
-    return found
+        span = _read(text, opening.start())
+        broken += span.fault is not None
+        position = span.end
+        yield span
+    if broken == _MAX_BROKEN:
+        yield Span(position, len(text), fault="the reply holds many pieces of JSON that are not valid")
 
 
 def _read(text: str, start: int) -> Span:
@@ -46,7 +50,7 @@ def _read(text: str, start: int) -> Span:
     depth = 0
     for token in _TOKEN.finditer(text, start):
         kind, piece = token.lastgroup, token[0]
-        if kind in ("space", "comment"):
+        if kind == "space" or (kind == "comment" and not _DIVISION.match(piece)):
             continue
         if kind == "mark" and piece in "]}":
             depth -= 1
@@ -82,7 +86,9 @@ def _parse(text: str, start: int, end: int) -> Span:
 
 def loads(text: str) -> Any:
     """Read JSON, refusing a repeated key, whose first value would be lost, and NaN, which is not JSON."""
-    return json.loads(text, strict=False, object_pairs_hook=_unique, parse_constant=_refuse)
+    return json.loads(
+        text, strict=False, object_pairs_hook=_unique, parse_constant=_finite, parse_float=_finite
+    )
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -93,5 +99,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
-from planloom.models import prompts
+from planloom.models import native, prompts
 from planloom.models.asking import Node, ask
 from planloom.models.record_view import describe_tasks, share
 from planloom.models.replies import read_json
@@ -42,7 +42,7 @@ async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str
         prompts.section("Request", goal),
         attached=prompts.attachments(messages),
     )
-    return await ask(session, "planner", model, prompt, read)
+    return await ask(session, "planner", model, prompt, read, form=native.PLAN)
 
 
 async def write_revision(session: Session, model: Any, rules: Rules, reason: str) -> Plan:
@@ -65,7 +65,7 @@ async def write_revision(session: Session, model: Any, rules: Rules, reason: str
         prompts.section("Calls that a person refused, never to be made again", "\n".join(refused[-20:])),
         prompts.section("Why it needs revising", reason),
     )
-    return await ask(session, "replanner", model, prompt, lambda reply: _read(reply, rules))
+    return await ask(session, "replanner", model, prompt, lambda reply: _read(reply, rules), form=native.PLAN)
 
 
 async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, spent: Usage) -> Plan:
@@ -76,11 +76,18 @@ async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, 
         return plan
 
     system = _system(session, "planner", prompts.SUBPLAN, session.settings.usable_tools(session.turn), brief)
-    return await ask(session, "planner", model, prompts.prompt(system, brief), read, spent)
+    return await ask(session, "planner", model, prompts.prompt(system, brief), read, spent, form=native.PLAN)
 
 
 def _read(reply: AIMessage, rules: Rules) -> Plan:
-    return checked_plan(read_json(reply, looks_like_plan, "plan"), rules, from_model=True)
+    data = read_json(reply, looks_like_plan, "plan")
+    if isinstance(data, dict) and isinstance(data.get("tasks"), str):  # Usual in a tool call's arguments.
+        data = data | {"tasks": read_json(AIMessage(data["tasks"]), _is_list, 'list for "tasks"')}
+    return checked_plan(data, rules, from_model=True)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list)
 
 
 def _system(

@@ -1,5 +1,6 @@
 """Reads what a model meant out of a reply, or says why the reply cannot be trusted."""
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,22 +11,38 @@ from planloom.errors import PlanError
 from planloom.models import lenient_json
 from planloom.state.values import clean_text, digest
 
-_OPENS_THOUGHT = re.compile(r"<(think|thinking|reasoning)>", re.IGNORECASE)
-_CLOSES_THOUGHT = re.compile(r"</(think|thinking|reasoning)>", re.IGNORECASE)
-_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-_FILTERED = ("content_filter", "refusal", "safety")
+_TAGS = "think|thinking|reasoning|thought|seed:think"
+# A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.
+_THOUGHT_MARK = re.compile(
+    rf"(?<!`)(?P<opens><(?:{_TAGS})>|(?-i:\[THINK\])|<\|channel\|>analysis)"
+    rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]*<\|constrain\|>\w+)?<\|message\|>)(?!`(?!``))",
+    re.IGNORECASE,
+)
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
+_GOES_ON = re.compile(r"""[\s\]}]*+,\s*+(?:\{|"\w+"\s*:)""")
+_REASON_KEYS = ("finish_reason", "normalized_finish_reason", "stop_reason", "done_reason", "stopReason")
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
+_STOPPED = (
+    *("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened"),
+    *("error", "abort", "insufficient_system_resource"),
+)
+
+
+def finish_reasons(reply: AIMessage) -> list[str]:
+    """Why the model stopped. Each provider reports that its own way."""
+    metadata = reply.response_metadata
+    reasons = [metadata.get(key) for key in (*_REASON_KEYS, "finish_state")]
+    reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
+    return [str(reason).lower() for reason in reasons if reason]
 
 
 def ending_fault(reply: AIMessage) -> str | None:
-    """Say so if the model did not finish of its own accord. Each provider reports that its own way."""
-    metadata = reply.response_metadata
-    reasons = [metadata.get(key) for key in ("finish_reason", "stop_reason", "done_reason", "stopReason")]
-    reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
-    for reason in (str(reason).lower() for reason in reasons if reason):
+    """Say so if the model did not finish of its own accord."""
+    for reason in finish_reasons(reply):
+        # A server that repeats the reason in two chunks has it joined to itself.
         if reason.startswith(_CUT_OFF):
             return "the reply was cut off at the token limit; write a shorter one"
-        if reason in _FILTERED:
+        if reason.startswith(_STOPPED):
             return f"the reply was stopped by the provider ({reason})"
     return None
 
@@ -33,24 +50,24 @@ def ending_fault(reply: AIMessage) -> str | None:
 def final_text(reply: AIMessage) -> str:
     """The reply's text without its reasoning, which may hold drafts that the model went on to reject."""
     text = clean_text(str(reply.text))
-    position = 0
-    while True:
-        # A tag inside a sound JSON string is data. One anywhere else ends the reasoning.
-        sound = [span for span in lenient_json.spans(text, position) if span.fault is None]
-        closing = _first_outside(_CLOSES_THOUGHT, text, position, sound)
-        if closing is None:
-            opening = _first_outside(_OPENS_THOUGHT, text, position, sound)
-            return text[position : opening.start() if opening else None].strip()
-        position = closing.end()
+    kept, position, data_end, thinking = "", 0, 0, False
+    for mark in _THOUGHT_MARK.finditer(text):
+        if mark.start() >= data_end:
+            data_end = _end_of_data(text, max(position, data_end), mark.start())
+        if mark.start() < data_end or (thinking and mark["opens"]):
+            continue
+        if mark["opens"]:
+            kept += text[position : mark.start()]
+        elif not thinking:  # The chat template opened it, so everything up to here was reasoning.
+            kept = ""
+        position, thinking = mark.end(), bool(mark["opens"])
+    return (kept if thinking else kept + text[position:]).strip()
 
 
-def _first_outside(
-    tag: re.Pattern[str], text: str, start: int, spans: list[lenient_json.Span]
-) -> re.Match[str] | None:
-    for match in tag.finditer(text, start):
-        if not any(span.start < match.start() < span.end for span in spans):
-            return match
-    return None
+def _end_of_data(text: str, start: int, place: int) -> int:
+    """Where the last sound JSON value that begins between `start` and `place` ends. A tag inside one is data."""
+    spans = itertools.takewhile(lambda span: span.start < place, lenient_json.spans(text, start))
+    return max((span.end for span in spans if span.fault is None), default=start)
 
 
 def read_json(reply: AIMessage, fits: Callable[[Any], bool], what: str) -> Any:
@@ -59,7 +76,7 @@ def read_json(reply: AIMessage, fits: Callable[[Any], bool], what: str) -> Any:
         raise PlanError([fault])
     texts = [call.get("args") or "" for call in reply.invalid_tool_calls]
     text = final_text(reply)
-    found = [call["args"] for call in reply.tool_calls if fits(call["args"])]
+    found = [value for call in reply.tool_calls for value in _unwrapped(call["args"], fits)]
     for source in (text, *texts):
         found += _values(source, fits)
     distinct = list({digest(value): value for value in found}.values())
@@ -80,14 +97,34 @@ def _values(text: str, fits: Callable[[Any], bool]) -> list[Any]:
     except (ValueError, RecursionError):
         pass
     else:
-        if fits(whole):
-            return [whole]
+        if found := _unwrapped(whole, fits):
+            return found
         if isinstance(whole, str):  # JSON that was encoded twice.
             return _values(whole, fits)
-    spans = lenient_json.spans(text)
-    found = [span.value for span in spans if span.fault is None and fits(span.value)]
+    spans = list(lenient_json.spans(text))
+    found = []
+    for span in spans:
+        if span.fault is None and (values := _unwrapped(span.value, fits)):
+            if _GOES_ON.match(text, span.end):
+                raise PlanError(
+                    ["the JSON goes on after its last bracket; one is closed too early or missing"]
+                )
+            found += values
     for span in spans:
         # A broken object beside a sound one may be the correction of it, unless it is plainly prose.
         if span.fault and (not found or span.end == len(text) or span.end - span.start > 40):
             raise PlanError([span.fault])
     return found
+
+
+def _unwrapped(value: Any, fits: Callable[[Any], bool]) -> list[Any]:
+    """The value if it fits; or what it wraps, if it is a tool call left in the text or has only one part."""
+    if fits(value):
+        return [value]
+    if isinstance(value, dict) and "name" in value and len(value) > 1:
+        inner = [value[key] for key in ("arguments", "parameters") if key in value]
+    elif isinstance(value, dict | list) and len(value) == 1:
+        inner = list(value.values() if isinstance(value, dict) else value)
+    else:
+        return []
+    return [part for part in inner if isinstance(part, dict) and fits(part)]

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
-from planloom.models import prompts
+from planloom.models import native, prompts
 from planloom.models.asking import ask
 from planloom.models.record_view import describe_tasks
 from planloom.models.replies import read_json
@@ -48,7 +48,7 @@ async def review(session: Session, model: Any, focus: Collection[str]) -> Verdic
         record_of(session, focus),
         prompts.section("Just finished", shorten(", ".join(focus), 500)),
     )
-    return await ask(session, "reviewer", model, prompt, _read)
+    return await ask(session, "reviewer", model, prompt, _read, form=native.REVIEW)
 
 
 def _fits(value: Any) -> bool:

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage
 from pydantic import TypeAdapter, ValidationError
 
 from planloom.errors import ConfigurationError, PlanError
+from planloom.models.native import Form
 from planloom.models.replies import ending_fault, final_text, read_json
 from planloom.state import schemas
 from planloom.state.values import as_json, to_json
@@ -53,6 +54,10 @@ class ResponseFormat:
             self.schema = self._adapter.json_schema()
         except Exception as error:
             raise ConfigurationError(f"response_format cannot be {given!r}: {error}") from None
+
+    @property
+    def form(self) -> Form:
+        return Form("response", self.schema.get("description") or "Give the response.", self.schema)
 
     def read(self, reply: AIMessage) -> Any:
         if self._adapter is None:

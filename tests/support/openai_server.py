@@ -80,6 +80,7 @@ class Quirks:
     strict_empties_free_objects: bool = False
     refuses_late_system_message: bool = False
     checks_tool_names: bool = False
+    omits_endings: bool = False  # No finish reason and no usage.
     window: int | None = None  # In tokens of four characters. The oldest text past it is dropped silently.
 
 
@@ -89,6 +90,7 @@ PROFILES = {
     "deepseek": Quirks(refuses_json_schema=True, refuses_forced_tool_while_thinking=True),
     "qwen": Quirks(refuses_forced_tool_while_thinking=True, refuses_late_system_message=True),
     "ollama": Quirks(window=4096),
+    "terse": Quirks(omits_endings=True),
 }
 
 
@@ -328,13 +330,16 @@ def _completion(reply, body, number, quirks):
     written = _text_of(message) + (reply.reasoning or "") + "".join(c["function"]["arguments"] for c in calls)
     prompt, output = reply.usage or (_tokens("".join(map(_text_of, body["messages"]))), _tokens(written))
     finish_reason = reply.finish_reason or ("tool_calls" if calls else "stop")
+    usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    if quirks.omits_endings:
+        finish_reason = usage = None
     return {
         "id": f"chatcmpl-{number}",
         "object": "chat.completion",
         "created": 0,
         "model": body.get("model", "scripted"),
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
-        "usage": {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output},
+        "usage": usage,
     }
 
 

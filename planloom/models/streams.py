@@ -1,0 +1,83 @@
+"""Notices a streamed reply that is not whole, which LangChain would hand over as if it were.
+
+Any call is streamed when the run is, with `stream_mode="messages"`.
+"""
+
+import weakref
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall
+
+from planloom.models import lenient_json
+from planloom.models.replies import finish_reasons
+
+# The models whose server has ended a stream with a finish reason, by id: they cannot be hashed.
+_signs_off: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class StreamWatch(BaseCallbackHandler):
+    """Listens to one call."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
+        self._streamed = False
+        self._calls: list[AIMessageChunk] = []
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        self._forget()  # A retry or a fallback starts afresh.
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+        self._streamed = True
+        if pieces := getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
+            self._calls.append(AIMessageChunk(content="", tool_call_chunks=pieces))
+
+    def on_stream_event(self, *args: Any, **kwargs: Any) -> None:
+        self._streamed = True
+
+    def checked(self, model: Any, reply: AIMessage) -> AIMessage:
+        """Raise `IncompleteStreamError` for a cut stream, and mark tool calls that were never finished."""
+        if self._streamed and "model_provider" in reply.response_metadata:
+            _check_ending(model, reply)
+        if not self._calls:
+            return reply
+        # LangChain closes the brackets of streamed arguments, so a cut-off 450 would be called as 45.
+        broken = [
+            InvalidToolCall(
+                type="invalid_tool_call", name=call["name"], args=call["args"], id=call["id"], error=None
+            )
+            for call in (AIMessageChunk(content="") + self._calls).tool_call_chunks
+            if not _is_whole(call["args"] or "{}")
+        ]
+        if not broken:
+            return reply
+        return AIMessage(**{**dict(reply), "type": "ai", "tool_calls": [], "invalid_tool_calls": broken})
+
+
+def _check_ending(model: Any, reply: AIMessage) -> None:
+    """Some servers never send a finish reason, so its absence tells only on one that has sent it before."""
+    while "bound" in getattr(model, "__dict__", ()):
+        model = model.bound
+    if getattr(model, "require_finish_signal", False) is not None:
+        return  # The user has said what to expect, or this is no single chat model.
+    if finish_reasons(reply):
+        _signs_off[id(model)] = model
+    elif id(model) in _signs_off:
+        raise IncompleteStreamError(
+            "The model's stream ended midway, with no finish reason. If this server sends one only "
+            "sometimes, set require_finish_signal=False on the model.",
+            raw_message=reply,
+        )
+
+
+def _is_whole(text: str) -> bool:
+    try:
+        lenient_json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
