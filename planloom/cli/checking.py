@@ -1,0 +1,117 @@
+"""Checks a plan file against the tools before anything runs, with the place of every fault."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from planloom.calls.toolbox import prepare_tools
+from planloom.cli.console import Exit, reserved_stdout, say
+from planloom.cli.options import Options
+from planloom.cli.toolkit import Toolkit, open_toolkit
+from planloom.display.terminal import print_plan
+from planloom.display.text import count, exact
+from planloom.errors import PlanError
+from planloom.files.document import Document, read_document
+from planloom.files.plans import placed
+from planloom.options import Limits
+from planloom.planners.templates import load_templates
+from planloom.state.checks import Rules, checked_plan, count_tasks
+from planloom.state.plan import Fault, Plan
+from planloom.state.records import TaskRecord
+from planloom.state.references import find
+from planloom.state.spelling import fold, suggest
+from planloom.state.turns import is_unfinished
+
+_FLAG_FOR = {
+    "read_file": "--files",
+    "write_file": "--files",
+    "list_files": "--files",
+    "run_python": "--python",
+}
+
+
+def checked_file(
+    document: Document,
+    kit: Toolkit,
+    inputs: Mapping[str, str],
+    *,
+    has_model: bool,
+    earlier: Sequence[TaskRecord] = (),
+) -> Plan:
+    """The agent would find the same faults, but without their places, and only after a run had been saved."""
+    rules = _rules(kit, has_model=has_model, inputs=inputs, earlier={task["id"]: task for task in earlier})
+    try:
+        plan = checked_plan(document.data, rules)
+    except PlanError as error:
+        raise placed(document, map(_with_flag, error.faults)) from None
+    if not any(map(is_unfinished, plan.tasks)):
+        raise placed(document, ["the plan has no tasks to run; list them under 'tasks'"])
+    _warn_of_unused(inputs, plan)
+    return plan
+
+
+def _rules(kit: Toolkit, **more: Any) -> Rules:
+    return Rules(prepare_tools(kit.tools), Limits().max_tasks, Limits().max_depth, **more)
+
+
+def _with_flag(fault: str) -> str:
+    """Add the flag that mends a fault, where there is one."""
+    remedies = {f"unknown tool {tool!r}": flag for tool, flag in _FLAG_FOR.items()}
+    remedies |= {"needs the input": "--input KEY=VALUE", "needs a model": "--model", "no model": "--model"}
+    flag = next((flag for words, flag in remedies.items() if words in fault), None)
+    return Fault.at(getattr(fault, "location", ()), f"{fault} (use {flag})") if flag else fault
+
+
+def _warn_of_unused(inputs: Mapping[str, str], plan: Plan) -> None:
+    """A misspelt --input would otherwise give a confident report on the default value."""
+    paths = [found.path for found in find([plan.tasks, plan.answer]) if found.name == "inputs"]
+    known = {str(path[0]) for path in paths if path} | plan.inputs.keys()
+    for name in inputs.keys() - known if all(paths) else ():
+        say(
+            f"Warning: the plan does not refer to the input {name!r}; {suggest(name, sorted(known), 'inputs')}"
+        )
+
+
+def check(options: Options, file: Path, inputs: dict[str, str], *, mermaid: bool) -> Exit:
+    with reserved_stdout() as out, open_toolkit(options) as kit:
+        if file.is_dir() or file.suffix == ".py" or _holds_templates((document := read_document(file)).data):
+            plans = _checked_templates(file, kit)
+            verdict = count(len(plans), "valid template")
+        else:
+            plans = {"": checked_file(document, kit, inputs, has_model=True)}
+            verdict = f"a valid plan of {count(count_tasks(plans[''].tasks), 'task')}"
+        for name, plan in plans.items():
+            if name:
+                say(f"\n{'%% ' if mermaid else ''}Template {exact(name)}", out)
+            if mermaid:
+                from planloom.display.mermaid import to_mermaid
+
+                say(to_mermaid(plan.tasks), out)
+            else:
+                print_plan(plan.tasks, out)
+        say(f"{file}: {verdict}.")
+    return Exit.COMPLETED
+
+
+def _holds_templates(data: Any) -> bool:
+    keys = (
+        key for item in (data if isinstance(data, list) else [data]) if isinstance(item, dict) for key in item
+    )
+    return any(fold(key) in ("templates", "patterns", "slots") for key in keys)
+
+
+def _checked_templates(path: Path, kit: Toolkit) -> dict[str, Plan]:
+    """Loading checks all but the tools."""
+    plans: dict[str, Plan] = {}
+    faults: list[str] = []
+    rules = _rules(kit)
+    for template in load_templates(path):
+        try:
+            plans[template.name] = checked_plan(template.plan(dict.fromkeys(template.slots, "")), rules)
+        except PlanError as error:
+            faults += (
+                f"{template.source}: template {template.name!r}: {_with_flag(f)}" for f in error.faults
+            )
+    if faults:
+        raise PlanError(faults)
+    return plans

@@ -1,0 +1,148 @@
+"""One process's work on one thread: it runs the graph, asks where a person is there, and says how it went."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from langgraph.errors import is_invalid_resume
+from langgraph.types import Command
+
+from planloom.cli import questions
+from planloom.cli.console import Exit, at_terminal, complain, explain, read_line, say, write_json
+from planloom.cli.database import Database
+from planloom.cli.streaming import Answer, Stopped, advance
+from planloom.display.terminal import print_plan
+from planloom.errors import PlanloomError
+from planloom.graphs.agent import PlanAgent
+from planloom.runtime.secrets import redact
+
+Run = dict[str, Any]
+"""A run as `planloom.show` gives it."""
+
+
+@dataclass
+class Standing:
+    """Tells a person how a run stands, and asks what it waits for. This needs no tools and no model."""
+
+    database: Database
+    thread: str
+    out: TextIO
+    as_json: bool = False
+    in_chat: bool = False
+
+    def __post_init__(self) -> None:
+        self.answer = Answer(self.out, live=self.out.isatty() and not self.as_json)
+
+    def ask(self, run: Run) -> Any:
+        """What to send next, or `None` if nothing is asked or nobody is there to answer."""
+        if not at_terminal():
+            return None
+        try:
+            if run["waiting_for"]:
+                return Command(resume={pause["id"]: questions.ask(pause) for pause in run["waiting_for"]})
+            if run["status"] == "needs_input" and not self.in_chat:
+                say(run["answer"])
+                return {"messages": text, "inputs": run["inputs"]} if (text := read_line("> ")) else None
+        except EOFError:
+            say()
+        return None
+
+    def tell(self, run: Run) -> Exit:
+        if self.as_json:
+            write_json(run, self.out)
+        else:
+            self.answer.finish(run["answer"])
+        if run["waiting_for"] or run["status"] == "needs_input":
+            self.say_how_to_answer(run)
+            return Exit.WAITING
+        if not self.in_chat:
+            say(f"\nStatus: {run['status']}. Details: {self.database.command('show', self.thread)}")
+        return Exit.COMPLETED if run["status"] == "completed" else Exit.FELL_SHORT
+
+    def tell_plan(self, run: Run) -> Exit:
+        if self.as_json:
+            write_json(run, self.out)
+        else:
+            print_plan(run["tasks"], self.out)
+        say(f"Nothing has run. To run this plan: {self.resume_command()}")
+        return Exit.COMPLETED
+
+    def tell_unfinished(self, why: str, **fields: str) -> None:
+        say(f"{why} To go on: {self.resume_command()}")
+        if self.as_json and (run := self.database.find(self.thread)):
+            write_json(run | fields, self.out)
+
+    def say_how_to_answer(self, run: Run) -> None:
+        for pause in run["waiting_for"]:
+            questions.show_pause(pause)
+            # With the id, a command that is run twice cannot answer the next request too.
+            resume = self.resume_command("--id", pause["id"])
+            if questions.actions_of(pause):
+                say(f"\nWaiting for a person. To approve:\n  {resume} --approve")
+                say("Or end it with --reject, --message TEXT or --edit FILE_OR_JSON.")
+            else:
+                say(f"\nWaiting for a person. To answer:\n  {resume} --answer TEXT_OR_JSON")
+        if not run["waiting_for"] and not self.in_chat:
+            say(f"\nWaiting for a person. To answer:\n  {self.resume_command()} --answer TEXT")
+
+    def resume_command(self, *flags: str) -> str:
+        return self.database.command("resume", self.thread, *flags)
+
+
+@dataclass
+class Job:
+    agent: PlanAgent
+    standing: Standing
+    plan_only: bool = False
+
+    def work(self, given: Any, last: Run | None = None) -> Exit:
+        """Send `given`, and go on for as long as a person answers. `last` is the run as it stood before."""
+        standing = self.standing
+        try:
+            while True:
+                tasks = last["tasks"] if last and last["status"] == "running" else None
+                advance(self.agent, given, standing.thread, standing.answer, tasks, plan_only=self.plan_only)
+                last = standing.database.run(standing.thread)
+                if self.plan_only and last["status"] == "running":
+                    return standing.tell_plan(last)
+                if (given := standing.ask(last)) is None:
+                    return standing.tell(last)
+        except Stopped as stopped:
+            return self._stopped(stopped)
+        except KeyboardInterrupt:
+            return self._stopped(Stopped(Exit.INTERRUPTED, hung=False))
+        except (PlanloomError, BrokenPipeError):
+            raise
+        except Exception as error:
+            standing.answer.finish(None)
+            complain(error, message := _explain_failure(error))
+            standing.tell_unfinished("The run is saved.", error=message)
+            return Exit.BAD_INPUT if is_invalid_resume(error) else Exit.FELL_SHORT
+
+    def _stopped(self, stopped: Stopped) -> Exit:
+        self.standing.answer.finish(None)
+        cut_off = " A call that was still running was cut off." if stopped.hung else ""
+        self.standing.tell_unfinished(f"\nStopped. Finished tasks are saved.{cut_off}")
+        if stopped.hung:
+            # Python would wait for the call's thread, and closing its MCP server would save it as a failure.
+            os._exit(stopped.code)
+        return stopped.code
+
+
+def _explain_failure(error: Exception) -> str:
+    """Providers' clients share no exception class, but their errors carry the same fields."""
+    if is_invalid_resume(error):
+        return f"The answer does not fit the tool's question. {explain(error)}"
+    try:
+        url = getattr(error, "request").url  # noqa: B009 (only some errors have it)
+    except (AttributeError, RuntimeError):
+        return explain(error)
+    server = f"The model's server at {url.scheme}://{url.netloc.decode()}"
+    status = getattr(error, "status_code", None)
+    if status is None and not getattr(error, "body", None):
+        cause = redact(str(error.__cause__ or error)).rstrip(".")
+        return f"{server} cannot be reached ({cause}). Check that it is running, and its address."
+    remedy = {401: " Check the key.", 404: " Check --model, and that --base-url ends in /v1."}.get(
+        status or 0, ""
+    )
+    return f"{server} refused the request.{remedy} {explain(error)}"

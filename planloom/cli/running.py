@@ -1,0 +1,197 @@
+"""The commands that run the graph: `run`, `chat`, `resume` and `redo`."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from langgraph.types import Command
+
+from planloom.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
+from planloom.cli.building import build_agent
+from planloom.cli.checking import checked_file
+from planloom.cli.console import Exit, at_terminal, complain, read_line, reserved_stdout, say
+from planloom.cli.database import Database, open_database
+from planloom.cli.job import Job, Run, Standing
+from planloom.cli.options import Options
+from planloom.cli.questions import Reply, actions_of
+from planloom.cli.toolkit import open_toolkit
+from planloom.errors import InputError, PlanloomError
+from planloom.files.document import read_document
+from planloom.graphs.entry import REDO
+from planloom.runs import check_redo, show
+
+_LONGEST_THREAD = 200
+
+
+def run(
+    options: Options,
+    goal: str | None,
+    plan: Path | None,
+    inputs: dict[str, str],
+    db: str | None,
+    thread: str | None,
+    *,
+    plan_only: bool,
+    as_json: bool,
+) -> Exit:
+    goal = (goal or "").strip()
+    if not goal and plan is None:
+        raise InputError('There is nothing to run. Give a goal, as in planloom run "...", or --plan FILE.')
+    options = _for_new_turn(options, plans=plan is None)
+    document = None if plan is None else read_document(plan)
+    thread = _thread_id(thread)
+    with (
+        reserved_stdout() as out,
+        open_toolkit(options) as kit,
+        open_database(db, create=True) as database,
+        database.claim(thread),
+    ):
+        agent = build_agent(options, kit, database)
+        last = database.find(thread)
+        given: dict[str, Any] = {"messages": goal, "inputs": inputs}
+        if document is not None:
+            earlier = last["earlier_tasks"] + last["tasks"] if last else []
+            checked_file(document, kit, inputs, has_model=bool(options.model), earlier=earlier)
+            given["tasks_context"] = document.data
+        if last and last["status"] == "running":
+            say(f"The last turn of {thread} had not ended. This request cancels what was left of it.")
+        database.save_options(thread, options.to_saved())
+        say(f"Run {thread}")
+        return Job(agent, Standing(database, thread, out, as_json), plan_only=plan_only).work(given)
+
+
+def chat(options: Options, db: str | None, thread: str | None) -> Exit:
+    thread = _thread_id(thread)
+    with (
+        reserved_stdout() as out,
+        open_database(db, create=True) as database,
+        database.claim(thread),
+        _saved_options(database, thread, options) as saved,
+        open_toolkit(options := _for_new_turn(saved, plans=True)) as kit,
+    ):
+        job = Job(build_agent(options, kit, database), Standing(database, thread, out, in_chat=True))
+        say(f"Chat {thread}. Leave with /exit or Ctrl-D.")
+        return _converse(job, options)
+
+
+def _converse(job: Job, options: Options) -> Exit:
+    database, thread = job.standing.database, job.standing.thread
+    code = Exit.COMPLETED
+    if (last := database.find(thread)) and last["waiting_for"]:
+        given = job.standing.ask(last)
+        code = job.standing.tell(last) if given is None else job.work(given, last)
+    # With nobody to answer a request, the next line would cancel it.
+    while code < Exit.INTERRUPTED and not ((last := database.find(thread)) and last["waiting_for"]):
+        try:
+            text = read_line("\n> " if at_terminal() else "")
+        except EOFError:
+            break
+        if text in ("/exit", "/quit"):
+            break
+        if text:
+            database.save_options(thread, options.to_saved())
+            try:
+                code = job.work({"messages": text})
+            except PlanloomError as error:
+                complain(error)
+                code = Exit.BAD_INPUT
+    if last:
+        say(f"\nTo go on with this chat: {database.command('chat', '--thread', thread)}")
+    return code
+
+
+def resume(options: Options, thread: str, reply: Reply, db: str | None, *, as_json: bool) -> Exit:
+    with reserved_stdout() as out, open_database(db) as database, database.claim(thread):
+        last = database.run(thread)
+        standing = Standing(database, thread, out, as_json)
+        if options.yes and not reply.count and _yes_answers(last):
+            reply = replace(reply, approve=True)
+        try:
+            given = _answer(last, reply)
+        except UnclearAnswerError as error:
+            say(f"The answer was not used: {error}.")
+            given = None
+        was_cut_short = last["status"] == "running" and not last["waiting_for"]
+        if not was_cut_short and (given := given or standing.ask(last)) is None:
+            return standing.tell(last)
+        with _job(options, standing) as job:
+            if last["waiting_for"] and not show(job.agent, thread)["waiting_for"]:
+                raise InputError(
+                    "The run waits for an approval that its tools no longer ask for. Restore them."
+                )
+            return job.work(given, last)
+
+
+def _yes_answers(last: Run) -> bool:
+    """--yes approves a waiting plan or call. It does not settle an unknown outcome or a tool's question."""
+    names = [action["name"] for pause in last["waiting_for"] for action in actions_of(pause)]
+    return len(last["waiting_for"]) == 1 and bool(names) and UNKNOWN_OUTCOME not in names
+
+
+def _answer(last: Run, reply: Reply) -> Any:
+    if not reply.count:
+        return None
+    if last["status"] == "needs_input":
+        if not (reply.answer or "").strip() or reply.id:
+            raise InputError(f"The run asks: {last['answer']} Reply with --answer TEXT.")
+        return {"messages": reply.answer, "inputs": last["inputs"]}
+    pause = reply.pick(last["waiting_for"])
+    return Command(resume={pause["id"]: reply.to(pause)})
+
+
+def redo(options: Options, thread: str, task: str, db: str | None, *, as_json: bool) -> Exit:
+    with reserved_stdout() as out, open_database(db) as database, database.claim(thread):
+        check_redo(database.run(thread), task)
+        with _job(options, Standing(database, thread, out, as_json)) as job:
+            return job.work({REDO: task})
+
+
+@contextlib.contextmanager
+def _job(flags: Options, standing: Standing) -> Iterator[Job]:
+    """Build a saved run's agent again."""
+    database = standing.database
+    with _saved_options(database, standing.thread, flags) as options, open_toolkit(options) as kit:
+        agent = build_agent(options, kit, database)
+        database.save_options(standing.thread, options.to_saved())
+        yield Job(agent, standing)
+
+
+@contextlib.contextmanager
+def _saved_options(database: Database, thread: str, flags: Options) -> Iterator[Options]:
+    """A run's options with `flags` on top, in the run's own working folder."""
+    saved, folder = database.saved_options(thread)
+    # The default database is inside the working folder, even when that has been moved or copied since.
+    if database.location is None or folder == Path.cwd() or not folder.is_dir():
+        yield flags.over(saved)
+        return
+    say(f"Working in {folder}, where the run began.")
+    tools = flags.tools and [
+        str(Path(name).resolve()) if name.endswith(".py") else name for name in flags.tools
+    ]
+    mcp, templates = (name and str(Path(name).resolve()) for name in (flags.mcp, flags.templates))
+    with contextlib.chdir(folder):
+        yield replace(flags, tools=tools, mcp=mcp, templates=templates).over(saved)
+
+
+def _for_new_turn(options: Options, *, plans: bool) -> Options:
+    options = replace(options, model=options.model or os.environ.get("PLANLOOM_MODEL") or None)
+    if plans and not (options.model or options.templates):
+        raise InputError(
+            "A goal needs something to plan it. Name a model with --model or PLANLOOM_MODEL, such as "
+            "openai:gpt-5; or give --templates PATH, or a plan with --plan FILE."
+        )
+    return options
+
+
+def _thread_id(given: str | None) -> str:
+    if given is None:
+        return secrets.token_hex(4)
+    if not (given.strip() and given.isprintable() and len(given) <= _LONGEST_THREAD) or given.startswith("-"):
+        raise InputError(
+            f"--thread takes 1 to {_LONGEST_THREAD} printable characters, not starting with '-'."
+        )
+    return given
