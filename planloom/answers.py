@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from planloom.state import references
+from planloom.state import edges, references
 from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
 from planloom.state.progress import failures, not_run
-from planloom.state.records import TaskRecord, label, value_of
+from planloom.state.records import TaskRecord, holes, label, lets_through, value_of
 from planloom.state.values import as_json, as_text, shorten
 
 _LISTED = 50
@@ -17,6 +17,15 @@ _HEADLINES = {
     "failed": "The run failed",
     "rejected": "The run was stopped",
 }
+
+
+def still_holds(template: str, tasks: Sequence[TaskRecord]) -> bool:
+    """Whether a plan's wording can be used. "The email was sent" was written for a run that sends it."""
+    if any(task["status"] == "deleted" or not lets_through(task) for task in tasks):
+        return False
+    shown = {found.name for found in references.find(template)}
+    graph = edges.graph_of(tasks)
+    return all(shown & edges.downstream(graph, [task["id"]]) for task in tasks if holes(task))
 
 
 def render_template(template: str, state: AgentState) -> str:

@@ -23,16 +23,24 @@ class StopFlag:
 
     def check(self) -> None:
         """Raise if the run is stopping. LangGraph saves nothing for this error, so the task runs on resume."""
-        if self._set or self._runtime.drain_requested or self._ctrl_c():
-            self._set = True
-            raise GraphDrained(self._runtime.drain_reason or "stopped")
+        if self._set or self._runtime.drain_requested:
+            self._raise()
+        if time.monotonic() - self._looked >= _LOOK_EVERY:  # Looking costs time for every thread there is.
+            self._looked = time.monotonic()
+            self.check_outside()
+
+    def check_outside(self) -> None:
+        """Raise if the stop came from outside. Ctrl-C also hits a tool's subprocess, and that is no failure."""
+        if self._runtime.drain_requested or self._ctrl_c():
+            self._raise()
+
+    def _raise(self) -> None:
+        self._set = True
+        raise GraphDrained(self._runtime.drain_reason or "stopped")
 
     def _ctrl_c(self) -> bool:
         # When a run is streamed, nodes run off the main thread. Ctrl-C then lands in LangGraph, which
         # waits for the node without telling it, so the only sign is the error that the main thread holds.
-        if time.monotonic() - self._looked < _LOOK_EVERY:
-            return False
-        self._looked = time.monotonic()
         error = _main_thread_error()
         return isinstance(error, KeyboardInterrupt) and error is not self._handled_before
 

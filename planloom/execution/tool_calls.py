@@ -245,6 +245,11 @@ class _Attempts:
         except TimedOutError:
             meter.check_time()
             raise
+        except GraphBubbleUp:
+            raise
+        except Exception:
+            self._batch.stop.check_outside()
+            raise
         returned.value = self._as_json(returned.value)
         return returned
 

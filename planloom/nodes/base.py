@@ -40,7 +40,7 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> Twin:
             **update.get("turn", {}),
         }
         update["usage"] = session.meter.usage()
-        if "tasks_context" in update:
+        if "tasks_context" in update and "todos" not in update:
             update["todos"] = todos(current_tasks(applied(state, update)))
         return update
 

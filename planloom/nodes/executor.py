@@ -15,10 +15,9 @@ from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
 from planloom.nodes.base import Update, applied, outline, plan_digest
 from planloom.runtime.session import Session
-from planloom.state import edges
 from planloom.state.agent_state import Turn, all_tasks, current_tasks
 from planloom.state.progress import next_batch, skips
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, patched
+from planloom.state.records import Patch, TaskRecord, patched
 from planloom.state.reducers import merge_tasks
 
 
@@ -27,13 +26,8 @@ async def executor(session: Session) -> Update:
     batch = Batch(session)
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover(unless_ended=True)
-    left = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
-    if session.settings.review != "each":
-        batch.scope.priority = edges.remaining_path(edges.graph_of(left))
-    outcomes = await run_batch(
-        batch, next_batch(session.state, review_each=session.settings.review == "each")
-    )
-    return _fold(session, outcomes)
+    tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
+    return _fold(session, await run_batch(batch, tasks))
 
 
 def _drop_repeated_answer(session: Session) -> None:

@@ -13,20 +13,20 @@ from planloom.state import turns
 from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
 from planloom.state.checks import checked_plan
 from planloom.state.plan import Plan
+from planloom.state.progress import todos
 from planloom.state.records import Patch, as_planned
 
 
 async def planner(session: Session) -> Update:
     _check_setup(session)
-    before = session.state
-    incoming = session.turn.get("incoming") or turns.incoming_from(before)
+    incoming = session.turn.get("incoming") or turns.incoming_from(session.state)
     closing = await _close_last_turn(session)
     update = _redo(session, incoming) if "redo" in incoming else await _plan(session, incoming, closing)
-    after = applied(before, update)
+    tasks = current_tasks(session.state)
     if session.settings.approve_plan:
-        update["turn"]["unapproved"] = plan_digest(after)
-    session.emit("plan", goal=after["turn"]["goal"], tasks=outline(current_tasks(after)))
-    return update | {"status": "running", "stop_reason": None, "revisions": 0}
+        update["turn"]["unapproved"] = plan_digest(session.state)
+    session.emit("plan", goal=update["turn"]["goal"], tasks=outline(tasks))
+    return update | {"status": "running", "stop_reason": None, "revisions": 0, "todos": todos(tasks)}
 
 
 def _check_setup(session: Session) -> None:
@@ -63,10 +63,10 @@ def _redo(session: Session, incoming: Mapping[str, Any]) -> Update:
         for key, value in last.items()
         if key in ("answer", "revisable", "allowed_tools", "allowed_owners")
     }
-    return {
-        "turn": turn | kept,
-        "tasks_context": {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])},
-    }
+    write = {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])}
+    update = {"turn": turn | kept, "tasks_context": write}
+    session.state = applied(session.state, update)
+    return update
 
 
 async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Patch]) -> Update:
@@ -132,8 +132,13 @@ async def _ask_planner(session: Session, turn: Turn) -> Plan:
     if plan.tasks or plan.answer or plan.question:
         turn["planned"] = True
     else:
-        turn["stop"] = Stop(reason="no_plan", detail="the planner has no plan for this request")
+        turn["stop"] = Stop(reason="no_plan", detail=_why_no_plan(settings.planner, turn["goal"]))
     return plan
+
+
+def _why_no_plan(planner: Any, goal: str) -> str:
+    explain = getattr(planner, "explain_no_plan", None)  # Any object with `create_plan` is a planner.
+    return str(explain(goal)) if explain else "the planner has no plan for this request"
 
 
 def _named(tasks: Sequence[Patch], *keys: str) -> Iterator[str]:

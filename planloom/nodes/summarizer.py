@@ -16,7 +16,7 @@ from planloom.runtime.meter import BudgetSpentError
 from planloom.runtime.session import Session
 from planloom.state.agent_state import Stop, Turn, current_tasks
 from planloom.state.progress import conclude
-from planloom.state.records import UNFINISHED, Patch, lets_through
+from planloom.state.records import UNFINISHED, Patch
 from planloom.state.references import UnresolvedError
 from planloom.state.values import as_text
 
@@ -66,7 +66,7 @@ async def _answer(session: Session, notice: str) -> _Answer:
     turn, settings = session.turn, session.settings
     if question := turn.get("question"):
         return _Answer(question)
-    worded = _from_the_plan(session, notice)
+    worded = _from_the_plan(session)
     model = settings.models.get("summarizer")
     has_news = any(task["status"] in ("completed", "failed") for task in current_tasks(session.state))
     plain = dataclasses.replace(worded, text=worded.text or answers.render_results(session.state))
@@ -87,12 +87,10 @@ async def _answer(session: Session, notice: str) -> _Answer:
     )
 
 
-def _from_the_plan(session: Session, notice: str) -> _Answer:
+def _from_the_plan(session: Session) -> _Answer:
     """The plan's own wording, if it gave one and it is still true."""
     template, tasks = session.turn.get("answer"), current_tasks(session.state)
-    # Wording such as "The email was sent" was written for a run in which every task does its part.
-    broken = any(task["status"] == "deleted" or not lets_through(task) for task in tasks)
-    if not template or broken or (notice and session.turn.get("shortfall")):
+    if not template or session.turn.get("shortfall") or not answers.still_holds(template, tasks):
         return _Answer()
     try:
         return _Answer(answers.render_template(template, session.state))
@@ -116,7 +114,7 @@ async def _from_the_model(session: Session, model: Any, notice: str, draft: str)
         prompts.section("Request", goal or "Report the results."),
     )
     if form is not None:
-        value = await ask(session, "summarizer", model, prompt, form.read)
+        value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)
         return _Answer(as_text(value), structured=value)
     reply = await call_model(session, "summarizer", model, prompt, streamed=True)
     remark = "(The model's answer was cut short.)" if ending_fault(reply) else ""

@@ -9,6 +9,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import functools
+import inspect
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -20,6 +21,9 @@ from langgraph.func import task
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 Future = concurrent.futures.Future[T] | asyncio.Future[T]
+
+
+_NO_ARGUMENTS = inspect.Signature()
 
 
 class TimedOutError(TimeoutError):
@@ -121,6 +125,10 @@ class _Awaiting(Driver):
             if timeout is not None and limit.expired():
                 raise TimedOutError(timeout) from None
             raise
+        except asyncio.CancelledError as error:
+            if (current := asyncio.current_task()) is not None and current.cancelling():
+                raise
+            raise RuntimeError("the call was cancelled from within") from error
 
     async def spawn(self, name: str, work: Work[T]) -> Future[T]:
         async def run() -> T:
@@ -153,6 +161,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _start(name: str, run: Any) -> Any:
+    run.__signature__ = _NO_ARGUMENTS  # LangGraph would work it out twice for every task.
     return task(name=name)(run)()
 
 

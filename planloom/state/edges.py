@@ -56,10 +56,13 @@ def order(graph: Graph) -> list[str]:
     return [name for level in levels(graph) for name in level]
 
 
-def remaining_path(graph: Graph) -> dict[str, int]:
-    """For each id, the number of tasks on the longest chain that starts with it."""
+def remaining_path(graph: Graph, grouped: Sequence[Sequence[str]] | None = None) -> dict[str, int]:
+    """For each id, the number of tasks on the longest chain that starts with it.
+
+    `grouped` is the graph's `levels`, where the caller has them already.
+    """
     length = dict.fromkeys(graph, 1)
-    for name in reversed(order(graph)):
+    for name in (name for level in reversed(grouped or levels(graph)) for name in level):
         for blocker in graph[name]:
             if blocker in length:
                 length[blocker] = max(length[blocker], length[name] + 1)

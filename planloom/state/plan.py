@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from planloom.errors import InputError
-from planloom.state.records import PLANNED_FIELDS, RUN_FIELDS, Patch, compact, dependencies
+from planloom.state.records import PLANNED_FIELDS, RUN_FIELDS, Patch, dependencies
 from planloom.state.spelling import TASK_KEYS, field_of, fold, respell, suggest
 from planloom.state.task import Task
 from planloom.state.values import as_json, shorten, to_json
@@ -69,8 +69,7 @@ def plain(data: Any) -> Any:
     if isinstance(data, Plan):
         data = vars(data)
     if isinstance(data, BaseModel):
-        dumped = data.model_dump()
-        return to_json(compact(dumped) | {"blocks": dumped["blocks"]} if isinstance(data, Task) else dumped)
+        return to_json(_written(data)) if isinstance(data, Task) else plain(dict(data))
     if isinstance(data, Mapping):
         return {
             str(key): plain(value) if fold(key) in _TASK_LISTS else to_json(value)
@@ -167,17 +166,27 @@ def _read_task(item: dict[str, Any], location: Location, faults: list[Fault], fr
     name = str(item["id"])
     subtasks = item.pop("subtasks") if isinstance(item.get("subtasks"), list) else None
     try:
-        task = Task.model_validate(item).model_dump()
+        task = _written(Task.model_validate(item))
     except ValidationError as error:
         # Keep what is sound, so that the checks that follow can report their faults in the same go.
         problems = {problem["loc"][0]: problem for problem in error.errors()}
         for key, problem in problems.items():
             faults.append(Fault.at((*location, key), f"task {name!r}: {_describe(str(key), problem)}"))
         sound = {key: value for key, value in item.items() if key not in problems}
-        task = Task.model_validate(sound | {"id": "unusable"}).model_dump() | {"id": name}
+        task = _written(Task.model_validate(sound | {"id": "unusable"})) | {"id": name}
     if subtasks:
         task["subtasks"] = _read_tasks(subtasks, (*location, "subtasks"), faults, from_model)
-    return compact(task) | {"blocks": task["blocks"]}
+    return task
+
+
+def _written(task: Task) -> Patch:
+    """The task without its defaults, but with the `blocks` that it lists."""
+    fields = task.model_dump(exclude_defaults=True)
+    if task.when is not None:
+        fields["when"] = task.when.model_dump()
+    if isinstance(task.subtasks, list):
+        fields["subtasks"] = list(map(_written, task.subtasks))
+    return fields
 
 
 def _describe(key: str, problem: Mapping[str, Any]) -> str:
@@ -196,7 +205,7 @@ def _join_edges(tasks: list[Patch], location: Location, faults: list[Fault]) -> 
     """Put the edges from `blocks` and from references into `blocked_by`."""
     by_id = {task["id"]: task for task in tasks}
     for index, task in enumerate(tasks):
-        for name in task.pop("blocks"):
+        for name in task.pop("blocks", ()):
             if name in by_id:
                 by_id[name]["blocked_by"] = [*by_id[name].get("blocked_by", ()), task["id"]]
             else:

@@ -26,27 +26,27 @@ def can_run(state: AgentState) -> bool:
     return any(name not in held and left.keys().isdisjoint(task["blocked_by"]) for name, task in left.items())
 
 
-def next_batch(state: AgentState, *, review_each: bool) -> list[TaskRecord]:
-    """Every task that may run before the next review or approval, in a fixed order.
+def next_batch(state: AgentState, *, review_each: bool) -> tuple[list[TaskRecord], dict[str, int]]:
+    """Every task that may run before the next review or approval, in a fixed order, and their priorities.
 
     Tasks with nothing to wait for come first, and among equals those with the longest path ahead of them.
     """
     left, held = _unfinished(state), _held(state)
     graph = edges.graph_of(left.values())
-    if review_each:
-        return [left[name] for name in graph if name not in held and left.keys().isdisjoint(graph[name])][
-            :MAX_BATCH
-        ]
-    ahead = edges.remaining_path(graph)
+    if review_each:  # One wave, which ends only when all of it has, so no task in it is more urgent.
+        wave = [left[name] for name in graph if name not in held and left.keys().isdisjoint(graph[name])]
+        return wave[:MAX_BATCH], {}
+    levels = edges.levels(graph)
+    ahead = edges.remaining_path(graph, levels)
     batch: list[TaskRecord] = []
     passable: set[str] = set()
-    for level in edges.levels(graph):
+    for level in levels:
         for name in sorted(level, key=lambda name: -ahead[name]):
             if name not in held and all(other in passable or other not in left for other in graph[name]):
                 batch.append(left[name])
                 if not left[name]["review"]:
                     passable.add(name)
-    return batch[:MAX_BATCH]
+    return batch[:MAX_BATCH], ahead
 
 
 def skip_for(blocker: TaskRecord) -> Patch:

@@ -165,7 +165,7 @@ def work_digest(task: Mapping[str, Any]) -> str:
 
 def reads(task: Mapping[str, Any]) -> list[str]:
     """The names outside a task that it or its subtasks refer to, `inputs` and `item` included."""
-    names = [found.name for key in templated_fields(task) for found in references.find(task.get(key))]
+    names = [found.name for found in references.find([task.get(key) for key in templated_fields(task)])]
     if isinstance(subtasks := task.get("subtasks"), list):
         inner = {sub["id"] for sub in subtasks}
         outer = (name for sub in subtasks for name in (*sub.get("blocked_by", ()), *reads(sub)))

@@ -1,7 +1,7 @@
 """References such as `${t1.items[0].url}`: finding, renaming and resolving them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -52,12 +52,15 @@ def _parse(match: re.Match[str]) -> Reference:
     return Reference(match[0], name[0], tuple(path))
 
 
-def _strings(value: Any) -> Iterator[str]:
+def _templates(value: Any, found: list[str]) -> list[str]:
+    """Add to `found` the strings that may hold a reference."""
     if isinstance(value, str):
-        yield value
+        if "${" in value:
+            found.append(value)
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+            _templates(item, found)
+    return found
 
 
 def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
@@ -73,7 +76,7 @@ def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
 def find(value: Any, faults: list[str] | None = None) -> list[Reference]:
     """List the references at any depth of `value`. Malformed ones are described in `faults`."""
     found = []
-    for text in _strings(value):
+    for text in _templates(value, []):
         for match in _TOKEN.finditer(text):
             if match[0] == "$${":
                 continue

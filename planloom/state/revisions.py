@@ -122,7 +122,8 @@ class _Reviser:
     def _add(self, task: Patch, earlier_try: TaskRecord | None, work: str) -> None:
         name = task["id"]
         if name in self._known:
-            name = self.revision.names[name] = free_id(name, self._known | self._listed)
+            name = free_id(name, self._known | self._listed)
+            self.revision.names[task["id"]] = name
         self._known.add(name)
         self._will_run.add(name)
         patch = task | {"id": name, "turn": self._number}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from planloom.state import references
 from planloom.state.records import PLANNED_FIELDS, RUN_FIELDS
 
 _ALIASES = {
@@ -25,7 +26,7 @@ def fold(key: Any) -> str:
     return re.sub(r"[\s_-]", "", str(key)).lower()
 
 
-_FIELD_OF = {fold(key): key for key in TASK_KEYS}
+_FIELD_OF = {spelled: key for key in TASK_KEYS for spelled in (key, fold(key))}
 _FIELD_OF |= {fold(alias): key for key, aliases in _ALIASES.items() for alias in aliases}
 
 
@@ -49,13 +50,15 @@ def respell(raw: Mapping[Any, Any]) -> dict[str, Any]:
     task: dict[str, Any] = {}
     for key, value in raw.items():
         field = field_of(key)
-        if fold(key) == "step" and isinstance(value, int):
+        if isinstance(value, int) and fold(key) == "step":
             task.setdefault("id", str(value))
         elif field is None:
             task[str(key)] = value
         elif value is not None:
             _put(task, field, _respell_value(field, value), str(key))
     if "created_at" in task and isinstance(task.get("metadata", {}), dict):  # AgentScope's
+        if "state" in raw:  # Its text is free text, with no references.
+            task |= {key: references.escape(task[key]) for key in ("subject", "description") if key in task}
         task["metadata"] = {**task.get("metadata", {}), "created_at": task.pop("created_at")}
     return {key: value for key, value in task.items() if value is not None or key not in TASK_KEYS}
 

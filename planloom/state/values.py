@@ -18,12 +18,13 @@ from planloom.errors import InputError
 # The checkpoint serializer gives up at about 250 levels, and records wrap a result in several more.
 MAX_VALUE_DEPTH = 100
 _INT64 = range(-(2**63), 2**63)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def clean_text(text: str) -> str:
     """Replace NUL and lone surrogates, which PostgreSQL and JSON clients refuse."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\x00" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def to_json(value: Any, max_size: float = math.inf) -> Any:
@@ -42,14 +43,16 @@ class _Copier:
         self._open: set[int] = set()
 
     def copy(self, value: Any, depth: int) -> Any:
+        if type(value) is str:
+            self._grow(len(value) + 4)
+            return clean_text(value)
         self._grow(4)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, enum.Enum):
             return self.copy(value.value, depth)
         if isinstance(value, str):
-            self._grow(len(value))
-            return clean_text(str.__str__(value))
+            return self.copy(str.__str__(value), depth)
         if isinstance(value, int):
             return int(value) if int(value) in _INT64 else self.copy(_digits(value), depth)
         if isinstance(value, float):
@@ -65,7 +68,9 @@ class _Copier:
             self._open.discard(id(value))
 
     def _copy_object(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Mapping):
+        if type(value) is list:
+            return [self.copy(item, depth) for item in value]
+        if isinstance(value, dict | Mapping):
             return self._copy_mapping(value, depth)
         if isinstance(value, bytes | bytearray | memoryview):
             return self.copy(_decode(bytes(value)), depth)
@@ -158,7 +163,9 @@ def shorten(text: str, limit: int) -> str:
 
 def digest(*values: Any) -> str:
     """Fingerprint JSON values. Key order does not count, and 2 equals 2.0."""
-    text = json.dumps(_whole_numbers(values), sort_keys=True, separators=(",", ":"))
+    text = _CANONICAL.encode(values)
+    if ".0" in text or "e+" in text:
+        text = _CANONICAL.encode(_whole_numbers(values))
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 

@@ -1,0 +1,111 @@
+"""Tasks that a (scripted) model does."""
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import Limits, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import TOOLS, Spy, call, given, results, statuses, tasks
+
+CITIES = {"type": "object", "properties": {"cities": {"type": "array"}}, "required": ["cities"]}
+
+
+def agent_for(script, tools=TOOLS, **options):
+    model = ScriptedModel(executor=script)
+    return create_plan_agent(None, tools, models={"executor": model}, **options), model
+
+
+def test_an_open_step_sees_the_goal_and_its_dependencies_and_loops(run):
+    agent, model = agent_for([tool_call("multiply", a=3, b=2), "Six."])
+    steps = given(
+        call("sum", "add", a=1, b=2),
+        call("other", "echo", value="unrelated"),
+        {"id": "s", "description": "Double ${sum}"},
+    )
+    out = run(agent, steps | {"messages": "The big goal"})
+    assert results(out)["s"] == "Six."
+    assert all(text in model.calls[0].text for text in ("The big goal", "Double 3.0"))
+    assert "unrelated" not in model.calls[0].text
+    assert model.calls[1].messages[-1].text == "6.0"
+    assert (tasks(out)["s"]["usage"]["model_calls"], tasks(out)["s"]["usage"]["tool_calls"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [tool_call("add", a=2, b=3), '{"a": 2, "b": 3}', '{"name": "add", "arguments": {"a": 2, "b": 3}}'],
+)
+def test_a_tool_without_args_takes_one_call_and_gives_the_tools_value(run, reply):
+    agent, model = agent_for([reply])
+    assert results(run(agent, given({"id": "s", "subject": "Add two and three", "tool": "add"}))) == {"s": 5}
+    assert model.calls[0].tools == ["add"]
+
+
+def test_a_one_tool_step_is_asked_again_until_the_call_is_right(run):
+    spy = Spy()
+    agent, model = agent_for(
+        [tool_call("multiply", a=1, b=1), tool_call("add", a=1), tool_call("add", a=1, b=1)], spy.tools
+    )
+    assert results(run(agent, given({"id": "s", "subject": "Add", "tool": "add"}))) == {"s": 2}
+    assert "lacks the required argument 'b'" in model.calls[2].text
+    assert spy.names == ["add"]
+
+
+def test_output_turns_prose_into_arguments_for_later_tasks(run):
+    agent, model = agent_for([{"towns": []}, 'Here:\n```json\n{"cities": ["Lyon", "Oslo"]}\n```'])
+    extract = {"id": "x", "description": "List the cities in ${text}", "tools": [], "output": CITIES}
+    out = run(
+        agent,
+        given(
+            call("text", "echo", value="Lyon, Oslo. " * 50),
+            extract,
+            call("first", "echo", value="${x.cities[0]}"),
+        ),
+    )
+    assert results(out)["first"] == "Lyon"
+    assert model.calls[0].tools == []
+    assert model.calls[0].text.count("Lyon, Oslo.") == 50
+    assert "'cities' is a required property" in model.calls[1].text
+
+
+def test_a_step_cannot_call_a_tool_that_it_was_not_given(run):
+    spy = Spy()
+    agent, model = agent_for([tool_call("divide", a=1, b=1), tool_call("add", a=1, b=1), "Two."], spy.tools)
+    out = run(agent, given({"id": "s", "subject": "Add", "tools": ["add"]}))
+    assert (results(out), spy.names) == ({"s": "Two."}, ["add"])
+    assert "unknown tool 'divide'" in model.calls[1].text
+
+
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        (["FAILED: there is no such city"], "there is no such city"),
+        ([tool_call("fail"), "I am sorry, but all is well."], "every tool call in the step failed"),
+        (["", "", ""], "the reply is empty"),
+        ([AIMessage("The total is 45", response_metadata={"finish_reason": "length"})] * 3, "cut off"),
+        (lambda _: tool_call("echo"), "max_step_calls=4"),
+    ],
+)
+def test_a_step_that_does_not_get_there_fails(run, script, error):
+    agent, _ = agent_for(script, limits=Limits(max_step_calls=4))
+    out = run(agent, given({"id": "s", "subject": "Try"}, call("next", "echo", value="${s}")))
+    assert statuses(out) == {"s": "failed", "next": "skipped"}
+    assert error in tasks(out)["s"]["error"]
+
+
+def test_a_transport_error_reaches_the_caller_and_the_step_goes_on_where_it_was(run):
+    spy = Spy()
+    script = [tool_call("add", a=1, b=1), ConnectionError("the server is away"), "Two."]
+    agent, model = agent_for(script, spy.tools, checkpointer=InMemorySaver())
+    with pytest.raises(ConnectionError):
+        run(
+            agent,
+            given(
+                call("first", "echo"),
+                {"id": "s", "subject": "Add", "blocked_by": ["first"]},
+                call("last", "echo", value="${s}"),
+            ),
+        )
+    out = run(agent, None)
+    assert (results(out)["last"], spy.names, len(model.calls)) == ("Two.", ["echo", "add", "echo"], 3)
+    assert (out["usage"]["model_calls"], out["usage"]["tool_calls"]) == (2, 3)

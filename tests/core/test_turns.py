@@ -1,0 +1,182 @@
+"""Several turns on one thread, and redoing part of one."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import InputError, PlanError, aredo, create_plan_agent, redo, show
+from planloom.testing import ScriptedModel
+from tests.support.harness import (
+    REVISE,
+    SATISFIED,
+    THREAD,
+    TOOLS,
+    Spy,
+    answer,
+    call,
+    ending,
+    given,
+    plan,
+    results,
+    statuses,
+    tasks,
+)
+
+
+def agent_for(model=None, tools=TOOLS, **options):
+    return create_plan_agent(model, tools, checkpointer=InMemorySaver(), **options)
+
+
+def test_a_follow_up_uses_an_earlier_result_without_running_it_again(run):
+    spy = Spy()
+    model = ScriptedModel(
+        [plan(call("t1", "add", a=20, b=1)), "21.", plan(call("t2", "multiply", a="${t1}", b=2)), "42."]
+    )
+    agent = agent_for(model, spy.tools, review="failures")
+    run(agent, {"messages": "Add 20 and 1"})
+    out = run(agent, {"messages": "Now double it"})
+    assert (results(out), spy.names) == ({"t1": 21, "t2": 42}, ["add", "multiply"])
+    assert all("user: Add 20 and 1" in made.text and "-> 21.0" in made.text for made in model.calls[2:])
+    assert [message.text for message in out["messages"]] == ["Add 20 and 1", "21.", "Now double it", "42."]
+    assert agent.get_state(THREAD).values["messages"] == out["messages"]
+
+
+def test_tonights_report_never_returns_last_nights_numbers(run):
+    agent = agent_for()
+    report = given(
+        call("n", "echo", value="${inputs.n}"), call("twice", "multiply", a="${n}", b=2), answer="${twice}"
+    )
+    outs = [run(agent, report | {"inputs": {"n": n}}) for n in (1, 2, 3)]
+    assert list(map(answer, outs)) == ["2", "4", "6"]
+    assert results(outs[2]) == {
+        "n_turn1": 1,
+        "twice_turn1": 2,
+        "n_turn2": 2,
+        "twice_turn2": 4,
+        "n": 3,
+        "twice": 6,
+    }
+    assert tasks(outs[2])["twice_turn1"]["args"]["a"] == "${n_turn1}"
+    assert (tasks(outs[2])["n_turn1"]["blocks"], tasks(outs[2])["n"]["blocks"]) == (
+        ["twice_turn1"],
+        ["twice"],
+    )
+    assert agent.get_state(THREAD).values["tasks_context"] == outs[2]["tasks_context"]
+    with pytest.raises(PlanError, match="needs the input 'n'"):
+        run(agent, report)
+
+
+def test_a_new_turn_inherits_no_status_revisions_usage_or_failures(run):
+    script = [
+        plan(call("t1", "fail")),
+        REVISE,
+        plan(),
+        "No.",
+        ConnectionError(),
+        plan(call("t1", "echo")),
+        SATISFIED,
+        "Yes.",
+    ]
+    agent = agent_for(ScriptedModel(script))
+    first = run(agent, {"messages": "One"})
+    assert (*ending(first), first["revisions"]) == ("failed", "no_progress", 1)
+    with pytest.raises(ConnectionError):
+        run(agent, {"messages": "Two"})
+    assert ending(agent.get_state(THREAD).values) == ("running", None)
+    out = run(agent, None)
+    assert (*ending(out), out["revisions"], answer(out), out["usage"]["model_calls"]) == (
+        "completed",
+        None,
+        0,
+        "Yes.",
+        3,
+    )
+
+
+def test_a_bad_plan_leaves_the_thread_usable(run):
+    agent = agent_for()
+    run(agent, given(call("a", "echo", value=1)))
+    with pytest.raises(PlanError):
+        run(agent, given(call("a", "nope")))
+    assert results(run(agent, given(call("b", "echo", value="${a}")))) == {"a": 1, "b": 1}
+
+
+def test_an_output_can_be_passed_back_in_with_no_checkpointer(run):
+    spy = Spy()
+    agent = create_plan_agent(None, spy.tools)
+    first = run(agent, given(call("a", "add", a=1, b=1), call("bad", "fail")))
+    out = run(agent, given(*first["tasks_context"]["tasks"], call("b", "echo", value="${a}")))
+    assert (results(out), out["status"], sorted(spy.names)) == (
+        {"a": 2, "b": 2},
+        "completed",
+        ["add", "echo", "fail"],
+    )
+
+
+def test_tasks_passed_in_as_completed_are_not_run(run):
+    spy = Spy()
+    done = call("a", "add", a=1, b=1) | {"status": "completed", "result": 7}
+    out = run(
+        create_plan_agent(None, spy.tools),
+        given(done, call("b", "echo", value="${a}") | {"status": "in_progress"}),
+    )
+    assert (results(out), spy.names) == ({"a": 7, "b": 7}, ["echo"])
+
+
+def test_state_is_edited_by_task_id_before_the_executor(run):
+    agent = agent_for()
+    run(agent, given(call("a", "add", a=1, b=1), call("b", "echo", value=0)), interrupt_before=["executor"])
+    agent.update_state(
+        THREAD,
+        {
+            "tasks_context": {
+                "tasks": [{"id": "b", "args": {"value": "${c}"}}, call("c", "echo", value="${a}")]
+            }
+        },
+    )
+    out = run(agent, None)
+    assert (results(out), out["status"]) == ({"a": 2, "b": 2, "c": 2}, "completed")
+    assert [tasks(out)[name]["blocks"] for name in "abc"] == [["c"], [], ["b"]]
+
+
+def test_an_edit_that_makes_a_cycle_ends_the_run_and_is_no_success(run):
+    agent = agent_for()
+    run(agent, given(call("a", "echo"), call("b", "echo", value="${a}")), interrupt_before=["executor"])
+    agent.update_state(THREAD, {"tasks_context": {"tasks": [{"id": "a", "blocked_by": ["b"]}]}})
+    out = run(agent, None)
+    assert (statuses(out), out["status"]) == ({"a": "skipped", "b": "skipped"}, "failed")
+
+
+def test_redo_reruns_one_task_and_what_depends_on_it(run):
+    price = [1]
+
+    def fetch():
+        return price[0]
+
+    spy = Spy(fetch, *TOOLS)
+    agent = agent_for(tools=spy.tools)
+    steps = given(
+        call("n", "echo", value="${inputs.n}"),
+        call("p", "fetch"),
+        call("total", "multiply", a="${n}", b="${p}"),
+        answer="${total}",
+    )
+    run(agent, steps | {"inputs": {"n": 3}})
+    price[0], spy.calls[:] = 5, []
+    out = redo(agent, "thread", "p") if run.loop is None else run.loop.run(aredo(agent, "thread", "p"))
+    assert (spy.names, answer(out), out["status"]) == (["fetch", "multiply"], "15", "completed")
+    assert [task["id"] for task in show(agent, "thread")["tasks"]] == ["n", "p", "total"]
+
+
+def test_a_redo_that_cannot_work_is_refused_and_changes_nothing():
+    agent = agent_for(interrupt_on={"add": True})
+    agent.invoke(given(call("bad", "fail"), call("next", "echo", value="${bad}")), THREAD)
+    for task_id, expected in (("nxt", "did you mean 'next'"), ("next", "Redo that one")):
+        with pytest.raises(InputError, match=expected):
+            redo(agent, THREAD, task_id)
+    assert show(agent, THREAD)["status"] == "failed"
+    agent.invoke(given(call("sum", "add", a=1, b=1)), THREAD)
+    with pytest.raises(InputError, match="has not ended"):
+        redo(agent, THREAD, "sum")
+    assert len(show(agent, THREAD)["waiting_for"]) == 1
+    with pytest.raises(InputError, match="no run with the thread id 'other'"):
+        show(agent, "other")
