@@ -36,6 +36,10 @@ class Planner(ABC):
         """The async form. By default it runs `create_plan` on a thread."""
         return await asyncio.to_thread(self.create_plan, goal, tools, state)
 
+    def explain_no_plan(self, goal: str) -> str:
+        """What the user is told when `create_plan` returns `None`. It follows `The run failed: `."""
+        return "the planner has no plan for this request"
+
     def on_finish(self, state: AgentState) -> None:  # noqa: B027 (optional)
         """Hear how a turn that this planner planned has ended. `state` holds its final `status`."""
 

@@ -14,6 +14,7 @@ from planloom.runtime.driver import Driver
 from planloom.runtime.session import CURRENT, Session
 from planloom.settings import Settings
 from planloom.state.agent_state import AgentState
+from planloom.state.checks import Rules
 from planloom.state.plan import Plan
 
 
@@ -24,6 +25,16 @@ def session_for(driver: Driver, state: AgentState) -> Session:
     session = copy.copy(running)
     session.driver, session.state = driver, state
     return session
+
+
+def prepared(session: Session, tools: Sequence[BaseTool]) -> dict[str, PreparedTool]:
+    known = session.settings.tools
+    return {tool.name: known.get(tool.name) or PreparedTool(tool) for tool in map(as_tool, tools)}
+
+
+def rules_for(session: Session, tools: Sequence[BaseTool]) -> Rules:
+    """What a stored plan is checked against: today's tools, and no results from earlier turns."""
+    return session.settings.rules(session.state, {}, tools=prepared(session, tools))
 
 
 class LLMPlanner(DrivenPlanner):
@@ -43,6 +54,4 @@ class LLMPlanner(DrivenPlanner):
             raise ConfigurationError(
                 "There is no model to plan with. Give the agent a model, or pass a plan as tasks_context."
             )
-        known = session.settings.tools
-        prepared = {tool.name: known.get(tool.name) or PreparedTool(tool) for tool in map(as_tool, tools)}
-        return await write_plan(session, model, goal, prepared)
+        return await write_plan(session, model, goal, prepared(session, tools))
