@@ -1,9 +1,10 @@
-"""Reads the outcomes of a batch that never ended.
+"""Reads the outcomes of a batch that never ended, and sees to it that they can be found.
 
 State changes only when a batch ends, so `get_state` shows nothing of one that was killed or paused. Its
 outcomes are the pending writes of the batch's private graph, and this is the only place that reads them.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -11,13 +12,16 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
+from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_final
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Usage, add_usage
+from planloom.runtime.session import Session
 from planloom.state.agent_state import Turn
 from planloom.state.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
 
 BATCH_LABEL = "planloom_batch"
+_PATIENCE = 30.0
 
 
 def batch_key(turn: Turn) -> str:
@@ -83,6 +87,34 @@ async def read_saved(
                 outcomes[value["key"], value.get("digest")] = cast(Outcome, value)
     ended = any("outcomes" in checkpoint.checkpoint["channel_versions"] for checkpoint in checkpoints)
     return Saved(list(outcomes.values()), ended)
+
+
+async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig) -> None:
+    """Hold a batch until the checkpoints that it runs from, the agent's and its own, are in the database.
+
+    LangGraph writes them in the background. Were they lost in a crash, a resume would not find the outcomes
+    filed under them, and might not find the turn, whose id is in every idempotency key and every mark.
+    """
+    if (checkpointer := session.checkpointer) is None:
+        return
+    configurable = batch_config["configurable"]
+    if any(key.endswith("durability") and mode == "exit" for key, mode in configurable.items()):
+        if session.settings.at_most_once:
+            raise ConfigurationError(
+                'at_most_once needs the turn to be saved before a call starts, and durability="exit" saves '
+                "nothing until the end. Leave durability out."
+            )
+        return
+    started = time.monotonic()
+    for namespace, checkpoint_id in list(configurable["checkpoint_map"].items())[-2:]:
+        place = {"thread_id": session.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+        while not await session.driver.method(checkpointer, "get_tuple", {"configurable": place}):
+            if (waited := time.monotonic() - started) > _PATIENCE:
+                raise TimeoutError(
+                    f"The checkpointer has not saved this run in {_PATIENCE:g} s, so no further task was "
+                    "started. Check the database, then resume the run."
+                )
+            await session.driver.sleep(min(0.001 + waited / 4, 0.25))
 
 
 def _busy_seconds(calls: Iterable[Outcome]) -> float:
