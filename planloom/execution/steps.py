@@ -74,7 +74,7 @@ class ModelStep:
             patch = {
                 key: value
                 for key, value in end["patch"].items()
-                if key in ("status", "result", "error", "cause")
+                if key in ("status", "result", "error", "cause", "edited_args")
             }
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
@@ -196,8 +196,8 @@ class ModelStep:
             )
         self._succeeded += 1
         text = shorten(outcome.get("text") or as_text(patch["result"]), room)
-        if "args" in patch:
-            text = f"A person changed the arguments to {as_json(patch['args'])}. Result: {text}"
+        if "edited_args" in patch:
+            text = f"A person changed the arguments to {as_json(patch['edited_args'])}. Result: {text}"
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
 
     async def _saved(self, pieces: Sequence[tuple[str, str, str, Work[Outcome]]]) -> list[Outcome]:

@@ -26,7 +26,6 @@ from planloom.execution.scope import Scope
 from planloom.options import ToolOptions
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
-from planloom.state import references
 from planloom.state.agent_state import Request
 from planloom.state.plan import plain
 from planloom.state.records import TaskRecord
@@ -77,7 +76,7 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
         return held
     outcome = await _Attempts(batch, call, tool).run()
     if call.args is not proposed and "patch" in outcome:  # A person edited them; the record shows what ran.
-        outcome["patch"]["args"] = references.escape(call.args)
+        outcome["patch"]["edited_args"] = call.args
     return outcome
 
 

@@ -92,7 +92,7 @@ def _recorded(task: TaskRecord, mark: str | None, outcome: Outcome) -> Outcome:
         patch.setdefault("finished_at", time.time())
         patch.setdefault("started_at", patch["finished_at"])
         # A part that runs again with other inputs must keep nothing of its last run.
-        stale: Patch = {"result": None, "error": None, "cause": None, "transcript": []}
+        stale: Patch = {"result": None, "error": None, "cause": None, "edited_args": None, "transcript": []}
         outcome["patch"] = {
             key: empty for key, empty in stale.items() if dict(task)[key] not in (None, [])
         } | patch

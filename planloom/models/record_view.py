@@ -105,6 +105,8 @@ def _work(task: TaskRecord) -> str:
     words = [shorten(task["subject"] or ("" if is_direct(task) else task["description"]), 120)]
     if task["tool"]:
         words.append(f"{task['tool']}({shorten(as_json(task['args']), 200) if task['args'] else ''})")
+    if task["edited_args"] is not None:
+        words.append(f"(a person changed the arguments to {shorten(as_json(task['edited_args']), 200)})")
     if isinstance(task["subtasks"], list):
         words.append(shorten(" > ".join(sub.get("tool") or sub["id"] for sub in task["subtasks"]), 120))
     if task["for_each"] is not None:

@@ -70,7 +70,7 @@ def plan_digest(state: AgentState) -> str | None:
 def outline(tasks: Sequence[TaskRecord]) -> list[dict[str, Any]]:
     """Tasks as the `plan` and `revision` events list them."""
     return [
-        {key: dict(task)[key] for key in ("id", "tool", "blocked_by", "status")}
+        {key: dict(task)[key] for key in ("id", "tool", "blocked_by", "status", "cause")}
         | {"subject": shorten(label(task), 200)}
         for task in tasks
     ]

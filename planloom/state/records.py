@@ -41,6 +41,7 @@ class TaskRecord(TypedDict):
     finished_at: float | None
     usage: dict[str, float]
     children: list["TaskRecord"]
+    edited_args: dict[str, Any] | None
     retry_of: str | None
     digest: str | None
     transcript: list[dict[str, Any]]
@@ -79,6 +80,7 @@ _FOUND: Patch = {
     "finished_at": None,
     "usage": {},
     "children": [],
+    "edited_args": None,
     "retry_of": None,
     "digest": None,
     "transcript": [],
@@ -133,7 +135,9 @@ def reopened(task: TaskRecord) -> Patch:
         )
         for child in task["children"]
     ]
-    cleared = dict.fromkeys(("result", "error", "cause", "started_at", "finished_at", "digest"))
+    cleared = dict.fromkeys(
+        ("result", "error", "cause", "started_at", "finished_at", "digest", "edited_args")
+    )
     return {"id": task["id"], "status": "pending", **cleared, "children": children, "transcript": []}
 
 

@@ -155,7 +155,7 @@ def test_each_call_in_a_batch_gets_its_own_decision(run, spy):
         ("refund", {"amount": 1, "currency": "EUR"}),
         ("refund", {"amount": 30, "currency": "${x}"}),
     ]
-    assert (tasks(out)["one"]["args"]["amount"], out["status"]) == (30, "rejected")
+    assert (tasks(out)["one"]["edited_args"]["amount"], out["status"]) == (30, "rejected")
 
 
 @pytest.mark.parametrize(("amount", "asked"), [(100, False), (101, True), ("150", True)])
@@ -359,3 +359,13 @@ def test_in_locked_mode_no_output_leads_to_a_tool_that_the_plan_did_not_name(run
     assert (spy.names, out["status"]) == (["echo"], "partial")
     assert all("refund" not in made.tools and "refund(" not in made.messages[0].text for made in model.calls)
     model.assert_finished()
+
+
+def test_an_edited_item_runs_once_and_stays_on_the_record_through_later_pauses(run, spy):
+    agent = agent_for(spy)
+    lane = [call("first", "refund", amount="${item}"), call("second", "refund", amount="${first}")]
+    run(agent, given({"id": "each", "for_each": [9], "subtasks": lane}))
+    run.resume(agent, decide(edit("refund", amount=2)))
+    out = run.resume(agent, True)
+    assert refunds(spy) == [2, 2]
+    assert tasks(out)["each"]["children"][0]["children"][0]["edited_args"] == {"amount": 2}
