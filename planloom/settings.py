@@ -52,6 +52,8 @@ class Settings:
     response_format: ResponseFormat | None = None
     structured_output: StructuredOutput = "text"
     name: str | None = None
+    never_saved: bool = False
+    """Set by `checkpointer=False`, with which a subgraph declines its parent's checkpointer."""
     tool_slots: dict[str, Slots] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -43,6 +43,7 @@ class Batch:
         self._known: dict[tuple[str, str], Outcome] | None = None
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
+        self._digests: dict[int, tuple[Any, str]] = {}
         self._lock = threading.Lock()
 
     async def recover(self, *, unless_ended: bool = False) -> None:
@@ -85,6 +86,12 @@ class Batch:
                     await held.enter_async_context(slots.hold(self.driver, priority))
             self.stop.check()
             yield
+
+    def digest_of(self, result: Any) -> str:
+        """Fingerprint a result once, however many items draw on it."""
+        if id(result) not in self._digests:
+            self._digests[id(result)] = (result, digest(result))  # Held, so that its id is not reused.
+        return self._digests[id(result)][1]
 
     def lock_for(self, call_digest: str) -> Slots:
         with self._lock:

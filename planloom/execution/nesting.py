@@ -177,7 +177,6 @@ def _combine(
     parts: Sequence[TaskRecord], outcomes: Sequence[Outcome], result: Any, started: float
 ) -> Outcome:
     whole = gathered(outcomes)
-    times = [part["finished_at"] for part in parts if part["finished_at"]]
     if not all(map(is_final, outcomes)):
         return whole | Outcome(patch={"status": "in_progress", "started_at": started})
     if broken := [hole for part in parts if not lets_through(part) for hole in holes(part)]:
@@ -188,7 +187,5 @@ def _combine(
         )
     else:
         whole |= completed(result)
-    # Taken from the parts, so that it is the same when they are all reused.
-    finished = max(times, default=started)
-    whole["patch"] |= {"started_at": min(started, finished), "finished_at": finished}
+    whole["patch"]["started_at"] = started
     return whole

@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
-from planloom.execution.saved import BATCH_LABEL
+from planloom.execution.saved import BATCH_LABEL, wait_for_checkpoints
 from planloom.execution.scheduler import run_tasks
 from planloom.execution.work import perform
 from planloom.runtime.driver import Driver
@@ -61,8 +61,9 @@ async def _take_up(batch: Batch, state: _State) -> set[str]:
     return edges.downstream(edges.graph_of(tasks), edited)
 
 
-async def _run(state: _State, _config: RunnableConfig, _driver: Driver) -> _State:
+async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State:
     batch, attempt = _RUNNING.get()
+    await wait_for_checkpoints(batch.session, config)
     stale = set() if state["attempt"] == attempt else await _take_up(batch, state)
     tasks = _tasks(batch, state)
     try:

@@ -226,7 +226,7 @@ class _Attempts:
         batch = self._batch
         invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if tool.name in batch.settings.at_most_once:
-            return await once(batch, driver, self._call.path, tool, args, invoke)
+            return await once(batch, driver, self._call.path, tool, args, invoke, self._call.place)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 

@@ -53,7 +53,11 @@ def _choose(batch: Batch, scope: Scope, task: TaskRecord) -> tuple[str, Work[Out
             _call_directly, batch, scope, task, name, args
         )
     sources = (scope.find(other) for other in sorted({*reads(task), *context_of(scope, task)}))
-    stamps = [(source["digest"], source["finished_at"]) for source in sources if source]
+    stamps = [
+        (source["digest"], source["status"], batch.digest_of(source["result"]))
+        for source in sources
+        if source
+    ]
     mark = digest(work_digest(task), stamps, scope.bound.get(references.ITEM), batch.inputs_digest)
     if task["for_each"] is not None:
         return mark, functools.partial(nesting.fan_out, batch, scope, task, perform)

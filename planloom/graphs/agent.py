@@ -157,6 +157,7 @@ def create_plan_agent(
         response_format=None if response_format is None else ResponseFormat(response_format),
         structured_output=structured_output,
         name=name,
+        never_saved=checkpointer is False,
     )
     agent = _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
     agent.channels[START] = Entry(AgentInput)

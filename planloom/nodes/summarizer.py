@@ -52,7 +52,8 @@ async def summarizer(session: Session) -> Update:
     message.name = settings.name
     update |= {"messages": [message], "status": status, "stop_reason": stop and stop["reason"]}
     if settings.response_format:
-        update["structured_response"] = answer.structured
+        # Some hosts show their model this in place of the answer, and it has no room to report a failure.
+        update["structured_response"] = answer.structured if status == "completed" else None
     if session.turn.get("planned") and hasattr(settings.planner, "on_finish"):
         await session.driver.method(settings.planner, "on_finish", applied(session.state, update))
     if answer.streamed and added:

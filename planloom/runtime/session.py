@@ -60,7 +60,7 @@ class Session:
     @property
     def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
         """The checkpointer in force, be it the agent's own, a parent graph's or a server's."""
-        values = self.config.get("configurable", {}).values()
+        values = () if self.settings.never_saved else self.config.get("configurable", {}).values()
         return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
 
     def emit(self, event: str, **fields: Any) -> None:

@@ -1,9 +1,10 @@
 """`AgentState`, and the parts of it that go in and come out of the graph."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, cast
 
 from langchain_core.messages import AnyMessage
-from langgraph.channels import DeltaChannel
+from langgraph.channels import DeltaChannel, LastValue
 from pydantic import WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
@@ -83,6 +84,13 @@ class Turn(TypedDict, total=False):
     stop: Stop | None
 
 
+class _Worst(LastValue[Any]):
+    """Where agents that share a parent's state end in the same step, one's success hides no other's failure."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return super().update(sorted(values, key=lambda value: value in ("completed", None))[:1])
+
+
 Messages = Annotated[list[AnyMessage], DeltaChannel(merge_messages, snapshot_frequency=_SNAPSHOT_FREQUENCY)]
 TasksChannel = Annotated[Tasks, DeltaChannel(merge_tasks, snapshot_frequency=_SNAPSHOT_FREQUENCY)]
 _TurnChannel = Annotated[Turn, DeltaChannel(merge_fields, snapshot_frequency=_SNAPSHOT_FREQUENCY)]
@@ -94,8 +102,8 @@ class AgentOutput(TypedDict, total=False):
     messages: Messages
     tasks_context: TasksChannel
     inputs: Annotated[dict[str, Any], latest]
-    status: Annotated[RunStatus, latest]
-    stop_reason: Annotated[str | None, latest]
+    status: Annotated[RunStatus, _Worst]
+    stop_reason: Annotated[str | None, _Worst]
     revisions: Annotated[int, latest]
     usage: Annotated[dict[str, float], latest]
     todos: Annotated[list[dict[str, str]], latest]

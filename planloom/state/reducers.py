@@ -13,7 +13,16 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic import BaseModel
 
 from planloom.state import edges
-from planloom.state.records import Patch, TaskRecord, dependencies, full, patched, repointed
+from planloom.state.records import (
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    dependencies,
+    full,
+    patched,
+    reopened,
+    repointed,
+)
 from planloom.state.values import digest
 
 T = TypeVar("T")
@@ -95,6 +104,8 @@ def _apply(tasks: dict[str, TaskRecord], patches: list[Patch]) -> dict[str, Task
     for patch in patches:
         name = patch["id"]
         before = tasks.get(name) or full({"id": name})
+        if _restates(patch, before):
+            before = patched(before, reopened(before) | {"turn": None, "children": []})
         if name not in tasks or not _SHAPES_THE_GRAPH.isdisjoint(patch):
             blocked_by = _ids(patch.get("blocked_by", before["blocked_by"]))
             blocks = _ids(patch.get("blocks", before["blocks"]))
@@ -115,6 +126,14 @@ def _apply(tasks: dict[str, TaskRecord], patches: list[Patch]) -> dict[str, Task
         implied = [other for other in _implied(task) if other in tasks and other != name]
         tasks[name] = patched(task, {"blocked_by": list(dict.fromkeys(listed + implied))})
     return {task["id"]: task for task in edges.mirrored(list(tasks.values()))}
+
+
+def _restates(patch: Patch, task: TaskRecord) -> bool:
+    """Whether a write plans anew a task that has run, as a parent graph's input does on a later turn."""
+    has_run = task["turn"] is not None and task["status"] not in UNFINISHED
+    return (
+        has_run and "status" not in patch and not patch.keys().isdisjoint(("tool", "subtasks", "description"))
+    )
 
 
 def _implied(task: TaskRecord) -> list[str]:

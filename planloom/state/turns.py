@@ -118,7 +118,7 @@ def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> 
             if changes := {
                 key: value for key, value in task.items() if key != "children" and old.get(key) != value
             }:
-                patches.append({"id": task["id"], **changes})
+                patches.append({"id": task["id"], "status": task["status"], **changes})
             continue
         if old is not None and old["turn"] is not None:
             names[old["id"]] = free_id(f"{old['id']}_turn{old['turn']}", taken)

@@ -11,11 +11,12 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, Tool, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
+from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from planloom import create_plan_agent
+from planloom import AgentState, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.support.harness import (
     SATISFIED,
@@ -310,3 +311,9 @@ def test_a_chain_longer_than_a_batch_runs_to_its_end():
     ]
     out = create_plan_agent(None, TOOLS).invoke(given(*reversed(chain)))
     assert (out["status"], results(out)["t2599"]) == ("completed", 2600)
+
+
+def test_an_agent_can_decline_its_parents_checkpointer(run):
+    parent = StateGraph(AgentState).add_node("agent", create_plan_agent(None, TOOLS, checkpointer=False))
+    graph = parent.set_entry_point("agent").compile(checkpointer=InMemorySaver())
+    assert results(run(graph, given(call("t", "add", a=1, b=1)))) == {"t": 2}
