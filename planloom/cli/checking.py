@@ -8,6 +8,7 @@ from planloom.calls.toolbox import prepare_tools
 from planloom.cli.console import Exit, reserved_stdout, say
 from planloom.cli.options import Options
 from planloom.cli.toolkit import Toolkit, open_toolkit
+from planloom.display.mermaid import to_mermaid
 from planloom.display.terminal import print_plan
 from planloom.display.text import count, exact
 from planloom.errors import PlanError
@@ -84,8 +85,6 @@ def check(options: Options, file: Path, inputs: dict[str, str], *, mermaid: bool
             if name:
                 say(f"\n{'%% ' if mermaid else ''}Template {exact(name)}", out)
             if mermaid:
-                from planloom.display.mermaid import to_mermaid
-
                 say(to_mermaid(plan.tasks), out)
             else:
                 print_plan(plan.tasks, out)

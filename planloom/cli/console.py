@@ -1,6 +1,7 @@
 """Where the command line's words go: results to standard output, and all else to standard error."""
 
 import contextlib
+import importlib
 import json
 import os
 import sys
@@ -55,8 +56,13 @@ def at_terminal() -> bool:
 
 
 def read_line(prompt: str) -> str:
-    """Raises `EOFError` when the input has ended."""
-    print(prompt, end="", file=sys.stderr, flush=True)
+    """Only a person is shown the prompt. Raises `EOFError` when the input has ended."""
+    if at_terminal():
+        with contextlib.suppress(ImportError):
+            importlib.import_module("readline")  # It gives input() line editing and history.
+        # input() edits only on descriptor 1, which `reserved_stdout` has pointed at standard error.
+        with contextlib.redirect_stdout(sys.__stdout__):
+            return input(prompt).strip()
     if not (line := sys.stdin.readline()):
         raise EOFError
     return line.strip()

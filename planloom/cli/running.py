@@ -13,7 +13,7 @@ from langgraph.types import Command
 from planloom.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.cli.building import build_agent
 from planloom.cli.checking import checked_file
-from planloom.cli.console import Exit, at_terminal, complain, read_line, reserved_stdout, say
+from planloom.cli.console import Exit, complain, read_line, reserved_stdout, say
 from planloom.cli.database import Database, open_database
 from planloom.cli.job import Job, Run, Standing
 from planloom.cli.options import Options
@@ -87,7 +87,7 @@ def _converse(job: Job, options: Options) -> Exit:
     # With nobody to answer a request, the next line would cancel it.
     while code < Exit.INTERRUPTED and not ((last := database.find(thread)) and last["waiting_for"]):
         try:
-            text = read_line("\n> " if at_terminal() else "")
+            text = read_line("> ")
         except EOFError:
             break
         if text in ("/exit", "/quit"):

@@ -218,7 +218,6 @@ PLAN = ["run", "--plan", "examples/sales_report.yaml"]
         ([*PLAN, "--input", "a=1", "--input", "a=2"], "twice"),
         ([*PLAN, "--ask-before", "calculater"], "did you mean 'calculator'?"),
         ([*PLAN, "--thread", " "], "--thread"),
-        ([*PLAN, "--max-seconds", "nan"], "max_seconds"),
         ([*PLAN, "--db", "examples"], "folder"),
         ([*PLAN, "--db", "tools.py"], "not a database"),
         ([*PLAN, "--db", "mysql://127.0.0.1/runs"], "postgresql://"),

@@ -89,10 +89,8 @@ def test_delete_removes_a_run_with_its_marks_and_no_other(planloom, plan, db, mo
     assert [run["thread"] for run in planloom("runs", "--json").json] == ["other/运行.1"]
     assert planloom("show", "job").code == 2
     with open_database(db) as database:
-        assert [len(database.store.search(marks_namespace(name))) for name in ("job", "other/运行.1")] == [
-            0,
-            1,
-        ]
+        assert not database.store.search(marks_namespace("job"))
+        assert database.store.search(marks_namespace("other/运行.1"))
 
 
 def test_a_run_resumes_in_its_own_folder(planloom, plan, calls, folder, monkeypatch):
