@@ -6,7 +6,7 @@ from typing import Any
 from planloom.state import edges, references
 from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
 from planloom.state.progress import failures, not_run
-from planloom.state.records import TaskRecord, holes, label, lets_through, value_of
+from planloom.state.records import TaskRecord, achieved, holes, label, lets_through, value_of
 from planloom.state.values import as_json, as_text, shorten
 
 _LISTED = 50
@@ -43,22 +43,26 @@ def render_template(template: str, state: AgentState) -> str:
 
 
 def render_results(state: AgentState) -> str:
-    done = [task for task in current_tasks(state) if task["status"] == "completed"]
-    if len(done) == 1 and len(current_tasks(state)) == 1:
-        return shorten(readable(done[0]["result"]), _MAX_RESULT)
-    shown = (
-        done if len(done) <= _LISTED else ([task for task in done if not task["blocks"]] or done)[-_LISTED:]
-    )
-    lines = [_entry(task) for task in shown]
+    tasks = current_tasks(state)
+    done = list(achieved(tasks))
+    if len(tasks) == 1 and tasks[0]["status"] == "completed":
+        return shorten(readable(tasks[0]["result"]), _MAX_RESULT)
+    ends = [(path, task) for path, task in done if not task["blocks"]]
+    shown = done if len(done) <= _LISTED else (ends or done)[-_LISTED:]
+    lines = [_entry(path, task) for path, task in shown]
     if len(done) > len(shown):
         lines.append(f"- and {len(done) - len(shown):,} more results")
     return "\n".join(lines).strip()
 
 
-def _entry(task: TaskRecord) -> str:
-    title = task["subject"] or f"{task['id']} ({shorten(label(task), 60)})".removesuffix(" ()")
+def _entry(path: str, task: TaskRecord) -> str:
+    title = task["subject"] if task["subject"] and path == task["id"] else _name(path, task)
     text = shorten(readable(task["result"]), _MAX_RESULT)
     return f"- {title}:\n\n{text}\n" if "\n" in text else f"- {title}: {text}"
+
+
+def _name(path: str, task: TaskRecord) -> str:
+    return f"{path} ({shorten(label(task), 60)})" if label(task) else path
 
 
 def readable(value: Any) -> str:
@@ -101,8 +105,7 @@ def shortfall_notice(state: AgentState, status: RunStatus, stop: Stop | None) ->
     failed = failures(tasks)
     lines = [f"{_HEADLINES[status]}: {stop['detail'].rstrip('.')}."]
     for path, task in failed[:_FAILURES_LISTED]:
-        name = f"{path} ({shorten(label(task), 60)})".removesuffix(" ()")
-        lines.append(f"- {name} failed: {shorten(task['error'] or 'no reason given', 500)}")
+        lines.append(f"- {_name(path, task)} failed: {shorten(task['error'] or 'no reason given', 500)}")
     if len(failed) > _FAILURES_LISTED:
         lines.append(f"- and {len(failed) - _FAILURES_LISTED:,} more failed")
     if left := not_run(tasks):

@@ -25,9 +25,14 @@ class UnclearAnswerError(InputError):
     """The answer approves nothing, and the person is asked again."""
 
 
-def plan_action(tasks: Sequence[Patch]) -> Action:
+def plan_action(tasks: Sequence[Patch], inputs: Mapping[str, Any]) -> Action:
     count = f"{len(tasks)} task{'' if len(tasks) == 1 else 's'}"
-    return {"name": APPROVE_PLAN, "args": {"tasks": list(tasks)}, "description": f"Run this plan of {count}?"}
+    given = f", with the inputs {shorten(as_json(inputs), 2000)}" if inputs else ""
+    return {
+        "name": APPROVE_PLAN,
+        "args": {"tasks": list(tasks)},
+        "description": f"Run this plan of {count}{given}?",
+    }
 
 
 def call_action(request: Request) -> Action:

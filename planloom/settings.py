@@ -14,7 +14,7 @@ from planloom.models.asking import Node
 from planloom.models.structured import ResponseFormat
 from planloom.options import Limits, ToolOptions, require_number
 from planloom.runtime.slots import Slots
-from planloom.state.agent_state import AgentState, Turn, turn_of
+from planloom.state.agent_state import AgentState, Turn, refused_outright, turn_of
 from planloom.state.checks import Rules
 from planloom.state.records import TaskRecord
 from planloom.state.spelling import suggest
@@ -115,6 +115,8 @@ class Settings:
 
     def can_revise(self, turn: Turn) -> bool:
         """Whether a revision could be written at all. The graph's edges hold the limit on how many."""
+        if refused_outright(turn):
+            return False
         return (
             self.models.get("replanner") is not None
             and turn.get("revisable", True)

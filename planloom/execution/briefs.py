@@ -11,18 +11,12 @@ from planloom.state.values import as_json, as_text, shorten
 _INLINE = 200
 
 
-def context_of(scope: Scope, task: TaskRecord) -> list[str]:
-    """The ids whose results a task is shown: its dependencies, or, for a first subtask, its parent's."""
-    return task["blocked_by"] or (scope.within["blocked_by"] if scope.within else [])
-
-
 def brief(batch: Batch, scope: Scope, task: TaskRecord) -> str:
     shown: dict[str, str] = {}
-    for name in context_of(scope, task):
-        if (source := scope.find(name)) is not None and source["status"] != "deleted":
-            title = f"${{{name}}} ({shorten(label(source), 80)})"
-            gap = f"null: {source['error'] or 'not taken'}"
-            shown[title] = as_json(source["result"]) if source["status"] == "completed" else gap
+    for name, source in scope.context_of(task).items():
+        title = f"${{{name}}} ({shorten(label(source), 80)})"
+        gap = f"null: {source['error'] or 'not taken'}"
+        shown[title] = as_json(source["result"]) if source["status"] == "completed" else gap
     if references.ITEM in scope.bound:
         shown["${item}"] = as_json(scope.bound[references.ITEM])
 

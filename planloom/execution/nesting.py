@@ -8,7 +8,7 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
-from planloom.execution.briefs import brief, context_of
+from planloom.execution.briefs import brief
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
 from planloom.execution.scheduler import Perform, collect, needs_review, run_tasks
 from planloom.execution.scope import Scope
@@ -118,7 +118,12 @@ async def run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, mark: str, 
     records = {part["id"]: part for part in _with_progress(task, planned)}
     graph = edges.graph_of(records.values())
     inner = scope.inside(
-        task, records=dict(records), depth=scope.depth + 1, within=task, priority=edges.remaining_path(graph)
+        task,
+        records=dict(records),
+        depth=scope.depth + 1,
+        within=task,
+        inherited=scope.context_of(task),
+        priority=edges.remaining_path(graph),
     )
     ordered = [records[name] for name in edges.order(graph)]
     if len(ordered) < len(planned):
@@ -141,7 +146,7 @@ async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, mark: st
     session, settings = batch.session, batch.settings
     if (model := settings.models.get("planner") or settings.models.get("executor")) is None:
         return failed("its subtasks are to be planned, and there is no model")
-    visible = {name: found for name in context_of(scope, task) if (found := scope.find(name))}
+    visible = {name: other for name, other in scope.context_of(task).items() if scope.find(name) is other}
     rules = dataclasses.replace(
         settings.rules(session.state, visible),
         max_depth=settings.limits.max_depth - scope.depth - 1,

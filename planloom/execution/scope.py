@@ -1,5 +1,6 @@
 """What a task can see: its siblings, the tasks around its parent, the inputs, and the current item."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,8 @@ class Scope:
     base_priority: int = 0
     within: TaskRecord | None = None
     """The task whose subtasks these are."""
+    inherited: Mapping[str, TaskRecord] = field(default_factory=dict)
+    """What that task was shown."""
 
     def path(self, task: TaskRecord) -> str:
         return self.prefix + task["id"]
@@ -40,6 +43,13 @@ class Scope:
     def find(self, name: str) -> TaskRecord | None:
         return self.records.get(name) or (self.parent.find(name) if self.parent else None)
 
+    def context_of(self, task: TaskRecord) -> Mapping[str, TaskRecord]:
+        """The tasks whose results a task is shown: its dependencies, or, for a first subtask, its parent's."""
+        found = ((name, self.find(name)) for name in task["blocked_by"])
+        return {
+            name: other for name, other in found if other and other["status"] != "deleted"
+        } or self.inherited
+
     def lookup(self, name: str) -> Any:
         if name in self.bound:
             return self.bound[name]
@@ -52,16 +62,11 @@ class Scope:
 
     def inside(self, task: TaskRecord, **fields: Any) -> "Scope":
         """The scope of a task's parts."""
-        defaults: dict[str, Any] = {
-            "records": {},
-            "bound": self.bound,
-            "depth": self.depth,
-            "within": self.within,
-        }
-        return Scope(
+        return dataclasses.replace(
+            self,
             parent=self,
             prefix=f"{self.path(task)}/",
             origin=f"{self.first_path(task)}/",
             base_priority=self.urgency(task) - 1,
-            **defaults | fields,
+            **{"records": {}, "priority": {}, **fields},
         )

@@ -6,7 +6,6 @@ import time
 from planloom.errors import InputError
 from planloom.execution import nesting
 from planloom.execution.batch import Batch
-from planloom.execution.briefs import context_of
 from planloom.execution.delegation import delegate
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
@@ -52,7 +51,7 @@ def _choose(batch: Batch, scope: Scope, task: TaskRecord) -> tuple[str, Work[Out
         return digest(name, args, task["output"]), functools.partial(
             _call_directly, batch, scope, task, name, args
         )
-    sources = (scope.find(other) for other in sorted({*reads(task), *context_of(scope, task)}))
+    sources = [*map(scope.find, reads(task)), *scope.context_of(task).values()]
     stamps = [
         (source["digest"], source["status"], batch.digest_of(source["result"]))
         for source in sources

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from planloom.state.records import UNFINISHED, TaskRecord, as_planned, holes, is_direct, reads
+from planloom.state.records import UNFINISHED, TaskRecord, achieved, as_planned, holes, is_direct, reads
 from planloom.state.values import as_json, shorten
 
 _SMALL = 300
@@ -38,6 +38,8 @@ def describe_tasks(
             results[task["id"]] = (
                 shorten(text, _PREVIEW) if task["id"] in consumed and len(text) > _SMALL else text
             )
+        elif task["id"] in heads and (parts := {path: part["result"] for path, part in achieved([task])}):
+            results[task["id"]] = f"; its parts that completed -> {as_json(parts)}"
     results = share(results, budget - sum(map(len, heads.values())))
     lines = [
         f"{heads[task['id']]}{' ' + results[task['id']] if task['id'] in results else ''}"

@@ -30,7 +30,7 @@ async def approval(session: Session) -> Update:
         }  # It was edited since it was shown, so no answer in hand is for it.
     requests = list({request["key"]: request for request in turn.get("requests", ())}.values())
     actions = (
-        [approvals.plan_action(remaining_plan(session.state))]
+        [approvals.plan_action(remaining_plan(session.state), session.state.get("inputs") or {})]
         if about_plan
         else list(map(approvals.call_action, requests))
     )

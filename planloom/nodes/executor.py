@@ -17,17 +17,29 @@ from planloom.nodes.base import Update, applied, outline, plan_digest
 from planloom.runtime.session import Session
 from planloom.state.agent_state import Turn, all_tasks, current_tasks
 from planloom.state.progress import next_batch, skips
-from planloom.state.records import Patch, TaskRecord, patched
+from planloom.state.records import UNFINISHED, Patch, TaskRecord, named, patched
 from planloom.state.reducers import merge_tasks
 
 
 async def executor(session: Session) -> Update:
     _drop_repeated_answer(session)
+    lock = _lock(session)
     batch = Batch(session)
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover(unless_ended=True)
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
-    return _fold(session, await run_batch(batch, tasks))
+    update = _fold(session, await run_batch(batch, tasks))
+    return update | {"turn": lock | update["turn"]}
+
+
+def _lock(session: Session) -> Turn:
+    """In locked mode the plan is fixed as it starts to run, with whatever a person has made of it by then."""
+    if not session.settings.locked or session.turn.get("allowed_tools") is not None:
+        return Turn()
+    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
+    lock = Turn(allowed_tools=named(tasks, "tool", "tools"), allowed_owners=named(tasks, "owner"))
+    session.state = applied(session.state, {"turn": lock})
+    return lock
 
 
 def _drop_repeated_answer(session: Session) -> None:

@@ -1,6 +1,6 @@
 """The planner opens a turn, and turns its goal or the caller's tasks into a checked plan."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from planloom.errors import ConfigurationError, InputError
@@ -103,9 +103,6 @@ async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Pat
         plan = await _ask_planner(session, turn)
         take(plan)
     turn |= Turn(answer=plan.answer, question=plan.question, revisable=plan.revisable)
-    if session.settings.locked:
-        turn["allowed_tools"] = sorted(set(_named(plan.tasks, "tool", "tools")))
-        turn["allowed_owners"] = sorted(set(_named(plan.tasks, "owner")))
     return {"turn": turn, "tasks_context": write, "inputs": session.state["inputs"]}
 
 
@@ -139,14 +136,6 @@ async def _ask_planner(session: Session, turn: Turn) -> Plan:
 def _why_no_plan(planner: Any, goal: str) -> str:
     explain = getattr(planner, "explain_no_plan", None)  # Any object with `create_plan` is a planner.
     return str(explain(goal)) if explain else "the planner has no plan for this request"
-
-
-def _named(tasks: Sequence[Patch], *keys: str) -> Iterator[str]:
-    for task in tasks:
-        for value in (task.get(key) or [] for key in keys):
-            yield from [value] if isinstance(value, str) else value
-        if isinstance(task.get("subtasks"), list):
-            yield from _named(task["subtasks"], *keys)
 
 
 def _nothing_to_do(incoming: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ from planloom.models.asking import UnusableReplyError
 from planloom.models.reviewing import review
 from planloom.nodes.base import Update
 from planloom.runtime.session import Session
-from planloom.state.agent_state import Stop, Turn, current_tasks
+from planloom.state.agent_state import Stop, Turn, current_tasks, refused_outright
 from planloom.state.progress import can_run, failures
 from planloom.state.records import UNFINISHED, lets_through
 from planloom.state.values import shorten
@@ -18,8 +18,8 @@ async def reviewer(session: Session) -> Update:
     focus = turn.get("unreviewed", [])
     if turn.get("stop") or not (focus or (at_end and (broken or settings.review != "failures"))):
         return {}
-    if any(not call["message"] for call in turn.get("refused", ())) and at_end:
-        return {"turn": Turn(revise=None)}  # A plain "no" asks for no way round it.
+    if at_end and refused_outright(turn):
+        return {"turn": Turn(revise=None)}
     if (model := settings.models.get("reviewer")) is None:
         reason = "; ".join(f"{path} failed: {shorten(task['error'] or '', 300)}" for path, task in broken[:5])
         return {"turn": Turn(unreviewed=[], revise=reason if broken and settings.can_revise(turn) else None)}

@@ -16,7 +16,7 @@ from planloom.runtime.meter import BudgetSpentError
 from planloom.runtime.session import Session
 from planloom.state.agent_state import Stop, Turn, current_tasks
 from planloom.state.progress import conclude
-from planloom.state.records import UNFINISHED, Patch
+from planloom.state.records import UNFINISHED, Patch, walk
 from planloom.state.references import UnresolvedError
 from planloom.state.values import as_text
 
@@ -69,7 +69,9 @@ async def _answer(session: Session, notice: str) -> _Answer:
         return _Answer(question)
     worded = _from_the_plan(session)
     model = settings.models.get("summarizer")
-    has_news = any(task["status"] in ("completed", "failed") for task in current_tasks(session.state))
+    has_news = any(
+        task["status"] in ("completed", "failed") for _, task in walk(current_tasks(session.state))
+    )
     plain = dataclasses.replace(worded, text=worded.text or answers.render_results(session.state))
     if model is None or not (has_news or worded.text) or (worded.text and not settings.response_format):
         return plain

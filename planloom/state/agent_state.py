@@ -145,6 +145,11 @@ def turn_of(state: AgentState) -> Turn:
     return turn
 
 
+def refused_outright(turn: Turn) -> bool:
+    """Whether a person refused a call with a plain "no", which asks for no way round it."""
+    return any(not call["message"] for call in turn.get("refused", ()))
+
+
 def all_tasks(state: AgentState) -> list[TaskRecord]:
     return (state.get("tasks_context") or {}).get("tasks", [])
 

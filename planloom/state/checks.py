@@ -119,6 +119,7 @@ class _Checker:
                 yield key, problem
         # A nested plan's outward edges are reported on the subtask that has them.
         inherited = {name for sub in _subtasks(task) for name in sub.get("blocked_by", ())}
+        inherited -= {sub["id"] for sub in _subtasks(task)}
         for name in task.get("blocked_by", ()):
             if (
                 name not in referred

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 
 from planloom.state import edges
 from planloom.state.agent_state import AgentState, RunStatus, Stop, current_tasks, turn_of
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, holes, label, lets_through, patched
+from planloom.state.records import (
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    achieved,
+    holes,
+    label,
+    lets_through,
+    patched,
+)
 from planloom.state.values import shorten
 
 # LangGraph's cost for each call grows with the batch, and each batch's end is a barrier.
@@ -100,7 +109,7 @@ def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | N
     shortfall = turn.get("shortfall")
     if not (stop or failed or shortfall or not_run(tasks)):
         return "completed", None
-    status: RunStatus = "partial" if any(task["status"] == "completed" for task in tasks) else "failed"
+    status: RunStatus = "partial" if any(achieved(tasks)) else "failed"
     review = f"; the last review said: {shortfall}" if shortfall else ""
     if stop:
         return status, stop

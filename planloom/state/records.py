@@ -183,6 +183,17 @@ def dependencies(task: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys((*task.get("blocked_by", ()), *implied)))
 
 
+def named(tasks: Iterable[Mapping[str, Any]], *keys: str) -> list[str]:
+    """The names that tasks and their subtasks give under these keys, such as the tools that a plan names."""
+    found: set[str] = set()
+    for task in tasks:
+        for value in (task.get(key) or [] for key in keys):
+            found.update([value] if isinstance(value, str) else value)
+        if isinstance(task.get("subtasks"), list):
+            found.update(named(task["subtasks"], *keys))
+    return sorted(found)
+
+
 def repointed(task: Mapping[str, Any], names: Mapping[str, str]) -> Patch:
     """The task with its edges and references following other tasks to their new ids."""
     changed = dict(task)
@@ -229,6 +240,15 @@ def holes(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
         return []
     inner = [(f"{task['id']}/{path}", part) for child in task["children"] for path, part in holes(child)]
     return inner or ([(task["id"], task)] if task["status"] == "failed" else [])
+
+
+def achieved(tasks: Iterable[TaskRecord], prefix: str = "") -> Iterator[tuple[str, TaskRecord]]:
+    """The completed tasks, and the completed parts of those that fell short, each with its path."""
+    for task in tasks:
+        if task["status"] == "completed":
+            yield prefix + task["id"], task
+        elif task["status"] != "deleted":
+            yield from achieved(task["children"], f"{prefix}{task['id']}/")
 
 
 def label(task: Mapping[str, Any]) -> str:

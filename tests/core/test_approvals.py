@@ -369,3 +369,20 @@ def test_an_edited_item_runs_once_and_stays_on_the_record_through_later_pauses(r
     out = run.resume(agent, True)
     assert refunds(spy) == [2, 2]
     assert tasks(out)["each"]["children"][0]["children"][0]["edited_args"] == {"amount": 2}
+
+
+def test_the_lock_closes_on_the_plan_as_the_person_left_it(run, spy):
+    agent = agent_for(spy, approve_plan=True, locked=True)
+    out = run(agent, given(call("t", "echo", value="${inputs.n}")) | {"inputs": {"n": 7}})
+    assert '{"n":7}' in out["__interrupt__"][0].value["action_requests"][0]["description"]
+    out = run.resume(agent, decide(edit("approve_plan", tasks=[call("t", "refund", amount="${inputs.n}")])))
+    assert (out["status"], refunds(spy)) == ("completed", [7])
+
+
+def test_a_plain_no_in_the_middle_of_a_run_brings_no_revision(run, spy):
+    model = ScriptedModel(reviewer=lambda _: REVISE, summarizer=["."])
+    agent = agent_for(spy, model, review="each")
+    later = call("later", "echo") | {"blocked_by": ["b"]}
+    run(agent, given(call("a", "refund", amount=1), call("b", "refund", amount=2), later))
+    out = run.resume(agent, decide("reject", "approve"))
+    assert (out["status"], out["revisions"], statuses(out)["later"]) == ("rejected", 0, "completed")

@@ -228,3 +228,20 @@ def test_a_revised_nested_plan_keeps_its_unchanged_subtasks(run):
         given(nested(0)),
     )
     assert (spy.names, results(out)["n"]) == (["add", "divide", "divide"], 4)
+
+
+def test_a_first_subtask_sees_its_parents_dependency_though_a_sibling_has_the_same_id(run):
+    model = ScriptedModel(["Read."])
+    nested = {"id": "n", "blocked_by": ["t1"], "subtasks": [{"id": "t1", "description": "Read it"}]}
+    agent = create_plan_agent(None, TOOLS, models={"executor": model})
+    assert run(agent, given(call("t1", "echo", value="the outer result"), nested))["status"] == "completed"
+    assert "the outer result" in model.calls[0].text
+
+
+def test_the_items_that_completed_are_not_lost_with_a_parent_that_failed(run):
+    steps = given(call("look", "divide", a=777, b="${item}") | {"for_each": [1, 0]})
+    out = run(create_plan_agent(None, TOOLS), steps)
+    assert (out["status"], answer(out).splitlines()[0]) == ("partial", "- look/0 (1): 777")
+    model = ScriptedModel([GO_ON, "."])
+    run(create_plan_agent(model, TOOLS), steps)
+    assert '{"look/0":777.0}' in model.calls[1].text
