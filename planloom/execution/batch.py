@@ -46,14 +46,17 @@ class Batch:
         self._digests: dict[int, tuple[Any, str]] = {}
         self._lock = threading.Lock()
 
-    async def recover(self, *, unless_ended: bool = False) -> None:
-        """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent."""
-        if self._known is not None:
+    async def recover(self, *, all_of_it: bool = False) -> None:
+        """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent.
+
+        A fork from before a batch that ended asks for a replay, and takes up nothing short of `all_of_it`.
+        """
+        if self._known or (self._known is not None and not all_of_it):
             return
         session = self.session
         saved = await read_saved(self.driver, session.checkpointer, session.thread_id, self.key)
         self._known = {}
-        if not (unless_ended and saved.ended):
+        if all_of_it or not (session.was_edited and saved.ended):
             self._known = {
                 (o["key"], o["digest"]): o for o in saved.outcomes if "digest" in o and is_final(o)
             }

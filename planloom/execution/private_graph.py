@@ -8,6 +8,7 @@ small `max_concurrency` cannot deadlock tasks that wait for each other, or hold 
 import uuid
 from collections.abc import Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
@@ -24,52 +25,53 @@ from planloom.execution.work import perform
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
 from planloom.state import edges
-from planloom.state.agent_state import all_tasks
 from planloom.state.records import UNFINISHED, TaskRecord, full, work_digest
 from planloom.state.values import digest
 
 # Threads are made only as they are needed, and `Batch.slot` holds the user's own limit.
 _POOL_SIZE = 1_000_000
-_RUNNING: ContextVar[tuple[Batch, str]] = ContextVar("planloom_batch")
 
 
 class _State(TypedDict, total=False):
     attempt: str
-    order: list[list[str]]
+    order: list[tuple[str, str]]
     """Each task's id and the digest of its work, as they were when the batch first started."""
-    outcomes: list[Outcome]
+    ended: bool
+
+
+@dataclass
+class _Attempt:
+    batch: Batch
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    outcomes: dict[str, Outcome] | None = None
+    """Handed over here, because passing them through the graph's state would store each twice more."""
+
+
+_RUNNING: ContextVar[_Attempt] = ContextVar("planloom_batch")
 
 
 def _pin(batch: Batch, task: TaskRecord) -> str:
-    return digest(work_digest(task), task["blocked_by"], task["status"] in UNFINISHED, batch.inputs_digest)[
-        :8
-    ]
-
-
-def _tasks(batch: Batch, state: _State) -> list[TaskRecord]:
-    live = {task["id"]: task for task in all_tasks(batch.session.state)}
-    return [live.get(name) or full({"id": name}) for name, _ in state["order"]]
-
-
-async def _take_up(batch: Batch, state: _State) -> set[str]:
-    """Go on from an earlier attempt. Gives the tasks that an edit since then has made stale."""
-    await batch.recover()
-    tasks = _tasks(batch, state)
-    edited = [
-        name for task, (name, pin) in zip(tasks, state["order"], strict=True) if _pin(batch, task) != pin
-    ]
-    return edges.downstream(edges.graph_of(tasks), edited)
+    is_open = task["status"] in UNFINISHED
+    return digest(work_digest(task), task["blocked_by"], is_open, batch.inputs_digest)[:8]
 
 
 async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State:
-    batch, attempt = _RUNNING.get()
+    attempt = _RUNNING.get()
+    batch = attempt.batch
     await wait_for_checkpoints(batch.session, config)
-    stale = set() if state["attempt"] == attempt else await _take_up(batch, state)
-    tasks = _tasks(batch, state)
+    pins = dict(state["order"])
+    tasks = [batch.scope.records.get(name) or full({"id": name}) for name in pins]
+    stale: set[str] = set()
+    if state["attempt"] != attempt.id:  # A resume, and the state may have been edited with it.
+        await batch.recover()
+        edited = [task["id"] for task in tasks if _pin(batch, task) != pins[task["id"]]]
+        stale = edges.downstream(edges.graph_of(tasks), edited)
     try:
-        return _State(outcomes=await run_tasks(batch, batch.scope, tasks, perform, stale))
+        outcomes = await run_tasks(batch, batch.scope, tasks, perform, stale)
     finally:
         batch.stop.set()
+    attempt.outcomes = dict(zip(pins, outcomes, strict=True))
+    return _State(ended=True)
 
 
 _GRAPH = (
@@ -79,21 +81,19 @@ _GRAPH = (
 
 async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outcome]:
     """Run the batch, or go on with the attempt at it that was saved, and give each task's outcome."""
-    attempt = uuid.uuid4().hex
-    start = _State(attempt=attempt, order=[[task["id"], _pin(batch, task)] for task in tasks])
+    attempt = _Attempt(batch)
+    start = _State(attempt=attempt.id, order=[(task["id"], _pin(batch, task)) for task in tasks])
     own = RunnableConfig(max_concurrency=_POOL_SIZE, tags=[TAG_NOSTREAM], metadata={BATCH_LABEL: batch.key})
-    token = _RUNNING.set((batch, attempt))
+    token = _RUNNING.set(attempt)
     try:
-        end: _State = await batch.driver.method(
-            _GRAPH, "invoke", start, merge_configs(batch.session.config, own)
-        )
+        while True:
+            await batch.driver.method(_GRAPH, "invoke", start, merge_configs(batch.session.config, own))
+            if attempt.outcomes is not None:
+                return attempt.outcomes
+            # That attempt had ended, and the process died before the executor could report it. Another
+            # finds every call in what was saved.
+            await batch.recover(all_of_it=True)
     except GraphInterrupt as paused:  # A task and each of its parents report the same one.
         raise GraphInterrupt(tuple({pause.id: pause for pause in paused.args[0]}.values())) from None
     finally:
         _RUNNING.reset(token)
-    stale = set() if end["attempt"] == attempt else await _take_up(batch, end)
-    return {
-        name: outcome
-        for (name, _), outcome in zip(end["order"], end["outcomes"], strict=True)
-        if name not in stale
-    }

@@ -85,7 +85,7 @@ async def read_saved(
         for _, _, value in checkpoint.pending_writes or ():
             if isinstance(value, dict) and value.get("batch") == key:
                 outcomes[value["key"], value.get("digest")] = cast(Outcome, value)
-    ended = any("outcomes" in checkpoint.checkpoint["channel_versions"] for checkpoint in checkpoints)
+    ended = any("ended" in checkpoint.checkpoint["channel_versions"] for checkpoint in checkpoints)
     return Saved(list(outcomes.values()), ended)
 
 

@@ -8,6 +8,7 @@ from planloom.state.values import as_json, shorten
 
 _SMALL = 300
 _PREVIEW = 60
+_NEARBY = 15
 _HOLES_SHOWN = 10
 
 
@@ -64,8 +65,7 @@ def _consumed(tasks: Sequence[TaskRecord]) -> set[str]:
 def _heads(
     tasks: Sequence[TaskRecord], consumed: set[str], budget: int, focus: Collection[str], editable: bool
 ) -> dict[str, str]:
-    def urgency(entry: tuple[int, TaskRecord]) -> tuple[int, int]:
-        index, task = entry
+    def urgency(index: int, task: TaskRecord) -> tuple[int, int]:
         if task["status"] != "deleted" and holes(task):
             return 0, index
         if task["id"] in focus:
@@ -74,8 +74,13 @@ def _heads(
             return (4 if task["id"] in consumed else 2), -index
         return 3, index
 
+    # A review in the middle of a run is about the tasks in `focus`, and is made again at every step.
+    room = {3: _NEARBY, 4: _NEARBY} if focus and not editable else {}
     heads: dict[str, str] = {}
-    for _, task in sorted(enumerate(tasks), key=urgency):
+    for (rank, _), task in sorted((urgency(index, task), task) for index, task in enumerate(tasks)):
+        room[rank] = room.get(rank, len(tasks)) - 1
+        if room[rank] < 0:
+            continue
         head = _head(task, editable)
         budget -= len(head) + (40 if task["status"] == "completed" else 1)
         if budget < 0 and heads:

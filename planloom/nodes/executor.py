@@ -26,7 +26,7 @@ async def executor(session: Session) -> Update:
     lock = _lock(session)
     batch = Batch(session)
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
-        await batch.recover(unless_ended=True)
+        await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
     update = _fold(session, await run_batch(batch, tasks))
     return update | {"turn": lock | update["turn"]}

@@ -250,3 +250,32 @@ def test_random_plans_timings_failures_and_pauses(seed, is_async):
     for name, result in results(out).items():
         assert result == {"name": name, "seen": needs[name], "said": f"for {name}"}
     assert all(name in tasks(out)[name]["error"] for name in names if expected[name] == "failed")
+
+
+def test_a_batch_that_ended_just_before_a_crash_is_not_run_again(run):
+    class DiesOnce(InMemorySaver):
+        """Loses everything from the executor's report on, as a process that was killed then would."""
+
+        armed, dead = True, False
+
+        def put_writes(self, config, writes, *args):
+            reports = any(channel == "branch:to:reviewer" for channel, _ in writes)
+            self.dead = self.dead or (self.armed and reports)
+            if self.dead:
+                raise OSError("killed")
+            super().put_writes(config, writes, *args)
+
+        def put(self, *args):
+            if self.dead:
+                raise OSError("killed")
+            return super().put(*args)
+
+    spy, saver = Spy(add, echo), DiesOnce()
+    agent = create_plan_agent(None, spy.tools, checkpointer=saver)
+    steps = given(call("sum", "add", a=1, b=1), call("each", "echo", value="${sum}") | {"for_each": [1, 2]})
+    with pytest.raises(OSError, match="killed"):
+        run(agent, steps)
+    saver.armed = saver.dead = False
+    assert agent.get_state(THREAD).next == ("executor",)
+    out = run(agent, None)
+    assert (results(out), len(spy.calls), out["usage"]["tool_calls"]) == ({"sum": 2, "each": [2, 2]}, 3, 3)
