@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from planloom.files.plans import load_plan
     from planloom.graphs.agent import create_plan_agent
     from planloom.planners.base import Planner
+    from planloom.planners.hybrid import HybridPlanner
     from planloom.planners.llm import LLMPlanner
+    from planloom.planners.memory import PlanMemory
+    from planloom.planners.templates import Template, TemplatePlanner, load_templates
     from planloom.runs import aredo, ashow, redo, show
     from planloom.state.agent_state import AgentState
     from planloom.state.context import TaskContext
@@ -21,16 +24,21 @@ if TYPE_CHECKING:
 # These load on first use, so that `planloom --help` does not wait for LangChain.
 _HOMES = {
     "AgentState": "state.agent_state",
+    "HybridPlanner": "planners.hybrid",
     "LLMPlanner": "planners.llm",
     "Plan": "state.plan",
+    "PlanMemory": "planners.memory",
     "Planner": "planners.base",
     "Task": "state.task",
     "TaskContext": "state.context",
+    "Template": "planners.templates",
+    "TemplatePlanner": "planners.templates",
     "aredo": "runs",
     "ashow": "runs",
     "create_plan_agent": "graphs.agent",
     "idempotency_key": "execution.tool_calls",
     "load_plan": "files.plans",
+    "load_templates": "planners.templates",
     "redo": "runs",
     "show": "runs",
 }
@@ -38,21 +46,26 @@ _HOMES = {
 __all__ = [
     "AgentState",
     "ConfigurationError",
+    "HybridPlanner",
     "InputError",
     "LLMPlanner",
     "Limits",
     "Plan",
     "PlanError",
+    "PlanMemory",
     "PlanloomError",
     "Planner",
     "Task",
     "TaskContext",
+    "Template",
+    "TemplatePlanner",
     "ToolOptions",
     "aredo",
     "ashow",
     "create_plan_agent",
     "idempotency_key",
     "load_plan",
+    "load_templates",
     "redo",
     "show",
 ]

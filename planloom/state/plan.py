@@ -56,6 +56,17 @@ class Plan:
     metadata: dict[str, Any] = field(default_factory=dict)
     revisable: bool = True
 
+    def to_mermaid(self) -> str:
+        """The plan as a Mermaid flowchart."""
+        from planloom.display.mermaid import to_mermaid
+
+        return to_mermaid(read_plan(self)[0].tasks)
+
+    def _repr_svg_(self) -> str:
+        from planloom.display.svg import to_svg
+
+        return to_svg(read_plan(self)[0].tasks)
+
 
 def looks_like_plan(data: Any) -> bool:
     """Tell a plan from the other JSON that a reply may hold."""

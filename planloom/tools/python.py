@@ -6,12 +6,17 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 from typing import cast
 
 from langchain_core.tools import BaseTool, ToolException, tool
+from langgraph.errors import GraphDrained
+from langgraph.runtime import get_runtime
+
+_POLL = 0.1
 
 from planloom.tools.folder import existing_folder
 
@@ -65,7 +70,7 @@ def _run(script: Path, root: Path, timeout: float, max_output: int) -> str:
     errors = _Tail(cast(FileIO, process.stderr), max_output)
     fault = None
     try:
-        if status := process.wait(timeout):
+        if status := _wait(process, timeout):
             fault = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
     except subprocess.TimeoutExpired:
         fault = f"ran for more than {timeout:g} seconds and was stopped"
@@ -80,6 +85,18 @@ def _run(script: Path, root: Path, timeout: float, max_output: int) -> str:
     traceback = traceback.replace(str(script), "<script>").rstrip()
     last_words = f"Its output ended with:\n{printed[-1000:].rstrip()}" if printed.strip() else ""
     raise ToolException("\n".join(filter(None, [f"The script {fault}.", traceback, last_words])))
+
+
+def _wait(process: subprocess.Popen[bytes], timeout: float) -> int:
+    """Wait for the script, unless the run is being stopped: in its own session it hears no Ctrl-C."""
+    deadline = time.monotonic() + timeout
+    while (left := deadline - time.monotonic()) > _POLL:
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(_POLL)
+        with suppress(RuntimeError):  # The tool was called outside a graph.
+            if (runtime := get_runtime()) is not None and runtime.drain_requested:
+                raise GraphDrained(runtime.drain_reason or "stopped")
+    return process.wait(max(left, 0))
 
 
 def _kill_group(process: subprocess.Popen[bytes]) -> None:
