@@ -1,8 +1,10 @@
 """`planloom accuracy`. LangChain loads only when the command runs, so that `--help` stays quick."""
 
 import asyncio
+import contextlib
 import dataclasses
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,6 +30,12 @@ def accuracy(
         str | None, typer.Option(envvar="PLANLOOM_MODEL", help="The model to measure, as provider:name.")
     ] = None,
     base_url: Annotated[str | None, typer.Option(help="The address of the model's server.")] = None,
+    tools: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE_OR_MODULE", help="Use its 'tools' list, not add, subtract, multiply and divide."
+        ),
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only this many goals, from the top.")] = None,
     review: Annotated[str, typer.Option(help="Planloom's review mode: end, each or failures.")] = "end",
     structured_output: Annotated[
@@ -42,41 +50,55 @@ def accuracy(
 ) -> None:
     """Measure a model on goals with known answers, beside LangChain's create_agent."""
     from planloom.accuracy import load_cases, measure
-    from planloom.models.resolve import resolve_model
+    from planloom.cli.building import chat_model
+    from planloom.cli.console import Exit, complain
 
     try:
-        if not model:
+        if (chat := chat_model(model, base_url)) is None:
             raise InputError("There is no model to measure. Name one with --model or PLANLOOM_MODEL.")
         cases = load_cases(file)[:limit]
-        scores = asyncio.run(
-            measure(
-                resolve_model(model, **({"base_url": base_url} if base_url else {})),
-                cases,
-                baseline=baseline,
-                max_model_calls=max_model_calls,
-                concurrency=concurrency,
-                on_trial=_progress,
-                options={"review": review, "structured_output": structured_output},
+        with contextlib.redirect_stdout(sys.stderr):  # What a tool prints is no part of the result.
+            scores = asyncio.run(
+                measure(
+                    chat,
+                    cases,
+                    _tools(tools) if tools else None,
+                    baseline=baseline,
+                    max_model_calls=max_model_calls,
+                    concurrency=concurrency,
+                    on_trial=_progress,
+                    options={"review": review, "structured_output": structured_output},
+                )
             )
-        )
     except PlanloomError as error:
-        typer.echo(f"Error: {_printable(str(error))}", err=True)
-        raise typer.Exit(2) from None
+        complain(error)
+        raise typer.Exit(Exit.BAD_INPUT) from None
     typer.echo(
         json.dumps({"model": model, "agents": list(map(_record, scores))}) if as_json else _table(scores)
     )
     if any(score.errors for score in scores):
-        raise typer.Exit(1)
+        raise typer.Exit(Exit.FELL_SHORT)
 
 
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def _tools(names: list[str]) -> list[Any]:
+    from planloom.cli.options import Options
+    from planloom.cli.toolkit import open_toolkit
+
+    with open_toolkit(Options(tools=names)) as kit:
+        if guarded := {name for name, rule in kit.interrupt_on.items() if rule} | kit.at_most_once:
+            raise InputError(
+                f"{', '.join(sorted(guarded))} must not run unasked or twice, and a measurement would do both. "
+                "Give --tools a file without such tools."
+            )
+        return kit.tools
 
 
 def _progress(trial: "Trial") -> None:
+    from planloom.cli.console import say
+
     verdict = "right" if trial.correct else f"wrong ({trial.status})"
     cause = f": {trial.text}" if trial.status == "error" else ""
-    typer.echo(_printable(f"{trial.case}  {trial.agent}  {verdict}{cause}"), err=True)
+    say(f"{trial.case}  {trial.agent}  {verdict}{cause}")
 
 
 def _record(score: "Score") -> dict[str, Any]:

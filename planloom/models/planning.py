@@ -1,5 +1,6 @@
 """Asks a model for a plan, a nested plan or a revision, and checks what it writes."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -121,9 +122,12 @@ def _earlier_results(session: Session, tasks: Iterable[TaskRecord]) -> str:
     )
 
 
-def describe_inputs(session: Session) -> str:
+def describe_inputs(session: Session, used_in: str | None = None) -> str:
+    """The run's inputs; or, with `used_in`, only those that this text refers to."""
     inputs = {
-        f"${{inputs.{name}}}": as_json(value) for name, value in (session.state.get("inputs") or {}).items()
+        f"${{inputs.{name}}}": as_json(value)
+        for name, value in (session.state.get("inputs") or {}).items()
+        if used_in is None or re.search(rf"\$\{{inputs\.{re.escape(name)}[.\[}}]", used_in)
     }
     fitted = share(inputs, session.settings.limits.results_budget // 4)
     return prompts.section("Inputs", "\n".join(f"{name} = {text}" for name, text in fitted.items()))

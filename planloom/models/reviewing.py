@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage
 from planloom.errors import PlanError
 from planloom.models import native, prompts
 from planloom.models.asking import ask
+from planloom.models.planning import describe_inputs
 from planloom.models.record_view import describe_tasks
 from planloom.models.replies import read_json
 from planloom.runtime.session import Session
@@ -34,18 +35,21 @@ def record_of(session: Session, focus: Collection[str] = ()) -> str:
     shown: list[TaskRecord] = [task for task in all_tasks(session.state) if task["id"] in used] + tasks
     if any("/" in path for path in focus):
         shown += [patched(task, {"id": path}) for path, task in walk(tasks) if "/" in path and path in focus]
-    return prompts.section(
-        "Record", describe_tasks(shown, session.settings.limits.results_budget, focus=focus)
-    )
+    record = describe_tasks(shown, session.settings.limits.results_budget, focus=focus)
+    return prompts.join(describe_inputs(session, used_in=record), prompts.section("Record", record))
 
 
 async def review(session: Session, model: Any, focus: Collection[str]) -> Verdict:
     goal = session.turn.get("goal")
+    # Whether a change could help after a failure depends on what else there is to try.
+    failed = any(task["status"] == "failed" for task in current_tasks(session.state))
+    tools = shorten(", ".join(session.settings.usable_tools(session.turn)), 400) if failed else None
     prompt = prompts.prompt(
         prompts.join(prompts.REVIEW, session.settings.instructions("reviewer", session.state)),
         prompts.conversation(session.state.get("messages", []), goal),
         prompts.goal_section(goal),
         record_of(session, focus),
+        prompts.section("Tools that a revision could use", tools),
         prompts.section("Just finished", shorten(", ".join(focus), 500)),
     )
     return await ask(session, "reviewer", model, prompt, _read, form=native.REVIEW)

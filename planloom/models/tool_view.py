@@ -1,12 +1,12 @@
 """Tools as a planner sees them: one signature each, within a size budget."""
 
-import math
-import re
-from collections import Counter
+import itertools
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from planloom.calls.toolbox import PreparedTool
+from planloom.models.relevance import ranked
 from planloom.state.values import as_json, shorten
 
 _BOUNDS = (
@@ -20,10 +20,18 @@ _BOUNDS = (
     "format",
 )
 _MAX_NESTING = 5
+_MORE = 'More tools; to use one, give "tool" and "description" and no "args": '
+_written: weakref.WeakKeyDictionary[PreparedTool, str] = weakref.WeakKeyDictionary()
 
 
 def signature(tool: PreparedTool) -> str:
     """Such as `add(a: number, b?: number = 1) -> number: Add two numbers.`"""
+    if tool not in _written:
+        _written[tool] = _signature(tool)
+    return _written[tool]
+
+
+def _signature(tool: PreparedTool) -> str:
     schema = tool.arguments.schema
     returns = f" -> {_type(tool.returns, tool.returns, 0)}" if tool.returns else ""
     about = shorten(" ".join(tool.tool.description.split()), 1000)
@@ -71,57 +79,31 @@ def relevant(
     tools: Sequence[PreparedTool], request: str, budget: int, pinned: Collection[str] = ()
 ) -> tuple[list[PreparedTool], list[PreparedTool]]:
     """Split tools into those whose signatures fit the budget, in their own order, and the rest, best first."""
+    by_name = {tool.name: tool for tool in tools}
     lines = {tool.name: signature(tool) for tool in tools}
-    if sum(map(len, lines.values())) <= budget:
+    if sum(len(line) + 1 for line in lines.values()) <= budget:
         return list(tools), []
-    scores = _scores(request, {tool.name: f"{tool.name} {lines[tool.name]}" for tool in tools})
-    ranked = sorted(tools, key=lambda tool: (tool.name not in pinned, -scores[tool.name]))
+    texts = {name: (f"{name} {tool.tool.description[:300]}", lines[name]) for name, tool in by_name.items()}
+    order = sorted(ranked(request, texts), key=lambda name: name not in pinned)
     chosen: set[str] = set()
-    room = budget * 3 // 4  # The last quarter lists the other tools by name.
-    for tool in ranked:
-        if len(lines[tool.name]) <= room or not chosen:
-            chosen.add(tool.name)
-            room -= len(lines[tool.name])
-    return [tool for tool in tools if tool.name in chosen], [
-        tool for tool in ranked if tool.name not in chosen
-    ]
+    room = budget * 3 // 4  # The rest lists the other tools by name.
+    for name in order:
+        if len(lines[name]) < room or not chosen:
+            chosen.add(name)
+            room -= len(lines[name]) + 1
+    return [tool for tool in tools if tool.name in chosen], [by_name[n] for n in order if n not in chosen]
 
 
 def describe_tools(
     tools: Sequence[PreparedTool], request: str, budget: int, pinned: Collection[str] = ()
 ) -> str:
     shown, others = relevant(tools, request, budget, pinned)
-    lines = [signature(tool) for tool in shown] or ["(none)"]
-    if others:
-        names = shorten(", ".join(tool.name for tool in others), budget // 4)
-        lines.append(f'More tools; to use one, give "tool" and "description" and no "args": {names}')
-    return "\n".join(lines)
-
-
-def _words(text: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
-    latin = [
-        re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", word)[:7]
-        for word in re.findall(r"[^\W_\u2e80-\ud7ff]+", spaced)
-    ]
-    # Chinese, Japanese and Korean have no spaces to split at, so pairs of characters stand for words.
-    return latin + re.findall(r"(?=([\u2e80-\ud7ff]{2}))", spaced)
-
-
-def _scores(request: str, texts: Mapping[str, str]) -> dict[str, float]:
-    """Okapi BM25, with its usual constants."""
-    counts = {name: Counter(_words(text)) for name, text in texts.items()}
-    average = sum(count.total() for count in counts.values()) / len(counts) or 1
-    holders = Counter(word for count in counts.values() for word in count)
-    rarity = {
-        word: math.log(1 + (len(counts) - holders[word] + 0.5) / (holders[word] + 0.5))
-        for word in _words(request)
-    }
-    return {
-        name: sum(
-            rarity[word] * times * 2.2 / (times + 1.2 * (0.25 + 0.75 * count.total() / average))
-            for word, times in count.items()
-            if word in rarity
-        )
-        for name, count in counts.items()
-    }
+    text = "\n".join(map(signature, shown)) or "(none)"
+    if not others:
+        return text
+    room = budget - len(text) - len(_MORE) - len("\n, and 10000 more")
+    lengths = itertools.accumulate(len(tool.name) + 2 for tool in others)
+    names = [tool.name for tool, length in zip(others, lengths, strict=True) if length <= room]
+    if unnamed := len(others) - len(names):
+        names.append(f"and {unnamed} more")
+    return f"{text}\n{_MORE}{', '.join(names)}"

@@ -92,8 +92,32 @@ def test_a_wrong_key_stops_at_the_first_goal(serve, goals):
 )
 def test_a_bad_file_gets_one_message(goals, text, said):
     goals.write_text(text)
-    result = command(goals, "--model", "openai:scripted")
+    result = command(goals, "--model", "openai:scripted", env={"OPENAI_API_KEY": KEY})
     assert result.exit_code == 2 and said in result.stderr
+
+
+def test_your_own_tools_are_used_unless_they_are_guarded(serve, goals, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    file = tmp_path / "mine.py"
+    file.write_text("def five():\n    print('noise')\n    return 5\n\ntools = [five]\n")
+    server, _ = serve([plan(call("t1", "five")), SATISFIED, "Answer: 5", Call("five"), "Answer: 5"])
+    arguments = [
+        goals,
+        "--model",
+        "qwen3:8b",
+        "--base-url",
+        server.url,
+        "--tools",
+        file,
+        "--limit",
+        1,
+        "--json",
+    ]
+    agents = json.loads(command(*arguments).stdout)["agents"]
+    assert [(agent["accuracy"], agent["tool_calls"]) for agent in agents] == [(1, 1), (1, 1)]
+    file.write_text(file.read_text() + "at_most_once = ['five']\n")
+    result = command(*arguments)
+    assert (result.exit_code, len(server.requests)) == (2, 5) and "five must not run" in result.stderr
 
 
 def test_no_model_is_ever_assumed(goals):

@@ -62,6 +62,7 @@ def model(url):
         max_tokens=64,
         stream_usage=True,
         timeout=300,
+        default_headers={"Connection": "close"},  # A kept connection would outlive its test's event loop.,
     )
 
 
