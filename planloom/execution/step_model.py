@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, messages_to_dict
@@ -18,17 +18,15 @@ from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.state.values import to_json
 
-_HOOKS: tuple[Hook, ...] = ("before_agent", "before_model", "after_model", "after_agent")
-
 
 class StepModel:
     def __init__(self, batch: Batch, tools: Sequence[PreparedTool], priority: int, is_one_call: bool) -> None:
         self._batch, self._priority, self._is_one_call = batch, priority, is_one_call
         self._tools = {tool.name: tool for tool in tools}
         self._middleware = batch.settings.middleware
-        self._system = SystemMessage(
-            prompts.join(prompts.STEP, batch.settings.instructions("executor", batch.session.state))
-        )
+        self._instructions = batch.settings.instructions("executor", batch.session.state)
+        self._state: dict[str, Any] = {}
+        self._replies = 0
 
     async def ask(self, messages: list[AnyMessage], *, first: bool) -> Outcome:
         """The result holds the new messages, or all of them where a hook may have changed earlier ones."""
@@ -36,8 +34,9 @@ class StepModel:
         async with self._batch.slot(self._priority):
             started = time.time()
             try:
-                after = await self._with_hooks(messages, first, spent)
-                replaces = any(map(self._middleware.has, _HOOKS))
+                await self._with_hooks(messages, first, spent)
+                after = self._state["messages"]
+                replaces = any(map(self._middleware.has, get_args(Hook)))
                 kept = after if replaces else after[len(messages) :]
                 outcome = completed({"messages": to_json(messages_to_dict(kept)), "replaces": replaces})
             except StepStoppedError as error:
@@ -47,52 +46,96 @@ class StepModel:
         outcome["patch"] |= {"started_at": started, "finished_at": time.time()}
         return outcome | Outcome(spent=spent, leaf=True)
 
-    async def _with_hooks(self, messages: list[AnyMessage], first: bool, spent: Usage) -> list[AnyMessage]:
-        driver, runtime = self._batch.driver, self._batch.session.runtime
-        if first:
-            messages = await self._middleware.run("before_agent", messages, driver, runtime)
-        messages = await self._middleware.run("before_model", messages, driver, runtime)
-        messages = [*messages, *await self._call(messages, spent)]
-        messages = await self._middleware.run("after_model", messages, driver, runtime)
-        replies = [message for message in messages if isinstance(message, AIMessage)]
-        if not replies:
-            raise StepStoppedError("middleware removed the model's reply")
-        for index, call in enumerate(replies[-1].tool_calls):
-            call["id"] = call["id"] or f"call_{len(messages)}_{index}"
-        if self._is_one_call or not replies[-1].tool_calls:
-            messages = await self._middleware.run("after_agent", messages, driver, runtime)
-        return messages
+    async def _with_hooks(self, messages: list[AnyMessage], first: bool, spent: Usage) -> None:
+        """Get one reply, with the hooks in the order, and with the jumps, that `create_agent` gives them."""
+        is_resumed = not (first or self._state)
+        self._state["messages"] = messages
+        if is_resumed:
+            await self._middleware.rebuild(self._state, self._batch.driver, self._batch.session.runtime)
+        jump = await self._run("before_agent") if first else None
+        while True:
+            self._replies += 1
+            if self._replies > (limit := self._batch.settings.limits.max_step_calls):
+                raise StepStoppedError(f"the model step did not finish within max_step_calls={limit}")
+            if jump != "tools":
+                jump = await self._run("before_model")
+            if jump is None:
+                self._state["messages"] = [*self._state["messages"], *await self._call(spent)]
+                jump = await self._run("after_model")
+            if jump != "model" and (not self._reply().tool_calls or self._is_one_call):
+                jump = await self._run("after_agent")
+            if jump != "model":
+                break
+        for index, call in enumerate(self._reply().tool_calls):
+            call["id"] = call["id"] or f"call_{len(self._state['messages'])}_{index}"
 
-    async def _call(self, messages: list[AnyMessage], spent: Usage) -> list[Any]:
+    async def _run(self, name: Hook) -> str | None:
+        return await self._middleware.run(name, self._state, self._batch.driver, self._batch.session.runtime)
+
+    def _reply(self) -> AIMessage:
+        for message in reversed(self._state["messages"]):
+            if isinstance(message, AIMessage):
+                return message
+        raise StepStoppedError("middleware left the step with no reply from the model")
+
+    async def _call(self, spent: Usage) -> list[Any]:
         session = self._batch.session
+        is_answered = True
 
         async def innermost(request: ModelRequest[Any], driver: Driver) -> ModelResponse[Any]:
-            model: Any = request.model
-            choice = {"tool_choice": request.tool_choice} if request.tool_choice else {}
-            if request.tools:
-                model = model.bind_tools(
-                    [self._on_the_wire(tool) for tool in request.tools], **choice, **request.model_settings
-                )
-            elif request.model_settings:
-                model = model.bind(**request.model_settings)
-            system = [request.system_message] if request.system_message else []
+            nonlocal is_answered
+            is_answered = False
+            prompt = [_with_step_rules(request.system_message), *request.messages]
             reply = await call_model(
-                session, "executor", model, [*system, *request.messages], spent=spent, driver=driver
+                session, "executor", self._bound(request), prompt, spent=spent, driver=driver
             )
+            is_answered = True
             return ModelResponse(result=[reply])
 
         model: Any = session.settings.models["executor"]
+        state: Any = dict(self._state)
         request = ModelRequest(
             model=model,
-            messages=messages,
-            system_message=self._system,
+            messages=state["messages"],
+            system_message=SystemMessage(self._instructions) if self._instructions else None,
             tools=[tool.tool for tool in self._tools.values()],
-            state={"messages": messages},
+            state=state,
             runtime=session.runtime,
         )
         response = await self._middleware.wrap("wrap_model_call", request, self._batch.driver, innermost)
-        return list(response.result)
+        added = list(response.result)
+        if not is_answered and not any(map(_is_from_a_model, added)):
+            # ModelRetryMiddleware, for one, words its last error as a reply. That must not pass for a result.
+            raise StepStoppedError(" ".join(message.text for message in added) or "the model call failed")
+        return added
+
+    def _bound(self, request: ModelRequest[Any]) -> Any:
+        if request.response_format is not None:
+            raise StepStoppedError("middleware set response_format; give the task an 'output' in its place")
+        if request.tools:
+            choice = {"tool_choice": request.tool_choice} if request.tool_choice else {}
+            tools = [self._on_the_wire(tool) for tool in request.tools]
+            return request.model.bind_tools(tools, **choice, **request.model_settings)
+        return request.model.bind(**request.model_settings) if request.model_settings else request.model
 
     def _on_the_wire(self, tool: BaseTool | dict[str, Any]) -> Any:
-        known = self._tools.get(tool.name) if isinstance(tool, BaseTool) else None
-        return known.wire_schema if known and known.tool is tool else tool
+        if not isinstance(tool, BaseTool):
+            return tool  # The provider runs it.
+        if (known := self._tools.get(tool.name)) is None:
+            raise StepStoppedError(
+                f"middleware offered the model {tool.name!r}, which this step may not call"
+            )
+        if known.tool is tool and not tool.extras:
+            return known.wire_schema
+        return tool.model_copy(update={"name": known.wire_name})  # Each provider reads `extras` its own way.
+
+
+def _with_step_rules(own: SystemMessage | None) -> SystemMessage:
+    """Middleware may replace the user's instructions, but not the rules by which a step reports failure."""
+    if own is None or isinstance(own.content, str):
+        return SystemMessage(prompts.join(prompts.STEP, own.text if own else None))
+    return SystemMessage([{"type": "text", "text": f"{prompts.STEP}\n\n"}, *own.content])
+
+
+def _is_from_a_model(message: Any) -> bool:
+    return isinstance(message, AIMessage) and bool(message.usage_metadata or message.response_metadata)

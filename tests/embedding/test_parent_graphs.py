@@ -1,0 +1,200 @@
+"""The agent as a node of someone else's graph. The models are scripted."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import pytest
+from langchain_core.messages import AIMessage, AnyMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import interrupt
+from pydantic import BaseModel
+
+from planloom import AgentState, create_plan_agent
+from tests.embedding.models import arithmetic
+from tests.support.harness import THREAD, TOOLS, WAIT, Spy, answer, call, given, requests, results, tasks
+
+
+class WithStatus(MessagesState):
+    status: str
+    stop_reason: str | None
+
+
+class Whole(AgentState):
+    customer: str
+
+
+class PydanticState(BaseModel):
+    messages: Annotated[list[AnyMessage], add_messages] = []
+    status: str | None = None
+    tasks_context: dict[str, Any] | None = None
+    customer: str = "made-up"
+
+
+@dataclass
+class DataclassState:
+    messages: Annotated[list[AnyMessage], add_messages] = field(default_factory=list)
+    status: str | None = None
+
+
+STATES = [MessagesState, Whole, PydanticState, DataclassState]
+
+
+def worker(*answers, tools=TOOLS, **options):
+    return create_plan_agent(tools=tools, **arithmetic(*answers), **options)
+
+
+def parent(state, **agents):
+    graph = StateGraph(state)
+    for name, agent in agents.items():
+        graph.add_node(name, agent).add_edge(START, name)
+    return graph.compile(InMemorySaver())
+
+
+def ask(text):
+    return {"messages": [("user", text)]}
+
+
+def said(out):
+    return [message.text for message in out["messages"]]
+
+
+@pytest.mark.parametrize(
+    ("state", "own_memory"), [*((state, None) for state in STATES), (MessagesState, True)]
+)
+def test_each_turn_adds_one_answer_and_keeps_its_own_status(run, state, own_memory):
+    spy = Spy()
+    app = parent(
+        state, agent=worker("Five.", "No luck.", "Five again.", tools=spy.tools, checkpointer=own_memory)
+    )
+    outs = [run(app, ask(text)) for text in ("add 2 3", "divide 1 0", "add 2 3")]
+    assert [message.type for message in outs[-1]["messages"]] == ["human", "ai"] * 3
+    assert said(outs[-1])[1::4] == ["Five.", "Five again."]
+    assert "ZeroDivisionError" in answer(outs[1])
+    assert spy.names == ["add", "echo", "divide", "add", "echo"]
+    if state is not MessagesState:
+        assert [out["status"] for out in outs] == ["completed", "failed", "completed"]
+
+
+@pytest.mark.parametrize("state", [Whole, PydanticState])
+@pytest.mark.parametrize("own_memory", [None, True])
+def test_a_parent_that_shares_the_tasks_keeps_every_turns(run, state, own_memory):
+    app = parent(state, agent=worker(checkpointer=own_memory))
+    for number in range(3):
+        out = run(app, ask(f"add {number} 0") | {"customer": "kept"})
+    assert results(out) == {"t1_turn1": 0, "t2_turn1": 0, "t1_turn2": 1, "t2_turn2": 1, "t1": 2, "t2": 2}
+    assert {name: task["blocked_by"] for name, task in tasks(out).items() if task["blocked_by"]} == {
+        "t2_turn1": ["t1_turn1"],
+        "t2_turn2": ["t1_turn2"],
+        "t2": ["t1"],
+    }
+    assert out["customer"] == "kept"
+
+
+def test_a_node_before_the_agent_writes_its_plan_anew_each_turn(run):
+    def write(state):
+        return given(call("t1", "echo", value=state["customer"]) | {"status": "pending"})
+
+    graph = StateGraph(Whole).add_sequence([("write", write), ("agent", create_plan_agent(None, TOOLS))])
+    app = graph.add_edge(START, "write").compile(InMemorySaver())
+    assert [results(run(app, {"customer": name}))["t1"] for name in ("first", "second")] == [
+        "first",
+        "second",
+    ]
+
+
+def test_a_plan_in_the_parents_input_runs_on_every_turn(run):
+    app = parent(Whole, agent=create_plan_agent(None, TOOLS))
+    for value in ("first", "second"):
+        assert results(run(app, given(call("t1", "echo", value=value))))["t1"] == value
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_approvals_pass_up_and_down(run, state):
+    spy = Spy()
+    app = parent(state, agent=worker("Five.", tools=spy.tools, interrupt_on={"echo": True}))
+    assert requests(run(app, ask("add 2 3"))) == [("echo", {"value": 5})]
+    assert said(run.resume(app, {"decisions": [{"type": "approve"}]})) == ["add 2 3", "Five."]
+    assert spy.names == ["add", "echo"]
+
+
+def test_a_refusal_reaches_the_parent(run):
+    spy = Spy()
+    app = parent(WithStatus, agent=worker(tools=spy.tools, approve_plan=True))
+    run(app, ask("add 2 3"))
+    assert (run.resume(app, False)["status"], spy.calls) == ("rejected", [])
+
+
+def test_a_tools_own_interrupt_passes_up(run):
+    def echo(value):
+        return interrupt(f"Is {value} right?")
+
+    spy = Spy(TOOLS[0], echo)
+    app = parent(Whole, agent=worker(tools=spy.tools))
+    assert [pause.value for pause in run(app, ask("add 2 3"))["__interrupt__"]] == ["Is 5.0 right?"]
+    assert results(run.resume(app, "yes")) == {"t1": 5, "t2": "yes"}
+    assert spy.names.count("add") == 1
+
+
+def test_a_model_outage_reaches_the_caller_and_the_parent_resumes(run):
+    spy = Spy()
+    app = parent(MessagesState, agent=worker(ConnectionError("down"), "Five.", tools=spy.tools))
+    with pytest.raises(ConnectionError):
+        run(app, ask("add 2 3"))
+    assert (said(run(app, None)), spy.names) == (["add 2 3", "Five."], ["add", "echo"])
+
+
+@pytest.mark.parametrize("state", [MessagesState, Whole])
+def test_two_agents_at_once_each_answer_and_a_failure_shows(run, state):
+    both = threading.Barrier(2, timeout=WAIT)
+
+    def adder(works):
+        def add(a: float, b: float):
+            both.wait()
+            return (a + b) / works
+
+        return [add, TOOLS[4]]
+
+    app = parent(state, bad=worker(tools=adder(0), name="bad"), good=worker(tools=adder(1), name="good"))
+    out = run(app, ask("add 2 3"))
+    assert [message.name for message in out["messages"]] == [None, "bad", "good"]
+    assert "ZeroDivisionError" in said(out)[1]
+    assert out.get("status") == ("failed" if state is Whole else None)
+
+
+def test_two_agents_at_once_pause_together_and_get_their_own_answers(run):
+    spies = {"north": Spy(), "south": Spy()}
+    app = parent(
+        MessagesState, **{name: worker(tools=spy.tools, approve_plan=True) for name, spy in spies.items()}
+    )
+    run(app, ask("add 2 3"))
+    waiting = app.get_state(THREAD).tasks
+    out = run.resume(app, {task.interrupts[0].id: task.name == "north" for task in waiting})
+    assert (spies["north"].names, spies["south"].names, len(out["messages"])) == (["add", "echo"], [], 3)
+
+
+def test_two_agents_in_a_row_answer_the_same_request(run):
+    graph = StateGraph(Whole).add_sequence([("first", worker("One.")), ("second", worker("Two."))])
+    out = run(graph.add_edge(START, "first").compile(InMemorySaver()), ask("add 2 3"))
+    assert (said(out), len(results(out))) == (["add 2 3", "One.", "Two."], 4)
+
+
+@pytest.mark.parametrize("subgraphs", [True, False])
+@pytest.mark.parametrize("request_", ["add 2 3", "divide 1 0"])
+@pytest.mark.parametrize("answers", [(), ("Here is what came of it.",)])
+def test_the_message_stream_carries_the_answer_once_and_nothing_else(run, subgraphs, request_, answers):
+    app = parent(MessagesState, agent=worker(*answers))
+    chunks = run.stream(app, ask(request_), stream_mode="messages", subgraphs=subgraphs)
+    messages = [(chunk[1] if subgraphs else chunk)[0] for chunk in chunks]
+    assert all(isinstance(message, AIMessage) for message in messages)
+    assert "".join(message.text for message in messages) == answer(app.get_state(THREAD).values)
+    assert (len(messages) > 5) == bool(subgraphs and answers)
+
+
+def test_progress_events_reach_the_parent(run):
+    chunks = run.stream(
+        parent(MessagesState, agent=worker()), ask("add 2 3"), stream_mode="custom", subgraphs=True
+    )
+    done = [event["id"] for _, event in chunks if event.get("status") == "completed"]
+    assert done == ["t1", "t2"]
