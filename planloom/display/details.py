@@ -1,6 +1,7 @@
 """What the report says about each task and each revision."""
 
 import functools
+import textwrap
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from planloom.state.records import PLANNED_FIELDS, TaskRecord, as_planned, full,
 # The values of a page share about this many characters, so that a browser can open any run.
 _PAGE_BUDGET = 6_000_000
 _LEAST, _MOST = 400, 50_000
+_ONE_LINE = 72
 
 
 @dataclass
@@ -76,10 +78,10 @@ class Details:
 
     def value(self, value: Any, limit: int | None = None) -> Value:
         limit = limit or self._limit
-        # A string is shown bare, which suits prose, unless it could then be taken for nothing or a number.
-        is_prose = isinstance(value, str) and ("\n" in value[:limit] or len(value) > 80)
-        text = value if is_prose else written(value, limit)
-        if not is_prose and len(text) > 72:
+        # A string is shown bare, which suits prose, unless it is short enough to pass for a number or for nothing.
+        is_prose = isinstance(value, str) and ("\n" in value[:limit] or len(value) > _ONE_LINE)
+        text = value if is_prose else written(value, _ONE_LINE)
+        if not is_prose and len(text) > _ONE_LINE:
             text = written(value, limit, indent=2)
         return Value(text[:limit], len(text) > limit)
 
@@ -106,7 +108,7 @@ class Details:
             rules={} if is_item else rules(task),
             after=[(name, self.anchors.get(found or "")) for name, found in paths],
         )
-        if task["args"] is not None:
+        if task["args"] is not None or task["edited_args"] is not None:
             entry.values |= self._arguments(task, scope, is_item)
         if isinstance(task["subtasks"], list) and not task["children"] and not is_item:
             entry.values["Subtasks"] = self.value([as_planned(part) for part in task["subtasks"]])
@@ -120,16 +122,37 @@ class Details:
 
     def _arguments(self, task: TaskRecord, scope: _Scope, is_item: bool) -> dict[str, Value]:
         """Resolved arguments are not stored, which would copy each large result; they are worked out again."""
-        as_written = self.value(task["args"])
+        as_written = self._listed(task["args"] or {})
+        if (edited := task["edited_args"]) is not None:
+            return {
+                "Arguments as written": as_written,
+                "Arguments as a person edited them": self._listed(edited),
+            }
         if not task["attempts"] or task["for_each"] is not None:
             return {"Arguments": as_written}
         try:
-            resolved = self.value(self._resolve(task["args"], task, scope))
+            resolved = self._listed(self._resolve(task["args"], task, scope))
         except references.UnresolvedError as error:
             return {"Arguments as written": as_written, "Not resolved": Value(str(error), False)}
         if is_item or (resolved == as_written and not resolved.is_cut):
             return {"Arguments": resolved}
         return {"Arguments as written": as_written, "Arguments as resolved": resolved}
+
+    def _listed(self, args: Mapping[str, Any]) -> Value:
+        """One `name = value` for each argument, with a query or a program set out on its own lines."""
+        lines, is_cut = [], False
+        for name, value in args.items():
+            if isinstance(value, str) and "\n" not in value[: self._limit]:
+                text = f" {written(value, self._limit)}"
+            else:
+                shown = self.value(value)
+                is_cut |= shown.is_cut
+                text = (
+                    f"\n{textwrap.indent(shown.text, '  ')}" if isinstance(value, str) else f" {shown.text}"
+                )
+            lines.append(f"{name} ={text}".rstrip())
+        whole = "\n".join(lines) or "none"
+        return Value(whole[: self._limit], is_cut or len(whole) > self._limit)
 
     def _resolve(self, value: Any, reader: TaskRecord, scope: _Scope) -> Any:
         def start_of(found: Any) -> str:
@@ -149,7 +172,7 @@ class Details:
             bound = outer | ({references.ITEM: by_id[part["id"]]} if part["id"] in by_id else {})
             # An item's record leaves out the plan, which its parent holds.
             plan = {
-                "args": part["args"] or task["args"],
+                "args": task["args"],
                 "owner": task["owner"],
                 "subtasks": task["subtasks"],
             }

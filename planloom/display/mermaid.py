@@ -11,10 +11,13 @@ from planloom.display.text import count, fit, one_line
 from planloom.state.records import TaskRecord
 
 # Mermaid, and the Markdown and HTML in its labels, give a meaning to most punctuation, so little is left as
-# it is. Its lexer finds `direction TB` even between quotes, and marks entities with ° and ¶.
+# it is. Its lexer finds `direction TB` even between quotes.
 _MEANINGFUL = re.compile(
-    r"[^\w ,?'\-\x80-\U0010ffff]|[°¶]|^\W|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ",
+    r"[^\w ,?'\-\x80-\U0010ffff]|^\W|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ",
 )
+# Mermaid 11 acts on these after it has decoded a label: maths, icons, line breaks, and its own marks for
+# entities. A zero-width space splits each.
+_SPLIT_HERE = re.compile(r"(?<=\$)(?=\$)|(?<=:)(?=fa-)|(?<=\\)(?=n)|(?<=\ufb02)(?=°)|(?<=¶)(?=ß)")
 
 
 def to_mermaid(tasks: Any) -> str:
@@ -67,4 +70,5 @@ def _label(task: TaskRecord) -> Iterator[str]:
 
 
 def _text(text: str) -> str:
-    return _MEANINGFUL.sub(lambda match: f"#{ord(match[0])};", fit(one_line(text), 200))
+    line = _SPLIT_HERE.sub("\u200b", fit(one_line(text), 200))
+    return _MEANINGFUL.sub(lambda match: f"#{ord(match[0])};", line)

@@ -20,6 +20,10 @@ _MOST_LINES = 50
 _SECONDS_BETWEEN_COUNTS = 5.0
 
 
+def _is_outline(tasks: list[Any]) -> bool:
+    return all(isinstance(task, dict) and {"id", "status"} <= task.keys() for task in tasks)
+
+
 class Progress:
     """Shows the events of `stream_mode="custom"`.
 
@@ -83,13 +87,13 @@ class Progress:
                 row = self._board.update(path, event)
                 if self._live is None and row.state not in (*OPEN, before):
                     yield from self._ending(row)
-            case {"event": "plan", "goal": _, "tasks": list(tasks)}:
+            case {"event": "plan", "goal": _, "tasks": list(tasks)} if _is_outline(tasks):
                 self._board.outline(tasks)
                 if tasks and self._live is None:
                     yield Text(f"Plan: {count(sum(task['status'] != 'deleted' for task in tasks), 'task')}")
             case {"event": "review", "satisfied": _, "needs_revision": _}:
                 yield from self._review(event)
-            case {"event": "revision", "number": int(number), "tasks": list(tasks)}:
+            case {"event": "revision", "number": int(number), "tasks": list(tasks)} if _is_outline(tasks):
                 self._board.outline(tasks)
                 yield from self._note(f"Revision {number}: ", "bold magenta", changes(event))
                 yield from self._note("  because ", "dim", event.get("reason") or "no reason was given")

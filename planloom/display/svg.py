@@ -17,11 +17,12 @@ from planloom.state.records import TaskRecord
 
 __all__ = ["to_svg"]
 
-_WIDTH, _HEIGHT = 196, 52
+_NARROWEST, _WIDEST, _HEIGHT = 196, 290, 52
 _MARGIN = 14
 _BETWEEN_LAYERS = 44
 _BETWEEN_BOXES = 16
 _ARROW = 7
+_TITLE_CELL, _DETAIL_CELL = 6.6, 5.8  # Pixels for a Latin letter, or for half a Chinese character.
 _PAGE = 1200
 
 
@@ -51,7 +52,9 @@ def draw(
         for source in box.after
     ]
     drawn = [
-        _words(box.tasks) | frame.corner(trails[box][0]) | {"anchor": (anchors or {}).get(box.tasks[0]["id"])}
+        _words(box.tasks, frame.box_width)
+        | frame.corner(trails[box][0])
+        | {"anchor": (anchors or {}).get(box.tasks[0]["id"])}
         for box in boxes
     ]
     width, height = frame.point(
@@ -62,7 +65,7 @@ def draw(
         "graph.svg",
         width=round(width + _MARGIN),
         height=round(height + _MARGIN),
-        box_width=_WIDTH,
+        box_width=frame.box_width,
         box_height=_HEIGHT,
         boxes=drawn,
         edges=sorted(edges, key=lambda edge: edge["critical"]),
@@ -75,14 +78,15 @@ class _Frame:
     """Turns places along the flow and across it into x and y, for a graph that runs rightward or downward."""
 
     rightward: bool
+    box_width: int
 
     @property
     def length(self) -> int:
-        return _WIDTH if self.rightward else _HEIGHT
+        return self.box_width if self.rightward else _HEIGHT
 
     @property
     def breadth(self) -> int:
-        return _HEIGHT if self.rightward else _WIDTH
+        return _HEIGHT if self.rightward else self.box_width
 
     def start(self, layer: int) -> int:
         return layer * (self.length + _BETWEEN_LAYERS)
@@ -113,10 +117,12 @@ class _Frame:
 def _frame_for(boxes: Sequence[Box]) -> _Frame:
     """Rightward where that fits a page, and otherwise whichever way is the narrower."""
     layers, widest = boxes[-1].layer + 1, max(Counter(box.layer for box in boxes).values())
-    return _Frame(rightward=layers * (_WIDTH + _BETWEEN_LAYERS) <= _PAGE or layers < widest)
+    rightward = layers * (_NARROWEST + _BETWEEN_LAYERS) <= _PAGE or layers < widest
+    room = _PAGE // (layers if rightward else widest) - 2 * _BETWEEN_LAYERS
+    return _Frame(rightward, min(max(room, _NARROWEST), _WIDEST))
 
 
-def _words(tasks: Sequence[TaskRecord]) -> dict[str, Any]:
+def _words(tasks: Sequence[TaskRecord], width: int) -> dict[str, Any]:
     task, state = tasks[0], state_of(tasks[0])
     broken = sum(map(failed_parts, tasks))
     note = "" if state in ("pending", "completed") else STATES[state]
@@ -136,8 +142,8 @@ def _words(tasks: Sequence[TaskRecord]) -> dict[str, Any]:
     note = f"{broken:,} failed" if broken and state != "deleted" else note
     return {
         "state": state,
-        "title": fit(one_line(title), 24),
-        "detail": fit(one_line(detail), 27 - len(note)),
+        "title": fit(one_line(title), int((width - 36) / _TITLE_CELL)),
+        "detail": fit(one_line(detail), int((width - 30) / _DETAIL_CELL) - len(note)),
         "note": note,
         "has_failed_parts": bool(broken) and state != "deleted",
         "hint": "\n".join(one_line(line, 300) for line in hint if line),

@@ -50,15 +50,15 @@ def written(value: Any, limit: int | None = None, indent: int | None = None) -> 
 
     def start_of(part: Any) -> Any:
         nonlocal left
-        left -= 1
+        left -= 1 if isinstance(part, list | dict) else 2  # The least: a bracket, or a digit and a comma.
         if isinstance(part, str):
-            kept = part[: max(int(left), 0) + 2]
+            kept = part[: max(int(left), 0) + 4]
             left -= len(kept)
             return kept
         if isinstance(part, list):
-            return [start_of(item) for item in itertools.takewhile(lambda _: left >= 0, part)]
+            return [start_of(item) for item in itertools.takewhile(lambda _: left >= -2, part)]
         if isinstance(part, dict):
-            return {key: start_of(part[key]) for key in itertools.takewhile(lambda _: left >= 0, part)}
+            return {key: start_of(part[key]) for key in itertools.takewhile(lambda _: left >= -2, part)}
         return part
 
     shown = value if limit is None else start_of(value)
