@@ -88,7 +88,8 @@ def unquoted(text: str) -> str | None:
     if closing is None or len(text) < 3 or text[-1] != closing:
         return None
     # An apostrophe inside a word closes nothing.
-    return None if closing in re.sub(r"(?<=[a-zA-Z])['’](?=[a-z])", "", text[1:-1]) else text[1:-1]
+    early = rf"(?<![a-zA-Z]){closing}|{closing}(?![a-z])" if closing in "'’" else closing
+    return None if re.search(early, text[1:-1]) else text[1:-1]
 
 
 def has_clause(text: str) -> bool:

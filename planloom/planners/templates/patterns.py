@@ -4,10 +4,12 @@ A pattern is a graph over the request's tokens, and each pair of a node and a po
 expression would try every way to split a long request between its slots.
 """
 
+import bisect
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from planloom.errors import InputError
@@ -82,15 +84,14 @@ class Pattern:
 
         @functools.cache
         def resumes(node: _Node) -> list[int]:
-            """Where the pattern can go on from. Prose keeps the request's last stop, so the end comes first."""
-            return [at for at in (len(tokens), *range(len(tokens))) if rest(node, at)]
+            """Every position from which the pattern can go on to its end."""
+            return [at for at in range(len(tokens) + 1) if rest(node, at)]
 
         def fill(slot: Slot, onward: _Node, at: int) -> Match | None:
             if at >= len(tokens):
                 return None
-            stops = resumes(onward) if slot.type == "prose" else _stops(tokens, at)
-            for stop in stops:
-                if stop <= at or not (after := rest(onward, stop)):
+            for stop in _stops(tokens, at, resumes(onward), is_prose=slot.type == "prose"):
+                if not (after := rest(onward, stop)):
                     continue
                 if slot.is_open and (_splits_word(tokens, at) or _splits_word(tokens, stop)):
                     continue
@@ -119,17 +120,24 @@ def _end_of(tokens: Sequence[Token]) -> int:
     return end
 
 
-def _stops(tokens: Sequence[Token], at: int) -> Iterator[int]:
-    """Where a value that starts at `at` may end: soon, or at the quote that closes it."""
-    closing = language.folded(QUOTES.get(tokens[at].word, ""))
-    for index in range(at, len(tokens)):
-        if tokens[index].end - tokens[at].start <= MAX_LENGTH:
-            yield index + 1
-        elif not closing:
-            return
-        elif tokens[index].word == closing:
-            yield index + 1
-            return
+def _stops(tokens: Sequence[Token], at: int, resumes: Sequence[int], *, is_prose: bool) -> Iterator[int]:
+    """Where, among `resumes`, a value that starts at `at` may end."""
+    if is_prose and resumes and resumes[-1] == len(tokens):
+        yield len(tokens)  # Prose that ends the request keeps its last stop, and its "please".
+    for index in range(bisect.bisect_right(resumes, at), len(resumes)):
+        if is_prose or tokens[resumes[index] - 1].end - tokens[at].start <= MAX_LENGTH:
+            yield resumes[index]
+            continue
+        if closing := language.folded(QUOTES.get(tokens[at].word, "")):  # A quotation may be any length.
+            yield from islice(
+                (end + 1 for end in range(at + 1, len(tokens)) if _closes(tokens, end, closing)), 1
+            )
+        return
+
+
+def _closes(tokens: Sequence[Token], at: int, quote: str) -> bool:
+    is_apostrophe = at + 1 < len(tokens) and tokens[at].end == tokens[at + 1].start and quote == "'"
+    return tokens[at].word == quote and not (is_apostrophe and tokens[at + 1].word.isalpha())
 
 
 def _splits_word(tokens: Sequence[Token], at: int) -> bool:
