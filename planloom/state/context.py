@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from planloom.errors import PlanError
 from planloom.state import edges
-from planloom.state.records import UNFINISHED, as_planned, dependencies, lets_through
+from planloom.state.records import (
+    UNFINISHED,
+    Patch,
+    as_planned,
+    dependencies,
+    lets_through,
+    reads,
+)
 from planloom.state.spelling import suggest
 from planloom.state.task import Task
 
@@ -39,17 +46,11 @@ class TaskContext(BaseModel):
         return self
 
     def _mirror(self) -> None:
-        """Take the union of both directions and of what references imply."""
-        known = {task.id for task in self.tasks}
-        graph = {task.id: _blockers(task, known) for task in self.tasks}
-        for task in self.tasks:
-            for name in task.blocks:
-                if name in graph and task.id not in graph[name]:
-                    graph[name].append(task.id)
+        graph = _graph(self.tasks)
         blocks = edges.invert(graph)
         for task in self.tasks:
             task.blocked_by = graph[task.id]
-            task.blocks = blocks[task.id] + [name for name in task.blocks if name not in known]
+            task.blocks = blocks[task.id] + [name for name in task.blocks if name not in graph]
 
     def get(self, task_id: str) -> Task | None:
         return next((task for task in self.tasks if task.id == task_id), None)
@@ -60,8 +61,12 @@ class TaskContext(BaseModel):
             raise PlanError([f"there is no task {task_id!r}; {hint}"])
         return task
 
+    def __contains__(self, task_id: str) -> bool:
+        return self.get(task_id) is not None
+
     def ready(self) -> list[Task]:
         """The pending tasks that nothing holds back."""
+        self._mirror()  # A task or an edge may have been appended by hand.
         cleared = {task.id for task in self.tasks if lets_through(vars(task))}
         return [
             task for task in self.tasks if task.status == "pending" and cleared.issuperset(task.blocked_by)
@@ -75,33 +80,61 @@ class TaskContext(BaseModel):
         """Add a task, with its edges to tasks that are already here."""
         if self.get(task.id) is not None:
             raise PlanError([f"duplicate task id {task.id!r}"])
-        blockers = [self[name].id for name in _blockers(task, {other.id for other in self.tasks})]
-        self._refuse_cycle(
-            {task.id: blockers} | {name: [*self[name].blocked_by, task.id] for name in task.blocks}
-        )
+        for name in (*dependencies(_planned(task)), *task.blocks):
+            if name != task.id:
+                self[name]  # Raises for an unknown id.
+        _refuse_cycle(_graph([*self.tasks, task]))
         self.tasks.append(task)
         self._mirror()
         return task
 
     def link(self, blocker: str, blocked: str) -> None:
         """Make `blocked` wait for `blocker`."""
-        self._refuse_cycle({blocked: [*self[blocked].blocked_by, self[blocker].id]})
+        graph = _graph(self.tasks)
+        graph[self[blocked].id].append(self[blocker].id)
+        _refuse_cycle(graph)
         self[blocker].blocks.append(blocked)
         self._mirror()
 
     def unlink(self, blocker: str, blocked: str) -> None:
         """Stop `blocked` from waiting for `blocker`."""
         first, second = self[blocker], self[blocked]
-        if blocker in _blockers(second.model_copy(update={"blocked_by": []}), {blocker}):
+        if blocker in reads(_planned(second)):
             raise PlanError([f"task {blocked!r} refers to ${{{blocker}}}, so it has to wait for it"])
         first.blocks = [name for name in first.blocks if name != blocked]
         second.blocked_by = [name for name in second.blocked_by if name != blocker]
 
-    def _refuse_cycle(self, changes: edges.Graph) -> None:
-        if found := edges.cycles({**{task.id: task.blocked_by for task in self.tasks}, **changes}):
-            raise PlanError([f"that would make a {edges.describe_cycle(found[0])}"])
+    def to_mermaid(self) -> str:
+        """The tasks and their edges, as a Mermaid flowchart."""
+        from planloom.display.mermaid import to_mermaid
+
+        return to_mermaid(self.tasks)
+
+    def _repr_svg_(self) -> str:
+        """What a notebook draws."""
+        from planloom.display.svg import to_svg
+
+        return to_svg(self.tasks)
 
 
-def _blockers(task: Task, known: set[str]) -> list[str]:
-    planned = as_planned(task.model_dump(exclude={"result", "children", "transcript"}))
-    return [name for name in dependencies(planned) if name in known or name in task.blocked_by]
+def _planned(task: Task) -> Patch:
+    return as_planned(task.model_dump(exclude={"result", "children", "transcript"}))
+
+
+def _graph(tasks: list[Task]) -> dict[str, list[str]]:
+    """What each task waits for: the union of both directions and of what references imply."""
+    known = {task.id for task in tasks}
+    graph = {
+        task.id: [name for name in dependencies(_planned(task)) if name in known or name in task.blocked_by]
+        for task in tasks
+    }
+    for task in tasks:
+        for name in task.blocks:
+            if name in graph and task.id not in graph[name]:
+                graph[name].append(task.id)
+    return graph
+
+
+def _refuse_cycle(graph: edges.Graph) -> None:
+    if found := edges.cycles(graph):
+        raise PlanError([f"that would make a {edges.describe_cycle(found[0])}"])

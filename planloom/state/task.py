@@ -23,6 +23,13 @@ _MOVES: dict[TaskStatus, tuple[TaskStatus, ...]] = {
 _NOT_IN_IDS = ".[]{}/,"
 
 
+def check_move(task_id: str, old: TaskStatus, new: Any) -> None:
+    """Raise `PlanError`, naming the legal moves, unless the status machine has this one."""
+    if new not in (allowed := _MOVES[old]):
+        options = f"it can go to {', '.join(allowed)}" if allowed else "create a new task instead"
+        raise PlanError([f"task {task_id!r} cannot go from {old} to {new}; {options}"])
+
+
 class Condition(BaseModel):
     """Runs a task only if `value op to` holds."""
 
@@ -90,6 +97,7 @@ class Task(BaseModel):
     finished_at: float | None = None
     usage: dict[str, int | float] = {}
     children: "list[Task]" = []
+    edited_args: dict[str, Any] | None = None
     retry_of: str | None = None
     digest: str | None = None
     transcript: list[dict[str, Any]] = []
@@ -112,14 +120,8 @@ class Task(BaseModel):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "status" and value != self.status:
-            self._refuse_illegal_move(value)
+            check_move(self.id, self.status, value)
         super().__setattr__(name, value)
-
-    def _refuse_illegal_move(self, status: Any) -> None:
-        allowed = _MOVES[self.status]
-        if status not in allowed:
-            options = f"it can go to {', '.join(allowed)}" if allowed else "create a new task instead"
-            raise PlanError([f"task {self.id!r} cannot go from {self.status} to {status}; {options}"])
 
     @property
     def seconds(self) -> float | None:
