@@ -1,0 +1,216 @@
+"""Model steps that extend the plan that they run in. The model is scripted."""
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from planloom import Limits, create_plan_agent
+from planloom.task_tools import task_tools
+from planloom.testing import ScriptedModel
+from tests.support.harness import TOOLS, Spy, call, given, requests, results, statuses, tasks
+from tests.task_tools.helpers import LIST, create, get, replies, together, update
+
+SCOUT = {"id": "scout", "subject": "Scout"}
+REPORT = call("report", "echo", value="report") | {"blocked_by": ["scout"]}
+APPROVE = {"decisions": [{"type": "approve"}]}
+
+
+def agent_for(scripts, tools=TOOLS, **options):
+    """`scripts` holds each step's replies, by its subject. A step with none left says "Done."."""
+
+    def step(asked):
+        script = scripts.get(asked.messages[1].text.rsplit("Your task:\n")[-1], [])
+        number = sum(isinstance(message, AIMessage) for message in asked.messages)
+        return script[number] if number < len(script) else "Done."
+
+    model = ScriptedModel(executor=step)
+    return create_plan_agent(None, [*tools, *task_tools()], models={"executor": model}, **options), model
+
+
+def heard(model):
+    return replies(max(model.calls, key=lambda asked: len(asked.messages)).messages)
+
+
+def test_a_step_adds_tasks_that_run_before_its_dependents(run):
+    spy = Spy()
+    script = [
+        together(
+            create("Sum", tool="add", args={"a": "${seed}", "b": 2}),
+            create("Double", tool="multiply", args={"a": "${scout-1}", "b": 2}),
+            create("Comment on ${scout-2}"),
+            update("report", add_blocked_by=["scout-3"]),
+        )
+    ]
+    agent, model = agent_for({"Scout": script}, spy.tools)
+    out = run(agent, given(call("seed", "echo", value=5), SCOUT | {"blocked_by": ["seed"]}, REPORT))
+    assert out["status"] == "completed"
+    assert (results(out)["scout-1"], results(out)["scout-2"]) == (7, 14)
+    assert spy.names == ["echo", "add", "multiply", "echo"]
+    assert model.calls[-1].text.endswith("Comment on 14.0")
+    assert tasks(out)["report"]["started_at"] >= tasks(out)["scout-3"]["finished_at"]
+
+
+def test_a_step_sees_results_and_its_own_earlier_changes(run):
+    agent, model = agent_for({"Scout": [together(create("Later")), together(LIST, get("seed"))]})
+    run(agent, given(call("seed", "echo", value=5), SCOUT | {"blocked_by": ["seed"]}))
+    listing, seed = heard(model)[1:]
+    assert listing.text.splitlines() == [
+        "seed [completed] echo",
+        "scout [in_progress] Scout",
+        "scout-1 [pending] Later (waits for scout)",
+    ]
+    assert "Result: 5" in seed.text
+
+
+@pytest.mark.parametrize("as_items", [False, True])
+def test_parallel_steps_keep_their_ids_edges_and_notes_apart(run, as_items):
+    paths = {"x": "scout~0", "y": "scout~1"} if as_items else {"x": "scout", "y": "other"}
+    scripts = {
+        f"Scout {name}": [
+            together(
+                create(name, tool="echo", args={"value": name}),
+                update("report", add_blocked_by=[f"{path}-1"], metadata={name: True}),
+            )
+        ]
+        for name, path in paths.items()
+    }
+    steps = (
+        [{"id": "scout", "subject": "Scout ${item}", "for_each": ["x", "y"]}]
+        if as_items
+        else [{"id": path, "subject": f"Scout {name}"} for name, path in paths.items()]
+    )
+    waits = [step["id"] for step in steps]
+    out = run(agent_for(scripts)[0], given(*steps, REPORT | {"blocked_by": waits}))
+    assert out["status"] == "completed"
+    assert {name: results(out)[f"{path}-1"] for name, path in paths.items()} == {"x": "x", "y": "y"}
+    assert tasks(out)["report"]["blocked_by"] == [*waits, *(f"{path}-1" for path in paths.values())]
+    assert tasks(out)["report"]["metadata"] == {"x": True, "y": True}
+
+
+def test_a_cycle_that_two_steps_make_between_them_fails_the_later_step(run):
+    scripts = {"A": [together(update("x", add_blocks=["y"]))], "B": [together(update("y", add_blocks=["x"]))]}
+    later = [call(name, "echo") | {"blocked_by": ["a", "b"]} for name in "xy"]
+    out = run(agent_for(scripts)[0], given({"id": "a", "subject": "A"}, {"id": "b", "subject": "B"}, *later))
+    assert statuses(out) == {"a": "completed", "b": "failed", "x": "skipped", "y": "skipped"}
+    assert "dependency cycle" in tasks(out)["b"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("refused", "message"),
+    [
+        (update("report", status="completed"), "cannot be marked completed: only running it does that"),
+        (update("report", status="in_progress"), "cannot be marked in_progress"),
+        (update("scout", status="completed"), "reply with its result"),
+        (update("scout", status="deleted"), "you can change only tasks that wait for 'scout'"),
+        (update("aside", subject="Else"), "task 'aside' may have started"),
+        (update("report", status="deleted"), "task 'reader' refers to ${report}"),
+        (update("reader", remove_blocked_by=["report"]), "refers to ${report}, so it has to wait"),
+        (update("report", add_blocked_by=["reader"]), "dependency cycle: report -> reader -> report"),
+        (create("Sum", tool="ad", args={"a": 1, "b": 2}), "unknown tool 'ad'; did you mean 'add'?"),
+        (create("Sum", tool="add", args={"a": 1}), "lacks the required argument 'b'"),
+        (create("Sum", args={"a": 1}), "has 'args' but no 'tool'"),
+        (create("Use ${nothing}"), "refers to unknown task 'nothing'"),
+    ],
+)
+def test_a_step_hears_of_a_refusal_in_time_to_do_something_else(run, refused, message):
+    agent, model = agent_for({"Scout": [together(refused), together(create("Hi", tool="echo"))]})
+    out = run(agent, given(SCOUT, REPORT, call("aside", "echo"), call("reader", "echo", value="${report}")))
+    assert heard(model)[0].status == "error"
+    assert message in heard(model)[0].text
+    assert statuses(out) == dict.fromkeys(["scout", "report", "aside", "reader", "scout-1"], "completed")
+    assert results(out)["reader"] == "report"
+
+
+def test_a_step_hears_of_max_tasks(run):
+    script = [together(*(create(f"Hi {number}", tool="echo") for number in range(3)))]
+    agent, model = agent_for({"Scout": script}, limits=Limits(max_tasks=3))
+    out = run(agent, given(SCOUT))
+    assert [message.status for message in heard(model)] == ["success", "success", "error"]
+    assert "max_tasks=3" in heard(model)[2].text
+    assert statuses(out) == dict.fromkeys(["scout", "scout-1", "scout-2"], "completed")
+
+
+def test_steps_that_keep_adding_steps_end_at_max_tasks(run):
+    agent, _ = agent_for({"Scout": [together(create("Scout"))]}, limits=Limits(max_tasks=24))
+    out = run(agent, given(SCOUT))
+    assert (out["status"], len(tasks(out))) == ("partial", 24)
+    assert max(map(len, tasks(out))) < 50
+
+
+def test_a_call_that_the_executor_refuses_takes_no_id(run):
+    script = [together(create("Bad", blocked_by=[1]), create("Good", tool="echo"))]
+    out = run(agent_for({"Scout": script})[0], given(SCOUT, call("1", "echo")))
+    assert tasks(out)["scout-1"]["subject"] == "Good"
+
+
+def test_a_step_deletes_work_that_is_not_needed(run):
+    spy = Spy()
+    script = [
+        together(create("Oops", tool="fail"), create("Kept", tool="echo", blocked_by=["scout-1"])),
+        together(update("scout-1", status="deleted"), update("report", status="deleted")),
+    ]
+    out = run(agent_for({"Scout": script}, spy.tools)[0], given(SCOUT, REPORT))
+    assert statuses(out) == {"scout": "completed", "report": "deleted", "scout-2": "completed"}
+    assert spy.names == ["echo"]
+
+
+def test_the_tasks_of_a_step_that_fails_do_not_run(run):
+    out = run(agent_for({"Scout": [together(create("Hi", tool="echo")), "FAILED: no"]})[0], given(SCOUT))
+    assert statuses(out) == {"scout": "failed", "scout-1": "skipped"}
+
+
+def test_a_locked_plan_gains_no_tool(run):
+    agent, model = agent_for({"Scout": [together(create("Hi", tool="echo"), LIST)]}, locked=True)
+    out = run(agent, given(SCOUT | {"tools": ["TaskCreate", "TaskList"]}))
+    assert "unknown tool 'echo'" in heard(model)[0].text
+    assert list(tasks(out)) == ["scout"]
+
+
+def test_creating_needs_no_approval_but_the_created_call_does(run):
+    script = [together(create("Sum", tool="add", args={"a": 1, "b": 2}))]
+    agent, _ = agent_for({"Scout": script}, interrupt_on={"add": True}, checkpointer=InMemorySaver())
+    assert requests(run(agent, given(SCOUT))) == [("add", {"a": 1, "b": 2})]
+    assert results(run.resume(agent, APPROVE))["scout-1"] == 3
+
+
+def test_a_step_that_pauses_between_changes_makes_each_once(run):
+    script = [
+        together(create("First", tool="echo"), ("add", {"a": 1, "b": 2}), create("Second", tool="echo")),
+        together(create("Third", tool="echo")),
+    ]
+    agent, _ = agent_for({"Scout": script}, interrupt_on={"add": True}, checkpointer=InMemorySaver())
+    assert statuses(run(agent, given(SCOUT))) == {
+        "scout": "in_progress",
+        "scout-1": "pending",
+        "scout-2": "pending",
+    }
+    out = run.resume(agent, APPROVE)
+    assert [task["subject"] for task in tasks(out).values()] == ["Scout", "First", "Second", "Third"]
+    assert out["status"] == "completed"
+
+
+def test_a_direct_task_can_create_one(run):
+    first = call("first", "TaskCreate", subject="Sum", tool="add", args={"a": 1, "b": 2})
+    assert results(run(create_plan_agent(None, [*TOOLS, *task_tools()]), given(first)))["first-1"] == 3
+
+
+@pytest.mark.parametrize(
+    ("patch", "message"),
+    [
+        ({"id": "report", "status": "completed", "result": 1}, "cannot be marked completed"),
+        ({"id": "new", "tool": "echo", "status": "completed"}, "cannot be marked completed"),
+        ({"id": "new", "tool": "echo", "agrs": {}}, "did you mean 'args'?"),
+        ({"tool": "echo"}, "each have an 'id'"),
+        ({"id": "new", "tool": "echo", "for_each": 5}, "'for_each' must be a list"),
+        ({"id": "new", "subject": "Nest", "subtasks": [5]}, "must be an object"),
+    ],
+)
+def test_a_users_own_tool_is_held_to_the_same_rules(run, patch, message):
+    def meddle():
+        """Change the plan."""
+        return Command(update={"tasks_context": {"tasks": [patch]}})
+
+    out = run(create_plan_agent(None, [*TOOLS, meddle]), given(call("scout", "meddle"), REPORT))
+    assert statuses(out) == {"scout": "failed", "report": "skipped"}
+    assert message in tasks(out)["scout"]["error"]
