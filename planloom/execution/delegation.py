@@ -1,112 +1,194 @@
 """Hands a task to its `owner`: a role, or any agent that takes and returns `messages`."""
 
+import itertools
+import logging
 import threading
+import time
+import uuid
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import ModelError
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+    get_notification_metadata,
+)
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import merge_configs
-from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from langgraph.errors import GraphBubbleUp, GraphDrained, is_invalid_resume
 
 from planloom.errors import PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.briefs import brief
-from planloom.execution.outcome import Outcome, completed, failed
+from planloom.execution.outcome import Outcome, completed, failed, status_of
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import inner_config
 from planloom.models import prompts, structured
-from planloom.models.replies import final_text
+from planloom.models.replies import ending_fault, final_text
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
 from planloom.runtime.secrets import redact_error
 from planloom.state import schemas
+from planloom.state.agent_state import Stop
 from planloom.state.records import TaskRecord
 from planloom.state.values import to_json
 
+GIVES_UP = "FAILED:"
+_HOW_TO_GIVE_UP = f'If it cannot be done, reply "{GIVES_UP} " and the reason.'
+
 
 async def delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
-    owner, path, meter = task["owner"] or "", scope.path(task), batch.session.meter
+    owner, path = task["owner"] or "", scope.path(task)
     if (allowed := batch.turn.get("allowed_owners")) is not None and owner not in allowed:
         return failed(f"the plan is locked, and did not name the owner {owner!r}")
     form = structured.asks_for(task["output"]) if task["output"] is not None else None
-    request = {"messages": [HumanMessage(prompts.join(brief(batch, scope, task), form))]}
-    counter = _Counter(meter)
+    request = prompts.join(_HOW_TO_GIVE_UP, brief(batch, scope, task), form)
+    counter, started = _Counter(batch.session.meter), None
+    try:
+        async with batch.slot(scope.urgency(task)):
+            started = batch.started(path, task)
+            outcome = await _ask(batch, path, task, request, counter)
+    except GraphDrained:
+        raise
+    except Exception:  # A pause, or a model's transport error.
+        await _save_usage(batch, path, counter.spent, started)
+        raise
+    if "patch" in outcome:
+        outcome["patch"]["started_at"] = started
+    return outcome | Outcome(spent=await _save_usage(batch, path, counter.spent, started))
+
+
+async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter: "_Counter") -> Outcome:
+    agent, meter = batch.settings.agents[task["owner"] or ""], batch.session.meter
     config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [counter]})
-    async with batch.slot(scope.urgency(task)):
-        started = batch.started(path, task)
+    try:
         try:
-            try:
-                reply = await batch.driver.method(
-                    batch.settings.agents[owner], "invoke", request, config, timeout=meter.seconds_left()
-                )
-            except TimedOutError:
-                meter.check_time()
-                raise
-            outcome = _read(reply, task, batch.settings.limits.max_result_size)
-        except BudgetSpentError as error:
-            return Outcome(stop=error.stop, spent=counter.spent, leaf=True)
-        except GraphBubbleUp:
+            reply = await batch.driver.method(
+                agent, "invoke", {"messages": [HumanMessage(request)]}, config, timeout=meter.seconds_left()
+            )
+        except TimedOutError:
+            meter.check_time()
             raise
-        except Exception as error:
-            if isinstance(error, ModelError) or error is counter.model_error or is_invalid_resume(error):
-                redact_error(error)
-                raise  # A model's transport error leaves the run resumable, here as anywhere.
-            outcome = failed(error)
-    outcome["patch"]["started_at"] = started
-    return outcome | Outcome(spent=counter.spent, leaf=True)
+        outcome = _read(reply, task, batch.settings.limits.max_result_size)
+    except BudgetSpentError as error:
+        return Outcome(stop=error.stop)
+    except GraphBubbleUp:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModelError) or error in counter.model_errors or is_invalid_resume(error):
+            redact_error(error)
+            raise  # A model's transport error leaves the run resumable, here as anywhere.
+        outcome = failed(error)
+    if counter.stop is None:
+        return outcome
+    # The owner caught the error and answered all the same, from work that was cut short.
+    return (Outcome() if status_of(outcome) == "completed" else outcome) | Outcome(stop=counter.stop)
+
+
+async def _save_usage(batch: Batch, path: str, spent: Usage, started: float | None) -> Usage:
+    """Save what this attempt took, and give what all attempts took.
+
+    An owner that resumes makes only its remaining calls, so the earlier ones would drop out of the budgets.
+    LangGraph answers a saved call with its first result: the first place that takes this entry is the next free one.
+    """
+    times = {"started_at": started, "finished_at": time.time()}
+    entry = Outcome(patch=times, spent=spent, leaf=True, digest=uuid.uuid4().hex)
+
+    async def write() -> Outcome:
+        return entry
+
+    total: Usage = {}
+    for place in itertools.count():
+        saved = await batch.driver.wait(await batch.spawn(f"{path}#usage{place}", "", write))
+        total = add_usage(total, saved.get("spent", {}))
+        if saved.get("digest") == entry["digest"]:
+            break
+    return total
 
 
 def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:
-    value = reply
-    if isinstance(reply, dict) and "messages" in reply:
-        said = [message for message in reply["messages"] if isinstance(message, AIMessage)]
-        if reply.get("status", "completed") != "completed":
-            return failed(
-                f"{task['owner']} ended as {reply['status']}: {final_text(said[-1]) if said else ''}"
-            )
+    owner, value = task["owner"], reply
+    if isinstance(reply, Mapping) and "messages" in reply:
+        listed = reply["messages"]
+        messages = convert_to_messages(listed if isinstance(listed, list) else [listed])
+        if (shortfall := _shortfall(owner, reply.get("status", "completed"), messages)) is not None:
+            return shortfall
         value = reply.get("structured_response")
-        if value is None and not said:
-            return failed(f"{task['owner']} gave no reply")
-        value = said[-1] if value is None else value
-    if isinstance(value, BaseMessage):
-        message = value if isinstance(value, AIMessage) else AIMessage(value.content)
-        value = (
-            final_text(message) if task["output"] is None else structured.read_value(message, task["output"])
+        if value is None and messages and isinstance(messages[-1], AIMessage | ToolMessage):
+            value = messages[-1]  # A tool with `return_direct` has the last word.
+    if isinstance(value, BaseMessage | str):
+        content = value if isinstance(value, str) else value.content
+        message = value if isinstance(value, AIMessage) else AIMessage(content)
+        text = final_text(message)
+        if fault := ending_fault(message) or (None if text else "the reply is empty"):
+            return failed(f"{owner} did not finish: {fault}")
+        if text.startswith(GIVES_UP):
+            return failed(text.removeprefix(GIVES_UP).strip() or f"{owner} could not do it")
+        wants_text = task["output"] is None or (
+            isinstance(value, str) and task["output"].get("type") == "string"
         )
+        value = text if wants_text else structured.read_value(message, task["output"] or {})
+    elif value is None:
+        return failed(f"{owner} gave no reply")
     value = to_json(value, max_size)
     if task["output"] is not None and (faults := schemas.value_faults(task["output"], value)):
-        raise PlanError([f"the reply of {task['owner']} does not fit 'output': {'; '.join(faults[:5])}"])
+        raise PlanError([f"the reply of {owner} does not fit 'output': {'; '.join(faults[:5])}"])
     return completed(value)
+
+
+def _shortfall(owner: str | None, status: Any, messages: Sequence[BaseMessage]) -> Outcome | None:
+    """What shows that the work was not done, whatever the owner's model says. A model step is held to the same."""
+    if status != "completed":
+        said = next((final_text(m) for m in reversed(messages) if isinstance(m, AIMessage)), "")
+        return failed(f"{owner} ended as {status}: {said}", "rejected" if status == "rejected" else None)
+    answers = [message for message in messages if isinstance(message, ToolMessage)]
+    for message in answers:
+        notice = get_notification_metadata(message)
+        if notice is not None and notice.get("data", {}).get("decision") == "reject":
+            return failed(f"a person refused a call by {owner}: {message.text}", "rejected")
+    if answers and all(message.status == "error" for message in answers):
+        return failed(f"every tool call by {owner} failed: {answers[-1].text}")
+    return None
 
 
 class _Counter(BaseCallbackHandler):
     """Counts a sub-agent's calls against the turn's budgets, and stops it when one is spent."""
 
+    # Not `run_inline`: when an inline handler raises, LangChain leaves a coroutine that is never awaited.
     raise_error = True
-    run_inline = True
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._lock = threading.Lock()
         self.spent: Usage = {}
-        self.model_error: BaseException | None = None
+        self.stop: Stop | None = None
+        self.model_errors: list[BaseException] = []
 
     def _count(self, usage: Usage) -> None:
         with self._lock:
             self.spent = add_usage(self.spent, usage)
 
+    def _reserve(self, kind: Any) -> None:
+        try:
+            self._meter.reserve(kind)
+        except BudgetSpentError as error:
+            self.stop = error.stop
+            raise
+        self._count({kind: 1})
+
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
-        self._meter.reserve("model_calls")
-        self._count({"model_calls": 1})
+        self._reserve("model_calls")
 
     def on_tool_start(self, *args: Any, **kwargs: Any) -> None:
-        self._meter.reserve("tool_calls")
-        self._count({"tool_calls": 1})
+        self._reserve("tool_calls")
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
-        self.model_error = error
+        self.model_errors.append(error)
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         for generation in (generation for batch in response.generations for generation in batch):
@@ -117,3 +199,12 @@ class _Counter(BaseCallbackHandler):
                 }
                 self._meter.add(tokens)
                 self._count(tokens)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """LangChain logs whatever a callback raises as an error. A spent budget is none, and the answer reports it."""
+    text = record.getMessage()
+    return not (f" {_Counter.__name__}." in text and BudgetSpentError.__name__ in text)
+
+
+logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_news)
