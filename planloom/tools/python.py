@@ -16,10 +16,9 @@ from langchain_core.tools import BaseTool, ToolException, tool
 from langgraph.errors import GraphDrained
 from langgraph.runtime import get_runtime
 
-_POLL = 0.1
-
 from planloom.tools.folder import existing_folder
 
+_POLL = 0.1
 # Secrets go by too many names for a list of what to hold back, so this lists what to pass on.
 _PASSED_ON = {
     *("PATH", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV", "LD_LIBRARY_PATH"),

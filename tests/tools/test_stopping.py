@@ -1,3 +1,14 @@
+import time
+
+import pytest
+from langgraph.errors import GraphDrained
+from langgraph.runtime import RunControl
+
+from planloom import create_plan_agent
+from planloom.tools import python_tool
+from tests.support.harness import call, given
+
+
 def test_a_script_ends_when_the_run_is_stopped(tmp_path):
     control = RunControl()
 
