@@ -30,7 +30,7 @@ Mark = dict[str, Any]
 """`state` (new, started, paused, done or failed), `starts`, `call`, `site`, `args`, and how the call ended."""
 
 # Parts of the names that Python and its HTTP clients give to errors after which the other side may have acted.
-_DOUBTFUL = ("Timeout", "ConnectionReset", "ConnectionAborted", "Disconnected", "RemoteProtocolError")
+_DOUBTFUL = ("Timeout", "ConnectionReset", "ConnectionAborted", "Disconnected", "RemoteProtocol", "ReadError")
 
 
 def marks_namespace(thread_id: str) -> tuple[str, ...]:
@@ -59,12 +59,12 @@ async def once(
     tool: PreparedTool,
     args: dict[str, Any],
     invoke: Callable[[], Awaitable[Returned]],
-    place: str | None = None,
+    place: str,
 ) -> Returned:
     """Make the call unless it was started before in this turn. `place` is where in a model step it is made."""
     call = digest(tool.name, tool.arguments.as_received(args))
     # A revision may well give a task other arguments.
-    site = digest(path, call if place is None else place, tool.name, batch.session.state.get("revisions", 0))
+    site = digest(path, place, tool.name, batch.session.state.get("revisions", 0))
     marks = _Marks(batch, driver, {"call": call, "site": site, "args": to_json(args)})
 
     def question(mark: Mark) -> Request:

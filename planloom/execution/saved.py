@@ -4,6 +4,7 @@ State changes only when a batch ends, so `get_state` shows nothing of one that w
 outcomes are the pending writes of the batch's private graph, and this is the only place that reads them.
 """
 
+import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -35,8 +36,15 @@ class Saved:
     """Whether the batch ran to its end, in which case running it again is a replay that someone asked for."""
 
     def usage(self) -> Usage:
-        calls = [outcome for outcome in self.outcomes if outcome.get("leaf")]
-        return add_usage(*(call.get("spent", {}) for call in calls), {"seconds": _busy_seconds(calls)})
+        # A whole counts its parts' usage, and may have been saved before them.
+        wholes = {outcome["key"] for outcome in self.outcomes if "spent" in outcome}
+        outermost = [
+            outcome.get("spent", {})
+            for outcome in self.outcomes
+            if wholes.isdisjoint(outcome["key"][: cut.start()] for cut in re.finditer("[/#]", outcome["key"]))
+        ]
+        calls = (outcome for outcome in self.outcomes if outcome.get("leaf"))
+        return add_usage(*outermost, {"seconds": _busy_seconds(calls)})
 
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:
         """What the outcomes say of each unfinished task, and of its parts."""

@@ -1,0 +1,291 @@
+"""A call in `at_most_once` never starts twice in a turn, and idempotency keys hold. The models are scripted."""
+
+import asyncio
+import copy
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from langchain_core.tools import ToolException
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+
+from planloom import ConfigurationError, ToolOptions, create_plan_agent, idempotency_key
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import (
+    REVISE,
+    SATISFIED,
+    THREAD,
+    WAIT,
+    call,
+    echo,
+    ending,
+    given,
+    plan,
+    requests,
+    results,
+    statuses,
+    tasks,
+)
+
+PAY = call("p", "pay", amount=5)
+THEN = call("then", "echo", value="${p}")
+UNKNOWN = [("unknown_outcome", {"tool": "pay", "args": {"amount": 5}, "result": None})]
+
+
+class Bank:
+    """Its `pay` tool raises the given errors in turn, and after that works."""
+
+    def __init__(self, *errors):
+        self.paid, self.keys, self._errors = [], [], list(errors)
+
+    def pay(self, amount: int):
+        """Pay."""
+        self.paid.append(amount)
+        self.keys.append(idempotency_key())
+        if self._errors:
+            raise self._errors.pop(0)
+        return f"paid {amount}"
+
+    def agent(self, saving, model=None, **options):
+        return create_plan_agent(model, [self.pay, echo], **{"at_most_once": ["pay"]} | options, **saving)
+
+
+def with_result(result):
+    edited = {"name": "unknown_outcome", "args": {"result": result}}
+    return {"decisions": [{"type": "edit", "edited_action": edited}]}
+
+
+def revising(*revisions):
+    return ScriptedModel(
+        reviewer=[*[REVISE] * len(revisions), SATISFIED], replanner=revisions, summarizer=["Done."]
+    )
+
+
+def wrapped(cause):
+    error = ToolException("the bank is unwell")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("answer", "paid", "status", "result"),
+    [
+        ("yes", [5, 5], "completed", "paid 5"),
+        (with_result({"id": 7}), [5], "completed", {"id": 7}),
+        ("no", [5], "failed", None),
+    ],
+    ids=["run again", "take a result", "fail"],
+)
+def test_the_three_answers_to_an_unknown_outcome(saving, run, answer, paid, status, result):
+    bank = Bank(TimeoutError())
+    agent = bank.agent(saving)
+    assert requests(run(agent, given(PAY, THEN))) == UNKNOWN
+    assert requests(run(agent, None)) == UNKNOWN
+    assert requests(run.resume(agent, "perhaps")) == UNKNOWN
+    out = run.resume(agent, answer)
+    assert (bank.paid, out["status"], results(out).get("then")) == (paid, status, result)
+    assert len(set(bank.keys)) == 1
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        httpx.ReadTimeout("slow"),
+        httpx.RemoteProtocolError("Server disconnected"),
+        httpx.ReadError("reset"),
+        ConnectionResetError(),
+        wrapped(TimeoutError()),
+        ExceptionGroup("several", [ValueError(), TimeoutError()]),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_errors_that_leave_the_outcome_unknown(memory, run, error):
+    assert requests(run(Bank(error).agent(memory), given(PAY))) == UNKNOWN
+
+
+def test_a_time_limit_leaves_the_outcome_unknown(memory, run):
+    async def pay(amount: int):
+        """Never answer."""
+        await asyncio.Event().wait()
+
+    options = {"pay": ToolOptions(timeout=0.01, retries=3)}
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], tool_options=options, **memory)
+    out = run(agent, given(PAY))
+    assert (requests(out), out["usage"]["tool_calls"]) == (UNKNOWN, 1)
+
+
+def test_leave_to_run_again_is_good_for_one_start(memory, run):
+    bank = Bank(TimeoutError(), TimeoutError())
+    agent = bank.agent(memory)
+    run(agent, given(PAY))
+    assert requests(run.resume(agent, "yes")) == UNKNOWN
+    assert bank.paid == [5, 5]
+
+
+def test_a_failed_call_is_not_retried(memory, run):
+    bank = Bank(ValueError("declined"))
+    out = run(bank.agent(memory, tool_options={"pay": ToolOptions(retries=3, backoff=0)}), given(PAY))
+    assert (bank.paid, ending(out)) == ([5], ("failed", "task_failed"))
+
+
+@pytest.mark.parametrize("again", [PAY, call("other", "pay", amount=5.0), call("other", "pay", amount="5")])
+def test_a_revision_cannot_start_a_failed_call_again(memory, run, again):
+    bank = Bank(ValueError("declined"))
+    model = ScriptedModel(reviewer=[REVISE, REVISE], replanner=[plan(again)] * 3, summarizer=["No."])
+    out = run(bank.agent(memory, model, max_plan_revisions=1), given(PAY))
+    assert (bank.paid, out["status"]) == ([5], "failed")
+
+
+def test_a_revision_gets_the_result_of_a_call_that_was_made(memory, run):
+    bank = Bank()
+    out = run(bank.agent(memory, revising(plan(call("again", "pay", amount=5)))), given(PAY))
+    assert (bank.paid, results(out)) == ([5], {"p": "paid 5", "again": "paid 5"})
+
+
+def test_a_revision_may_make_a_different_call(memory, run):
+    bank = Bank(ValueError("too much"))
+    out = run(bank.agent(memory, revising(plan(call("p", "pay", amount=4)))), given(PAY))
+    assert (bank.paid, out["status"]) == ([5, 4], "completed")
+
+
+def test_a_model_step_cannot_repeat_a_call(memory, run):
+    bank = Bank()
+    steps = [*(tool_call("pay", amount=amount) for amount in (5, 5, 6)), "Paid."]
+    model = ScriptedModel(executor=steps, summarizer=["Done."])
+    out = run(bank.agent(memory, model, review="failures"), given({"id": "s", "subject": "Pay"}))
+    assert (bank.paid, out["status"]) == ([5, 6], "completed")
+
+
+def test_equal_calls_in_parallel_share_one_start(saving, run):
+    bank = Bank()
+    amounts = call("amounts", "echo", value=[5, 6, 5, 5])
+    out = run(
+        bank.agent(saving), given(amounts, call("p", "pay", amount="${item}") | {"for_each": "${amounts}"})
+    )
+    assert (sorted(bank.paid), results(out)["p"]) == ([5, 6], ["paid 5", "paid 6", "paid 5", "paid 5"])
+
+
+def test_a_new_turn_or_thread_may_make_the_call_again_with_a_new_key(memory, run):
+    bank = Bank()
+    agent = bank.agent(memory)
+    for thread in ("a", "a", "b"):
+        run(agent, given(PAY), {"configurable": {"thread_id": thread}})
+    assert (bank.paid, len(set(bank.keys))) == ([5, 5, 5], 3)
+
+
+def test_going_back_to_an_earlier_checkpoint_does_not_repeat_the_call(memory, run):
+    bank = Bank()
+    agent = bank.agent(memory)
+    run(agent, given(PAY))
+    earlier = [state for state in agent.get_state_history(THREAD) if state.next]
+    assert [results(run(agent, None, state.config)) for state in earlier] == [{"p": "paid 5"}] * len(earlier)
+    assert bank.paid == [5]
+
+
+def test_a_tool_may_ask_before_it_acts(memory, run):
+    def pay(amount: int):
+        """Ask, then pay."""
+        return f"paid {amount} from {interrupt('Which account?')}"
+
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], **memory)
+    run(agent, given(PAY))
+    assert results(run.resume(agent, "savings")) == {"p": "paid 5 from savings"}
+
+
+@pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
+def test_a_store_outage_reaches_the_caller_and_repeats_nothing(run, state, paid_before):
+    class Flaky(InMemoryStore):
+        is_down = True
+
+        def batch(self, operations):
+            if self.is_down and any(
+                isinstance(op, PutOp) and f'"{state}"' in str(op.value) for op in operations
+            ):
+                raise OSError("the store is down")
+            return super().batch(operations)
+
+        async def abatch(self, operations):
+            return self.batch(operations)
+
+    bank, store = Bank(), Flaky()
+    agent = bank.agent({"checkpointer": InMemorySaver(), "store": store})
+    with pytest.raises(OSError, match="store is down"):
+        run(agent, given(PAY))
+    assert bank.paid == paid_before
+    store.is_down = False
+    out = run(agent, None)
+    assert (bank.paid, statuses(out)) == ([5], {"p": "pending" if paid_before else "completed"})
+
+
+@pytest.mark.parametrize("first", list(itertools.combinations(range(1, 8), 3)), ids=str)
+def test_two_workers_on_one_thread_start_a_call_at_most_once(first):
+    """Each takes four steps in the store before it calls. These are all the ways that they can interleave."""
+    schedule = [0 if step in (0, *first) else 1 for step in range(8)]
+    turns, bank, shared = threading.Condition(), Bank(), InMemoryStore()
+
+    class TakingTurns(InMemoryStore):
+        def __init__(self, worker):
+            super().__init__()
+            self.worker = worker
+
+        def batch(self, operations):
+            with turns:
+                assert turns.wait_for(lambda: self.worker not in schedule or schedule[0] == self.worker, WAIT)
+                if self.worker in schedule:
+                    schedule.pop(0)
+                turns.notify_all()
+                return shared.batch(operations)
+
+    def approve(worker):
+        # Each has read the paused run before the other has written anything.
+        saver = InMemorySaver()
+        saver.storage, saver.writes, saver.blobs = copy.deepcopy(
+            (paused.storage, paused.writes, paused.blobs)
+        )
+        try:
+            agent = bank.agent(
+                {"checkpointer": saver, "store": TakingTurns(worker)}, interrupt_on={"pay": True}
+            )
+            return agent.invoke(Command(resume=True), THREAD)
+        finally:
+            with turns:
+                schedule[:] = [other for other in schedule if other != worker]
+                turns.notify_all()
+
+    paused = InMemorySaver()
+    bank.agent({"checkpointer": paused, "store": shared}, interrupt_on={"pay": True}).invoke(
+        given(PAY), THREAD
+    )
+    with ThreadPoolExecutor() as pool:
+        outs = list(pool.map(approve, [0, 1]))
+
+    assert bank.paid in ([], [5])
+    for out in outs:
+        assert bank.paid if out["status"] == "completed" else requests(out) == UNKNOWN
+
+
+def test_saving_only_at_exit_is_refused(memory, run):
+    bank = Bank()
+    with pytest.raises(ConfigurationError, match='durability="exit"'):
+        run(bank.agent(memory), given(PAY), durability="exit")
+    assert bank.paid == []
+    assert results(run(bank.agent(memory, at_most_once=()), given(PAY), durability="exit")) == {"p": "paid 5"}
+
+
+def test_the_idempotency_key_holds_through_retry_and_revision(memory, run):
+    bank = Bank(*[ValueError("busy")] * 3)
+    model = revising(plan(call("renamed", "pay", amount=5)))
+    options = {"pay": ToolOptions(retries=1, backoff=0)}
+    out = run(bank.agent(memory, model, at_most_once=(), tool_options=options), given(PAY))
+    assert (tasks(out)["renamed"]["result"], len(bank.keys), len(set(bank.keys))) == ("paid 5", 4, 1)
+
+
+def test_equal_calls_from_two_tasks_have_different_keys(run):
+    bank = Bank()
+    run(bank.agent({}, at_most_once=()), given(PAY, PAY | {"id": "q"}))
+    assert len(set(bank.keys)) == 2

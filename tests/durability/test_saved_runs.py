@@ -1,0 +1,58 @@
+"""Runs that earlier releases saved still open and resume. `make_fixtures` made them, with a scripted model."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from planloom.state.agent_state import STATE_FORMAT
+from tests.durability import killing, orders
+from tests.durability.make_fixtures import FIXTURES, ORDER
+from tests.durability.storage import Sqlite, show
+from tests.support.harness import answer, requests
+
+CONFIG = {"configurable": {"thread_id": str(ORDER)}}
+
+
+@pytest.fixture(params=range(1, STATE_FORMAT + 1), ids="format-{}".format)
+def saved(request, name, run, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy")
+    ledger = orders.Ledger(folder / f"{name}.jsonl")
+    before = ledger.counts()
+    with Sqlite(folder / f"{name}.sqlite").open(run) as saving:
+        agent = orders.build(ledger, **saving)
+        yield SimpleNamespace(
+            agent=agent, ledger=ledger, new=lambda: set(ledger.counts() - before), old=set(before)
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "completed", "asks", "again"),
+    [
+        ("paused", 6, ["notify"], set()),
+        ("killed", 3, [], {"1 price washer"}),
+        ("killed_in_a_call", 5, [], set()),
+        ("finished", 8, [], set()),
+    ],
+)
+def test_a_saved_run_opens_and_ends_right(saved, run, completed, asks, again):
+    shown = show(run, saved.agent, CONFIG)
+    assert [task["status"] for task in shown["tasks"]].count("completed") == completed
+    assert [pause["value"]["action_requests"][0]["name"] for pause in shown["waiting_for"]] == asks
+
+    ended = killing.finish(run, saved.agent, saved.ledger, ORDER)
+    assert orders.faults(saved.ledger.read(), ORDER, ended["answer"]) == []
+    assert (ended["status"], saved.new() & saved.old) == ("completed", again)
+
+
+@pytest.mark.parametrize("name", ["killed_in_a_call"])
+def test_a_saved_mark_still_holds_its_call(saved, run):
+    [(name, about)] = requests(run(saved.agent, None, CONFIG))
+    assert (name, about["tool"], saved.new()) == ("unknown_outcome", "charge", set())
+
+
+@pytest.mark.parametrize("name", ["finished"])
+def test_a_finished_run_can_be_redone_and_followed(saved, run):
+    assert answer(run(saved.agent, {"redo": "ship"}, CONFIG)) == orders.right_answer(ORDER)
+    assert saved.new() == {"1 ship road"}
+    assert requests(run(saved.agent, orders.request(2), CONFIG)) == [("charge", {"order": 2, "amount": 37})]
