@@ -106,6 +106,7 @@ def test_a_request_runs_with_no_model(run):
         ('message Bo saying "Hi".', {"to": "Bo", "body": "Hi"}),
         ("order 1,200 BIG pizzas", {"count": 1200, "size": "large"}),
         ("order three small pizzas", {"count": 3, "size": "small"}),
+        ("order 3.0 small pizzas", {"count": 3, "size": "small"}),
         ("order small pizza", {"count": 1, "size": "small"}),
         ("订二十五个大披萨", {"count": 25, "size": "large"}),
         ("订１２个小披萨", {"count": 12, "size": "small"}),

@@ -63,7 +63,9 @@ class Slot:
             return next((value for value, name in spelt if language.words(name) == said), None)
         if self.type in ("number", "integer"):
             number = language.read_number(text)
-            return None if self.type == "integer" and isinstance(number, float) else number
+            if self.type == "integer" and isinstance(number, float):
+                return int(number) if number.is_integer() else None
+            return number
         return text
 
     def question(self, spoken: Language) -> str:
