@@ -1,0 +1,1 @@
+"""Measures Planloom beside its peers. See docs/performance.md; run `python -m benchmarks --help`."""
