@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its working parts itself, so that `--help` answers at once."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -216,6 +217,10 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file or a pipe gets UTF-8, because a locale's encoding may not hold the answer.
+        is_chosen = sys.stdout.isatty() or "PYTHONIOENCODING" in os.environ
+        sys.stdout.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
     code = execute(sys.argv[1:])
     sys.stdout.flush()
     os.dup2(2, 1)  # What a tool prints as the process ends is no part of the result.

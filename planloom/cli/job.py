@@ -39,7 +39,9 @@ class Standing:
             return None
         try:
             if run["waiting_for"]:
-                return Command(resume={pause["id"]: questions.ask(pause) for pause in run["waiting_for"]})
+                return Command(
+                    resume={pause["id"]: questions.ask(pause, run["inputs"]) for pause in run["waiting_for"]}
+                )
             if run["status"] == "needs_input" and not self.in_chat:
                 say(run["answer"])
                 return {"messages": text, "inputs": run["inputs"]} if (text := read_line("> ")) else None
@@ -64,6 +66,7 @@ class Standing:
             write_json(run, self.out)
         else:
             print_plan(run["tasks"], self.out)
+            questions.show_inputs(run["inputs"], self.out)
         say(f"Nothing has run. To run this plan: {self.resume_command()}")
         return Exit.COMPLETED
 
@@ -74,7 +77,7 @@ class Standing:
 
     def say_how_to_answer(self, run: Run) -> None:
         for pause in run["waiting_for"]:
-            questions.show_pause(pause)
+            questions.show_pause(pause, run["inputs"])
             # With the id, a command that is run twice cannot answer the next request too.
             resume = self.resume_command("--id", pause["id"])
             if questions.actions_of(pause):

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from planloom.approvals import APPROVE_PLAN, UNKNOWN_OUTCOME, Action, Decision, read_decisions
 from planloom.cli.console import explain, read_line, say
@@ -30,19 +30,26 @@ def actions_of(pause: Pause) -> list[Action]:
     return actions if is_request and actions else []
 
 
-def show_pause(pause: Pause) -> None:
+def show_inputs(inputs: dict[str, Any], file: TextIO | None = None) -> None:
+    """A plan holds only references to these, so they are part of what a person judges."""
+    for name, value in inputs.items():
+        say(f"Input {exact(name)}:{_in_full(value)}", file)
+
+
+def show_pause(pause: Pause, inputs: dict[str, Any]) -> None:
     for action in actions_of(pause):
-        _show_action(action)
+        _show_action(action, inputs)
     if not actions_of(pause):
         say(f"\nA tool asks:{_in_full(pause['value'])}")
 
 
-def _show_action(action: Action) -> None:
+def _show_action(action: Action, inputs: dict[str, Any]) -> None:
     """Nothing is shortened: a person approves only what they can see."""
     say(f"\n{action.get('description') or action['name']}")
     args = action.get("args") or {}
     if action["name"] == APPROVE_PLAN:
         print_plan(args["tasks"], sys.stderr)
+        show_inputs(inputs)
     else:
         _show_fields(args["args"] if action["name"] == UNKNOWN_OUTCOME else args)
 
@@ -109,18 +116,18 @@ class Reply:
         return _batched(decisions, actions)
 
 
-def ask(pause: Pause) -> Any:
+def ask(pause: Pause, inputs: dict[str, Any]) -> Any:
     """Get the answer from the person at the terminal. Raises `EOFError` if they leave."""
     if actions := actions_of(pause):
-        return _batched([_ask_about(action) for action in actions], actions)
-    show_pause(pause)
+        return _batched([_ask_about(action, inputs) for action in actions], actions)
+    show_pause(pause, inputs)
     while not (text := read_line("Your answer (text, or JSON such as true or false): ")):
         pass
     return _value(text)
 
 
-def _ask_about(action: Action) -> Decision:
-    _show_action(action)
+def _ask_about(action: Action, inputs: dict[str, Any]) -> Decision:
+    _show_action(action, inputs)
     while True:
         text = read_line("Approve? [y]es, [n]o, no with a [m]essage, [e]dit: ")
         try:

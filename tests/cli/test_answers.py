@@ -114,3 +114,9 @@ def test_a_request_outlives_tools_that_no_longer_make_it(planloom, plan, calls):
     assert (planloom("resume", "job", "--reject").code, calls()) == (2, [])
     Path("tools.py").write_text(tools)
     assert planloom("resume", "job", "--approve").code == 0
+
+
+@pytest.mark.parametrize("flag", ["--approve-plan", "--plan-only"])
+def test_a_plan_is_shown_with_its_inputs(planloom, plan, flag):
+    shown = planloom(*plan(("a", "send", {"text": "${inputs.to}"}), inputs={"to": "everyone"}), flag)
+    assert 'Input to: "everyone"' in shown.out + shown.err

@@ -79,3 +79,12 @@ def test_the_schema_takes_good_plans_and_marks_slips(planloom):
     assert not fits({"tasks": [{"subtasks": [{"tol": "x"}]}]})
     assert not fits({"tasks": [{"on_error": "ignore"}]})
     assert not fits({"tasks": [{"tool": "x"}], "anser": ""})
+
+
+def test_the_manuals_plan_gives_the_result_and_the_faults_that_it_shows(planloom):
+    page = (ROOT / "docs" / "plan-files.md").read_text()
+    plan, faults = (page.partition(f"```{kind}\n")[2].partition("```")[0] for kind in ("yaml", "text"))
+    Path("order.yaml").write_text(plan)
+    assert planloom("run", "--plan", "order.yaml", "--input", "count=8").out == "8 items cost 120.\n"
+    Path("order.yaml").write_text(plan.replace("calculator", "calculater", 1).replace("{gross}", "{gros}"))
+    assert planloom("check", "order.yaml").err == faults

@@ -58,6 +58,13 @@ def test_nothing_that_a_tool_prints_reaches_the_json(spawn, plan, folder):
         assert text in err
 
 
+def test_a_pipe_gets_utf8_in_any_locale(spawn, plan, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    process = spawn(*plan(("a", "noisy", {}), answer="Café 上海"), encoding="utf-8")
+    assert process.communicate()[0] == "Café 上海\n"
+
+
 def test_a_run_that_falls_short_exits_1_and_says_why(planloom, plan):
     result = planloom(*plan(("a", "note", {"text": "one"}), ("b", "fail", {"text": "out of stock"})))
     assert result.code == 1

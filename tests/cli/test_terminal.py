@@ -80,6 +80,9 @@ def test_leaving_a_prompt_approves_nothing(terminal, plan, calls):
     person = terminal(*plan(("a", "send", {"text": "one"})))
     person.wait_for("Approve?")
     person.process.send_signal(signal.SIGINT)
+    os.write(
+        person.keyboard, b"y\n"
+    )  # Python may notice a signal that came with the prompt only at the next key.
     person.wait_for("planloom resume job")
     assert person.exit_code() == 130
 
