@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph_sdk.runtime import ServerRuntime
 from pydantic import BaseModel, Field, ValidationError
 
@@ -47,11 +48,13 @@ class StudioSettings(BaseModel):
 
 async def make_graph(config: RunnableConfig, runtime: ServerRuntime[Any]) -> PlanAgent:
     """The server calls this for every request. Building reads files, so it is kept off the event loop."""
+    given = config.get("configurable", {})
     if run := runtime.execution_runtime:
-        # Not from `config`, which also holds the settings of the thread's earlier runs.
-        return await asyncio.to_thread(_to_run, _read(run.context or {}))
+        settings = _read(run.context or {})  # `config` also holds the settings of the thread's earlier runs.
+        is_saved = any(isinstance(value, BaseCheckpointSaver) for value in given.values())
+        return await asyncio.to_thread(_to_run, settings, is_saved=is_saved)
     # A thread may be waiting for approval whatever the settings say now, and only that node can show it.
-    asks = config.get("configurable", {}).get("approve_plan") is True
+    asks = given.get("approve_plan") is True
     return await asyncio.to_thread(_to_look_at, asks or runtime.access_context != "assistants.read")
 
 
@@ -61,7 +64,7 @@ def _to_look_at(approve_plan: bool) -> PlanAgent:
     return create_plan_agent(None, TOOLS, approve_plan=approve_plan, context_schema=StudioSettings)
 
 
-def _to_run(settings: StudioSettings) -> PlanAgent:
+def _to_run(settings: StudioSettings, *, is_saved: bool) -> PlanAgent:
     model = resolve_model(settings.model, callbacks=[_NameTheCause()]) if settings.model else None
     return create_plan_agent(
         model,
@@ -70,7 +73,7 @@ def _to_run(settings: StudioSettings) -> PlanAgent:
         review=settings.review,
         approve_plan=settings.approve_plan,
         # This never asks. It keeps the approval node, without which the answer to an earlier pause is lost.
-        interrupt_on={calculator.name: lambda args: False},
+        interrupt_on={calculator.name: lambda args: False} if is_saved else None,
         max_plan_revisions=settings.max_plan_revisions,
         max_concurrency=settings.max_concurrency,
         limits=Limits(

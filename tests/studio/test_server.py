@@ -70,6 +70,10 @@ def test_templates_run_with_no_model_over_several_turns(client, thread, model_se
     assert len(model_server.requests) == before
 
 
+def test_a_run_needs_no_thread(client):
+    assert results(client.runs.wait(None, GRAPH, input=SUMS)) == {"t1": 5, "t2": 50}
+
+
 def test_a_run_streams_its_nodes_tasks_and_answer(client, thread):
     parts = list(
         client.runs.stream(thread, GRAPH, input=SUMS, stream_mode=["updates", "custom", "messages-tuple"])

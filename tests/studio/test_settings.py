@@ -4,11 +4,10 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ConfigurationError
 from planloom.graphs.studio import make_graph
-from tests.support.harness import THREAD, call, given, results
+from tests.support.harness import call, given, results
 
 
 def graph_for(**settings):
@@ -31,5 +30,4 @@ def test_a_bad_setting_or_a_missing_key_is_named(settings, cause):
 
 def test_plans_run_in_a_folder_with_no_templates(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    graph = graph_for().copy({"checkpointer": InMemorySaver()})
-    assert results(graph.invoke(given(call("t1", "calculator", expression="2 + 3")), THREAD)) == {"t1": 5}
+    assert results(graph_for().invoke(given(call("t1", "calculator", expression="2 + 3")))) == {"t1": 5}
