@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import pytest
+from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -135,6 +136,14 @@ def test_a_tools_own_interrupt_passes_up(run):
     assert [pause.value for pause in run(app, ask("add 2 3"))["__interrupt__"]] == ["Is 5.0 right?"]
     assert results(run.resume(app, "yes")) == {"t1": 5, "t2": "yes"}
     assert spy.names.count("add") == 1
+
+
+def test_the_parents_context_reaches_the_tools(run):
+    def whoami(runtime: ToolRuntime[dict]) -> str:
+        return runtime.context["user"]
+
+    app = parent(Whole, agent=create_plan_agent(None, [whoami]))
+    assert results(run(app, given(call("t1", "whoami")), context={"user": "made-up"})) == {"t1": "made-up"}
 
 
 def test_a_model_outage_reaches_the_caller_and_the_parent_resumes(run):

@@ -1,4 +1,4 @@
-"""A real MCP server over stdio, with made-up stock. With a port as its argument, it serves HTTP on loopback."""
+"""A real MCP server over stdio, with made-up stock. Given a transport and a port, it serves on loopback."""
 
 import asyncio
 import os
@@ -106,6 +106,6 @@ def crash() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+        server.run(sys.argv[1], host="127.0.0.1", port=int(sys.argv[2]))
     else:
         server.run()

@@ -172,10 +172,13 @@ def test_servers_stay_apart_and_stop_with_the_block():
         tools[-1].invoke({})
 
 
-def test_a_server_over_http():
+@pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
+def test_a_server_over_http(transport, path):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    with subprocess.Popen([sys.executable, SERVER, str(port)], stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [sys.executable, SERVER, transport, str(port)], stderr=subprocess.DEVNULL
+    ) as server:
         try:
             deadline = time.monotonic() + WAIT
             while server.poll() is None and time.monotonic() < deadline:
@@ -183,7 +186,7 @@ def test_a_server_over_http():
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.05)
-            address = {"type": "streamableHttp", "url": f"http://127.0.0.1:{port}/mcp"}
+            address = {"type": transport, "url": f"http://127.0.0.1:{port}/{path}"}
             with mcp_tools(servers(shop=address)) as tools:
                 assert_order_ran(create_plan_agent(None, tools).invoke(ORDER))
             wrong = address | {"url": f"http://127.0.0.1:{port}/elsewhere"}
