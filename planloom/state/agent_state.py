@@ -126,7 +126,7 @@ _PLAN_FORM = {
 class AgentInput(TypedDict, total=False):
     """What `invoke` takes. The keys that are hidden from the schema are reset as each turn enters."""
 
-    messages: Annotated[list[AnyMessage] | str, "A request, or the conversation that ends in one."]
+    messages: list[AnyMessage]  # Text is taken too, but chat UIs know a graph by this plain type.
     tasks_context: Annotated[Any, WithJsonSchema(_PLAN_FORM)]
     inputs: dict[str, Any]
     status: SkipJsonSchema[RunStatus]
