@@ -12,7 +12,7 @@ from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from planloom import ConfigurationError, Limits, create_plan_agent
+from planloom import ConfigurationError, Limits, LLMPlanner, create_plan_agent
 from tests.models.conftest import KEY
 from tests.support.harness import (
     REVISE,
@@ -143,6 +143,25 @@ def test_other_faults_in_a_model_step_reach_the_caller(serve, drive, fault, rais
     assert (results(drive(agent, None))["t2"], spy.names) == ("It is twelve.", ["add", "multiply"])
 
 
+def test_a_stall_in_a_model_step_reaches_the_caller(serve, drive):
+    _, stalling = serve([Stall()], timeout=0.05)
+    _, model = serve(WITH_A_STEP)
+    spy = Spy()
+    agent = create_plan_agent(model, spy.tools, models={"executor": stalling}, checkpointer=InMemorySaver())
+    with pytest.raises(openai.APITimeoutError):
+        drive(agent, GOAL)
+    out = drive(create_plan_agent(model, spy.tools, checkpointer=agent.checkpointer), None)
+    assert (ending(out), spy.names) == (("completed", None), ["add", "multiply"])
+
+
+def test_half_a_body_in_a_model_step_is_no_failure_of_the_task(serve, run):
+    _, model = serve([WITH_A_STEP[0], Cut("Twelve", clean=True), *WITH_A_STEP[1:]])
+    agent = create_plan_agent(model, TOOLS, checkpointer=InMemorySaver())
+    with pytest.raises(json.JSONDecodeError):
+        run(agent, GOAL)
+    assert ending(run(agent, None)) == ("completed", None)
+
+
 def test_the_client_retries_first_and_its_retries_are_one_call(serve, run):
     again = HttpError(500, headers={"Retry-After": "0.01"})
     server, model = serve([rate_limited(), again, plan(answer="Hello")], max_retries=2)
@@ -165,8 +184,6 @@ def test_a_model_named_by_string_needs_no_local_key_and_gives_up_on_a_stall(serv
 
 
 def test_a_model_named_by_string_has_a_timeout_by_default(monkeypatch):
-    from planloom import LLMPlanner
-
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     assert LLMPlanner("gpt-5").model.request_timeout == 300
     monkeypatch.setenv("PLANLOOM_MODEL_TIMEOUT", "soon")
