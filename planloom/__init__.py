@@ -7,7 +7,7 @@ from planloom.errors import ConfigurationError, InputError, PlanError, PlanloomE
 from planloom.options import Limits, ToolOptions
 
 if TYPE_CHECKING:
-    from planloom.execution.tool_calls import idempotency_key
+    from planloom.execution.attempts import idempotency_key
     from planloom.files.plans import load_plan
     from planloom.graphs.agent import create_plan_agent
     from planloom.planners.base import Planner
@@ -36,7 +36,7 @@ _HOMES = {
     "aredo": "runs",
     "ashow": "runs",
     "create_plan_agent": "graphs.agent",
-    "idempotency_key": "execution.tool_calls",
+    "idempotency_key": "execution.attempts",
     "load_plan": "files.plans",
     "load_templates": "planners.templates",
     "redo": "runs",

@@ -176,6 +176,8 @@ def _why_refused(middleware: AgentMiddleware[Any, Any, Any]) -> str | None:
             "fails on a step that lacks a tool in searchable_tools, as many do. "
             'Mark those tools with extras={"defer_loading": True} in its place'
         )
+    if _own_state(middleware) == {"tasks_context"}:
+        return "is for create_agent. Here, put *task_tools() among the tools"
     if (extra := sorted(_own_state(middleware))) and not isinstance(middleware, _REBUILDS_ITS_STATE):
         return (
             f"keeps state of its own ({', '.join(extra)}), which parallel model steps cannot share. "

@@ -23,11 +23,11 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, is_invalid_resume
 
 from planloom.errors import PlanError
+from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.briefs import brief
 from planloom.execution.outcome import Outcome, completed, failed, status_of
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import inner_config
 from planloom.models import prompts, structured
 from planloom.models.replies import ending_fault, final_text
 from planloom.runtime.driver import TimedOutError

@@ -20,13 +20,14 @@ from langchain_core.messages import (
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
+from planloom.execution.attempts import Call
 from planloom.execution.batch import Batch
 from planloom.execution.briefs import brief
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
 from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
 from planloom.execution.step_model import StepModel
-from planloom.execution.tool_calls import Call, call_tool
+from planloom.execution.tool_calls import call_tool
 from planloom.models import prompts, structured
 from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
 from planloom.models.replies import ending_fault, final_text, read_json

@@ -5,12 +5,13 @@ import time
 
 from planloom.errors import InputError
 from planloom.execution import nesting
+from planloom.execution.attempts import Call
 from planloom.execution.batch import Batch
 from planloom.execution.delegation import delegate
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
 from planloom.execution.steps import ModelStep
-from planloom.execution.tool_calls import Call, call_tool
+from planloom.execution.tool_calls import call_tool
 from planloom.runtime.driver import Work
 from planloom.runtime.meter import add_usage
 from planloom.state import references, schemas

@@ -46,7 +46,10 @@ class Condition(BaseModel):
 
     @model_validator(mode="after")
     def _has_both_sides(self) -> Self:
-        if "op" in self.model_fields_set and self.op not in UNARY and "to" not in self.model_fields_set:
+        left_out = "op" in self.model_fields_set and "to" not in self.model_fields_set
+        if self.op not in UNARY and (
+            left_out or (self.to is None and self.op not in ("==", "!=", "contains"))
+        ):
             raise ValueError(f"op {self.op!r} needs a value under 'to'")
         return self
 

@@ -65,6 +65,7 @@ def test_every_fault_is_reported_at_once_and_nothing_runs(run):
         (call("t", "echo") | {"for_each": "a, b"}, "must be a list or one reference"),
         (call("t", "echo") | {"when": {"value": 1, "op": "eval", "to": 1}}, "'when.op' cannot be"),
         (call("t", "echo") | {"when": {"value": 1, "op": ">"}}, "needs a value under 'to'"),
+        (call("t", "echo") | {"when": {"value": 1, "op": ">", "to": None}}, "needs a value under 'to'"),
         (call("t", "echo") | {"when": "1 > 0"}, "'when' cannot be"),
         (call("t", "echo") | {"on_error": "ignore"}, "'on_error' cannot be"),
         (call("t", "echo") | {"output": {"type": "text"}}, "not a JSON Schema"),

@@ -1,0 +1,250 @@
+"""The attempts at one tool call: slots, middleware, time limits and retries."""
+
+import functools
+import random
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from langgraph.runtime import Runtime, get_runtime
+from langgraph.types import Command
+
+from planloom.calls.results import Returned, read_output, retyped
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import InputError, PlanloomError
+from planloom.execution.at_most_once import StoreError, UnknownOutcomeError, once
+from planloom.execution.batch import Batch
+from planloom.execution.outcome import Outcome, completed, failed
+from planloom.execution.scope import Scope
+from planloom.options import ToolOptions
+from planloom.runtime.driver import Driver, TimedOutError
+from planloom.runtime.meter import BudgetSpentError
+from planloom.state.plan import plain
+from planloom.state.records import TaskRecord
+from planloom.state.values import as_text, digest, to_json
+
+_DEFAULT_OPTIONS = ToolOptions()
+_MAX_BACKOFF = 60.0
+_DIED_OF_CTRL_C = (-signal.SIGINT, 128 + signal.SIGINT)
+
+
+def idempotency_key() -> str:
+    """A key for the tool call that is running, to hand to a service that drops repeats.
+
+    It stays the same when the call runs again in the same turn, by resume, retry or revision. It differs
+    for another task, other arguments or another turn.
+    """
+    key = ensure_config().get("metadata", {}).get("idempotency_key")
+    if key is None:
+        raise PlanloomError("idempotency_key() works only inside a tool that a Planloom agent is running.")
+    return str(key)
+
+
+@dataclass
+class Call:
+    scope: Scope
+    task: TaskRecord
+    tool: str
+    args: dict[str, Any]
+    place: str = ""
+    """Where in a model step the call was made. Empty for a direct task."""
+    call_id: str | None = None
+    messages: Sequence[Any] = ()
+    updates: Sequence[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def path(self) -> str:
+        return self.scope.path(self.task)
+
+
+class Attempts:
+    def __init__(self, batch: Batch, call: Call, tool: PreparedTool) -> None:
+        self._batch, self._call, self._tool = batch, call, tool
+        self._options = batch.settings.tool_options.get(tool.name, _DEFAULT_OPTIONS)
+        self._count = 0
+        self._started: float | None = None
+        self._key = digest(
+            batch.turn.get("id"), call.scope.first_path(call.task), call.place, tool.name, call.args
+        )
+
+    async def run(self) -> Outcome:
+        try:
+            returned = await self._with_retries()
+            outcome = completed(returned.value)
+            if returned.updates:
+                outcome["updates"] = [(self._call.path, plain(update)) for update in returned.updates]
+            if returned.text is not None and self._call.place:
+                outcome["text"] = to_json(returned.text)
+        except UnknownOutcomeError as unknown:
+            outcome = Outcome(requests=[unknown.request])
+        except BudgetSpentError as spent:
+            outcome = Outcome(stop=spent.stop)
+            if isinstance(spent.__context__, TimedOutError):
+                outcome |= failed(f"cut off when {spent}; what it did is unknown")
+        except StoreError as error:
+            raise error.cause from None
+        except GraphBubbleUp:
+            raise
+        except (Exception, SystemExit) as error:
+            if is_invalid_resume(error):
+                raise
+            outcome = failed(error)
+        if "patch" in outcome:
+            outcome["patch"] |= {
+                "attempts": self._count,
+                "started_at": self._started or time.time(),
+                "finished_at": time.time(),
+            }
+        return outcome | Outcome(spent={"tool_calls": self._count} if self._count else {}, leaf=True)
+
+    async def _with_retries(self) -> Returned:
+        batch, call, options = self._batch, self._call, self._options
+        retries = 0 if call.tool in batch.settings.at_most_once else options.retries
+        for retry in range(retries + 1):
+            try:
+                async with batch.slot(call.scope.urgency(call.task), call.tool):
+                    if self._started is None:
+                        self._started = time.time() if call.place else batch.started(call.path, call.task)
+                    if batch.settings.middleware.has("wrap_tool_call"):
+                        return await self._through_middleware()
+                    return await self._guarded(batch.driver, self._tool, call.args)
+            except (GraphBubbleUp, _TooLargeError):
+                raise
+            except options.retry_on as error:
+                if retry == retries or is_invalid_resume(error):
+                    raise
+            await self._back_off(
+                min(options.backoff * 2 ** min(retry, 20), _MAX_BACKOFF) * random.uniform(1, 1.25)
+            )
+        raise AssertionError("the last attempt returns or raises")
+
+    async def _back_off(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            self._batch.stop.check()
+            self._batch.session.meter.check_time()
+            await self._batch.driver.sleep(min(left, 0.1))
+
+    async def _through_middleware(self) -> Returned:
+        batch, call = self._batch, self._call
+        runtime = self._runtime(self._config())
+        made: list[tuple[ToolMessage, str, Returned]] = []
+
+        async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
+            tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
+            returned = await self._guarded(driver, tool, request.tool_call["args"], request.runtime)
+            text = returned.text or as_text(returned.value)
+            made.append(
+                (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.tool), text, returned)
+            )
+            return made[-1][0]
+
+        tool_call: Any = {
+            "type": "tool_call",
+            "name": call.tool,
+            "args": call.args,
+            "id": runtime.tool_call_id,
+        }
+        request = ToolCallRequest(
+            tool_call=tool_call, tool=self._tool.tool, state=runtime.state, runtime=runtime
+        )
+        reply: ToolMessage | Command[Any] = await batch.settings.middleware.wrap(
+            "wrap_tool_call", request, batch.driver, innermost
+        )
+        seen = read_output(reply)
+        for _, text, returned in reversed(made):
+            if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
+                return returned
+        is_text = (
+            isinstance(made[-1][2].value, str)
+            if made
+            else (self._tool.returns or {}).get("type") in (None, "string")
+        )
+        seen.value = self._as_json(seen.value if is_text else retyped(seen.value))
+        return seen
+
+    async def _guarded(
+        self,
+        driver: Driver,
+        tool: PreparedTool,
+        args: dict[str, Any],
+        runtime: ToolRuntime[Any, Any] | None = None,
+    ) -> Returned:
+        """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
+        batch = self._batch
+        invoke = functools.partial(self._invoke, driver, tool, args, runtime)
+        if tool.name in batch.settings.at_most_once:
+            return await once(batch, driver, self._call.path, tool, args, invoke, self._call.place)
+        batch.session.meter.reserve("tool_calls")
+        return await invoke()
+
+    async def _invoke(
+        self, driver: Driver, tool: PreparedTool, args: dict[str, Any], runtime: ToolRuntime[Any, Any] | None
+    ) -> Returned:
+        meter = self._batch.session.meter
+        limits = [limit for limit in (self._options.timeout, meter.seconds_left()) if limit is not None]
+        config = self._config()
+        self._count += 1
+        try:
+            returned = await tool.call(
+                driver, args, lambda: runtime or self._runtime(config), config, min(limits, default=None)
+            )
+        except TimedOutError:
+            meter.check_time()
+            raise
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            if getattr(error, "returncode", None) in _DIED_OF_CTRL_C:
+                await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
+            self._batch.stop.check_outside()
+            raise
+        returned.value = self._as_json(returned.value)
+        return returned
+
+    def _as_json(self, value: Any) -> Any:
+        try:
+            return to_json(value, self._batch.settings.limits.max_result_size)
+        except InputError as error:
+            raise _TooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
+
+    def _config(self) -> RunnableConfig:
+        metadata = {"idempotency_key": self._key, "planloom_task": self._call.path}
+        return inner_config(self._batch, metadata)
+
+    def _runtime(self, config: RunnableConfig) -> ToolRuntime[Any, Any]:
+        batch, call, outer = self._batch, self._call, self._batch.session.runtime
+        return ToolRuntime(
+            state=batch.live_state(call.updates, call.messages),
+            context=outer.context,
+            config=config,
+            stream_writer=outer.stream_writer,
+            tool_call_id=call.call_id or f"call_{self._key}",
+            store=outer.store,
+            tools=[tool.tool for tool in batch.tools.values()],
+            execution_info=get_runtime().execution_info,
+            server_info=outer.server_info,
+        )
+
+
+class _TooLargeError(PlanloomError):
+    """Not worth a retry: the call itself worked."""
+
+
+def inner_config(batch: Batch, metadata: dict[str, Any]) -> RunnableConfig:
+    """The running task's config, with the outer graph's stream writer in place of the private graph's."""
+    config = get_config()
+    writer = batch.session.runtime.stream_writer
+    configurable = {
+        key: value.override(stream_writer=writer) if isinstance(value, Runtime) else value
+        for key, value in config.get("configurable", {}).items()
+    }
+    return {**config, "configurable": configurable, "metadata": {**config.get("metadata", {}), **metadata}}
