@@ -91,6 +91,10 @@ class Options:
     results_budget: Annotated[
         int | None, _flag(LIMITS, "--results-budget", "N", "Characters of results in a prompt.", min=1)
     ] = None
+    tools_budget: Annotated[
+        int | None,
+        _flag(LIMITS, "--tools-budget", "N", "Characters of tool descriptions in a prompt.", min=1),
+    ] = None
 
     def given(self) -> dict[str, Any]:
         return {

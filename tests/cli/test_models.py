@@ -136,3 +136,11 @@ def test_a_piped_chat_stops_at_a_request_and_takes_no_line_for_its_answer(planlo
             "chat", "--model", "m", "--base-url", server.url, "--tools", "tools.py", stdin="Go\nyes\n"
         )
     assert (result.code, calls()) == (3, [])
+
+
+def test_the_tools_budget_shortens_the_prompt(planloom):
+    with OpenAIServer(lambda body: {"tasks": [], "answer": "Hello."}) as server:
+        for flags in ([], ["--tools-budget", 300]):
+            planloom("run", "Hi", "--model", "m", "--base-url", server.url, "--files", *flags)
+    whole, short = (len(request["messages"][0]["content"]) for request in server.requests)
+    assert short < whole - 500
