@@ -66,13 +66,18 @@ async def complete(policy: Policy, request: Request) -> Reply:
     written = count(reply if isinstance(reply, str) else "".join(c.tool + compact(c.args) for c in reply))
     trial.prompts.append((request.role, request.tokens))
     trial.output_tokens += written
+    trial.facts_shown = _facts_in(trial.job, request)
     await trial.wait(FIRST_TOKEN_SECONDS + written / TOKENS_PER_SECOND)
     return reply
 
 
-def has_facts(job: Job, request: Request) -> bool:
+def _facts_in(job: Job, request: Request) -> int:
     shown = request.text.replace(job.goal, "")
-    return all(fact in shown for fact in job.facts)
+    return sum(fact in shown for fact in job.facts)
+
+
+def has_facts(job: Job, request: Request) -> bool:
+    return _facts_in(job, request) == len(job.facts)
 
 
 def answer(job: Job, request: Request) -> str:

@@ -82,6 +82,8 @@ class Trial:
     prompts: list[tuple[str, int]] = field(default_factory=list)
     """The role and the input tokens of each model call."""
     output_tokens: int = 0
+    facts_shown: int = 0
+    """How many of the job's facts the last prompt held whole."""
     tool_calls: list[tuple[str, Any]] = field(default_factory=list)
     """Each tool that was called, and what it returned."""
     seconds: float = 0.0

@@ -102,6 +102,7 @@ def research(options: Options) -> Report:
     peers = [score for c, score in scores.items() if c.kind == "peer"]
     fewest, fastest = min(s.input_tokens for s in peers), min(s.seconds for s in peers)
     ours, lean = scores[PLANLOOM], scores[PLANLOOM_FAILURES]
+    whole = min(trial.facts_shown for trial in counted[PLANLOOM] + counted[PLANLOOM_FAILURES])
     targets = [
         at_most("Input tokens, against the best peer", ours.input_tokens / fewest, 1 / 3),
         at_most('The same with `review="failures"`', lean.input_tokens / fewest, 1 / 5),
@@ -111,9 +112,11 @@ def research(options: Options) -> Report:
             f"{ours.seconds / fastest:.3f}×",
             ours.seconds < fastest,
         ),
-        # The model answers no prompt that lacks one of them, and `attempt` has checked every answer.
         Target(
-            "Last results shown whole to the summarizer", "every lane", f"{len(given[0].facts)} lanes", True
+            "Lanes whose last result the summarizer is shown whole",
+            "all",
+            f"{whole} of {jobs.LANES}",
+            whole == jobs.LANES,
         ),
     ]
     blocks = [

@@ -43,6 +43,7 @@ def test_research_takes_a_third_of_a_peers_input_tokens_or_a_fifth_unreviewed(pe
     reviewed, unreviewed = trial_of(PLANLOOM, job), trial_of(PLANLOOM_FAILURES, job)
     assert [role for role, _ in reviewed.prompts] == ["planner", "reviewer", "summarizer"]
     assert [role for role, _ in unreviewed.prompts] == ["planner", "summarizer"]
+    assert reviewed.facts_shown == unreviewed.facts_shown == 8
     assert reviewed.input_tokens * 3 <= theirs.input_tokens
     assert unreviewed.input_tokens * 5 <= theirs.input_tokens
     assert reviewed.output_tokens < theirs.output_tokens
