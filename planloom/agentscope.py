@@ -110,4 +110,4 @@ def _exported(task: TaskRecord, tasks: Mapping[str, TaskRecord]) -> dict[str, An
 def _text(task: Mapping[str, Any], key: str) -> str:
     """A text as AgentScope is given it. Its lists show only the subject, so that is never empty."""
     text: str = (label(task) or task["id"]) if key == "subject" else task.get(key, "")
-    return text if is_direct(task) else text.replace("$${", "${")
+    return text if is_direct(task) else references.unescape(text)

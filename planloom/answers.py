@@ -6,7 +6,7 @@ from typing import Any
 from planloom.state import edges, references
 from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
 from planloom.state.progress import failures, not_run
-from planloom.state.records import TaskRecord, achieved, holes, label, lets_through, value_of
+from planloom.state.records import TaskRecord, achieved, holes, label, lets_through, value_of, walk
 from planloom.state.values import as_json, as_text, shorten
 
 _LISTED = 50
@@ -22,6 +22,8 @@ _HEADLINES = {
 def still_holds(template: str, tasks: Sequence[TaskRecord]) -> bool:
     """Whether a plan's wording can be used. "The email was sent" was written for a run that sends it."""
     if any(task["status"] == "deleted" or not lets_through(task) for task in tasks):
+        return False
+    if any(task["edited_args"] is not None for _, task in walk(tasks)):
         return False
     shown = {found.name for found in references.find(template)}
     graph = edges.graph_of(tasks)
@@ -101,9 +103,13 @@ def shortfall_notice(state: AgentState, status: RunStatus, stop: Stop | None) ->
     """What the answer must say when the run fell short. Code writes it, so no model can leave it out."""
     if stop is None or status not in _HEADLINES:
         return ""
+    return f"{_HEADLINES[status]}: {stop['detail'].rstrip('.')}.\n{list_failures(state)}".strip()
+
+
+def list_failures(state: AgentState) -> str:
     tasks = current_tasks(state)
     failed = failures(tasks)
-    lines = [f"{_HEADLINES[status]}: {stop['detail'].rstrip('.')}."]
+    lines = []
     for path, task in failed[:_FAILURES_LISTED]:
         lines.append(f"- {_name(path, task)} failed: {shorten(task['error'] or 'no reason given', 500)}")
     if len(failed) > _FAILURES_LISTED:

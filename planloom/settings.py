@@ -1,5 +1,6 @@
 """An agent's arguments, checked once and put in the form that the nodes use."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -81,6 +82,10 @@ class Settings:
         for name, text in self.prompts.items():
             _require(f"prompts[{name!r}]", text, str, "text")
         for name, rule in self.interrupt_on.items():
+            if inspect.iscoroutinefunction(rule):
+                raise ConfigurationError(
+                    f"interrupt_on[{name!r}] must be a plain function, not an async one."
+                )
             if not callable(rule):
                 _require(f"interrupt_on[{name!r}]", rule, bool, "True, False or a function of the arguments")
         for name, agent in self.agents.items():

@@ -10,7 +10,7 @@ from typing import Any
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from pydantic import TypeAdapter
 
 from planloom.calls import injection
@@ -19,6 +19,10 @@ from planloom.calls.results import Returned, read_output, retyped, with_artifact
 from planloom.errors import ConfigurationError
 from planloom.runtime.driver import Driver
 from planloom.state.values import digest
+
+_MAX_YIELDS = 1_000_000
+# LangChain fills or renames parameters of these names, so a plan's value would never arrive.
+_RESERVED = ("args", "kwargs", "config", "run_manager", "callbacks")
 
 ToolLike = BaseTool | Callable[..., Any]
 
@@ -100,6 +104,10 @@ class PreparedTool:
             if driver.is_async or isinstance(self.tool, StructuredTool | Tool):
                 raise
             output = await driver.call(None, call_async, timeout)  # A subclass that is async only.
+        if inspect.isawaitable(output) or inspect.isasyncgen(
+            output
+        ):  # An async tool behind a sync decorator.
+            output = await driver.call(None, functools.partial(_finish, output), timeout)
         return self._read(output)
 
     def _read(self, output: Any) -> Returned:
@@ -114,6 +122,17 @@ class PreparedTool:
                 read_output(content) if isinstance(content, ToolMessage) else with_artifact(content, artifact)
             )
         return read_output(output)
+
+
+async def _finish(started: Any) -> Any:
+    if inspect.isawaitable(started):
+        return await started
+    items = []
+    async for item in started:
+        items.append(item)
+        if len(items) > _MAX_YIELDS:
+            raise ToolException(f"the tool yielded more than {_MAX_YIELDS:,} items")
+    return items
 
 
 def _dict_fields(hint: Any) -> dict[str, Any] | None:
@@ -136,9 +155,26 @@ def as_tool(tool: ToolLike) -> BaseTool:
     if not callable(tool) or name == "<lambda>":
         raise ConfigurationError(f"A tool must be a BaseTool or a function with a name, not {tool!r}.")
     description = inspect.getdoc(tool) or name.replace("_", " ")
-    if inspect.iscoroutinefunction(tool):
-        return StructuredTool.from_function(coroutine=tool, description=description)
-    return StructuredTool.from_function(tool, description=description)
+    form: dict[str, Any] = {"coroutine" if inspect.iscoroutinefunction(tool) else "func": tool}
+    made = StructuredTool.from_function(**form, description=description)
+    for parameter in inspect.signature(tool).parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            schema = dict(Arguments(made).schema)
+            named = {key: spec for key, spec in schema["properties"].items() if key != parameter.name}
+            required = [key for key in schema.get("required", ()) if key in named]
+            schema |= {"properties": named, "required": required, "additionalProperties": True}
+            return StructuredTool(name=name, description=description, args_schema=schema, **form)
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise ConfigurationError(
+                f"A plan passes arguments by name, and {name}() takes {parameter.name!r} by position."
+            )
+        if parameter.name in _RESERVED and not re.search(
+            "RunnableConfig|Callback", str(parameter.annotation)
+        ):
+            raise ConfigurationError(
+                f"LangChain reserves the parameter name {parameter.name!r} in {name}(). Rename it."
+            )
+    return made
 
 
 def prepare_tools(tools: Iterable[ToolLike]) -> dict[str, PreparedTool]:

@@ -70,6 +70,7 @@ class Attempts:
         self._batch, self._call, self._tool = batch, call, tool
         self._options = batch.settings.tool_options.get(tool.name, _DEFAULT_OPTIONS)
         self._count = 0
+        self._last_error: Exception | None = None
         self._started: float | None = None
         self._key = digest(
             batch.turn.get("id"), call.scope.first_path(call.task), call.place, tool.name, call.args
@@ -89,6 +90,8 @@ class Attempts:
             outcome = Outcome(stop=spent.stop)
             if isinstance(spent.__context__, TimedOutError):
                 outcome |= failed(f"cut off when {spent}; what it did is unknown")
+            elif self._last_error is not None:
+                outcome |= failed(self._last_error)
         except StoreError as error:
             raise error.cause from None
         except GraphBubbleUp:
@@ -121,6 +124,7 @@ class Attempts:
             except options.retry_on as error:
                 if retry == retries or is_invalid_resume(error):
                     raise
+                self._last_error = error
             await self._back_off(
                 min(options.backoff * 2 ** min(retry, 20), _MAX_BACKOFF) * random.uniform(1, 1.25)
             )

@@ -28,7 +28,7 @@ from planloom.state.records import (
     lets_through,
     patched,
 )
-from planloom.state.values import as_json, as_text, shorten
+from planloom.state.values import as_json, as_text, digest, shorten
 
 # Under `invoke` an item that waits for a slot holds a thread, so only this many are issued ahead.
 _ITEMS_AHEAD = 64
@@ -57,7 +57,17 @@ async def fan_out(batch: Batch, scope: Scope, task: TaskRecord, perform: Perform
         "when": task["when"] if filters_items(task) else None,
         "blocked_by": [name for name in task["blocked_by"] if name not in source],
     }
-    parts = _with_progress(task, [each | {"id": str(index)} for index in range(len(items))])
+    # An item's progress goes with its value, wherever a revision has put that in the list.
+    marks = [digest(item)[:12] for item in items]
+    earlier: dict[str | None, list[Any]] = {}
+    for child in reversed(task["children"]):
+        earlier.setdefault(child["metadata"].get("item"), []).append(child)
+    parts = [
+        _with_progress(
+            each | {"id": str(index), "metadata": {"item": mark}}, (earlier.get(mark) or [None]).pop()
+        )
+        for index, mark in enumerate(marks)
+    ]
     ahead = Slots(batch.settings.max_concurrency + _ITEMS_AHEAD)
     futures = []
     for part, item in zip(parts, items, strict=True):
@@ -93,7 +103,11 @@ def _item_subject(item: Any) -> str:
 
 def _item_record(part: TaskRecord, item: Any) -> Patch:
     """An item's record leaves out the plan, which its parent holds once for all."""
-    kept = {key: value for key, value in part.items() if key in (*RUN_FIELDS, "id", "tool", "on_error")}
+    kept = {
+        key: value
+        for key, value in part.items()
+        if key in (*RUN_FIELDS, "id", "tool", "on_error", "metadata")
+    }
     return compact(kept | {"subject": _item_subject(item)})
 
 
@@ -115,7 +129,8 @@ async def run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, mark: str, 
             return gathered([planning]) | Outcome(patch=dict(planning.get("patch", {})))
         planned = planning["patch"]["result"]
     batch.make_room(len(planned) - len(task["children"]))
-    records = {part["id"]: part for part in _with_progress(task, planned)}
+    earlier = {child["id"]: child for child in task["children"]}
+    records = {part["id"]: _with_progress(part, earlier.get(part["id"])) for part in planned}
     graph = edges.graph_of(records.values())
     inner = scope.inside(
         task,
@@ -168,10 +183,9 @@ async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, mark: st
     return outcome | Outcome(digest=mark, spent=spent, leaf=True)
 
 
-def _with_progress(task: TaskRecord, planned: Sequence[Patch]) -> list[TaskRecord]:
-    """The parts as planned, each with what an earlier batch or try got done of it."""
-    progress = {child["id"]: {key: dict(child)[key] for key in RUN_FIELDS} for child in task["children"]}
-    return [full({**part, **progress.get(part["id"], {})}) for part in planned]
+def _with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
+    """A part as planned, with what an earlier batch or try got done of it."""
+    return full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
 
 
 def _value(part: TaskRecord) -> Any:

@@ -26,6 +26,8 @@ class Outcome(TypedDict, total=False):
     """Set on a single call, as against work made of calls, so that usage is counted once."""
     reused: bool
     text: str
+    call: str
+    """A model step's tool call, as people read it."""
     requests: list[Request]
     updates: list[tuple[str, dict[str, Any]]]
     """Writes to `tasks_context` that tools asked for, each with the task that asked."""

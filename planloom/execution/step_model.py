@@ -115,7 +115,13 @@ class StepModel:
         if request.tools:
             choice = {"tool_choice": request.tool_choice} if request.tool_choice else {}
             tools = [self._on_the_wire(tool) for tool in request.tools]
-            return request.model.bind_tools(tools, **choice, **request.model_settings)
+            try:
+                return request.model.bind_tools(tools, **choice, **request.model_settings)
+            except (NotImplementedError, AttributeError) as error:
+                raise StepStoppedError(
+                    f"the model {type(request.model).__name__} has no bind_tools, so its steps can call no "
+                    'tools; give the task "args", or "tools": []'
+                ) from error
         return request.model.bind(**request.model_settings) if request.model_settings else request.model
 
     def _on_the_wire(self, tool: BaseTool | dict[str, Any]) -> Any:

@@ -33,7 +33,7 @@ from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
 from planloom.models.replies import ending_fault, final_text, read_json
 from planloom.models.tool_view import relevant
 from planloom.runtime.driver import Work
-from planloom.state.records import TaskRecord
+from planloom.state.records import TaskRecord, calls_made
 from planloom.state.spelling import suggest
 from planloom.state.values import as_json, as_text, digest, shorten, to_json
 
@@ -77,6 +77,8 @@ class ModelStep:
                 for key, value in end["patch"].items()
                 if key in ("status", "result", "error", "cause", "edited_args")
             }
+            if "error" in patch and (made := calls_made(self._transcript.values())):
+                patch["error"] += f". {made}"
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
@@ -92,18 +94,14 @@ class ModelStep:
             said = asked["patch"]["result"]
             added = cast(list[AnyMessage], messages_from_dict(said["messages"]))
             self._messages = added if said["replaces"] else self._messages + added
-            reply = next(message for message in reversed(self._messages) if isinstance(message, AIMessage))
+            at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
-                if not (calls := self._calls_in(reply)):
+                if not (calls := self._calls_in(reply, self._messages[at:])):
                     return self._conclude(reply)
             except PlanError as error:
                 if (reasks := reasks + 1) > MAX_REASKS:
                     return failed(UnusableReplyError(error.faults).explain("reply"))
-                self._messages = [
-                    *self._messages[: self._messages.index(reply)],
-                    echo(reply),
-                    reask(error.faults),
-                ]
+                self._messages = [*self._messages[:at], echo(reply), reask(error.faults)]
                 continue
             if number + 1 == limit and not self._is_one_call:
                 break
@@ -111,7 +109,7 @@ class ModelStep:
                 return end
         return failed(f"the model step did not finish within max_step_calls={limit}")
 
-    def _calls_in(self, reply: AIMessage) -> list[ToolCall]:
+    def _calls_in(self, reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
         """The calls to make for this reply. Raises `PlanError` if it cannot be trusted."""
         if fault := ending_fault(reply):
             raise PlanError([fault])
@@ -119,11 +117,7 @@ class ModelStep:
             raise PlanError(
                 f"the arguments of {call['name']} are not valid JSON" for call in reply.invalid_tool_calls
             )
-        answered = {
-            message.tool_call_id
-            for message in self._messages[self._messages.index(reply) :]
-            if isinstance(message, ToolMessage)
-        }
+        answered = {message.tool_call_id for message in since if isinstance(message, ToolMessage)}
         calls = [call for call in reply.tool_calls if call["id"] not in answered]
         if answered and not calls:
             raise PlanError(["those calls were not allowed"])

@@ -7,7 +7,7 @@ from planloom.execution.attempts import Attempts, Call
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed
 from planloom.state.agent_state import Request
-from planloom.state.values import digest
+from planloom.state.values import as_json, digest, shorten
 
 
 async def call_tool(batch: Batch, call: Call) -> Outcome:
@@ -23,6 +23,8 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
     outcome = await Attempts(batch, call, tool).run()
     if call.args is not proposed and "patch" in outcome:  # A person edited them; the record shows what ran.
         outcome["patch"]["edited_args"] = call.args
+    if call.place:
+        outcome["call"] = f"{call.tool}({shorten(as_json(call.args), 200)})"
     return outcome
 
 

@@ -62,7 +62,7 @@ def _choose(batch: Batch, scope: Scope, task: TaskRecord) -> tuple[str, Work[Out
     if task["for_each"] is not None:
         return mark, functools.partial(nesting.fan_out, batch, scope, task, perform)
     if task["subtasks"]:
-        return mark, functools.partial(nesting.run_subtasks, batch, scope, task, mark, perform)
+        return mark, functools.partial(_run_subtasks, batch, scope, task, mark)
     if name is None and task["owner"] in batch.settings.agents:
         return mark, functools.partial(delegate, batch, scope, task)
     return mark, ModelStep(batch, scope, task, mark).run
@@ -71,7 +71,14 @@ def _choose(batch: Batch, scope: Scope, task: TaskRecord) -> tuple[str, Work[Out
 async def _call_directly(
     batch: Batch, scope: Scope, task: TaskRecord, name: str, args: dict[str, object]
 ) -> Outcome:
-    outcome = await call_tool(batch, Call(scope, task, name, args))
+    return _held_to_output(task, await call_tool(batch, Call(scope, task, name, args)))
+
+
+async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, mark: str) -> Outcome:
+    return _held_to_output(task, await nesting.run_subtasks(batch, scope, task, mark, perform))
+
+
+def _held_to_output(task: TaskRecord, outcome: Outcome) -> Outcome:
     if task["output"] is None or status_of(outcome) != "completed":
         return outcome
     if faults := schemas.value_faults(task["output"], outcome["patch"]["result"]):

@@ -56,7 +56,8 @@ def _messages(given: Any) -> list[BaseMessage]:
     if not given:
         return []
     try:
-        messages = convert_to_messages(given if isinstance(given, list) else [given])
+        is_many = isinstance(given, list) or (isinstance(given, tuple) and not isinstance(given[0], str))
+        messages = convert_to_messages(given if is_many else [given])
     except (ValueError, NotImplementedError, TypeError, KeyError) as error:
         raise InputError(f"'messages' cannot be read: {str(error).splitlines()[0]}") from None
     return [

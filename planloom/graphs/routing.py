@@ -1,7 +1,7 @@
 """Where a run goes next. This is the only place that decides, and the only one that holds the revision limit."""
 
 from planloom.state.agent_state import AgentState, turn_of
-from planloom.state.progress import can_run
+from planloom.state.progress import can_run, is_in_doubt
 
 RUN = "run tasks"
 REVISE = "revise the plan"
@@ -15,7 +15,7 @@ def route(state: AgentState, max_plan_revisions: int) -> str:
         return ANSWER
     if turn.get("revise") and state.get("revisions", 0) < max_plan_revisions:
         return REVISE
-    if turn.get("unapproved"):
+    if turn.get("unapproved") or (turn.get("unreviewed") and is_in_doubt(state)):
         return ASK
     if can_run(state):  # Independent work finishes before anyone is asked about a call.
         return RUN

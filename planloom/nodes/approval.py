@@ -25,9 +25,8 @@ async def approval(session: Session) -> Update:
     turn = session.turn
     about_plan = bool(turn.get("unapproved"))
     if about_plan and (now := plan_digest(session.state)) != turn["unapproved"]:
-        return {
-            "turn": Turn(unapproved=now)
-        }  # It was edited since it was shown, so no answer in hand is for it.
+        # It was edited since it was shown, so no answer in hand is for it.
+        return {"turn": Turn(unapproved=now)}
     requests = list({request["key"]: request for request in turn.get("requests", ())}.values())
     actions = (
         [approvals.plan_action(remaining_plan(session.state), session.state.get("inputs") or {})]
@@ -68,8 +67,11 @@ def _edit_plan(session: Session, edited: object) -> Update:
         raise UnclearAnswerError("the edited plan has no tasks; reject it to end the run")
     if any(key in task for task in plan.tasks for key in RUN_FIELDS):
         raise UnclearAnswerError("an edited plan lists tasks to run, without statuses or results")
+    if plan.inputs:
+        raise UnclearAnswerError("an edit cannot change 'inputs'; write the values into the tasks")
     revision = revise(all_tasks(session.state), plan.tasks, turn["number"])
-    notes = after_revision(turn, revision) | Turn(unapproved=None, answer=plan.answer or turn.get("answer"))
+    answer = revision.answer(plan.answer, turn.get("answer"))
+    notes = after_revision(turn, revision) | Turn(unapproved=None, answer=answer)
     update: Update = {"turn": notes, "tasks_context": {"tasks": revision.patches}}
     session.emit("plan", goal=turn.get("goal"), tasks=outline(current_tasks(applied(session.state, update))))
     return update

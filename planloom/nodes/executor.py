@@ -15,6 +15,7 @@ from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
 from planloom.nodes.base import Update, applied, outline, plan_digest
 from planloom.runtime.session import Session
+from planloom.state import edges
 from planloom.state.agent_state import Turn, all_tasks, current_tasks
 from planloom.state.progress import next_batch, skips
 from planloom.state.records import UNFINISHED, Patch, TaskRecord, named, patched
@@ -28,6 +29,12 @@ async def executor(session: Session) -> Update:
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
+    if unreviewed := session.turn.get(
+        "unreviewed"
+    ):  # Their review waits until an unknown outcome is settled.
+        graph = edges.graph_of(current_tasks(session.state))
+        held = edges.downstream(graph, {path.split("/")[0] for path in unreviewed})
+        tasks = [task for task in tasks if task["id"] not in held]
     update = _fold(session, await run_batch(batch, tasks))
     return update | {"turn": lock | update["turn"]}
 
@@ -46,7 +53,8 @@ def _drop_repeated_answer(session: Session) -> None:
     """A server that takes over a run sends its answer again. No tool's own interrupt may receive it."""
     if session.run_id is not None and session.run_id == session.turn.get("answered_by"):
         with contextlib.suppress(GraphInterrupt):
-            interrupt(None)
+            while True:  # Earlier repeats are replayed first.
+                interrupt(None)
 
 
 def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
@@ -70,7 +78,12 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         for name, outcome in outcomes.items()
         if needs_review(tasks[name], outcome) or (each and status_of(outcome) in ("completed", "failed"))
     ]
-    notes = Turn(batch=turn.get("batch", 0) + 1, edited=False, unreviewed=ended + whole.get("review", []))
+    notes = Turn(
+        batch=turn.get("batch", 0) + 1,
+        edited=False,
+        unreviewed=turn.get("unreviewed", []) + ended + whole.get("review", []),
+        answered_by=session.run_id,  # If this run brought an answer, a tool's own interrupt has had it.
+    )
     if "requests" in whole:
         notes["requests"] = turn.get("requests", []) + whole["requests"]
     if "stop" in whole:

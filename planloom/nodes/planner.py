@@ -61,7 +61,7 @@ def _redo(session: Session, incoming: Mapping[str, Any]) -> Update:
     kept = {
         key: value
         for key, value in last.items()
-        if key in ("answer", "revisable", "allowed_tools", "allowed_owners")
+        if key in ("answer", "shortfall", "revisable", "allowed_tools", "allowed_owners")
     }
     write = {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])}
     update = {"turn": turn | kept, "tasks_context": write}

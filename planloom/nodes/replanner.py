@@ -7,7 +7,6 @@ from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_revision
 from planloom.nodes.base import Update, applied, outline, plan_digest
 from planloom.runtime.session import Session
-from planloom.state import references
 from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
 from planloom.state.checks import Rules
 from planloom.state.records import walk
@@ -37,9 +36,8 @@ async def replanner(session: Session) -> Update:
             revision, notes["question"] = Revision(), plan.question
         elif revision.has_new_work(turn.get("retried", ())) or (revision.removed and not revision.retried):
             notes |= after_revision(turn, revision)
-            if plan.answer and plan.tasks:
-                notes["answer"] = references.rename(plan.answer, revision.names)
-            if plan.tasks:
+            notes["answer"] = revision.answer(plan.answer if plan.tasks else None, turn.get("answer"))
+            if revision.has_new_work(()):
                 notes["shortfall"] = None
         else:
             revision, notes["stalled"] = Revision(), True

@@ -5,8 +5,8 @@ from planloom.models.reviewing import review
 from planloom.nodes.base import Update
 from planloom.runtime.session import Session
 from planloom.state.agent_state import Stop, Turn, current_tasks, refused_outright
-from planloom.state.progress import can_run, failures
-from planloom.state.records import UNFINISHED, lets_through
+from planloom.state.progress import can_run, failures, is_in_doubt, unneeded
+from planloom.state.records import lets_through
 from planloom.state.values import shorten
 
 
@@ -16,7 +16,10 @@ async def reviewer(session: Session) -> Update:
     at_end = not can_run(session.state) and not turn.get("requests")
     broken = failures([task for task in tasks if not lets_through(task)])
     focus = turn.get("unreviewed", [])
-    if turn.get("stop") or not (focus or (at_end and (broken or settings.review != "failures"))):
+    if is_in_doubt(session.state):
+        return {}
+    has_reason = broken or turn.get("shortfall") or settings.review != "failures"
+    if turn.get("stop") or not (focus or (at_end and has_reason)):
         return {}
     if at_end and refused_outright(turn):
         return {"turn": Turn(revise=None)}
@@ -36,8 +39,6 @@ async def reviewer(session: Session) -> Update:
         revise=reason if verdict.needs_revision and settings.can_revise(turn) else None,
         shortfall=reason if verdict.needs_revision or (at_end and not verdict.satisfied) else None,
     )
-    unneeded = [task["id"] for task in tasks if task["status"] in UNFINISHED] if verdict.satisfied else []
-    if not unneeded:
+    if not (dropped := unneeded(session.state) if verdict.satisfied else []):
         return {"turn": notes}
-    dropped = [{"id": name, "status": "deleted", "transcript": []} for name in unneeded]
     return {"turn": notes | Turn(requests=[], unapproved=None), "tasks_context": {"tasks": dropped}}

@@ -15,8 +15,8 @@ from planloom.nodes.base import Update, applied
 from planloom.runtime.meter import BudgetSpentError
 from planloom.runtime.session import Session
 from planloom.state.agent_state import Stop, Turn, current_tasks
-from planloom.state.progress import conclude
-from planloom.state.records import UNFINISHED, Patch, walk
+from planloom.state.progress import conclude, cut_short
+from planloom.state.records import walk
 from planloom.state.references import UnresolvedError
 from planloom.state.values import as_text
 
@@ -33,12 +33,7 @@ class _Answer:
 
 async def summarizer(session: Session) -> Update:
     settings = session.settings
-    stopped = session.turn.get("stop")
-    why = stopped["detail"] if stopped else "the turn ended before it could run"
-    left = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
-    closed: list[Patch] = [
-        {"id": t["id"], "status": "skipped", "cause": "stopped", "error": why, "transcript": []} for t in left
-    ]
+    closed = cut_short(session.state)
     update: Update = {"tasks_context": {"tasks": closed}, "turn": Turn(requests=[], unapproved=None)}
     session.state = applied(session.state, update)
     status, stop = conclude(session.state, settings.max_plan_revisions)
@@ -50,6 +45,8 @@ async def summarizer(session: Session) -> Update:
     text = prompts.join(answer.text, added) or "Done. No task had anything to report."
     message = answer.streamed.model_copy(update={"content": text}) if answer.streamed else AIMessage(text)
     message.name = settings.name
+    if any(message.id == earlier.id for earlier in session.state.get("messages", ())):
+        message.id = None  # Some servers give every reply one id, and messages merge by id.
     update |= {"messages": [message], "status": status, "stop_reason": stop and stop["reason"]}
     if settings.response_format:
         # Some hosts show their model this in place of the answer, and it has no room to report a failure.
@@ -66,7 +63,11 @@ async def summarizer(session: Session) -> Update:
 async def _answer(session: Session, notice: str) -> _Answer:
     turn, settings = session.turn, session.settings
     if question := turn.get("question"):
-        return _Answer(question)
+        return _Answer(
+            prompts.join(
+                answers.render_results(session.state), answers.list_failures(session.state), question
+            )
+        )
     worded = _from_the_plan(session)
     model = settings.models.get("summarizer")
     has_news = any(

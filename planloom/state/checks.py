@@ -134,6 +134,8 @@ class _Checker:
                 "for_each",
                 f"'for_each' must be a list or one reference such as ${{t1.names}}, not {items!r}",
             )
+        for key in references.in_keys(task.get("args")):
+            yield "args", f"the key {key!r} holds a reference, and only values are resolved"
         if "output" in task and (fault := schema_fault(task["output"])):
             yield "output", f"'output' is not a JSON Schema: {fault}"
         if "subtasks" in task and depth >= self._rules.max_depth:

@@ -34,7 +34,7 @@ def holds(value: Any, op: str, to: Any) -> bool:
     left, right = _number(value), _number(to)
     if left is not None and right is not None:
         return _ORDER[op](left, right)
-    if isinstance(value, str) and isinstance(to, str):
+    if isinstance(value, str) and isinstance(to, str) and left is None and right is None:
         return _ORDER[op](value, to)
     raise InputError(f"'when' cannot compare {_show(value)} {op} {_show(to)}")
 
@@ -46,6 +46,8 @@ def _equal(left: Any, right: Any) -> bool:
         if isinstance(other, bool):
             return bool(text.lower() == as_json(other))
         return _number(text) is not None and _number(text) == _number(other)
+    if isinstance(left, str) and "." in left + right and _number(left) is not None:
+        return _number(left) == _number(right)  # "19.90" is "19.9", but the postcode "01234" is not "1234".
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 

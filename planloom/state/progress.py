@@ -9,6 +9,7 @@ from planloom.state.records import (
     Patch,
     TaskRecord,
     achieved,
+    given_up,
     holes,
     label,
     lets_through,
@@ -33,6 +34,11 @@ def can_run(state: AgentState) -> bool:
     """Whether any task could start now, with no review or answer first."""
     left, held = _unfinished(state), _held(state)
     return any(name not in held and left.keys().isdisjoint(task["blocked_by"]) for name, task in left.items())
+
+
+def is_in_doubt(state: AgentState) -> bool:
+    """Whether a call's outcome is unknown. No review or revision may drop its task before a person is asked."""
+    return any(request["kind"] == "unknown" for request in turn_of(state).get("requests", ()))
 
 
 def next_batch(state: AgentState, *, review_each: bool) -> tuple[list[TaskRecord], dict[str, int]]:
@@ -80,6 +86,36 @@ def skips(tasks: Mapping[str, TaskRecord]) -> list[Patch]:
     return list(patches.values())
 
 
+def cut_short(state: AgentState) -> list[Patch]:
+    """Close the tasks that the turn's end leaves unfinished. One that had begun is not passed off as unrun."""
+    turn = turn_of(state)
+    stop = turn.get("stop")
+    why = stop["detail"] if stop else "the turn ended first"
+    unknown = {r["task"].split("/")[0]: r["tool"] for r in turn.get("requests", ()) if r["kind"] == "unknown"}
+    patches = []
+    for name, task in _unfinished(state).items():
+        if name in unknown:
+            patch = given_up(
+                task, "failed", f"{unknown[name]} was started, and its outcome is unknown; {why}"
+            )
+        elif task["usage"].get("tool_calls") and (task["status"] == "in_progress" or not task["attempts"]):
+            patch = given_up(task, "failed", f"it was started, and did not end: {why}")
+        else:
+            patch = given_up(task, "skipped", why)
+        patches.append(patch | {"cause": "stopped"})
+    return patches
+
+
+def unneeded(state: AgentState) -> list[Patch]:
+    """Close the unfinished tasks of a turn whose goal is met. A failure inside one of them stands."""
+    return [
+        given_up(task, "failed", "a part of it failed")
+        if holes(task)
+        else given_up(task, "deleted", "not needed once the goal was met" if task["children"] else None)
+        for task in _unfinished(state).values()
+    ]
+
+
 def failures(tasks: Sequence[TaskRecord]) -> list[tuple[str, TaskRecord]]:
     """The failed tasks and parts that nothing has replaced, each with its path."""
     replaced = {task["retry_of"] for task in tasks}
@@ -104,6 +140,10 @@ def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | N
     stop = turn.get("stop")
     if stop and stop["reason"] == "plan_rejected":
         return "rejected", stop
+    if stop and turn.get("plan_rejected"):
+        return "rejected", Stop(
+            reason="plan_rejected", detail=f"a person rejected the plan, and {stop['detail']}"
+        )
     if any(task["cause"] == "rejected" for _, task in failed):
         return "rejected", Stop(reason="call_rejected", detail="a person refused a call")
     shortfall = turn.get("shortfall")

@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 from typing_extensions import TypedDict
 
 from planloom.state import references
-from planloom.state.values import digest
+from planloom.state.values import as_json, digest, shorten
 
 TaskStatus = Literal["pending", "in_progress", "completed", "failed", "skipped", "deleted"]
 Cause = Literal["condition", "dependency", "rejected", "stopped"]
@@ -141,6 +141,23 @@ def reopened(task: TaskRecord) -> Patch:
     return {"id": task["id"], "status": "pending", **cleared, "children": children, "transcript": []}
 
 
+def calls_made(transcript: Iterable[Mapping[str, Any]]) -> str:
+    """The calls that a model step completed, for the record of one that did not."""
+    made = [
+        f"{entry['call']} -> {shorten(as_json(entry['patch']['result']), 200)}"
+        for entry in transcript
+        if "call" in entry and entry["patch"]["status"] == "completed"
+    ]
+    return shorten(f"It had called {'; '.join(made)}", 2000) if made else ""
+
+
+def given_up(task: TaskRecord, status: TaskStatus, why: str | None) -> Patch:
+    """The change that closes an unfinished task. What it had done by then stays on the record."""
+    made = [calls_made(part["transcript"]) for _, part in walk([task])]
+    error = ". ".join(filter(None, [why, *made])) or None
+    return {"id": task["id"], "status": status, "error": error, "transcript": []}
+
+
 def is_direct(task: Mapping[str, Any]) -> bool:
     """Whether the task is a tool call with its arguments written out."""
     return task.get("tool") is not None and task.get("args") is not None
@@ -247,7 +264,7 @@ def achieved(tasks: Iterable[TaskRecord], prefix: str = "") -> Iterator[tuple[st
     for task in tasks:
         if task["status"] == "completed":
             yield prefix + task["id"], task
-        elif task["status"] != "deleted":
+        elif task["status"] != "deleted" or task["error"]:
             yield from achieved(task["children"], f"{prefix}{task['id']}/")
 
 

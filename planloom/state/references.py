@@ -11,7 +11,8 @@ from planloom.state.values import as_json, as_text, shorten
 INPUTS: Final = "inputs"
 ITEM: Final = "item"
 
-_TOKEN = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
+# Before a brace, each pair of dollar signs stands for one. An odd one left over starts a reference.
+_TOKEN = re.compile(r"(?<!\$)(?P<pairs>(?:\$\$)*+)(?:\$(?P<open>\{)(?:(?P<body>[^{}]*)\})?|(?<=\$)(?=\{))")
 _NAME = re.compile(r"[^.\[\]]+")
 _PART = re.compile(r"""\.([^.\[\]]+)|\[(-?\d{1,18})\]|\["([^"]*)"\]|\['([^']*)'\]""")
 _ESCAPE_HINT = "write $${ for a literal ${"
@@ -39,7 +40,7 @@ class Reference:
 
 
 def _parse(match: re.Match[str]) -> Reference:
-    body = (match[1] or "").strip()
+    body = (match["body"] or "").strip()
     name = _NAME.match(body)
     path: list[str | int] = []
     position = name.end() if name else 0
@@ -47,9 +48,9 @@ def _parse(match: re.Match[str]) -> Reference:
         path.append(int(part[2]) if part[2] else part[1] or part[3] or part[4] or "")
         position = part.end()
     if name is None or position < len(body):
-        shown = match[0] if match[1] is not None else match.string[match.start() :][:30]
+        shown = match[0] if match["body"] is not None else match.string[match.start() :][:30]
         raise UnresolvedError(f"{shown!r} is not a reference like ${{t1.items[0]}}; {_ESCAPE_HINT}")
-    return Reference(match[0], name[0], tuple(path))
+    return Reference(match[0][len(match["pairs"]) :], name[0], tuple(path))
 
 
 def _templates(value: Any, found: list[str]) -> list[str]:
@@ -78,7 +79,7 @@ def find(value: Any, faults: list[str] | None = None) -> list[Reference]:
     found = []
     for text in _templates(value, []):
         for match in _TOKEN.finditer(text):
-            if match[0] == "$${":
+            if not match["open"]:
                 continue
             try:
                 found.append(_parse(match))
@@ -92,7 +93,7 @@ def resolve(value: Any, lookup: Lookup, render: Callable[[Any], str] = as_text) 
     """Fill in references in one pass. Alone in a string one keeps its type; inside text it is rendered."""
 
     def fill(text: str) -> Any:
-        if (whole := _TOKEN.fullmatch(text)) and text != "$${":
+        if (whole := _TOKEN.fullmatch(text)) and whole["open"] and not whole["pairs"]:
             return follow(_parse(whole), lookup)
         return fill_text(text, lambda reference: render(follow(reference, lookup)))
 
@@ -101,7 +102,11 @@ def resolve(value: Any, lookup: Lookup, render: Callable[[Any], str] = as_text) 
 
 def fill_text(text: str, write: Callable[[Reference], str]) -> str:
     """Replace each reference in `text` with what `write` makes of it."""
-    return _TOKEN.sub(lambda match: "${" if match[0] == "$${" else write(_parse(match)), text)
+
+    def fill(match: re.Match[str]) -> str:
+        return match["pairs"][::2] + (write(_parse(match)) if match["open"] else "")
+
+    return _TOKEN.sub(fill, text)
 
 
 def follow(reference: Reference, lookup: Lookup) -> Any:
@@ -135,13 +140,27 @@ def rename(value: Any, names: Mapping[str, str]) -> Any:
     """Point references at their tasks' new ids."""
 
     def swap(match: re.Match[str]) -> str:
-        body = (match[1] or "").strip()
+        body = (match["body"] or "").strip()
         name = _NAME.match(body)
-        return f"${{{names[name[0]]}{body[name.end() :]}}}" if name and name[0] in names else match[0]
+        if name is None or name[0] not in names:
+            return match[0]
+        return f"{match['pairs']}${{{names[name[0]]}{body[name.end() :]}}}"
 
     return _map_strings(value, lambda text: _TOKEN.sub(swap, text))
 
 
 def escape(value: Any) -> Any:
     """Protect literal text, so that resolving it gives it back unchanged."""
-    return _map_strings(value, lambda text: text.replace("${", "$${"))
+    return _map_strings(value, lambda text: re.sub(r"(?<!\$)\$++(?=\{)", r"\g<0>\g<0>", text))
+
+
+def unescape(text: str) -> str:
+    """Give literal text its own spelling again, and leave references as they are."""
+    return _TOKEN.sub(lambda match: match["pairs"][::2] + match[0][len(match["pairs"]) :], text)
+
+
+def in_keys(value: Any) -> list[str]:
+    """The keys that hold a reference, which would reach a tool as it is written."""
+    if isinstance(value, dict):
+        return [key for key in value if "${" in key and find(key)] + in_keys(list(value.values()))
+    return [key for item in value for key in in_keys(item)] if isinstance(value, list) else []

@@ -1,19 +1,23 @@
 """How a revision replaces the unfinished part of a turn's plan."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.state import edges
+from planloom.state import edges, references
 from planloom.state.records import (
     PLANNED_FIELDS,
     UNFINISHED,
     Patch,
     TaskRecord,
+    achieved,
     as_planned,
     full,
+    given_up,
     holes,
     patched,
+    reads,
     reopened,
     repointed,
     work_digest,
@@ -39,6 +43,13 @@ class Revision:
     def has_new_work(self, retried_before: Collection[str]) -> bool:
         """A second try of the same call is worth making once. A third is going round in circles."""
         return bool(self.added or self.changed or set(self.retried.values()) - set(retried_before))
+
+    def answer(self, written: str | None, standing: str | None) -> str | None:
+        """The plan's wording from here on. What was written for other tasks may no longer be true."""
+        if written:
+            renamed: str = references.rename(written, self.names)
+            return renamed
+        return None if self.added or self.changed or self.removed or self.names else standing
 
     def changes(self) -> dict[str, Any]:
         return {
@@ -81,6 +92,7 @@ class _Reviser:
         self._known = {task["id"] for task in known}
         self._listed = {task["id"] for task in listed}
         self._will_run: set[str] = set()
+        self._kept: set[str] = set()
         self._failed_work = {
             work_digest(task): task
             for task in self._current.values()
@@ -88,17 +100,50 @@ class _Reviser:
         }
 
     def take(self, task: Patch) -> None:
-        old = self._current.get(task["id"])
         work = work_digest(task)
-        same = old is not None and work_digest(old) == work
-        if old is not None and not is_settled(old):
+        old = self._meant_by(task["id"], work)
+        if old is None or old["status"] == "deleted":
+            self._add(task, work, self._failed_work.get(work))
+            return
+        same = work in _work_done(old)
+        if self._is_leaned_on(old):  # Its failure stays on the record, since other results were built on it.
+            self._add(task, work, old, replaces=False)
+        elif not is_settled(old) and (old["for_each"] == task.get("for_each") or not any(achieved([old]))):
+            self._alias(task, old)
             self._replace(old, task, same, work)
-        elif old is None or old["status"] == "deleted" or not same:
-            self._add(task, self._failed_work.get(work), work)
-        elif holes(old):
-            self._add(task, old, work)
-        elif not self._will_run.isdisjoint(task.get("blocked_by", ())):
-            self._add(task, None, work)
+        elif holes(old) and (same or "for_each" in task or "subtasks" in task):
+            self._add(task, work, old)
+        elif not same or not self._will_run.isdisjoint(task.get("blocked_by", ())):
+            self._add(task, work, self._failed_work.get(work) if is_settled(old) else old)
+        else:
+            self._alias(task, old)
+
+    def _meant_by(self, name: str, work: str) -> TaskRecord | None:
+        """The task that an id stands for. A model goes on calling it `t1` after it was stored as `t1_2`."""
+        found = self._current.get(name)
+        for number in itertools.count(2):
+            if (later := f"{name}_{number}") not in self._known:
+                break
+            task = self._current.get(later)
+            if (
+                task
+                and later not in self._listed
+                and task["status"] != "deleted"
+                and work in _work_done(task)
+            ):
+                found = task
+        return found
+
+    def _alias(self, task: Patch, old: TaskRecord) -> None:
+        if old["id"] != task["id"]:
+            self.revision.names[task["id"]] = old["id"]
+
+    def _is_leaned_on(self, old: TaskRecord) -> bool:
+        """Whether a task that is not listed again went ahead with a null from this one."""
+        users = (self._current.get(name) for name in old["blocks"] if name not in self._listed)
+        return bool(holes(old)) and any(
+            user and user["status"] == "completed" and old["id"] in reads(user) for user in users
+        )
 
     def _replace(self, old: TaskRecord, task: Patch, same: bool, work: str) -> None:
         name = old["id"]
@@ -119,7 +164,7 @@ class _Reviser:
         complete: dict[str, Any] = dict(full(task))
         self.revision.patches.append(reopened(old) | {key: complete[key] for key in PLANNED_FIELDS})
 
-    def _add(self, task: Patch, earlier_try: TaskRecord | None, work: str) -> None:
+    def _add(self, task: Patch, work: str, earlier_try: TaskRecord | None, *, replaces: bool = True) -> None:
         name = task["id"]
         if name in self._known:
             name = free_id(name, self._known | self._listed)
@@ -127,21 +172,30 @@ class _Reviser:
         self._known.add(name)
         self._will_run.add(name)
         patch = task | {"id": name, "turn": self._number}
-        if earlier_try is None:
-            self.revision.added.append(name)
-        else:
+        if earlier_try is not None and work == work_digest(earlier_try):
             self.revision.retried[name] = work
-            patch |= {"retry_of": earlier_try["id"], "children": reopened(earlier_try)["children"]}
+        else:
+            self.revision.added.append(name)
+        if earlier_try is not None:
+            patch["children"] = reopened(earlier_try)["children"]
+            if replaces:
+                patch["retry_of"] = earlier_try["id"]
+            else:
+                self._kept.add(earlier_try["id"])
         self.revision.patches.append(patch)
 
     def drop_the_rest(self) -> None:
         # A failure goes off the record only when something is planned in its place.
         repairs = self.revision.has_new_work(())
         for name, task in self._current.items():
-            if (
-                name not in self._will_run
-                and not is_settled(task)
-                and (repairs or task["status"] in UNFINISHED)
-            ):
+            if name in self._will_run or name in self._kept or is_settled(task):
+                continue
+            if repairs or task["status"] in UNFINISHED:
                 self.revision.removed.append(name)
-                self.revision.patches.append({"id": name, "status": "deleted", "transcript": []})
+                self.revision.patches.append(given_up(task, "deleted", task["error"]))
+
+
+def _work_done(task: TaskRecord) -> set[str]:
+    """The digests of a task's work as it was planned and, if a person edited the call, as it ran."""
+    edited = [] if task["edited_args"] is None else [{**task, "args": references.escape(task["edited_args"])}]
+    return set(map(work_digest, [task, *edited]))

@@ -15,6 +15,7 @@ from planloom.state.records import (
     Patch,
     TaskRecord,
     as_planned,
+    given_up,
     lets_through,
     reopened,
     repointed,
@@ -27,8 +28,10 @@ def incoming(
 ) -> dict[str, Any]:
     """A request as it waits for the planner. Its id is made here, so that a crash in planning keeps it."""
     requests = [message for message in messages if isinstance(message, HumanMessage)]
-    goal = requests[-1].text.strip() if requests else ""
-    return {"id": uuid.uuid4().hex[:16], "goal": str(goal), "plan": plan, "ignored": list(ignored)}
+    goal = str(requests[-1].text).strip() if requests else ""
+    if not goal and requests and isinstance(requests[-1].content, list) and requests[-1].content:
+        goal = "(The request is in what is attached.)"
+    return {"id": uuid.uuid4().hex[:16], "goal": goal, "plan": plan, "ignored": list(ignored)}
 
 
 def incoming_from(state: AgentState) -> dict[str, Any]:
@@ -95,7 +98,7 @@ def is_unfinished(task: Mapping[str, Any]) -> bool:
 def cancelled(tasks: Sequence[TaskRecord]) -> list[Patch]:
     """Close what an earlier turn left open, when a new request arrives before it has ended."""
     return [
-        {"id": task["id"], "status": "deleted", "error": "cancelled by a new request", "transcript": []}
+        given_up(task, "deleted", "cancelled by a new request")
         for task in tasks
         if is_unfinished(task) and task["turn"] is not None
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from planloom.state import references
 from planloom.state.records import UNFINISHED, TaskRecord, label, lets_through
 from planloom.state.values import as_json, as_text, shorten
 
@@ -13,7 +14,7 @@ _MAX_FIELD = 4000
 
 def literal(text: str) -> str:
     """Stored text as its author wrote it."""
-    return text.replace("$${", "${")
+    return references.unescape(text)
 
 
 def open_blockers(task: TaskRecord, tasks: Tasks) -> list[str]:
