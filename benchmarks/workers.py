@@ -21,8 +21,6 @@ from tests.durability import aegra, orders
 from tests.durability.storage import wait_until
 from tests.support import services
 
-_PATIENCE = 600
-
 
 async def _settle(client: LangGraphClient, ledger: orders.Ledger, order: int) -> str:
     """Take one order through its approvals, and give its answer."""
@@ -48,7 +46,7 @@ def _kill_midway(cluster: aegra.Cluster, victim: aegra.Worker, runs: int) -> tup
         def totals() -> int:
             return cluster.ledger.path.read_text().count(' total"')
 
-        wait_until(lambda: totals() >= runs // 2 and held(), _PATIENCE)
+        wait_until(lambda: totals() >= runs // 2 and held(), aegra.PATIENCE)
         victim.kill()
         orphans = held()
     saved = orders.receipts(cluster.database.checkpoint_bytes())
@@ -59,7 +57,7 @@ async def measure(cluster: aegra.Cluster, runs: int) -> tuple[dict[str, int], li
     survivor, victim = cluster.keep(2)
     numbers = range(1, runs + 1)
     started = time.monotonic()
-    async with get_client(url=survivor.url, api_key=None, timeout=_PATIENCE) as client:
+    async with get_client(url=survivor.url, api_key=None, timeout=aegra.PATIENCE) as client:
         (orphans, length, saved), *answers = await asyncio.gather(
             asyncio.to_thread(_kill_midway, cluster, victim, runs),
             *(_settle(client, cluster.ledger, order) for order in numbers),

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import subprocess
+import time
 import urllib.request
 import uuid
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tests.durability.storage import Postgres, wait_until
 from tests.support import services
 
 ROOT = Path(__file__).parents[2]
+PATIENCE = 600  # Seconds for one run, which may be queued behind a hundred others.
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -57,10 +59,10 @@ class Cluster:
             "WORKER_QUEUE_KEY": f"{queue}:jobs",
             "WORKER_COUNT": "1",
             "N_JOBS_PER_WORKER": "50",
-            "LEASE_DURATION_SECONDS": "10",
             "HEARTBEAT_INTERVAL_SECONDS": "2",
             "REAPER_INTERVAL_SECONDS": "1",
-            "STUCK_PENDING_THRESHOLD_SECONDS": "10",
+            # For a run that a killed worker had taken from the queue and not yet leased.
+            "STUCK_PENDING_THRESHOLD_SECONDS": "30",
             "ORDERS_FOLDER": str(folder),
             **settings,
         }
@@ -91,12 +93,12 @@ async def run(client, thread, graph="orders", **given):
 
 async def join(client, found):
     """Wait for whichever worker ends a run, and give the thread's state."""
-    thread, delay = found["thread_id"], 0.1
-    while found["status"] in ("pending", "running"):
+    thread, delay, deadline = found["thread_id"], 0.1, time.monotonic() + PATIENCE
+    while found["status"] in ("pending", "running") and time.monotonic() < deadline:
         await asyncio.sleep(delay := min(delay * 1.5, 5))
         found = await client.runs.get(thread, found["run_id"])
     if found["status"] not in ("success", "interrupted"):
-        raise RuntimeError(f"The run ended as {found['status']}: {found.get('error_message')}")
+        raise RuntimeError(f"The run is left as {found['status']}: {found.get('error_message')}")
     return await client.threads.get_state(thread)
 
 

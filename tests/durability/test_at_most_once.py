@@ -153,6 +153,29 @@ def test_a_revision_may_make_a_different_call(memory, run):
     assert (bank.paid, out["status"]) == ([5, 4], "completed")
 
 
+@pytest.mark.parametrize("verdict", [SATISFIED, REVISE], ids=["satisfied", "revise"])
+def test_no_review_or_revision_gets_past_an_unknown_outcome(memory, run, verdict):
+    bank = Bank(TimeoutError())
+    model = ScriptedModel(
+        reviewer=[verdict, SATISFIED], replanner=[plan(call("z", "echo"))], summarizer=["Done."]
+    )
+    agent = bank.agent(memory, model, review="each")
+    others = [call("a", "echo", value=1), call("b", "echo", value="${a}")]
+    assert requests(run(agent, given(PAY, *others))) == UNKNOWN
+    out = run.resume(agent, with_result("paid"))
+    assert (bank.paid, results(out)["p"], statuses(out)["b"]) == ([5], "paid", "deleted")
+
+
+def test_an_unknown_outcome_in_a_model_step_shows_the_call_as_a_person_edited_it(memory, run):
+    bank = Bank(TimeoutError())
+    model = ScriptedModel(executor=[tool_call("pay", amount=9), "Paid."], summarizer=["Done."])
+    agent = bank.agent(memory, model, review="failures", interrupt_on={"pay": True})
+    run(agent, given({"id": "s", "subject": "Pay"}))
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 5}}}
+    assert requests(run.resume(agent, {"decisions": [edit]})) == UNKNOWN
+    assert (run.resume(agent, with_result("paid"))["status"], bank.paid) == ("completed", [5])
+
+
 def test_a_model_step_cannot_repeat_a_call(memory, run):
     bank = Bank()
     steps = [*(tool_call("pay", amount=amount) for amount in (5, 5, 6)), "Paid."]
@@ -267,6 +290,17 @@ def test_two_workers_on_one_thread_start_a_call_at_most_once(first):
     assert bank.paid in ([], [5])
     for out in outs:
         assert bank.paid if out["status"] == "completed" else requests(out) == UNKNOWN
+
+
+def test_no_call_starts_while_the_turn_cannot_be_saved(run):
+    class Full(InMemorySaver):
+        def put(self, *args):
+            raise OSError("the disk is full")
+
+    bank = Bank()
+    with pytest.raises(OSError, match="disk is full"):
+        run(bank.agent({"checkpointer": Full(), "store": InMemoryStore()}), given(PAY))
+    assert bank.paid == []
 
 
 def test_saving_only_at_exit_is_refused(memory, run):

@@ -22,20 +22,22 @@ def _services():
         services.require(variable)
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with aegra.cluster(tmp_path_factory.mktemp("aegra")) as made:
+@pytest.fixture
+def cluster(tmp_path):
+    """With a short lease, which gives a quick takeover and is safe only under a light load."""
+    with aegra.cluster(tmp_path, LEASE_DURATION_SECONDS="6") as made:
         yield made
 
 
-def test_concurrent_runs_end_right_while_a_worker_is_killed(cluster):
-    counts, faults = asyncio.run(workers.measure(cluster, 100))
+def test_concurrent_runs_end_right_while_a_worker_is_killed(tmp_path):
+    with aegra.cluster(tmp_path) as cluster:
+        counts, faults = asyncio.run(workers.measure(cluster, 100))
     assert faults == []
     assert counts["runs on the killed worker"] > 0
 
 
 def test_a_takeover_between_two_approvals_leaves_the_second_waiting(cluster):
-    order = 1000
+    order = 1
 
     def asked(state):
         return [
@@ -56,6 +58,8 @@ def test_a_takeover_between_two_approvals_leaves_the_second_waiting(cluster):
 
         async with get_client(url=cluster.keep(1)[0].url, api_key=None) as client:
             assert asked(await aegra.join(client, run)) == ["notify"]
+            # This is Aegra's form of `invoke(None)`, which approves nothing either.
+            assert asked(await aegra.run(client, thread, checkpoint={"checkpoint_ns": ""})) == ["notify"]
             counts = cluster.ledger.counts()
             assert (counts[f"{order} charge"], counts[f"{order} notify"]) == (1, 0)
             return await aegra.run(client, thread, command={"resume": "yes"})
