@@ -27,6 +27,16 @@ _RESERVED = ("args", "kwargs", "config", "run_manager", "callbacks")
 ToolLike = BaseTool | Callable[..., Any]
 
 
+class _QuickTool(StructuredTool):
+    """LangChain evaluates these hooks' annotations at every call, and its own are strings: a third of a call."""
+
+    def _run(self, *args: Any, config: RunnableConfig, run_manager: Any = None, **kwargs: Any) -> Any:
+        return super()._run(*args, config=config, run_manager=run_manager, **kwargs)
+
+    async def _arun(self, *args: Any, config: RunnableConfig, run_manager: Any = None, **kwargs: Any) -> Any:
+        return await super()._arun(*args, config=config, run_manager=run_manager, **kwargs)
+
+
 class PreparedTool:
     """One tool, with what a plan needs to know about it."""
 
@@ -41,6 +51,8 @@ class PreparedTool:
         # This copy hands over both as they are.
         raw = {"handle_tool_error": False, "handle_validation_error": False, "response_format": "content"}
         self._raw = tool if self._wants_call_id else tool.model_copy(update=raw)
+        if type(self._raw) is StructuredTool:
+            self._raw = _QuickTool.model_construct(**dict(self._raw))
         if isinstance(tool, StructuredTool | Tool):
             self._is_sync, self._is_async = tool.func is not None, tool.coroutine is not None
         else:
@@ -104,9 +116,7 @@ class PreparedTool:
             if driver.is_async or isinstance(self.tool, StructuredTool | Tool):
                 raise
             output = await driver.call(None, call_async, timeout)  # A subclass that is async only.
-        if inspect.isawaitable(output) or inspect.isasyncgen(
-            output
-        ):  # An async tool behind a sync decorator.
+        if inspect.isawaitable(output) or inspect.isasyncgen(output):  # Async, behind a sync decorator.
             output = await driver.call(None, functools.partial(_finish, output), timeout)
         return self._read(output)
 

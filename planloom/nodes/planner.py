@@ -94,7 +94,7 @@ async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Pat
         inputs = plan.inputs | (session.state.get("inputs") or {})
         session.state = applied(session.state, {"turn": turn, "tasks_context": added, "inputs": inputs})
 
-    plan = _checked(session, given)
+    plan = _checked(session, given, is_plain=True)
     turn["goal"] = turn["goal"] or plan.goal or ""
     take(plan)  # Finished tasks that the caller passed in are history, which a new plan may draw on.
     if not any(map(turns.is_unfinished, plan.tasks)):
@@ -106,9 +106,9 @@ async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Pat
     return {"turn": turn, "tasks_context": write, "inputs": session.state["inputs"]}
 
 
-def _checked(session: Session, plan: Any) -> Plan:
+def _checked(session: Session, plan: Any, *, is_plain: bool = False) -> Plan:
     earlier = {task["id"]: task for task in all_tasks(session.state)}
-    return checked_plan(plan, session.settings.rules(session.state, earlier))
+    return checked_plan(plan, session.settings.rules(session.state, earlier), is_plain=is_plain)
 
 
 async def _ask_planner(session: Session, turn: Turn) -> Plan:

@@ -43,9 +43,9 @@ class Rules:
     in_for_each: bool = False
 
 
-def checked_plan(data: Any, rules: Rules, *, from_model: bool = False) -> Plan:
+def checked_plan(data: Any, rules: Rules, *, from_model: bool = False, is_plain: bool = False) -> Plan:
     """Read and check a plan, or raise `PlanError` with all of its faults."""
-    plan, faults = read_plan(data, from_model=from_model)
+    plan, faults = read_plan(data, from_model=from_model, is_plain=is_plain)
     if (count := count_tasks(plan.tasks)) > rules.max_tasks:
         raise PlanError(
             [Fault(f"the plan has {count:,} tasks, and max_tasks leaves room for {rules.max_tasks:,}")]

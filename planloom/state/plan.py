@@ -91,7 +91,7 @@ def plain(data: Any) -> Any:
     return to_json(data)
 
 
-def read_plan(data: Any, *, from_model: bool = False) -> tuple[Plan, list[Fault]]:
+def read_plan(data: Any, *, from_model: bool = False, is_plain: bool = False) -> tuple[Plan, list[Fault]]:
     """Read a plan as far as it can be read, with the faults in its form.
 
     The plan's tasks come back as compact dicts whose `blocked_by` holds every edge. A model may add notes
@@ -100,7 +100,7 @@ def read_plan(data: Any, *, from_model: bool = False) -> tuple[Plan, list[Fault]
     plan = Plan()
     faults: list[Fault] = []
     try:
-        data = plain(data)
+        data = data if is_plain else plain(data)
     except InputError as error:
         return plan, [Fault(f"the plan cannot be read: {error}")]
     if isinstance(data, list):

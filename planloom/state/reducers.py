@@ -120,10 +120,12 @@ def _apply(tasks: dict[str, TaskRecord], patches: list[Patch]) -> dict[str, Task
         )
     if not added:
         return tasks
+    # A task that a node has just admitted lists every edge that its references imply.
+    checked = {patch["id"] for patch in patches if patch.get("turn") and "status" not in patch}
     for name in {**added, **dropped}.keys() & tasks.keys():
         task = tasks[name]
         listed = [*_missing(task["blocked_by"], dropped.get(name, ())), *added.get(name, ())]
-        implied = [other for other in _implied(task) if other in tasks and other != name]
+        implied = [] if name in checked else [o for o in _implied(task) if o in tasks and o != name]
         tasks[name] = patched(task, {"blocked_by": list(dict.fromkeys(listed + implied))})
     return {task["id"]: task for task in edges.mirrored(list(tasks.values()))}
 
