@@ -34,6 +34,7 @@ Db = Annotated[
         help="A SQLite file or postgresql:// URL. Default: .planloom/runs.sqlite.",
     ),
 ]
+PlanOnly = Annotated[bool, typer.Option("--plan-only", help="Show the plan and stop.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Inputs = Annotated[
     list[str] | None, typer.Option("--input", metavar="KEY=VALUE", help="The text for ${inputs.KEY}.")
@@ -64,7 +65,7 @@ def run(
     goal: Annotated[str | None, typer.Argument(metavar="GOAL", help="What to do, in plain words.")] = None,
     plan: Annotated[Path | None, typer.Option("--plan", metavar="FILE", help="A YAML or JSON plan.")] = None,
     inputs: Inputs = None,
-    plan_only: Annotated[bool, typer.Option("--plan-only", help="Show the plan and stop.")] = False,
+    plan_only: PlanOnly = False,
     thread: NewThread = None,
     db: Db = None,
     as_json: Json = False,
@@ -99,6 +100,7 @@ def resume(
     request: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Answer only the request with this id.")
     ] = None,
+    plan_only: PlanOnly = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -106,7 +108,7 @@ def resume(
     from planloom.cli import questions, running
 
     reply = questions.Reply(approve, reject, message, edit, answer, request)
-    raise typer.Exit(running.resume(options, thread, reply, db, as_json=as_json))
+    raise typer.Exit(running.resume(options, thread, reply, db, plan_only=plan_only, as_json=as_json))
 
 
 @app.command()

@@ -34,12 +34,14 @@ _FLAG_FOR = {
 def checked_file(
     document: Document,
     kit: Toolkit,
-    inputs: Mapping[str, str],
+    inputs: Mapping[str, Any],
     *,
     has_model: bool,
     earlier: Sequence[TaskRecord] = (),
 ) -> Plan:
     """The agent would find the same faults, but without their places, and only after a run had been saved."""
+    if _holds_templates(document.data):
+        raise placed(document, ["this file holds templates; give it to --templates, with a goal"])
     rules = _rules(kit, has_model=has_model, inputs=inputs, earlier={task["id"]: task for task in earlier})
     try:
         plan = checked_plan(document.data, rules)
@@ -59,11 +61,12 @@ def _with_flag(fault: str) -> str:
     """Add the flag that mends a fault, where there is one."""
     remedies = {f"unknown tool {tool!r}": flag for tool, flag in _FLAG_FOR.items()}
     remedies |= {"needs the input": "--input KEY=VALUE", "needs a model": "--model", "no model": "--model"}
+    remedies["needs a list"] = "--input 'KEY:=[1, 2]'"
     flag = next((flag for words, flag in remedies.items() if words in fault), None)
     return Fault.at(getattr(fault, "location", ()), f"{fault} (use {flag})") if flag else fault
 
 
-def _warn_of_unused(inputs: Mapping[str, str], plan: Plan) -> None:
+def _warn_of_unused(inputs: Mapping[str, Any], plan: Plan) -> None:
     """A misspelt --input would otherwise give a confident report on the default value."""
     paths = [found.path for found in find([plan.tasks, plan.answer]) if found.name == "inputs"]
     known = {str(path[0]) for path in paths if path} | plan.inputs.keys()
@@ -73,7 +76,13 @@ def _warn_of_unused(inputs: Mapping[str, str], plan: Plan) -> None:
         )
 
 
-def check(options: Options, file: Path, inputs: dict[str, str], *, mermaid: bool) -> Exit:
+def warn_of_unused_in_templates(inputs: Mapping[str, Any], path: str) -> None:
+    plans = [template.plan(dict.fromkeys(template.slots, "")) for template in load_templates(path)]
+    known = {name: "" for plan in plans for name in plan.inputs}
+    _warn_of_unused(inputs, Plan([[plan.tasks, plan.answer] for plan in plans], inputs=known))
+
+
+def check(options: Options, file: Path, inputs: dict[str, Any], *, mermaid: bool) -> Exit:
     with reserved_stdout() as out, open_toolkit(options) as kit:
         if file.is_dir() or file.suffix == ".py" or _holds_templates((document := read_document(file)).data):
             plans = _checked_templates(file, kit)

@@ -180,7 +180,9 @@ def _postgres(url: str) -> Iterator[Backend]:
         from langgraph.store.postgres import PostgresStore
         from psycopg.rows import DictRow, dict_row
     except ImportError:
-        raise ConfigurationError('PostgreSQL needs an extra: pip install "planloom[postgres]"') from None
+        raise ConfigurationError(
+            'PostgreSQL needs an extra. In a clone, run: pip install ".[postgres]"'
+        ) from None
 
     # The driver's own message would quote the part of the password that it misread.
     unreadable = InputError("The --db URL cannot be read. Percent-encode any @, / or % in its password.")

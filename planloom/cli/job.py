@@ -29,6 +29,7 @@ class Standing:
     out: TextIO
     as_json: bool = False
     in_chat: bool = False
+    plan_only: bool = False
 
     def __post_init__(self) -> None:
         self.answer = Answer(self.out, live=self.out.isatty() and not self.as_json)
@@ -67,7 +68,10 @@ class Standing:
         else:
             print_plan(run["tasks"], self.out)
             questions.show_inputs(run["inputs"], self.out)
-        say(f"Nothing has run. To run this plan: {self.resume_command()}")
+        has_run = any(task["status"] != "pending" for task in run["tasks"])
+        say(
+            f"Nothing {'more ' * has_run}has run. To run this plan: {self.database.command('resume', self.thread)}"
+        )
         return Exit.COMPLETED
 
     def tell_unfinished(self, why: str, **fields: str) -> None:
@@ -89,14 +93,14 @@ class Standing:
             say(f"\nWaiting for a person. To answer:\n  {self.resume_command()} --answer TEXT")
 
     def resume_command(self, *flags: str) -> str:
-        return self.database.command("resume", self.thread, *flags)
+        """The command that goes on in the same way: a run that was only to be planned stays so."""
+        return self.database.command("resume", self.thread, *flags, *["--plan-only"] * self.plan_only)
 
 
 @dataclass
 class Job:
     agent: PlanAgent
     standing: Standing
-    plan_only: bool = False
 
     def work(self, given: Any, last: Run | None = None) -> Exit:
         """Send `given`, and go on for as long as a person answers. `last` is the run as it stood before."""
@@ -104,9 +108,11 @@ class Job:
         try:
             while True:
                 tasks = last["tasks"] if last and last["status"] == "running" else None
-                advance(self.agent, given, standing.thread, standing.answer, tasks, plan_only=self.plan_only)
+                advance(
+                    self.agent, given, standing.thread, standing.answer, tasks, plan_only=standing.plan_only
+                )
                 last = standing.database.run(standing.thread)
-                if self.plan_only and last["status"] == "running":
+                if standing.plan_only and last["status"] == "running":
                     return standing.tell_plan(last)
                 if (given := standing.ask(last)) is None:
                     return standing.tell(last)

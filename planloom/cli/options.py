@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Annotated, Any, Literal, Self, get_args
@@ -152,14 +153,17 @@ def with_options(*panels: str) -> Callable[[Callable[..., None]], Callable[..., 
     return decorate
 
 
-def read_inputs(pairs: list[str] | None) -> dict[str, str]:
-    """Read `--input KEY=VALUE`. A value stays text: 007 is not 7, and a tool's schema decides what it needs."""
-    inputs: dict[str, str] = {}
+def read_inputs(pairs: list[str] | None) -> dict[str, Any]:
+    """Read `--input KEY=VALUE`, where 007 stays text and a tool's schema decides what it needs, or `KEY:=JSON`."""
+    inputs: dict[str, Any] = {}
     for pair in pairs or ():
-        key, equals, value = pair.partition("=")
-        if not (equals and (key := key.strip())):
+        written, equals, value = pair.partition("=")
+        if not (equals and (key := written.removesuffix(":").strip())):
             raise InputError(f"--input takes KEY=VALUE, such as region=North, not {pair!r}.")
         if key in inputs:
             raise InputError(f"--input gives {key!r} twice. Keep one.")
-        inputs[key] = value
+        try:
+            inputs[key] = json.loads(value) if written.endswith(":") else value
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"--input {key}:= takes JSON, such as '[1, 2]': {error}.") from None
     return inputs

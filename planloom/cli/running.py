@@ -12,7 +12,7 @@ from langgraph.types import Command
 
 from planloom.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.cli.building import build_agent
-from planloom.cli.checking import checked_file
+from planloom.cli.checking import checked_file, warn_of_unused_in_templates
 from planloom.cli.console import Exit, complain, read_line, reserved_stdout, say
 from planloom.cli.database import Database, open_database
 from planloom.cli.job import Job, Run, Standing
@@ -31,7 +31,7 @@ def run(
     options: Options,
     goal: str | None,
     plan: Path | None,
-    inputs: dict[str, str],
+    inputs: dict[str, Any],
     db: str | None,
     thread: str | None,
     *,
@@ -41,6 +41,8 @@ def run(
     goal = (goal or "").strip()
     if not goal and plan is None:
         raise InputError('There is nothing to run. Give a goal, as in planloom run "...", or --plan FILE.')
+    if plan is None and goal.lower().endswith((".yaml", ".yml", ".json")) and " " not in goal:
+        raise InputError(f"The goal {goal!r} looks like a file. To run it as a plan, write --plan {goal}")
     options = _for_new_turn(options, plans=plan is None)
     document = None if plan is None else read_document(plan)
     thread = _thread_id(thread)
@@ -57,11 +59,13 @@ def run(
             earlier = last["earlier_tasks"] + last["tasks"] if last else []
             checked_file(document, kit, inputs, has_model=bool(options.model), earlier=earlier)
             given["tasks_context"] = document.data
+        elif inputs and options.templates and not options.model:
+            warn_of_unused_in_templates(inputs, options.templates)
         if last and last["status"] == "running":
             say(f"The last turn of {thread} had not ended. This request cancels what was left of it.")
         database.save_options(thread, options.to_saved())
         say(f"Run {thread}")
-        return Job(agent, Standing(database, thread, out, as_json), plan_only=plan_only).work(given)
+        return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
 
 
 def chat(options: Options, db: str | None, thread: str | None) -> Exit:
@@ -90,6 +94,9 @@ def _converse(job: Job, options: Options) -> Exit:
             text = read_line("> ")
         except EOFError:
             break
+        except KeyboardInterrupt:
+            code = Exit.INTERRUPTED
+            break
         if text in ("/exit", "/quit"):
             break
         if text:
@@ -104,10 +111,12 @@ def _converse(job: Job, options: Options) -> Exit:
     return code
 
 
-def resume(options: Options, thread: str, reply: Reply, db: str | None, *, as_json: bool) -> Exit:
+def resume(
+    options: Options, thread: str, reply: Reply, db: str | None, *, plan_only: bool, as_json: bool
+) -> Exit:
     with reserved_stdout() as out, open_database(db) as database, database.claim(thread):
         last = database.run(thread)
-        standing = Standing(database, thread, out, as_json)
+        standing = Standing(database, thread, out, as_json, plan_only=plan_only)
         if options.yes and not reply.count and _yes_answers(last):
             reply = replace(reply, approve=True)
         try:
@@ -115,8 +124,14 @@ def resume(options: Options, thread: str, reply: Reply, db: str | None, *, as_js
         except UnclearAnswerError as error:
             say(f"The answer was not used: {error}.")
             given = None
+        if plan_only and last["status"] == "running" and last["tasks"]:  # Going on would run them.
+            return standing.tell_plan(last)
         was_cut_short = last["status"] == "running" and not last["waiting_for"]
         if not was_cut_short and (given := given or standing.ask(last)) is None:
+            if options.given() and not last["waiting_for"] and last["status"] != "needs_input":
+                say(
+                    f"The run has ended, so new flags change nothing. Use: {database.command('redo', thread)} TASK"
+                )
             return standing.tell(last)
         with _job(options, standing) as job:
             if last["waiting_for"] and not show(job.agent, thread)["waiting_for"]:

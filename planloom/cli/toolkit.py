@@ -1,11 +1,12 @@
 """The tools that the flags ask for, with the rules that a tools file gives for them."""
 
 import contextlib
+import difflib
 import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +22,8 @@ from planloom.options import ToolOptions
 from planloom.settings import ApprovalRule
 from planloom.state.spelling import suggest
 from planloom.tools import calculator, file_tools, python_tool, query_table
+
+_RULES = ("interrupt_on", "at_most_once", "tool_options")
 
 
 @dataclass
@@ -68,6 +71,10 @@ def _add_guards(kit: Toolkit, options: Options) -> None:
 
 def _add_module(kit: Toolkit, name: str) -> None:
     module = _import(name)
+    for variable, value in vars(module).items():  # A misspelt guard would let its calls run unasked.
+        close = difflib.get_close_matches(variable.lower(), _RULES, 1, 0.85)
+        if close and variable not in _RULES and isinstance(value, Collection):
+            raise InputError(f"{name}: {variable!r} is not read; did you mean {close[0]!r}?")
 
     def defined(variable: str, kinds: Any, example: str, default: Any = None) -> Any:
         if not isinstance(value := getattr(module, variable, default), kinds):

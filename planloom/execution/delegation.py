@@ -38,16 +38,13 @@ from planloom.state.agent_state import Stop
 from planloom.state.records import TaskRecord
 from planloom.state.values import to_json
 
-GIVES_UP = "FAILED:"
-_HOW_TO_GIVE_UP = f'If it cannot be done, reply "{GIVES_UP} " and the reason.'
-
 
 async def delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     owner, path = task["owner"] or "", scope.path(task)
     if (allowed := batch.turn.get("allowed_owners")) is not None and owner not in allowed:
         return failed(f"the plan is locked, and did not name the owner {owner!r}")
     form = structured.asks_for(task["output"]) if task["output"] is not None else None
-    request = prompts.join(_HOW_TO_GIVE_UP, brief(batch, scope, task), form)
+    request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
     counter, started = _Counter(batch.session.meter), None
     try:
         async with batch.slot(scope.urgency(task)):
@@ -127,8 +124,8 @@ def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:
         text = final_text(message)
         if fault := ending_fault(message) or (None if text else "the reply is empty"):
             return failed(f"{owner} did not finish: {fault}")
-        if text.startswith(GIVES_UP):
-            return failed(text.removeprefix(GIVES_UP).strip() or f"{owner} could not do it")
+        if text.startswith(prompts.GIVES_UP):
+            return failed(text.removeprefix(prompts.GIVES_UP).strip() or f"{owner} could not do it")
         wants_text = task["output"] is None or (
             isinstance(value, str) and task["output"].get("type") == "string"
         )

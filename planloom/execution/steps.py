@@ -37,8 +37,6 @@ from planloom.state.records import TaskRecord, calls_made
 from planloom.state.spelling import suggest
 from planloom.state.values import as_json, as_text, digest, shorten, to_json
 
-_GIVES_UP = "FAILED:"
-
 
 class ModelStep:
     def __init__(self, batch: Batch, scope: Scope, task: TaskRecord, mark: str) -> None:
@@ -123,7 +121,7 @@ class ModelStep:
             raise PlanError(["those calls were not allowed"])
         if self._task["output"] is not None and not any(call["name"] in self._tools for call in calls):
             return []  # A call to no tool of ours may be the output itself.
-        if not self._is_one_call or (not calls and final_text(reply).startswith(_GIVES_UP)):
+        if not self._is_one_call or (not calls and final_text(reply).startswith(prompts.GIVES_UP)):
             return calls
         name = self._batch.tools[self._task["tool"] or ""].wire_name
         if not calls:
@@ -141,8 +139,8 @@ class ModelStep:
 
     def _conclude(self, reply: AIMessage) -> Outcome:
         text = final_text(reply)
-        if text.startswith(_GIVES_UP):
-            return failed(text.removeprefix(_GIVES_UP).strip() or "the model could not do it")
+        if text.startswith(prompts.GIVES_UP):
+            return failed(text.removeprefix(prompts.GIVES_UP).strip() or "the model could not do it")
         if self._errors and not self._succeeded:  # Whatever the model says now, the work was not done.
             return failed(f"every tool call in the step failed: {self._errors[-1]}")
         if self._task["tool"] is not None and not self._succeeded:

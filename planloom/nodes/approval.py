@@ -35,7 +35,12 @@ async def approval(session: Session) -> Update:
     )
     answer = interrupt(approvals.question(actions, turn.get("reask")))
     if session.run_id is not None and session.run_id == turn.get("answered_by"):
-        return {}  # A server sends a run's answer again when another worker takes the run over.
+        # A server sends a run's answer again when another worker takes the run over.
+        return {
+            "turn": Turn(
+                reask="An answer came under a run_id that had been used, and was taken for a repeat."
+            )
+        }
     try:
         decisions = approvals.read_decisions(answer, actions)
         update = (

@@ -29,9 +29,8 @@ async def executor(session: Session) -> Update:
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
-    if unreviewed := session.turn.get(
-        "unreviewed"
-    ):  # Their review waits until an unknown outcome is settled.
+    if unreviewed := session.turn.get("unreviewed"):
+        # Their review waited for an unknown outcome to be settled, and their dependents wait for it.
         graph = edges.graph_of(current_tasks(session.state))
         held = edges.downstream(graph, {path.split("/")[0] for path in unreviewed})
         tasks = [task for task in tasks if task["id"] not in held]

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from planloom.errors import ConfigurationError, PlanloomError
-from planloom.execution.delegation import GIVES_UP
+from planloom.models.prompts import GIVES_UP
 from planloom.options import Limits
 from planloom.roles.message import Message
 from planloom.roles.scene import current_scene, whole_text

@@ -136,6 +136,8 @@ class _Checker:
             )
         for key in references.in_keys(task.get("args")):
             yield "args", f"the key {key!r} holds a reference, and only values are resolved"
+        if (known := self._known_value(items)) is not None and not isinstance(known, list):
+            yield "for_each", f"'for_each' needs a list, and {items} is {shorten(as_json(known), 60)}"
         if "output" in task and (fault := schema_fault(task["output"])):
             yield "output", f"'output' is not a JSON Schema: {fault}"
         if "subtasks" in task and depth >= self._rules.max_depth:
@@ -179,8 +181,17 @@ class _Checker:
                 problems += self._input_faults(found)
             elif fault := self._blocker_fault(found.name, visible):
                 hint = "" if found.name in visible else " (write $${ for a literal ${)"
+                if found.name in self._inputs and found.name not in visible:
+                    hint = f" (for the input, write ${{inputs.{found.name}}})"
                 problems.append(f"{found.text} refers to {fault}{hint}")
         return problems
+
+    def _known_value(self, text: Any) -> Any:
+        """The value of a lone reference to an input, which is there before the run."""
+        found = references.find(text) if isinstance(text, str) else []
+        if len(found) != 1 or (found[0].text, found[0].name) != (text, references.INPUTS):
+            return None
+        return None if self._input_faults(found[0]) else references.follow(found[0], lambda _: self._inputs)
 
     def _input_faults(self, found: references.Reference) -> list[str]:
         if found.path and str(found.path[0]) not in self._inputs:

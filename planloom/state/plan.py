@@ -201,10 +201,15 @@ def _written(task: Task) -> Patch:
 
 
 def _describe(key: str, problem: Mapping[str, Any]) -> str:
+    if fold(key) in ("timeout", "retries", "retry"):
+        return f"unknown key {key!r}; a tool's timeout and retries go in tool_options"
     if key not in TASK_KEYS:
         return f"unknown key {key!r}; {suggest(key, ('id', *PLANNED_FIELDS), 'keys')}"
     if key == "subtasks":
         return f"'subtasks' must be a list of tasks or \"plan\", not {_show(problem['input'])}"
+    if key == "when" and not isinstance(problem["input"], dict) and len(problem["loc"]) == 1:
+        form = '{"value": "${t1}", "op": ">", "to": 5}'
+        return f"'when' cannot be {_show(problem['input'])}; it is never run as code, so write {form}"
     if key == "for_each":
         return f"'for_each' must be a list or a reference to one, not {_show(problem['input'])}"
     place = ".".join(map(str, problem["loc"]))

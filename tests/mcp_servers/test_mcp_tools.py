@@ -271,4 +271,4 @@ def test_a_bad_file(tmp_path, text, said):
 def test_a_missing_file_or_extra(tmp_path, monkeypatch):
     assert "no such file" in fault(InputError, tmp_path / "mcp.json")
     monkeypatch.setitem(sys.modules, "langchain.mcp", None)
-    assert "pip install 'planloom[mcp]'" in fault(ConfigurationError, servers(shop=SHOP))
+    assert "pip install '.[mcp]'" in fault(ConfigurationError, servers(shop=SHOP))
