@@ -1,13 +1,17 @@
 """`create_plan_agent`: the whole agent, as one graph."""
 
 import functools
+import logging
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Checkpointer
 
 from planloom.calls.middleware import Middleware
@@ -131,8 +135,8 @@ def create_plan_agent(
     """
     if isinstance(tools, str) or not isinstance(tools or (), Collection):
         raise ConfigurationError(f"tools must be a list of tools, not {tools!r}.")
-    if at_most_once and checkpointer and checkpointer is not True and store is None:
-        raise ConfigurationError("at_most_once keeps its marks in a store. Pass a durable store= as well.")
+    if at_most_once and isinstance(checkpointer, BaseCheckpointSaver):  # Otherwise a host may supply both.
+        _check_store(checkpointer, store)
     planner = planner or LLMPlanner()
     if not callable(getattr(planner, "create_plan", None)) or isinstance(planner, type):
         raise ConfigurationError(f"planner must be a Planner object, not {planner!r}.")
@@ -162,6 +166,16 @@ def create_plan_agent(
     agent = _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
     agent.channels[START] = Entry(AgentInput)
     return agent.with_config(recursion_limit=_RECURSION_LIMIT)
+
+
+def _check_store(checkpointer: BaseCheckpointSaver[Any], store: BaseStore | None) -> None:
+    if store is None:
+        raise ConfigurationError("at_most_once keeps its marks in a store. Pass a durable store= as well.")
+    if isinstance(store, InMemoryStore) and not isinstance(checkpointer, InMemorySaver):
+        logging.getLogger("planloom").warning(
+            "at_most_once keeps its marks in an InMemoryStore, which a crash would empty while the run "
+            "survives. A call could then start twice. Pass a durable store=."
+        )
 
 
 def _models(

@@ -5,6 +5,8 @@ from typing import Literal
 
 import pytest
 from langchain_core.tools import StructuredTool, tool
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel, Field, model_validator
 
 from planloom import ConfigurationError, InputError, Limits, PlanError, Task, TaskContext, create_plan_agent
@@ -219,3 +221,9 @@ def test_a_goal_with_no_model_says_so():
 def test_a_bad_setting_fails_at_construction(options, expected):
     with pytest.raises(ConfigurationError, match=expected):
         create_plan_agent(**{"model": None, "tools": TOOLS} | options)
+
+
+def test_marks_that_would_not_outlive_the_run_are_warned_of(caplog):
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        create_plan_agent(None, TOOLS, at_most_once=["add"], checkpointer=saver, store=InMemoryStore())
+    assert "Pass a durable store" in caplog.text
