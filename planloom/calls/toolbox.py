@@ -20,6 +20,7 @@ from planloom.errors import ConfigurationError
 from planloom.runtime.driver import Driver
 from planloom.state.values import digest
 
+_ASYNC_HOOKS = {"_arun", "arun", "ainvoke"}
 _MAX_YIELDS = 1_000_000
 # LangChain fills or renames parameters of these names, so a plan's value would never arrive.
 _RESERVED = ("args", "kwargs", "config", "run_manager", "callbacks")
@@ -56,7 +57,9 @@ class PreparedTool:
         if isinstance(tool, StructuredTool | Tool):
             self._is_sync, self._is_async = tool.func is not None, tool.coroutine is not None
         else:
-            self._is_sync = self._is_async = True
+            # A subclass that inherits its async form would be run on the loop's few threads.
+            own = (vars(kind) for kind in type(tool).__mro__[: type(tool).__mro__.index(BaseTool)])
+            self._is_sync, self._is_async = True, any(names.keys() & _ASYNC_HOOKS for names in own)
 
     @property
     def needs_args(self) -> bool:
@@ -113,7 +116,7 @@ class PreparedTool:
         try:
             output = await driver.call(sync, call_async if self._is_async else None, timeout)
         except NotImplementedError:
-            if driver.is_async or isinstance(self.tool, StructuredTool | Tool):
+            if driver.is_async or not self._is_async or isinstance(self.tool, StructuredTool | Tool):
                 raise
             output = await driver.call(None, call_async, timeout)  # A subclass that is async only.
         if inspect.isawaitable(output) or inspect.isasyncgen(output):  # Async, behind a sync decorator.

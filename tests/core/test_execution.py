@@ -317,3 +317,18 @@ def test_an_agent_can_decline_its_parents_checkpointer(run):
     parent = StateGraph(AgentState).add_node("agent", create_plan_agent(None, TOOLS, checkpointer=False))
     graph = parent.set_entry_point("agent").compile(checkpointer=InMemorySaver())
     assert results(run(graph, given(call("t", "add", a=1, b=1)))) == {"t": 2}
+
+
+def test_a_sync_tool_class_fills_every_slot_and_is_never_called_twice(run):
+    barrier, calls = threading.Barrier(32), []
+
+    class Meets(BaseTool):
+        name: str = "meet"
+        description: str = "Wait for the others, then give up."
+
+        def _run(self):
+            calls.append(barrier.wait(WAIT))
+            raise NotImplementedError("the second half")
+
+    out = run(create_plan_agent(None, [Meets()]), given(*(call(f"t{n}", "meet") for n in range(32))))
+    assert (out["status"], sorted(calls)) == ("failed", list(range(32)))
