@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from tests.support.harness import Runner
 os.environ["LANGSMITH_TRACING"] = "false"
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "PLANLOOM_MODEL"):
     os.environ.pop(name, None)
+# A shell starts background jobs with Ctrl-C ignored, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
