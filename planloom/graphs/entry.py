@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from planloom.errors import InputError
 from planloom.state.agent_state import AgentState
 from planloom.state.plan import plain
-from planloom.state.turns import incoming
+from planloom.state.turns import NOTHING_TO_DO, incoming
 from planloom.state.values import clean_text, to_json
 
 REDO = "redo"
@@ -47,9 +47,22 @@ def _read(given: Any) -> dict[str, Any]:
             f"'inputs' must be a dict of names and values, not {type(given['inputs']).__name__}."
         )
     messages = _messages(given.get("messages"))
-    ignored = [str(key) for key in given if key not in AgentState.__annotations__]
-    turn = {"incoming": incoming(messages, plain(given.get("tasks_context") or None), ignored)}
+    request = incoming(messages, plain(given.get("tasks_context") or None))
+    if not request["goal"] and request["plan"] is None:
+        _refuse_a_slip(given, messages)
+    turn = {"incoming": request}
     return start | {"inputs": inputs, "turn": turn} | ({"messages": messages} if messages else {})
+
+
+def _refuse_a_slip(given: Mapping[str, Any], messages: Sequence[BaseMessage]) -> None:
+    """Once saved, an input cancels what the thread waits for. Only an empty one may mean "run the state's tasks"."""
+    if unread := [str(key) for key in given if key not in AgentState.__annotations__]:
+        raise InputError(
+            f"{NOTHING_TO_DO} The input's other keys ({', '.join(unread)}) are not read. "
+            "To answer a paused run, pass Command(resume=...)."
+        )
+    if messages or given.get("messages") == "":
+        raise InputError(NOTHING_TO_DO)
 
 
 def _messages(given: Any) -> list[BaseMessage]:

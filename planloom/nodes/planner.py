@@ -99,7 +99,7 @@ async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Pat
     take(plan)  # Finished tasks that the caller passed in are history, which a new plan may draw on.
     if not any(map(turns.is_unfinished, plan.tasks)):
         if not turn["goal"]:
-            raise InputError(_nothing_to_do(incoming))
+            raise InputError(turns.NOTHING_TO_DO)
         plan = await _ask_planner(session, turn)
         take(plan)
     turn |= Turn(answer=plan.answer, question=plan.question, revisable=plan.revisable)
@@ -136,15 +136,3 @@ async def _ask_planner(session: Session, turn: Turn) -> Plan:
 def _why_no_plan(planner: Any, goal: str) -> str:
     explain = getattr(planner, "explain_no_plan", None)  # Any object with `create_plan` is a planner.
     return str(explain(goal)) if explain else "the planner has no plan for this request"
-
-
-def _nothing_to_do(incoming: Mapping[str, Any]) -> str:
-    ignored = (
-        f" The input's other keys ({', '.join(incoming['ignored'])}) are not read."
-        if incoming["ignored"]
-        else ""
-    )
-    return (
-        'There is no goal and no plan. Pass {"messages": "..."}, or unfinished tasks as '
-        f'{{"tasks_context": {{"tasks": [...]}}}}.{ignored}'
-    )

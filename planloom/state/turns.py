@@ -22,16 +22,19 @@ from planloom.state.records import (
 )
 from planloom.state.spelling import suggest
 
+NOTHING_TO_DO = (
+    'There is no goal and no plan. Pass {"messages": "..."}, or unfinished tasks as '
+    '{"tasks_context": {"tasks": [...]}}.'
+)
 
-def incoming(
-    messages: Sequence[BaseMessage], plan: Any = None, ignored: Sequence[str] = ()
-) -> dict[str, Any]:
+
+def incoming(messages: Sequence[BaseMessage], plan: Any = None) -> dict[str, Any]:
     """A request as it waits for the planner. Its id is made here, so that a crash in planning keeps it."""
     requests = [message for message in messages if isinstance(message, HumanMessage)]
     goal = str(requests[-1].text).strip() if requests else ""
     if not goal and requests and isinstance(requests[-1].content, list) and requests[-1].content:
         goal = "(The request is in what is attached.)"
-    return {"id": uuid.uuid4().hex[:16], "goal": goal, "plan": plan, "ignored": list(ignored)}
+    return {"id": uuid.uuid4().hex[:16], "goal": goal, "plan": plan}
 
 
 def incoming_from(state: AgentState) -> dict[str, Any]:

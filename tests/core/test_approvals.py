@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from planloom import ConfigurationError, create_plan_agent
+from planloom import ConfigurationError, InputError, create_plan_agent, show
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
     REVISE,
@@ -386,3 +386,16 @@ def test_a_plain_no_in_the_middle_of_a_run_brings_no_revision(run, spy):
     run(agent, given(call("a", "refund", amount=1), call("b", "refund", amount=2), later))
     out = run.resume(agent, decide("reject", "approve"))
     assert (out["status"], out["revisions"], statuses(out)["later"]) == ("rejected", 0, "completed")
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [True, {"decisions": [{"type": "approve"}]}, {"resume": True}, {"messages": ""}, {"messages": " "}],
+)
+def test_an_input_that_is_no_request_leaves_the_pause_as_it_was(run, spy, slip):
+    agent = create_plan_agent(None, spy.tools, interrupt_on={"refund": True}, checkpointer=InMemorySaver())
+    [pause] = run(agent, given(call("pay", "refund", amount=5)))["__interrupt__"]
+    with pytest.raises(InputError):
+        run(agent, slip)
+    assert ([found["id"] for found in show(agent, THREAD)["waiting_for"]], spy.calls) == ([pause.id], [])
+    assert results(run.resume(agent, True)) == {"pay": 5}
