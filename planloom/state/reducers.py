@@ -6,13 +6,13 @@ Changing what a stored write means is a change of the saved format.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from langchain_core.messages import AnyMessage, RemoveMessage, convert_to_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic import BaseModel
 
-from planloom.state import edges
+from planloom.state.ledger import Ledger
 from planloom.state.records import (
     UNFINISHED,
     Patch,
@@ -21,7 +21,6 @@ from planloom.state.records import (
     full,
     patched,
     reopened,
-    repointed,
 )
 from planloom.state.values import digest
 
@@ -64,30 +63,19 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
 
     A write may hold `renamed` (old id to new, applied first), `tasks`, `metadata` and `revisions`.
     """
-    tasks: dict[str, TaskRecord] = {task["id"]: task for task in old.get("tasks", ())}
+    tasks = Ledger(old.get("tasks", ()))
     metadata = dict(old.get("metadata", {}))
     revisions = {(entry["turn"], entry["number"]): entry for entry in old.get("revisions", ())}
     for raw in writes:
         write: Mapping[str, Any] = {"tasks": raw} if isinstance(raw, list) else _as_dict(raw)
         if names := write.get("renamed"):
-            tasks = renamed(tasks, names)
+            tasks.rename(names)
         patches = [_as_dict(patch) for patch in write.get("tasks") or ()]
-        tasks = _apply(tasks, [{**patch, "id": str(patch["id"])} for patch in patches if "id" in patch])
+        _apply(tasks, [{**patch, "id": str(patch["id"])} for patch in patches if "id" in patch])
         metadata.update(_as_dict(write.get("metadata")))
         for entry in map(_as_dict, write.get("revisions") or ()):
             revisions[entry.get("turn"), entry.get("number")] = {"turn": None, "number": None, **entry}
-    return {"tasks": list(tasks.values()), "metadata": metadata, "revisions": list(revisions.values())}
-
-
-def renamed(tasks: Mapping[str, TaskRecord], names: Mapping[str, str]) -> dict[str, TaskRecord]:
-    moved = {}
-    for name, task in tasks.items():
-        if name in names or any(other in names for other in (*task["blocked_by"], *task["blocks"])):
-            task = cast(TaskRecord, repointed(task, names) | {"id": names.get(name, name)})
-        if task["retry_of"] is not None and task["retry_of"] in names:
-            task = patched(task, {"retry_of": names[task["retry_of"]]})
-        moved[task["id"]] = task
-    return moved
+    return {"tasks": tasks.mirror(), "metadata": metadata, "revisions": list(revisions.values())}
 
 
 def _as_dict(value: Any) -> Mapping[str, Any]:
@@ -96,14 +84,16 @@ def _as_dict(value: Any) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def _apply(tasks: dict[str, TaskRecord], patches: list[Patch]) -> dict[str, TaskRecord]:
+def _apply(tasks: Ledger, patches: list[Patch]) -> None:
     # An edge that either side adds is added, and one that either side drops is dropped, so a person who
     # edits one direction need not edit the other.
+    if any("blocks" in patch for patch in patches):
+        tasks.mirror()
     added: dict[str, list[str]] = {}
     dropped: dict[str, set[str]] = {}
     for patch in patches:
         name = patch["id"]
-        before = tasks.get(name) or full({"id": name})
+        before = tasks[name] if name in tasks else full({"id": name})
         if _restates(patch, before):
             before = patched(before, reopened(before) | {"turn": None, "children": []})
         if name not in tasks or not _SHAPES_THE_GRAPH.isdisjoint(patch):
@@ -115,19 +105,14 @@ def _apply(tasks: dict[str, TaskRecord], patches: list[Patch]) -> dict[str, Task
                 added.setdefault(other, []).append(name)
             for other in _missing(before["blocks"], blocks):
                 dropped.setdefault(other, set()).add(name)
-        tasks[name] = patched(
-            before, {**patch, "blocked_by": before["blocked_by"], "blocks": before["blocks"]}
-        )
-    if not added:
-        return tasks
+        tasks.put(patched(before, {**patch, "blocked_by": before["blocked_by"], "blocks": before["blocks"]}))
     # A task that a node has just admitted lists every edge that its references imply.
     checked = {patch["id"] for patch in patches if patch.get("turn") and "status" not in patch}
-    for name in {**added, **dropped}.keys() & tasks.keys():
+    for name in (name for name in {**added, **dropped} if name in tasks):
         task = tasks[name]
         listed = [*_missing(task["blocked_by"], dropped.get(name, ())), *added.get(name, ())]
         implied = [] if name in checked else [o for o in _implied(task) if o in tasks and o != name]
-        tasks[name] = patched(task, {"blocked_by": list(dict.fromkeys(listed + implied))})
-    return {task["id"]: task for task in edges.mirrored(list(tasks.values()))}
+        tasks.put(patched(task, {"blocked_by": list(dict.fromkeys(listed + implied))}), changes_edges=True)
 
 
 def _restates(patch: Patch, task: TaskRecord) -> bool:

@@ -180,3 +180,15 @@ def test_a_redo_that_cannot_work_is_refused_and_changes_nothing():
     assert len(show(agent, THREAD)["waiting_for"]) == 1
     with pytest.raises(InputError, match="no run with the thread id 'other'"):
         show(agent, "other")
+
+
+def test_each_turn_of_a_long_thread_keeps_its_own_edges(run):
+    agent = agent_for()
+    for number in range(1, 13):
+        out = run(agent, given(call("a", "echo", value=number), call("b", "add", a="${a}", b=100)))
+    kept = tasks(agent.get_state(THREAD).values)
+    assert kept == tasks(out)
+    for number in range(1, 12):
+        first, second = kept[f"a_turn{number}"], kept[f"b_turn{number}"]
+        assert (first["blocks"], second["blocked_by"]) == ([second["id"]], [first["id"]])
+        assert (second["args"]["a"], second["result"]) == (f"${{a_turn{number}}}", number + 100)
