@@ -10,6 +10,7 @@ from pathlib import Path
 
 from langchain_core.tools import BaseTool, ToolException, tool
 
+from planloom.options import require_number
 from planloom.tools.folder import existing_folder, locate, walk
 from planloom.tools.text import decode
 
@@ -22,8 +23,7 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 1_000_000) ->
     `max_bytes` bounds each file read or written. A larger file is an error, and is never cut short.
     """
     root = existing_folder(folder)
-    if max_bytes < 1:
-        raise ValueError(f"max_bytes must be at least 1, not {max_bytes}.")
+    require_number("max_bytes", max_bytes, least=1)
 
     @tool
     def read_file(path: str, encoding: str | None = None) -> str:

@@ -6,6 +6,8 @@ from pathlib import Path, PureWindowsPath
 
 from langchain_core.tools import ToolException
 
+from planloom.errors import ConfigurationError
+
 _PRIVATE = {".planloom", ".git", ".env", ".envrc"}
 _NOT_WALKED = {"node_modules", "__pycache__"}
 
@@ -14,7 +16,7 @@ def existing_folder(folder: str | os.PathLike[str]) -> Path:
     """Fix a tool's folder when the tool is made, so that a mistake shows at once."""
     root = Path(folder).expanduser().resolve()
     if not root.is_dir():
-        raise NotADirectoryError(f"'{folder}' is not a folder. Create it first.")
+        raise ConfigurationError(f"'{folder}' is not a folder. Create it first.")
     return root
 
 

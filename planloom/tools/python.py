@@ -16,6 +16,7 @@ from langchain_core.tools import BaseTool, ToolException, tool
 from langgraph.errors import GraphDrained
 from langgraph.runtime import get_runtime
 
+from planloom.options import require_number
 from planloom.tools.folder import existing_folder
 
 _POLL = 0.1
@@ -33,8 +34,8 @@ def python_tool(folder: str | os.PathLike[str], timeout: float = 30, max_output:
     the user can, in any folder and on the network.
     """
     root = existing_folder(folder)
-    if not (0 < timeout < threading.TIMEOUT_MAX and max_output > 0):
-        raise ValueError(f"timeout and max_output must be positive, not {timeout} and {max_output}.")
+    require_number("timeout", timeout, least=0.001, whole=False)
+    require_number("max_output", max_output, least=1)
 
     @tool
     def run_python(code: str) -> str:

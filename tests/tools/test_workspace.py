@@ -4,7 +4,8 @@ import socket
 import pytest
 from langchain_core.tools import ToolException
 
-from planloom.tools import calculator, file_tools, python_tool, query_table
+from planloom import ConfigurationError
+from planloom.tools import calculator, file_tools, python_tool, query_table, table_tool
 
 
 @pytest.fixture
@@ -81,9 +82,26 @@ def test_side_effects_are_declared(tmp_path):
     assert [t.name for t in tools if (t.metadata or {}).get("side_effects")] == ["write_file", "run_python"]
 
 
-def test_a_missing_folder_is_refused_at_once(tmp_path):
-    with pytest.raises(NotADirectoryError, match="Create it"):
-        file_tools(tmp_path / "missing")
+@pytest.mark.parametrize("make", [file_tools, python_tool, table_tool])
+def test_a_missing_folder_is_refused_at_once(tmp_path, make):
+    with pytest.raises(ConfigurationError, match="Create it"):
+        make(tmp_path / "missing")
+
+
+@pytest.mark.parametrize("value", [0, None, "1", float("nan")])
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (file_tools, "max_bytes"),
+        (python_tool, "timeout"),
+        (python_tool, "max_output"),
+        (table_tool, "timeout"),
+        (table_tool, "max_rows"),
+    ],
+)
+def test_a_limit_that_cannot_hold_is_refused_by_name(tmp_path, make, limit, value):
+    with pytest.raises(ConfigurationError, match=f"{limit} must be"):
+        make(tmp_path, **{limit: value})
 
 
 def test_python_runs_in_its_folder_without_keys(tmp_path, monkeypatch):

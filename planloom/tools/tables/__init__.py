@@ -1,6 +1,5 @@
 """`query_table`: read-only SQL over the table files of one folder."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, tool
 from pydantic import BaseModel
 
+from planloom.options import require_number
 from planloom.tools.folder import existing_folder
 from planloom.tools.tables.model import ReadOptions
 
@@ -32,8 +32,8 @@ def table_tool(
     A result of more than `max_rows` rows, or a query that runs for more than `timeout` seconds, is an error.
     """
     root = None if folder is None else existing_folder(folder)
-    if not (max_rows > 0 and 0 < timeout < math.inf):
-        raise ValueError(f"max_rows and timeout must be positive, not {max_rows} and {timeout}.")
+    require_number("max_rows", max_rows, least=1)
+    require_number("timeout", timeout, least=0.001, whole=False)
 
     @tool(args_schema=_Query)
     def query_table(
