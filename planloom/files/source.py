@@ -3,7 +3,9 @@
 import codecs
 import re
 import unicodedata
+from array import array
 from bisect import bisect_right
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,8 +50,8 @@ class Source:
     text: str
 
     @cached_property
-    def _line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+    def _line_starts(self) -> Sequence[int]:
+        return array("L", (match.start() for match in re.finditer("(?m)^", self.text)))
 
     def place(self, offset: int) -> str:
         line = bisect_right(self._line_starts, offset)

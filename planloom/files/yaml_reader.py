@@ -44,15 +44,42 @@ def read_yaml(source: Source, max_characters: int) -> tuple[Any, Spot]:
     """Give the data, and where each part of it is. With its aliases written out, it is within the limits."""
     if stray := _UNPRINTABLE.search(source.text):
         raise source.error(stray.start(), stray_character(stray[0]))
-    events = yaml.parse(source.text, Loader=yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader)
     try:
-        return _Builder(source, events, max_characters).document()
+        if len(source.text) > 2 * MAX_VALUES:
+            _count_values(source)
+        return _Builder(source, _events(source), max_characters).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(source, error) from None
     except InputError:
         raise
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # Escapes and tags that name no character.
         raise InputError(f"{source.name}: This is not valid YAML: {error}.") from None
+
+
+def _events(source: Source) -> Iterator[Any]:
+    events: Iterator[Any] = yaml.parse(
+        source.text, Loader=yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+    )
+    return events
+
+
+def _count_values(source: Source) -> None:
+    """Refuse a file of too many values before any is built, which would take five times as long."""
+    values = 0
+    # For each open list `None`, and for each open mapping whether its next node is a key.
+    enclosing: list[bool | None] = [None]
+    for event in _events(source):
+        if isinstance(event, yaml.NodeEvent):
+            is_key = enclosing[-1]
+            enclosing[-1] = None if is_key is None else not is_key
+            if (values := values + (not is_key)) > MAX_VALUES:
+                raise source.error(_offset(event), TOO_MANY)
+            if isinstance(event, yaml.CollectionStartEvent):
+                enclosing.append(isinstance(event, yaml.MappingStartEvent) or None)
+            if len(enclosing) > MAX_DEPTH + 1:
+                raise source.error(_offset(event), TOO_DEEP)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            enclosing.pop()
 
 
 def _plain_value(text: str) -> Any:

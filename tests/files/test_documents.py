@@ -213,6 +213,13 @@ def test_the_size_limit(read):
         read(f"[{'0,' * 1_000_000}0]", "plan.json")
 
 
+def test_a_large_yaml_file_is_refused_at_its_first_value_past_the_limit(read):
+    # The outer list is one value, and each line two: keys are not counted.
+    with pytest.raises(InputError, match=r":500000:6: .*more than 1,000,000 values"):
+        read("- k: v\n" * 600_000)
+    assert read(f"- k: {'v' * 3_000_000}\n- [1]").data[1] == [1]
+
+
 @pytest.mark.parametrize("name", ["plan.yaml", "plan.json"])
 def test_the_depth_limit(read, name):
     assert json.dumps(read("[" * 100 + "]" * 100, name).data) == "[" * 100 + "]" * 100
