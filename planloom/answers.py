@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len
+
 from planloom.state import edges, references
 from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
 from planloom.state.progress import failures, not_run
@@ -81,17 +83,19 @@ def readable(value: Any) -> str:
 def _table(rows: Sequence[dict[str, Any]]) -> str:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     cells = [list(map(_cell, columns)), *([_cell(row.get(key)) for key in columns] for row in rows)]
-    widths = [min(max(3, *(len(row[index]) for row in cells)), 40) for index in range(len(columns))]
+    widths = [min(max(3, *(cell_len(row[index]) for row in cells)), 40) for index in range(len(columns))]
     numeric = [all(isinstance(row.get(key), int | float | None) for row in rows) for key in columns]
     rule = ["-" * (width - 1) + (":" if right else "-") for width, right in zip(widths, numeric, strict=True)]
 
     def line(row: Sequence[str]) -> str:
-        padded = (
-            c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True)
-        )
-        return f"| {' | '.join(padded)} |"
+        return f"| {' | '.join(map(_padded, row, widths, numeric))} |"
 
     return "\n".join(map(line, [cells[0], rule, *cells[1:]]))
+
+
+def _padded(text: str, width: int, right: bool) -> str:
+    gap = " " * (width - cell_len(text))  # A Chinese character takes two cells.
+    return gap + text if right else text + gap
 
 
 def _cell(value: Any) -> str:

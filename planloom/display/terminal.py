@@ -94,6 +94,9 @@ def _tasks(screen: Screen, board: Board) -> Iterator[Text]:
     rows = board.window(_MOST_ROWS)
     for row, line, guides in screen.tree(rows):
         yield line
+        if (edited := row.fields["edited_args"]) is not None:
+            note = f"a person changed the arguments to {one_line(written(edited, 500))}"
+            yield from screen.block((guides, "dim"), note, guides, "yellow", prose=True)
         if row.fields["error"] and not row.tally["failed"]:
             style = "red" if row.state == "failed" else "dim"
             yield from screen.block((guides, "dim"), one_line(row.fields["error"]), guides, style, prose=True)

@@ -29,7 +29,7 @@ class BudgetSpentError(GraphBubbleUp):
     """Ends the turn with what it has. It never reaches the caller, and middleware lets its kind pass."""
 
     def __init__(self, name: str, limit: float) -> None:
-        self.stop = Stop(reason=name, detail=f"the budget {name}={limit:g} is spent")
+        self.stop = Stop(reason=name, detail=f"the budget {name}={limit:.15g} is spent")
         super().__init__(self.stop["detail"])
 
 

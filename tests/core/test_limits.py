@@ -1,9 +1,11 @@
 """Budgets, time limits, retries and caps."""
 
 import asyncio
+import json
 import threading
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
@@ -207,3 +209,10 @@ def test_a_budget_is_kept_across_a_pause_inside_a_batch(run):
 def test_a_senseless_limit_is_refused(make):
     with pytest.raises(ConfigurationError, match="must be"):
         make()
+
+
+def test_a_large_budget_is_reported_as_it_was_given():
+    usage = {"input_tokens": 2_000_000, "output_tokens": 0, "total_tokens": 2_000_000}
+    model = ScriptedModel([AIMessage(json.dumps(plan(call("t1", "echo"))), usage_metadata=usage)])
+    out = create_plan_agent(model, TOOLS, limits=Limits(max_tokens=1_234_567)).invoke({"messages": "Echo"})
+    assert "max_tokens=1234567 is spent" in answer(out)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from rich.cells import cell_len
 
 from planloom import Task, create_plan_agent, show
@@ -255,3 +256,22 @@ def test_no_view_imports_langchain():
         "print([name for name in sys.modules if name.startswith(('langchain', 'langgraph'))])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_saved_run_shows_the_arguments_that_a_person_put_in():
+    agent = create_plan_agent(None, [echo], interrupt_on={"echo": True}, checkpointer=InMemorySaver())
+    agent.invoke({"tasks_context": {"tasks": [call("pay", 250)]}}, THREAD)
+    edit = {"type": "edit", "edited_action": {"name": "echo", "args": {"value": 90}}}
+    agent.invoke(Command(resume={"decisions": [edit]}), THREAD)
+    print_run(show(agent, THREAD), out := Stream())
+    assert 'a person changed the arguments to {"value": 90}' in out.text
+
+
+def test_a_table_in_an_answer_lines_up_with_chinese_text():
+    _, run = play([call("rows", [{"city": "上海", "n": 7}, {"city": "Oslo", "n": 12}])])
+    assert run["answer"].splitlines() == [
+        "| city |   n |",
+        "| ---- | --: |",
+        "| 上海 |   7 |",
+        "| Oslo |  12 |",
+    ]
