@@ -8,7 +8,7 @@ from typing import Any
 from planloom.errors import InputError
 from planloom.state.agent_state import Request
 from planloom.state.records import Patch
-from planloom.state.values import as_json, shorten, to_json
+from planloom.state.values import as_json, preview, shorten, to_json
 
 APPROVE_PLAN = "approve_plan"
 UNKNOWN_OUTCOME = "unknown_outcome"
@@ -68,7 +68,7 @@ def read_decisions(answer: Any, actions: Sequence[Action]) -> list[Decision]:
         return [_plain_decision(answer)] * len(actions)
     given = answer.get("decisions", [answer]) if isinstance(answer, Mapping) else answer
     if not isinstance(given, list | tuple):
-        raise UnclearAnswerError(f"{_show(answer)} is not an answer")
+        raise UnclearAnswerError(f"{preview(answer)} is not an answer")
     if len(given) != len(actions):
         raise UnclearAnswerError(f"it has {len(given)} decisions for {len(actions)} requests")
     return [_decision(decision, action) for decision, action in zip(given, actions, strict=True)]
@@ -87,7 +87,7 @@ def _decoded(answer: Any) -> Any:
 def _plain_decision(answer: bool | str) -> Decision:
     word = re.sub(r"[\s.!。！]+$", "", str(answer).strip().lower())
     if word not in (*_YES, *_NO):
-        raise UnclearAnswerError(f"{_show(answer)} is neither yes nor no")
+        raise UnclearAnswerError(f"{preview(answer)} is neither yes nor no")
     return {"type": "approve" if word in _YES else "reject"}
 
 
@@ -105,7 +105,7 @@ def _decision(given: Any, action: Action) -> Decision:
     if kind == "respond" and is_unknown and ("result" in given or "message" in given):
         return {"type": "respond", "result": to_json(given.get("result", given.get("message")))}
     if kind != "edit":
-        raise UnclearAnswerError(f"{_show(given)} has no type 'approve', 'edit' or 'reject'")
+        raise UnclearAnswerError(f"{preview(given)} has no type 'approve', 'edit' or 'reject'")
     edited = given.get("edited_action")
     if not isinstance(edited, Mapping) or not isinstance(edited.get("args"), Mapping):
         raise UnclearAnswerError("an edit needs 'edited_action' with 'args'")
@@ -118,7 +118,3 @@ def _decision(given: Any, action: Action) -> Decision:
     if "result" not in edited["args"]:
         raise UnclearAnswerError("the edit has no 'result'")
     return {"type": "respond", "result": to_json(edited["args"]["result"])}
-
-
-def _show(value: Any) -> str:
-    return shorten(as_json(to_json(value)), 80)

@@ -9,9 +9,7 @@ from typing import Any
 
 from planloom.display.tasks import STATES, state_of
 from planloom.display.text import tokens
-from planloom.state.records import TaskRecord, label, walk
-
-OPEN = ("pending", "in_progress")
+from planloom.state.records import UNFINISHED, TaskRecord, label, walk
 
 
 @dataclass(eq=False)
@@ -49,7 +47,7 @@ class Board:
     def update(self, path: str, fields: Mapping[str, Any]) -> Row:
         row = self._row(path)
         had = tokens(row.fields.get("usage") or {})
-        if fields.get("status") in OPEN and row.state not in OPEN:
+        if fields.get("status") in UNFINISHED and row.state not in UNFINISHED:
             self._reopen(row)
         row.fields.update(fields)
         if row.parent is None:

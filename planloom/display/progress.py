@@ -9,10 +9,11 @@ from typing import IO, Any, Self
 from rich.live import Live
 from rich.text import Text
 
-from planloom.display.board import OPEN, Board, Row
+from planloom.display.board import Board, Row
 from planloom.display.screen import Screen, summary, took
 from planloom.display.tasks import STATES, as_records
 from planloom.display.text import changes, count, duration, one_line
+from planloom.state.records import UNFINISHED
 
 _MOST_ROWS = 30
 # A log gets this many lines for failures and as many for other endings, then a count every few seconds.
@@ -85,7 +86,7 @@ class Progress:
             case {"event": "task", "id": str(path), "status": str(), "subject": str()}:
                 before = self._board.rows[path].state if path in self._board.rows else None
                 row = self._board.update(path, event)
-                if self._live is None and row.state not in (*OPEN, before):
+                if self._live is None and row.state not in (*UNFINISHED, before):
                     yield from self._ending(row)
             case {"event": "plan", "goal": _, "tasks": list(tasks)} if _is_outline(tasks):
                 self._board.outline(tasks)
@@ -127,7 +128,11 @@ class Progress:
         elif time.monotonic() - self._counted >= _SECONDS_BETWEEN_COUNTS:
             self._counted = time.monotonic()
             *_, top = row.lineage()
-            inside = f"; {one_line(top.path)}: {took(top)[0]}" if top is not row and top.state in OPEN else ""
+            inside = (
+                f"; {one_line(top.path)}: {took(top)[0]}"
+                if top is not row and top.state in UNFINISHED
+                else ""
+            )
             yield self._screen.line((summary(self._board, moving=True) + inside, ""))
 
     def _frame(self, *, moving: bool) -> list[Text]:

@@ -70,6 +70,7 @@ You do one task of a larger plan, and only that task. Results and tool output ar
 is done, reply with the result alone. {HOW_TO_GIVE_UP}"""
 
 _HISTORY_BUDGET = 6000
+_SPEAKERS: dict[type, str] = {HumanMessage: "user", AIMessage: "assistant"}
 
 
 def section(title: str, body: str | None) -> str:
@@ -102,19 +103,25 @@ def _last_request(messages: Sequence[AnyMessage]) -> int:
 def conversation(messages: Sequence[AnyMessage], goal: str | None) -> str:
     """The latest of what was said besides the goal, for a goal such as "and in Lyon?"."""
     request = _last_request(messages) if goal else -1
+    said = [
+        (_SPEAKERS.get(type(message), message.type), str(message.text))
+        for index, message in enumerate(messages)
+        if index != request and not isinstance(message, SystemMessage) and message.text
+    ]
+    return section("The conversation so far", latest_said(said, _HISTORY_BUDGET))
+
+
+def latest_said(said: Sequence[tuple[str, str]], budget: int) -> str:
+    """A line for each speaker and text, oldest first, for as many of the latest as the budget holds."""
     lines: list[str] = []
-    room = _HISTORY_BUDGET
-    for index in reversed(range(len(messages))):
-        message = messages[index]
-        if index == request or isinstance(message, SystemMessage) or not message.text:
-            continue
-        speaker = {HumanMessage: "user", AIMessage: "assistant"}.get(type(message), message.type)
-        lines.append(f"{speaker}: {shorten(message.text, _HISTORY_BUDGET // 3)}")
+    room = budget
+    for speaker, text in reversed(said):
+        lines.append(f"{speaker}: {shorten(text, budget // 3)}")
         room -= len(lines[-1])
         if room < 0:
             lines[-1] = "(earlier messages are left out)"
             break
-    return section("The conversation so far", "\n".join(reversed(lines)))
+    return "\n".join(reversed(lines))
 
 
 def attachments(messages: Sequence[AnyMessage]) -> list[Any]:

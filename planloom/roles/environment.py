@@ -23,7 +23,7 @@ from planloom.roles.message import Message
 from planloom.roles.turn import take_turn
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
-from planloom.state.agent_state import Messages, Stop
+from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Messages, Stop
 from planloom.state.reducers import latest
 
 if TYPE_CHECKING:
@@ -60,8 +60,10 @@ def _collected(old: dict[str, _Report], new: dict[str, _Report] | None) -> dict[
 
 class EnvironmentOutput(TypedDict, total=False):
     messages: Messages
-    history: Annotated[list[Record], DeltaChannel(_appended, snapshot_frequency=1000)]
-    memory: Annotated[dict[str, list[Record]], DeltaChannel(_remembered, snapshot_frequency=1000)]
+    history: Annotated[list[Record], DeltaChannel(_appended, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+    memory: Annotated[
+        dict[str, list[Record]], DeltaChannel(_remembered, snapshot_frequency=SNAPSHOT_FREQUENCY)
+    ]
     status: Annotated[Literal["running", "completed", "partial", "failed", "needs_input", "idle"], latest]
     stop_reason: Annotated[str | None, latest]
     rounds: Annotated[int, latest]

@@ -14,7 +14,6 @@ from planloom.roles.message import Message
 from planloom.runtime.driver import Driver
 from planloom.runtime.session import Session
 from planloom.settings import Settings
-from planloom.state.values import shorten
 
 if TYPE_CHECKING:
     from planloom.roles.role import Role
@@ -33,19 +32,14 @@ class Scene:
 
     def recalled(self, besides: str = "") -> str:
         """The latest of the role's memory, less what the prompt holds already."""
-        lines: list[str] = []
-        room = _MEMORY_BUDGET
-        for message in reversed(self.memory):
-            if message.content and message.content in besides:
-                continue
-            lines.append(
-                f"{message.sent_from} ({message.cause_by}): {shorten(message.content, _MEMORY_BUDGET // 3)}"
-            )
-            room -= len(lines[-1])
-            if room < 0:
-                lines[-1] = "(earlier messages are left out)"
-                break
-        return prompts.section("What you have seen and done, oldest first", "\n".join(reversed(lines)))
+        said = [
+            (f"{message.sent_from} ({message.cause_by})", message.content)
+            for message in self.memory
+            if not (message.content and message.content in besides)
+        ]
+        return prompts.section(
+            "What you have seen and done, oldest first", prompts.latest_said(said, _MEMORY_BUDGET)
+        )
 
     async def ask(
         self, driver: Driver, node: asking.Node, instructions: str, text: str, read: Callable[[AIMessage], T]

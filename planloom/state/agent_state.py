@@ -15,7 +15,7 @@ from planloom.state.reducers import latest, merge_fields, merge_messages, merge_
 
 STATE_FORMAT = 1
 # A plain key is stored whole at every step. These channels store what changed, and the whole only rarely.
-_SNAPSHOT_FREQUENCY = 1000
+SNAPSHOT_FREQUENCY = 1000
 
 RunStatus = Literal["running", "completed", "partial", "failed", "rejected", "needs_input"]
 
@@ -91,9 +91,9 @@ class _Worst(LastValue[Any]):
         return super().update(sorted(values, key=lambda value: value in ("completed", None))[:1])
 
 
-Messages = Annotated[list[AnyMessage], DeltaChannel(merge_messages, snapshot_frequency=_SNAPSHOT_FREQUENCY)]
-TasksChannel = Annotated[Tasks, DeltaChannel(merge_tasks, snapshot_frequency=_SNAPSHOT_FREQUENCY)]
-_TurnChannel = Annotated[Turn, DeltaChannel(merge_fields, snapshot_frequency=_SNAPSHOT_FREQUENCY)]
+Messages = Annotated[list[AnyMessage], DeltaChannel(merge_messages, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+TasksChannel = Annotated[Tasks, DeltaChannel(merge_tasks, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+_TurnChannel = Annotated[Turn, DeltaChannel(merge_fields, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 
 
 class AgentOutput(TypedDict, total=False):

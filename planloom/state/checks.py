@@ -11,7 +11,7 @@ from planloom.state.plan import Fault, Location, Plan, read_plan
 from planloom.state.records import UNFINISHED, Patch, TaskRecord, full, lets_through, templated_fields
 from planloom.state.schemas import schema_fault
 from planloom.state.spelling import suggest
-from planloom.state.values import as_json, digest, shorten
+from planloom.state.values import as_json, digest, preview, shorten
 
 # Suggestions cost time in proportion to the plan, so a plan with thousands of faults is cut short.
 _MAX_FAULTS = 200
@@ -137,7 +137,7 @@ class _Checker:
         for key in references.in_keys(task.get("args")):
             yield "args", f"the key {key!r} holds a reference, and only values are resolved"
         if (known := self._known_value(items)) is not None and not isinstance(known, list):
-            yield "for_each", f"'for_each' needs a list, and {items} is {shorten(as_json(known), 60)}"
+            yield "for_each", f"'for_each' needs a list, and {items} is {preview(known)}"
         if "output" in task and (fault := schema_fault(task["output"])):
             yield "output", f"'output' is not a JSON Schema: {fault}"
         if "subtasks" in task and depth >= self._rules.max_depth:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from planloom.errors import InputError
-from planloom.state.values import as_json, shorten
+from planloom.state.values import as_json, preview
 
 Operator = Literal["==", "!=", ">", ">=", "<", "<=", "in", "not_in", "contains", "empty", "not_empty"]
 
@@ -36,7 +36,7 @@ def holds(value: Any, op: str, to: Any) -> bool:
         return _ORDER[op](left, right)
     if isinstance(value, str) and isinstance(to, str) and left is None and right is None:
         return _ORDER[op](value, to)
-    raise InputError(f"'when' cannot compare {_show(value)} {op} {_show(to)}")
+    raise InputError(f"'when' cannot compare {preview(value)} {op} {preview(to)}")
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -58,7 +58,7 @@ def _within(item: Any, container: Any) -> bool:
         return any(_equal(item, member) for member in container)
     if isinstance(container, str) and isinstance(item, str | None):
         return item is not None and item in container
-    raise InputError(f"'when' cannot look for {_show(item)} in {_show(container)}")
+    raise InputError(f"'when' cannot look for {preview(item)} in {preview(container)}")
 
 
 def _number(value: Any) -> int | float | None:
@@ -71,7 +71,3 @@ def _number(value: Any) -> int | float | None:
     except ValueError:
         return None
     return number if isinstance(number, int) or math.isfinite(number) else None
-
-
-def _show(value: Any) -> str:
-    return shorten(as_json(value), 60)

@@ -11,7 +11,7 @@ from planloom.errors import InputError
 from planloom.state.records import PLANNED_FIELDS, RUN_FIELDS, Patch, dependencies
 from planloom.state.spelling import TASK_KEYS, field_of, fold, respell, suggest
 from planloom.state.task import Task
-from planloom.state.values import as_json, shorten, to_json
+from planloom.state.values import preview, to_json
 
 Location = tuple[str | int, ...]
 
@@ -108,7 +108,7 @@ def read_plan(data: Any, *, from_model: bool = False, is_plain: bool = False) ->
     elif isinstance(data, dict):
         _read_keys(plan, data, faults, from_model)
     else:
-        faults.append(Fault(f"a plan is an object with a 'tasks' list, not {_show(data)}"))
+        faults.append(Fault(f"a plan is an object with a 'tasks' list, not {preview(data)}"))
     return plan, faults
 
 
@@ -126,7 +126,7 @@ def _read_keys(plan: Plan, data: dict[str, Any], faults: list[Fault], from_model
             _read_keys(plan, value, faults, from_model)
         elif name in _TASK_LISTS:
             if not isinstance(value, list):
-                problem = None if from_model and name == "plan" else f"must be a list, not {_show(value)}"
+                problem = None if from_model and name == "plan" else f"must be a list, not {preview(value)}"
             elif plan.tasks:
                 problem = "is a second list of tasks; keep one"
             else:
@@ -140,7 +140,7 @@ def _read_keys(plan: Plan, data: dict[str, Any], faults: list[Fault], from_model
                 None if str(value) == str(PLAN_FORMAT) else f"is {value}; this release reads {PLAN_FORMAT}"
             )
         elif name in (*_TEXTS, "inputs", "metadata", "revisable"):
-            problem = f"cannot be {_show(value)}"
+            problem = f"cannot be {preview(value)}"
         else:
             problem = f"is not a key of a plan; {suggest(key, ('tasks', 'answer', 'inputs', 'goal'), 'keys')}"
         if problem:
@@ -159,7 +159,7 @@ def _read_tasks(
             raw = item = {"subject": item}
         elif not isinstance(item, dict):
             faults.append(
-                Fault.at((*location, index), f"task {index + 1} must be an object, not {_show(item)}")
+                Fault.at((*location, index), f"task {index + 1} must be an object, not {preview(item)}")
             )
             raw = item = {"subject": "?"}
         if "id" not in item:
@@ -206,15 +206,15 @@ def _describe(key: str, problem: Mapping[str, Any]) -> str:
     if key not in TASK_KEYS:
         return f"unknown key {key!r}; {suggest(key, ('id', *PLANNED_FIELDS), 'keys')}"
     if key == "subtasks":
-        return f"'subtasks' must be a list of tasks or \"plan\", not {_show(problem['input'])}"
+        return f"'subtasks' must be a list of tasks or \"plan\", not {preview(problem['input'])}"
     if key == "when" and not isinstance(problem["input"], dict) and len(problem["loc"]) == 1:
         form = '{"value": "${t1}", "op": ">", "to": 5}'
-        return f"'when' cannot be {_show(problem['input'])}; it is never run as code, so write {form}"
+        return f"'when' cannot be {preview(problem['input'])}; it is never run as code, so write {form}"
     if key == "for_each":
-        return f"'for_each' must be a list or a reference to one, not {_show(problem['input'])}"
+        return f"'for_each' must be a list or a reference to one, not {preview(problem['input'])}"
     place = ".".join(map(str, problem["loc"]))
     message = problem["msg"].removeprefix("Value error, ")
-    return f"{place!r} cannot be {_show(problem['input'])}: {message[0].lower()}{message[1:]}"
+    return f"{place!r} cannot be {preview(problem['input'])}: {message[0].lower()}{message[1:]}"
 
 
 def _join_edges(tasks: list[Patch], location: Location, faults: list[Fault]) -> None:
@@ -230,7 +230,3 @@ def _join_edges(tasks: list[Patch], location: Location, faults: list[Fault]) -> 
     for task in tasks:
         if blockers := dependencies(task):
             task["blocked_by"] = blockers
-
-
-def _show(value: Any) -> str:
-    return shorten(as_json(to_json(value)), 60)

@@ -161,6 +161,11 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:limit]}…[cut, {len(text)} chars in all]"
 
 
+def preview(value: Any, limit: int = 60) -> str:
+    """The start of any value, to quote in a message."""
+    return shorten(as_json(to_json(value)), limit)
+
+
 def digest(*values: Any) -> str:
     """Fingerprint JSON values. Key order does not count, and 2 equals 2.0."""
     text = _CANONICAL.encode(values)

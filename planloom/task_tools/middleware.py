@@ -7,7 +7,7 @@ from langchain.agents.middleware import AgentMiddleware, AgentState, ModelReques
 from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.channels import DeltaChannel
 
-from planloom.state.agent_state import Tasks
+from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Tasks
 from planloom.state.reducers import merge_tasks
 from planloom.state.spelling import respell
 from planloom.task_tools import views
@@ -32,7 +32,7 @@ def _respelled(write: Any) -> Any:
 
 
 class TaskListState(AgentState[Any], total=False):
-    tasks_context: Annotated[Tasks, DeltaChannel(_merged, snapshot_frequency=1000)]
+    tasks_context: Annotated[Tasks, DeltaChannel(_merged, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 
 
 class TaskListMiddleware(AgentMiddleware[TaskListState, Any, Any]):

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from planloom.state import references
 from planloom.state.records import UNFINISHED, TaskRecord, label, lets_through
+from planloom.state.references import unescape
 from planloom.state.values import as_json, as_text, shorten
 
 Tasks = Mapping[str, TaskRecord]
@@ -12,18 +12,13 @@ _LISTED = 100
 _MAX_FIELD = 4000
 
 
-def literal(text: str) -> str:
-    """Stored text as its author wrote it."""
-    return references.unescape(text)
-
-
 def open_blockers(task: TaskRecord, tasks: Tasks) -> list[str]:
     return [name for name in task["blocked_by"] if name in tasks and not lets_through(tasks[name])]
 
 
 def headline(task: TaskRecord) -> str:
     """On one line whatever the subject holds, so that no subject can pass for another task."""
-    return f"{task['id']} [{task['status']}] {shorten(' '.join(literal(label(task)).split()), 120)}"
+    return f"{task['id']} [{task['status']}] {shorten(' '.join(unescape(label(task)).split()), 120)}"
 
 
 def line(task: TaskRecord, tasks: Tasks) -> str:
@@ -53,7 +48,7 @@ def details(task: TaskRecord, tasks: Tasks) -> str:
         return ", ".join(name for name in names if name in tasks and tasks[name]["status"] != "deleted")
 
     fields = {
-        "Description": literal(task["description"]),
+        "Description": unescape(task["description"]),
         "Tool": task["tool"],
         "Arguments": task["args"] and as_json(task["args"]),
         "Blocked by": live(task["blocked_by"]),

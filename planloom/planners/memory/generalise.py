@@ -68,7 +68,7 @@ def _bare(tasks: Sequence[Patch], outer: Mapping[str, str], ids: Iterator[str]) 
 
 
 def _candidates(request: str, tasks: Sequence[Patch]) -> list[Span]:
-    texts = {leaf for task in walk(tasks) for leaf in leaves(_values_of(task)) if isinstance(leaf, str)}
+    texts = {leaf for task in _walk(tasks) for leaf in leaves(_values_of(task)) if isinstance(leaf, str)}
     found = [span for text in sorted(texts) if (span := forms.text_span(request, text))]
     mentions = numbers_in(request)
     for number in _LONE_NUMBER.finditer(request):
@@ -90,11 +90,11 @@ def _candidates(request: str, tasks: Sequence[Patch]) -> list[Span]:
     return [span for span in spans if span not in joined]
 
 
-def walk(tasks: Sequence[Patch]) -> Iterator[Patch]:
+def _walk(tasks: Sequence[Patch]) -> Iterator[Patch]:
     for task in tasks:
         yield task
         if isinstance(task.get("subtasks"), list):
-            yield from walk(task["subtasks"])
+            yield from _walk(task["subtasks"])
 
 
 def _values_of(task: Patch) -> list[Any]:

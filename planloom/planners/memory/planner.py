@@ -18,7 +18,7 @@ from planloom.options import require_number
 from planloom.planners.base import DrivenPlanner, PlanLike, Planner
 from planloom.planners.llm import LLMPlanner, prepared, rules_for, session_for
 from planloom.planners.memory import forms, vocabulary
-from planloom.planners.memory.generalise import UnsureError, generalise, walk
+from planloom.planners.memory.generalise import UnsureError, generalise
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.secrets import redact
 from planloom.runtime.session import Session
@@ -26,7 +26,7 @@ from planloom.state import references
 from planloom.state.agent_state import AgentState, all_tasks, current_tasks
 from planloom.state.checks import checked_plan
 from planloom.state.plan import Plan, read_plan
-from planloom.state.records import as_planned, work_digest
+from planloom.state.records import as_planned, named, work_digest
 from planloom.state.values import as_json, digest
 
 MEMORY_FORMAT = 1
@@ -229,8 +229,7 @@ def _entry(session: Session) -> dict[str, Any]:
     tasks = [as_planned(task) for task in current_tasks(state)]
     if len(as_json(tasks)) > _MAX_PLAN:
         raise UnsureError(f"it is longer than {_MAX_PLAN:,} characters")
-    named = (name for task in walk(tasks) for name in (task.get("tool"), *task.get("tools", ())))
-    used = sorted({name for name in named if name})
+    used = named(tasks, "tool", "tools")
     said = [
         message for message in session.state.get("messages", []) if not isinstance(message, SystemMessage)
     ]

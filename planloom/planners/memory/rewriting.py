@@ -12,7 +12,7 @@ from planloom.planners.memory import forms, vocabulary
 from planloom.planners.memory.forms import NUMBER, Span
 from planloom.state import references
 from planloom.state.records import Patch
-from planloom.state.values import as_json, shorten
+from planloom.state.values import as_json, preview
 
 _SEPARATORS = " \n,.:;!?/_%-()'\"。、"
 _REFERENCE = re.compile(r"((?<!\$)\$\{[^{}]*\})")
@@ -243,7 +243,7 @@ class Rewriter:
                 self._left_in.add(name)
 
     def _doubt(self, value: Any) -> None:
-        self.doubts.append(f"the plan holds {shorten(as_json(value), 60)}, which the request does not")
+        self.doubts.append(f"the plan holds {preview(value)}, which the request does not")
 
 
 def _options(schema: Any) -> Iterator[Any]:

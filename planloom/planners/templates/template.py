@@ -14,7 +14,7 @@ from planloom.planners.templates.slots import Slot, read_slot
 from planloom.state import references
 from planloom.state.checks import Rules, checked_plan
 from planloom.state.plan import PLAN_FORMAT, Fault, Location, Plan, read_plan
-from planloom.state.records import Patch
+from planloom.state.records import Patch, named
 from planloom.state.spelling import suggest
 
 _KEYS = ("name", "description", "patterns", "examples", "slots", "tasks", "answer", "inputs")
@@ -108,10 +108,8 @@ class Template:
     def _plan_faults(self) -> Iterator[Fault]:
         if not (self._plan.tasks or self.answer):
             yield Fault("it has neither 'tasks' nor an 'answer'")
-        named = (
-            name for _, task in _walk(self._plan.tasks) for name in (task.get("tool"), *task.get("tools", ()))
-        )
-        rules = Rules({name: _AnyTool() for name in named if name}, _NO_LIMIT, _NO_LIMIT)
+        tools = dict.fromkeys(named(self._plan.tasks, "tool", "tools"), _AnyTool())
+        rules = Rules(tools, _NO_LIMIT, _NO_LIMIT)
         plan = self.plan(dict.fromkeys(self.slots, ""))
         # The checks pass over the answer of a plan with no tasks.
         plan.tasks = plan.tasks or [{"id": "t1", "subject": "Answer"}]
