@@ -6,6 +6,7 @@ Both agents get the same model, tools, words and cap on model calls, and one cal
 import asyncio
 import json
 import re
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -106,6 +107,8 @@ def _case(line: str, number: int, place: str) -> Case:
         raise InputError(f'{place}: There is no "goal" text. {form}')
     if isinstance(answer, bool) or not isinstance(answer, str | int | float) or not str(answer).strip():
         raise InputError(f'{place}: "answer" must be a number or text. {form}')
+    if not isinstance(answer, str) and not abs(answer) <= sys.float_info.max:
+        raise InputError(f'{place}: "answer" is not a finite number, so no reply could match it.')
     return Case(str(row.get("id", number)), goal, answer)
 
 

@@ -85,6 +85,8 @@ def test_a_wrong_key_stops_at_the_first_goal(serve, goals):
     ("text", "said"),
     [
         ("", "no goals"),
+        ('{"goal": "Add", "answer": NaN}', "not a finite number"),
+        ('{"goal": "Add", "answer": -Infinity}', "not a finite number"),
         ('{"goal": "a", "answer": 1}\n{oops', "goals.jsonl:2: This line is not JSON"),
         ("[1]", 'no "goal"'),
         ('{"goal": "a"}', '"answer" must be'),
