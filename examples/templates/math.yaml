@@ -27,7 +27,7 @@ templates:
     slots:
       expression:
         # Digits, operators and the calculator's functions, so that "what is the capital of Peru" is no sum.
-        regex: '(?=.*(?:[0-9]|pi))(?:[-+*/^%×÷()（）.,0-9 ]|sqrt|round|abs|min|max|mean|median|sum|ln|log|pi)+(?<![.,])'
+        regex: '(?=.*(?:[0-9０-９]|pi))(?:[-+*/^%×÷().,0-9 （）＋－＊／．０-９]|sqrt|round|abs|min|max|mean|median|sum|ln|log|pi)+(?<![.,])'
         ask: {en: "What should I calculate?", zh: "要计算什么？"}
     tasks:
       - id: value

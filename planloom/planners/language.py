@@ -29,7 +29,9 @@ _ASKS = re.compile(
 )
 _TALKS = re.compile(
     r"(?<![\w.@/-])(?:i|me|my|you|your|we|it|that|this|a|an|is|are|was|do|can|hi|hello|hey|thanks|thank|ok"
-    r"|okay|yes|sorry|wait|hmm+|please|bye|morning|whatever|dunno)(?![\w.@/-])|[我你您它吧啊嗯了]|谢谢|好的|等等|一下|[个些]",
+    r"|okay|yes|sorry|wait|hmm+|please|bye|morning|whatever|dunno|moment|later|nobody|nothing|none"
+    r"|(?:hold|hang) on|start (?:over|again)|go back|one sec(?:ond)?)(?![\w.@/-])"
+    r"|[我你您它吧啊嗯了]|谢谢|好的|等等|稍等|等会|返回|重来|随便|一下|[个些]",
     re.IGNORECASE,
 )
 _CANCELS = re.compile(
@@ -39,6 +41,10 @@ _CANCELS = re.compile(
 )
 _AGREES = re.compile(r"y|yes|yes please|ok|okay|sure|是的?|对|好的?|可以", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)")
+_NUMERAL = re.compile(
+    r"(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|lakh|crore|[mb]illion|dozen|half|minus|negative"
+    r"|[〇两十百千万亿点半负]"
+)
 _FLOAT_DIGITS = 15
 _DIGITS_ZH = "零一二三四五六七八九"
 _NUMBER_WORDS = {
@@ -120,8 +126,17 @@ def agrees(text: str) -> bool:
     return bool(_AGREES.fullmatch(without_stop(text)))
 
 
+def belongs_to_number(word: str, number: str, *, touches: bool) -> bool:
+    """Whether a token beside a number's first or last one may be part of it, as in `$20` or `2 million`."""
+    if word in _DIGITS_ZH:  # The 三 of 张三20元 is no part of the sum, and that of 张三十元 may be.
+        return touches and not number.isdigit()
+    return bool(_NUMERAL.fullmatch(word)) or (touches and not re.match(f"[{HAN}]", word))
+
+
 def read_number(text: str) -> int | float | None:
     """Read `1,200.5`, `three` or `十五`. What could be misread, such as `1,5` or `007`, is no number."""
+    if any(unicodedata.category(char) == "No" for char in text):  # Folding would make 10⁶ into 106.
+        return None
     text = folded(text.strip())
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         return _NUMBER_WORDS.get(text)

@@ -21,7 +21,7 @@ _MAX_DEPTH = 50
 _MAX_DIGITS = 1_000
 _TOO_LARGE = 10**_MAX_DIGITS
 
-_SPELLINGS = str.maketrans("×÷−–（）＋－＊／，％", "*/--()+-*/,%")
+_SPELLINGS = str.maketrans("×÷−–（）＋－＊／，％＾．０１２３４５６７８９", "*/--()+-*/,%^.0123456789")
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|//|\S")
 _NUMBER = re.compile(r"\.?[0-9]")
 _THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2},\d{3}(?!\d)")

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 
-from planloom import ConfigurationError, InputError, Limits, PlanError, create_plan_agent
+from planloom import ConfigurationError, InputError, Limits, PlanError, create_plan_agent, show
 from planloom.planners.hybrid import HybridPlanner
 from planloom.planners.templates import Template, TemplatePlanner, load_templates
 from planloom.testing import ScriptedModel
 from planloom.tools import calculator, table_tool
-from tests.support.harness import Spy, answer, call, echo, ending, plan, results
+from tests.support.harness import THREAD, Spy, answer, call, echo, ending, plan, results
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,7 +76,7 @@ def slots(request, templates=ALL):
 def test_a_request_runs_with_no_model(run):
     agent, spy = build()
     out = run(agent, {"messages": "What's the weather in New York?"})
-    assert (out["status"], answer(out), out["inputs"]) == (
+    assert (out["status"], answer(out), show(agent, THREAD)["inputs"]) == (
         "completed",
         "New York is sunny.",
         {"city": "New York"},
@@ -337,3 +337,49 @@ def test_the_example_templates_do_real_work():
     assert f"{north:.15g}" in answer(said["北部的销售额是多少？"])
     assert answer(said["What is 15% of 240?"]) == "15% of 240 is 36."
     assert len(results(agent.invoke({"messages": "top 2 products"}))["products"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "request_", "values"),
+    [
+        ("order {n} {what}", "order 1,200 lamps", [1200, "lamps"]),
+        ("order {n} {what}", "order 2.5 lamps", [2.5, "lamps"]),
+        ("order {n} {what}", "order 2 60W bulbs", [2, "60W bulbs"]),
+        ("order {n} {what}", "order 1/2 lamps", None),
+        ("order {n} {what}", "order 2 million lamps", None),
+        ("order {n} {what}", "order 10² lamps", None),
+        ("买{n}[个]{what}", "买二十个苹果", [20, "苹果"]),
+        ("买{n}[个]{what}", "买十二苹果", [12, "苹果"]),
+        ("买{n}[个]{what}", "买三个三明治", [3, "三明治"]),
+        ("买{n}[个]{what}", "买3万个苹果", None),
+        ("转给{what}{n}元", "转给张三20元", [20, "张三"]),
+        ("转给{what}{n}元", "转给张三一百二十元", None),
+        ("pay {what} {n}", "pay Bo 1,200", [1200, "Bo"]),
+        ("pay {what} {n}", "pay Bo -5", [-5, "Bo"]),
+        ("pay {what} {n}", "pay Bo 1,5", None),
+        ("pay {what} {n}", "pay Bo $20", None),
+        ("pay {what} {n}", "pay Bo twenty five", None),
+        ("pay {what} {n}", "pay Bo 10⁶", None),
+        ("add {n} {m} to {what}", "add 1.5 to it", None),
+    ],
+)
+def test_a_number_is_taken_whole_or_not_at_all(pattern, request_, values):
+    slots = {name: "number" for name in "nm" if f"{{{name}}}" in pattern}
+    task = call("t1", "echo", value=["${inputs.n}", "${inputs.what}"])
+    planner = TemplatePlanner(Template("any", [task], patterns=pattern, slots=slots))
+    out = create_plan_agent(None, [echo], planner=planner).invoke({"messages": request_})
+    assert results(out).get("t1") == values
+
+
+@pytest.mark.parametrize("reply", ["hold on", "one moment", "nobody", "start over", "go back", "稍等"])
+def test_a_stalling_reply_fills_no_slot(reply):
+    spy = Spy(weather)
+    agent = create_plan_agent(None, spy.tools, planner=TemplatePlanner(WEATHER), checkpointer=InMemorySaver())
+    assert agent.invoke({"messages": "weather"}, THREAD)["status"] == "needs_input"
+    agent.invoke({"messages": reply}, THREAD)
+    assert spy.calls == []
+
+
+def test_the_example_templates_take_full_width_arithmetic():
+    agent = create_plan_agent(None, [calculator], planner=TemplatePlanner(ROOT / "examples" / "templates"))
+    assert results(agent.invoke({"messages": "计算１２＋３０"})) == {"value": 42}

@@ -49,6 +49,8 @@ class Match(NamedTuple):
     values: dict[str, Value]
     open_length: int
     """How much of the request went into slots that take anything. The less, the closer the fit."""
+    first: Slot | None = None
+    """The slot that the match begins with, where no word comes before it."""
 
 
 class Pattern:
@@ -75,11 +77,8 @@ class Pattern:
             if node.slot is not None:
                 return fill(slots[node.slot], node.onward[0], at)
             if node.word is not None:
-                return (
-                    rest(node.onward[0], at + 1)
-                    if at < len(tokens) and tokens[at].word == node.word
-                    else None
-                )
+                after = at < len(tokens) and tokens[at].word == node.word and rest(node.onward[0], at + 1)
+                return after._replace(first=None) if after else None
             return next(filter(None, (rest(branch, at) for branch in node.onward)), None)
 
         @functools.cache
@@ -95,6 +94,8 @@ class Pattern:
                     continue
                 if slot.is_open and (_splits_word(tokens, at) or _splits_word(tokens, stop)):
                     continue
+                if after.first and _splits_number(slot, tokens[stop - 1], after.first, tokens[stop]):
+                    continue
                 said = request[tokens[at].start : tokens[stop - 1].end]
                 if (
                     slot.type == "prose" and stop > end > at
@@ -104,7 +105,7 @@ class Pattern:
                 value = slot.read(said)
                 if value is not None and after.values.get(slot.name, value) == value:
                     taken = len(said) if slot.is_open else 0
-                    return Match({slot.name: value} | after.values, after.open_length + taken)
+                    return Match({slot.name: value} | after.values, after.open_length + taken, slot)
             return None
 
         return rest(self._start, 0)
@@ -148,6 +149,20 @@ def _splits_word(tokens: Sequence[Token], at: int) -> bool:
     if _LATIN.match(after):
         return bool(_LATIN.match(before)) or before in (".", "-")
     return after == "-" and bool(_LATIN.match(before))
+
+
+def _splits_number(left: Slot, last: Token, right: Slot, first: Token) -> bool:
+    """Whether two slots that meet between these tokens would share a number, as 2 and `.5 lamps` would."""
+    touches = last.end == first.start
+    if left.is_number and right.is_number:
+        return touches
+    if left.is_number and right.is_open:
+        return language.belongs_to_number(first.word, last.word, touches=touches)
+    return (
+        left.is_open
+        and right.is_number
+        and language.belongs_to_number(last.word, first.word, touches=touches)
+    )
 
 
 def _parse(text: str) -> list[_Part]:

@@ -42,6 +42,10 @@ class Slot:
         """Whether any text could be its value."""
         return self.type in ("text", "prose") and self.regex is None
 
+    @property
+    def is_number(self) -> bool:
+        return self.type in ("number", "integer")
+
     def read(self, said: str) -> Value | None:
         """The value that a part of a request stands for. Only quotes let plain text hold a second clause."""
         if (quoted := language.unquoted(said)) is not None:
@@ -61,7 +65,7 @@ class Slot:
             said = language.words(text)
             spelt = ((value, name) for value, names in self.choices.items() for name in (str(value), *names))
             return next((value for value, name in spelt if language.words(name) == said), None)
-        if self.type in ("number", "integer"):
+        if self.is_number:
             number = language.read_number(text)
             if self.type == "integer" and isinstance(number, float):
                 return int(number) if number.is_integer() else None
