@@ -57,7 +57,9 @@ def injectors(tool: BaseTool) -> dict[str, Injector]:
 
 def _store(runtime: ToolRuntime[Any, Any]) -> Any:
     if runtime.store is None:
-        raise ConfigurationError("the tool needs a store; pass store= to create_plan_agent")
+        raise ConfigurationError(
+            "the tool needs a store; pass store= to create_plan_agent, or to its parent graph"
+        )
     return runtime.store
 
 

@@ -25,6 +25,8 @@ _MAX_YIELDS = 1_000_000
 # LangChain fills or renames parameters of these names, so a plan's value would never arrive.
 _RESERVED = ("args", "kwargs", "config", "run_manager", "callbacks")
 
+_SWALLOWED = frozenset(("self", "config", "run_manager"))
+
 ToolLike = BaseTool | Callable[..., Any]
 
 
@@ -54,6 +56,9 @@ class PreparedTool:
         self._raw = tool if self._wants_call_id else tool.model_copy(update=raw)
         if type(self._raw) is StructuredTool:
             self._raw = _QuickTool.model_construct(**dict(self._raw))
+        reserved = _SWALLOWED & self.arguments.schema.get("properties", {}).keys()
+        if reserved and isinstance(tool, StructuredTool) and not isinstance(tool.args_schema, dict):
+            raise _reserved_name(min(reserved), tool.name)
         if isinstance(tool, StructuredTool | Tool):
             self._is_sync, self._is_async = tool.func is not None, tool.coroutine is not None
         else:
@@ -103,6 +108,7 @@ class PreparedTool:
     ) -> Returned:
         """Call the tool. `runtime` is built only for a tool that asks for it."""
         given: Any = copy.deepcopy(self.arguments.coerce(args))  # A tool may change what it is given.
+        raw = _bound(self._raw, given)
         if self._injectors or self._wants_call_id:
             live = runtime()
             given = given | {name: inject(live) for name, inject in self._injectors.items()}
@@ -110,9 +116,9 @@ class PreparedTool:
                 given = {"type": "tool_call", "name": self.name, "args": given, "id": live.tool_call_id}
 
         async def call_async() -> Any:
-            return await self._raw.ainvoke(given, config)
+            return await raw.ainvoke(given, config)
 
-        sync = functools.partial(self._raw.invoke, given, config) if self._is_sync else None
+        sync = functools.partial(raw.invoke, given, config) if self._is_sync else None
         try:
             output = await driver.call(sync, call_async if self._is_async else None, timeout)
         except NotImplementedError:
@@ -135,6 +141,24 @@ class PreparedTool:
                 read_output(content) if isinstance(content, ToolMessage) else with_artifact(content, artifact)
             )
         return read_output(output)
+
+
+def _bound(tool: BaseTool, args: dict[str, Any]) -> BaseTool:
+    """Take out of `args` those that LangChain would swallow, and hand them straight to the tool's function.
+
+    A tool with a JSON Schema, such as an MCP server's, has names that its user cannot change.
+    """
+    if _SWALLOWED.isdisjoint(args) or not isinstance(tool, StructuredTool):
+        return tool
+    direct = {name: args.pop(name) for name in _SWALLOWED & args.keys()}
+    forms = {"func": tool.func, "coroutine": tool.coroutine}
+    return tool.model_copy(
+        update={key: functools.partial(form, **direct) for key, form in forms.items() if form}
+    )
+
+
+def _reserved_name(parameter: str, tool: str) -> ConfigurationError:
+    return ConfigurationError(f"LangChain reserves the parameter name {parameter!r} in {tool}(). Rename it.")
 
 
 async def _finish(started: Any) -> Any:
@@ -184,9 +208,7 @@ def as_tool(tool: ToolLike) -> BaseTool:
         if parameter.name in _RESERVED and not re.search(
             "RunnableConfig|Callback", str(parameter.annotation)
         ):
-            raise ConfigurationError(
-                f"LangChain reserves the parameter name {parameter.name!r} in {name}(). Rename it."
-            )
+            raise _reserved_name(parameter.name, name)
     return made
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import pytest
 from langchain_core.tools import InjectedToolArg, StructuredTool, ToolException
 
-from planloom import create_plan_agent
+from planloom import ConfigurationError, create_plan_agent
 from tests.support.harness import call, given, results, tasks
 
 
@@ -45,3 +45,23 @@ def test_a_handled_error_is_a_failure(run):
         create_plan_agent(None, [adapted("get", "no stock", is_error=True)]), given(call("t1", "get", n=1))
     )
     assert (out["status"], tasks(out)["t1"]["error"]) == ("failed", "no stock")
+
+
+@pytest.mark.parametrize("name", ["config", "self", "run_manager", "callbacks", "args", "kwargs"])
+def test_an_argument_that_langchain_has_a_use_for_still_arrives(run, name):
+    async def call_tool(**arguments):
+        return arguments
+
+    schema = {"type": "object", "properties": {"app": {"type": "string"}, name: {"type": "string"}}}
+    tool = StructuredTool(name="deploy", description="", args_schema=schema, coroutine=call_tool)
+    args = {"app": "web", name: "staging"}
+    assert results(run(create_plan_agent(None, [tool]), given(call("t1", "deploy", **args)))) == {"t1": args}
+
+
+def test_a_typed_tool_whose_argument_would_be_dropped_is_refused():
+    def deploy(app: str, config: str = "production") -> str:
+        """Deploy."""
+        return config
+
+    with pytest.raises(ConfigurationError, match="reserves the parameter name 'config'"):
+        create_plan_agent(None, [StructuredTool.from_function(deploy)])
