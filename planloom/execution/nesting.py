@@ -125,7 +125,7 @@ async def run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, mark: str, 
         planning = await batch.driver.wait(
             await batch.spawn(key, "", functools.partial(_plan, batch, scope, task, key, mark))
         )
-        if status_of(planning) != "completed" or not isinstance(planning["patch"]["result"], list):
+        if status_of(planning) != "completed":
             return gathered([planning]) | Outcome(patch=dict(planning.get("patch", {})))
         planned = planning["patch"]["result"]
     batch.make_room(len(planned) - len(task["children"]))
@@ -172,7 +172,7 @@ async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, mark: st
         started = time.time()
         try:
             plan = await write_subplan(session, model, rules, brief(batch, scope, task), spent)
-            outcome = completed(plan.tasks or plan.answer)
+            outcome = completed(plan.tasks)
         except UnusableReplyError as error:
             outcome = failed(error.explain("plan for the subtasks"))
         except InputError as error:

@@ -72,8 +72,10 @@ async def write_revision(session: Session, model: Any, rules: Rules, reason: str
 async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, spent: Usage) -> Plan:
     def read(reply: AIMessage) -> Plan:
         plan = _read(reply, rules)
-        if not (plan.tasks or plan.answer):
-            raise PlanError(['the plan is empty, and nobody can be asked a question here; give "tasks"'])
+        if not plan.tasks:  # Its "answer" may be an excuse or a question, and would pass for a result.
+            raise PlanError(
+                ['the plan is empty, and nobody reads an answer or a question here; give "tasks"']
+            )
         return plan
 
     system = _system(session, "planner", prompts.SUBPLAN, session.settings.usable_tools(session.turn), brief)

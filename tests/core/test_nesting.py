@@ -245,3 +245,15 @@ def test_the_items_that_completed_are_not_lost_with_a_parent_that_failed(run):
     model = ScriptedModel([GO_ON, "."])
     run(create_plan_agent(model, TOOLS), steps)
     assert '{"look/0":777.0}' in model.calls[1].text
+
+
+@pytest.mark.parametrize(
+    "reply", [plan(answer="Which file?"), plan(answer="FAILED: no"), plan(question="Who?")]
+)
+def test_a_nested_plan_with_no_tasks_is_no_result(run, reply):
+    agent = create_plan_agent(None, TOOLS, models={"planner": ScriptedModel([reply] * 3), "replanner": None})
+    out = run(
+        agent,
+        given({"id": "n", "description": "Find it", "subtasks": "plan"}, call("z", "echo", value="${n}")),
+    )
+    assert (out["status"], results(out)) == ("failed", {})
