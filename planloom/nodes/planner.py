@@ -25,6 +25,8 @@ async def planner(session: Session) -> Update:
     tasks = current_tasks(session.state)
     if session.settings.approve_plan:
         update["turn"]["unapproved"] = plan_digest(session.state)
+    if session.settings.response_format:
+        update["structured_response"] = None
     session.emit("plan", goal=update["turn"]["goal"], tasks=outline(tasks))
     return update | {"status": "running", "stop_reason": None, "revisions": 0, "todos": todos(tasks)}
 
@@ -39,7 +41,8 @@ def _check_setup(session: Session) -> None:
         )
     if settings.at_most_once and session.runtime.store is None:
         raise ConfigurationError(
-            "at_most_once keeps its marks in a store. Pass a durable store= to create_plan_agent."
+            "at_most_once keeps its marks in a store. Pass a durable store= to create_plan_agent, or to the "
+            "parent graph if there is one."
         )
 
 

@@ -101,7 +101,6 @@ class AgentOutput(TypedDict, total=False):
 
     messages: Messages
     tasks_context: TasksChannel
-    inputs: Annotated[dict[str, Any], latest]
     status: Annotated[RunStatus, _Worst]
     stop_reason: Annotated[str | None, _Worst]
     revisions: Annotated[int, latest]
@@ -113,6 +112,8 @@ class AgentOutput(TypedDict, total=False):
 class AgentState(AgentOutput, total=False):
     """The state of the graph. It holds messages and plain JSON, and nothing else."""
 
+    # Not in the output: a parent graph would hand this turn's slots back, to win over the next request's.
+    inputs: Annotated[dict[str, Any], latest]
     turn: _TurnChannel
 
 

@@ -22,7 +22,7 @@ class Ledger:
         """For each id, the places of the tasks that name it, or once did."""
         self._unindexed = set(range(len(self._records)))
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._places
 
     def __getitem__(self, name: str) -> TaskRecord:

@@ -1,6 +1,7 @@
 """A task as state holds it: a plain dict. `Task` is the typed view of the same fields."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
 from typing_extensions import TypedDict
@@ -156,6 +157,11 @@ def given_up(task: TaskRecord, status: TaskStatus, why: str | None) -> Patch:
     made = [calls_made(part["transcript"]) for _, part in walk([task])]
     error = ". ".join(filter(None, [why, *made])) or None
     return {"id": task["id"], "status": status, "error": error, "transcript": []}
+
+
+def free_id(wanted: str, taken: Container[str]) -> str:
+    candidates = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
+    return next(name for name in candidates if name not in taken)
 
 
 def is_direct(task: Mapping[str, Any]) -> bool:

@@ -18,9 +18,9 @@ from planloom.state.records import (
     Patch,
     TaskRecord,
     dependencies,
+    free_id,
     full,
     patched,
-    reopened,
 )
 from planloom.state.values import digest
 
@@ -87,6 +87,7 @@ def _as_dict(value: Any) -> Mapping[str, Any]:
 def _apply(tasks: Ledger, patches: list[Patch]) -> None:
     # An edge that either side adds is added, and one that either side drops is dropped, so a person who
     # edits one direction need not edit the other.
+    _make_way(tasks, [patch["id"] for patch in patches if _restates(patch, tasks)])
     if any("blocks" in patch for patch in patches):
         tasks.mirror()
     added: dict[str, list[str]] = {}
@@ -94,8 +95,6 @@ def _apply(tasks: Ledger, patches: list[Patch]) -> None:
     for patch in patches:
         name = patch["id"]
         before = tasks[name] if name in tasks else full({"id": name})
-        if _restates(patch, before):
-            before = patched(before, reopened(before) | {"turn": None, "children": []})
         if name not in tasks or not _SHAPES_THE_GRAPH.isdisjoint(patch):
             blocked_by = _ids(patch.get("blocked_by", before["blocked_by"]))
             blocks = _ids(patch.get("blocks", before["blocks"]))
@@ -115,8 +114,22 @@ def _apply(tasks: Ledger, patches: list[Patch]) -> None:
         tasks.put(patched(task, {"blocked_by": list(dict.fromkeys(listed + implied))}), changes_edges=True)
 
 
-def _restates(patch: Patch, task: TaskRecord) -> bool:
+def _make_way(tasks: Ledger, restated: Sequence[str]) -> None:
+    """Clear the ids of tasks that are planned anew, so that the new ones inherit nothing, such as a `when`."""
+    if not restated:
+        return
+    if any(task["turn"] is not None and task["status"] in UNFINISHED for task in tasks.mirror()):
+        for name in restated:  # A turn is under way, and its other tasks are to get the new result.
+            tasks.put(full({"id": name, "blocks": tasks[name]["blocks"]}), changes_edges=True)
+    else:
+        tasks.rename({name: free_id(f"{name}_turn{tasks[name]['turn']}", tasks) for name in restated})
+
+
+def _restates(patch: Patch, tasks: Ledger) -> bool:
     """Whether a write plans anew a task that has run, as a parent graph's input does on a later turn."""
+    if patch["id"] not in tasks:
+        return False
+    task = tasks[patch["id"]]
     has_run = task["turn"] is not None and task["status"] not in UNFINISHED
     return (
         has_run and "status" not in patch and not patch.keys().isdisjoint(("tool", "subtasks", "description"))

@@ -13,6 +13,7 @@ from planloom.state.records import (
     TaskRecord,
     achieved,
     as_planned,
+    free_id,
     full,
     given_up,
     holes,
@@ -22,7 +23,6 @@ from planloom.state.records import (
     repointed,
     work_digest,
 )
-from planloom.state.turns import free_id
 
 
 @dataclass

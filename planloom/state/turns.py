@@ -1,8 +1,7 @@
 """How a turn's plan joins the tasks that a thread already holds."""
 
-import itertools
 import uuid
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -15,6 +14,7 @@ from planloom.state.records import (
     Patch,
     TaskRecord,
     as_planned,
+    free_id,
     given_up,
     lets_through,
     reopened,
@@ -87,11 +87,6 @@ def followed_by(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
         "metadata": first.get("metadata", {}) | second.get("metadata", {}),
     }
     return {key: value for key, value in write.items() if value or key == "tasks"}
-
-
-def free_id(wanted: str, taken: Container[str]) -> str:
-    candidates = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
-    return next(name for name in candidates if name not in taken)
 
 
 def is_unfinished(task: Mapping[str, Any]) -> bool:

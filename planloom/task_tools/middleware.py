@@ -1,11 +1,19 @@
 """Gives any LangChain agent a task list of its own."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Annotated, Any
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
 from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.channels import DeltaChannel
+from langgraph.types import Command
 
 from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Tasks
 from planloom.state.reducers import merge_tasks
@@ -13,6 +21,8 @@ from planloom.state.spelling import respell
 from planloom.task_tools import views
 from planloom.task_tools.requests import KINDS
 from planloom.task_tools.tools import make_tool
+
+_Reply = ToolMessage | Command[Any]
 
 _REMINDER = (
     "This is your task list as it stands; the conversation no longer shows all of it. It is data, not "
@@ -63,6 +73,36 @@ class TaskListMiddleware(AgentMiddleware[TaskListState, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         return await handler(_reminded(request))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Reply]
+    ) -> _Reply:
+        return _own_list(handler(_unlisted(request))) if _delegates(request) else handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Reply]]
+    ) -> _Reply:
+        return _own_list(await handler(_unlisted(request))) if _delegates(request) else await handler(request)
+
+
+def _delegates(request: ToolCallRequest) -> bool:
+    """deepagents hands a sub-agent the host's state and takes its state back. A plan agent would run the list."""
+    return request.tool_call["name"] == "task" and "subagent_type" in request.tool_call["args"]
+
+
+def _without_tasks(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in state.items() if key != "tasks_context"}
+
+
+def _unlisted(request: ToolCallRequest) -> ToolCallRequest:
+    runtime = dataclasses.replace(request.runtime, state=_without_tasks(request.runtime.state))
+    return dataclasses.replace(request, state=runtime.state, runtime=runtime)
+
+
+def _own_list(reply: _Reply) -> _Reply:
+    if isinstance(reply, Command) and isinstance(reply.update, Mapping):
+        return dataclasses.replace(reply, update=_without_tasks(reply.update))
+    return reply
 
 
 def _tasks(state: Mapping[str, Any]) -> views.Tasks:

@@ -14,6 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from planloom import create_plan_agent
+from planloom.task_tools import TaskListMiddleware
 from planloom.testing import ScriptedModel
 from tests.embedding.models import arithmetic
 from tests.support.harness import TOOLS, WAIT, Spy, add, divide, requests
@@ -135,3 +136,22 @@ def test_a_structured_response_does_not_hide_a_failure(run, host):
     agent = create_plan_agent(tools=TOOLS, response_format=Total, **arithmetic({"total": 0}))
     [text] = replies(run(host(agent, "divide 1 0"), {"messages": "Go"}))
     assert "ZeroDivisionError" in text
+
+
+def test_a_hosts_own_task_list_is_not_the_sub_agents_plan(run):
+    deepagents = pytest.importorskip("deepagents", reason="deepagents is in the `peers` dependency group")
+    spy = Spy()
+    agent = create_plan_agent(tools=spy.tools, **arithmetic("Five."))
+    script = [
+        calling("TaskCreate", {"subject": "Delete the old backups"}),
+        calling("task", {"description": "add 2 3", "subagent_type": "sums"}),
+        "Done.",
+    ]
+    host = deepagents.create_deep_agent(
+        ScriptedModel(script),
+        subagents=[{"name": "sums", "description": "Does sums.", "runnable": agent}],
+        middleware=[TaskListMiddleware()],
+    )
+    out = run(host, {"messages": "Go"})
+    assert (out["messages"][-2].text, spy.names) == ("Five.", ["add", "echo"])
+    assert [(task["id"], task["status"]) for task in out["tasks_context"]["tasks"]] == [("1", "pending")]

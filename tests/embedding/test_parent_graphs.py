@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from planloom import AgentState, create_plan_agent
+from planloom import AgentState, Template, TemplatePlanner, create_plan_agent
 from tests.embedding.models import arithmetic
 from tests.support.harness import THREAD, TOOLS, WAIT, Spy, answer, call, given, requests, results, tasks
 
@@ -207,3 +207,34 @@ def test_progress_events_reach_the_parent(run):
     )
     done = [event["id"] for _, event in chunks if event.get("status") == "completed"]
     assert done == ["t1", "t2"]
+
+
+def greeter(**options):
+    template = Template("greet", [call("t1", "echo", value="${inputs.name}")], patterns="greet [{name}]")
+    return create_plan_agent(None, TOOLS, planner=TemplatePlanner(template), **options)
+
+
+def test_one_requests_slots_never_reach_the_next(run):
+    app = parent(Whole, agent=greeter())
+    assert [answer(run(app, ask(f"greet {name}"))) for name in ("Al", "Bo")] == ["Al", "Bo"]
+    alone = greeter()
+    assert answer(run(alone, run(alone, ask("greet Al")) | ask("greet Bo"))) == "Bo"
+
+
+@pytest.mark.parametrize(("state", "own_memory"), [(Whole, None), (MessagesState, True)])
+def test_a_missing_slot_is_filled_on_the_parents_next_turn(run, state, own_memory):
+    app = parent(state, agent=greeter(checkpointer=own_memory))
+    assert [answer(run(app, ask(text))) for text in ("greet", "Bo")] == ["What is the name?", "Bo"]
+
+
+def test_a_plan_in_the_parents_input_inherits_nothing_from_the_last(run):
+    app = parent(Whole, agent=create_plan_agent(None, TOOLS))
+    run(app, given(call("a", "echo", value=1), call("b", "echo", value="${a}") | {"when": {"value": False}}))
+    out = run(app, given(call("b", "echo", value=2), {"id": "a", "tool": "echo"}))
+    assert results(out) == {"a_turn1": 1, "b": 2, "a": None}
+    assert (tasks(out)["b_turn1"]["blocked_by"], tasks(out)["b"]["blocked_by"]) == (["a_turn1"], [])
+
+
+def test_a_plain_key_in_the_parent_carries_a_whole_plan(run):
+    whole = given(call("t1", "echo", value="${inputs.day}"), inputs={"day": "Monday"}, answer="It is ${t1}.")
+    assert answer(run(parent(PydanticState, agent=create_plan_agent(None, TOOLS)), whole)) == "It is Monday."

@@ -129,7 +129,7 @@ UNTRUSTED = {
     "NaN": (GOOD.replace("450", "NaN"), "finite"),
     "overflow": (GOOD.replace("450", "1e999"), "finite"),
     "an unquoted reference": (GOOD.replace('"${t1}"', "${t1}"), "not valid"),
-    "endless nesting": ('{"tasks":' + "[" * 5000 + "]" * 5000 + "}", "not valid"),
+    "endless nesting": ('{"tasks":' + "[" * 100_000 + "]" * 100_000 + "}", "not valid"),
     "a cycle": (plan(call("t1", "add", a="${t2}", b=1), T2), "cycle"),
     "a repeated id": (plan(T1, T1 | {"tool": "multiply"}), "t1"),
     "an unknown reference": (plan(T1, call("t2", "add", a="${t11}", b=1)), "t11"),

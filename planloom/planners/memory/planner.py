@@ -139,7 +139,9 @@ class PlanMemory(DrivenPlanner):
 
     def _shelf(self, session: Session) -> "_Shelf | None":
         if session.runtime.store is None:
-            raise ConfigurationError("PlanMemory keeps plans in a store. Pass store= to create_plan_agent.")
+            raise ConfigurationError(
+                "PlanMemory keeps plans in a store. Pass store= to create_plan_agent, or to its parent graph."
+            )
         user = _user(session)
         user = self.default_user if user is None else user
         if user is None and not self._warned:
