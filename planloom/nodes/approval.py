@@ -22,6 +22,7 @@ from planloom.state.values import digest, shorten, to_json
 
 
 async def approval(session: Session) -> Update:
+    await _refuse_a_second_answer(session)
     turn = session.turn
     about_plan = bool(turn.get("unapproved"))
     if about_plan and (now := plan_digest(session.state)) != turn["unapproved"]:
@@ -50,6 +51,24 @@ async def approval(session: Session) -> Update:
         return {"turn": Turn(reask=f"The last answer was not used: {shorten(str(error), 1000)}.")}
     update["turn"] |= Turn(reask=None, answered_by=session.run_id)
     return update
+
+
+async def _refuse_a_second_answer(session: Session) -> None:
+    """Resumed at a checkpoint that was answered before, LangGraph would replay that answer in place of the new."""
+    visit = session.runtime.execution_info
+    if visit is None or session.checkpointer is None:
+        return
+    place = {
+        "thread_id": session.thread_id,
+        "checkpoint_ns": visit.checkpoint_ns.rpartition("|")[0],
+        "checkpoint_id": visit.checkpoint_id,
+    }
+    saved = await session.driver.method(session.checkpointer, "get_tuple", {"configurable": place})
+    if saved and any(write[:2] == (visit.task_id, "turn") for write in saved.pending_writes or ()):
+        raise InputError(
+            "This request has been answered already, so the new answer was not used. To decide it anew on a "
+            "fork, run from this checkpoint with no input, and answer the request that comes."
+        )
 
 
 def _decide_plan(session: Session, decision: Decision) -> Update:

@@ -399,3 +399,19 @@ def test_an_input_that_is_no_request_leaves_the_pause_as_it_was(run, spy, slip):
         run(agent, slip)
     assert ([found["id"] for found in show(agent, THREAD)["waiting_for"]], spy.calls) == ([pause.id], [])
     assert results(run.resume(agent, True)) == {"pay": 5}
+
+
+@pytest.mark.parametrize("option", [{"interrupt_on": {"refund": True}}, {"approve_plan": True}])
+@pytest.mark.parametrize("by_id", [True, False])
+@pytest.mark.parametrize("second", [True, False])
+def test_a_second_answer_at_the_paused_checkpoint_runs_nothing(run, spy, option, by_id, second):
+    agent = create_plan_agent(None, spy.tools, checkpointer=InMemorySaver(), **option)
+    [pause] = run(agent, given(call("pay", "refund", amount=5)))["__interrupt__"]
+    paused = agent.get_state(THREAD).config
+    assert run.resume(agent, {pause.id: True} if by_id else True, paused)["status"] == "completed"
+    with pytest.raises(InputError, match="answered already"):
+        run.resume(agent, {pause.id: second} if by_id else second, paused)
+    assert (spy.names, show(agent, THREAD)["status"]) == (["refund"], "completed")
+
+    assert run(agent, None, paused)["__interrupt__"]
+    assert (run.resume(agent, False)["status"], spy.names) == ("rejected", ["refund"])
