@@ -37,7 +37,12 @@ class _QuickTool(StructuredTool):
         return super()._run(*args, config=config, run_manager=run_manager, **kwargs)
 
     async def _arun(self, *args: Any, config: RunnableConfig, run_manager: Any = None, **kwargs: Any) -> Any:
-        return await super()._arun(*args, config=config, run_manager=run_manager, **kwargs)
+        try:
+            return await super()._arun(*args, config=config, run_manager=run_manager, **kwargs)
+        except (
+            SystemExit
+        ) as error:  # LangChain runs this as a task, from which it would end the caller's loop.
+            raise ToolException(f"SystemExit: {error}") from None
 
 
 class PreparedTool:

@@ -7,6 +7,7 @@ coroutine never suspends and `run_blocking` finishes it in one step, with no eve
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -190,12 +191,17 @@ _loops_lock = threading.Lock()
 def shared_loop() -> asyncio.AbstractEventLoop:
     """The loop on which sync runs call async tools. There is one, so that their connections last."""
     with _loops_lock:
-        if (
-            not _loops or not _loops[-1][1].is_alive()
-        ):  # A forked process inherits the loop without its thread.
+        # A forked process inherits the loop without its thread.
+        if not _loops or not _loops[-1][1].is_alive():
             loop = asyncio.new_event_loop()
-            _loops.append(
-                (loop, threading.Thread(target=loop.run_forever, name="planloom-loop", daemon=True))
-            )
-            _loops[-1][1].start()
+            thread = threading.Thread(target=_serve, args=[loop], name="planloom-loop", daemon=True)
+            _loops.append((loop, thread))
+            thread.start()
         return _loops[-1][0]
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while not loop.is_closed():
+        # asyncio leaves the loop when a task raises these, and every caller would wait for ever.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()

@@ -332,3 +332,26 @@ def test_a_sync_tool_class_fills_every_slot_and_is_never_called_twice(run):
 
     out = run(create_plan_agent(None, [Meets()]), given(*(call(f"t{n}", "meet") for n in range(32))))
     assert (out["status"], sorted(calls)) == ("failed", list(range(32)))
+
+
+def test_an_async_tool_that_exits_fails_only_its_own_task(run):
+    async def leave():
+        raise SystemExit(2)
+
+    out = run(create_plan_agent(None, [leave, *TOOLS]), given(call("a", "leave"), call("b", "echo", value=1)))
+    assert (tasks(out)["a"]["error"], results(out)) == ("SystemExit: 2", {"b": 1})
+
+
+def test_a_tool_class_that_exits_does_not_hang_a_sync_run():
+    class Leave(BaseTool):
+        name: str = "leave"
+        description: str = "Exit."
+
+        def _run(self):
+            raise NotImplementedError
+
+        async def _arun(self):
+            raise SystemExit(2)
+
+    out = create_plan_agent(None, [Leave()]).invoke(given(call("a", "leave")))
+    assert tasks(out)["a"]["error"] == "SystemExit: 2"
