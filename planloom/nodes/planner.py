@@ -67,6 +67,8 @@ def _redo(session: Session, incoming: Mapping[str, Any]) -> Update:
         if key in ("answer", "shortfall", "revisable", "allowed_tools", "allowed_owners")
     }
     write = {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])}
+    standing = {patch["id"] for patch in write["tasks"] if "status" not in patch}
+    kept["unreviewed"] = [path for path in last.get("unreviewed", ()) if path.split("/")[0] in standing]
     update = {"turn": turn | kept, "tasks_context": write}
     session.state = applied(session.state, update)
     return update

@@ -37,7 +37,7 @@ async def replanner(session: Session) -> Update:
         elif revision.has_new_work(turn.get("retried", ())) or (revision.removed and not revision.retried):
             notes |= after_revision(turn, revision)
             notes["answer"] = revision.answer(plan.answer if plan.tasks else None, turn.get("answer"))
-            if revision.has_new_work(()):
+            if revision.has_new_work(()) and not revision.drops_a_failure:
                 notes["shortfall"] = None
         else:
             revision, notes["stalled"] = Revision(), True

@@ -119,8 +119,9 @@ def _make_way(tasks: Ledger, restated: Sequence[str]) -> None:
     if not restated:
         return
     if any(task["turn"] is not None and task["status"] in UNFINISHED for task in tasks.mirror()):
-        for name in restated:  # A turn is under way, and its other tasks are to get the new result.
-            tasks.put(full({"id": name, "blocks": tasks[name]["blocks"]}), changes_edges=True)
+        for name in restated:  # A turn is under way, so the new task takes the old one's place in it.
+            old = tasks[name]
+            tasks.put(full({"id": name, "blocked_by": old["blocked_by"], "blocks": old["blocks"]}))
     else:
         tasks.rename({name: free_id(f"{name}_turn{tasks[name]['turn']}", tasks) for name in restated})
 

@@ -37,6 +37,8 @@ class Revision:
     retried: dict[str, str] = field(default_factory=dict)
     """Failed tasks that are listed again unchanged, with the digests of their work."""
     removed: list[str] = field(default_factory=list)
+    drops_a_failure: bool = False
+    """Whether a failed task is removed and not tried again, so that only a review can say if it was needed."""
     before: list[Patch] = field(default_factory=list)
     """The tasks that were changed or retried in place, as they stood, with their errors."""
 
@@ -90,7 +92,7 @@ class _Reviser:
         self._number = number
         self._current = {task["id"]: task for task in known if task["turn"] in (number, None)}
         self._known = {task["id"] for task in known}
-        self._listed = {task["id"] for task in listed}
+        self._listed = {task["id"]: work_digest(task) for task in listed}
         self._will_run: set[str] = set()
         self._kept: set[str] = set()
         self._failed_work = {
@@ -98,6 +100,11 @@ class _Reviser:
             for task in self._current.values()
             if task["status"] == "failed" and task["id"] not in self._listed
         }
+        self._done_work: dict[str, list[TaskRecord]] = {}
+        """Completed tasks that the revision does not list as they were, by their work."""
+        for task in self._current.values():
+            if task["status"] == "completed" and self._listed.get(task["id"]) not in _work_done(task):
+                self._done_work.setdefault(work_digest(task), []).append(task)
 
     def take(self, task: Patch) -> None:
         work = work_digest(task)
@@ -132,6 +139,8 @@ class _Reviser:
                 and work in _work_done(task)
             ):
                 found = task
+        if found and work not in _work_done(found) and (done := self._done_work.get(work)):
+            return done.pop(0)  # The list was numbered afresh, by the model or for want of ids.
         return found
 
     def _alias(self, task: Patch, old: TaskRecord) -> None:
@@ -167,7 +176,7 @@ class _Reviser:
     def _add(self, task: Patch, work: str, earlier_try: TaskRecord | None, *, replaces: bool = True) -> None:
         name = task["id"]
         if name in self._known:
-            name = free_id(name, self._known | self._listed)
+            name = free_id(name, self._known | self._listed.keys())
             self.revision.names[task["id"]] = name
         self._known.add(name)
         self._will_run.add(name)
@@ -187,11 +196,13 @@ class _Reviser:
     def drop_the_rest(self) -> None:
         # A failure goes off the record only when something is planned in its place.
         repairs = self.revision.has_new_work(())
+        tried_again = {patch.get("retry_of") for patch in self.revision.patches}
         for name, task in self._current.items():
             if name in self._will_run or name in self._kept or is_settled(task):
                 continue
             if repairs or task["status"] in UNFINISHED:
                 self.revision.removed.append(name)
+                self.revision.drops_a_failure |= task["status"] == "failed" and name not in tried_again
                 self.revision.patches.append(given_up(task, "deleted", task["error"]))
 
 

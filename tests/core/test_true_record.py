@@ -10,6 +10,7 @@ from langgraph.store.memory import InMemoryStore
 from planloom import ConfigurationError, Limits, PlanError, ToolOptions, create_plan_agent, redo
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
+    GO_ON,
     REVISE,
     SATISFIED,
     THREAD,
@@ -241,3 +242,44 @@ def test_what_would_be_silently_ignored_is_a_fault_or_a_failure():
     errors = [task["error"] for task in tasks(agent.invoke(given(money, typed))).values()]
     assert "cannot compare" in errors[0]
     assert "does not fit 'output'" in errors[1]
+
+
+@pytest.mark.parametrize(("verdict", "status"), [(GO_ON, "partial"), (SATISFIED, "completed")])
+def test_a_failure_that_a_revision_only_leaves_out_is_reviewed_again(run, verdict, status):
+    note = call("note", "echo", value="all sent")
+    model = ScriptedModel(reviewer=[REVISE, verdict], replanner=[plan(note)], summarizer=["."])
+    agent = create_plan_agent(model, TOOLS, review="failures")
+    assert run(agent, given(call("send", "fail"), note | {"blocked_by": ["send"]}))["status"] == status
+    model.assert_finished()
+
+
+def test_a_redo_makes_the_review_that_the_last_turn_could_not():
+    model = ScriptedModel(reviewer=["no JSON"] * 3 + [GO_ON], summarizer=lambda _: ".")
+    agent = create_plan_agent(model, TOOLS, review="failures", checkpointer=InMemorySaver())
+    out = agent.invoke(given(call("a", "echo"), call("b", "echo") | {"review": True}), THREAD)
+    assert ending(out) == ("partial", "invalid_review")
+    assert ending(redo(agent, THREAD, "a")) == ("partial", "review_unsatisfied")
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_completed_work_is_known_when_a_revision_numbers_it_afresh(run, has_ids):
+    def numbered(*steps):
+        ids = [{"id": f"t{n}"} if has_ids else {} for n in range(1, len(steps) + 1)]
+        return plan(
+            *({"tool": tool, "args": args} | name for (tool, args), name in zip(steps, ids, strict=True))
+        )
+
+    pay = ("add", {"a": 5, "b": 0})
+    spy = Spy()
+    model = ScriptedModel(
+        planner=[numbered(("echo", {}), pay, ("divide", {"a": "${t2}", "b": 0}))],
+        reviewer=[REVISE, SATISFIED],
+        replanner=[numbered(pay, ("divide", {"a": "${t1}", "b": 2}))],
+        summarizer=["."],
+    )
+    out = run(create_plan_agent(model, spy.tools), {"messages": "Pay, then halve"})
+    assert (out["status"], spy.names.count("add"), spy.calls[-1]) == (
+        "completed",
+        1,
+        ("divide", {"a": 5, "b": 2}),
+    )
