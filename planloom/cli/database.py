@@ -62,6 +62,12 @@ class Database:
             raise InputError(f"There is no run {thread!r}. `{self.command('runs')}` lists them.")
         return found
 
+    def reply(self, thread: str, text: str) -> dict[str, Any]:
+        """The input that answers a run's question. Its `--input` values go on; its slots would override new ones."""
+        state = self._reader.get_state({"configurable": {"thread_id": thread}}).values
+        names = state["turn"].get("given_inputs", ())
+        return {"messages": text, "inputs": {name: state["inputs"][name] for name in names}}
+
     def command(self, *words: str) -> str:
         """A command on this database, for the user to paste."""
         named = self.location not in (None, os.environ.get("PLANLOOM_DB"))

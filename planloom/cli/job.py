@@ -45,7 +45,7 @@ class Standing:
                 )
             if run["status"] == "needs_input" and not self.in_chat:
                 say(run["answer"])
-                return {"messages": text, "inputs": run["inputs"]} if (text := read_line("> ")) else None
+                return self.database.reply(self.thread, text) if (text := read_line("> ")) else None
         except EOFError:
             say()
         return None

@@ -120,7 +120,7 @@ def resume(
         if options.yes and not reply.count and _yes_answers(last):
             reply = replace(reply, approve=True)
         try:
-            given = _answer(last, reply)
+            given = _answer(database, last, reply)
         except UnclearAnswerError as error:
             say(f"The answer was not used: {error}.")
             given = None
@@ -147,13 +147,13 @@ def _yes_answers(last: Run) -> bool:
     return len(last["waiting_for"]) == 1 and bool(names) and UNKNOWN_OUTCOME not in names
 
 
-def _answer(last: Run, reply: Reply) -> Any:
+def _answer(database: Database, last: Run, reply: Reply) -> Any:
     if not reply.count:
         return None
     if last["status"] == "needs_input":
         if not (reply.answer or "").strip() or reply.id:
             raise InputError(f"The run asks: {last['answer']} Reply with --answer TEXT.")
-        return {"messages": reply.answer, "inputs": last["inputs"]}
+        return database.reply(last["thread"], reply.answer or "")
     pause = reply.pick(last["waiting_for"])
     return Command(resume={pause["id"]: reply.to(pause)})
 

@@ -64,7 +64,7 @@ def _redo(session: Session, incoming: Mapping[str, Any]) -> Update:
     kept = {
         key: value
         for key, value in last.items()
-        if key in ("answer", "shortfall", "revisable", "allowed_tools", "allowed_owners")
+        if key in ("answer", "shortfall", "revisable", "given_inputs", "allowed_tools", "allowed_owners")
     }
     write = {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])}
     standing = {patch["id"] for patch in write["tasks"] if "status" not in patch}
@@ -81,6 +81,7 @@ async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Pat
             as_planned(t) for t in all_tasks(session.state) if t["turn"] is None and turns.is_unfinished(t)
         ]
     turn = turns.new_turn(incoming["id"], session.turn.get("number", 0) + 1, incoming["goal"])
+    turn["given_inputs"] = list(session.state.get("inputs") or {})
     write: dict[str, Any] = {"tasks": closing}
     session.state = applied(session.state, {"turn": turn, "tasks_context": write})
 

@@ -56,6 +56,8 @@ class Turn(TypedDict, total=False):
     answer: str | None
     question: str | None
     revisable: bool
+    given_inputs: list[str]
+    """The names of the inputs that came from the caller, and not from a plan or a template's slots."""
     planned: bool
     """Whether the tasks came from the planner, and not from the caller."""
     allowed_tools: list[str] | None

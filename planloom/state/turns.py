@@ -53,6 +53,7 @@ def new_turn(turn_id: str, number: int, goal: str) -> Turn:
         answer=None,
         question=None,
         revisable=True,
+        given_inputs=[],
         planned=False,
         allowed_tools=None,
         allowed_owners=None,

@@ -144,3 +144,22 @@ def test_the_tools_budget_shortens_the_prompt(planloom):
             planloom("run", "Hi", "--model", "m", "--base-url", server.url, "--files", *flags)
     whole, short = (len(request["messages"][0]["content"]) for request in server.requests)
     assert short < whole - 500
+
+
+def test_an_answer_keeps_the_callers_inputs_and_not_the_last_requests_slots(planloom, folder):
+    task = {"id": "t1", "tool": "calculator", "args": {"expression": "${inputs.top} / ${inputs.n}"}}
+    template = {
+        "patterns": "share among {n}",
+        "slots": {"n": "number"},
+        "inputs": {"top": 1},
+        "tasks": [task],
+    }
+    (folder / "share.json").write_text(json.dumps(template))
+    revise = {"satisfied": False, "needs_revision": True, "reason": "Nobody gets a share."}
+    with OpenAIServer([revise, {"tasks": [], "question": "Among how many?"}, "Done."]) as server:
+        flags = ["--model", "m", "--base-url", server.url, "--review", "failures", "--thread", "job"]
+        assert (
+            planloom("run", "share among 0", "--templates", "share.json", "--input", "top=12", *flags).code
+            == 3
+        )
+        assert planloom("resume", "job", "--answer", "share among 4", "--json").tasks["t1"]["result"] == 3
