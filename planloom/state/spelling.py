@@ -101,7 +101,10 @@ def _split(value: Any) -> list[Any]:
 
 
 def _bare_id(value: Any) -> Any:
-    return re.sub(r"^\$\{(.*)\}$", r"\1", value.strip()) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    name = value.strip()
+    return name[2:-1] if name.startswith("${") and name.endswith("}") else name
 
 
 def _decoded(text: str) -> Any:
