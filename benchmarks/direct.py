@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,28 +23,30 @@ class Run:
     output: Any
     seconds: float
     stored: int
+    started: float
+    """By `time.perf_counter`."""
 
 
 def run_graph(build: Callable[[Any], Any], given: Any, *, sync: bool = False) -> Run:
     """Time one call of the graph that `build` makes from a checkpointer, to the end of its last save."""
 
-    def blocking(path: Path) -> tuple[Any, float]:
+    def blocking(path: Path) -> tuple[Any, float, float]:
         with SqliteSaver.from_conn_string(str(path)) as saver:
             saver.setup()
             graph = build(saver)
             started = time.perf_counter()
-            return graph.invoke(given, _THREAD), time.perf_counter() - started
+            return graph.invoke(given, _THREAD), started, time.perf_counter()
 
-    async def awaiting(path: Path) -> tuple[Any, float]:
+    async def awaiting(path: Path) -> tuple[Any, float, float]:
         async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
             await saver.setup()
             graph = build(saver)
             started = time.perf_counter()
-            return await graph.ainvoke(given, _THREAD), time.perf_counter() - started
+            return await graph.ainvoke(given, _THREAD), started, time.perf_counter()
 
     with scratch_database() as path:
-        output, seconds = blocking(path) if sync else asyncio.run(awaiting(path))
-        return Run(output, seconds, path.stat().st_size)
+        output, started, ended = blocking(path) if sync else asyncio.run(awaiting(path))
+        return Run(output, ended - started, path.stat().st_size, started)
 
 
 def run_plan(tasks: Sequence[dict[str, Any]], tool: Any, *, sync: bool = False, **options: Any) -> Run:
@@ -56,4 +58,4 @@ def run_plan(tasks: Sequence[dict[str, Any]], tool: Any, *, sync: bool = False, 
     )
     require(run.output["status"] == "completed", f"Planloom's run ended as {run.output['status']}")
     results = {task["id"]: task["result"] for task in run.output["tasks_context"]["tasks"]}
-    return Run(results, run.seconds, run.stored)
+    return replace(run, output=results)

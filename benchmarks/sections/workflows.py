@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from langchain_core.tools import StructuredTool
 
@@ -20,6 +20,7 @@ from benchmarks.trial import require
 
 SLOTS = 32
 _SMALL = 600
+_REPEATS = 3
 
 Way = Literal["ainvoke", "invoke", "waves", "slots"]
 
@@ -78,6 +79,14 @@ class Workflow:
         return now
 
 
+class Timing(NamedTuple):
+    seconds: float
+    before: float
+    """Until the first task started."""
+    after: float
+    """From the last task's end."""
+
+
 def load(path: Path) -> Workflow:
     tasks = json.loads(path.read_text(encoding="utf-8"))["tasks"]
     return Workflow(
@@ -87,7 +96,7 @@ def load(path: Path) -> Workflow:
     )
 
 
-def replay(flow: Workflow, way: Way) -> float:
+def replay(flow: Workflow, way: Way) -> Timing:
     """Run the workflow, check that each task ran once and after its blockers, and give the wall time."""
     spans: list[tuple[str, float, float]] = []
 
@@ -122,10 +131,11 @@ def replay(flow: Workflow, way: Way) -> float:
     require(len(spans) == len(tasks), f"{flow.name}: a task ran twice")
     in_order = all(ended[blocker] <= start for name, start, _ in spans for blocker in flow.blockers[name])
     require(in_order, f"{flow.name}: a task started before its blocker ended")
-    return run.seconds
+    first = min(start for _, start, _ in spans)
+    return Timing(run.seconds, first - run.started, run.started + run.seconds - max(ended.values()))
 
 
-def _warm_replay(flow: Workflow, way: Way) -> float:
+def _warm_replay(flow: Workflow, way: Way) -> Timing:
     replay(Workflow("warm-up", {"t0": 0.0}, {"t0": []}), way)
     return replay(flow, way)
 
@@ -140,12 +150,17 @@ def workflows(options: Options) -> Report:
         flows = [recorded[0].scaled_to(0.5)]
     else:
         flows = [flow.scaled_to(3 if flow.is_small else 20) for flow in recorded]
-    cases = [(flow, way) for flow in flows for way in get_args(Way)]
+    repeats = 1 if options.quick else _REPEATS
+    cases = [(flow, way) for flow in flows for way in get_args(Way) * (repeats if flow.is_small else 1)]
     # The longest go first, so that the cores finish together.
     cases.sort(key=lambda case: -(case[0].ideal(SLOTS) if case[1] == "slots" else case[0].critical_path))
     at_once = min(cores(), 4)
     times = in_children(_warm_replay, cases, at_once=at_once)
-    took = {(flow.name, way): seconds for (flow, way), seconds in zip(cases, times, strict=True)}
+    runs = defaultdict(list)
+    for (flow, way), timing in zip(cases, times, strict=True):
+        runs[flow.name, way].append(timing)
+    middle = {case: sorted(timings)[len(timings) // 2] for case, timings in runs.items()}
+    took = {case: timing.seconds for case, timing in middle.items()}
     free = {(flow.name, way): took[flow.name, way] / flow.critical_path for flow, way in cases}
     capped = {flow.name: took[flow.name, "slots"] / flow.ideal(SLOTS) for flow in flows}
 
@@ -184,7 +199,22 @@ def workflows(options: Options) -> Report:
         ]
         for flow in flows
     )
-    note = f"One run of each, in a process of its own, {at_once} at a time on {cores()} cores."
-    return Report(
-        [table([*head, f"Ideal on {SLOTS} slots", f"Planloom on {SLOTS} slots"], rows), note], targets
+    note = (
+        f"The median of {repeats} runs for up to {_SMALL} tasks, and one run of the larger; each in a process of "
+        f"its own, {at_once} at a time on {cores()} cores."
+    )
+    ratios = table([*head, f"Ideal on {SLOTS} slots", f"Planloom on {SLOTS} slots"], rows)
+    return Report([ratios, _time_added(flows, middle), note], targets)
+
+
+def _time_added(flows: list[Workflow], timings: dict[tuple[str, Way], Timing]) -> str:
+    def parts(flow: Workflow, way: Way) -> list[str]:
+        seconds, before, after = timings[flow.name, way]
+        between = seconds - flow.critical_path - before - after
+        return [f"{part * 1000:,.0f} ms" for part in (before, between, after)]
+
+    ways: tuple[Way, ...] = ("ainvoke", "invoke")
+    return table(
+        ["Time above the critical path", "Before the first task", "Between tasks", "After the last"],
+        ([f"{flow.name}, `{way}`", *parts(flow, way)] for flow in flows for way in ways),
     )

@@ -63,4 +63,4 @@ def test_the_ideal_schedule_starts_the_longest_path_first():
 @pytest.mark.parametrize("way", ["ainvoke", "invoke", "waves", "slots"])
 def test_a_replay_runs_each_task_once_and_in_order(way):
     # `replay` raises if a task is missing, repeated or early. Sleeps never end early, so this is no race.
-    assert workflows.replay(DIAMOND.scaled_to(0.03), way) >= 0.029
+    assert workflows.replay(DIAMOND.scaled_to(0.03), way).seconds >= 0.029
