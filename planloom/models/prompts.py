@@ -4,7 +4,7 @@ The texts are joined, never formatted: `str.format` would mangle the braces of `
 """
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
@@ -103,19 +103,19 @@ def _last_request(messages: Sequence[AnyMessage]) -> int:
 def conversation(messages: Sequence[AnyMessage], goal: str | None) -> str:
     """The latest of what was said besides the goal, for a goal such as "and in Lyon?"."""
     request = _last_request(messages) if goal else -1
-    said = [
+    said = (
         (_SPEAKERS.get(type(message), message.type), str(message.text))
-        for index, message in enumerate(messages)
-        if index != request and not isinstance(message, SystemMessage) and message.text
-    ]
+        for back, message in enumerate(reversed(messages), 1)
+        if len(messages) - back != request and not isinstance(message, SystemMessage) and message.text
+    )
     return section("The conversation so far", latest_said(said, _HISTORY_BUDGET))
 
 
-def latest_said(said: Sequence[tuple[str, str]], budget: int) -> str:
-    """A line for each speaker and text, oldest first, for as many of the latest as the budget holds."""
+def latest_said(newest_first: Iterable[tuple[str, str]], budget: int) -> str:
+    """A line for each speaker and text, oldest first. It reads only as far back as the budget holds."""
     lines: list[str] = []
     room = budget
-    for speaker, text in reversed(said):
+    for speaker, text in newest_first:
         lines.append(f"{speaker}: {shorten(text, budget // 3)}")
         room -= len(lines[-1])
         if room < 0:

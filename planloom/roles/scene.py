@@ -32,11 +32,11 @@ class Scene:
 
     def recalled(self, besides: str = "") -> str:
         """The latest of the role's memory, less what the prompt holds already."""
-        said = [
+        said = (
             (f"{message.sent_from} ({message.cause_by})", message.content)
-            for message in self.memory
+            for message in reversed(self.memory)
             if not (message.content and message.content in besides)
-        ]
+        )
         return prompts.section(
             "What you have seen and done, oldest first", prompts.latest_said(said, _MEMORY_BUDGET)
         )
