@@ -24,7 +24,7 @@ _ASYNC_HOOKS = {"_arun", "arun", "ainvoke"}
 _MAX_YIELDS = 1_000_000
 # LangChain fills or renames parameters of these names, so a plan's value would never arrive.
 _RESERVED = ("args", "kwargs", "config", "run_manager", "callbacks")
-
+# These are lost at the call itself, so also to a tool that brings a schema of its own.
 _SWALLOWED = frozenset(("self", "config", "run_manager"))
 
 ToolLike = BaseTool | Callable[..., Any]
@@ -39,9 +39,8 @@ class _QuickTool(StructuredTool):
     async def _arun(self, *args: Any, config: RunnableConfig, run_manager: Any = None, **kwargs: Any) -> Any:
         try:
             return await super()._arun(*args, config=config, run_manager=run_manager, **kwargs)
-        except (
-            SystemExit
-        ) as error:  # LangChain runs this as a task, from which it would end the caller's loop.
+        except SystemExit as error:
+            # LangChain runs this as a task, from which it would end the caller's loop.
             raise ToolException(f"SystemExit: {error}") from None
 
 

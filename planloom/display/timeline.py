@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from planloom.display.tasks import seconds_of, state_of
 from planloom.state import edges
-from planloom.state.records import TaskRecord, label, walk
+from planloom.state.records import TaskRecord, label, top_id, walk
 
 _MOST_ROWS = 60
 _SHORTEST_PAUSE = 1.0
@@ -69,7 +69,7 @@ def timeline_of(tasks: Sequence[TaskRecord], critical: Sequence[str]) -> Timelin
     for path in leaves if is_packed else timed:
         (start, end), task = spans[path], timed[path]
         left = axis.percent(start)
-        is_critical = (path.partition("/")[0] if is_packed else path) in on_path
+        is_critical = (top_id(path) if is_packed else path) in on_path
         bars.append(
             Bar(path, label(task), state_of(task), end - start, is_critical, left, axis.percent(end) - left)
         )
@@ -77,7 +77,7 @@ def timeline_of(tasks: Sequence[TaskRecord], critical: Sequence[str]) -> Timelin
         return Timeline(bars, _pack(bars), axis.ticks(), axis.pauses())
     starts = {bar.path: bar.left for bar in bars}
     # By when the top-level task began. The sort is stable, so parts stay under their parent.
-    bars.sort(key=lambda bar: starts.get(bar.path.partition("/")[0], math.inf))
+    bars.sort(key=lambda bar: starts.get(top_id(bar.path), math.inf))
     return Timeline(bars, None, axis.ticks(), axis.pauses())
 
 

@@ -103,7 +103,7 @@ async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig) -
     LangGraph writes them in the background. Were they lost in a crash, a resume would not find the outcomes
     filed under them, and might not find the turn, whose id is in every idempotency key and every mark.
     """
-    if (checkpointer := session.checkpointer) is None:
+    if session.checkpointer is None:
         return
     configurable = batch_config["configurable"]
     if any(key.endswith("durability") and mode == "exit" for key, mode in configurable.items()):
@@ -115,8 +115,7 @@ async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig) -
         return
     started = time.monotonic()
     for namespace, checkpoint_id in list(configurable["checkpoint_map"].items())[-2:]:
-        place = {"thread_id": session.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
-        while not await session.driver.method(checkpointer, "get_tuple", {"configurable": place}):
+        while not await session.saved_checkpoint(namespace, checkpoint_id):
             if (waited := time.monotonic() - started) > _PATIENCE:
                 raise TimeoutError(
                     f"The checkpointer has not saved this run in {_PATIENCE:g} s, so no further task was "

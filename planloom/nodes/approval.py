@@ -55,15 +55,9 @@ async def approval(session: Session) -> Update:
 
 async def _refuse_a_second_answer(session: Session) -> None:
     """Resumed at a checkpoint that was answered before, LangGraph would replay that answer in place of the new."""
-    visit = session.runtime.execution_info
-    if visit is None or session.checkpointer is None:
+    if (visit := session.runtime.execution_info) is None:
         return
-    place = {
-        "thread_id": session.thread_id,
-        "checkpoint_ns": visit.checkpoint_ns.rpartition("|")[0],
-        "checkpoint_id": visit.checkpoint_id,
-    }
-    saved = await session.driver.method(session.checkpointer, "get_tuple", {"configurable": place})
+    saved = await session.saved_checkpoint(visit.checkpoint_ns.rpartition("|")[0], visit.checkpoint_id)
     if saved and any(write[:2] == (visit.task_id, "turn") for write in saved.pending_writes or ()):
         raise InputError(
             "This request has been answered already, so the new answer was not used. To decide it anew on a "

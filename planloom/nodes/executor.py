@@ -18,7 +18,7 @@ from planloom.runtime.session import Session
 from planloom.state import edges
 from planloom.state.agent_state import Turn, all_tasks, current_tasks
 from planloom.state.progress import next_batch, skips
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, named, patched
+from planloom.state.records import UNFINISHED, Patch, TaskRecord, named, patched, top_id
 from planloom.state.reducers import merge_tasks
 
 
@@ -32,7 +32,7 @@ async def executor(session: Session) -> Update:
     if unreviewed := session.turn.get("unreviewed"):
         # Their review waited for an unknown outcome to be settled, and their dependents wait for it.
         graph = edges.graph_of(current_tasks(session.state))
-        held = edges.downstream(graph, {path.split("/")[0] for path in unreviewed})
+        held = edges.downstream(graph, {top_id(path) for path in unreviewed})
         tasks = [task for task in tasks if task["id"] not in held]
     update = _fold(session, await run_batch(batch, tasks))
     return update | {"turn": lock | update["turn"]}
@@ -101,7 +101,7 @@ def _apply_edits(
     """Apply each task's edits to `tasks`, or fail the task if they would make the plan unsound."""
     by_task: dict[str, list[dict[str, Any]]] = {}
     for path, update in updates:
-        by_task.setdefault(path.split("/")[0], []).append(update)
+        by_task.setdefault(top_id(path), []).append(update)
     patches: list[Patch] = []
     for name, own in by_task.items():
         try:

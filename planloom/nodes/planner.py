@@ -7,6 +7,7 @@ from planloom.errors import ConfigurationError, InputError
 from planloom.execution.saved import batch_key, read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.nodes.base import Update, applied, outline, plan_digest
+from planloom.planners.base import why_no_plan
 from planloom.runtime.meter import BudgetSpentError
 from planloom.runtime.session import Session
 from planloom.state import turns
@@ -14,7 +15,7 @@ from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
 from planloom.state.checks import checked_plan
 from planloom.state.plan import Plan
 from planloom.state.progress import todos
-from planloom.state.records import Patch, as_planned
+from planloom.state.records import Patch, as_planned, top_id
 
 
 async def planner(session: Session) -> Update:
@@ -68,7 +69,7 @@ def _redo(session: Session, incoming: Mapping[str, Any]) -> Update:
     }
     write = {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])}
     standing = {patch["id"] for patch in write["tasks"] if "status" not in patch}
-    kept["unreviewed"] = [path for path in last.get("unreviewed", ()) if path.split("/")[0] in standing]
+    kept["unreviewed"] = [path for path in last.get("unreviewed", ()) if top_id(path) in standing]
     update = {"turn": turn | kept, "tasks_context": write}
     session.state = applied(session.state, update)
     return update
@@ -135,10 +136,5 @@ async def _ask_planner(session: Session, turn: Turn) -> Plan:
     if plan.tasks or plan.answer or plan.question:
         turn["planned"] = True
     else:
-        turn["stop"] = Stop(reason="no_plan", detail=_why_no_plan(settings.planner, turn["goal"]))
+        turn["stop"] = Stop(reason="no_plan", detail=why_no_plan(settings.planner, turn["goal"]))
     return plan
-
-
-def _why_no_plan(planner: Any, goal: str) -> str:
-    explain = getattr(planner, "explain_no_plan", None)  # Any object with `create_plan` is a planner.
-    return str(explain(goal)) if explain else "the planner has no plan for this request"

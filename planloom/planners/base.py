@@ -48,6 +48,12 @@ class Planner(ABC):
         await asyncio.to_thread(self.on_finish, state)
 
 
+def why_no_plan(planner: Any, goal: str) -> str:
+    """Any object with `create_plan` is a planner, so it may have no `explain_no_plan` of its own."""
+    explain = getattr(planner, "explain_no_plan", None)
+    return str(explain(goal) if explain else Planner.explain_no_plan(planner, goal))
+
+
 class DrivenPlanner(Planner):
     """The base of the built-in planners, which write their logic once for sync and async runs."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
 from planloom.runtime.driver import Driver
@@ -62,6 +62,16 @@ class Session:
         """The checkpointer in force, be it the agent's own, a parent graph's or a server's."""
         values = () if self.settings.never_saved else self.config.get("configurable", {}).values()
         return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
+
+    async def saved_checkpoint(self, namespace: str, checkpoint_id: str) -> CheckpointTuple | None:
+        """One checkpoint of this thread, if the checkpointer has it."""
+        if self.checkpointer is None:
+            return None
+        place = {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+        saved: CheckpointTuple | None = await self.driver.method(
+            self.checkpointer, "get_tuple", {"configurable": place}
+        )
+        return saved
 
     def emit(self, event: str, **fields: Any) -> None:
         """Send an event to `stream_mode="custom"`."""

@@ -14,6 +14,7 @@ from planloom.state.records import (
     label,
     lets_through,
     patched,
+    top_id,
 )
 from planloom.state.values import shorten
 
@@ -27,7 +28,7 @@ def _unfinished(state: AgentState) -> dict[str, TaskRecord]:
 
 
 def _held(state: AgentState) -> set[str]:
-    return {request["task"].split("/")[0] for request in turn_of(state).get("requests", ())}
+    return {top_id(request["task"]) for request in turn_of(state).get("requests", ())}
 
 
 def can_run(state: AgentState) -> bool:
@@ -91,7 +92,7 @@ def cut_short(state: AgentState) -> list[Patch]:
     turn = turn_of(state)
     stop = turn.get("stop")
     why = stop["detail"] if stop else "the turn ended first"
-    unknown = {r["task"].split("/")[0]: r["tool"] for r in turn.get("requests", ()) if r["kind"] == "unknown"}
+    unknown = {top_id(r["task"]): r["tool"] for r in turn.get("requests", ()) if r["kind"] == "unknown"}
     patches = []
     for name, task in _unfinished(state).items():
         if name in unknown:

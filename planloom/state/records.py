@@ -164,6 +164,11 @@ def free_id(wanted: str, taken: Container[str]) -> str:
     return next(name for name in candidates if name not in taken)
 
 
+def earlier_id(task: TaskRecord, taken: Container[str]) -> str:
+    """The id under which a task is kept when a later turn uses its own."""
+    return free_id(f"{task['id']}_turn{task['turn']}", taken)
+
+
 def is_direct(task: Mapping[str, Any]) -> bool:
     """Whether the task is a tool call with its arguments written out."""
     return task.get("tool") is not None and task.get("args") is not None
@@ -255,6 +260,11 @@ def walk(tasks: Iterable[TaskRecord], prefix: str = "") -> Iterator[tuple[str, T
         path = prefix + task["id"]
         yield path, task
         yield from walk(task["children"], f"{path}/")
+
+
+def top_id(path: str) -> str:
+    """The top-level task that a path such as `t2/0/fetch` lies in."""
+    return path.partition("/")[0]
 
 
 def holes(task: TaskRecord) -> list[tuple[str, TaskRecord]]:

@@ -18,7 +18,7 @@ from planloom.state.records import (
     Patch,
     TaskRecord,
     dependencies,
-    free_id,
+    earlier_id,
     full,
     patched,
 )
@@ -85,11 +85,11 @@ def _as_dict(value: Any) -> Mapping[str, Any]:
 
 
 def _apply(tasks: Ledger, patches: list[Patch]) -> None:
-    # An edge that either side adds is added, and one that either side drops is dropped, so a person who
-    # edits one direction need not edit the other.
     _make_way(tasks, [patch["id"] for patch in patches if _restates(patch, tasks)])
     if any("blocks" in patch for patch in patches):
         tasks.mirror()
+    # An edge that either side adds is added, and one that either side drops is dropped, so a person who
+    # edits one direction need not edit the other.
     added: dict[str, list[str]] = {}
     dropped: dict[str, set[str]] = {}
     for patch in patches:
@@ -123,7 +123,7 @@ def _make_way(tasks: Ledger, restated: Sequence[str]) -> None:
             old = tasks[name]
             tasks.put(full({"id": name, "blocked_by": old["blocked_by"], "blocks": old["blocks"]}))
     else:
-        tasks.rename({name: free_id(f"{name}_turn{tasks[name]['turn']}", tasks) for name in restated})
+        tasks.rename({name: earlier_id(tasks[name], tasks) for name in restated})
 
 
 def _restates(patch: Patch, tasks: Ledger) -> bool:

@@ -14,7 +14,7 @@ from planloom.state.records import (
     Patch,
     TaskRecord,
     as_planned,
-    free_id,
+    earlier_id,
     given_up,
     lets_through,
     reopened,
@@ -123,7 +123,7 @@ def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> 
                 patches.append({"id": task["id"], "status": task["status"], **changes})
             continue
         if old is not None and old["turn"] is not None:
-            names[old["id"]] = free_id(f"{old['id']}_turn{old['turn']}", taken)
+            names[old["id"]] = earlier_id(old, taken)
             taken.add(names[old["id"]])
     return {"renamed": names, "tasks": patches} if names else {"tasks": patches}
 

@@ -161,9 +161,9 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:limit]}…[cut, {len(text)} chars in all]"
 
 
-def preview(value: Any, limit: int = 60) -> str:
+def preview(value: Any) -> str:
     """The start of any value, to quote in a message."""
-    return shorten(as_json(to_json(value)), limit)
+    return shorten(as_json(to_json(value)), 60)
 
 
 def digest(*values: Any) -> str:

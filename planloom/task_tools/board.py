@@ -23,6 +23,7 @@ from planloom.state.records import (
     patched,
     reads,
     reopened,
+    top_id,
 )
 from planloom.state.reducers import merge_tasks
 from planloom.state.spelling import suggest
@@ -212,7 +213,7 @@ class RunningPlan(Board):
     def __init__(self, tasks: Iterable[TaskRecord], session: Session, path: str) -> None:
         super().__init__(tasks)
         self._session, self._path = session, path
-        self._running = path.split("/")[0]
+        self._running = top_id(path)
         self.tasks[self._running] = patched(self.tasks[self._running], {"status": "in_progress"})
         # Any other task may be running at this moment, or may have ended unseen.
         self._held = edges.downstream(edges.graph_of(self.tasks.values()), [self._running]) - {self._running}

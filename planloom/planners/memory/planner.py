@@ -15,7 +15,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanError
 from planloom.models import prompts
 from planloom.options import require_number
-from planloom.planners.base import DrivenPlanner, PlanLike, Planner
+from planloom.planners.base import DrivenPlanner, PlanLike, Planner, why_no_plan
 from planloom.planners.llm import LLMPlanner, prepared, rules_for, session_for
 from planloom.planners.memory import forms, vocabulary
 from planloom.planners.memory.generalise import UnsureError, generalise
@@ -78,7 +78,7 @@ class PlanMemory(DrivenPlanner):
         return ("planloom", "plans", digest(str(user_id)))
 
     def explain_no_plan(self, goal: str) -> str:
-        return getattr(self.planner, "explain_no_plan", super().explain_no_plan)(goal)
+        return why_no_plan(self.planner, goal)
 
     async def _plan(
         self, driver: Driver, goal: str, tools: Sequence[BaseTool], state: AgentState
