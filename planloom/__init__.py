@@ -15,22 +15,22 @@ if TYPE_CHECKING:
     from planloom.planners.llm import LLMPlanner
     from planloom.planners.memory import PlanMemory
     from planloom.planners.templates import Template, TemplatePlanner, load_templates
+    from planloom.plans.context import TaskContext
+    from planloom.plans.plan import Plan
     from planloom.runs import aredo, ashow, redo, show
     from planloom.state.agent_state import AgentState
-    from planloom.state.context import TaskContext
-    from planloom.state.plan import Plan
-    from planloom.state.task import Task
+    from planloom.tasks.task import Task
 
 # These load on first use, so that `planloom --help` does not wait for LangChain.
 _HOMES = {
     "AgentState": "state.agent_state",
     "HybridPlanner": "planners.hybrid",
     "LLMPlanner": "planners.llm",
-    "Plan": "state.plan",
+    "Plan": "plans.plan",
     "PlanMemory": "planners.memory",
     "Planner": "planners.base",
-    "Task": "state.task",
-    "TaskContext": "state.context",
+    "Task": "tasks.task",
+    "TaskContext": "plans.context",
     "Template": "planners.templates",
     "TemplatePlanner": "planners.templates",
     "aredo": "runs",

@@ -24,11 +24,11 @@ from planloom.calls.toolbox import ToolLike, as_tool
 from planloom.errors import ConfigurationError, InputError
 from planloom.files.source import read_source
 from planloom.graphs.agent import create_plan_agent
-from planloom.models.replies import final_text
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.options import Limits, require_number
+from planloom.providers.replies import final_text
 from planloom.runtime.secrets import redact, secrets_of
-from planloom.state.values import shorten
+from planloom.tasks.values import shorten
 
 __all__ = ["Case", "Score", "Trial", "load_cases", "measure"]
 

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from planloom.errors import InputError, PlanError
-from planloom.state import references
-from planloom.state.context import TaskContext
-from planloom.state.records import Patch, TaskRecord, compact, full, is_direct, label, lets_through
-from planloom.state.values import to_json
+from planloom.plans.context import TaskContext
+from planloom.tasks import references
+from planloom.tasks.records import Patch, TaskRecord, compact, full, is_direct, label, lets_through
+from planloom.tasks.values import to_json
 
 __all__ = ["from_agentscope", "to_agentscope"]
 

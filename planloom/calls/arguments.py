@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.tools import BaseTool, Tool
 from pydantic import BaseModel, ValidationError
 
-from planloom.state import references, schemas
-from planloom.state.spelling import suggest
-from planloom.state.values import as_json, shorten
+from planloom.tasks import references, schemas
+from planloom.tasks.spelling import suggest
+from planloom.tasks.values import as_json, shorten
 
 # These judge a value as a whole, so one that holds a reference anywhere cannot be judged yet.
 _WHOLE_VALUE_KEYWORDS = ("anyOf", "oneOf", "enum", "const", "not", "contains", "uniqueItems")

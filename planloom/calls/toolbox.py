@@ -18,7 +18,7 @@ from planloom.calls.arguments import Arguments
 from planloom.calls.results import Returned, read_output, retyped, with_artifact
 from planloom.errors import ConfigurationError
 from planloom.runtime.driver import Driver
-from planloom.state.values import digest
+from planloom.tasks.values import digest
 
 _ASYNC_HOOKS = {"_arun", "arun", "ainvoke"}
 _MAX_YIELDS = 1_000_000

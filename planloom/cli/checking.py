@@ -16,12 +16,12 @@ from planloom.files.document import Document, read_document
 from planloom.files.plans import placed
 from planloom.options import Limits
 from planloom.planners.templates import load_templates
-from planloom.state.checks import Rules, checked_plan, count_tasks
-from planloom.state.plan import Fault, Plan
-from planloom.state.records import TaskRecord
-from planloom.state.references import find
-from planloom.state.spelling import fold, suggest
+from planloom.plans.checks import Rules, checked_plan, count_tasks
+from planloom.plans.plan import Fault, Plan
 from planloom.state.turns import is_unfinished
+from planloom.tasks.records import TaskRecord
+from planloom.tasks.references import find
+from planloom.tasks.spelling import fold, suggest
 
 _FLAG_FOR = {
     "read_file": "--files",

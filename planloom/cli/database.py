@@ -24,7 +24,7 @@ from planloom.execution.at_most_once import marks_namespace
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.runs import show
 from planloom.runtime.secrets import redact
-from planloom.state.values import digest
+from planloom.tasks.values import digest
 
 _DEFAULT = Path(".planloom", "runs.sqlite")
 _RUNS = ("planloom", "command_line")

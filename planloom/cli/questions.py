@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from planloom.approvals import APPROVE_PLAN, UNKNOWN_OUTCOME, Action, Decision, read_decisions
 from planloom.cli.console import explain, read_line, say
 from planloom.display.terminal import print_plan
 from planloom.display.text import exact, written
@@ -18,6 +17,7 @@ from planloom.errors import InputError
 from planloom.files.document import read_document
 from planloom.files.json_reader import read_json
 from planloom.files.source import Source
+from planloom.people.approvals import APPROVE_PLAN, UNKNOWN_OUTCOME, Action, Decision, read_decisions
 
 Pause = dict[str, Any]
 """An open interrupt: its `id` and `value`."""

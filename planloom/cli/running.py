@@ -10,7 +10,6 @@ from typing import Any
 
 from langgraph.types import Command
 
-from planloom.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.cli.building import build_agent
 from planloom.cli.checking import checked_file, warn_of_unused_in_templates
 from planloom.cli.console import Exit, complain, read_line, reserved_stdout, say
@@ -22,6 +21,7 @@ from planloom.cli.toolkit import open_toolkit
 from planloom.errors import InputError, PlanloomError
 from planloom.files.document import read_document
 from planloom.graphs.entry import REDO
+from planloom.people.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.runs import check_redo, show
 
 _LONGEST_THREAD = 200

@@ -19,8 +19,8 @@ from planloom.cli.console import explain
 from planloom.cli.options import Options
 from planloom.errors import ConfigurationError, InputError
 from planloom.options import ToolOptions
-from planloom.settings import ApprovalRule
-from planloom.state.spelling import suggest
+from planloom.session.settings import ApprovalRule
+from planloom.tasks.spelling import suggest
 from planloom.tools import calculator, file_tools, python_tool, query_table
 
 _RULES = ("interrupt_on", "at_most_once", "tool_options")

@@ -9,7 +9,7 @@ from typing import Any
 
 from planloom.display.tasks import STATES, state_of
 from planloom.display.text import tokens
-from planloom.state.records import UNFINISHED, TaskRecord, label, walk
+from planloom.tasks.records import UNFINISHED, TaskRecord, label, walk
 
 
 @dataclass(eq=False)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from planloom.display.tasks import doer, failed_parts, state_of
-from planloom.state import edges
-from planloom.state.records import TaskRecord
+from planloom.tasks import edges
+from planloom.tasks.records import TaskRecord
 
 MOST_BOXES = 60
 _MOST_IN_LAYER = 8

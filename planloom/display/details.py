@@ -9,8 +9,8 @@ from typing import Any
 
 from planloom.display.tasks import as_records, doer, failed_parts, rules, seconds_of, state_of
 from planloom.display.text import CHANGES, written
-from planloom.state import references
-from planloom.state.records import PLANNED_FIELDS, TaskRecord, as_planned, full, patched, value_of, walk
+from planloom.tasks import references
+from planloom.tasks.records import PLANNED_FIELDS, TaskRecord, as_planned, full, patched, value_of, walk
 
 # The values of a page share about this many characters, so that a browser can open any run.
 _PAGE_BUDGET = 6_000_000

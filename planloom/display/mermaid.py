@@ -8,7 +8,7 @@ from typing import Any
 
 from planloom.display.tasks import COLOURS, STATES, as_records, doer, failed_parts, rules, state_of
 from planloom.display.text import count, fit, one_line
-from planloom.state.records import TaskRecord
+from planloom.tasks.records import TaskRecord
 
 # Mermaid, and the Markdown and HTML in its labels, give a meaning to most punctuation, so little is left as
 # it is. Its lexer finds `direction TB` even between quotes.

@@ -13,7 +13,7 @@ from planloom.display.board import Board, Row
 from planloom.display.screen import Screen, summary, took
 from planloom.display.tasks import STATES, as_records
 from planloom.display.text import changes, count, duration, one_line
-from planloom.state.records import UNFINISHED
+from planloom.tasks.records import UNFINISHED
 
 _MOST_ROWS = 30
 # A log gets this many lines for failures and as many for other endings, then a count every few seconds.

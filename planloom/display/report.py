@@ -11,7 +11,7 @@ from planloom.display.tasks import as_records, doer, questions, seconds_of, stat
 from planloom.display.templating import render
 from planloom.display.timeline import critical_path, timeline_of
 from planloom.errors import InputError
-from planloom.state.records import TaskRecord, holes
+from planloom.tasks.records import TaskRecord, holes
 
 __all__ = ["render_report"]
 

@@ -13,7 +13,7 @@ from planloom.display.layout import Spot, place
 from planloom.display.tasks import STATES, as_records, doer, failed_parts, rules, seconds_of, state_of
 from planloom.display.templating import render
 from planloom.display.text import count, duration, fit, one_line, some
-from planloom.state.records import TaskRecord
+from planloom.tasks.records import TaskRecord
 
 __all__ = ["to_svg"]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from planloom.display.text import written
 from planloom.errors import InputError
-from planloom.state.conditions import UNARY
-from planloom.state.records import TaskRecord, dependencies, full, holes
+from planloom.tasks.conditions import UNARY
+from planloom.tasks.records import TaskRecord, dependencies, full, holes
 
 NOT_TAKEN = "not_taken"
 STATES = {

@@ -11,7 +11,7 @@ from planloom.display.progress import Progress
 from planloom.display.screen import Screen, summary
 from planloom.display.tasks import as_records, doer, questions, rules
 from planloom.display.text import changes, count, duration, exact, one_line, safe, spent, written
-from planloom.state.records import TaskRecord, full
+from planloom.tasks.records import TaskRecord, full
 
 __all__ = ["Progress", "print_plan", "print_run", "safe"]
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from planloom.display.tasks import seconds_of, state_of
-from planloom.state import edges
-from planloom.state.records import TaskRecord, label, top_id, walk
+from planloom.tasks import edges
+from planloom.tasks.records import TaskRecord, label, top_id, walk
 
 _MOST_ROWS = 60
 _SHORTEST_PAUSE = 1.0

@@ -21,10 +21,10 @@ from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import failed
+from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.state.agent_state import Request
-from planloom.state.plan import plain
-from planloom.state.values import digest, to_json
+from planloom.tasks.values import digest, to_json
 
 Mark = dict[str, Any]
 """`state` (new, started, paused, done or failed), `starts`, `call`, `site`, `args`, and how the call ended."""

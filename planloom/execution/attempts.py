@@ -25,11 +25,11 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.scope import Scope
 from planloom.options import ToolOptions
+from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
-from planloom.state.plan import plain
-from planloom.state.records import TaskRecord
-from planloom.state.values import as_text, digest, to_json
+from planloom.tasks.records import TaskRecord
+from planloom.tasks.values import as_text, digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
 _MAX_BACKOFF = 60.0

@@ -15,13 +15,13 @@ from planloom.execution.saved import batch_key, read_saved
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
-from planloom.runtime.session import Session
 from planloom.runtime.slots import Slots
-from planloom.state import references
+from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.state.records import TaskRecord, label, walk
 from planloom.state.reducers import merge_tasks
-from planloom.state.values import digest, shorten
+from planloom.tasks import references
+from planloom.tasks.records import TaskRecord, label, walk
+from planloom.tasks.values import digest, shorten
 
 
 class Batch:

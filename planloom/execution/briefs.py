@@ -4,9 +4,9 @@ from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
 from planloom.models import prompts
 from planloom.models.record_view import share
-from planloom.state import references
-from planloom.state.records import TaskRecord, label
-from planloom.state.values import as_json, as_text, shorten
+from planloom.tasks import references
+from planloom.tasks.records import TaskRecord, label
+from planloom.tasks.values import as_json, as_text, shorten
 
 _INLINE = 200
 

@@ -28,15 +28,16 @@ from planloom.execution.batch import Batch
 from planloom.execution.briefs import brief
 from planloom.execution.outcome import Outcome, completed, failed, status_of
 from planloom.execution.scope import Scope
-from planloom.models import prompts, structured
-from planloom.models.replies import ending_fault, final_text
+from planloom.models import prompts
+from planloom.providers import structured
+from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
 from planloom.runtime.secrets import redact_error
-from planloom.state import schemas
 from planloom.state.agent_state import Stop
-from planloom.state.records import TaskRecord
-from planloom.state.values import to_json
+from planloom.tasks import schemas
+from planloom.tasks.records import TaskRecord
+from planloom.tasks.values import to_json
 
 
 async def delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:

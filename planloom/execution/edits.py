@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planloom.errors import PlanError
-from planloom.runtime.session import Session
-from planloom.state.checks import checked_plan
-from planloom.state.records import PLANNED_FIELDS, UNFINISHED, Patch, TaskRecord, as_planned, reads, walk
+from planloom.plans.checks import checked_plan
+from planloom.session.session import Session
 from planloom.state.reducers import merge_tasks
-from planloom.state.spelling import TASK_KEYS, suggest
+from planloom.tasks.records import PLANNED_FIELDS, UNFINISHED, Patch, TaskRecord, as_planned, reads, walk
+from planloom.tasks.spelling import TASK_KEYS, suggest
 
 Tasks = Mapping[str, TaskRecord]
 

@@ -16,8 +16,8 @@ from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_subplan
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.runtime.slots import Slots
-from planloom.state import edges, references
-from planloom.state.records import (
+from planloom.tasks import edges, references
+from planloom.tasks.records import (
     RUN_FIELDS,
     Patch,
     TaskRecord,
@@ -28,7 +28,7 @@ from planloom.state.records import (
     lets_through,
     patched,
 )
-from planloom.state.values import as_json, as_text, digest, shorten
+from planloom.tasks.values import as_json, as_text, digest, shorten
 
 # Under `invoke` an item that waits for a slot holds a thread, so only this many are issued ahead.
 _ITEMS_AHEAD = 64

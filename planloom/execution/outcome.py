@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact
 from planloom.state.agent_state import Request, Stop
-from planloom.state.records import Cause, Patch
-from planloom.state.values import clean_text, shorten
+from planloom.tasks.records import Cause, Patch
+from planloom.tasks.values import clean_text, shorten
 
 _MAX_ERROR = 4000
 

@@ -24,9 +24,9 @@ from planloom.execution.scheduler import run_tasks
 from planloom.execution.work import perform
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
-from planloom.state import edges
-from planloom.state.records import UNFINISHED, TaskRecord, full, work_digest
-from planloom.state.values import digest
+from planloom.tasks import edges
+from planloom.tasks.records import UNFINISHED, TaskRecord, full, work_digest
+from planloom.tasks.values import digest
 
 # Threads are made only as they are needed, and `Batch.slot` holds the user's own limit.
 _POOL_SIZE = 1_000_000

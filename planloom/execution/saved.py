@@ -17,9 +17,9 @@ from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_final
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Usage, add_usage
-from planloom.runtime.session import Session
+from planloom.session.session import Session
 from planloom.state.agent_state import Turn
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
 
 BATCH_LABEL = "planloom_batch"
 _PATIENCE = 30.0

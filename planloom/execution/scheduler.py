@@ -11,7 +11,7 @@ from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
 from planloom.runtime.driver import Future
 from planloom.state.progress import skip_for
-from planloom.state.records import UNFINISHED, TaskRecord, label, lets_through, patched
+from planloom.tasks.records import UNFINISHED, TaskRecord, label, lets_through, patched
 
 Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]
 

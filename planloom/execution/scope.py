@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.state import references
-from planloom.state.records import TaskRecord, value_of
+from planloom.tasks import references
+from planloom.tasks.records import TaskRecord, value_of
 
 
 @dataclass

@@ -16,7 +16,7 @@ from planloom.models import prompts
 from planloom.models.asking import call_model
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Usage
-from planloom.state.values import to_json
+from planloom.tasks.values import to_json
 
 
 class StepModel:

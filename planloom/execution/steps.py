@@ -28,14 +28,15 @@ from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
 from planloom.execution.step_model import StepModel
 from planloom.execution.tool_calls import call_tool
-from planloom.models import prompts, structured
+from planloom.models import prompts
 from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
-from planloom.models.replies import ending_fault, final_text, read_json
 from planloom.models.tool_view import relevant
+from planloom.providers import structured
+from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.runtime.driver import Work
-from planloom.state.records import TaskRecord, calls_made
-from planloom.state.spelling import suggest
-from planloom.state.values import as_json, as_text, digest, shorten, to_json
+from planloom.tasks.records import TaskRecord, calls_made
+from planloom.tasks.spelling import suggest
+from planloom.tasks.values import as_json, as_text, digest, shorten, to_json
 
 
 class ModelStep:

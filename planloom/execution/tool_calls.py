@@ -7,7 +7,7 @@ from planloom.execution.attempts import Attempts, Call
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed
 from planloom.state.agent_state import Request
-from planloom.state.values import as_json, digest, shorten
+from planloom.tasks.values import as_json, digest, shorten
 
 
 async def call_tool(batch: Batch, call: Call) -> Outcome:

@@ -14,10 +14,10 @@ from planloom.execution.steps import ModelStep
 from planloom.execution.tool_calls import call_tool
 from planloom.runtime.driver import Work
 from planloom.runtime.meter import add_usage
-from planloom.state import references, schemas
-from planloom.state.conditions import holds
-from planloom.state.records import Patch, TaskRecord, is_direct, reads, work_digest
-from planloom.state.values import digest
+from planloom.tasks import references, schemas
+from planloom.tasks.conditions import holds
+from planloom.tasks.records import Patch, TaskRecord, is_direct, reads, work_digest
+from planloom.tasks.values import digest
 
 
 async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:

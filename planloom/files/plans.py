@@ -6,8 +6,8 @@ from typing import Any
 
 from planloom.errors import PlanError
 from planloom.files.document import Document, read_document
-from planloom.state.plan import Location, Plan, read_plan
-from planloom.state.spelling import field_of, fold
+from planloom.plans.plan import Location, Plan, read_plan
+from planloom.tasks.spelling import field_of, fold
 
 
 def load_plan(path: str | os.PathLike[str]) -> Plan:

@@ -6,9 +6,9 @@ It describes the usual spelling, for an editor to complete and check. The reader
 import json
 from typing import Any
 
-from planloom.state.plan import PLAN_FORMAT
-from planloom.state.records import PLANNED_FIELDS
-from planloom.state.task import Task
+from planloom.plans.plan import PLAN_FORMAT
+from planloom.tasks.records import PLANNED_FIELDS
+from planloom.tasks.task import Task
 
 _ID = {"type": ["string", "integer"]}
 _IDS = {"anyOf": [_ID, {"type": "array", "items": _ID}]}

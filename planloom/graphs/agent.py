@@ -20,7 +20,6 @@ from planloom.errors import ConfigurationError
 from planloom.graphs.entry import Entry
 from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
 from planloom.models.resolve import ModelLike, resolve_model
-from planloom.models.structured import ResponseFormat
 from planloom.nodes.approval import approval
 from planloom.nodes.base import as_node
 from planloom.nodes.executor import executor
@@ -31,7 +30,8 @@ from planloom.nodes.summarizer import summarizer
 from planloom.options import Limits, ToolOptions
 from planloom.planners.base import Planner
 from planloom.planners.llm import LLMPlanner
-from planloom.settings import NODES, ApprovalRule, ReviewMode, Settings, StructuredOutput
+from planloom.providers.structured import ResponseFormat
+from planloom.session.settings import NODES, ApprovalRule, ReviewMode, Settings, StructuredOutput
 from planloom.state.agent_state import AgentInput, AgentOutput, AgentState
 
 PlanAgent = CompiledStateGraph[AgentState, Any, Any, AgentOutput]

@@ -14,10 +14,10 @@ from langgraph.channels import EphemeralValue
 from pydantic import BaseModel
 
 from planloom.errors import InputError
+from planloom.plans.plan import plain
 from planloom.state.agent_state import AgentState
-from planloom.state.plan import plain
 from planloom.state.turns import NOTHING_TO_DO, incoming
-from planloom.state.values import clean_text, to_json
+from planloom.tasks.values import clean_text, to_json
 
 REDO = "redo"
 

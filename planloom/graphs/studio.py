@@ -21,7 +21,7 @@ from planloom.planners.base import Planner
 from planloom.planners.hybrid import HybridPlanner
 from planloom.planners.templates import TemplatePlanner, load_templates
 from planloom.runtime.secrets import redact
-from planloom.settings import ReviewMode
+from planloom.session.settings import ReviewMode
 from planloom.tools import calculator, query_table
 
 TOOLS = [calculator, query_table]

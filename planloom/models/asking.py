@@ -10,15 +10,15 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from planloom.errors import PlanError, list_faults
-from planloom.models import native
-from planloom.models.native import Form
-from planloom.models.replies import final_text
-from planloom.models.streams import StreamWatch
+from planloom.providers import native
+from planloom.providers.native import Form
+from planloom.providers.replies import final_text
+from planloom.providers.streams import StreamWatch
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact_error, secrets_of
-from planloom.runtime.session import Session
-from planloom.state.values import as_json, shorten, to_json
+from planloom.session.session import Session
+from planloom.tasks.values import as_json, shorten, to_json
 
 T = TypeVar("T")
 Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]

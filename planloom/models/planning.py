@@ -8,18 +8,19 @@ from langchain_core.messages import AIMessage
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
-from planloom.models import native, prompts
+from planloom.models import prompts
 from planloom.models.asking import Node, ask
 from planloom.models.record_view import describe_tasks, share
-from planloom.models.replies import read_json
 from planloom.models.tool_view import describe_tools
+from planloom.plans.checks import Rules, checked_plan
+from planloom.plans.plan import Plan, looks_like_plan
+from planloom.providers import native
+from planloom.providers.replies import read_json
 from planloom.runtime.meter import Usage
-from planloom.runtime.session import Session
+from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.state.checks import Rules, checked_plan
-from planloom.state.plan import Plan, looks_like_plan
-from planloom.state.records import TaskRecord
-from planloom.state.values import as_json, shorten
+from planloom.tasks.records import TaskRecord
+from planloom.tasks.values import as_json, shorten
 
 
 async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str, PreparedTool]) -> Plan:

@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 
-from planloom.state.values import shorten
+from planloom.tasks.values import shorten
 
 _PLAN_FORM = """\
 Reply with one JSON object and nothing else. Example, with made-up tools:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from planloom.state.records import UNFINISHED, TaskRecord, achieved, as_planned, holes, is_direct, reads
-from planloom.state.values import as_json, shorten
+from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, holes, is_direct, reads
+from planloom.tasks.values import as_json, shorten
 
 _SMALL = 300
 _PREVIEW = 60

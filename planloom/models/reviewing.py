@@ -7,16 +7,17 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
-from planloom.models import native, prompts
+from planloom.models import prompts
 from planloom.models.asking import ask
 from planloom.models.planning import describe_inputs
 from planloom.models.record_view import describe_tasks
-from planloom.models.replies import read_json
-from planloom.runtime.session import Session
+from planloom.providers import native
+from planloom.providers.replies import read_json
+from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.state.records import TaskRecord, patched, walk
-from planloom.state.spelling import fold
-from planloom.state.values import as_text, clean_text, shorten
+from planloom.tasks.records import TaskRecord, patched, walk
+from planloom.tasks.spelling import fold
+from planloom.tasks.values import as_text, clean_text, shorten
 
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 

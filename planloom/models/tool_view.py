@@ -7,7 +7,7 @@ from typing import Any
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.models.relevance import ranked
-from planloom.state.values import as_json, shorten
+from planloom.tasks.values import as_json, shorten
 
 _BOUNDS = (
     "minimum",

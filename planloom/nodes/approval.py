@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from langgraph.types import interrupt
 
-from planloom import approvals
-from planloom.approvals import Decision, UnclearAnswerError
 from planloom.errors import InputError
 from planloom.nodes.base import Update, applied, outline, plan_digest, remaining_plan
 from planloom.nodes.replanner import after_revision, revision_rules
-from planloom.runtime.session import Session
+from planloom.people import approvals
+from planloom.people.approvals import Decision, UnclearAnswerError
+from planloom.plans.checks import checked_plan
+from planloom.plans.revisions import revise
+from planloom.session.session import Session
 from planloom.state.agent_state import Request, Stop, Turn, all_tasks, current_tasks
-from planloom.state.checks import checked_plan
-from planloom.state.records import RUN_FIELDS
-from planloom.state.revisions import revise
-from planloom.state.values import digest, shorten, to_json
+from planloom.tasks.records import RUN_FIELDS
+from planloom.tasks.values import digest, shorten, to_json
 
 
 async def approval(session: Session) -> Update:

@@ -8,14 +8,14 @@ from langgraph.runtime import get_runtime
 
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError
-from planloom.runtime.session import CURRENT, Session
 from planloom.runtime.twin import Twin
-from planloom.settings import Settings
+from planloom.session.session import CURRENT, Session
+from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Turn, current_tasks
 from planloom.state.progress import todos
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, as_planned, label
 from planloom.state.reducers import merge_fields, merge_tasks
-from planloom.state.values import digest, shorten
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, as_planned, label
+from planloom.tasks.values import digest, shorten
 
 Update = dict[str, Any]
 NodeLogic = Callable[[Session], Coroutine[Any, Any, Update]]

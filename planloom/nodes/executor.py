@@ -14,12 +14,12 @@ from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
 from planloom.nodes.base import Update, applied, outline, plan_digest
-from planloom.runtime.session import Session
-from planloom.state import edges
+from planloom.session.session import Session
 from planloom.state.agent_state import Turn, all_tasks, current_tasks
 from planloom.state.progress import next_batch, skips
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, named, patched, top_id
 from planloom.state.reducers import merge_tasks
+from planloom.tasks import edges
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, named, patched, top_id
 
 
 async def executor(session: Session) -> Update:

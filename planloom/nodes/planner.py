@@ -8,14 +8,14 @@ from planloom.execution.saved import batch_key, read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.nodes.base import Update, applied, outline, plan_digest
 from planloom.planners.base import why_no_plan
+from planloom.plans.checks import checked_plan
+from planloom.plans.plan import Plan
 from planloom.runtime.meter import BudgetSpentError
-from planloom.runtime.session import Session
+from planloom.session.session import Session
 from planloom.state import turns
 from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
-from planloom.state.checks import checked_plan
-from planloom.state.plan import Plan
 from planloom.state.progress import todos
-from planloom.state.records import Patch, as_planned, top_id
+from planloom.tasks.records import Patch, as_planned, top_id
 
 
 async def planner(session: Session) -> Update:

@@ -6,11 +6,11 @@ from typing import Any
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_revision
 from planloom.nodes.base import Update, applied, outline, plan_digest
-from planloom.runtime.session import Session
+from planloom.plans.checks import Rules
+from planloom.plans.revisions import Revision, is_settled, referable, revise
+from planloom.session.session import Session
 from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
-from planloom.state.checks import Rules
-from planloom.state.records import walk
-from planloom.state.revisions import Revision, is_settled, referable, revise
+from planloom.tasks.records import walk
 
 
 async def replanner(session: Session) -> Update:

@@ -3,11 +3,11 @@
 from planloom.models.asking import UnusableReplyError
 from planloom.models.reviewing import review
 from planloom.nodes.base import Update
-from planloom.runtime.session import Session
+from planloom.session.session import Session
 from planloom.state.agent_state import Stop, Turn, current_tasks, refused_outright
 from planloom.state.progress import can_run, failures, is_in_doubt, unneeded
-from planloom.state.records import lets_through
-from planloom.state.values import shorten
+from planloom.tasks.records import lets_through
+from planloom.tasks.values import shorten
 
 
 async def reviewer(session: Session) -> Update:

@@ -6,19 +6,20 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 
-from planloom import answers
-from planloom.models import prompts, structured
+from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError, ask, call_model
-from planloom.models.replies import ending_fault, final_text
 from planloom.models.reviewing import record_of
 from planloom.nodes.base import Update, applied
+from planloom.people import answers
+from planloom.providers import structured
+from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.meter import BudgetSpentError
-from planloom.runtime.session import Session
+from planloom.session.session import Session
 from planloom.state.agent_state import Stop, Turn, current_tasks
 from planloom.state.progress import conclude, cut_short
-from planloom.state.records import walk
-from planloom.state.references import UnresolvedError
-from planloom.state.values import as_text
+from planloom.tasks.records import walk
+from planloom.tasks.references import UnresolvedError
+from planloom.tasks.values import as_text
 
 
 @dataclass

@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 
+from planloom.plans.plan import Plan
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.state.agent_state import AgentState
-from planloom.state.plan import Plan
 
 PlanLike = Plan | dict[str, Any] | list[Any]
 

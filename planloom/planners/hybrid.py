@@ -9,9 +9,9 @@ from planloom.planners.base import DrivenPlanner
 from planloom.planners.llm import LLMPlanner, session_for
 from planloom.planners.templates.files import TemplateSource
 from planloom.planners.templates.planner import by_name, from_templates
+from planloom.plans.plan import Plan
 from planloom.runtime.driver import Driver
 from planloom.state.agent_state import AgentState
-from planloom.state.plan import Plan
 
 
 class HybridPlanner(DrivenPlanner):

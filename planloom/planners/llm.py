@@ -10,12 +10,12 @@ from planloom.errors import ConfigurationError
 from planloom.models.planning import write_plan
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.planners.base import DrivenPlanner
+from planloom.plans.checks import Rules
+from planloom.plans.plan import Plan
 from planloom.runtime.driver import Driver
-from planloom.runtime.session import CURRENT, Session
-from planloom.settings import Settings
+from planloom.session.session import CURRENT, Session
+from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState
-from planloom.state.checks import Rules
-from planloom.state.plan import Plan
 
 
 def session_for(driver: Driver, state: AgentState) -> Session:

@@ -13,7 +13,7 @@ from planloom.options import Limits
 from planloom.roles.message import Message
 from planloom.roles.scene import current_scene, whole_text
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
-from planloom.state.values import as_text, to_json
+from planloom.tasks.values import as_text, to_json
 
 
 class Action:

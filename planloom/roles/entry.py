@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from planloom.errors import InputError
 from planloom.roles.message import Message
-from planloom.state.spelling import suggest
+from planloom.tasks.spelling import suggest
 
 
 def entry(names: Collection[str], plain_to: Sequence[str]) -> EphemeralValue[Any]:

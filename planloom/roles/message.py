@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from planloom.state.values import clean_text
+from planloom.tasks.values import clean_text
 
 USER = "user"
 USER_REQUIREMENT = "UserRequirement"

@@ -17,7 +17,7 @@ from planloom.roles.action import Action, own_work, perform
 from planloom.roles.environment import Environment, alone
 from planloom.roles.message import USER, USER_REQUIREMENT, Message, names_of
 from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
-from planloom.state.values import as_text
+from planloom.tasks.values import as_text
 
 Mode = Literal["react", "by_order", "plan_and_act"]
 ActionLike = Action | type[Action]

@@ -9,11 +9,11 @@ from langchain_core.messages import AIMessage
 
 from planloom.errors import ConfigurationError, PlanError, PlanloomError
 from planloom.models import asking, prompts
-from planloom.models.replies import ending_fault, final_text
+from planloom.providers.replies import ending_fault, final_text
 from planloom.roles.message import Message
 from planloom.runtime.driver import Driver
-from planloom.runtime.session import Session
-from planloom.settings import Settings
+from planloom.session.session import Session
+from planloom.session.settings import Settings
 
 if TYPE_CHECKING:
     from planloom.roles.role import Role

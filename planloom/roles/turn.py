@@ -15,16 +15,16 @@ from typing_extensions import TypedDict
 from planloom.errors import PlanError
 from planloom.execution.outcome import failed
 from planloom.models import prompts
-from planloom.models.replies import read_json
+from planloom.providers.replies import read_json
 from planloom.roles.action import Action, perform
 from planloom.roles.message import Message
 from planloom.roles.scene import SCENE, Scene, UnusableError
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
-from planloom.state import edges
 from planloom.state.agent_state import Stop
-from planloom.state.records import walk
-from planloom.state.spelling import suggest
+from planloom.tasks import edges
+from planloom.tasks.records import walk
+from planloom.tasks.spelling import suggest
 
 if TYPE_CHECKING:
     from planloom.roles.role import Role

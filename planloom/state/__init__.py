@@ -1,1 +1,1 @@
-"""What a run knows, and the rules for changing it. Nothing here does I/O or calls a model."""
+"""What a thread saves: the graph's channels, the reducers that merge writes, and the turn."""

@@ -10,8 +10,8 @@ from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from planloom.errors import InputError
-from planloom.state.records import TaskRecord
 from planloom.state.reducers import latest, merge_fields, merge_messages, merge_tasks
+from planloom.tasks.records import TaskRecord
 
 STATE_FORMAT = 1
 # A plain key is stored whole at every step. These channels store what changed, and the whole only rarely.

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import cast
 
-from planloom.state import edges
-from planloom.state.records import TaskRecord, patched, repointed
+from planloom.tasks import edges
+from planloom.tasks.records import TaskRecord, patched, repointed
 
 
 class Ledger:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from planloom.state import edges
 from planloom.state.agent_state import AgentState, RunStatus, Stop, current_tasks, turn_of
-from planloom.state.records import (
+from planloom.tasks import edges
+from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -16,7 +16,7 @@ from planloom.state.records import (
     patched,
     top_id,
 )
-from planloom.state.values import shorten
+from planloom.tasks.values import shorten
 
 # LangGraph's cost for each call grows with the batch, and each batch's end is a barrier.
 MAX_BATCH = 2500

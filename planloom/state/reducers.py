@@ -13,7 +13,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic import BaseModel
 
 from planloom.state.ledger import Ledger
-from planloom.state.records import (
+from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -22,7 +22,7 @@ from planloom.state.records import (
     full,
     patched,
 )
-from planloom.state.values import digest
+from planloom.tasks.values import digest
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.errors import InputError
-from planloom.state import edges
 from planloom.state.agent_state import STATE_FORMAT, AgentState, Turn
-from planloom.state.records import (
+from planloom.tasks import edges
+from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -20,7 +20,7 @@ from planloom.state.records import (
     reopened,
     repointed,
 )
-from planloom.state.spelling import suggest
+from planloom.tasks.spelling import suggest
 
 NOTHING_TO_DO = (
     'There is no goal and no plan. Pass {"messages": "..."}, or unfinished tasks as '

@@ -11,9 +11,12 @@ from typing import Any
 
 from planloom.errors import PlanError
 from planloom.execution.edits import checked_edits, edit
-from planloom.runtime.session import Session
-from planloom.state import edges, references
-from planloom.state.records import (
+from planloom.session.session import Session
+from planloom.state.reducers import merge_tasks
+from planloom.task_tools import views
+from planloom.task_tools.requests import Request, TaskCreate, TaskGet, TaskUpdate
+from planloom.tasks import edges, references
+from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -25,12 +28,9 @@ from planloom.state.records import (
     reopened,
     top_id,
 )
-from planloom.state.reducers import merge_tasks
-from planloom.state.spelling import suggest
-from planloom.state.task import check_move
-from planloom.state.values import digest
-from planloom.task_tools import views
-from planloom.task_tools.requests import Request, TaskCreate, TaskGet, TaskUpdate
+from planloom.tasks.spelling import suggest
+from planloom.tasks.task import check_move
+from planloom.tasks.values import digest
 
 Write = dict[str, Any]
 """A write to `tasks_context`."""

@@ -17,10 +17,10 @@ from langgraph.types import Command
 
 from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Tasks
 from planloom.state.reducers import merge_tasks
-from planloom.state.spelling import respell
 from planloom.task_tools import views
 from planloom.task_tools.requests import KINDS
 from planloom.task_tools.tools import make_tool
+from planloom.tasks.spelling import respell
 
 _Reply = ToolMessage | Command[Any]
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from planloom.errors import PlanError
-from planloom.state.spelling import suggest
-from planloom.state.values import to_json
+from planloom.tasks.spelling import suggest
+from planloom.tasks.values import to_json
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 
 from planloom.errors import ConfigurationError, InputError, PlanError
-from planloom.runtime.session import CURRENT, Session
+from planloom.session.session import CURRENT, Session
 from planloom.task_tools.board import Board, OwnList, RunningPlan
 from planloom.task_tools.requests import KINDS, read_request
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from planloom.state.records import UNFINISHED, TaskRecord, label, lets_through
-from planloom.state.references import unescape
-from planloom.state.values import as_json, as_text, shorten
+from planloom.tasks.records import UNFINISHED, TaskRecord, label, lets_through
+from planloom.tasks.references import unescape
+from planloom.tasks.values import as_json, as_text, shorten
 
 Tasks = Mapping[str, TaskRecord]
 

@@ -21,7 +21,7 @@ from planloom.files.mcp_servers import ServerEntry, read_servers
 from planloom.options import require_number
 from planloom.runtime.driver import shared_loop
 from planloom.runtime.secrets import redact
-from planloom.state.spelling import suggest
+from planloom.tasks.spelling import suggest
 
 __all__ = ["mcp_tools"]
 

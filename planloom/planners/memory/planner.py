@@ -19,15 +19,15 @@ from planloom.planners.base import DrivenPlanner, PlanLike, Planner, why_no_plan
 from planloom.planners.llm import LLMPlanner, prepared, rules_for, session_for
 from planloom.planners.memory import forms, vocabulary
 from planloom.planners.memory.generalise import UnsureError, generalise
+from planloom.plans.checks import checked_plan
+from planloom.plans.plan import Plan, read_plan
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.secrets import redact
-from planloom.runtime.session import Session
-from planloom.state import references
+from planloom.session.session import Session
 from planloom.state.agent_state import AgentState, all_tasks, current_tasks
-from planloom.state.checks import checked_plan
-from planloom.state.plan import Plan, read_plan
-from planloom.state.records import as_planned, named, work_digest
-from planloom.state.values import as_json, digest
+from planloom.tasks import references
+from planloom.tasks.records import as_planned, named, work_digest
+from planloom.tasks.values import as_json, digest
 
 MEMORY_FORMAT = 1
 NOTE = "plan_memory"

@@ -10,9 +10,9 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.planners import language
 from planloom.planners.memory import forms, vocabulary
 from planloom.planners.memory.forms import NUMBER, Span
-from planloom.state import references
-from planloom.state.records import Patch
-from planloom.state.values import as_json, preview
+from planloom.tasks import references
+from planloom.tasks.records import Patch
+from planloom.tasks.values import as_json, preview
 
 _SEPARATORS = " \n,.:;!?/_%-()'\"。、"
 _REFERENCE = re.compile(r"((?<!\$)\$\{[^{}]*\})")

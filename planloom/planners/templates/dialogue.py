@@ -10,9 +10,9 @@ from planloom.planners import language
 from planloom.planners.templates.intents import Intent
 from planloom.planners.templates.slots import Slot, Value
 from planloom.planners.templates.template import Template
+from planloom.plans.plan import Plan
 from planloom.state.agent_state import AgentState
-from planloom.state.plan import Plan
-from planloom.state.values import shorten
+from planloom.tasks.values import shorten
 
 ASKED = "template_question"
 """The key in `tasks_context["metadata"]` under which a question waits for the next turn."""

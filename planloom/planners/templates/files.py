@@ -11,8 +11,8 @@ from planloom.files.document import read_document
 from planloom.files.plans import placed
 from planloom.planners.templates.keys import known_keys
 from planloom.planners.templates.template import Template, read_template
-from planloom.state.plan import PLAN_FORMAT, Fault, Location
-from planloom.state.spelling import fold
+from planloom.plans.plan import PLAN_FORMAT, Fault, Location
+from planloom.tasks.spelling import fold
 
 _OneSource = Template | Mapping[str, Any] | str | os.PathLike[str]
 TemplateSource = _OneSource | Iterable[_OneSource]

@@ -9,14 +9,14 @@ from langchain_core.messages import AIMessage
 from planloom.errors import PlanError
 from planloom.models import prompts
 from planloom.models.asking import ask
-from planloom.models.replies import read_json
 from planloom.planners import language
 from planloom.planners.language import Language
 from planloom.planners.templates.slots import Slot, Value
 from planloom.planners.templates.template import Template
-from planloom.runtime.session import Session
-from planloom.state.spelling import suggest
-from planloom.state.values import as_json
+from planloom.providers.replies import read_json
+from planloom.session.session import Session
+from planloom.tasks.spelling import suggest
+from planloom.tasks.values import as_json
 
 _CHOOSE = """\
 You choose the template that does what the user's last request asks, and fill its slots. Reply with one JSON \

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from planloom.planners.language import Wording
-from planloom.state.plan import Fault, Location
-from planloom.state.spelling import fold, suggest
+from planloom.plans.plan import Fault, Location
+from planloom.tasks.spelling import fold, suggest
 
 _ALIASES = {
     "intent": "name",

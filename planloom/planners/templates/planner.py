@@ -16,11 +16,11 @@ from planloom.planners.templates.files import TemplateSource, gather
 from planloom.planners.templates.intents import Intent, choose
 from planloom.planners.templates.slots import Slot
 from planloom.planners.templates.template import Template
+from planloom.plans.checks import checked_plan
+from planloom.plans.plan import Plan
 from planloom.runtime.driver import Driver
-from planloom.runtime.session import Session
+from planloom.session.session import Session
 from planloom.state.agent_state import AgentState
-from planloom.state.checks import checked_plan
-from planloom.state.plan import Plan
 
 _LISTED = 20
 

@@ -8,8 +8,8 @@ from typing import Any
 from planloom.planners import language
 from planloom.planners.language import Language, Wording
 from planloom.planners.templates.keys import known_keys, read_wording
-from planloom.state.plan import Fault, Location
-from planloom.state.spelling import suggest
+from planloom.plans.plan import Fault, Location
+from planloom.tasks.spelling import suggest
 
 Value = str | int | float
 

@@ -11,11 +11,11 @@ from planloom.planners.language import Language, Wording
 from planloom.planners.templates.keys import known_keys, read_texts, read_wording
 from planloom.planners.templates.patterns import MAX_REQUEST, Match, Pattern
 from planloom.planners.templates.slots import Slot, read_slot
-from planloom.state import references
-from planloom.state.checks import Rules, checked_plan
-from planloom.state.plan import PLAN_FORMAT, Fault, Location, Plan, read_plan
-from planloom.state.records import Patch, named
-from planloom.state.spelling import suggest
+from planloom.plans.checks import Rules, checked_plan
+from planloom.plans.plan import PLAN_FORMAT, Fault, Location, Plan, read_plan
+from planloom.tasks import references
+from planloom.tasks.records import Patch, named
+from planloom.tasks.spelling import suggest
 
 _KEYS = ("name", "description", "patterns", "examples", "slots", "tasks", "answer", "inputs")
 _CODE_ARGS = ("sql", "code", "command", "script")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planloom.errors import ConfigurationError
-from planloom.state.values import shorten
+from planloom.tasks.values import shorten
 
 _REFUSING = (400, 404, 422, 500, 501)
 _ABOUT_THE_METHOD = re.compile(r"response.?format|json|schema|tool|function|grammar", re.IGNORECASE)

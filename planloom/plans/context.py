@@ -6,8 +6,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from planloom.errors import PlanError
-from planloom.state import edges
-from planloom.state.records import (
+from planloom.tasks import edges
+from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     as_planned,
@@ -15,8 +15,8 @@ from planloom.state.records import (
     lets_through,
     reads,
 )
-from planloom.state.spelling import suggest
-from planloom.state.task import Task
+from planloom.tasks.spelling import suggest
+from planloom.tasks.task import Task
 
 
 class TaskContext(BaseModel):

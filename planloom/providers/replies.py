@@ -8,8 +8,8 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
-from planloom.models import lenient_json
-from planloom.state.values import clean_text, digest
+from planloom.providers import lenient_json
+from planloom.tasks.values import clean_text, digest
 
 _TAGS = "think|thinking|reasoning|thought|seed:think"
 # A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.

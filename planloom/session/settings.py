@@ -12,13 +12,13 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError
 from planloom.models import prompts
 from planloom.models.asking import Node
-from planloom.models.structured import ResponseFormat
 from planloom.options import Limits, ToolOptions, require_number
+from planloom.plans.checks import Rules
+from planloom.providers.structured import ResponseFormat
 from planloom.runtime.slots import Slots
 from planloom.state.agent_state import AgentState, Turn, refused_outright, turn_of
-from planloom.state.checks import Rules
-from planloom.state.records import TaskRecord
-from planloom.state.spelling import suggest
+from planloom.tasks.records import TaskRecord
+from planloom.tasks.spelling import suggest
 
 if TYPE_CHECKING:
     from planloom.planners.base import Planner

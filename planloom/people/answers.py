@@ -5,11 +5,11 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from planloom.state import edges, references
 from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
 from planloom.state.progress import failures, not_run
-from planloom.state.records import TaskRecord, achieved, holes, label, lets_through, value_of, walk
-from planloom.state.values import as_json, as_text, shorten
+from planloom.tasks import edges, references
+from planloom.tasks.records import TaskRecord, achieved, holes, label, lets_through, value_of, walk
+from planloom.tasks.values import as_json, as_text, shorten
 
 _LISTED = 50
 _FAILURES_LISTED = 10

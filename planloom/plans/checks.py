@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from planloom.errors import PlanError
-from planloom.state import edges, references
-from planloom.state.plan import Fault, Location, Plan, read_plan
-from planloom.state.records import UNFINISHED, Patch, TaskRecord, full, lets_through, templated_fields
-from planloom.state.schemas import schema_fault
-from planloom.state.spelling import suggest
-from planloom.state.values import as_json, digest, preview, shorten
+from planloom.plans.plan import Fault, Location, Plan, read_plan
+from planloom.tasks import edges, references
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, full, lets_through, templated_fields
+from planloom.tasks.schemas import schema_fault
+from planloom.tasks.spelling import suggest
+from planloom.tasks.values import as_json, digest, preview, shorten
 
 # Suggestions cost time in proportion to the plan, so a plan with thousands of faults is cut short.
 _MAX_FAULTS = 200

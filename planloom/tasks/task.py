@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from planloom.errors import PlanError
-from planloom.state import references
-from planloom.state.conditions import UNARY, Operator
-from planloom.state.records import Cause, TaskStatus
-from planloom.state.spelling import fold, respell
+from planloom.tasks import references
+from planloom.tasks.conditions import UNARY, Operator
+from planloom.tasks.records import Cause, TaskStatus
+from planloom.tasks.spelling import fold, respell
 
 _MOVES: dict[TaskStatus, tuple[TaskStatus, ...]] = {
     "pending": ("in_progress", "skipped", "deleted"),

@@ -8,10 +8,10 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from planloom.errors import InputError
-from planloom.state.records import PLANNED_FIELDS, RUN_FIELDS, Patch, dependencies
-from planloom.state.spelling import TASK_KEYS, field_of, fold, respell, suggest
-from planloom.state.task import Task
-from planloom.state.values import preview, to_json
+from planloom.tasks.records import PLANNED_FIELDS, RUN_FIELDS, Patch, dependencies
+from planloom.tasks.spelling import TASK_KEYS, field_of, fold, respell, suggest
+from planloom.tasks.task import Task
+from planloom.tasks.values import preview, to_json
 
 Location = tuple[str | int, ...]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from planloom.errors import InputError
-from planloom.state.values import as_json, preview
+from planloom.tasks.values import as_json, preview
 
 Operator = Literal["==", "!=", ">", ">=", "<", "<=", "in", "not_in", "contains", "empty", "not_empty"]
 

@@ -13,7 +13,7 @@ from planloom.runtime.meter import Meter
 from planloom.state.agent_state import AgentState, Turn, turn_of
 
 if TYPE_CHECKING:
-    from planloom.settings import Settings
+    from planloom.session.settings import Settings
 
 
 @dataclass

@@ -10,8 +10,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall
 
-from planloom.models import lenient_json
-from planloom.models.replies import finish_reasons
+from planloom.providers import lenient_json
+from planloom.providers.replies import finish_reasons
 
 # The models whose server has ended a stream with a finish reason, by id: they cannot be hashed.
 _signs_off: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from planloom.errors import InputError
-from planloom.state.values import as_json, as_text, shorten
+from planloom.tasks.values import as_json, as_text, shorten
 
 INPUTS: Final = "inputs"
 ITEM: Final = "item"

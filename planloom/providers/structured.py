@@ -8,10 +8,10 @@ from langchain_core.messages import AIMessage
 from pydantic import TypeAdapter, ValidationError
 
 from planloom.errors import ConfigurationError, PlanError
-from planloom.models.native import Form
-from planloom.models.replies import ending_fault, final_text, read_json
-from planloom.state import schemas
-from planloom.state.values import as_json, to_json
+from planloom.providers.native import Form
+from planloom.providers.replies import ending_fault, final_text, read_json
+from planloom.tasks import schemas
+from planloom.tasks.values import as_json, to_json
 
 
 def asks_for(schema: Mapping[str, Any]) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.state.agent_state import Request
-from planloom.state.records import Patch
-from planloom.state.values import as_json, preview, shorten, to_json
+from planloom.tasks.records import Patch
+from planloom.tasks.values import as_json, preview, shorten, to_json
 
 APPROVE_PLAN = "approve_plan"
 UNKNOWN_OUTCOME = "unknown_outcome"

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.state import edges, references
-from planloom.state.records import (
+from planloom.tasks import edges, references
+from planloom.tasks.records import (
     PLANNED_FIELDS,
     UNFINISHED,
     Patch,

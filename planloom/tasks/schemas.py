@@ -9,7 +9,7 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from planloom.state.values import shorten
+from planloom.tasks.values import shorten
 
 
 def schema_fault(schema: dict[str, Any]) -> str | None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from planloom.state.records import TaskRecord, patched
+from planloom.tasks.records import TaskRecord, patched
 
 Graph = Mapping[str, Sequence[str]]
 """Each id, with the ids that it waits for."""

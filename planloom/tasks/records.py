@@ -6,8 +6,8 @@ from typing import Any, Literal, cast
 
 from typing_extensions import TypedDict
 
-from planloom.state import references
-from planloom.state.values import as_json, digest, shorten
+from planloom.tasks import references
+from planloom.tasks.values import as_json, digest, shorten
 
 TaskStatus = Literal["pending", "in_progress", "completed", "failed", "skipped", "deleted"]
 Cause = Literal["condition", "dependency", "rejected", "stopped"]

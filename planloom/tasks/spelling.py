@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from planloom.state import references
-from planloom.state.records import PLANNED_FIELDS, RUN_FIELDS
+from planloom.tasks import references
+from planloom.tasks.records import PLANNED_FIELDS, RUN_FIELDS
 
 _ALIASES = {
     "id": ("task_id", "step_id"),

@@ -1,0 +1,1 @@
+"""What a node works with: the agent's checked settings, and the state of the run that it is in."""
