@@ -1,7 +1,7 @@
 """Limits on a run, and options for one tool."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from planloom.errors import ConfigurationError
@@ -29,6 +29,8 @@ class Limits:
         max_result_size: Characters in one result. A larger one fails its task.
         results_budget: Characters of results in one prompt. References always get the whole value.
         tools_budget: Characters of tool descriptions in one prompt.
+        max_stages: Plans in a turn that follow one which went well, the first plan included.
+        conversation_budget: Characters of earlier messages in one prompt. The request is never cut.
     """
 
     max_model_calls: int | None = None
@@ -41,13 +43,15 @@ class Limits:
     max_result_size: int = 5_000_000
     results_budget: int = 24_000
     tools_budget: int = 12_000
+    max_stages: int = 12
+    conversation_budget: int = 100_000
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                least = 0 if field.default is None or field.name == "max_depth" else 1
-                require_number(field.name, value, least=least, whole=field.name != "max_seconds")
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            if value is not None or limit.default is not None:
+                least = 0 if limit.default is None or limit.name == "max_depth" else 1
+                require_number(limit.name, value, least=least, whole=limit.name != "max_seconds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +65,9 @@ class ToolOptions:
         backoff: Seconds before the first retry. It doubles each time, with jitter.
         retry_on: The exceptions that are worth another attempt. A timeout is a `TimeoutError`.
         max_concurrency: Calls at once, over all runs of this agent in this process.
+        side_effects: Whether a call changes anything. `None` takes it from `at_most_once`, the tool's
+            `side_effects` metadata or MCP's hints. Calls known to have none may run early and out of order.
+        returns: A type or a JSON Schema, which tells the planner what the tool returns.
     """
 
     timeout: float | None = None
@@ -68,8 +75,12 @@ class ToolOptions:
     backoff: float = 0.5
     retry_on: type[Exception] | tuple[type[Exception], ...] = Exception
     max_concurrency: int | None = None
+    side_effects: bool | None = None
+    returns: Any = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.side_effects, bool | None):
+            raise ConfigurationError(f"side_effects must be True, False or None, not {self.side_effects!r}.")
         require_number("retries", self.retries, least=0)
         require_number("backoff", self.backoff, least=0, whole=False)
         if self.timeout is not None:

@@ -4,19 +4,20 @@ import copy
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
-from pydantic import TypeAdapter
 
-from planloom.calls import injection
+from planloom.calls import facts, injection
 from planloom.calls.arguments import Arguments
+from planloom.calls.names import PROGRAM_NAMES, python_names
 from planloom.calls.results import Returned, read_output, retyped, with_artifact
 from planloom.errors import ConfigurationError
+from planloom.options import ToolOptions
 from planloom.runtime.driver import Driver
 from planloom.tasks.values import digest
 
@@ -45,12 +46,34 @@ class _QuickTool(StructuredTool):
 
 
 class PreparedTool:
-    """One tool, with what a plan needs to know about it."""
+    """One tool, with what a plan needs to know about it.
 
-    def __init__(self, tool: BaseTool) -> None:
+    Attributes:
+        side_effects: Whether a call changes anything, or `None` where that is not known.
+        python_name: What a program calls it. No two of an agent's tools have the same.
+        parameters: The names of its arguments in positional order, which puts the required ones first.
+        keywords: The argument that each keyword in a program stands for, such as `from` for `from_`.
+    """
+
+    def __init__(
+        self, tool: BaseTool, options: ToolOptions | None = None, at_most_once: bool = False
+    ) -> None:
+        options = options or ToolOptions()
         self.tool = tool
         self.name = tool.name
         self.arguments = Arguments(tool)
+        self.python_name = python_names([tool.name], PROGRAM_NAMES)[tool.name]
+        required = self.arguments.schema.get("required") or ()
+        self.parameters = sorted(
+            self.arguments.schema.get("properties", {}), key=lambda name: name not in required
+        )
+        self.keywords = {keyword: name for name, keyword in python_names(self.parameters).items()}
+        self.side_effects = options.side_effects
+        if self.side_effects is None:
+            self.side_effects = facts.side_effects_of(tool, at_most_once)
+        self._given_returns = (
+            None if options.returns is None else facts.given_result_schema(options.returns, tool.name)
+        )
         self._injectors = injection.injectors(tool)
         self._wants_call_id = injection.wants_call_id(tool)
         self._has_artifact = tool.response_format == "content_and_artifact"
@@ -93,14 +116,8 @@ class PreparedTool:
 
     @functools.cached_property
     def returns(self) -> dict[str, Any] | None:
-        """The JSON Schema of the result, where the tool declares one."""
-        if isinstance(declared := (self.tool.metadata or {}).get("output_schema"), dict):
-            return declared
-        try:
-            schema = TypeAdapter(injection.hints_of(self.tool)["return"]).json_schema(mode="serialization")
-        except Exception:  # No annotation, or one that JSON Schema cannot express.
-            return _dict_fields(injection.hints_of(self.tool).get("return"))
-        return None if self._has_artifact or "ToolMessage" in str(schema.get("title")) else schema or None
+        """The JSON Schema of the result, where the tool or its options declare one."""
+        return self._given_returns or facts.declared_result_schema(self.tool)
 
     async def call(
         self,
@@ -176,19 +193,6 @@ async def _finish(started: Any) -> Any:
     return items
 
 
-def _dict_fields(hint: Any) -> dict[str, Any] | None:
-    """Describe a `typing.TypedDict`, which Pydantic refuses before Python 3.12."""
-    if not (isinstance(hint, type) and issubclass(hint, dict) and getattr(hint, "__annotations__", None)):
-        return None
-    properties = {}
-    for name, kind in hint.__annotations__.items():
-        try:
-            properties[name] = TypeAdapter(kind).json_schema()
-        except Exception:
-            properties[name] = _dict_fields(kind) or {}
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
 def as_tool(tool: ToolLike) -> BaseTool:
     if isinstance(tool, BaseTool):
         return tool
@@ -216,11 +220,21 @@ def as_tool(tool: ToolLike) -> BaseTool:
     return made
 
 
-def prepare_tools(tools: Iterable[ToolLike]) -> dict[str, PreparedTool]:
+def prepare_tools(
+    tools: Iterable[ToolLike],
+    options: Mapping[str, ToolOptions] | None = None,
+    at_most_once: Collection[str] = (),
+) -> dict[str, PreparedTool]:
+    """Prepare an agent's tools. `options` and `at_most_once` go by each tool's name."""
     prepared: dict[str, PreparedTool] = {}
     for given in tools:
         try:
-            tool = PreparedTool(as_tool(given))
+            made = as_tool(given)
+            own = options.get(made.name) if isinstance(options, Mapping) else None
+            # Options of the wrong type are refused with the agent's other settings.
+            tool = PreparedTool(
+                made, own if isinstance(own, ToolOptions) else None, made.name in at_most_once
+            )
         except ConfigurationError:
             raise
         except Exception as error:
@@ -231,4 +245,6 @@ def prepare_tools(tools: Iterable[ToolLike]) -> dict[str, PreparedTool]:
         if tool.name in prepared:
             raise ConfigurationError(f"Two tools are named {tool.name!r}. Give each a name of its own.")
         prepared[tool.name] = tool
+    for name, identifier in python_names(prepared, PROGRAM_NAMES).items():
+        prepared[name].python_name = identifier
     return prepared

@@ -49,6 +49,9 @@ def calculator(expression: str) -> int | float:
         raise ToolException("A number in the calculation is too large.") from None
 
 
+calculator.metadata = {"side_effects": False}
+
+
 def _refuse_ambiguity(text: str) -> None:
     if len(text) > _MAX_LENGTH:
         raise ToolException(f"The expression is longer than {_MAX_LENGTH:,} characters.")

@@ -64,6 +64,8 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 1_000_000) ->
             raise ToolException(f"{path!r} holds more than {_MAX_LISTED:,} files. List a subfolder.")
         return sorted(names)
 
+    read_file.metadata = {"side_effects": False}
+    list_files.metadata = {"side_effects": False}
     write_file.metadata = {"side_effects": True}
     return [read_file, write_file, list_files]
 
