@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 # An opening bracket that is followed by what JSON would have there, unlike "[1]" or "{4, 5}" in prose.
@@ -32,6 +32,8 @@ class Span:
     end: int
     value: Any = None
     fault: str | None = None
+    is_open: bool = False
+    """A bracket, quote or comment is never closed, so more text could make it sound."""
 
 
 def spans(text: str, position: int = 0) -> Iterator[Span]:
@@ -47,7 +49,7 @@ def spans(text: str, position: int = 0) -> Iterator[Span]:
 
 def _read(text: str, start: int) -> Span:
     pieces: list[str] = []
-    depth = 0
+    depth, is_open = 0, False
     for token in _TOKEN.finditer(text, start):
         kind, piece = token.lastgroup, token[0]
         if kind == "space" or (kind == "comment" and not _DIVISION.match(piece)):
@@ -57,10 +59,12 @@ def _read(text: str, start: int) -> Span:
             if pieces[-1] == "," and pieces[-2] not in ("[", "{", ","):
                 pieces.pop()
         depth += kind == "mark" and piece in "[{"
+        is_open |= kind == "mark" and text.startswith(('"', "'", "/*"), token.start())
         pieces.append(_as_json(kind, piece))
         if depth == 0:
-            return _parse(" ".join(pieces), start, token.end())
-    return Span(start, len(text), fault="the JSON is cut off, or a bracket or quote is never closed")
+            return replace(_parse(" ".join(pieces), start, token.end()), is_open=is_open)
+    fault = "the JSON is cut off, or a bracket or quote is never closed"
+    return Span(start, len(text), fault=fault, is_open=True)
 
 
 def _as_json(kind: str | None, piece: str) -> str:

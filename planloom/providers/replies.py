@@ -1,6 +1,5 @@
 """Reads what a model meant out of a reply, or says why the reply cannot be trusted."""
 
-import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +8,9 @@ from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
 from planloom.providers import lenient_json
-from planloom.tasks.values import clean_text, digest
+from planloom.providers.reasoning import VisibleText
+from planloom.tasks.values import digest
 
-_TAGS = "think|thinking|reasoning|thought|seed:think"
-# A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.
-_THOUGHT_MARK = re.compile(
-    rf"(?<!`)(?P<opens><(?:{_TAGS})>|(?-i:\[THINK\])|<\|channel\|>analysis)"
-    rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]*<\|constrain\|>\w+)?<\|message\|>)(?!`(?!``))",
-    re.IGNORECASE,
-)
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _GOES_ON = re.compile(r"""[\s\]}]*+,\s*+(?:\{|"\w+"\s*:)""")
 _REASON_KEYS = ("finish_reason", "normalized_finish_reason", "stop_reason", "done_reason", "stopReason")
@@ -48,26 +41,8 @@ def ending_fault(reply: AIMessage) -> str | None:
 
 
 def final_text(reply: AIMessage) -> str:
-    """The reply's text without its reasoning, which may hold drafts that the model went on to reject."""
-    text = clean_text(str(reply.text))
-    kept, position, data_end, thinking = "", 0, 0, False
-    for mark in _THOUGHT_MARK.finditer(text):
-        if mark.start() >= data_end:
-            data_end = _end_of_data(text, max(position, data_end), mark.start())
-        if mark.start() < data_end or (thinking and mark["opens"]):
-            continue
-        if mark["opens"]:
-            kept += text[position : mark.start()]
-        elif not thinking:  # The chat template opened it, so everything up to here was reasoning.
-            kept = ""
-        position, thinking = mark.end(), bool(mark["opens"])
-    return (kept if thinking else kept + text[position:]).strip()
-
-
-def _end_of_data(text: str, start: int, place: int) -> int:
-    """Where the last sound JSON value that begins between `start` and `place` ends. A tag inside one is data."""
-    spans = itertools.takewhile(lambda span: span.start < place, lenient_json.spans(text, start))
-    return max((span.end for span in spans if span.fault is None), default=start)
+    """The reply's text without commentary or reasoning, which may hold drafts that the model rejected."""
+    return VisibleText().finish(reply)
 
 
 def read_json(reply: AIMessage, fits: Callable[[Any], bool], what: str) -> Any:

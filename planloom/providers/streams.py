@@ -3,7 +3,6 @@
 Any call is streamed when the run is, with `stream_mode="messages"`.
 """
 
-import weakref
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -11,10 +10,17 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall
 
 from planloom.providers import lenient_json
+from planloom.providers.clients import ModelSet
+from planloom.providers.reasoning import VisibleText
 from planloom.providers.replies import finish_reasons
 
-# The models whose server has ended a stream with a finish reason, by id: they cannot be hashed.
-_signs_off: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_sends_finish_reasons = ModelSet()
+_starts_in_thought = ModelSet()
+
+
+def visible_text(model: Any) -> VisibleText:
+    """A filter for the next streamed reply of `model`, which knows how its earlier replies began."""
+    return VisibleText(starts_in_thought=model in _starts_in_thought)
 
 
 class StreamWatch(BaseCallbackHandler):
@@ -42,6 +48,10 @@ class StreamWatch(BaseCallbackHandler):
 
     def checked(self, model: Any, reply: AIMessage) -> AIMessage:
         """Raise `IncompleteStreamError` for a cut stream, and mark tool calls that were never finished."""
+        text = VisibleText()
+        text.finish(reply)
+        if text.started_in_thought:
+            _starts_in_thought.add(model)
         if self._streamed and "model_provider" in reply.response_metadata:
             _check_ending(model, reply)
         if not self._calls:
@@ -66,8 +76,8 @@ def _check_ending(model: Any, reply: AIMessage) -> None:
     if getattr(model, "require_finish_signal", False) is not None:
         return  # The user has said what to expect, or this is no single chat model.
     if finish_reasons(reply):
-        _signs_off[id(model)] = model
-    elif id(model) in _signs_off:
+        _sends_finish_reasons.add(model)
+    elif model in _sends_finish_reasons:
         raise IncompleteStreamError(
             "The model's stream ended midway, with no finish reason. If this server sends one only "
             "sometimes, set require_finish_signal=False on the model.",

@@ -1,0 +1,119 @@
+"""Separates what a model says from its reasoning and commentary, in a whole reply or as it streams."""
+
+import itertools
+import re
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from planloom.providers import lenient_json
+from planloom.tasks.values import clean_text
+
+_TAGS = "think|thinking|reasoning|thought|seed:think"
+# A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.
+_TAG = re.compile(
+    rf"(?<!`)(?P<opens><(?:{_TAGS})>|(?-i:\[THINK\])|<\|channel\|>analysis)"
+    rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]*<\|constrain\|>\w+)?<\|message\|>)(?!`(?!``))",
+    re.IGNORECASE,
+)
+# The end of a text that the next chunk may turn into a tag, or show to be a tag in backticks.
+_UNFINISHED_TAG = re.compile(
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]]`{0,2})?"
+    r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).)*+(?:<\|message\|>`{0,2})?)\Z",
+    re.IGNORECASE | re.DOTALL,
+)
+_CODE_BLOCK = re.compile(r"^```\w*+ *+\n(?:(?!```).*+\n)*+(?P<closed>``` *+$)?", re.MULTILINE)
+
+
+class VisibleText:
+    """Follows one reply, and gives the part of it that is meant for the reader.
+
+    Each result of `feed` begins with the one before, with one exception. Some chat templates write the
+    opening `<think>` themselves, so reasoning shows only when a closing tag comes. For a model that is known
+    to do so, pass `starts_in_thought=True`: nothing is then visible before the first tag or the end.
+    """
+
+    def __init__(self, *, starts_in_thought: bool = False) -> None:
+        self.started_in_thought = False
+        """Whether the reply closed a thought that it never opened."""
+        self._waits_for_a_tag = starts_in_thought
+        self._commentary_blocks: set[Any] = set()
+        self._text = ""
+        self._kept = ""  # What is visible before `_after_tag`.
+        self._after_tag = 0
+        self._searched = 0  # Every tag before this place is dealt with.
+        self._data_end = 0
+        self._is_thinking = False
+        self._waits_for_the_end = False
+
+    def feed(self, chunk: str | BaseMessage) -> str:
+        """Take the next text or message chunk. Returns all that is certain to be visible so far."""
+        self._add(chunk)
+        if not self._waits_for_the_end:
+            unfinished = _UNFINISHED_TAG.search(self._text, self._searched)
+            self._read_tags(unfinished.start() if unfinished else len(self._text), has_ended=False)
+        return "" if self._waits_for_a_tag else self._visible()
+
+    def finish(self, last: str | BaseMessage = "") -> str:
+        """All the visible text, now that the reply has ended."""
+        self._add(last)
+        self._read_tags(len(self._text), has_ended=True)
+        return self._visible()
+
+    def _add(self, chunk: str | BaseMessage) -> None:
+        content = chunk if isinstance(chunk, str) else chunk.content
+        blocks = [content] if isinstance(content, str) else content
+        self._text += clean_text("".join(map(self._text_of, blocks)))
+
+    def _text_of(self, block: str | dict[str, Any]) -> str:
+        if isinstance(block, str):
+            return block
+        if block.get("type") != "text" or not isinstance(text := block.get("text"), str):
+            return ""
+        # OpenAI's Responses API names the phase only in the first chunk of a block.
+        if (block.get("phase") or block.get("extras", {}).get("phase")) == "commentary":
+            self._commentary_blocks.add(block.get("index"))
+            return ""
+        return "" if "index" in block and block["index"] in self._commentary_blocks else text
+
+    def _read_tags(self, limit: int, *, has_ended: bool) -> None:
+        for tag in _TAG.finditer(self._text, self._searched):
+            if tag.start() >= limit:
+                break
+            if tag.start() >= self._data_end:
+                start = max(self._after_tag, self._data_end)
+                self._data_end, may_grow = _end_of_data(self._text, start, tag.start())
+                if may_grow and not has_ended:
+                    self._data_end, self._searched, self._waits_for_the_end = start, tag.start(), True
+                    return
+            if tag.start() >= self._data_end and not (self._is_thinking and tag["opens"]):
+                self._follow(tag)
+        self._searched = max(limit, self._after_tag)
+
+    def _follow(self, tag: re.Match[str]) -> None:
+        if tag["opens"]:
+            self._kept += self._text[self._after_tag : tag.start()]
+        elif not self._is_thinking:
+            self._kept, self.started_in_thought = "", True
+        self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
+        self._waits_for_a_tag = False
+
+    def _visible(self) -> str:
+        rest = "" if self._is_thinking else self._text[self._after_tag : self._searched]
+        return (self._kept + rest).strip()
+
+
+def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:
+    """Where the last JSON value or code block that begins between `start` and `place` ends.
+
+    A tag inside one is data. The second result says whether more text could change the first.
+    """
+    spans = list(itertools.takewhile(lambda span: span.start < place, lenient_json.spans(text, start)))
+    rest = text[start:]  # A block may begin right after a tag, as if on a new line.
+    blocks = list(
+        itertools.takewhile(lambda block: start + block.start() < place, _CODE_BLOCK.finditer(rest))
+    )
+    ends = [span.end for span in spans if span.fault is None]
+    ends += [start + block.end() for block in blocks if block["closed"]]
+    may_grow = any(span.is_open for span in spans) or any("\n" not in rest[b.end() :] for b in blocks)
+    return max(ends, default=start), may_grow

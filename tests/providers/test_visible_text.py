@@ -1,0 +1,64 @@
+"""The filter that keeps reasoning and commentary out of a streamed answer."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, AIMessageChunk
+
+from planloom.providers.reasoning import VisibleText
+from planloom.providers.replies import final_text
+from planloom.providers.streams import StreamWatch, visible_text
+from planloom.testing import ScriptedModel
+
+PIECES = [
+    *("<think>", "</think>", "<THINKING>", "[THINK]", "[/THINK]", "<|channel|>", "analysis", "final"),
+    *("<|message|>", '{"a": "', '"}', "{b: ", "}", "'", "`", "\n```py\n", "\n```\n", "<", "[1]", " ", "word"),
+]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 9))
+def test_a_stream_shows_only_the_start_of_the_final_text(text, size):
+    stream = VisibleText()
+    shown = [stream.feed(text[at : at + size]) for at in range(0, len(text), size)]
+    shown.append(stream.finish())
+    assert shown[-1] == final_text(AIMessage(text))
+    if not stream.started_in_thought:
+        assert all(later.startswith(earlier) for earlier, later in itertools.pairwise(shown))
+
+
+def test_text_is_shown_as_it_comes():
+    stream = VisibleText()
+    chunks = ["<thi", "nk>Is it {n: 5, ...}?</th", "ink>\n\nIt", " is 4 <", " 5."]
+    assert [stream.feed(chunk) for chunk in chunks] == ["", "", "It", "It is 4", "It is 4 < 5."]
+
+
+def test_a_tag_in_a_code_block_is_code():
+    program = '```python\nanswer(re.sub("<think>.*</think>", "", page))\n```'
+    assert final_text(AIMessage(f"<think>Strip it.</think>{program}")) == program
+    assert final_text(AIMessage(f"```python\ndraft(\n</think>\n{program}")) == program
+
+
+@pytest.mark.parametrize("phase", [{"phase": "commentary"}, {"extras": {"phase": "commentary"}}])
+def test_commentary_is_dropped_though_only_its_first_chunk_says_so(phase):
+    blocks = [
+        {"text": "", "index": 0, **phase},
+        {"text": "Let me see.", "index": 0},
+        {"text": "42", "index": 1},
+    ]
+    chunks = [AIMessageChunk([{"type": "text", **block}]) for block in blocks]
+    stream = VisibleText()
+    assert [stream.feed(chunk) for chunk in chunks] == ["", "", "42"]
+    assert final_text(chunks[0] + chunks[1:]) == "42"
+
+
+def test_a_model_whose_template_opens_the_thought_is_remembered():
+    model = ScriptedModel([])
+    StreamWatch().checked(model.with_retry(), AIMessage("Hm.</think>A plan"))
+    stream = visible_text(model)
+    assert [stream.feed(chunk) for chunk in ("Maybe 5.", "</think>It", " is 4.")] == ["", "It", "It is 4."]
+    unthinking = visible_text(model)
+    assert (unthinking.feed("It is 4."), unthinking.finish()) == ("", "It is 4.")
+    assert visible_text(ScriptedModel([])).feed("It") == "It"
