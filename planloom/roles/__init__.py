@@ -1,4 +1,8 @@
-"""Roles that observe, think, act and publish, alone or in a shared environment."""
+"""Roles that observe, think, act and publish, alone or in a shared environment.
+
+Each module builds only on those before it: `message`, `context`, `action`, `definition`, `turn`, `entry`,
+`state`, `rounds`, `role`, `environment`.
+"""
 
 from planloom.roles.action import Action
 from planloom.roles.environment import create_environment

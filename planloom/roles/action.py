@@ -10,14 +10,14 @@ from langchain_core.messages import BaseMessage
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.models.prompts import GIVES_UP
 from planloom.options import Limits
+from planloom.roles.context import complete_text, current_context
 from planloom.roles.message import Message
-from planloom.roles.scene import current_scene, whole_text
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.tasks.values import as_text, to_json
 
 
 class Action:
-    """Takes a text and gives one. As it stands it asks the role's model; give it `run` to do anything else.
+    """A step that turns one text into another. By default it asks the role's model; give it `run` to do more.
 
     ```python
     write = Action("WriteCode", "Writes a script.", prefix="Reply with Python code alone.")
@@ -30,8 +30,8 @@ class Action:
     ```
 
     Args:
-        name: What `cause_by` and `watch` call it. A subclass is named after itself.
-        description: Tells the model when to choose it. A subclass's docstring will do.
+        name: Identifies it in `cause_by` and `watch`. For a subclass, the default is the class's name.
+        description: Tells the model when to choose it. For a subclass, the default is its docstring.
         prefix: Instructions for each of the action's own model calls.
         run: A sync or async function of the text, in place of the `run` method.
     """
@@ -84,37 +84,42 @@ class Action:
     @property
     def memory(self) -> list[Message]:
         """What the role has observed and done on this thread, oldest first."""
-        return list(current_scene().memory)
+        return list(current_context().memory)
 
     def __repr__(self) -> str:
         return f"Action({self.name!r})"
 
 
 async def _ask(action: Action, driver: Driver, prompt: str) -> str:
-    return await current_scene().ask(driver, "executor", action.prefix, prompt, whole_text)
+    return await current_context().ask(driver, "executor", action.prefix, prompt, complete_text)
 
 
-def own_work(action: Action) -> Callable[[str], Any] | None:
-    """The user's code for the action, or `None` where it only asks the model."""
+def custom_run(action: Action) -> Callable[[str], Any] | None:
+    """The function or overridden method that the user gave, or `None` if the action only asks the model."""
     return action._function if type(action).run is Action.run else action.run
 
 
 async def perform(action: Action, text: str, driver: Driver) -> Message:
-    """Run a sync or an async action, under a sync or an async run."""
-    work = own_work(action)
+    """Run an action, and give its output as a message. The action and the run may each be sync or async."""
+    work = custom_run(action)
     if work is None:
         value: Any = await _ask(action, driver, text)
-        if value.startswith(GIVES_UP):  # Or the next action would take the excuse for the work.
+        if value.startswith(GIVES_UP):
+            # The model says that it failed. The next action must not receive that as a result.
             raise PlanloomError(value.removeprefix(GIVES_UP).strip() or "the model could not do it")
     elif inspect.iscoroutinefunction(work):
         value = await driver.call(None, functools.partial(work, text))
     else:
         value = await driver.call(functools.partial(work, text), None)
-    if inspect.isawaitable(pending := value):  # As a lambda round an async function gives.
+    if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
         value = await driver.call(None, lambda: pending)
-    role = current_scene().role
-    source: dict[str, Any] = {"cause_by": action.name, "sent_from": role.name, "send_to": role.send_to}
+    context = current_context()
+    defaults: dict[str, Any] = {
+        "cause_by": action.name,
+        "sent_from": context.role_name,
+        "send_to": context.send_to,
+    }
     if isinstance(value, Message):
-        return Message(**source | value.model_dump(exclude_unset=True, exclude={"sent_from"}))
-    said = value.text if isinstance(value, BaseMessage) else "" if value is None else value
-    return Message(as_text(to_json(said, Limits.max_result_size)), **source)
+        return Message(**defaults | value.model_dump(exclude_unset=True, exclude={"sent_from"}))
+    content = value.text if isinstance(value, BaseMessage) else "" if value is None else value
+    return Message(as_text(to_json(content, Limits.max_result_size)), **defaults)

@@ -1,4 +1,4 @@
-"""Takes an environment's input before LangGraph saves it, so that no class of ours reaches a checkpoint."""
+"""Checks an environment's input and makes it plain data, before LangGraph saves it in a checkpoint."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,57 +8,53 @@ from langgraph.channels import EphemeralValue
 from pydantic import ValidationError
 
 from planloom.errors import InputError
-from planloom.roles.message import Message
-from planloom.tasks.spelling import suggest
+from planloom.roles.message import Message, address_problem
 
 
-def entry(names: Collection[str], plain_to: Sequence[str]) -> EphemeralValue[Any]:
-    """The input channel for roles of these `names`. A plain request is addressed `plain_to`."""
+def entry_channel(role_names: Collection[str], solo_role: str | None) -> EphemeralValue[Any]:
+    """The input channel of an environment.
+
+    Args:
+        role_names: The roles that a `Message` may be addressed to.
+        solo_role: The name of a role that runs by itself. Plain requests are addressed to it, and a `Message`
+            may then name roles that are elsewhere.
+    """
 
     # LangGraph rebuilds a channel from its class alone, so the class has to hold the names.
     class Entry(EphemeralValue[Any]):
         def update(self, values: Sequence[Any]) -> bool:
-            return super().update([_read(value, names, plain_to) for value in values])
+            return super().update([_read_input(value, role_names, solo_role) for value in values])
 
     return Entry(dict)
 
 
-def misaddressed(message: Message, names: Collection[str]) -> str | None:
-    for name in message.send_to:
-        if name not in names:
-            return (
-                f"a message is addressed to {name!r}, which is no role here; {suggest(name, names, 'roles')}"
-            )
-    return None
-
-
-def _read(given: Any, names: Collection[str], plain_to: Sequence[str]) -> dict[str, Any]:
+def _read_input(given: Any, role_names: Collection[str], solo_role: str | None) -> dict[str, Any]:
     if isinstance(given, Mapping) and ("messages" in given or not given):  # LangGraph draws a graph with {}.
         given = given.get("messages") or []
     elif isinstance(given, Mapping) and "content" not in given:
         raise InputError(
             f'The input must be a text, a Message or {{"messages": ...}}, not the keys {list(given)}.'
         )
-    news: list[Message] = []
+    requests: list[Message] = []
     chat: list[BaseMessage] = []
-    for message in map(_message, given if isinstance(given, list) else [given]):
+    for message in map(_read_message, given if isinstance(given, list) else [given]):
         if isinstance(message, Message):
-            if not plain_to and (fault := misaddressed(message, names)):
+            if solo_role is None and (fault := address_problem(message.send_to, role_names)):
                 raise InputError(f"The input cannot be used: {fault}")
-            news.append(message)
+            requests.append(message)
             chat.append(HumanMessage(message.content))
             continue
         chat.append(message)
-        if isinstance(message, AIMessage):  # In a conversation, what came before has had its answer.
-            news.clear()
+        if isinstance(message, AIMessage):  # The requests before an AI message are already answered.
+            requests.clear()
         elif isinstance(message, HumanMessage):
-            news.append(Message(str(message.text), send_to=plain_to))
-    if any(not message.content.strip() for message in news):
+            requests.append(Message(str(message.text), send_to=solo_role))
+    if any(not message.content.strip() for message in requests):
         raise InputError("The request is empty.")
-    return {"messages": chat, "incoming": [message.model_dump() for message in news]}
+    return {"messages": chat, "incoming": [message.model_dump() for message in requests]}
 
 
-def _message(given: Any) -> Message | BaseMessage:
+def _read_message(given: Any) -> Message | BaseMessage:
     try:
         if isinstance(given, Message) or (isinstance(given, Mapping) and not given.keys() & {"role", "type"}):
             return Message.model_validate(given)

@@ -1,0 +1,140 @@
+"""The graph in which roles take turns: deliver messages, let the roles that got some act, and deliver again."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END, START, StateGraph
+from langgraph.store.base import BaseStore
+from langgraph.types import Checkpointer
+
+from planloom.models import prompts
+from planloom.roles.definition import RoleDefinition
+from planloom.roles.entry import entry_channel
+from planloom.roles.message import Message, MessageRecord, address_problem
+from planloom.roles.state import (
+    Environment,
+    EnvironmentInput,
+    EnvironmentOutput,
+    EnvironmentState,
+    TurnReport,
+)
+from planloom.roles.turn import TurnRunner
+from planloom.runtime.driver import Driver
+from planloom.runtime.twin import Twin
+from planloom.state.agent_state import Stop
+
+_DELIVER = "deliver"
+# LangGraph's step limit must never end a run: max_rounds and each role's own limits do that.
+_RECURSION_LIMIT = 1_000_000
+
+
+class Rounds:
+    """Builds the graph, and holds its nodes.
+
+    With `is_solo`, one role takes one turn: it does not observe its own output, which may be addressed to roles
+    that are not here.
+    """
+
+    def __init__(self, roles: Collection[RoleDefinition], max_rounds: int, *, is_solo: bool = False) -> None:
+        self._roles = {role.name: role for role in roles}
+        self._max_rounds, self._is_solo = max_rounds, is_solo
+
+    def compile(self, checkpointer: Checkpointer, store: BaseStore | None, name: str) -> Environment:
+        graph = StateGraph(EnvironmentState, input_schema=EnvironmentInput, output_schema=EnvironmentOutput)
+        graph.add_node(_DELIVER, self._deliver).add_edge(START, _DELIVER)
+        for role in self._roles.values():
+            act = functools.partial(self._act, role, TurnRunner(role))
+            graph.add_node(_node_name(role.name), Twin(role.name, act))
+            graph.add_edge(_node_name(role.name), _DELIVER)
+        graph.add_conditional_edges(_DELIVER, self._next_nodes, [*map(_node_name, self._roles), END])
+        compiled = graph.compile(checkpointer, store=store, name=name)
+        compiled.channels[START] = entry_channel(
+            self._roles, next(iter(self._roles)) if self._is_solo else None
+        )
+        return compiled.with_config(recursion_limit=_RECURSION_LIMIT)
+
+    def _next_nodes(self, state: EnvironmentState) -> list[str]:
+        return list(map(_node_name, state["inbox"])) if state["status"] == "running" else [END]
+
+    async def _act(
+        self,
+        role: RoleDefinition,
+        runner: TurnRunner,
+        state: EnvironmentState,
+        config: RunnableConfig,
+        driver: Driver,
+    ) -> dict[str, Any]:
+        memory = [Message(**record) for record in state.get("memory", {}).get(role.name, ())]
+        news = [Message(**record) for record in state["inbox"][role.name]]
+        outputs, stop = await runner.take_turn(memory, news, config, driver)
+        will_deliver = outputs and not stop and not self._is_solo
+        if will_deliver and (fault := address_problem(outputs[-1]["send_to"], self._roles)):
+            stop = Stop(reason="action_failed", detail=fault)
+        return {"reports": {role.name: TurnReport(outputs=outputs, stop=stop)}}
+
+    def _deliver(self, state: EnvironmentState) -> dict[str, Any]:
+        """Put the last round's outputs, or the caller's input, in the inboxes of the roles that observe them.
+
+        Only this node writes the history, so its order never depends on which role ended first.
+        """
+        incoming = state.get("incoming")
+        # A new request starts with none of the rounds, answers and shortfalls of the run before it.
+        this_run: Mapping[str, Any] = state if incoming is None else {}
+        # Messages that max_rounds held back are still in the inbox, and the next run starts with them.
+        inbox = {name: news for name, news in state.get("inbox", {}).items() if name in self._roles}
+        memory: dict[str, list[MessageRecord]] = {}
+        published: list[MessageRecord] = []
+        shortfalls: list[Stop] = list(this_run.get("shortfalls", ()))
+        for name in self._roles:
+            if (report := state.get("reports", {}).get(name)) is not None:
+                memory[name] = inbox.pop(name) + report["outputs"]
+                if stop := report["stop"]:
+                    shortfalls.append(Stop(reason=stop["reason"], detail=f"{name}: {stop['detail']}"))
+                else:
+                    published += report["outputs"][-1:]
+        news = published + (incoming or [])
+        for name, role in self._roles.items():
+            offered = (incoming or []) if self._is_solo else news
+            if observed := [record for record in offered if role.observes(Message(**record))]:
+                inbox[name] = inbox.get(name, []) + observed
+        update: dict[str, Any] = {
+            "incoming": None,
+            "reports": None,
+            "inbox": inbox,
+            "history": news,
+            "memory": memory,
+            "shortfalls": shortfalls,
+            "answers": published or this_run.get("answers", []),
+            "rounds": this_run.get("rounds", 0),
+        }
+        if inbox and update["rounds"] < self._max_rounds:
+            return update | {"rounds": update["rounds"] + 1, "status": "running", "stop_reason": None}
+        if inbox:
+            detail = f"max_rounds={self._max_rounds} was reached, with news left for {', '.join(inbox)}"
+            shortfalls.insert(0, Stop(reason="max_rounds", detail=detail))
+        return update | _final_output(update["answers"], shortfalls)
+
+
+def _node_name(name: str) -> str:
+    return f"role_{name}"
+
+
+def _final_output(answers: Sequence[MessageRecord], shortfalls: Sequence[Stop]) -> dict[str, Any]:
+    """The status and the answer of a run that has ended."""
+    texts = [f"{a['sent_from']}: {a['content']}" if len(answers) > 1 else a["content"] for a in answers]
+    reason = shortfalls[0]["reason"] if shortfalls else None
+    notice = "\n".join(f"- {stop['detail']}" for stop in shortfalls)
+    if not shortfalls:
+        status, text = "completed", prompts.join(*texts) or "Done. The last action had nothing to report."
+        if not answers:
+            status, reason, text = "idle", "no_action", "No role acted on this."
+    elif all(stop["reason"] == "needs_input" for stop in shortfalls):
+        status, text = "needs_input", prompts.join(*texts, *(stop["detail"] for stop in shortfalls))
+    elif answers:
+        status, text = "partial", prompts.join(*texts, f"The run is only partly done:\n{notice}")
+    else:
+        status, text = "failed", f"The run failed:\n{notice}"
+    return {"status": status, "stop_reason": reason, "messages": [AIMessage(text)]}
