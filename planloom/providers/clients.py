@@ -1,10 +1,11 @@
 """Finds the chat models behind a wrapped model, and tells whose they are without importing any provider."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 
 
 def chat_models(model: Any) -> Iterator[Any]:
@@ -12,10 +13,20 @@ def chat_models(model: Any) -> Iterator[Any]:
     if isinstance(model, RunnableWithFallbacks):
         for choice in model.runnables:
             yield from chat_models(choice)
-    elif "bound" in getattr(model, "__dict__", ()):
+    elif isinstance(model, RunnableBindingBase):
         yield from chat_models(model.bound)
     else:
         yield model
+
+
+def replace_chat_models(model: Any, replacement: Callable[[Any], Any]) -> Any:
+    """`model` with the same bindings, retries and fallbacks, around a replacement for each chat model."""
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (replace_chat_models(choice, replacement) for choice in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    if isinstance(model, RunnableBindingBase):
+        return model.model_copy(update={"bound": replace_chat_models(model.bound, replacement)})
+    return replacement(model)
 
 
 def is_a(model: Any, *class_names: str) -> bool:

@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.exceptions import ContextOverflowError
+
 from planloom.errors import ConfigurationError
+from planloom.providers.clients import is_a
+from planloom.providers.failures import http_status, what_the_server_said
 from planloom.tasks.values import shorten
 
 _REFUSING = (400, 404, 422, 500, 501)
@@ -66,10 +70,15 @@ def applies(method: str, form: Form) -> bool:
 
 
 def constrained(model: Any, method: str, form: Form) -> Any:
-    """`model`, asking by `method`. It returns a dict with the message under `raw`."""
-    if any(kind.__name__ == "ChatAnthropic" for kind in type(getattr(model, "bound", model)).__mro__):
-        # Its JSON methods are always strict, and strict decoding empties any free-form object.
+    """One chat model, asking by `method` or the nearest that keeps objects open.
+
+    It returns a dict with the message under `raw`.
+    """
+    if is_a(model, "ChatAnthropic", "ChatBedrockConverse", "ChatBedrock"):
+        # Their JSON methods are always strict, and strict decoding empties any free-form object.
         method = "function_calling"
+    elif is_a(model, "ChatGoogleGenerativeAI"):
+        method = "json_schema"  # Its client declares a function's free-form object as a string.
     schema = {**form.schema, "title": form.name, "description": form.description}
     try:
         bind = model.with_structured_output
@@ -84,9 +93,10 @@ def constrained(model: Any, method: str, form: Form) -> Any:
 
 def refusal(error: Exception, method: str) -> ConfigurationError | None:
     """The error to raise in place of `error`, if that is a server turning the method down."""
-    body = getattr(error, "body", None)
-    said = str(body["message"] if isinstance(body, dict) and "message" in body else error)
-    if getattr(error, "status_code", None) not in _REFUSING or not _ABOUT_THE_METHOD.search(said):
+    said = what_the_server_said(error)
+    if http_status(error) not in _REFUSING or not _ABOUT_THE_METHOD.search(said):
+        return None
+    if isinstance(error, ContextOverflowError):  # Its message may count the tokens of the tools.
         return None
     return ConfigurationError(
         f'The model\'s server refused structured_output="{method}", saying: {shorten(said, 300)} {_ADVICE}'
