@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from planloom.errors import InputError, PlanError
 from planloom.plans.context import TaskContext
 from planloom.tasks import references
-from planloom.tasks.records import Patch, TaskRecord, compact, full, is_direct, label, lets_through
+from planloom.tasks.records import Patch, TaskRecord, compact, full, is_direct, label, unblocks_dependents
 from planloom.tasks.values import to_json
 
 __all__ = ["from_agentscope", "to_agentscope"]
@@ -100,7 +100,7 @@ def _exported(task: TaskRecord, tasks: Mapping[str, TaskRecord]) -> dict[str, An
         "blocks": [name for name in task["blocks"] if name in tasks],
         # To AgentScope any id here holds the task back, so it keeps a met edge only under `blocks`.
         "blocked_by": [
-            name for name in task["blocked_by"] if name in tasks and not lets_through(tasks[name])
+            name for name in task["blocked_by"] if name in tasks and not unblocks_dependents(tasks[name])
         ],
         "metadata": metadata | ({_OURS: ours} if ours else {}),
         **created,

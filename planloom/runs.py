@@ -6,14 +6,15 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
+from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.saved import batch_key, read_saved
+from planloom.execution.saved import read_saved
 from planloom.graphs.entry import REDO
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.meter import NO_USAGE, add_usage
+from planloom.state.admission import redone
 from planloom.state.agent_state import AgentState, all_tasks, current_tasks, turn_of
 from planloom.state.reducers import merge_tasks
-from planloom.state.turns import redone
 
 Agent = Pregel[Any, Any, Any, Any]
 
@@ -66,19 +67,19 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
     status = "running" if snapshot.next or snapshot.tasks else state.get("status", "running")
     usage = state.get("usage") or {}
     if status == "running":
-        saved = await read_saved(driver, agent.checkpointer, thread_id, batch_key(turn))
+        saved = await read_saved(Checkpoints(agent.checkpointer, thread_id, driver), turn.batch_key)
         patches = saved.patches(all_tasks(state))
         state["tasks_context"] = cast(Any, merge_tasks(state.get("tasks_context") or {}, [patches]))
         usage = add_usage(usage, saved.usage())
-    opening = turn.get("incoming")  # The planner has not taken up the newest request yet.
+    opening = turn.incoming  # The planner has not taken up the newest request yet.
     tasks = [] if opening else current_tasks(state)
     own = {task["id"] for task in tasks}
     revisions = [] if opening else (state.get("tasks_context") or {}).get("revisions", [])
     messages = state.get("messages", [])
     return {
         "thread": thread_id,
-        "turn": turn.get("number", 0) + bool(opening),
-        "goal": (opening or turn).get("goal", ""),
+        "turn": turn.number + bool(opening),
+        "goal": opening["goal"] if opening else turn.goal,
         "status": status,
         "stop_reason": None if status == "running" else state.get("stop_reason"),
         "answer": str(messages[-1].text) if status != "running" and messages else None,
@@ -86,7 +87,7 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
         "usage": add_usage(NO_USAGE, {} if opening else usage),
         "updated_at": snapshot.created_at,
         "tasks": tasks,
-        "revisions": [entry for entry in revisions if entry["turn"] == turn.get("number")],
+        "revisions": [entry for entry in revisions if entry["turn"] == turn.number],
         "earlier_tasks": [task for task in all_tasks(state) if task["id"] not in own],
         "waiting_for": [{"id": pause.id, "value": pause.value} for pause in snapshot.interrupts],
     }

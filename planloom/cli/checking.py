@@ -14,6 +14,7 @@ from planloom.display.text import count, exact
 from planloom.errors import PlanError
 from planloom.files.document import Document, read_document
 from planloom.files.plans import placed
+from planloom.kinds import KINDS
 from planloom.options import Limits
 from planloom.planners.templates import load_templates
 from planloom.plans.checks import Rules, checked_plan, count_tasks
@@ -54,7 +55,7 @@ def checked_file(
 
 
 def _rules(kit: Toolkit, **more: Any) -> Rules:
-    return Rules(prepare_tools(kit.tools), Limits().max_tasks, Limits().max_depth, **more)
+    return Rules(KINDS, prepare_tools(kit.tools), Limits().max_tasks, Limits().max_depth, **more)
 
 
 def _with_flag(fault: str) -> str:

@@ -65,7 +65,7 @@ class Board:
         for name, task in listed.items():
             self.update(name, task)
 
-    def failed_parts(self) -> int:
+    def count_failed_parts(self) -> int:
         """They count on their own, since with `on_error: continue` their task completes all the same."""
         return sum(
             row.parent is not None

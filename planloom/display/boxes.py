@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from planloom.display.tasks import doer, failed_parts, state_of
+from planloom.display.tasks import count_failed_parts, doer, state_of
 from planloom.tasks import edges
 from planloom.tasks.records import TaskRecord
 
@@ -51,7 +51,7 @@ def _layers(tasks: Sequence[TaskRecord]) -> list[Layer]:
 
 
 def _kind(task: TaskRecord) -> tuple[str, bool, str]:
-    return state_of(task), bool(failed_parts(task)), doer(task)
+    return state_of(task), bool(count_failed_parts(task)), doer(task)
 
 
 def _fewer(layers: list[Layer]) -> list[Layer]:

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.display.tasks import as_records, doer, failed_parts, rules, seconds_of, state_of
+from planloom.display.tasks import as_records, count_failed_parts, doer, rules, seconds_of, state_of
 from planloom.display.text import CHANGES, written
 from planloom.tasks import references
-from planloom.tasks.records import PLANNED_FIELDS, TaskRecord, as_planned, full, patched, value_of, walk
+from planloom.tasks.links import value_of
+from planloom.tasks.records import PLANNED_FIELDS, TaskRecord, as_planned, full, patched, walk
 
 # The values of a page share about this many characters, so that a browser can open any run.
 _PAGE_BUDGET = 6_000_000
@@ -32,7 +33,7 @@ class Entry:
     state: str
     doer: str
     seconds: float | None
-    failed_parts: int
+    count_failed_parts: int
     rules: dict[str, str]
     after: list[tuple[str, str | None]]
     """The ids that it waits for, with their anchors."""
@@ -104,7 +105,7 @@ class Details:
             state=state_of(task),
             doer=doer(task),
             seconds=seconds_of(task),
-            failed_parts=failed_parts(task),
+            count_failed_parts=count_failed_parts(task),
             rules={} if is_item else rules(task),
             after=[(name, self.anchors.get(found or "")) for name, found in paths],
         )

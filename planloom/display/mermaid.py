@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from planloom.display.tasks import COLOURS, STATES, as_records, doer, failed_parts, rules, state_of
+from planloom.display.tasks import COLOURS, STATES, as_records, count_failed_parts, doer, rules, state_of
 from planloom.display.text import count, fit, one_line
 from planloom.tasks.records import TaskRecord
 
@@ -65,7 +65,7 @@ def _label(task: TaskRecord) -> Iterator[str]:
         yield doer(task)
     yield from (f"{name} {text}" for name, text in rules(task).items() if name in ("for each", "when"))
     if (state := state_of(task)) != "pending":
-        broken = failed_parts(task)
+        broken = count_failed_parts(task)
         yield STATES[state] + (f", {count(broken, 'part')} failed" if broken else "")
 
 

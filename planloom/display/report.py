@@ -11,7 +11,7 @@ from planloom.display.tasks import as_records, doer, questions, seconds_of, stat
 from planloom.display.templating import render
 from planloom.display.timeline import critical_path, timeline_of
 from planloom.errors import InputError
-from planloom.tasks.records import TaskRecord, holes
+from planloom.tasks.records import TaskRecord, failures_in
 
 __all__ = ["render_report"]
 
@@ -41,7 +41,7 @@ def render_report(run: Mapping[str, Any]) -> str:
         run=dict.fromkeys(("goal", "answer", "stop_reason", "updated_at")) | dict(run),
         usage=usage,
         tally=Counter(map(state_of, tasks)),
-        failures=[hole for task in tasks if task["id"] not in replaced for hole in holes(task)],
+        failures=[hole for task in tasks if task["id"] not in replaced for hole in failures_in(task)],
         inputs=details.value(run["inputs"]) if run.get("inputs") else None,
         questions=[(text, args and details.value(args, _LONGEST_QUESTION)) for text, args in questions(run)],
         graph=draw(tasks, critical, details.anchors),

@@ -143,7 +143,7 @@ def took(row: Row, moving: bool = False) -> list[str]:
 
 def summary(board: Board, *, moving: bool = False) -> str:
     """Such as `3 of 5 tasks completed, 1 failed`. Removed tasks are no part of the total."""
-    tally, broken = board.tally, board.failed_parts()
+    tally, broken = board.tally, board.count_failed_parts()
     words = STATES if moving else STATES | {"in_progress": "unfinished"}
     rest = (
         f"{tally[state]:,} {words[state]}"

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from planloom.display.boxes import Box, boxes_of
 from planloom.display.layout import Spot, place
-from planloom.display.tasks import STATES, as_records, doer, failed_parts, rules, seconds_of, state_of
+from planloom.display.tasks import STATES, as_records, count_failed_parts, doer, rules, seconds_of, state_of
 from planloom.display.templating import render
 from planloom.display.text import count, duration, fit, one_line, some
 from planloom.tasks.records import TaskRecord
@@ -124,7 +124,7 @@ def _frame_for(boxes: Sequence[Box]) -> _Frame:
 
 def _words(tasks: Sequence[TaskRecord], width: int) -> dict[str, Any]:
     task, state = tasks[0], state_of(tasks[0])
-    broken = sum(map(failed_parts, tasks))
+    broken = sum(map(count_failed_parts, tasks))
     note = "" if state in ("pending", "completed") else STATES[state]
     if len(tasks) > 1:
         doers = list(dict.fromkeys(map(doer, tasks)))

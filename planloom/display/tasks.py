@@ -6,7 +6,8 @@ from typing import Any
 from planloom.display.text import written
 from planloom.errors import InputError
 from planloom.tasks.conditions import UNARY
-from planloom.tasks.records import TaskRecord, dependencies, full, holes
+from planloom.tasks.links import dependencies
+from planloom.tasks.records import TaskRecord, failures_in, full
 
 NOT_TAKEN = "not_taken"
 STATES = {
@@ -90,9 +91,9 @@ def doer(task: TaskRecord) -> str:
     return task["tool"] or task["owner"] or "model step"
 
 
-def failed_parts(task: TaskRecord) -> int:
+def count_failed_parts(task: TaskRecord) -> int:
     """With `on_error: continue` a task completes around its failed parts, which must still show."""
-    return sum(len(holes(part)) for part in task["children"])
+    return sum(len(failures_in(part)) for part in task["children"])
 
 
 def condition(when: Mapping[str, Any]) -> str:

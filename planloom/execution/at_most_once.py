@@ -23,7 +23,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import failed
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
-from planloom.state.agent_state import Request
+from planloom.state.turn import Request
 from planloom.tasks.values import digest, to_json
 
 Mark = dict[str, Any]
@@ -77,7 +77,7 @@ async def once(
     async with batch.lock_for(call).hold(driver):
         last = await marks.claim()
         if last["state"] == "started":
-            decision = batch.turn.get("decisions", {}).get(question(last)["key"])
+            decision = batch.turn.approvals.decisions.get(question(last)["key"])
             if decision is None:
                 raise UnknownOutcomeError(question(last))
             if decision["type"] == "respond":
@@ -122,7 +122,7 @@ class _Marks:
     def __init__(self, batch: Batch, driver: Driver, about: Mark) -> None:
         self._driver, self._store = driver, batch.session.runtime.store
         self._namespace = marks_namespace(batch.session.thread_id)
-        self._keys = [f"{batch.turn.get('id')}-{about[kind]}" for kind in ("call", "site")]
+        self._keys = [f"{batch.turn.id}-{about[kind]}" for kind in ("call", "site")]
         self._claim = PutOp(self._namespace, f"{self._keys[0]}-claim", {"by": uuid.uuid4().hex}, index=False)
         self._about = about | {"starts": 0}
 

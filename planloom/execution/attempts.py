@@ -4,8 +4,6 @@ import functools
 import random
 import signal
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -14,21 +12,21 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
-from langgraph.runtime import Runtime, get_runtime
+from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
+from planloom.adapter.run_config import with_stream_writer
 from planloom.calls.results import Returned, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import StoreError, UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
-from planloom.execution.scope import Scope
+from planloom.execution.policy import Call, starts_at_most_once
 from planloom.options import ToolOptions
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
-from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import as_text, digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
@@ -48,23 +46,6 @@ def idempotency_key() -> str:
     return str(key)
 
 
-@dataclass
-class Call:
-    scope: Scope
-    task: TaskRecord
-    tool: str
-    args: dict[str, Any]
-    place: str = ""
-    """Where in a model step the call was made. Empty for a direct task."""
-    call_id: str | None = None
-    messages: Sequence[Any] = ()
-    updates: Sequence[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def path(self) -> str:
-        return self.scope.path(self.task)
-
-
 class Attempts:
     def __init__(self, batch: Batch, call: Call, tool: PreparedTool) -> None:
         self._batch, self._call, self._tool = batch, call, tool
@@ -72,9 +53,7 @@ class Attempts:
         self._count = 0
         self._last_error: Exception | None = None
         self._started: float | None = None
-        self._key = digest(
-            batch.turn.get("id"), call.scope.first_path(call.task), call.place, tool.name, call.args
-        )
+        self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
 
     async def run(self) -> Outcome:
         try:
@@ -110,10 +89,10 @@ class Attempts:
 
     async def _with_retries(self) -> Returned:
         batch, call, options = self._batch, self._call, self._options
-        retries = 0 if call.tool in batch.settings.at_most_once else options.retries
+        retries = 0 if starts_at_most_once(batch, call.name) else options.retries
         for retry in range(retries + 1):
             try:
-                async with batch.slot(call.scope.urgency(call.task), call.tool):
+                async with batch.slot(call.scope.urgency(call.task), call.name):
                     if self._started is None:
                         self._started = time.time() if call.place else batch.started(call.path, call.task)
                     if batch.settings.middleware.has("wrap_tool_call"):
@@ -147,13 +126,13 @@ class Attempts:
             returned = await self._guarded(driver, tool, request.tool_call["args"], request.runtime)
             text = returned.text or as_text(returned.value)
             made.append(
-                (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.tool), text, returned)
+                (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.name), text, returned)
             )
             return made[-1][0]
 
         tool_call: Any = {
             "type": "tool_call",
-            "name": call.tool,
+            "name": call.name,
             "args": call.args,
             "id": runtime.tool_call_id,
         }
@@ -185,7 +164,7 @@ class Attempts:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
         batch = self._batch
         invoke = functools.partial(self._invoke, driver, tool, args, runtime)
-        if tool.name in batch.settings.at_most_once:
+        if starts_at_most_once(batch, tool.name):
             return await once(batch, driver, self._call.path, tool, args, invoke, self._call.place)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
@@ -245,10 +224,5 @@ class _TooLargeError(PlanloomError):
 
 def inner_config(batch: Batch, metadata: dict[str, Any]) -> RunnableConfig:
     """The running task's config, with the outer graph's stream writer in place of the private graph's."""
-    config = get_config()
-    writer = batch.session.runtime.stream_writer
-    configurable = {
-        key: value.override(stream_writer=writer) if isinstance(value, Runtime) else value
-        for key, value in config.get("configurable", {}).items()
-    }
-    return {**config, "configurable": configurable, "metadata": {**config.get("metadata", {}), **metadata}}
+    config = with_stream_writer(get_config(), batch.session.runtime.stream_writer)
+    return {**config, "metadata": {**config.get("metadata", {}), **metadata}}

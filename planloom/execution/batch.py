@@ -1,17 +1,18 @@
 """What the tasks of one batch share."""
 
 import contextlib
+import functools
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
 
 from planloom.errors import InputError
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.saved import batch_key, read_saved
+from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
@@ -25,20 +26,22 @@ from planloom.tasks.values import digest, shorten
 
 
 class Batch:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, perform: "Perform") -> None:
+        self.perform = functools.partial(perform, self)
+        """Does one task of any kind. A task made of tasks calls it for its parts."""
         self.session = session
         self.settings = session.settings
         self.driver = session.driver
         self.turn = session.turn
-        self.key = batch_key(self.turn)
+        self.key = self.turn.batch_key
         self.stop = StopFlag(session.runtime)
         inputs = session.state.get("inputs") or {}
         self.inputs_digest = digest(inputs)
         self.scope = Scope(
             {task["id"]: task for task in all_tasks(session.state)}, {references.INPUTS: inputs}
         )
-        self.tools = self.settings.usable_tools(self.turn)
-        self.refused = {mark for call in self.turn.get("refused", ()) for mark in call["digests"]}
+        self.tools = self.settings.usable_tools(self.turn.lock)
+        self.refused = self.turn.approvals.refused_digests
         self._slots = Slots(self.settings.max_concurrency)
         self._known: dict[tuple[str, str], Outcome] | None = None
         self._task_count: int | None = None
@@ -54,7 +57,7 @@ class Batch:
         if self._known or (self._known is not None and not all_of_it):
             return
         session = self.session
-        saved = await read_saved(self.driver, session.checkpointer, session.thread_id, self.key)
+        saved = await read_saved(session.checkpoints, self.key)
         self._known = {}
         if all_of_it or not (session.was_edited and saved.ended):
             self._known = {
@@ -130,3 +133,6 @@ class Batch:
             if key in patch
         }
         self.session.emit("task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **shown)
+
+
+Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]

@@ -8,8 +8,10 @@ from planloom.errors import PlanError
 from planloom.plans.checks import checked_plan
 from planloom.session.session import Session
 from planloom.state.reducers import merge_tasks
-from planloom.tasks.records import PLANNED_FIELDS, UNFINISHED, Patch, TaskRecord, as_planned, reads, walk
-from planloom.tasks.spelling import TASK_KEYS, suggest
+from planloom.tasks.links import reads
+from planloom.tasks.records import PLANNED_FIELDS, UNFINISHED, Patch, TaskRecord, as_planned, walk
+from planloom.tasks.spelling import suggest
+from planloom.tasks.task import SPELLING
 
 Tasks = Mapping[str, TaskRecord]
 
@@ -34,7 +36,7 @@ def checked_edits(session: Session, tasks: Tasks, updates: Sequence[Any]) -> lis
         after = _merged(after, _rebased(after, update))
     if faults := list(_forbidden(tasks, after)):
         raise PlanError(faults)
-    number = session.turn.get("number")
+    number = session.turn.number
     new = [task for name, task in after.items() if name not in tasks and task["status"] != "deleted"]
     changed = [{"id": name, **found} for name in tasks if (found := _changes(tasks[name], after[name]))]
     # A task that was created and deleted again never joins the plan, so nothing may wait for it.
@@ -56,7 +58,7 @@ def _rebased(tasks: Tasks, update: Any) -> list[Patch]:
         raise PlanError(
             ["a change to tasks_context is a list under 'tasks', of objects that each have an 'id'"]
         )
-    if unknown := [key for patch in listed for key in patch if key not in TASK_KEYS]:
+    if unknown := [key for patch in listed for key in patch if key not in SPELLING.fields]:
         raise PlanError(f"unknown key {key!r}; {suggest(key, PLANNED_FIELDS, 'keys')}" for key in unknown)
     patches = [dict(patch) for patch in listed]
     for patch in patches:
@@ -109,7 +111,7 @@ def _checked(session: Session, tasks: Tasks) -> dict[str, Patch]:
         if task["status"] not in UNFINISHED
     }
     rules = session.settings.rules(session.state, ended)
-    this_turn = [task for task in tasks.values() if task["turn"] in (session.turn.get("number"), None)]
+    this_turn = list(filter(session.turn.holds, tasks.values()))
     if (count := sum(1 for _ in walk(this_turn))) > rules.max_tasks:
         raise PlanError([f"that would make {count:,} tasks, which passes max_tasks={rules.max_tasks:,}"])
     # Written-out subtasks are on the record only once they start, so the plan's own count must fit too.

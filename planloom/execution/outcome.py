@@ -7,8 +7,9 @@ from typing_extensions import TypedDict
 
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact
-from planloom.state.agent_state import Request, Stop
-from planloom.tasks.records import Cause, Patch
+from planloom.state.turn import Request, Stop
+from planloom.tasks.records import Patch
+from planloom.tasks.task import Cause
 from planloom.tasks.values import clean_text, shorten
 
 _MAX_ERROR = 4000

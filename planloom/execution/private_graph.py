@@ -17,11 +17,11 @@ from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, StateGraph
 from typing_extensions import TypedDict
 
+from planloom.adapter import interrupts
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.execution.saved import BATCH_LABEL, wait_for_checkpoints
 from planloom.execution.scheduler import run_tasks
-from planloom.execution.work import perform
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
 from planloom.tasks import edges
@@ -58,7 +58,9 @@ def _pin(batch: Batch, task: TaskRecord) -> str:
 async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State:
     attempt = _RUNNING.get()
     batch = attempt.batch
-    await wait_for_checkpoints(batch.session, config)
+    await wait_for_checkpoints(
+        batch.session.checkpoints, config, must_be_saved=bool(batch.settings.at_most_once)
+    )
     pins = dict(state["order"])
     tasks = [batch.scope.records.get(name) or full({"id": name}) for name in pins]
     stale: set[str] = set()
@@ -67,7 +69,7 @@ async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State
         edited = [task["id"] for task in tasks if _pin(batch, task) != pins[task["id"]]]
         stale = edges.downstream(edges.graph_of(tasks), edited)
     try:
-        outcomes = await run_tasks(batch, batch.scope, tasks, perform, stale)
+        outcomes = await run_tasks(batch, batch.scope, tasks, stale)
     finally:
         batch.stop.set()
     attempt.outcomes = dict(zip(pins, outcomes, strict=True))
@@ -93,7 +95,7 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
             # That attempt had ended, and the process died before the executor could report it. Another
             # finds every call in what was saved.
             await batch.recover(all_of_it=True)
-    except GraphInterrupt as paused:  # A task and each of its parents report the same one.
-        raise GraphInterrupt(tuple({pause.id: pause for pause in paused.args[0]}.values())) from None
+    except GraphInterrupt as paused:
+        raise interrupts.joined([paused]) from None
     finally:
         _RUNNING.reset(token)

@@ -8,25 +8,19 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
+from planloom.adapter import run_config
+from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_final
-from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Usage, add_usage
-from planloom.session.session import Session
-from planloom.state.agent_state import Turn
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
 
 BATCH_LABEL = "planloom_batch"
 _PATIENCE = 30.0
-
-
-def batch_key(turn: Turn) -> str:
-    return f"{turn.get('id')}-{turn.get('batch', 0)}"
 
 
 @dataclass
@@ -75,53 +69,44 @@ class Saved:
         return [patch_for(task["id"], task) for task in touched if task["status"] in UNFINISHED]
 
 
-async def read_saved(
-    driver: Driver, checkpointer: BaseCheckpointSaver[Any] | None, thread_id: str, key: str
-) -> Saved:
-    if checkpointer is None:
+async def read_saved(checkpoints: Checkpoints | None, batch_key: str) -> Saved:
+    if checkpoints is None:
         return Saved([])
-    config = RunnableConfig(configurable={"thread_id": thread_id})
-    only = {BATCH_LABEL: key}
-
-    async def list_async() -> list[CheckpointTuple]:
-        return [checkpoint async for checkpoint in checkpointer.alist(config, filter=only)]
-
-    checkpoints = await driver.call(lambda: list(checkpointer.list(config, filter=only)), list_async)
-    outcomes: dict[tuple[str, str | None], Outcome] = {}
-    for checkpoint in sorted(checkpoints, key=lambda found: found.checkpoint["id"]):
-        # The channel's name is LangGraph's own affair, so an outcome is known by the batch that it names.
-        for _, _, value in checkpoint.pending_writes or ():
-            if isinstance(value, dict) and value.get("batch") == key:
-                outcomes[value["key"], value.get("digest")] = cast(Outcome, value)
-    ended = any("ended" in checkpoint.checkpoint["channel_versions"] for checkpoint in checkpoints)
-    return Saved(list(outcomes.values()), ended)
+    work = await checkpoints.saved_work({BATCH_LABEL: batch_key})
+    outcomes = {
+        (value["key"], value.get("digest")): cast(Outcome, value)
+        for value in work.values
+        if isinstance(value, dict) and value.get("batch") == batch_key
+    }
+    return Saved(list(outcomes.values()), ended="ended" in work.written_keys)
 
 
-async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig) -> None:
+async def wait_for_checkpoints(
+    checkpoints: Checkpoints | None, batch_config: RunnableConfig, *, must_be_saved: bool
+) -> None:
     """Hold a batch until the checkpoints that it runs from, the agent's and its own, are in the database.
 
     LangGraph writes them in the background. Were they lost in a crash, a resume would not find the outcomes
     filed under them, and might not find the turn, whose id is in every idempotency key and every mark.
     """
-    if session.checkpointer is None:
+    if checkpoints is None:
         return
-    configurable = batch_config["configurable"]
-    if any(key.endswith("durability") and mode == "exit" for key, mode in configurable.items()):
-        if session.settings.at_most_once:
+    if run_config.saves_only_at_exit(batch_config):
+        if must_be_saved:
             raise ConfigurationError(
                 'at_most_once needs the turn to be saved before a call starts, and durability="exit" saves '
                 "nothing until the end. Leave durability out."
             )
         return
     started = time.monotonic()
-    for namespace, checkpoint_id in list(configurable["checkpoint_map"].items())[-2:]:
-        while not await session.saved_checkpoint(namespace, checkpoint_id):
+    for namespace, checkpoint_id in run_config.checkpoints_above(batch_config)[-2:]:
+        while not await checkpoints.has(namespace, checkpoint_id):
             if (waited := time.monotonic() - started) > _PATIENCE:
                 raise TimeoutError(
                     f"The checkpointer has not saved this run in {_PATIENCE:g} s, so no further task was "
                     "started. Check the database, then resume the run."
                 )
-            await session.driver.sleep(min(0.001 + waited / 4, 0.25))
+            await checkpoints.driver.sleep(min(0.001 + waited / 4, 0.25))
 
 
 def _busy_seconds(calls: Iterable[Outcome]) -> float:

@@ -1,31 +1,27 @@
 """Issues one saved call for each task, up front and in a fixed order, and has each wait for its own inputs."""
 
 import functools
-from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 from langgraph.errors import GraphDrained, GraphInterrupt
 
+from planloom.adapter import interrupts
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
 from planloom.runtime.driver import Future
 from planloom.state.progress import skip_for
-from planloom.tasks.records import UNFINISHED, TaskRecord, label, lets_through, patched
-
-Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]
+from planloom.tasks.records import UNFINISHED, TaskRecord, label, patched, unblocks_dependents
 
 
 async def run_tasks(
-    batch: Batch, scope: Scope, tasks: Sequence[TaskRecord], perform: Perform, stale: Collection[str] = ()
+    batch: Batch, scope: Scope, tasks: Sequence[TaskRecord], stale: Collection[str] = ()
 ) -> list[Outcome]:
     """Run `tasks`, which are in topological order. Those in `stale` keep their place but are left for later."""
     futures: dict[str, Future[Outcome]] = {}
     for task in tasks:
         blockers = {name: futures[name] for name in task["blocked_by"] if name in futures}
-        work = (
-            _later if task["id"] in stale else functools.partial(_run, batch, scope, task, blockers, perform)
-        )
+        work = _later if task["id"] in stale else functools.partial(_run, batch, scope, task, blockers)
         futures[task["id"]] = await batch.spawn(scope.path(task), task["tool"] or label(task), work)
     outcomes = await collect(batch, list(futures.values()))
     return [
@@ -39,7 +35,7 @@ async def _later() -> Outcome:
 
 
 async def _run(
-    batch: Batch, scope: Scope, task: TaskRecord, blockers: Mapping[str, Future[Outcome]], perform: Perform
+    batch: Batch, scope: Scope, task: TaskRecord, blockers: Mapping[str, Future[Outcome]]
 ) -> Outcome:
     for name, future in blockers.items():
         try:
@@ -58,7 +54,7 @@ async def _run(
         ):
             return Outcome()
         scope.records[name] = patched(blocker, outcome["patch"])
-    outcome = _blocked(scope, task) or await perform(batch, scope, task)
+    outcome = _blocked(scope, task) or await batch.perform(scope, task)
     if is_final(outcome) and not outcome.get("reused"):
         batch.report(scope.path(task), task, outcome["patch"])
     return outcome
@@ -78,7 +74,7 @@ def _blocked(scope: Scope, task: TaskRecord) -> Outcome | None:
         blocker = scope.find(name)
         if blocker is None or blocker["status"] in UNFINISHED:
             return failed(f"it waits for {name!r}, which is not in the plan")
-        if not lets_through(blocker):
+        if not unblocks_dependents(blocker):
             return Outcome(patch=skip_for(blocker))
     return None
 
@@ -97,7 +93,7 @@ async def collect(batch: Batch, futures: Sequence[Future[Outcome]]) -> list[Outc
         if not isinstance(found, GraphInterrupt | GraphDrained):
             raise found
     if pauses:
-        raise GraphInterrupt(tuple(pause for error in pauses for pause in error.args[0]))
+        raise interrupts.joined(pauses)
     if errors:
         raise errors[0]
     return outcomes

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.tasks import references
-from planloom.tasks.records import TaskRecord, value_of
+from planloom.tasks.links import value_of
+from planloom.tasks.records import TaskRecord
 
 
 @dataclass

@@ -7,7 +7,8 @@ from typing import Any
 from planloom.errors import PlanError
 from planloom.files.document import Document, read_document
 from planloom.plans.plan import Location, Plan, read_plan
-from planloom.tasks.spelling import field_of, fold
+from planloom.tasks.spelling import fold
+from planloom.tasks.task import SPELLING
 
 
 def load_plan(path: str | os.PathLike[str]) -> Plan:
@@ -54,6 +55,6 @@ def _as_written(data: Any, location: Location) -> Location:
 def _means(key: str, name: str) -> bool:
     return (
         fold(key) == fold(name)
-        or field_of(key) == name
+        or SPELLING.field_of(key) == name
         or (name == "tasks" and fold(key) in ("steps", "plan"))
     )

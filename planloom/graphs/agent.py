@@ -14,11 +14,13 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Checkpointer
 
+from planloom.adapter.start_channel import GraphWithStartChannel
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import ToolLike, prepare_tools
 from planloom.errors import ConfigurationError
 from planloom.graphs.entry import Entry
 from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
+from planloom.kinds import KINDS
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.nodes.approval import approval
 from planloom.nodes.base import as_node
@@ -40,8 +42,15 @@ PlanAgent = CompiledStateGraph[AgentState, Any, Any, AgentOutput]
 _RECURSION_LIMIT = 1_000_000
 
 
+class _Builder(GraphWithStartChannel):
+    start_channel = Entry
+
+    def compile(self, *args: Any, **kwargs: Any) -> PlanAgent:
+        return super().compile(*args, **kwargs).with_config(recursion_limit=_RECURSION_LIMIT)
+
+
 def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentState, Any, Any, AgentOutput]:
-    graph = StateGraph(AgentState, context_schema, input_schema=AgentInput, output_schema=AgentOutput)
+    graph = _Builder(AgentState, context_schema, input_schema=AgentInput, output_schema=AgentOutput)
     nodes = {
         "planner": planner_node,
         "executor": executor,
@@ -144,6 +153,7 @@ def create_plan_agent(
     settings = Settings(
         models=_models(model, models or {}, planner),
         tools=prepare_tools([*(tools or ()), *hooks.tools]),
+        kinds=KINDS,
         planner=planner,
         system_prompt=getattr(system_prompt, "text", system_prompt),
         prompts=prompts or {},
@@ -163,9 +173,7 @@ def create_plan_agent(
         name=name,
         never_saved=checkpointer is False,
     )
-    agent = _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
-    agent.channels[START] = Entry(AgentInput)
-    return agent.with_config(recursion_limit=_RECURSION_LIMIT)
+    return _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
 
 
 def _check_store(checkpointer: BaseCheckpointSaver[Any], store: BaseStore | None) -> None:

@@ -10,21 +10,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
-from langgraph.channels import EphemeralValue
 from pydantic import BaseModel
 
+from planloom.adapter.start_channel import StartChannel
 from planloom.errors import InputError
 from planloom.plans.plan import plain
+from planloom.state.admission import NOTHING_TO_DO, incoming
 from planloom.state.agent_state import AgentState
-from planloom.state.turns import NOTHING_TO_DO, incoming
+from planloom.state.turn import Turn
 from planloom.tasks.values import clean_text, to_json
 
 REDO = "redo"
 
 
-class Entry(EphemeralValue[Any]):
-    def update(self, values: Sequence[Any]) -> bool:
-        return super().update([_read(value) for value in values])
+class Entry(StartChannel):
+    def rewrite(self, given: Any) -> dict[str, Any]:
+        return _read(given)
 
 
 def _read(given: Any) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def _read(given: Any) -> dict[str, Any]:
         )
     start: dict[str, Any] = {"status": "running", "stop_reason": None, "revisions": 0}
     if given.keys() == {REDO}:
-        return start | {"turn": {"incoming": incoming([]) | {REDO: str(given[REDO])}}}
+        return start | {"turn": Turn.arrived(incoming([]) | {REDO: str(given[REDO])})}
     inputs = to_json(given.get("inputs") or {})
     if not isinstance(inputs, dict):
         raise InputError(
@@ -50,7 +51,7 @@ def _read(given: Any) -> dict[str, Any]:
     request = incoming(messages, plain(given.get("tasks_context") or None))
     if not request["goal"] and request["plan"] is None:
         _refuse_a_slip(given, messages)
-    turn = {"incoming": request}
+    turn = Turn.arrived(request)
     return start | {"inputs": inputs, "turn": turn} | ({"messages": messages} if messages else {})
 
 

@@ -11,12 +11,16 @@ ANSWER = "write the answer"
 
 def route(state: AgentState, max_plan_revisions: int) -> str:
     turn = turn_of(state)
-    if turn.get("stop") or turn.get("question"):
+    review, approvals = turn.review, turn.approvals
+    if turn.stop or turn.question:
         return ANSWER
-    if turn.get("revise") and state.get("revisions", 0) < max_plan_revisions:
-        return REVISE
-    if turn.get("unapproved") or (turn.get("unreviewed") and is_in_doubt(state)):
+    if review.reason_to_revise:
+        if state.get("revisions", 0) < max_plan_revisions:
+            return REVISE
+        if approvals.plan_was_rejected:
+            return ANSWER
+    if approvals.waiting_plan or (review.waiting and is_in_doubt(state)):
         return ASK
     if can_run(state):  # Independent work finishes before anyone is asked about a call.
         return RUN
-    return ASK if turn.get("requests") else ANSWER
+    return ASK if approvals.requests else ANSWER

@@ -1,7 +1,7 @@
 """One call to a model, and asking again when the reply cannot be trusted."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.messages.utils import count_tokens_approximately
@@ -18,10 +18,10 @@ from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact_error, secrets_of
 from planloom.session.session import Session
+from planloom.session.settings import Node
 from planloom.tasks.values import as_json, shorten, to_json
 
 T = TypeVar("T")
-Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]
 
 MAX_REASKS = 2
 _ECHO_LIMIT = 4000

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
 from planloom.models import prompts
-from planloom.models.asking import Node, ask
+from planloom.models.asking import ask
 from planloom.models.record_view import describe_tasks, share
 from planloom.models.tool_view import describe_tools
 from planloom.plans.checks import Rules, checked_plan
@@ -18,6 +18,7 @@ from planloom.providers import native
 from planloom.providers.replies import read_json
 from planloom.runtime.meter import Usage
 from planloom.session.session import Session
+from planloom.session.settings import Node
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import as_json, shorten
@@ -50,16 +51,14 @@ async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str
 async def write_revision(session: Session, model: Any, rules: Rules, reason: str) -> Plan:
     state, turn = session.state, session.turn
     tasks = current_tasks(state)
-    tools = session.settings.usable_tools(turn)
+    tools = session.settings.usable_tools(turn.lock)
     used = {task["tool"] for task in tasks if task["tool"]}
-    refused = [f"{call['tool']}({shorten(as_json(call['args']), 200)})" for call in turn.get("refused", ())]
+    refused = [f"{call['tool']}({shorten(as_json(call['args']), 200)})" for call in turn.approvals.refused]
     prompt = prompts.prompt(
-        _system(session, "replanner", prompts.REVISE, tools, f"{turn.get('goal')}\n{reason}", used),
-        prompts.conversation(state.get("messages", []), turn.get("goal")),
-        prompts.goal_section(turn.get("goal")),
-        _earlier_results(
-            session, (task for task in all_tasks(state) if task["turn"] not in (turn["number"], None))
-        ),
+        _system(session, "replanner", prompts.REVISE, tools, f"{turn.goal}\n{reason}", used),
+        prompts.conversation(state.get("messages", []), turn.goal),
+        prompts.goal_section(turn.goal),
+        _earlier_results(session, (task for task in all_tasks(state) if not turn.holds(task))),
         describe_inputs(session),
         prompts.section(
             "The plan so far", describe_tasks(tasks, session.settings.limits.results_budget, editable=True)
@@ -79,7 +78,9 @@ async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, 
             )
         return plan
 
-    system = _system(session, "planner", prompts.SUBPLAN, session.settings.usable_tools(session.turn), brief)
+    system = _system(
+        session, "planner", prompts.SUBPLAN, session.settings.usable_tools(session.turn.lock), brief
+    )
     return await ask(session, "planner", model, prompts.prompt(system, brief), read, spent, form=native.PLAN)
 
 

@@ -89,11 +89,6 @@ def goal_section(goal: str | None) -> str:
     return section("Goal", goal or "Carry out the plan and report its results.")
 
 
-def instructions_in(messages: Sequence[AnyMessage]) -> str:
-    """The conversation's own system messages. Some chat templates refuse one that is not first."""
-    return join(*(message.text for message in messages if isinstance(message, SystemMessage)))
-
-
 def _last_request(messages: Sequence[AnyMessage]) -> int:
     return max(
         (index for index, message in enumerate(messages) if isinstance(message, HumanMessage)), default=-1

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, holes, is_direct, reads
+from planloom.tasks.links import reads
+from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct
 from planloom.tasks.values import as_json, shorten
 
 _SMALL = 300
@@ -66,7 +67,7 @@ def _heads(
     tasks: Sequence[TaskRecord], consumed: set[str], budget: int, focus: Collection[str], editable: bool
 ) -> dict[str, str]:
     def urgency(index: int, task: TaskRecord) -> tuple[int, int]:
-        if task["status"] != "deleted" and holes(task):
+        if task["status"] != "deleted" and failures_in(task):
             return 0, index
         if task["id"] in focus:
             return 1, index
@@ -91,11 +92,13 @@ def _heads(
 
 def _head(task: TaskRecord, editable: bool) -> str:
     status = task["status"]
-    if editable and (status in (*UNFINISHED, "failed", "skipped") or (status == "completed" and holes(task))):
+    if editable and (
+        status in (*UNFINISHED, "failed", "skipped") or (status == "completed" and failures_in(task))
+    ):
         what = shorten(as_json(as_planned(task)), 2000)
     else:
         what = f"{task['id']} {_work(task)}"
-    failed = [(path, part) for path, part in holes(task) if part is not task]
+    failed = [(path, part) for path, part in failures_in(task) if part is not task]
     parts = [f"{path}: {shorten(part['error'] or '', 300)}" for path, part in failed[:_HOLES_SHOWN]]
     if status == "completed":
         gaps = f" [{len(failed)} parts FAILED and are null: {'; '.join(parts)}]" if failed else ""

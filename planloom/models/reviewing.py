@@ -41,10 +41,10 @@ def record_of(session: Session, focus: Collection[str] = ()) -> str:
 
 
 async def review(session: Session, model: Any, focus: Collection[str]) -> Verdict:
-    goal = session.turn.get("goal")
+    goal = session.turn.goal
     # Whether a change could help after a failure depends on what else there is to try.
     failed = any(task["status"] == "failed" for task in current_tasks(session.state))
-    tools = shorten(", ".join(session.settings.usable_tools(session.turn)), 400) if failed else None
+    tools = shorten(", ".join(session.settings.usable_tools(session.turn.lock)), 400) if failed else None
     prompt = prompts.prompt(
         prompts.join(prompts.REVIEW, session.settings.instructions("reviewer", session.state)),
         prompts.conversation(session.state.get("messages", []), goal),

@@ -1,66 +1,63 @@
 """The executor runs one batch: every task that may run before the next review or approval."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph.errors import GraphInterrupt
-from langgraph.types import interrupt
-
+from planloom.adapter import interrupts
 from planloom.errors import PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.edits import checked_edits
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
-from planloom.nodes.base import Update, applied, outline, plan_digest
+from planloom.kinds.perform import perform
+from planloom.nodes.commit import commit_plan, outline
 from planloom.session.session import Session
-from planloom.state.agent_state import Turn, all_tasks, current_tasks
+from planloom.state.agent_state import Update, all_tasks, current_tasks
 from planloom.state.progress import next_batch, skips
 from planloom.state.reducers import merge_tasks
+from planloom.state.turn import Approvals, Lock, Turn, TurnChange
 from planloom.tasks import edges
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, named, patched, top_id
 
 
 async def executor(session: Session) -> Update:
-    _drop_repeated_answer(session)
+    if session.turn.approvals.was_answered_by(session.run_id):
+        # A server that takes over a run sends its answer again. No tool's own interrupt may receive it.
+        interrupts.discard_answers()
     lock = _lock(session)
-    batch = Batch(session)
+    locked = session.after({"turn": lock})
+    with locked.as_current():
+        update = _fold(locked, await _run_next_batch(locked))
+    return update | {"turn": lock | update["turn"]}
+
+
+def _lock(session: Session) -> TurnChange:
+    """In locked mode the plan is fixed as it starts to run, with whatever a person has made of it by then."""
+    if not session.settings.locked or session.turn.lock.tools is not None:
+        return TurnChange()
+    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
+    return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
+
+
+async def _run_next_batch(session: Session) -> dict[str, Outcome]:
+    batch = Batch(session, perform)
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
-    if unreviewed := session.turn.get("unreviewed"):
+    if unreviewed := session.turn.review.waiting:
         # Their review waited for an unknown outcome to be settled, and their dependents wait for it.
         graph = edges.graph_of(current_tasks(session.state))
         held = edges.downstream(graph, {top_id(path) for path in unreviewed})
         tasks = [task for task in tasks if task["id"] not in held]
-    update = _fold(session, await run_batch(batch, tasks))
-    return update | {"turn": lock | update["turn"]}
-
-
-def _lock(session: Session) -> Turn:
-    """In locked mode the plan is fixed as it starts to run, with whatever a person has made of it by then."""
-    if not session.settings.locked or session.turn.get("allowed_tools") is not None:
-        return Turn()
-    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
-    lock = Turn(allowed_tools=named(tasks, "tool", "tools"), allowed_owners=named(tasks, "owner"))
-    session.state = applied(session.state, {"turn": lock})
-    return lock
-
-
-def _drop_repeated_answer(session: Session) -> None:
-    """A server that takes over a run sends its answer again. No tool's own interrupt may receive it."""
-    if session.run_id is not None and session.run_id == session.turn.get("answered_by"):
-        with contextlib.suppress(GraphInterrupt):
-            while True:  # Earlier repeats are replayed first.
-                interrupt(None)
+    return await run_batch(batch, tasks)
 
 
 def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     turn = session.turn
     tasks = {task["id"]: task for task in all_tasks(session.state)}
     patches: list[Patch] = [
-        {"id": name, "turn": turn["number"]} for name in tasks if tasks[name]["turn"] is None
+        {"id": name, "turn": turn.number} for name in tasks if tasks[name]["turn"] is None
     ]
     for name, outcome in outcomes.items():
         if outcome.get("patch"):
@@ -77,22 +74,16 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         for name, outcome in outcomes.items()
         if needs_review(tasks[name], outcome) or (each and status_of(outcome) in ("completed", "failed"))
     ]
-    notes = Turn(
-        batch=turn.get("batch", 0) + 1,
-        edited=False,
-        unreviewed=turn.get("unreviewed", []) + ended + whole.get("review", []),
-        answered_by=session.run_id,  # If this run brought an answer, a tool's own interrupt has had it.
-    )
+    change = turn.batch_ended() | turn.review.tasks_ended(ended + whole.get("review", []))
+    change |= Approvals.answer_used(
+        session.run_id
+    )  # If this run brought an answer, a tool's interrupt had it.
     if "requests" in whole:
-        notes["requests"] = turn.get("requests", []) + whole["requests"]
+        change |= turn.approvals.calls_held(whole["requests"])
     if "stop" in whole:
-        notes["stop"] = whole["stop"]
-    update: Update = {"turn": notes, "tasks_context": {"tasks": patches + edits + skipped}}
-    if edits:
-        after = applied(session.state, update)
-        session.emit("plan", goal=turn.get("goal"), tasks=outline(current_tasks(after)))
-        notes["unapproved"] = plan_digest(after) if session.settings.approve_plan else None
-    return update
+        change |= Turn.stopped(whole["stop"])
+    update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped}}
+    return commit_plan(session, update) if edits else update
 
 
 def _apply_edits(

@@ -4,38 +4,33 @@ from collections.abc import Mapping
 from typing import Any
 
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.saved import batch_key, read_saved
+from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
-from planloom.nodes.base import Update, applied, outline, plan_digest
+from planloom.nodes.commit import commit_plan
 from planloom.planners.base import why_no_plan
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session.session import Session
-from planloom.state import turns
-from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
-from planloom.state.progress import todos
-from planloom.tasks.records import Patch, as_planned, top_id
+from planloom.state import admission
+from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
+from planloom.state.turn import Stop, Turn
+from planloom.tasks.records import Patch, as_planned
 
 
 async def planner(session: Session) -> Update:
     _check_setup(session)
-    incoming = session.turn.get("incoming") or turns.incoming_from(session.state)
-    closing = await _close_last_turn(session)
-    update = _redo(session, incoming) if "redo" in incoming else await _plan(session, incoming, closing)
-    tasks = current_tasks(session.state)
-    if session.settings.approve_plan:
-        update["turn"]["unapproved"] = plan_digest(session.state)
+    incoming = session.turn.incoming or admission.incoming_from(session.state)
+    update = _redo(session.state, incoming) if "redo" in incoming else await _plan(session, incoming)
     if session.settings.response_format:
         update["structured_response"] = None
-    session.emit("plan", goal=update["turn"]["goal"], tasks=outline(tasks))
-    return update | {"status": "running", "stop_reason": None, "revisions": 0, "todos": todos(tasks)}
+    return commit_plan(session, update) | {"status": "running", "stop_reason": None, "revisions": 0}
 
 
 def _check_setup(session: Session) -> None:
     """A server or a parent graph may supply these, so only a run can tell that they are missing."""
     settings = session.settings
-    if settings.asks_people and session.checkpointer is None:
+    if settings.asks_people and session.checkpoints is None:
         raise ConfigurationError(
             "approve_plan, interrupt_on and at_most_once pause the run for a person, and a pause needs a "
             "checkpointer. Pass checkpointer= to create_plan_agent, and a thread_id in the config."
@@ -50,67 +45,64 @@ def _check_setup(session: Session) -> None:
 async def _close_last_turn(session: Session) -> list[Patch]:
     """If the last turn never ended, put on the record what it saved, and cancel the rest."""
     tasks = all_tasks(session.state)
-    if not turns.cancelled(tasks):
+    if not admission.cancelled(tasks):
         return []
-    saved = await read_saved(session.driver, session.checkpointer, session.thread_id, batch_key(session.turn))
-    done = saved.patches(tasks)
-    return done + turns.cancelled(all_tasks(applied(session.state, {"tasks_context": {"tasks": done}})))
+    done = (await read_saved(session.checkpoints, session.turn.batch_key)).patches(tasks)
+    return done + admission.cancelled(all_tasks(applied(session.state, {"tasks_context": {"tasks": done}})))
 
 
-def _redo(session: Session, incoming: Mapping[str, Any]) -> Update:
-    last, tasks = session.turn, current_tasks(session.state)
-    if any(map(turns.is_unfinished, tasks)):
+def _redo(state: AgentState, incoming: Mapping[str, Any]) -> Update:
+    last, tasks = turn_of(state), current_tasks(state)
+    if any(map(admission.is_unfinished, tasks)):
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
-    turn = turns.new_turn(incoming["id"], last.get("number", 0) + 1, last.get("goal", ""))
-    kept = {
-        key: value
-        for key, value in last.items()
-        if key in ("answer", "shortfall", "revisable", "given_inputs", "allowed_tools", "allowed_owners")
+    patches = admission.redone(tasks, incoming["redo"], last.number + 1)
+    kept = {patch["id"] for patch in patches if "status" not in patch}
+    return {"turn": last.reopened(incoming["id"], kept), "tasks_context": {"tasks": patches}}
+
+
+async def _plan(session: Session, incoming: Mapping[str, Any]) -> Update:
+    listed = incoming["plan"]
+    if listed is None:  # Tasks that were written into the state by hand are a plan too.
+        by_hand = (task for task in all_tasks(session.state) if task["turn"] is None)
+        listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
+    inputs = session.state.get("inputs") or {}
+    update: Update = {
+        "turn": Turn.opened(incoming["id"], session.turn.number + 1, incoming["goal"], inputs),
+        "tasks_context": {"tasks": await _close_last_turn(session)},
     }
-    write = {"tasks": turns.redone(tasks, incoming["redo"], turn["number"])}
-    standing = {patch["id"] for patch in write["tasks"] if "status" not in patch}
-    kept["unreviewed"] = [path for path in last.get("unreviewed", ()) if top_id(path) in standing]
-    update = {"turn": turn | kept, "tasks_context": write}
-    session.state = applied(session.state, update)
-    return update
+    plan = _checked(session.after(update), listed, is_plain=True)
+    update = _with_plan(session.state, update, plan, by_planner=False)
+    if any(map(admission.is_unfinished, plan.tasks)):
+        return update
+    # Finished tasks that the caller passed in are history, which the planner may draw on.
+    opened = session.after(update)
+    if not opened.turn.goal:
+        raise InputError(admission.NOTHING_TO_DO)
+    made = await _ask_planner(opened)
+    if isinstance(made, Plan):
+        return _with_plan(session.state, update, made, by_planner=True)
+    update = _with_plan(session.state, update, Plan(), by_planner=False)
+    return update | {"turn": update["turn"] | Turn.stopped(made)}
 
 
-async def _plan(session: Session, incoming: Mapping[str, Any], closing: list[Patch]) -> Update:
-    given = incoming["plan"]
-    if given is None:  # Tasks that were written into the state by hand are a plan too.
-        given = [
-            as_planned(t) for t in all_tasks(session.state) if t["turn"] is None and turns.is_unfinished(t)
-        ]
-    turn = turns.new_turn(incoming["id"], session.turn.get("number", 0) + 1, incoming["goal"])
-    turn["given_inputs"] = list(session.state.get("inputs") or {})
-    write: dict[str, Any] = {"tasks": closing}
-    session.state = applied(session.state, {"turn": turn, "tasks_context": write})
-
-    def take(plan: Plan) -> None:
-        nonlocal write
-        turn["number"] = max(
-            [
-                turn["number"],
-                *((task.get("turn") or 0) + 1 for task in plan.tasks if not turns.is_unfinished(task)),
-            ]
-        )
-        added = turns.admit(all_tasks(session.state), plan.tasks, turn["number"]) | {
-            "metadata": plan.metadata
-        }
-        write = turns.followed_by(write, added)
-        inputs = plan.inputs | (session.state.get("inputs") or {})
-        session.state = applied(session.state, {"turn": turn, "tasks_context": added, "inputs": inputs})
-
-    plan = _checked(session, given, is_plain=True)
-    turn["goal"] = turn["goal"] or plan.goal or ""
-    take(plan)  # Finished tasks that the caller passed in are history, which a new plan may draw on.
-    if not any(map(turns.is_unfinished, plan.tasks)):
-        if not turn["goal"]:
-            raise InputError(turns.NOTHING_TO_DO)
-        plan = await _ask_planner(session, turn)
-        take(plan)
-    turn |= Turn(answer=plan.answer, question=plan.question, revisable=plan.revisable)
-    return {"turn": turn, "tasks_context": write, "inputs": session.state["inputs"]}
+def _with_plan(before: AgentState, update: Update, plan: Plan, *, by_planner: bool) -> Update:
+    """The update that opens the turn, with `plan` added to it."""
+    state = applied(before, update)
+    turn = turn_of(state)
+    history = (task.get("turn") or 0 for task in plan.tasks if not admission.is_unfinished(task))
+    number = max(turn.number, max(history, default=0) + 1)
+    added = admission.admit(all_tasks(state), plan.tasks, number) | {"metadata": plan.metadata}
+    change = (
+        Turn.opened(str(turn.id), number, turn.goal or plan.goal or "", turn.given_inputs)
+        | Turn.planned(by_planner=by_planner, revisable=plan.revisable)
+        | Turn.worded(plan.answer)
+        | Turn.asks_user(plan.question)
+    )
+    return {
+        "turn": change,
+        "tasks_context": admission.followed_by(update["tasks_context"], added),
+        "inputs": plan.inputs | (state.get("inputs") or {}),
+    }
 
 
 def _checked(session: Session, plan: Any, *, is_plain: bool = False) -> Plan:
@@ -118,23 +110,17 @@ def _checked(session: Session, plan: Any, *, is_plain: bool = False) -> Plan:
     return checked_plan(plan, session.settings.rules(session.state, earlier), is_plain=is_plain)
 
 
-async def _ask_planner(session: Session, turn: Turn) -> Plan:
-    """The planner's checked plan; or an empty one, with the reason put in `turn`."""
-    settings = session.settings
+async def _ask_planner(session: Session) -> Plan | Stop:
+    """The planner's checked plan, or the reason why there is none."""
+    settings, goal = session.settings, session.turn.goal
     tools = [tool.tool for tool in settings.tools.values()]
     try:
-        made = await session.driver.method(
-            settings.planner, "create_plan", turn["goal"], tools, session.state
-        )
+        made = await session.driver.method(settings.planner, "create_plan", goal, tools, session.state)
     except UnusableReplyError as error:
-        turn["stop"] = Stop(reason="invalid_plan", detail=error.explain("plan"))
-        return Plan()
+        return Stop(reason="invalid_plan", detail=error.explain("plan"))
     except BudgetSpentError as spent:
-        turn["stop"] = spent.stop
-        return Plan()
+        return spent.stop
     plan = Plan() if made is None else _checked(session, made)
     if plan.tasks or plan.answer or plan.question:
-        turn["planned"] = True
-    else:
-        turn["stop"] = Stop(reason="no_plan", detail=why_no_plan(settings.planner, turn["goal"]))
-    return plan
+        return plan
+    return Stop(reason="no_plan", detail=why_no_plan(settings.planner, goal))

@@ -1,72 +1,61 @@
 """The replanner replaces the unfinished part of the plan. Every visit uses up a revision."""
 
-import dataclasses
 from typing import Any
 
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_revision
-from planloom.nodes.base import Update, applied, outline, plan_digest
-from planloom.plans.checks import Rules
-from planloom.plans.revisions import Revision, is_settled, referable, revise
+from planloom.nodes.commit import after_revision, commit_plan, outline, revision_rules
+from planloom.plans.plan import Plan
+from planloom.plans.revisions import Revision, revise
 from planloom.session.session import Session
-from planloom.state.agent_state import Stop, Turn, all_tasks, current_tasks
-from planloom.tasks.records import walk
+from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
+from planloom.state.progress import plan_digest
+from planloom.state.turn import Review, Stop, Turn, TurnChange
 
 
 async def replanner(session: Session) -> Update:
-    state, turn = session.state, session.turn
-    reason = turn.get("revise") or ""
-    entry: dict[str, Any] = {
-        "turn": turn["number"],
-        "number": state.get("revisions", 0) + 1,
-        "reason": reason,
-    }
-    notes = Turn(revise=None)
-    revision = Revision()
+    settings, state, turn = session.settings, session.state, session.turn
+    reason = turn.review.reason_to_revise or ""
+    entry: dict[str, Any] = {"turn": turn.number, "number": state.get("revisions", 0) + 1, "reason": reason}
     try:
         plan = await write_revision(
-            session, session.settings.models["replanner"], revision_rules(session), reason
+            session, settings.models["replanner"], revision_rules(settings, state), reason
         )
     except UnusableReplyError as error:
         entry["error"] = error.explain("revision")
-        notes["stop"] = Stop(reason="invalid_revision", detail=entry["error"])
+        revision, change = Revision(), Turn.stopped(Stop(reason="invalid_revision", detail=entry["error"]))
     else:
-        revision = revise(all_tasks(state), plan.tasks, turn["number"])
-        if plan.question:
-            revision, notes["question"] = Revision(), plan.question
-        elif revision.has_new_work(turn.get("retried", ())) or (revision.removed and not revision.retried):
-            notes |= after_revision(turn, revision)
-            notes["answer"] = revision.answer(plan.answer if plan.tasks else None, turn.get("answer"))
-            if revision.has_new_work(()) and not revision.drops_a_failure:
-                notes["shortfall"] = None
-        else:
-            revision, notes["stalled"] = Revision(), True
+        revision, change = _accepted(state, plan)
     entry |= revision.changes()
     update: Update = {
-        "turn": notes,
+        "turn": Review.revision_wanted(None) | change,
         "revisions": entry["number"],
         "tasks_context": {"tasks": revision.patches, "revisions": [entry]},
     }
     after = applied(state, update)
-    if (
-        turn.get("plan_rejected")
-        and plan_digest(after) in (None, turn.get("unapproved"))
-        and not notes.get("question")
-    ):
-        notes["stop"] = Stop(reason="plan_rejected", detail=f"{reason}; no other plan was found")
-    elif session.settings.approve_plan and revision.patches:
-        notes |= Turn(unapproved=plan_digest(after), plan_rejected=False)
+    is_still_rejected = turn.approvals.plan_was_rejected and plan_digest(after) in (
+        None,
+        turn.approvals.waiting_plan,
+    )
+    if is_still_rejected and not turn_of(after).question:
+        update["turn"] |= Turn.stopped(
+            Stop(reason="plan_rejected", detail=f"{reason}; no other plan was found")
+        )
+    elif revision.patches:
+        return commit_plan(session, update, revision=entry)
     session.emit("revision", **entry, tasks=outline(current_tasks(after)))
     return update
 
 
-def revision_rules(session: Session) -> Rules:
-    """What a revision is checked against, be it a model's or a person's."""
-    rules = session.settings.rules(session.state, referable(all_tasks(session.state)))
-    kept = sum(1 for _ in walk(task for task in current_tasks(session.state) if is_settled(task)))
-    return dataclasses.replace(rules, max_tasks=max(rules.max_tasks - kept, 0))
-
-
-def after_revision(turn: Turn, revision: Revision) -> Turn:
-    """Approvals do not carry over: a call that a revision tries again is asked about again."""
-    return Turn(requests=[], decisions={}, retried=[*turn.get("retried", ()), *revision.retried.values()])
+def _accepted(state: AgentState, plan: Plan) -> tuple[Revision, TurnChange]:
+    """What the revised plan changes. One that asks a question, or has nothing new to try, changes no task."""
+    if plan.question:
+        return Revision(), Turn.asks_user(plan.question)
+    turn = turn_of(state)
+    revision = revise(all_tasks(state), plan.tasks, turn.number)
+    if not (revision.has_new_work(turn.review.retried) or (revision.removed and not revision.retried)):
+        return Revision(), Review.stalled()
+    change = after_revision(turn, revision, plan.answer if plan.tasks else None)
+    if revision.has_new_work(()) and not revision.drops_a_failure:
+        change |= Review.shortfall_addressed()
+    return revision, change

@@ -9,14 +9,14 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError, ask, call_model
 from planloom.models.reviewing import record_of
-from planloom.nodes.base import Update, applied
 from planloom.people import answers
 from planloom.providers import structured
 from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session.session import Session
-from planloom.state.agent_state import Stop, Turn, current_tasks
+from planloom.state.agent_state import Update, applied, current_tasks
 from planloom.state.progress import conclude, cut_short
+from planloom.state.turn import Approvals, Stop, Turn
 from planloom.tasks.records import walk
 from planloom.tasks.references import UnresolvedError
 from planloom.tasks.values import as_text
@@ -34,15 +34,17 @@ class _Answer:
 
 async def summarizer(session: Session) -> Update:
     settings = session.settings
-    closed = cut_short(session.state)
-    update: Update = {"tasks_context": {"tasks": closed}, "turn": Turn(requests=[], unapproved=None)}
-    session.state = applied(session.state, update)
-    status, stop = conclude(session.state, settings.max_plan_revisions)
-    answer = await _answer(session, answers.shortfall_notice(session.state, status, stop))
+    update: Update = {
+        "tasks_context": {"tasks": cut_short(session.state)},
+        "turn": Approvals.questions_dropped(),
+    }
+    closed = session.after(update)
+    status, stop = conclude(closed.state, settings.max_plan_revisions)
+    answer = await _answer(closed, answers.shortfall_notice(closed.state, status, stop))
     if answer.stop and stop is None:
-        session.state = applied(session.state, {"turn": Turn(stop=answer.stop)})
-        status, stop = conclude(session.state, settings.max_plan_revisions)
-    added = prompts.join(answer.remark, answers.shortfall_notice(session.state, status, stop))
+        stopped = applied(closed.state, {"turn": Turn.stopped(answer.stop)})
+        status, stop = conclude(stopped, settings.max_plan_revisions)
+    added = prompts.join(answer.remark, answers.shortfall_notice(closed.state, status, stop))
     text = prompts.join(answer.text, added) or "Done. No task had anything to report."
     message = answer.streamed.model_copy(update={"content": text}) if answer.streamed else AIMessage(text)
     message.name = settings.name
@@ -52,7 +54,7 @@ async def summarizer(session: Session) -> Update:
     if settings.response_format:
         # Some hosts show their model this in place of the answer, and it has no room to report a failure.
         update["structured_response"] = answer.structured if status == "completed" else None
-    if session.turn.get("planned") and hasattr(settings.planner, "on_finish"):
+    if session.turn.was_planned and hasattr(settings.planner, "on_finish"):
         await session.driver.method(settings.planner, "on_finish", applied(session.state, update))
     if answer.streamed and added:
         # The model's tokens are out already. LangGraph streams any other message in an update, and
@@ -63,7 +65,7 @@ async def summarizer(session: Session) -> Update:
 
 async def _answer(session: Session, notice: str) -> _Answer:
     turn, settings = session.turn, session.settings
-    if question := turn.get("question"):
+    if question := turn.question:
         return _Answer(
             prompts.join(
                 answers.render_results(session.state), answers.list_failures(session.state), question
@@ -94,8 +96,8 @@ async def _answer(session: Session, notice: str) -> _Answer:
 
 def _from_the_plan(session: Session) -> _Answer:
     """The plan's own wording, if it gave one and it is still true."""
-    template, tasks = session.turn.get("answer"), current_tasks(session.state)
-    if not template or session.turn.get("shortfall") or not answers.still_holds(template, tasks):
+    template, tasks = session.turn.answer, current_tasks(session.state)
+    if not template or session.turn.review.shortfall or not answers.still_holds(template, tasks):
         return _Answer()
     try:
         return _Answer(answers.render_template(template, session.state))
@@ -104,7 +106,7 @@ def _from_the_plan(session: Session) -> _Answer:
 
 
 async def _from_the_model(session: Session, model: Any, notice: str, draft: str) -> _Answer:
-    settings, goal = session.settings, session.turn.get("goal")
+    settings, goal = session.settings, session.turn.goal
     form = settings.response_format
     prompt = prompts.prompt(
         prompts.join(

@@ -5,10 +5,12 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from planloom.state.agent_state import AgentState, RunStatus, Stop, all_tasks, current_tasks
+from planloom.state.agent_state import AgentState, RunStatus, all_tasks, current_tasks
 from planloom.state.progress import failures, not_run
+from planloom.state.turn import Stop
 from planloom.tasks import edges, references
-from planloom.tasks.records import TaskRecord, achieved, holes, label, lets_through, value_of, walk
+from planloom.tasks.links import value_of
+from planloom.tasks.records import TaskRecord, achieved, failures_in, label, unblocks_dependents, walk
 from planloom.tasks.values import as_json, as_text, shorten
 
 _LISTED = 50
@@ -23,13 +25,13 @@ _HEADLINES = {
 
 def still_holds(template: str, tasks: Sequence[TaskRecord]) -> bool:
     """Whether a plan's wording can be used. "The email was sent" was written for a run that sends it."""
-    if any(task["status"] == "deleted" or not lets_through(task) for task in tasks):
+    if any(task["status"] == "deleted" or not unblocks_dependents(task) for task in tasks):
         return False
     if any(task["edited_args"] is not None for _, task in walk(tasks)):
         return False
     shown = {found.name for found in references.find(template)}
     graph = edges.graph_of(tasks)
-    return all(shown & edges.downstream(graph, [task["id"]]) for task in tasks if holes(task))
+    return all(shown & edges.downstream(graph, [task["id"]]) for task in tasks if failures_in(task))
 
 
 def render_template(template: str, state: AgentState) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from planloom.errors import InputError
-from planloom.state.agent_state import Request
+from planloom.state.turn import Request
 from planloom.tasks.records import Patch
 from planloom.tasks.values import as_json, preview, shorten, to_json
 

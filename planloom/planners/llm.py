@@ -1,12 +1,13 @@
 """The default planner: a model writes the plan."""
 
-import copy
+import dataclasses
 from collections.abc import Sequence
 
 from langchain_core.tools import BaseTool
 
 from planloom.calls.toolbox import PreparedTool, as_tool
 from planloom.errors import ConfigurationError
+from planloom.kinds import KINDS
 from planloom.models.planning import write_plan
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.planners.base import DrivenPlanner
@@ -21,10 +22,8 @@ from planloom.state.agent_state import AgentState
 def session_for(driver: Driver, state: AgentState) -> Session:
     """The running agent's session, with its models and budgets; or a bare one, for a planner called alone."""
     if (running := CURRENT.get()) is None:
-        return Session(Settings(), driver, state)
-    session = copy.copy(running)
-    session.driver, session.state = driver, state
-    return session
+        return Session(Settings(kinds=KINDS), driver, state)
+    return dataclasses.replace(running, driver=driver, state=state)
 
 
 def prepared(session: Session, tools: Sequence[BaseTool]) -> dict[str, PreparedTool]:

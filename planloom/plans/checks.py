@@ -1,17 +1,17 @@
 """Checks a whole plan before any of it runs, and reports every fault at once."""
 
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from planloom.errors import PlanError
 from planloom.plans.plan import Fault, Location, Plan, read_plan
 from planloom.tasks import edges, references
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, full, lets_through, templated_fields
+from planloom.tasks.links import templated_fields
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, full, kind_of, named, unblocks_dependents
 from planloom.tasks.schemas import schema_fault
 from planloom.tasks.spelling import suggest
-from planloom.tasks.values import as_json, digest, preview, shorten
 
 # Suggestions cost time in proportion to the plan, so a plan with thousands of faults is cut short.
 _MAX_FAULTS = 200
@@ -26,10 +26,21 @@ class ToolSchema(Protocol):
     def faults(self, args: dict[str, Any]) -> list[str]: ...
 
 
+FieldFault = tuple[str, str]
+"""The field of a task that is at fault, and a sentence that says how."""
+
+
+class KindChecks(Protocol):
+    """What the checks need to know of a kind of task."""
+
+    def faults(self, task: Patch, rules: "Rules") -> Iterable[FieldFault]: ...
+
+
 @dataclass(frozen=True)
 class Rules:
     """What a plan is checked against."""
 
+    kinds: Mapping[str, KindChecks]
     tools: Mapping[str, ToolSchema]
     max_tasks: int
     max_depth: int
@@ -41,6 +52,8 @@ class Rules:
     refused: Collection[str] = ()
     """Digests of the calls that a person refused."""
     in_for_each: bool = False
+    was_read_whole: bool = True
+    """False once a field could not be read. A task that then seems to have nothing to do is not reported."""
 
 
 def checked_plan(data: Any, rules: Rules, *, from_model: bool = False, is_plain: bool = False) -> Plan:
@@ -50,7 +63,7 @@ def checked_plan(data: Any, rules: Rules, *, from_model: bool = False, is_plain:
         raise PlanError(
             [Fault(f"the plan has {count:,} tasks, and max_tasks leaves room for {rules.max_tasks:,}")]
         )
-    checker = _Checker(rules, {**plan.inputs, **rules.inputs}, well_formed=not faults)
+    checker = _Checker(replace(rules, inputs={**plan.inputs, **rules.inputs}, was_read_whole=not faults))
     for fault in checker.check_plan(plan):
         faults.append(fault)
         if len(faults) >= _MAX_FAULTS:
@@ -69,10 +82,11 @@ _Visible = Mapping[str, Mapping[str, Any]]
 
 
 class _Checker:
-    def __init__(self, rules: Rules, inputs: Mapping[str, Any], well_formed: bool) -> None:
+    """Checks what all kinds of task have in common, and has each kind check the rest."""
+
+    def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._inputs = dict(inputs)
-        self._well_formed = well_formed
+        self._inputs = dict(rules.inputs)
 
     def check_plan(self, plan: Plan) -> Iterator[Fault]:
         earlier: _Visible = self._rules.earlier
@@ -127,49 +141,17 @@ class _Checker:
                 and (fault := self._blocker_fault(name, visible))
             ):
                 yield "blocked_by", f"waits for {fault}"
-        if isinstance(items := task.get("for_each"), str) and [r.text for r in references.find(items)] != [
-            items
-        ]:
-            yield (
-                "for_each",
-                f"'for_each' must be a list or one reference such as ${{t1.names}}, not {items!r}",
-            )
         for key in references.in_keys(task.get("args")):
             yield "args", f"the key {key!r} holds a reference, and only values are resolved"
-        if (known := self._known_value(items)) is not None and not isinstance(known, list):
-            yield "for_each", f"'for_each' needs a list, and {items} is {preview(known)}"
         if "output" in task and (fault := schema_fault(task["output"])):
             yield "output", f"'output' is not a JSON Schema: {fault}"
         if "subtasks" in task and depth >= self._rules.max_depth:
             yield "subtasks", "its subtasks nest deeper than max_depth allows"
-        yield from self._work_faults(task)
-
-    def _work_faults(self, task: Patch) -> Iterator[tuple[str, str]]:
-        rules = self._rules
-        name, args, owner = task.get("tool", ""), task.get("args"), task.get("owner")
-        for key, named in (("tool", [name] if name else []), ("tools", task.get("tools", []))):
-            for unknown in (tool for tool in named if tool not in rules.tools):
-                yield key, f"unknown tool {unknown!r}; {suggest(unknown, rules.tools, 'tools')}"
-        if name and "subtasks" in task:
-            yield "subtasks", "has both a tool and subtasks; make the call one of the subtasks"
-        elif not name and args:
-            yield "args", "has 'args' but no 'tool'"
-        elif name in rules.tools and args is not None:
-            yield from (("args", problem) for problem in rules.tools[name].faults(args))
-            if rules.refused and digest(name, args) in rules.refused:
-                yield (
-                    "args",
-                    f"a person refused the call {name}({shorten(as_json(args), 100)}); do not repeat it",
-                )
-        elif name in rules.tools and rules.tools[name].needs_args and not rules.has_model:
-            yield "tool", f"has no 'args' for {name}, and there is no model to fill them in"
-        elif not name and not _subtasks(task) and self._well_formed:
-            if not (task.get("subject") or task.get("description")):
-                yield "id", "has nothing to do; give it a tool, a description or subtasks"
-            elif owner and rules.owners and owner not in rules.owners:
-                yield "owner", f"unknown owner {owner!r}; {suggest(owner, rules.owners, 'owners')}"
-            elif not rules.has_model and (owner not in rules.owners or "subtasks" in task):
-                yield "id", "has no tool, so it needs a model, and there is none"
+        tools = self._rules.tools
+        for key in ("tool", "tools"):
+            for unknown in (name for name in named([{key: task.get(key)}], key) if name not in tools):
+                yield key, f"unknown tool {unknown!r}; {suggest(unknown, tools, 'tools')}"
+        yield from self._rules.kinds[kind_of(task)].faults(task, self._rules)
 
     def _reference_faults(self, value: Any, visible: _Visible, has_item: bool) -> list[str]:
         problems: list[str] = []
@@ -186,13 +168,6 @@ class _Checker:
                 problems.append(f"{found.text} refers to {fault}{hint}")
         return problems
 
-    def _known_value(self, text: Any) -> Any:
-        """The value of a lone reference to an input, which is there before the run."""
-        found = references.find(text) if isinstance(text, str) else []
-        if len(found) != 1 or (found[0].text, found[0].name) != (text, references.INPUTS):
-            return None
-        return None if self._input_faults(found[0]) else references.follow(found[0], lambda _: self._inputs)
-
     def _input_faults(self, found: references.Reference) -> list[str]:
         if found.path and str(found.path[0]) not in self._inputs:
             name = str(found.path[0])
@@ -208,7 +183,7 @@ class _Checker:
             return f"unknown task {name!r}; {suggest(name, visible, 'ids')}"
         status = visible[name].get("status", "pending")
         if status in ("failed", "skipped", "deleted") and (
-            status == "deleted" or not lets_through(full(visible[name]))
+            status == "deleted" or not unblocks_dependents(full(visible[name]))
         ):
             return f"task {name!r}, which has no result ({status}); list it again or do without it"
         return None

@@ -7,14 +7,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from planloom.errors import PlanError
 from planloom.tasks import edges
-from planloom.tasks.records import (
-    UNFINISHED,
-    Patch,
-    as_planned,
-    dependencies,
-    lets_through,
-    reads,
-)
+from planloom.tasks.links import dependencies, reads
+from planloom.tasks.records import UNFINISHED, Patch, as_planned, unblocks_dependents
 from planloom.tasks.spelling import suggest
 from planloom.tasks.task import Task
 
@@ -67,7 +61,7 @@ class TaskContext(BaseModel):
     def ready(self) -> list[Task]:
         """The pending tasks that nothing holds back."""
         self._mirror()  # A task or an edge may have been appended by hand.
-        cleared = {task.id for task in self.tasks if lets_through(vars(task))}
+        cleared = {task.id for task in self.tasks if unblocks_dependents(vars(task))}
         return [
             task for task in self.tasks if task.status == "pending" and cleared.issuperset(task.blocked_by)
         ]

@@ -8,9 +8,10 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from planloom.errors import InputError
-from planloom.tasks.records import PLANNED_FIELDS, RUN_FIELDS, Patch, dependencies
-from planloom.tasks.spelling import TASK_KEYS, field_of, fold, respell, suggest
-from planloom.tasks.task import Task
+from planloom.tasks.links import dependencies
+from planloom.tasks.records import PLANNED_FIELDS, RUN_FIELDS, Patch
+from planloom.tasks.spelling import fold, suggest
+from planloom.tasks.task import SPELLING, Task
 from planloom.tasks.values import preview, to_json
 
 Location = tuple[str | int, ...]
@@ -71,7 +72,7 @@ class Plan:
 def looks_like_plan(data: Any) -> bool:
     """Tell a plan from the other JSON that a reply may hold."""
     if isinstance(data, list):
-        return any(isinstance(item, dict) and any(map(field_of, item)) for item in data)
+        return any(isinstance(item, dict) and any(map(SPELLING.field_of, item)) for item in data)
     return isinstance(data, dict) and any(fold(key) in (*_TASK_LISTS, "answer", "question") for key in data)
 
 
@@ -150,7 +151,7 @@ def _read_keys(plan: Plan, data: dict[str, Any], faults: list[Fault], from_model
 def _read_tasks(
     items: Sequence[Any], location: Location, faults: list[Fault], from_model: bool
 ) -> list[Patch]:
-    spelled = [respell(item) if isinstance(item, dict) else item for item in items]
+    spelled = [SPELLING.respell(item) if isinstance(item, dict) else item for item in items]
     taken = {str(item["id"]) for item in spelled if isinstance(item, dict) and "id" in item}
     free_ids = (f"t{number}" for number in itertools.count(1) if f"t{number}" not in taken)
     tasks: list[Patch] = []
@@ -164,7 +165,7 @@ def _read_tasks(
             raw = item = {"subject": "?"}
         if "id" not in item:
             item["id"] = next(free_ids)
-        if tasks and not item.get("blocked_by") and not any(field_of(key) == "id" for key in raw):
+        if tasks and not item.get("blocked_by") and not any(SPELLING.field_of(key) == "id" for key in raw):
             item["blocked_by"] = [tasks[-1]["id"]]  # Steps without ids run in the order listed.
         if from_model:
             item = {key: value for key, value in item.items() if key not in RUN_FIELDS}
@@ -203,7 +204,7 @@ def _written(task: Task) -> Patch:
 def _describe(key: str, problem: Mapping[str, Any]) -> str:
     if fold(key) in ("timeout", "retries", "retry"):
         return f"unknown key {key!r}; a tool's timeout and retries go in tool_options"
-    if key not in TASK_KEYS:
+    if key not in SPELLING.fields:
         return f"unknown key {key!r}; {suggest(key, ('id', *PLANNED_FIELDS), 'keys')}"
     if key == "subtasks":
         return f"'subtasks' must be a list of tasks or \"plan\", not {preview(problem['input'])}"

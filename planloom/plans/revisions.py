@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.tasks import edges, references
+from planloom.tasks.links import reads, repointed
 from planloom.tasks.records import (
     PLANNED_FIELDS,
     UNFINISHED,
@@ -13,14 +14,12 @@ from planloom.tasks.records import (
     TaskRecord,
     achieved,
     as_planned,
+    failures_in,
     free_id,
     full,
     given_up,
-    holes,
     patched,
-    reads,
     reopened,
-    repointed,
     work_digest,
 )
 
@@ -118,7 +117,7 @@ class _Reviser:
         elif not is_settled(old) and (old["for_each"] == task.get("for_each") or not any(achieved([old]))):
             self._alias(task, old)
             self._replace(old, task, same, work)
-        elif holes(old) and (same or "for_each" in task or "subtasks" in task):
+        elif failures_in(old) and (same or "for_each" in task or "subtasks" in task):
             self._add(task, work, old)
         elif not same or not self._will_run.isdisjoint(task.get("blocked_by", ())):
             self._add(task, work, self._failed_work.get(work) if is_settled(old) else old)
@@ -150,7 +149,7 @@ class _Reviser:
     def _is_leaned_on(self, old: TaskRecord) -> bool:
         """Whether a task that is not listed again went ahead with a null from this one."""
         users = (self._current.get(name) for name in old["blocks"] if name not in self._listed)
-        return bool(holes(old)) and any(
+        return bool(failures_in(old)) and any(
             user and user["status"] == "completed" and old["id"] in reads(user) for user in users
         )
 

@@ -24,7 +24,7 @@ from planloom.roles.state import (
 from planloom.roles.turn import TurnRunner
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
-from planloom.state.agent_state import Stop
+from planloom.state.turn import Stop
 
 _DELIVER = "deliver"
 # LangGraph's step limit must never end a run: max_rounds and each role's own limits do that.

@@ -10,8 +10,9 @@ from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from planloom.roles.message import MessageRecord
-from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Messages, Stop
+from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Messages
 from planloom.state.reducers import latest
+from planloom.state.turn import Stop
 
 
 def _append_history(old: list[MessageRecord], writes: Sequence[list[MessageRecord]]) -> list[MessageRecord]:

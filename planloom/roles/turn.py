@@ -23,7 +23,7 @@ from planloom.roles.definition import RoleDefinition
 from planloom.roles.message import Message, MessageRecord
 from planloom.runtime.driver import Driver
 from planloom.runtime.twin import Twin
-from planloom.state.agent_state import Stop
+from planloom.state.turn import Stop
 from planloom.tasks import edges
 from planloom.tasks.records import walk
 from planloom.tasks.spelling import suggest

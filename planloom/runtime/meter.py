@@ -8,7 +8,7 @@ from typing import Literal
 from langgraph.errors import GraphBubbleUp
 
 from planloom.options import Limits
-from planloom.state.agent_state import Stop
+from planloom.state.turn import Stop
 
 Usage = dict[str, float]
 

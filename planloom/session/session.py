@@ -1,33 +1,45 @@
 """A session is one visit to one node: the agent's settings, the state, and the means to act."""
 
+import contextlib
+import dataclasses
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
+from planloom.adapter import run_config
+from planloom.adapter.checkpoints import Checkpoints
+from planloom.options import Limits
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
-from planloom.state.agent_state import AgentState, Turn, turn_of
+from planloom.session.settings import Settings
+from planloom.state.agent_state import AgentState, Update, applied, turn_of
+from planloom.state.turn import Turn
 
-if TYPE_CHECKING:
-    from planloom.session.settings import Settings
 
-
-@dataclass
+@dataclass(frozen=True)
 class Session:
-    settings: "Settings"
+    settings: Settings
     driver: Driver
     state: AgentState
     config: RunnableConfig = field(default_factory=RunnableConfig)
     runtime: Runtime[Any] = field(default_factory=Runtime)
-    meter: Meter = field(init=False)
+    meter: Meter = field(default_factory=lambda: Meter(Limits(), {}))
 
-    def __post_init__(self) -> None:
-        used = {} if self.turn.get("incoming") else self.state.get("usage") or {}
-        self.meter = Meter(self.settings.limits, used)
+    def after(self, update: Update) -> "Session":
+        """The same visit, with the state as it will be once `update` is written."""
+        return dataclasses.replace(self, state=applied(self.state, update))
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        token = CURRENT.set(self)
+        try:
+            yield
+        finally:
+            CURRENT.reset(token)
 
     @property
     def turn(self) -> Turn:
@@ -46,32 +58,18 @@ class Session:
         return str(run_id) if run_id else None
 
     @property
-    def step(self) -> int:
-        return int(self.config.get("metadata", {}).get("langgraph_step", 0))
-
-    @property
     def was_edited(self) -> bool:
         """Whether someone has updated or forked the state since the last batch."""
         turn = self.turn
-        return not turn.get("incoming") and (
-            turn.get("edited", False) or self.step != turn.get("step", 0) + 1
+        return not turn.incoming and (
+            turn.was_edited or not run_config.follows_directly(self.config, turn.last_step)
         )
 
     @property
-    def checkpointer(self) -> BaseCheckpointSaver[Any] | None:
-        """The checkpointer in force, be it the agent's own, a parent graph's or a server's."""
-        values = () if self.settings.never_saved else self.config.get("configurable", {}).values()
-        return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
-
-    async def saved_checkpoint(self, namespace: str, checkpoint_id: str) -> CheckpointTuple | None:
-        """One checkpoint of this thread, if the checkpointer has it."""
-        if self.checkpointer is None:
-            return None
-        place = {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
-        saved: CheckpointTuple | None = await self.driver.method(
-            self.checkpointer, "get_tuple", {"configurable": place}
-        )
-        return saved
+    def checkpoints(self) -> Checkpoints | None:
+        """The thread's checkpoints, if the run is being saved."""
+        saver = None if self.settings.never_saved else run_config.checkpointer_in(self.config)
+        return None if saver is None else Checkpoints(saver, self.thread_id, self.driver)
 
     def emit(self, event: str, **fields: Any) -> None:
         """Send an event to `stream_mode="custom"`."""

@@ -3,26 +3,24 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import SystemMessage
 
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError
-from planloom.models import prompts
-from planloom.models.asking import Node
 from planloom.options import Limits, ToolOptions, require_number
-from planloom.plans.checks import Rules
+from planloom.plans.checks import KindChecks, Rules
 from planloom.providers.structured import ResponseFormat
 from planloom.runtime.slots import Slots
-from planloom.state.agent_state import AgentState, Turn, refused_outright, turn_of
+from planloom.state.agent_state import AgentState, turn_of
+from planloom.state.turn import Lock, Turn
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.spelling import suggest
 
-if TYPE_CHECKING:
-    from planloom.planners.base import Planner
-
+Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]
 ReviewMode = Literal["end", "each", "failures"]
 StructuredOutput = Literal["text", "json_mode", "json_schema", "function_calling"]
 ApprovalRule = bool | Callable[[dict[str, Any]], bool]
@@ -36,7 +34,9 @@ class Settings:
 
     models: Mapping[str, BaseChatModel | None] = field(default_factory=dict)
     tools: Mapping[str, PreparedTool] = field(default_factory=dict)
-    planner: "Planner | None" = None
+    kinds: Mapping[str, KindChecks] = field(default_factory=dict)
+    planner: Any = None
+    """Any object with `create_plan`; see `Planner`."""
     system_prompt: str | None = None
     prompts: Mapping[str, str] = field(default_factory=dict)
     review: ReviewMode = "end"
@@ -120,26 +120,23 @@ class Settings:
 
     def can_revise(self, turn: Turn) -> bool:
         """Whether a revision could be written at all. The graph's edges hold the limit on how many."""
-        if refused_outright(turn):
-            return False
         return (
             self.models.get("replanner") is not None
-            and turn.get("revisable", True)
-            and not turn.get("stalled")
+            and turn.review.plan_is_revisable
+            and not turn.review.is_stalled
+            and not turn.approvals.was_refused_outright
         )
 
     def instructions(self, node: Node, state: AgentState) -> str:
         """The user's own words for one node's system message."""
-        in_conversation = prompts.instructions_in(state.get("messages", []))
-        return prompts.join(self.system_prompt, self.prompts.get(node), in_conversation)
+        # The conversation's own system messages join it, since some chat templates refuse one that is not first.
+        said = [message.text for message in state.get("messages", []) if isinstance(message, SystemMessage)]
+        return "\n\n".join(filter(None, [self.system_prompt, self.prompts.get(node), *said]))
 
-    def usable_tools(self, turn: Turn) -> Mapping[str, PreparedTool]:
-        allowed = turn.get("allowed_tools")
-        return (
-            self.tools
-            if allowed is None
-            else {name: self.tools[name] for name in allowed if name in self.tools}
-        )
+    def usable_tools(self, lock: Lock) -> Mapping[str, PreparedTool]:
+        if lock.tools is None:
+            return self.tools
+        return {name: self.tools[name] for name in lock.tools if name in self.tools}
 
     def owner_descriptions(self) -> dict[str, str]:
         return {name: str(getattr(agent, "description", None) or "") for name, agent in self.agents.items()}
@@ -154,14 +151,15 @@ class Settings:
         """What a plan, or more of one, is checked against in the turn that `state` holds."""
         turn = turn_of(state)
         return Rules(
-            tools=self.usable_tools(turn) if tools is None else tools,
+            kinds=self.kinds,
+            tools=self.usable_tools(turn.lock) if tools is None else tools,
             max_tasks=self.limits.max_tasks,
             max_depth=self.limits.max_depth,
             has_model=self.planner is None or self.models.get("executor") is not None,
             owners=self.agents.keys(),
             inputs=state.get("inputs") or {},
             earlier=earlier,
-            refused={mark for call in turn.get("refused", ()) for mark in call["digests"]},
+            refused=turn.approvals.refused_digests,
         )
 
 

@@ -5,88 +5,35 @@ from typing import Annotated, Any, Literal, cast
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels import DeltaChannel, LastValue
-from pydantic import WithJsonSchema
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import GetJsonSchemaHandler, GetPydanticSchema, WithJsonSchema
+from pydantic.json_schema import JsonSchemaValue, SkipJsonSchema
 from typing_extensions import TypedDict
 
-from planloom.errors import InputError
 from planloom.state.reducers import latest, merge_fields, merge_messages, merge_tasks
+from planloom.state.turn import SavedTurn, Turn
 from planloom.tasks.records import TaskRecord
+from planloom.tasks.task import Task
 
-STATE_FORMAT = 1
 # A plain key is stored whole at every step. These channels store what changed, and the whole only rarely.
 SNAPSHOT_FREQUENCY = 1000
 
+Update = dict[str, Any]
+"""What a node writes to the state."""
 RunStatus = Literal["running", "completed", "partial", "failed", "rejected", "needs_input"]
 
 
+def _task_schema(_plain: Any, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+    """State holds tasks as plain dicts. Clients that read the graph's schemas are told their fields."""
+    return {"type": "object", "properties": {name: {"title": name} for name in Task.model_fields}}
+
+
 class Tasks(TypedDict, total=False):
-    tasks: list[TaskRecord]
+    tasks: list[Annotated[TaskRecord, GetPydanticSchema(get_pydantic_json_schema=_task_schema)]]
     metadata: dict[str, Any]
     revisions: list[dict[str, Any]]
 
 
-class Stop(TypedDict):
-    """Why a turn ends short: a documented code, and a sentence for people."""
-
-    reason: str
-    detail: str
-
-
-class Request(TypedDict):
-    """A call that waits for a person: to approve it, or to settle an outcome that is unknown."""
-
-    kind: Literal["call", "unknown"]
-    key: str
-    task: str
-    tool: str
-    args: dict[str, Any]
-    digest: str
-
-
-class Turn(TypedDict, total=False):
-    """The nodes' own notes on the current turn. Not part of the output, and not for callers to write."""
-
-    format: int
-    incoming: dict[str, Any] | None
-    """The caller's input, until the planner takes it up."""
-    id: str
-    number: int
-    goal: str
-    answer: str | None
-    question: str | None
-    revisable: bool
-    given_inputs: list[str]
-    """The names of the inputs that came from the caller, and not from a plan or a template's slots."""
-    planned: bool
-    """Whether the tasks came from the planner, and not from the caller."""
-    allowed_tools: list[str] | None
-    """In locked mode, the tools that the plan named."""
-    allowed_owners: list[str] | None
-    step: int
-    """The graph step that last wrote here. A gap shows that someone edited or forked the state."""
-    edited: bool
-    batch: int
-    unreviewed: list[str]
-    shortfall: str | None
-    """What the last review found wanting."""
-    revise: str | None
-    """Why the plan should be revised, when it should."""
-    stalled: bool
-    retried: list[str]
-    unapproved: str | None
-    """The digest of a plan that waits for approval."""
-    plan_rejected: bool
-    requests: list[Request]
-    decisions: dict[str, dict[str, Any]]
-    refused: list[dict[str, Any]]
-    answered_by: str | None
-    """The run that last spent an answer."""
-    reask: str | None
-    stop: Stop | None
-
-
-class _Worst(LastValue[Any]):
+class _FailureWins(LastValue[Any]):
     """Where agents that share a parent's state end in the same step, one's success hides no other's failure."""
 
     def update(self, values: Sequence[Any]) -> bool:
@@ -95,7 +42,7 @@ class _Worst(LastValue[Any]):
 
 Messages = Annotated[list[AnyMessage], DeltaChannel(merge_messages, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 TasksChannel = Annotated[Tasks, DeltaChannel(merge_tasks, snapshot_frequency=SNAPSHOT_FREQUENCY)]
-_TurnChannel = Annotated[Turn, DeltaChannel(merge_fields, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+_TurnChannel = Annotated[SavedTurn, DeltaChannel(merge_fields, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 
 
 class AgentOutput(TypedDict, total=False):
@@ -103,8 +50,8 @@ class AgentOutput(TypedDict, total=False):
 
     messages: Messages
     tasks_context: TasksChannel
-    status: Annotated[RunStatus, _Worst]
-    stop_reason: Annotated[str | None, _Worst]
+    status: Annotated[RunStatus, _FailureWins]
+    stop_reason: Annotated[str | None, _FailureWins]
     revisions: Annotated[int, latest]
     usage: Annotated[dict[str, float], latest]
     todos: Annotated[list[dict[str, str]], latest]
@@ -139,18 +86,7 @@ class AgentInput(TypedDict, total=False):
 
 
 def turn_of(state: AgentState) -> Turn:
-    turn = state.get("turn") or cast(Turn, {})
-    if turn.get("format", STATE_FORMAT) > STATE_FORMAT:
-        raise InputError(
-            f"This thread was saved in format {turn['format']}, and this release of Planloom reads up to "
-            f"{STATE_FORMAT}. Upgrade Planloom to open it."
-        )
-    return turn
-
-
-def refused_outright(turn: Turn) -> bool:
-    """Whether a person refused a call with a plain "no", which asks for no way round it."""
-    return any(not call["message"] for call in turn.get("refused", ()))
+    return Turn(state.get("turn") or {})
 
 
 def all_tasks(state: AgentState) -> list[TaskRecord]:
@@ -159,5 +95,13 @@ def all_tasks(state: AgentState) -> list[TaskRecord]:
 
 def current_tasks(state: AgentState) -> list[TaskRecord]:
     """The tasks of this turn, with any that were added by hand since it began."""
-    number = turn_of(state).get("number")
-    return [task for task in all_tasks(state) if task["turn"] in (number, None)]
+    return list(filter(turn_of(state).holds, all_tasks(state)))
+
+
+def applied(state: AgentState, update: Update) -> AgentState:
+    """The state as it will be once `update` is written, but for its messages."""
+    after = {**state, **update, "messages": state.get("messages", [])}
+    after["turn"] = merge_fields(state.get("turn") or {}, [update.get("turn", {})])
+    if "tasks_context" in update:
+        after["tasks_context"] = merge_tasks(state.get("tasks_context") or {}, [update["tasks_context"]])
+    return cast(AgentState, after)

@@ -5,10 +5,10 @@ Reading a thread replays up to a thousand writes, so each must cost what it chan
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import cast
 
+from planloom.state.saved_links import following
 from planloom.tasks import edges
-from planloom.tasks.records import TaskRecord, patched, repointed
+from planloom.tasks.records import TaskRecord, patched
 
 
 class Ledger:
@@ -45,7 +45,7 @@ class Ledger:
         for place in self._unindexed:
             task = self._records[place]
             if place in moved or not names.keys().isdisjoint(task["blocked_by"]):
-                task = cast(TaskRecord, repointed(task, names) | {"id": moved.get(place, task["id"])})
+                task = following(task, names) | {"id": moved.get(place, task["id"])}
             if task["retry_of"] is not None and task["retry_of"] in names:
                 task = patched(task, {"retry_of": names[task["retry_of"]]})
             self._records[place] = task

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from planloom.state.agent_state import AgentState, RunStatus, Stop, current_tasks, turn_of
+from planloom.state.agent_state import AgentState, RunStatus, current_tasks, turn_of
+from planloom.state.turn import Stop, Turn
 from planloom.tasks import edges
 from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
     achieved,
+    as_planned,
+    failures_in,
     given_up,
-    holes,
     label,
-    lets_through,
     patched,
     top_id,
+    unblocks_dependents,
 )
-from planloom.tasks.values import shorten
+from planloom.tasks.values import digest, shorten
 
 # LangGraph's cost for each call grows with the batch, and each batch's end is a barrier.
 MAX_BATCH = 2500
@@ -28,7 +30,7 @@ def _unfinished(state: AgentState) -> dict[str, TaskRecord]:
 
 
 def _held(state: AgentState) -> set[str]:
-    return {top_id(request["task"]) for request in turn_of(state).get("requests", ())}
+    return {top_id(request["task"]) for request in turn_of(state).approvals.requests}
 
 
 def can_run(state: AgentState) -> bool:
@@ -39,7 +41,18 @@ def can_run(state: AgentState) -> bool:
 
 def is_in_doubt(state: AgentState) -> bool:
     """Whether a call's outcome is unknown. No review or revision may drop its task before a person is asked."""
-    return any(request["kind"] == "unknown" for request in turn_of(state).get("requests", ()))
+    return bool(turn_of(state).approvals.unknown_outcomes)
+
+
+def remaining_plan(state: AgentState) -> list[Patch]:
+    """The tasks that have yet to run, as a person is shown them."""
+    return list(map(as_planned, _unfinished(state).values()))
+
+
+def plan_digest(state: AgentState) -> str | None:
+    """Fingerprint what a person would be approving, or `None` if nothing is left to run."""
+    tasks = remaining_plan(state)
+    return digest(tasks, state.get("inputs") or {}) if tasks else None
 
 
 def next_batch(state: AgentState, *, review_each: bool) -> tuple[list[TaskRecord], dict[str, int]]:
@@ -76,7 +89,9 @@ def skip_for(blocker: TaskRecord) -> Patch:
 
 def skips(tasks: Mapping[str, TaskRecord]) -> list[Patch]:
     """Skip every unfinished task that waits, however indirectly, for one that failed."""
-    queue = [task for task in tasks.values() if task["status"] not in UNFINISHED and not lets_through(task)]
+    queue = [
+        task for task in tasks.values() if task["status"] not in UNFINISHED and not unblocks_dependents(task)
+    ]
     patches: dict[str, Patch] = {}
     while queue:
         blocker = queue.pop()
@@ -87,12 +102,19 @@ def skips(tasks: Mapping[str, TaskRecord]) -> list[Patch]:
     return list(patches.values())
 
 
+def _why_stopped(turn: Turn) -> Stop | None:
+    """For a turn that is ending. A rejected plan that was not sent for revision ends it too."""
+    if turn.stop is None and turn.approvals.plan_was_rejected and turn.review.reason_to_revise:
+        return Stop(reason="plan_rejected", detail=turn.review.reason_to_revise)
+    return turn.stop
+
+
 def cut_short(state: AgentState) -> list[Patch]:
     """Close the tasks that the turn's end leaves unfinished. One that had begun is not passed off as unrun."""
     turn = turn_of(state)
-    stop = turn.get("stop")
+    stop = _why_stopped(turn)
     why = stop["detail"] if stop else "the turn ended first"
-    unknown = {top_id(r["task"]): r["tool"] for r in turn.get("requests", ()) if r["kind"] == "unknown"}
+    unknown = {top_id(r["task"]): r["tool"] for r in turn.approvals.unknown_outcomes}
     patches = []
     for name, task in _unfinished(state).items():
         if name in unknown:
@@ -111,7 +133,7 @@ def unneeded(state: AgentState) -> list[Patch]:
     """Close the unfinished tasks of a turn whose goal is met. A failure inside one of them stands."""
     return [
         given_up(task, "failed", "a part of it failed")
-        if holes(task)
+        if failures_in(task)
         else given_up(task, "deleted", "not needed once the goal was met" if task["children"] else None)
         for task in _unfinished(state).values()
     ]
@@ -120,7 +142,7 @@ def unneeded(state: AgentState) -> list[Patch]:
 def failures(tasks: Sequence[TaskRecord]) -> list[tuple[str, TaskRecord]]:
     """The failed tasks and parts that nothing has replaced, each with its path."""
     replaced = {task["retry_of"] for task in tasks}
-    return [hole for task in tasks if task["id"] not in replaced for hole in holes(task)]
+    return [hole for task in tasks if task["id"] not in replaced for hole in failures_in(task)]
 
 
 def not_run(tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
@@ -135,30 +157,30 @@ def not_run(tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
 def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | None]:
     """Decide how the turn ended, from the record alone."""
     turn, tasks = turn_of(state), current_tasks(state)
-    if question := turn.get("question"):
+    if question := turn.question:
         return "needs_input", Stop(reason="needs_input", detail=question)
     failed = failures(tasks)
-    stop = turn.get("stop")
+    stop = _why_stopped(turn)
     if stop and stop["reason"] == "plan_rejected":
         return "rejected", stop
-    if stop and turn.get("plan_rejected"):
+    if stop and turn.approvals.plan_was_rejected:
         return "rejected", Stop(
             reason="plan_rejected", detail=f"a person rejected the plan, and {stop['detail']}"
         )
     if any(task["cause"] == "rejected" for _, task in failed):
         return "rejected", Stop(reason="call_rejected", detail="a person refused a call")
-    shortfall = turn.get("shortfall")
+    shortfall = turn.review.shortfall
     if not (stop or failed or shortfall or not_run(tasks)):
         return "completed", None
     status: RunStatus = "partial" if any(achieved(tasks)) else "failed"
     review = f"; the last review said: {shortfall}" if shortfall else ""
     if stop:
         return status, stop
-    if turn.get("stalled"):
+    if turn.review.is_stalled:
         return status, Stop(
             reason="no_progress", detail=f"revising the plan found nothing new to try{review}"
         )
-    if turn.get("revise") and state.get("revisions", 0) >= max_revisions:
+    if turn.review.reason_to_revise:  # Routing passes over a wanted revision only at the limit.
         return status, Stop(
             reason="max_plan_revisions", detail=f"the limit of {max_revisions} revisions was reached{review}"
         )

@@ -13,11 +13,11 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic import BaseModel
 
 from planloom.state.ledger import Ledger
+from planloom.state.saved_links import referred_to
 from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
-    dependencies,
     earlier_id,
     full,
     patched,
@@ -139,7 +139,7 @@ def _restates(patch: Patch, tasks: Ledger) -> bool:
 
 def _implied(task: TaskRecord) -> list[str]:
     try:
-        return dependencies({**task, "blocked_by": []})
+        return referred_to(task)
     except (KeyError, TypeError, AttributeError):  # Subtasks edited into a shape that fails when it runs.
         return []
 

@@ -16,20 +16,19 @@ from planloom.state.reducers import merge_tasks
 from planloom.task_tools import views
 from planloom.task_tools.requests import Request, TaskCreate, TaskGet, TaskUpdate
 from planloom.tasks import edges, references
+from planloom.tasks.links import reads
 from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
-    TaskStatus,
     compact,
-    lets_through,
     patched,
-    reads,
     reopened,
     top_id,
+    unblocks_dependents,
 )
 from planloom.tasks.spelling import suggest
-from planloom.tasks.task import check_move
+from planloom.tasks.task import TaskStatus, check_move
 from planloom.tasks.values import digest
 
 Write = dict[str, Any]
@@ -253,7 +252,7 @@ class RunningPlan(Board):
                     ]
                 )
             for blocker in (after[other] for other in self._new_blockers(after[name])):
-                if blocker["status"] in ("failed", "skipped") and not lets_through(blocker):
+                if blocker["status"] in ("failed", "skipped") and not unblocks_dependents(blocker):
                     raise PlanError([f"task {blocker['id']!r} is {blocker['status']}; do without it"])
         write = edit(self.tasks, patches)
         checked_edits(self._session, self.tasks, [write])

@@ -20,7 +20,7 @@ from planloom.state.reducers import merge_tasks
 from planloom.task_tools import views
 from planloom.task_tools.requests import KINDS
 from planloom.task_tools.tools import make_tool
-from planloom.tasks.spelling import respell
+from planloom.tasks.task import SPELLING
 
 _Reply = ToolMessage | Command[Any]
 
@@ -38,7 +38,9 @@ def _respelled(write: Any) -> Any:
     """No planner reads this agent's input, so tasks as AgentScope dumps them are put in our form here."""
     if not isinstance(write, dict) or not isinstance(tasks := write.get("tasks"), list):
         return write
-    return write | {"tasks": [respell(t) if isinstance(t, dict) and "state" in t else t for t in tasks]}
+    return write | {
+        "tasks": [SPELLING.respell(t) if isinstance(t, dict) and "state" in t else t for t in tasks]
+    }
 
 
 class TaskListState(AgentState[Any], total=False):

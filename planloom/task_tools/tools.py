@@ -68,7 +68,7 @@ def _running_plan(runtime: ToolRuntime[Any, Any]) -> Session | None:
     session = CURRENT.get()
     if session is None or not isinstance(runtime.state, Mapping):
         return None
-    return session if runtime.state.get("turn") is session.turn else None
+    return session if runtime.state.get("turn") is session.state.get("turn") else None
 
 
 def _board(runtime: ToolRuntime[Any, Any], session: Session | None) -> Board:
@@ -99,5 +99,5 @@ def _earlier_calls(runtime: ToolRuntime[Any, Any], args: dict[str, Any]) -> list
 
 
 def _will_be_made(session: Session, call: ToolCall) -> bool:
-    tool = session.settings.usable_tools(session.turn).get(call["name"])
+    tool = session.settings.usable_tools(session.turn.lock).get(call["name"])
     return tool is not None and not tool.arguments.faults(call["args"], resolved=True)

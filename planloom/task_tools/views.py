@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from planloom.tasks.records import UNFINISHED, TaskRecord, label, lets_through
+from planloom.tasks.records import UNFINISHED, TaskRecord, label, unblocks_dependents
 from planloom.tasks.references import unescape
 from planloom.tasks.values import as_json, as_text, shorten
 
@@ -13,7 +13,7 @@ _MAX_FIELD = 4000
 
 
 def open_blockers(task: TaskRecord, tasks: Tasks) -> list[str]:
-    return [name for name in task["blocked_by"] if name in tasks and not lets_through(tasks[name])]
+    return [name for name in task["blocked_by"] if name in tasks and not unblocks_dependents(tasks[name])]
 
 
 def headline(task: TaskRecord) -> str:

@@ -1,97 +1,45 @@
-"""A task as state holds it: a plain dict. `Task` is the typed view of the same fields."""
+"""A task as state holds it: a plain dict with the fields of `Task`."""
 
 import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, Literal, cast
+from typing import Any
 
-from typing_extensions import TypedDict
-
-from planloom.tasks import references
+from planloom.tasks.task import FIELD_ROLES, Planned, Recorded, Task, TaskStatus
 from planloom.tasks.values import as_json, digest, shorten
 
-TaskStatus = Literal["pending", "in_progress", "completed", "failed", "skipped", "deleted"]
-Cause = Literal["condition", "dependency", "rejected", "stopped"]
-
-UNFINISHED = ("pending", "in_progress")
-
-
-class TaskRecord(TypedDict):
-    id: str
-    subject: str
-    description: str
-    tool: str | None
-    args: dict[str, Any] | None
-    blocked_by: list[str]
-    blocks: list[str]
-    status: TaskStatus
-    result: Any
-    error: str | None
-    owner: str | None
-    metadata: dict[str, Any]
-    tools: list[str] | None
-    output: dict[str, Any] | None
-    for_each: Any
-    when: dict[str, Any] | None
-    on_error: Literal["fail", "continue"]
-    review: bool
-    subtasks: list[dict[str, Any]] | Literal["plan"] | None
-    cause: Cause | None
-    turn: int | None
-    attempts: int
-    started_at: float | None
-    finished_at: float | None
-    usage: dict[str, float]
-    children: list["TaskRecord"]
-    edited_args: dict[str, Any] | None
-    retry_of: str | None
-    digest: str | None
-    transcript: list[dict[str, Any]]
-
-
+TaskRecord = dict[str, Any]
+"""Every field of a task."""
 Patch = dict[str, Any]
 """Some fields of a task, with its id."""
 
-# What a plan says about a task, what a run finds out, and the defaults of both. Writes leave defaults
-# out, and `full` puts them back.
-_PLANNED: Patch = {
-    "subject": "",
-    "description": "",
-    "tool": None,
-    "args": None,
-    "blocked_by": [],
-    "owner": None,
-    "metadata": {},
-    "tools": None,
-    "output": None,
-    "for_each": None,
-    "when": None,
-    "on_error": "fail",
-    "review": False,
-    "subtasks": None,
-}
-_FOUND: Patch = {
-    "blocks": [],
-    "status": "pending",
-    "result": None,
-    "error": None,
-    "cause": None,
-    "turn": None,
-    "attempts": 0,
-    "started_at": None,
-    "finished_at": None,
-    "usage": {},
-    "children": [],
-    "edited_args": None,
-    "retry_of": None,
-    "digest": None,
-    "transcript": [],
-}
-_DEFAULTS = {**_PLANNED, **_FOUND}
-_CONTAINERS = [key for key, value in _DEFAULTS.items() if isinstance(value, list | dict)]
-_WORK = ("tool", "args", "owner", "tools", "output", "for_each", "when", "subtasks")
+UNFINISHED = ("pending", "in_progress")
+MODEL_STEP = "model_step"
+"""The kind of a task that sets none of the fields that select a kind."""
 
+_PLANNED = {name: role for name, role in FIELD_ROLES.items() if isinstance(role, Planned) and name != "id"}
+_RECORDED = {name: role for name, role in FIELD_ROLES.items() if isinstance(role, Recorded)}
 PLANNED_FIELDS = tuple(_PLANNED)
-RUN_FIELDS = tuple(key for key in _FOUND if key != "blocks")
+RUN_FIELDS = tuple(_RECORDED)
+OUTCOME_FIELDS = tuple(name for name, role in _RECORDED.items() if role.is_outcome)
+
+# Writes leave defaults out, and `full` puts them back.
+_DEFAULTS = {name: Task.model_fields[name].default for name in (*PLANNED_FIELDS, "blocks", *RUN_FIELDS)}
+_CONTAINERS = [key for key, value in _DEFAULTS.items() if isinstance(value, list | dict)]
+_WORK_FIELDS = tuple(name for name, role in _PLANNED.items() if role.is_work)
+_KIND_FIELDS = [
+    name for _, name in sorted((r.kind_rank, n) for n, r in _PLANNED.items() if r.kind_rank is not None)
+]
+# Saved digests count these even where they are unset. Never add to them: every saved digest would change.
+_ALWAYS_IN_DIGEST = ("tool", "args", "owner", "tools", "output", "for_each", "when", "subtasks")
+
+
+def is_set(task: Mapping[str, Any], field: str) -> bool:
+    return bool(task.get(field, _DEFAULTS[field]) != _DEFAULTS[field])
+
+
+def kind_of(task: Mapping[str, Any]) -> str:
+    """What sort of work the task is: the name of its module in `planloom.kinds`."""
+    return next((field for field in _KIND_FIELDS if is_set(task, field)), MODEL_STEP)
 
 
 def full(patch: Mapping[str, Any]) -> TaskRecord:
@@ -101,14 +49,14 @@ def full(patch: Mapping[str, Any]) -> TaskRecord:
         if not record[key]:
             record[key] = type(_DEFAULTS[key])()
     record["children"] = [full(child) for child in record["children"]]
-    return cast(TaskRecord, record)
+    return record
 
 
 def patched(task: TaskRecord, patch: Mapping[str, Any]) -> TaskRecord:
     merged = {**task, **patch}
     if "children" in patch:
         merged["children"] = [full(child) for child in patch["children"] or ()]
-    return cast(TaskRecord, merged)
+    return merged
 
 
 def compact(task: Mapping[str, Any]) -> Patch:
@@ -132,14 +80,15 @@ def reopened(task: TaskRecord) -> Patch:
     """The change that puts a task back to pending. Its parts that completed are kept, for reuse."""
     children = [
         compact(
-            child if child["status"] == "completed" and not holes(child) else patched(child, reopened(child))
+            child
+            if child["status"] == "completed" and not failures_in(child)
+            else patched(child, reopened(child))
         )
         for child in task["children"]
     ]
-    cleared = dict.fromkeys(
-        ("result", "error", "cause", "started_at", "finished_at", "digest", "edited_args")
-    )
-    return {"id": task["id"], "status": "pending", **cleared, "children": children, "transcript": []}
+    blank = full({})
+    cleared = {name: blank[name] for name in OUTCOME_FIELDS}
+    return {"id": task["id"], "status": "pending", **cleared, "children": children}
 
 
 def calls_made(transcript: Iterable[Mapping[str, Any]]) -> str:
@@ -174,14 +123,9 @@ def is_direct(task: Mapping[str, Any]) -> bool:
     return task.get("tool") is not None and task.get("args") is not None
 
 
-def templated_fields(task: Mapping[str, Any]) -> list[str]:
-    """The fields whose references count. A direct call's subject and description are only labels."""
-    return ["args", "for_each", "when", *(() if is_direct(task) else ("subject", "description"))]
-
-
 def work_digest(task: Mapping[str, Any]) -> str:
     """Fingerprint what a task does, leaving out its id and labels."""
-    work = {key: task.get(key) for key in _WORK}
+    work = {key: task.get(key) for key in _WORK_FIELDS if key in _ALWAYS_IN_DIGEST or is_set(task, key)}
     if isinstance(work["subtasks"], list):
         work["subtasks"] = [
             (sub["id"], sub.get("blocked_by", []), work_digest(sub)) for sub in work["subtasks"]
@@ -195,22 +139,6 @@ def work_digest(task: Mapping[str, Any]) -> str:
     return digest(work)
 
 
-def reads(task: Mapping[str, Any]) -> list[str]:
-    """The names outside a task that it or its subtasks refer to, `inputs` and `item` included."""
-    names = [found.name for found in references.find([task.get(key) for key in templated_fields(task)])]
-    if isinstance(subtasks := task.get("subtasks"), list):
-        inner = {sub["id"] for sub in subtasks}
-        outer = (name for sub in subtasks for name in (*sub.get("blocked_by", ()), *reads(sub)))
-        names += [name for name in outer if name not in inner]
-    return list(dict.fromkeys(names))
-
-
-def dependencies(task: Mapping[str, Any]) -> list[str]:
-    """The ids that a task waits for: those it lists, and those its references imply."""
-    implied = (name for name in reads(task) if name not in (references.INPUTS, references.ITEM))
-    return list(dict.fromkeys((*task.get("blocked_by", ()), *implied)))
-
-
 def named(tasks: Iterable[Mapping[str, Any]], *keys: str) -> list[str]:
     """The names that tasks and their subtasks give under these keys, such as the tools that a plan names."""
     found: set[str] = set()
@@ -222,36 +150,11 @@ def named(tasks: Iterable[Mapping[str, Any]], *keys: str) -> list[str]:
     return sorted(found)
 
 
-def repointed(task: Mapping[str, Any], names: Mapping[str, str]) -> Patch:
-    """The task with its edges and references following other tasks to their new ids."""
-    changed = dict(task)
-    for key in templated_fields(task):
-        if task.get(key):
-            changed[key] = references.rename(task[key], names)
-    for key in ("blocked_by", "blocks"):
-        if task.get(key):
-            changed[key] = list(dict.fromkeys(names.get(name, name) for name in task[key]))
-    if isinstance(subtasks := task.get("subtasks"), list):
-        inner = {sub["id"] for sub in subtasks}
-        visible = {old: new for old, new in names.items() if old not in inner}
-        changed["subtasks"] = [repointed(sub, visible) for sub in subtasks]
-    return changed
-
-
-def lets_through(task: Mapping[str, Any]) -> bool:
+def unblocks_dependents(task: Mapping[str, Any]) -> bool:
     """Whether the task's dependents may run."""
     if task["status"] == "failed":
         return bool(task["on_error"] == "continue" and task["cause"] != "rejected")
     return task["status"] in ("completed", "deleted") or task["cause"] == "condition"
-
-
-def value_of(task: TaskRecord) -> Any:
-    """What a reference to the task stands for."""
-    if task["status"] == "completed":
-        return task["result"]
-    if task["status"] != "deleted" and lets_through(task):
-        return references.NO_RESULT
-    raise references.UnresolvedError(f"task {task['id']!r} is {task['status']}")
 
 
 def walk(tasks: Iterable[TaskRecord], prefix: str = "") -> Iterator[tuple[str, TaskRecord]]:
@@ -267,11 +170,13 @@ def top_id(path: str) -> str:
     return path.partition("/")[0]
 
 
-def holes(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
+def failures_in(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
     """The failures in a task: its innermost failed parts, or the task itself."""
     if task["status"] == "deleted":
         return []
-    inner = [(f"{task['id']}/{path}", part) for child in task["children"] for path, part in holes(child)]
+    inner = [
+        (f"{task['id']}/{path}", part) for child in task["children"] for path, part in failures_in(child)
+    ]
     return inner or ([(task["id"], task)] if task["status"] == "failed" else [])
 
 

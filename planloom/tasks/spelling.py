@@ -7,31 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from planloom.tasks import references
-from planloom.tasks.records import PLANNED_FIELDS, RUN_FIELDS
-
-_ALIASES = {
-    "id": ("task_id", "step_id"),
-    "subject": ("step", "title", "name", "task"),
-    "description": ("reason", "rationale", "thought", "instruction", "instructions", "note", "notes"),
-    "tool": ("tool_name",),
-    "args": ("parameters", "params", "arguments", "tool_args", "tool_input"),
-    "blocked_by": ("depends_on", "dependencies", "deps", "needs", "after"),
-    "status": ("state",),
-}
-TASK_KEYS = ("id", "blocks", *PLANNED_FIELDS, *RUN_FIELDS)
 
 
 def fold(key: Any) -> str:
     """Make `blockedBy`, `Blocked By` and `blocked-by` the same key."""
     return re.sub(r"[\s_-]", "", str(key)).lower()
-
-
-_FIELD_OF = {spelled: key for key in TASK_KEYS for spelled in (key, fold(key))}
-_FIELD_OF |= {fold(alias): key for key, aliases in _ALIASES.items() for alias in aliases}
-
-
-def field_of(key: Any) -> str | None:
-    return _FIELD_OF.get(key) or _FIELD_OF.get(fold(key))
 
 
 def suggest(word: str, choices: Iterable[str], noun: str) -> str:
@@ -45,22 +25,38 @@ def suggest(word: str, choices: Iterable[str], noun: str) -> str:
     return f"the {noun} are {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}"
 
 
-def respell(raw: Mapping[Any, Any]) -> dict[str, Any]:
-    """Give a task's keys and values their usual form. Unknown keys are kept, to be reported."""
-    task: dict[str, Any] = {}
-    for key, value in raw.items():
-        field = field_of(key)
-        if isinstance(value, int) and fold(key) == "step":
-            task.setdefault("id", str(value))
-        elif field is None:
-            task[str(key)] = value
-        elif value is not None:
-            _put(task, field, _respell_value(field, value), str(key))
-    if "created_at" in task and isinstance(task.get("metadata", {}), dict):  # AgentScope's
-        if "state" in raw:  # Its text is free text, with no references.
-            task |= {key: references.escape(task[key]) for key in ("subject", "description") if key in task}
-        task["metadata"] = {**task.get("metadata", {}), "created_at": task.pop("created_at")}
-    return {key: value for key, value in task.items() if value is not None or key not in TASK_KEYS}
+class Spelling:
+    """Knows a task's fields by every name that they go by. `aliases` has each field with its other names."""
+
+    def __init__(self, aliases: Mapping[str, Iterable[str]]) -> None:
+        self.fields = tuple(aliases)
+        self._by_name = {
+            spelled: field
+            for field, others in aliases.items()
+            for spelled in (field, *map(fold, (field, *others)))
+        }
+
+    def field_of(self, key: Any) -> str | None:
+        return self._by_name.get(key) or self._by_name.get(fold(key))
+
+    def respell(self, raw: Mapping[Any, Any]) -> dict[str, Any]:
+        """Give a task's keys and values their usual form. Unknown keys are kept, to be reported."""
+        task: dict[str, Any] = {}
+        for key, value in raw.items():
+            field = self.field_of(key)
+            if isinstance(value, int) and fold(key) == "step":
+                task.setdefault("id", str(value))
+            elif field is None:
+                task[str(key)] = value
+            elif value is not None:
+                _put(task, field, _respell_value(field, value), str(key))
+        if "created_at" in task and isinstance(task.get("metadata", {}), dict):  # AgentScope's
+            if "state" in raw:  # Its text is free text, with no references.
+                task |= {
+                    key: references.escape(task[key]) for key in ("subject", "description") if key in task
+                }
+            task["metadata"] = {**task.get("metadata", {}), "created_at": task.pop("created_at")}
+        return {key: value for key, value in task.items() if value is not None or key not in self.fields}
 
 
 def _put(task: dict[str, Any], field: str, value: Any, key: str) -> None:

@@ -1,15 +1,46 @@
-"""`Task`: the typed view of one task, with its status machine."""
+"""`Task`: the one definition of a task's fields, with its status machine.
+
+Defaults, other spellings, digests, a task's kind and the schema of plan files are all worked out from the
+class, so a new field is declared here and nowhere else.
+"""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from planloom.errors import PlanError
 from planloom.tasks import references
 from planloom.tasks.conditions import UNARY, Operator
-from planloom.tasks.records import Cause, TaskStatus
-from planloom.tasks.spelling import fold, respell
+from planloom.tasks.spelling import Spelling, fold
+
+TaskStatus = Literal["pending", "in_progress", "completed", "failed", "skipped", "deleted"]
+Cause = Literal["condition", "dependency", "rejected", "stopped"]
+
+
+@dataclass(frozen=True)
+class Planned:
+    """Marks a field that a plan writes."""
+
+    is_work: bool = False
+    """Whether another value makes it other work, so that a saved result no longer stands for the task."""
+    kind_rank: int | None = None
+    """Setting the field gives the task the kind of the same name. Where several are set, the lowest rank wins."""
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Marks a field that a run fills in."""
+
+    is_outcome: bool = False
+    """Whether it describes one try, and is cleared when the task is tried again."""
+    aliases: tuple[str, ...] = ()
+
+
+_WORK = Planned(is_work=True)
+_OUTCOME = Recorded(is_outcome=True)
 
 _MOVES: dict[TaskStatus, tuple[TaskStatus, ...]] = {
     "pending": ("in_progress", "skipped", "deleted"),
@@ -66,49 +97,72 @@ class Task(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    id: str = Field(description="Unique in the plan; other tasks refer to the result as ${id}.")
-    subject: str = Field("", description="A short title.")
-    description: str = Field("", description="What a model step should do.")
-    tool: str | None = Field(None, description="The tool to call.")
-    args: dict[str, Any] | None = Field(None, description="The tool's arguments; they may hold references.")
-    blocked_by: list[str] = Field([], description="Ids that must end first, beyond those it refers to.")
+    id: Annotated[str, Planned(aliases=("task_id", "step_id"))] = Field(
+        description="Unique in the plan; other tasks refer to the result as ${id}."
+    )
+    subject: Annotated[str, Planned(aliases=("step", "title", "name", "task"))] = Field(
+        "", description="A short title."
+    )
+    description: Annotated[
+        str,
+        Planned(aliases=("reason", "rationale", "thought", "instruction", "instructions", "note", "notes")),
+    ] = Field("", description="What a model step should do.")
+    tool: Annotated[str | None, Planned(is_work=True, kind_rank=1, aliases=("tool_name",))] = Field(
+        None, description="The tool to call."
+    )
+    args: Annotated[
+        dict[str, Any] | None,
+        Planned(is_work=True, aliases=("parameters", "params", "arguments", "tool_args", "tool_input")),
+    ] = Field(None, description="The tool's arguments; they may hold references.")
+    blocked_by: Annotated[
+        list[str], Planned(aliases=("depends_on", "dependencies", "deps", "needs", "after"))
+    ] = Field([], description="Ids that must end first, beyond those it refers to.")
+    # It only mirrors `blocked_by`, so it has neither marker.
     blocks: list[str] = Field([], description="Ids that wait for this task.")
-    status: TaskStatus = "pending"
-    result: Any = None
-    error: str | None = None
-    owner: str | None = Field(None, description="The agent or role that does the task.")
-    metadata: dict[str, Any] = {}
+    status: Annotated[TaskStatus, Recorded(aliases=("state",))] = "pending"
+    result: Annotated[Any, _OUTCOME] = None
+    error: Annotated[str | None, _OUTCOME] = None
+    owner: Annotated[str | None, Planned(is_work=True, kind_rank=9)] = Field(
+        None, description="The agent or role that does the task."
+    )
+    metadata: Annotated[dict[str, Any], Planned()] = {}
 
-    tools: list[str] | None = Field(None, description="What a model step may call; all tools if omitted.")
-    output: dict[str, Any] | None = Field(None, description="A JSON Schema that the result must fit.")
-    for_each: list[Any] | str | None = Field(
+    tools: Annotated[list[str] | None, _WORK] = Field(
+        None, description="What a model step may call; all tools if omitted."
+    )
+    output: Annotated[dict[str, Any] | None, _WORK] = Field(
+        None, description="A JSON Schema that the result must fit."
+    )
+    for_each: Annotated[list[Any] | str | None, Planned(is_work=True, kind_rank=0)] = Field(
         None, description="A list, or a reference to one; binds ${item}."
     )
-    when: Condition | None = None
-    on_error: Literal["fail", "continue"] = Field(
+    when: Annotated[Condition | None, _WORK] = None
+    on_error: Annotated[Literal["fail", "continue"], Planned()] = Field(
         "fail", description="With 'continue', a failed task or item is null for its dependents."
     )
-    review: bool = Field(False, description="Review the result before dependents start.")
-    subtasks: "list[Task] | Literal['plan'] | None" = Field(
+    review: Annotated[bool, Planned()] = Field(
+        False, description="Review the result before dependents start."
+    )
+    subtasks: Annotated["list[Task] | Literal['plan'] | None", Planned(is_work=True, kind_rank=5)] = Field(
         None, description="A nested plan, or 'plan' to have the model write one when the task is reached."
     )
 
-    cause: Cause | None = None
-    turn: int | None = None
-    attempts: int = 0
-    started_at: float | None = None
-    finished_at: float | None = None
-    usage: dict[str, int | float] = {}
-    children: "list[Task]" = []
-    edited_args: dict[str, Any] | None = None
-    retry_of: str | None = None
-    digest: str | None = None
-    transcript: list[dict[str, Any]] = []
+    cause: Annotated[Cause | None, _OUTCOME] = None
+    turn: Annotated[int | None, Recorded()] = None
+    attempts: Annotated[int, Recorded()] = 0
+    started_at: Annotated[float | None, _OUTCOME] = None
+    finished_at: Annotated[float | None, _OUTCOME] = None
+    usage: Annotated[dict[str, int | float], Recorded()] = {}
+    children: Annotated["list[Task]", Recorded()] = []
+    edited_args: Annotated[dict[str, Any] | None, _OUTCOME] = None
+    retry_of: Annotated[str | None, Recorded()] = None
+    digest: Annotated[str | None, _OUTCOME] = None
+    transcript: Annotated[list[dict[str, Any]], _OUTCOME] = []
 
     @model_validator(mode="before")
     @classmethod
     def _respell(cls, data: Any) -> Any:
-        return respell(data) if isinstance(data, Mapping) else data
+        return SPELLING.respell(data) if isinstance(data, Mapping) else data
 
     @field_validator("id")
     @classmethod
@@ -132,3 +186,14 @@ class Task(BaseModel):
         if self.started_at is None or self.finished_at is None:
             return None
         return self.finished_at - self.started_at
+
+
+FIELD_ROLES: dict[str, Planned | Recorded] = {
+    name: marker
+    for name, field in Task.model_fields.items()
+    for marker in field.metadata
+    if isinstance(marker, Planned | Recorded)
+}
+SPELLING = Spelling(
+    {name: FIELD_ROLES[name].aliases if name in FIELD_ROLES else () for name in Task.model_fields}
+)

@@ -9,7 +9,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from planloom.state.agent_state import STATE_FORMAT
+from planloom.state.turn import STATE_FORMAT
 from tests.durability import killing, orders
 from tests.durability.storage import Sqlite
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from planloom.state.agent_state import STATE_FORMAT
+from planloom.state.turn import STATE_FORMAT
 from tests.durability import killing, orders
 from tests.durability.make_fixtures import FIXTURES, ORDER
 from tests.durability.storage import Sqlite, show

@@ -16,7 +16,8 @@ from planloom.planners import language
 from planloom.planners.memory import forms
 from planloom.planners.memory.forms import NUMBER, Part, Span
 from planloom.planners.memory.rewriting import Rewriter, leaves, numbers_in
-from planloom.tasks.records import Patch, as_planned, dependencies, is_direct, repointed
+from planloom.tasks.links import dependencies, repointed
+from planloom.tasks.records import Patch, as_planned, is_direct
 
 _MAX_SLOTS = 12
 _LONE_NUMBER = re.compile(rf"(?<![A-Za-z0-9_.@-])(?<![0-9][,:])-?{NUMBER}(?![A-Za-z0-9_@-]|[.,:][0-9])")

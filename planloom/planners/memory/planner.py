@@ -112,7 +112,7 @@ class PlanMemory(DrivenPlanner):
     async def _finish(self, driver: Driver, state: AgentState) -> None:
         session = session_for(driver, state)
         note = (state.get("tasks_context") or {}).get("metadata", {}).get(NOTE) or {}
-        is_noted = bool(note) and note.get("turn") == session.turn.get("id")
+        is_noted = bool(note) and note.get("turn") == session.turn.id
         if not (is_noted and note["reused"]) and hasattr(self.planner, "on_finish"):
             await driver.method(self.planner, "on_finish", state)
         if not is_noted:
@@ -123,7 +123,7 @@ class PlanMemory(DrivenPlanner):
             state.get("status") == "completed"
             and not state.get("revisions")
             and all(task["status"] != "deleted" for task in tasks)
-            and all(decision["type"] != "edit" for decision in session.turn.get("decisions", {}).values())
+            and all(decision["type"] != "edit" for decision in session.turn.approvals.decisions.values())
             and _fingerprint(tasks) == note["plan"]
         )
         if note["reused"]:
@@ -206,7 +206,7 @@ def _user(session: Session) -> object:
 
 def _note(session: Session, shelf: _Shelf, plan: Plan) -> dict[str, Any]:
     return {
-        "turn": session.turn.get("id"),
+        "turn": session.turn.id,
         "namespace": list(shelf.namespace),
         "plan": _fingerprint(plan.tasks),
     }
@@ -227,7 +227,7 @@ def _signature(tool: PreparedTool) -> str:
 
 
 def _entry(session: Session) -> dict[str, Any]:
-    state, tools, goal = session.state, session.settings.tools, session.turn["goal"]
+    state, tools, goal = session.state, session.settings.tools, session.turn.goal
     tasks = [as_planned(task) for task in current_tasks(state)]
     if len(as_json(tasks)) > _MAX_PLAN:
         raise UnsureError(f"it is longer than {_MAX_PLAN:,} characters")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from planloom.errors import InputError, PlanError
+from planloom.kinds import KINDS
 from planloom.planners import language
 from planloom.planners.language import Language, Wording
 from planloom.planners.templates.keys import known_keys, read_texts, read_wording
@@ -109,7 +110,7 @@ class Template:
         if not (self._plan.tasks or self.answer):
             yield Fault("it has neither 'tasks' nor an 'answer'")
         tools = dict.fromkeys(named(self._plan.tasks, "tool", "tools"), _AnyTool())
-        rules = Rules(tools, _NO_LIMIT, _NO_LIMIT)
+        rules = Rules(KINDS, tools, _NO_LIMIT, _NO_LIMIT)
         plan = self.plan(dict.fromkeys(self.slots, ""))
         # The checks pass over the answer of a plan with no tasks.
         plan.tasks = plan.tasks or [{"id": "t1", "subject": "Answer"}]

@@ -7,8 +7,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.errors import InputError
-from planloom.state.agent_state import STATE_FORMAT, AgentState, Turn
+from planloom.state.agent_state import AgentState
 from planloom.tasks import edges
+from planloom.tasks.links import repointed
 from planloom.tasks.records import (
     UNFINISHED,
     Patch,
@@ -16,9 +17,8 @@ from planloom.tasks.records import (
     as_planned,
     earlier_id,
     given_up,
-    lets_through,
     reopened,
-    repointed,
+    unblocks_dependents,
 )
 from planloom.tasks.spelling import suggest
 
@@ -40,39 +40,6 @@ def incoming(messages: Sequence[BaseMessage], plan: Any = None) -> dict[str, Any
 def incoming_from(state: AgentState) -> dict[str, Any]:
     """The request of a turn that began without new input, as when the state was written by hand."""
     return incoming(state.get("messages", []))
-
-
-def new_turn(turn_id: str, number: int, goal: str) -> Turn:
-    """Every note that a turn keeps, as it starts, so that nothing is inherited from the last."""
-    return Turn(
-        format=STATE_FORMAT,
-        incoming=None,
-        id=turn_id,
-        number=number,
-        goal=goal,
-        answer=None,
-        question=None,
-        revisable=True,
-        given_inputs=[],
-        planned=False,
-        allowed_tools=None,
-        allowed_owners=None,
-        edited=False,
-        batch=0,
-        unreviewed=[],
-        shortfall=None,
-        revise=None,
-        stalled=False,
-        retried=[],
-        unapproved=None,
-        plan_rejected=False,
-        requests=[],
-        decisions={},
-        refused=[],
-        answered_by=None,
-        reask=None,
-        stop=None,
-    )
 
 
 def followed_by(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,7 +101,7 @@ def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch
     if task_id not in live:
         raise InputError(f"The last turn has no task {task_id!r} to redo; {suggest(task_id, live, 'ids')}")
     for name in live[task_id]["blocked_by"]:
-        if name in live and not lets_through(live[name]):
+        if name in live and not unblocks_dependents(live[name]):
             raise InputError(
                 f"Task {task_id!r} waits for {name!r}, which is {live[name]['status']}. Redo that one."
             )

@@ -6,7 +6,7 @@ exactly the call that was approved.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import (
@@ -20,30 +20,40 @@ from langchain_core.messages import (
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
-from planloom.execution.attempts import Call
 from planloom.execution.batch import Batch
-from planloom.execution.briefs import brief
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
+from planloom.execution.policy import Call, deny_unavailable
 from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
-from planloom.execution.step_model import StepModel
 from planloom.execution.tool_calls import call_tool
+from planloom.kinds.base import Kind, description_faults
+from planloom.kinds.briefs import brief
+from planloom.kinds.step_model import StepModel
 from planloom.models import prompts
 from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
 from planloom.models.tool_view import relevant
+from planloom.plans.checks import FieldFault, Rules
 from planloom.providers import structured
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.runtime.driver import Work
-from planloom.tasks.records import TaskRecord, calls_made
+from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import as_json, as_text, digest, shorten, to_json
 
 
-class ModelStep:
-    def __init__(self, batch: Batch, scope: Scope, task: TaskRecord, mark: str) -> None:
-        self._batch, self._scope, self._task, self._mark = batch, scope, task, mark
+class ModelStep(Kind):
+    def faults(self, task: Patch, rules: Rules) -> Iterator[FieldFault]:
+        return description_faults(task, rules, needs_model=True)
+
+    async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
+        return await _Loop(batch, scope, task, fingerprint).run()
+
+
+class _Loop:
+    def __init__(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> None:
+        self._batch, self._scope, self._task, self._fingerprint = batch, scope, task, fingerprint
         self._path = scope.path(task)
-        earlier = task["transcript"] if task["digest"] == mark else []
+        earlier = task["transcript"] if task["digest"] == fingerprint else []
         self._transcript = {entry["key"]: cast(Outcome, entry) for entry in earlier}
         self._new: list[Outcome] = []
         self._messages: list[AnyMessage] = []
@@ -58,8 +68,9 @@ class ModelStep:
             return failed("it needs a model, and there is none")
         text = brief(batch, self._scope, task)
         named = [task["tool"]] if task["tool"] else task["tools"]
-        if unusable := [name for name in named or () if name not in batch.tools]:
-            return failed(f"the tool {unusable[0]!r} is unknown, or the plan is locked and did not name it")
+        for name in named or ():
+            if denied := deny_unavailable(batch, name):
+                return denied.outcome()
         if named is None:
             tools = relevant(list(batch.tools.values()), text[-2000:], batch.settings.limits.tools_budget)[0]
         else:
@@ -87,7 +98,7 @@ class ModelStep:
         reasks = 0
         for number in range(limit):
             ask = functools.partial(model.ask, list(self._messages), first=number == 0)
-            [asked] = await self._saved([(f"#{number}", "model", self._mark, ask)])
+            [asked] = await self._saved([(f"#{number}", "model", self._fingerprint, ask)])
             if status_of(asked) != "completed":
                 return asked
             said = asked["patch"]["result"]
@@ -200,19 +211,21 @@ class ModelStep:
         missing = [piece for piece in pieces if self._path + piece[0] not in self._transcript]
         futures = [
             await batch.spawn(
-                self._path + place, title, functools.partial(self._recall_or_do, place, mark, work)
+                self._path + place, title, functools.partial(self._recall_or_do, place, fingerprint, work)
             )
-            for place, title, mark, work in missing
+            for place, title, fingerprint, work in missing
         ]
-        for (place, _, mark, _), outcome in zip(missing, await collect(batch, futures), strict=True):
-            if (outcome.get("key"), outcome.get("digest")) == (self._path + place, mark):
+        for (place, _, fingerprint, _), outcome in zip(missing, await collect(batch, futures), strict=True):
+            if (outcome.get("key"), outcome.get("digest")) == (self._path + place, fingerprint):
                 self._new.append(outcome)
                 if is_final(outcome):
                     self._transcript[outcome["key"]] = outcome
         return [self._transcript.get(self._path + piece[0], Outcome()) for piece in pieces]
 
-    async def _recall_or_do(self, place: str, mark: str, work: Work[Outcome]) -> Outcome:
-        return self._batch.recall(self._path + place, mark) or (await work() | Outcome(digest=mark))
+    async def _recall_or_do(self, place: str, fingerprint: str, work: Work[Outcome]) -> Outcome:
+        return self._batch.recall(self._path + place, fingerprint) or (
+            await work() | Outcome(digest=fingerprint)
+        )
 
 
 def _arguments_in_text(reply: AIMessage, name: str) -> dict[str, Any]:

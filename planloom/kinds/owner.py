@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -25,25 +25,40 @@ from langgraph.errors import GraphBubbleUp, GraphDrained, is_invalid_resume
 from planloom.errors import PlanError
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
-from planloom.execution.briefs import brief
 from planloom.execution.outcome import Outcome, completed, failed, status_of
+from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
+from planloom.kinds.base import Kind, description_faults
+from planloom.kinds.briefs import brief
+from planloom.kinds.model_step import ModelStep
 from planloom.models import prompts
+from planloom.plans.checks import FieldFault, Rules
 from planloom.providers import structured
 from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
 from planloom.runtime.secrets import redact_error
-from planloom.state.agent_state import Stop
+from planloom.state.turn import Stop
 from planloom.tasks import schemas
-from planloom.tasks.records import TaskRecord
+from planloom.tasks.records import Patch, TaskRecord
 from planloom.tasks.values import to_json
 
 
-async def delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
-    owner, path = task["owner"] or "", scope.path(task)
-    if (allowed := batch.turn.get("allowed_owners")) is not None and owner not in allowed:
-        return failed(f"the plan is locked, and did not name the owner {owner!r}")
+class Owner(Kind):
+    """An `owner` that is none of the agent's `agents` is only a label, and the task is a model step."""
+
+    def faults(self, task: Patch, rules: Rules) -> Iterator[FieldFault]:
+        return description_faults(task, rules, needs_model=task["owner"] not in rules.owners)
+
+    async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
+        if task["owner"] not in batch.settings.agents:
+            return await ModelStep().run(batch, scope, task, fingerprint)
+        verdict = decide(batch, Call(scope, task, task["owner"], {}, target="owner"))
+        return await _delegate(batch, scope, task) if isinstance(verdict, Allow) else verdict.outcome()
+
+
+async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
+    path = scope.path(task)
     form = structured.asks_for(task["output"]) if task["output"] is not None else None
     request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
     counter, started = _Counter(batch.session.meter), None

@@ -31,7 +31,7 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord) -> str:
     words = dict.fromkeys(filter(None, (task["subject"], task["description"])))
     asked = references.fill_text("\n".join(words), write) or f"Call {task['tool']}."
     values = share(shown, batch.settings.limits.results_budget)
-    goal = batch.turn.get("goal")
+    goal = batch.turn.goal
     return prompts.join(
         prompts.conversation(batch.session.state.get("messages", []), goal),
         prompts.section("The goal of the whole plan", goal),

@@ -1,0 +1,43 @@
+"""Facts about the running graph that LangGraph keeps in a node's config."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.runtime import Runtime
+from langgraph.types import StreamWriter
+
+
+def checkpointer_in(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+    """The checkpointer in force, be it the agent's own, a parent graph's or a server's."""
+    values = config.get("configurable", {}).values()
+    return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
+
+
+def saves_only_at_exit(config: RunnableConfig) -> bool:
+    """Whether the run was started with `durability="exit"`."""
+    settings = config.get("configurable", {})
+    return any(key.endswith("durability") and mode == "exit" for key, mode in settings.items())
+
+
+def checkpoints_above(config: RunnableConfig) -> list[tuple[str, str]]:
+    """The namespace and id of the checkpoint that each enclosing graph runs from, outermost first."""
+    return list(config["configurable"]["checkpoint_map"].items())
+
+
+def step_of(config: RunnableConfig) -> int:
+    return int(config.get("metadata", {}).get("langgraph_step", 0))
+
+
+def follows_directly(config: RunnableConfig, earlier_step: int) -> bool:
+    """Whether nothing came between that step and this one. An edit or a fork of the state takes a step too."""
+    return step_of(config) == earlier_step + 1
+
+
+def with_stream_writer(config: RunnableConfig, writer: StreamWriter) -> RunnableConfig:
+    """The config under which `get_stream_writer()` gives `writer`."""
+    configurable = {
+        key: value.override(stream_writer=writer) if isinstance(value, Runtime) else value
+        for key, value in config.get("configurable", {}).items()
+    }
+    return {**config, "configurable": configurable}

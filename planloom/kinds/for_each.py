@@ -1,0 +1,140 @@
+"""A task that is done once for each item of a list. Each item is saved, and resumed, on its own."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from planloom.errors import InputError
+from planloom.execution.batch import Batch
+from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.scheduler import collect
+from planloom.execution.scope import Scope
+from planloom.kinds.base import Kind
+from planloom.kinds.parts import combined, result_or_null, with_progress
+from planloom.plans.checks import FieldFault, Rules
+from planloom.runtime.slots import Slots
+from planloom.tasks import references
+from planloom.tasks.records import (
+    RUN_FIELDS,
+    Patch,
+    TaskRecord,
+    as_planned,
+    compact,
+    kind_of,
+    patched,
+)
+from planloom.tasks.values import as_json, as_text, digest, preview, shorten
+
+# Under `invoke` an item that waits for a slot holds a thread, so only this many are issued ahead.
+_ITEMS_AHEAD = 64
+
+
+class ForEach(Kind):
+    def faults(self, task: Patch, rules: Rules) -> Iterator[FieldFault]:
+        items = task["for_each"]
+        if isinstance(items, str) and [found.text for found in references.find(items)] != [items]:
+            yield (
+                "for_each",
+                f"'for_each' must be a list or one reference such as ${{t1.names}}, not {items!r}",
+            )
+        elif (known := _input_behind(items, rules)) is not None and not isinstance(known, list):
+            yield "for_each", f"'for_each' needs a list, and {items} is {preview(known)}"
+        each = {key: value for key, value in task.items() if key != "for_each"}
+        yield from rules.kinds[kind_of(each)].faults(each, rules)
+
+    def is_taken(self, scope: Scope, task: TaskRecord) -> bool:
+        return _filters_items(task) or super().is_taken(scope, task)
+
+    def output_faults(self, task: TaskRecord, result: Any) -> list[str]:
+        return []  # The schema is for each item.
+
+    async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
+        return await _fan_out(batch, scope, task)
+
+
+def _input_behind(items: Any, rules: Rules) -> Any:
+    """The value of a reference to an input, which is known before the run. `None` for anything else."""
+    if not isinstance(items, str) or (found := references.find(items)[0]).name != references.INPUTS:
+        return None
+    try:
+        return references.follow(found, lambda _: dict(rules.inputs))
+    except references.UnresolvedError:
+        return None  # The check of references reports it.
+
+
+def _filters_items(task: TaskRecord) -> bool:
+    """Whether `when` is about each item, and not about the task as a whole."""
+    return task["for_each"] is not None and any(
+        r.name == references.ITEM for r in references.find(task["when"])
+    )
+
+
+async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
+    items = scope.resolve(task["for_each"])
+    if items is None and _reads_a_gap(scope, task):
+        items = []
+    if not isinstance(items, list):
+        raise InputError(f"'for_each' needs a list, and {task['for_each']} is {shorten(as_json(items), 100)}")
+    batch.make_room(len(items) - len(task["children"]))
+    started = batch.started(scope.path(task), task)
+    # An item is its task done once. It does not see the list that it came from, which may be large.
+    source = {found.name for found in references.find(task["for_each"])}
+    each = as_planned(task) | {
+        "for_each": None,
+        "review": False,
+        "when": task["when"] if _filters_items(task) else None,
+        "blocked_by": [name for name in task["blocked_by"] if name not in source],
+    }
+    # An item's progress goes with its value, wherever a revision has put that in the list.
+    item_digests = [digest(item)[:12] for item in items]
+    earlier: dict[str | None, list[Any]] = {}
+    for child in reversed(task["children"]):
+        earlier.setdefault(child["metadata"].get("item"), []).append(child)
+    parts = [
+        with_progress(
+            each | {"id": str(index), "metadata": {"item": item_digest}},
+            (earlier.get(item_digest) or [None]).pop(),
+        )
+        for index, item_digest in enumerate(item_digests)
+    ]
+    ahead = Slots(batch.settings.max_concurrency + _ITEMS_AHEAD)
+    futures = []
+    for part, item in zip(parts, items, strict=True):
+        await ahead.acquire(batch.driver)
+        inner = scope.inside(task, bound={**scope.bound, references.ITEM: item})
+        work = functools.partial(_run_item, batch, inner, part)
+        futures.append(await batch.spawn(inner.path(part), task["tool"] or task["subject"], work))
+        futures[-1].add_done_callback(lambda _: ahead.release())
+    outcomes = await collect(batch, futures)
+    parts = [patched(part, outcome.get("patch", {})) for part, outcome in zip(parts, outcomes, strict=True)]
+    whole = combined(parts, outcomes, [result_or_null(part) for part in parts], started)
+    whole["patch"]["children"] = [_item_record(part, item) for part, item in zip(parts, items, strict=True)]
+    return whole
+
+
+def _reads_a_gap(scope: Scope, task: TaskRecord) -> bool:
+    return any(
+        scope.lookup(found.name) is references.NO_RESULT for found in references.find(task["for_each"])
+    )
+
+
+async def _run_item(batch: Batch, scope: Scope, part: TaskRecord) -> Outcome:
+    outcome = await batch.perform(scope, part)
+    if is_final(outcome) and not outcome.get("reused"):
+        shown = patched(part, {"subject": _item_subject(scope.bound[references.ITEM])})
+        batch.report(scope.path(part), shown, outcome["patch"])
+    return outcome
+
+
+def _item_subject(item: Any) -> str:
+    return shorten(as_text(item), 60)
+
+
+def _item_record(part: TaskRecord, item: Any) -> Patch:
+    """An item's record leaves out the plan, which its parent holds once for all."""
+    kept = {
+        key: value
+        for key, value in part.items()
+        if key in (*RUN_FIELDS, "id", "tool", "on_error", "metadata")
+    }
+    return compact(kept | {"subject": _item_subject(item)})

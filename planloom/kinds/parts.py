@@ -1,0 +1,42 @@
+"""What the kinds that are made of tasks have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final
+from planloom.tasks.records import (
+    RUN_FIELDS,
+    Patch,
+    TaskRecord,
+    failures_in,
+    full,
+    unblocks_dependents,
+)
+from planloom.tasks.values import shorten
+
+
+def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
+    """A part as planned, with what an earlier batch or try got done of it."""
+    return full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
+
+
+def result_or_null(part: TaskRecord) -> Any:
+    return part["result"] if part["status"] == "completed" else None
+
+
+def combined(
+    parts: Sequence[TaskRecord], outcomes: Sequence[Outcome], result: Any, started: float
+) -> Outcome:
+    whole = gathered(outcomes)
+    if not all(map(is_final, outcomes)):
+        return whole | Outcome(patch={"status": "in_progress", "started_at": started})
+    if broken := [hole for part in parts if not unblocks_dependents(part) for hole in failures_in(part)]:
+        rejected = any(part["cause"] == "rejected" for _, part in broken)
+        first = "; ".join(f"{path}: {shorten(part['error'] or '', 300)}" for path, part in broken[:3])
+        whole |= failed(
+            f"{len(broken)} of its {len(parts)} parts failed ({first})", "rejected" if rejected else None
+        )
+    else:
+        whole |= completed(result)
+    whole["patch"]["started_at"] = started
+    return whole

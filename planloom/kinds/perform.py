@@ -1,0 +1,52 @@
+"""Does one task, whichever kind it is."""
+
+import time
+
+from planloom.errors import InputError
+from planloom.execution.batch import Batch
+from planloom.execution.outcome import Outcome, failed, is_final, status_of
+from planloom.execution.scope import Scope
+from planloom.kinds import KINDS
+from planloom.runtime.meter import add_usage
+from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of
+
+
+async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
+    """Run a task whose dependencies have ended, unless this very work has been done already."""
+    batch.stop.check()
+    kind = KINDS[kind_of(task)]
+    try:
+        if not kind.is_taken(scope, task):
+            return Outcome(patch={"status": "skipped", "cause": "condition", "result": None})
+        fingerprint = kind.fingerprint(batch, scope, task)
+        if task["digest"] == fingerprint and task["status"] in ("completed", "failed"):
+            return Outcome(patch={"status": task["status"]}, reused=True)
+        if (saved := batch.recall(scope.path(task), fingerprint)) is not None:
+            return saved
+        outcome = await kind.run(batch, scope, task, fingerprint)
+    except InputError as error:
+        return _recorded(task, None, failed(error))
+    if status_of(outcome) == "completed" and (faults := kind.output_faults(task, outcome["patch"]["result"])):
+        outcome["patch"] |= failed(f"the result does not fit 'output': {'; '.join(faults[:5])}")["patch"]
+    return _recorded(task, fingerprint, outcome)
+
+
+def _recorded(task: TaskRecord, fingerprint: str | None, outcome: Outcome) -> Outcome:
+    """Add what the work took to the task's record."""
+    if not outcome.get("patch") and not outcome.get("spent"):
+        return outcome
+    patch = outcome.setdefault("patch", {})
+    patch["digest"] = fingerprint
+    if fingerprint is not None:
+        outcome["digest"] = fingerprint
+    if spent := outcome.get("spent"):
+        patch["usage"] = add_usage(task["usage"], spent)
+    if task["status"] == "in_progress" and task["started_at"]:
+        patch["started_at"] = task["started_at"]
+    if is_final(outcome):
+        patch["attempts"] = task["attempts"] + patch.get("attempts", 1)
+        patch.setdefault("finished_at", time.time())
+        patch.setdefault("started_at", patch["finished_at"])
+        # A part that runs again with other inputs must keep nothing of its last run.
+        outcome["patch"] = {key: full({})[key] for key in OUTCOME_FIELDS if is_set(task, key)} | patch
+    return outcome

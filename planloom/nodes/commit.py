@@ -1,0 +1,57 @@
+"""The one way in which a new or changed plan takes effect, whoever wrote it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from planloom.plans.checks import Rules
+from planloom.plans.revisions import Revision, is_settled, referable
+from planloom.session.session import Session
+from planloom.session.settings import Settings
+from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
+from planloom.state.progress import plan_digest, todos
+from planloom.state.turn import Approvals, Turn, TurnChange
+from planloom.tasks.records import TaskRecord, label, walk
+from planloom.tasks.values import shorten
+
+
+def commit_plan(
+    session: Session, update: Update, *, by_person: bool = False, revision: dict[str, Any] | None = None
+) -> Update:
+    """Complete an update that changes the plan: hold the plan for approval if need be, and announce it.
+
+    `revision` is the entry in the list of revisions, where the change is one.
+    """
+    after = applied(session.state, update)
+    tasks = current_tasks(after)
+    waiting = plan_digest(after) if session.settings.approve_plan and not by_person else None
+    if revision is None:
+        session.emit("plan", goal=turn_of(after).goal, tasks=outline(tasks))
+    else:
+        session.emit("revision", **revision, tasks=outline(tasks))
+    return update | {"turn": update["turn"] | Approvals.plan_replaced(waiting), "todos": todos(tasks)}
+
+
+def revision_rules(settings: Settings, state: AgentState) -> Rules:
+    """What a revision is checked against, be it a model's or a person's."""
+    rules = settings.rules(state, referable(all_tasks(state)))
+    kept = sum(1 for _ in walk(filter(is_settled, current_tasks(state))))
+    return dataclasses.replace(rules, max_tasks=max(rules.max_tasks - kept, 0))
+
+
+def after_revision(turn: Turn, revision: Revision, answer: str | None) -> TurnChange:
+    """What a revision changes in the turn. `answer` is the wording that came with it."""
+    return (
+        Approvals.decisions_dropped()
+        | turn.review.revised(revision.retried.values())
+        | Turn.worded(revision.answer(answer, turn.answer))
+    )
+
+
+def outline(tasks: Sequence[TaskRecord]) -> list[dict[str, Any]]:
+    """Tasks as the `plan` and `revision` events list them."""
+    return [
+        {key: task[key] for key in ("id", "tool", "blocked_by", "status", "cause")}
+        | {"subject": shorten(label(task), 200)}
+        for task in tasks
+    ]

@@ -1,0 +1,66 @@
+"""The saved form of a turn. A key's name and meaning are part of the saved format."""
+
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+STATE_FORMAT = 1
+
+
+class Stop(TypedDict):
+    """Why a turn ends short: a documented code, and a sentence for people."""
+
+    reason: str
+    detail: str
+
+
+class Request(TypedDict):
+    """A call that waits for a person: to approve it, or to settle an outcome that is unknown."""
+
+    kind: Literal["call", "unknown"]
+    key: str
+    task: str
+    tool: str
+    args: dict[str, Any]
+    digest: str
+
+
+class SavedTurn(TypedDict, total=False):
+    """Not part of the output, and not for callers to write. The views say what each key means."""
+
+    # Read through `Turn`.
+    format: int
+    incoming: dict[str, Any] | None
+    id: str
+    number: int
+    goal: str
+    answer: str | None
+    question: str | None
+    given_inputs: list[str]
+    planned: bool
+    step: int
+    edited: bool
+    batch: int
+    stop: Stop | None
+    # Read through `Review`.
+    revisable: bool
+    unreviewed: list[str]
+    shortfall: str | None
+    revise: str | None
+    stalled: bool
+    retried: list[str]
+    # Read through `Approvals`.
+    unapproved: str | None
+    plan_rejected: bool
+    requests: list[Request]
+    decisions: dict[str, dict[str, Any]]
+    refused: list[dict[str, Any]]
+    answered_by: str | None
+    reask: str | None
+    # Read through `Lock`.
+    allowed_tools: list[str] | None
+    allowed_owners: list[str] | None
+
+
+TurnChange = SavedTurn
+"""Some keys of the turn, to be merged over those that are saved."""

@@ -1,0 +1,153 @@
+"""`Turn`: one request on a thread, from its arrival to its answer."""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from planloom.errors import InputError
+from planloom.state.turn.approvals import Approvals
+from planloom.state.turn.keys import STATE_FORMAT, SavedTurn, Stop, TurnChange
+from planloom.state.turn.lock import Lock
+from planloom.state.turn.review import Review
+from planloom.tasks.records import top_id
+
+
+@dataclass(frozen=True)
+class Turn:
+    _saved: SavedTurn
+
+    def __post_init__(self) -> None:
+        if (saved_format := self._saved.get("format", STATE_FORMAT)) > STATE_FORMAT:
+            raise InputError(
+                f"This thread was saved in format {saved_format}, and this release of Planloom reads up to "
+                f"{STATE_FORMAT}. Upgrade Planloom to open it."
+            )
+
+    @property
+    def review(self) -> Review:
+        return Review(self._saved)
+
+    @property
+    def approvals(self) -> Approvals:
+        return Approvals(self._saved)
+
+    @property
+    def lock(self) -> Lock:
+        return Lock(self._saved)
+
+    @property
+    def incoming(self) -> dict[str, Any] | None:
+        """The caller's newest input, until the planner takes it up. The other notes are then the last turn's."""
+        return self._saved.get("incoming")
+
+    @property
+    def id(self) -> str | None:
+        return self._saved.get("id")
+
+    @property
+    def number(self) -> int:
+        return self._saved.get("number", 0)
+
+    @property
+    def goal(self) -> str:
+        return self._saved.get("goal", "")
+
+    @property
+    def answer(self) -> str | None:
+        """The plan's own wording of the answer, with references."""
+        return self._saved.get("answer")
+
+    @property
+    def question(self) -> str | None:
+        return self._saved.get("question")
+
+    @property
+    def given_inputs(self) -> list[str]:
+        """The names of the inputs that came from the caller, and not from a plan or a template's slots."""
+        return self._saved.get("given_inputs", [])
+
+    @property
+    def was_planned(self) -> bool:
+        """Whether the tasks came from the planner, and not from the caller."""
+        return self._saved.get("planned", False)
+
+    @property
+    def stop(self) -> Stop | None:
+        """Why the turn ends before its work does."""
+        return self._saved.get("stop")
+
+    @property
+    def batch_key(self) -> str:
+        """Names the batch that runs next, or is running. Its outcomes are saved under this key."""
+        return f"{self.id}-{self._saved.get('batch', 0)}"
+
+    @property
+    def last_step(self) -> int:
+        """The graph step at which a node last wrote here."""
+        return self._saved.get("step", 0)
+
+    @property
+    def was_edited(self) -> bool:
+        """Whether a node has noticed an edit or a fork of the state since the last batch."""
+        return self._saved.get("edited", False)
+
+    def holds(self, task: Mapping[str, Any]) -> bool:
+        """Whether the task is of this turn, or was added by hand since the turn began."""
+        return task["turn"] is None or task["turn"] == self._saved.get("number")
+
+    @staticmethod
+    def arrived(request: dict[str, Any]) -> TurnChange:
+        return TurnChange(incoming=request)
+
+    @staticmethod
+    def opened(turn_id: str, number: int, goal: str, given_inputs: Iterable[str]) -> TurnChange:
+        """Sets every note, so that nothing is inherited from the last turn."""
+        own = TurnChange(
+            format=STATE_FORMAT,
+            incoming=None,
+            id=turn_id,
+            number=number,
+            goal=goal,
+            answer=None,
+            question=None,
+            given_inputs=list(given_inputs),
+            planned=False,
+            edited=False,
+            batch=0,
+            stop=None,
+        )
+        return own | Review.cleared() | Approvals.cleared() | Lock.set_to(None, None)
+
+    def reopened(self, turn_id: str, kept_tasks: Container[str]) -> TurnChange:
+        """A new turn that redoes a part of this one. What was known of `kept_tasks` and of the plan stands."""
+        review = self.review
+        waiting = [path for path in review.waiting if top_id(path) in kept_tasks]
+        return (
+            self.opened(turn_id, self.number + 1, self.goal, self.given_inputs)
+            | self.worded(self.answer)
+            | Review.cleared(revisable=review.plan_is_revisable, shortfall=review.shortfall, waiting=waiting)
+            | Lock.set_to(self.lock.tools, self.lock.owners)
+        )
+
+    @staticmethod
+    def planned(*, by_planner: bool, revisable: bool) -> TurnChange:
+        return TurnChange(planned=by_planner) | Review.cleared(revisable=revisable)
+
+    @staticmethod
+    def worded(answer: str | None) -> TurnChange:
+        return TurnChange(answer=answer)
+
+    @staticmethod
+    def asks_user(question: str | None) -> TurnChange:
+        return TurnChange(question=question)
+
+    @staticmethod
+    def stopped(stop: Stop) -> TurnChange:
+        return TurnChange(stop=stop)
+
+    @staticmethod
+    def visited(step: int, *, found_edited: bool) -> TurnChange:
+        return TurnChange(step=step, edited=True) if found_edited else TurnChange(step=step)
+
+    def batch_ended(self) -> TurnChange:
+        return TurnChange(batch=self._saved.get("batch", 0) + 1, edited=False)
