@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock, Timeout
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -24,6 +24,7 @@ from planloom.execution.at_most_once import marks_namespace
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.runs import show
 from planloom.runtime.secrets import redact
+from planloom.state.agent_state import AgentState, turn_of
 from planloom.tasks.values import digest
 
 _DEFAULT = Path(".planloom", "runs.sqlite")
@@ -65,7 +66,7 @@ class Database:
     def reply(self, thread: str, text: str) -> dict[str, Any]:
         """The input that answers a run's question. Its `--input` values go on; its slots would override new ones."""
         state = self._reader.get_state({"configurable": {"thread_id": thread}}).values
-        names = state["turn"].get("given_inputs", ())
+        names = turn_of(cast(AgentState, state)).given_inputs
         return {"messages": text, "inputs": {name: state["inputs"][name] for name in names}}
 
     def command(self, *words: str) -> str:

@@ -23,7 +23,7 @@ from planloom.execution.outcome import Outcome
 from planloom.execution.saved import BATCH_LABEL, wait_for_checkpoints
 from planloom.execution.scheduler import run_tasks
 from planloom.runtime.driver import Driver
-from planloom.runtime.twin import Twin
+from planloom.runtime.node import SyncAsyncNode
 from planloom.tasks import edges
 from planloom.tasks.records import UNFINISHED, TaskRecord, full, work_digest
 from planloom.tasks.values import digest
@@ -77,7 +77,10 @@ async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State
 
 
 _GRAPH = (
-    StateGraph(_State).add_node("tasks", Twin("tasks", _run)).add_edge(START, "tasks").compile(name="batch")
+    StateGraph(_State)
+    .add_node("tasks", SyncAsyncNode("tasks", _run))
+    .add_edge(START, "tasks")
+    .compile(name="batch")
 )
 
 

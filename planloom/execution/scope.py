@@ -29,14 +29,14 @@ class Scope:
     """What that task was shown."""
 
     def path(self, task: TaskRecord) -> str:
-        return self.prefix + task["id"]
+        return f"{self.prefix}{task['id']}"
 
     def first_path(self, task: TaskRecord) -> str:
         seen = {task["id"]}
         while (earlier := task["retry_of"]) in self.records and earlier not in seen:
             task = self.records[earlier]
             seen.add(earlier)
-        return self.origin + task["id"]
+        return f"{self.origin}{task['id']}"
 
     def urgency(self, task: TaskRecord) -> int:
         return self.base_priority + self.priority.get(task["id"], 1)

@@ -14,11 +14,11 @@ from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Checkpointer
 
-from planloom.adapter.start_channel import GraphWithStartChannel
+from planloom.adapter.start_channel import InputRewritingGraph
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import ToolLike, prepare_tools
 from planloom.errors import ConfigurationError
-from planloom.graphs.entry import Entry
+from planloom.graphs.entry import read_input
 from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
 from planloom.kinds import KINDS
 from planloom.models.resolve import ModelLike, resolve_model
@@ -42,15 +42,15 @@ PlanAgent = CompiledStateGraph[AgentState, Any, Any, AgentOutput]
 _RECURSION_LIMIT = 1_000_000
 
 
-class _Builder(GraphWithStartChannel):
-    start_channel = Entry
-
-    def compile(self, *args: Any, **kwargs: Any) -> PlanAgent:
-        return super().compile(*args, **kwargs).with_config(recursion_limit=_RECURSION_LIMIT)
-
-
 def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentState, Any, Any, AgentOutput]:
-    graph = _Builder(AgentState, context_schema, input_schema=AgentInput, output_schema=AgentOutput)
+    graph = InputRewritingGraph(
+        AgentState,
+        context_schema,
+        input_schema=AgentInput,
+        output_schema=AgentOutput,
+        rewrite=read_input,
+        recursion_limit=_RECURSION_LIMIT,
+    )
     nodes = {
         "planner": planner_node,
         "executor": executor,
@@ -150,9 +150,10 @@ def create_plan_agent(
     if not callable(getattr(planner, "create_plan", None)) or isinstance(planner, type):
         raise ConfigurationError(f"planner must be a Planner object, not {planner!r}.")
     hooks = Middleware(middleware)
+    once = frozenset([at_most_once] if isinstance(at_most_once, str) else at_most_once)
     settings = Settings(
         models=_models(model, models or {}, planner),
-        tools=prepare_tools([*(tools or ()), *hooks.tools]),
+        tools=prepare_tools([*(tools or ()), *hooks.tools], tool_options, once),
         kinds=KINDS,
         planner=planner,
         system_prompt=getattr(system_prompt, "text", system_prompt),
@@ -164,7 +165,7 @@ def create_plan_agent(
         tool_options=tool_options or {},
         approve_plan=approve_plan,
         interrupt_on=interrupt_on or {},
-        at_most_once=frozenset([at_most_once] if isinstance(at_most_once, str) else at_most_once),
+        at_most_once=once,
         locked=locked,
         agents=agents or {},
         middleware=hooks,

@@ -12,7 +12,6 @@ from typing import Any
 from langchain_core.messages import BaseMessage, convert_to_messages
 from pydantic import BaseModel
 
-from planloom.adapter.start_channel import StartChannel
 from planloom.errors import InputError
 from planloom.plans.plan import plain
 from planloom.state.admission import NOTHING_TO_DO, incoming
@@ -23,12 +22,7 @@ from planloom.tasks.values import clean_text, to_json
 REDO = "redo"
 
 
-class Entry(StartChannel):
-    def rewrite(self, given: Any) -> dict[str, Any]:
-        return _read(given)
-
-
-def _read(given: Any) -> dict[str, Any]:
+def read_input(given: Any) -> dict[str, Any]:
     if isinstance(given, str | list | BaseMessage):
         given = {"messages": given}
     elif hasattr(given, "to_messages"):  # What a prompt template gives, in a chain.

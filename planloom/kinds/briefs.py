@@ -35,7 +35,7 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord) -> str:
     return prompts.join(
         prompts.conversation(batch.session.state.get("messages", []), goal),
         prompts.section("The goal of the whole plan", goal),
-        prompts.section("The part that this belongs to", scope.within and label(scope.within)),
+        prompts.section("The part that this belongs to", label(scope.within or {})),
         prompts.section("Results so far", "\n".join(f"{name} = {text}" for name, text in values.items())),
         prompts.section("Your task", asked),
     )

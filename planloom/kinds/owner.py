@@ -34,6 +34,7 @@ from planloom.kinds.model_step import ModelStep
 from planloom.models import prompts
 from planloom.plans.checks import FieldFault, Rules
 from planloom.providers import structured
+from planloom.providers.failures import rejection
 from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
@@ -93,10 +94,12 @@ async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter:
     except GraphBubbleUp:
         raise
     except (Exception, SystemExit) as error:
+        outcome = failed(error)
         if isinstance(error, ModelError) or error in counter.model_errors or is_invalid_resume(error):
             redact_error(error)
-            raise  # A model's transport error leaves the run resumable, here as anywhere.
-        outcome = failed(error)
+            if (rejected := rejection(error)) is None:
+                raise  # A model's transport error leaves the run resumable, here as anywhere.
+            outcome = failed(rejected)
     if counter.stop is None:
         return outcome
     # The owner caught the error and answered all the same, from work that was cut short.

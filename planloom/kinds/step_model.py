@@ -14,6 +14,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.models import prompts
 from planloom.models.asking import call_model
+from planloom.providers.failures import rejection
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.tasks.values import to_json
@@ -43,6 +44,10 @@ class StepModel:
                 outcome = failed(error)
             except BudgetSpentError as error:
                 return Outcome(stop=error.stop, spent=spent, leaf=True)
+            except Exception as error:
+                if (rejected := rejection(error)) is None:
+                    raise
+                outcome = failed(rejected)
         outcome["patch"] |= {"started_at": started, "finished_at": time.time()}
         return outcome | Outcome(spent=spent, leaf=True)
 

@@ -11,14 +11,17 @@ from langgraph.constants import TAG_NOSTREAM
 
 from planloom.errors import PlanError, list_faults
 from planloom.providers import native
+from planloom.providers.failures import rejection
 from planloom.providers.native import Form
 from planloom.providers.replies import final_text
+from planloom.providers.requests import prepared
 from planloom.providers.streams import StreamWatch
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact_error, secrets_of
 from planloom.session.session import Session
 from planloom.session.settings import Node
+from planloom.state.turn import Stop
 from planloom.tasks.values import as_json, shorten, to_json
 
 T = TypeVar("T")
@@ -34,6 +37,19 @@ class UnusableReplyError(PlanError):
 
     def explain(self, what: str) -> str:
         return f"the model gave no usable {what} in {MAX_REASKS + 1} tries: {shorten('; '.join(self.faults), 600)}"
+
+    def stop(self, reason: str, what: str) -> Stop:
+        return Stop(reason=reason, detail=self.explain(what))
+
+
+class _RejectedError(UnusableReplyError):
+    """The provider will never accept the request, so a resume would only meet the same error."""
+
+    def explain(self, what: str) -> str:
+        return self.faults[0]
+
+    def stop(self, reason: str, what: str) -> Stop:
+        return super().stop("request_rejected", what)
 
 
 async def call_model(
@@ -53,7 +69,8 @@ async def call_model(
     less any key in it, and leaves the run resumable.
     """
     method = session.settings.structured_output
-    target = native.constrained(model, method, form) if form and native.applies(method, form) else model
+    is_native = form is not None and native.applies(method, form)
+    target = prepared(model, method, form, grows=node != "executor")
     session.meter.reserve("model_calls")
     spent = {} if spent is None else spent
     spent.update(add_usage(spent, {"model_calls": 1}))
@@ -71,8 +88,11 @@ async def call_model(
             session.meter.check_time()
         if (reply := _reply_in(error)) is None:
             redact_error(error, secrets_of(model))
-            if target is not model and (refused := native.refusal(error, method)):
+            if is_native and (refused := native.refusal(error, method)):
                 raise refused from error
+            # A model step's middleware must see the client's own error, so the step does this itself.
+            if node != "executor" and (rejected := rejection(error)):
+                raise _RejectedError([str(rejected)]) from error
             raise
     message = watch.checked(model, _as_message(reply))
     tokens = _tokens(messages, message)

@@ -9,7 +9,7 @@ from langgraph.runtime import get_runtime
 from planloom.adapter.run_config import step_of
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Meter
-from planloom.runtime.twin import Twin
+from planloom.runtime.node import SyncAsyncNode
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, applied, current_tasks, turn_of
@@ -19,7 +19,7 @@ from planloom.state.turn import Turn
 NodeLogic = Callable[[Session], Coroutine[Any, Any, Update]]
 
 
-def as_node(name: str, logic: NodeLogic, settings: Settings) -> Twin:
+def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
     """Give a node its session, and add to its update what every node reports: usage and the todo list."""
 
     async def run(state: AgentState, config: RunnableConfig, driver: Driver) -> Update:
@@ -38,4 +38,4 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> Twin:
             update["todos"] = todos(current_tasks(applied(state, update)))
         return update
 
-    return Twin(name, run)
+    return SyncAsyncNode(name, run)

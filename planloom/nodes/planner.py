@@ -117,7 +117,7 @@ async def _ask_planner(session: Session) -> Plan | Stop:
     try:
         made = await session.driver.method(settings.planner, "create_plan", goal, tools, session.state)
     except UnusableReplyError as error:
-        return Stop(reason="invalid_plan", detail=error.explain("plan"))
+        return error.stop("invalid_plan", "plan")
     except BudgetSpentError as spent:
         return spent.stop
     plan = Plan() if made is None else _checked(session, made)

@@ -23,7 +23,7 @@ async def replanner(session: Session) -> Update:
         )
     except UnusableReplyError as error:
         entry["error"] = error.explain("revision")
-        revision, change = Revision(), Turn.stopped(Stop(reason="invalid_revision", detail=entry["error"]))
+        revision, change = Revision(), Turn.stopped(error.stop("invalid_revision", "revision"))
     else:
         revision, change = _accepted(state, plan)
     entry |= revision.changes()

@@ -5,7 +5,7 @@ from planloom.models.reviewing import review
 from planloom.session.session import Session
 from planloom.state.agent_state import Update, current_tasks
 from planloom.state.progress import can_run, failures, is_in_doubt, unneeded
-from planloom.state.turn import Approvals, Review, Stop, Turn
+from planloom.state.turn import Approvals, Review, Turn
 from planloom.tasks.records import unblocks_dependents
 from planloom.tasks.values import shorten
 
@@ -30,7 +30,7 @@ async def reviewer(session: Session) -> Update:
     try:
         verdict = await review(session, model, focus)
     except UnusableReplyError as error:
-        return {"turn": Turn.stopped(Stop(reason="invalid_review", detail=error.explain("review")))}
+        return {"turn": Turn.stopped(error.stop("invalid_review", "review"))}
     session.emit(
         "review", satisfied=verdict.satisfied, needs_revision=verdict.needs_revision, reason=verdict.reason
     )

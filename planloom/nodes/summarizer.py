@@ -84,9 +84,7 @@ async def _answer(session: Session, notice: str) -> _Answer:
     except BudgetSpentError as spent:
         return dataclasses.replace(plain, stop=spent.stop)
     except UnusableReplyError as error:
-        return dataclasses.replace(
-            plain, stop=Stop(reason="invalid_response", detail=error.explain("structured response"))
-        )
+        return dataclasses.replace(plain, stop=error.stop("invalid_response", "structured response"))
     return (
         written
         if written.text

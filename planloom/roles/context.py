@@ -18,7 +18,7 @@ from planloom.providers.replies import ending_fault, final_text
 from planloom.roles.message import Message
 from planloom.runtime.driver import Driver
 from planloom.session.session import Session
-from planloom.session.settings import Settings
+from planloom.session.settings import Node, Settings
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class RoleContext:
         )
 
     async def ask(
-        self, driver: Driver, node: asking.Node, instructions: str, text: str, read: Callable[[AIMessage], T]
+        self, driver: Driver, node: Node, instructions: str, text: str, read: Callable[[AIMessage], T]
     ) -> T:
         """Ask the role's model, and give what `read` makes of the reply. If `read` raises `PlanError`, ask again."""
         if self.model is None:

@@ -1,34 +1,24 @@
 """Checks an environment's input and makes it plain data, before LangGraph saves it in a checkpoint."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
-from langgraph.channels import EphemeralValue
 from pydantic import ValidationError
 
 from planloom.errors import InputError
 from planloom.roles.message import Message, address_problem
 
 
-def entry_channel(role_names: Collection[str], solo_role: str | None) -> EphemeralValue[Any]:
-    """The input channel of an environment.
+def read_input(given: Any, role_names: Collection[str], solo_role: str | None) -> dict[str, Any]:
+    """The input of an environment, as plain data.
 
     Args:
+        given: What the caller passed.
         role_names: The roles that a `Message` may be addressed to.
         solo_role: The name of a role that runs by itself. Plain requests are addressed to it, and a `Message`
             may then name roles that are elsewhere.
     """
-
-    # LangGraph rebuilds a channel from its class alone, so the class has to hold the names.
-    class Entry(EphemeralValue[Any]):
-        def update(self, values: Sequence[Any]) -> bool:
-            return super().update([_read_input(value, role_names, solo_role) for value in values])
-
-    return Entry(dict)
-
-
-def _read_input(given: Any, role_names: Collection[str], solo_role: str | None) -> dict[str, Any]:
     if isinstance(given, Mapping) and ("messages" in given or not given):  # LangGraph draws a graph with {}.
         given = given.get("messages") or []
     elif isinstance(given, Mapping) and "content" not in given:

@@ -6,13 +6,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
+from planloom.adapter.start_channel import InputRewritingGraph
 from planloom.models import prompts
 from planloom.roles.definition import RoleDefinition
-from planloom.roles.entry import entry_channel
+from planloom.roles.entry import read_input
 from planloom.roles.message import Message, MessageRecord, address_problem
 from planloom.roles.state import (
     Environment,
@@ -23,7 +24,7 @@ from planloom.roles.state import (
 )
 from planloom.roles.turn import TurnRunner
 from planloom.runtime.driver import Driver
-from planloom.runtime.twin import Twin
+from planloom.runtime.node import SyncAsyncNode
 from planloom.state.turn import Stop
 
 _DELIVER = "deliver"
@@ -43,18 +44,21 @@ class Rounds:
         self._max_rounds, self._is_solo = max_rounds, is_solo
 
     def compile(self, checkpointer: Checkpointer, store: BaseStore | None, name: str) -> Environment:
-        graph = StateGraph(EnvironmentState, input_schema=EnvironmentInput, output_schema=EnvironmentOutput)
+        solo_role = next(iter(self._roles)) if self._is_solo else None
+        graph = InputRewritingGraph(
+            EnvironmentState,
+            input_schema=EnvironmentInput,
+            output_schema=EnvironmentOutput,
+            rewrite=functools.partial(read_input, role_names=self._roles, solo_role=solo_role),
+            recursion_limit=_RECURSION_LIMIT,
+        )
         graph.add_node(_DELIVER, self._deliver).add_edge(START, _DELIVER)
         for role in self._roles.values():
             act = functools.partial(self._act, role, TurnRunner(role))
-            graph.add_node(_node_name(role.name), Twin(role.name, act))
+            graph.add_node(_node_name(role.name), SyncAsyncNode(role.name, act))
             graph.add_edge(_node_name(role.name), _DELIVER)
         graph.add_conditional_edges(_DELIVER, self._next_nodes, [*map(_node_name, self._roles), END])
-        compiled = graph.compile(checkpointer, store=store, name=name)
-        compiled.channels[START] = entry_channel(
-            self._roles, next(iter(self._roles)) if self._is_solo else None
-        )
-        return compiled.with_config(recursion_limit=_RECURSION_LIMIT)
+        return graph.compile(checkpointer, store=store, name=name)
 
     def _next_nodes(self, state: EnvironmentState) -> list[str]:
         return list(map(_node_name, state["inbox"])) if state["status"] == "running" else [END]

@@ -22,7 +22,7 @@ from planloom.roles.context import NoUsableReplyError, RoleContext, current_cont
 from planloom.roles.definition import RoleDefinition
 from planloom.roles.message import Message, MessageRecord
 from planloom.runtime.driver import Driver
-from planloom.runtime.twin import Twin
+from planloom.runtime.node import SyncAsyncNode
 from planloom.state.turn import Stop
 from planloom.tasks import edges
 from planloom.tasks.records import walk
@@ -60,8 +60,8 @@ class TurnRunner:
         self._role = role
         self._graph = (
             StateGraph(TurnState)
-            .add_node("think", Twin("think", self._think))
-            .add_node("act", Twin("act", self._act))
+            .add_node("think", SyncAsyncNode("think", self._think))
+            .add_node("act", SyncAsyncNode("act", self._act))
             .add_edge(START, "think")
             .add_conditional_edges("think", lambda state: "act" if state["next"] else END, ["act", END])
             .add_edge("act", "think")

@@ -10,7 +10,7 @@ from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 Logic = Callable[[Any, RunnableConfig, Driver], Coroutine[Any, Any, Any]]
 
 
-class Twin(Runnable[Any, Any]):
+class SyncAsyncNode(Runnable[Any, Any]):
     def __init__(self, name: str, logic: Logic) -> None:
         self.name = name
         self._logic = logic
