@@ -28,6 +28,7 @@ class StepModel:
         self._instructions = batch.settings.instructions("executor", batch.session.state)
         self._state: dict[str, Any] = {}
         self._replies = 0
+        self._last_call_raised = False
 
     async def ask(self, messages: list[AnyMessage], *, first: bool) -> Outcome:
         """The result holds the new messages, or all of them where a hook may have changed earlier ones."""
@@ -45,8 +46,8 @@ class StepModel:
             except BudgetSpentError as error:
                 return Outcome(stop=error.stop, spent=spent, leaf=True)
             except Exception as error:
-                if (rejected := rejection(error)) is None:
-                    raise
+                if (rejected := rejection(error)) is None or not self._last_call_raised:
+                    raise  # What middleware raises about a reply is meant for the caller.
                 outcome = failed(rejected)
         outcome["patch"] |= {"started_at": started, "finished_at": time.time()}
         return outcome | Outcome(spent=spent, leaf=True)
@@ -85,16 +86,15 @@ class StepModel:
 
     async def _call(self, spent: Usage) -> list[Any]:
         session = self._batch.session
-        is_answered = True
+        self._last_call_raised = False
 
         async def innermost(request: ModelRequest[Any], driver: Driver) -> ModelResponse[Any]:
-            nonlocal is_answered
-            is_answered = False
+            self._last_call_raised = True
             prompt = [_with_step_rules(request.system_message), *request.messages]
             reply = await call_model(
                 session, "executor", self._bound(request), prompt, spent=spent, driver=driver
             )
-            is_answered = True
+            self._last_call_raised = False
             return ModelResponse(result=[reply])
 
         model: Any = session.settings.models["executor"]
@@ -109,7 +109,7 @@ class StepModel:
         )
         response = await self._middleware.wrap("wrap_model_call", request, self._batch.driver, innermost)
         added = list(response.result)
-        if not is_answered and not any(map(_is_from_a_model, added)):
+        if self._last_call_raised and not any(map(_is_from_a_model, added)):
             # ModelRetryMiddleware, for one, words its last error as a reply. That must not pass for a result.
             raise StepStoppedError(" ".join(message.text for message in added) or "the model call failed")
         return added
