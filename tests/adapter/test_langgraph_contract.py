@@ -1,0 +1,166 @@
+"""What `planloom/adapter` relies on in LangGraph, shown on bare graphs. A failure names what has changed."""
+
+import operator
+from typing import Annotated
+
+import pytest
+from langchain_core.runnables import RunnableLambda
+from langgraph.channels import EphemeralValue
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config, get_stream_writer
+from langgraph.errors import GraphInterrupt
+from langgraph.func import task
+from langgraph.graph import START, StateGraph
+from langgraph.runtime import get_runtime
+from langgraph.types import Command, interrupt
+from typing_extensions import TypedDict
+
+from planloom.adapter import interrupts, run_config
+from planloom.adapter.checkpoints import Checkpoints
+from planloom.adapter.start_channel import InputRewritingGraph
+from planloom.runtime.driver import BLOCKING, run_blocking
+from tests.support.harness import THREAD
+
+
+class State(TypedDict, total=False):
+    seen: Annotated[list, operator.add]
+
+
+def graph_of(*nodes, saver=None, builder=None):
+    builder = builder or StateGraph(State)
+    builder.add_sequence([(f"n{index}", node) for index, node in enumerate(nodes)]).add_edge(START, "n0")
+    return builder.compile(saver)
+
+
+def config_in_a_node(saver, **options):
+    configs = []
+    graph_of(lambda _: configs.append(get_config()), saver=saver).invoke({"seen": []}, THREAD, **options)
+    return configs[0]
+
+
+def checkpoints_of(saver):
+    return Checkpoints(saver, THREAD["configurable"]["thread_id"], BLOCKING)
+
+
+def test_input_passes_through_the_start_channel_before_it_is_saved():
+    assert type(graph_of(lambda _: {}).channels[START]) is EphemeralValue, "START is another kind of channel"
+    saver = InMemorySaver()
+    builder = InputRewritingGraph(State, rewrite=lambda _: {"seen": ["rewritten"]}, recursion_limit=10)
+    out = graph_of(lambda _: {}, saver=saver, builder=builder).invoke({"seen": ["original"]}, THREAD)
+    assert out == {"seen": ["rewritten"]}, "input no longer enters through channels[START]"
+    assert "original" not in str(list(saver.list(THREAD))), (
+        "input is now saved before the channel has seen it"
+    )
+
+
+def test_the_checkpointer_is_in_a_nodes_config():
+    saver = InMemorySaver()
+    assert run_config.checkpointer_in(config_in_a_node(saver)) is saver, (
+        "the checkpointer left `configurable`"
+    )
+    assert run_config.checkpointer_in(config_in_a_node(None)) is None
+
+
+@pytest.mark.parametrize("mode", ["sync", "async", "exit"])
+def test_the_durability_mode_is_in_a_nodes_config(mode):
+    config = config_in_a_node(InMemorySaver(), durability=mode)
+    assert run_config.saves_only_at_exit(config) == (mode == "exit"), "the durability key has changed"
+
+
+def test_checkpoint_map_names_the_checkpoint_of_each_enclosing_graph():
+    found, saver = [], InMemorySaver()
+    inner = graph_of(lambda _: found.extend(run_config.checkpoints_above(get_config())))
+    graph_of(lambda state: inner.invoke(state), saver=saver).invoke({"seen": []}, THREAD)
+    assert [bool(namespace) for namespace, _ in found] == [False, True], "checkpoint_map has another form"
+    for namespace, checkpoint_id in found:
+        assert run_blocking(checkpoints_of(saver).has(namespace, checkpoint_id)), (
+            "it names no saved checkpoint"
+        )
+
+
+def test_steps_count_up_by_one_across_a_pause_and_skip_one_at_an_edit():
+    def first(_):
+        return {"seen": [run_config.step_of(get_config())]}
+
+    def second(state):
+        interrupt("go on?")
+        return {"seen": [run_config.follows_directly(get_config(), state["seen"][0])]}
+
+    for is_edited, change in (
+        (False, "a resume now takes a step"),
+        (True, "update_state no longer takes a step"),
+    ):
+        graph = graph_of(first, second, saver=InMemorySaver())
+        graph.invoke({"seen": []}, THREAD)
+        if is_edited:
+            graph.update_state(THREAD, {"seen": []})
+            graph.invoke(None, THREAD)
+        assert graph.invoke(Command(resume=True), THREAD)["seen"][1] is not is_edited, change
+
+
+def test_a_subgraphs_saved_calls_are_pending_writes_under_its_metadata():
+    def work(_):
+        task(lambda: {"saved": 1})().result()
+        interrupt("go on?")
+        return {"seen": ["ended"]}
+
+    saver, inner = InMemorySaver(), graph_of(work)
+    graph = graph_of(lambda _: inner.invoke({}, {"metadata": {"label": "mine"}}), saver=saver)
+    graph.invoke({"seen": []}, THREAD)
+    paused = run_blocking(checkpoints_of(saver).saved_work({"label": "mine"}))
+    assert {"saved": 1} in paused.values, "a @task's result is no longer a pending write found by metadata"
+    assert "seen" not in paused.written_keys
+    graph.invoke(Command(resume=True), THREAD)
+    ended = run_blocking(checkpoints_of(saver).saved_work({"label": "mine"}))
+    assert "seen" in ended.written_keys, "channel_versions no longer lists the keys that were written"
+
+
+def test_a_node_finds_its_own_earlier_writes_at_a_checkpoint():
+    found, saver = [], InMemorySaver()
+
+    def node(_):
+        found.append(run_blocking(checkpoints_of(saver).node_has_written(get_runtime(), "seen")))
+        return {"seen": [interrupt("go on?")]}
+
+    graph = graph_of(node, saver=saver)
+    graph.invoke({"seen": []}, THREAD)
+    paused_at = graph.get_state(THREAD).config
+    graph.invoke(Command(resume=1), THREAD)
+    graph.invoke(Command(resume=2), paused_at)
+    assert found == [False, False, True], "pending writes are no longer filed under the node's task id"
+
+
+def test_a_discarded_answer_reaches_no_later_interrupt():
+    resumed = []
+
+    def node(_):
+        if resumed:
+            interrupts.discard_answers()
+        return {"seen": [interrupt("go on?")]}
+
+    graph = graph_of(node, saver=InMemorySaver())
+    graph.invoke({"seen": []}, THREAD)
+    resumed.append(True)
+    out = graph.invoke(Command(resume="stale"), THREAD)
+    assert out["seen"] == [], "interrupt() now hands out one answer more than once"
+    assert [pause.value for pause in out["__interrupt__"]] == ["go on?"], (
+        "a caught interrupt now pauses the run"
+    )
+
+
+def test_interrupts_can_be_raised_again_together():
+    def node(_):
+        try:
+            interrupt("go on?")
+        except GraphInterrupt as pause:
+            raise interrupts.joined([pause, pause]) from None
+
+    out = graph_of(node, saver=InMemorySaver()).invoke({"seen": []}, THREAD)
+    assert [pause.value for pause in out["__interrupt__"]] == ["go on?"], "GraphInterrupt's arguments changed"
+
+
+def test_the_stream_writer_comes_from_the_runtime_in_the_config():
+    written = []
+    config = run_config.with_stream_writer(config_in_a_node(None), written.append)
+    RunnableLambda(lambda _: get_stream_writer()("hello")).invoke(None, config)
+    assert written == ["hello"], "get_stream_writer() no longer reads the Runtime in `configurable`"
