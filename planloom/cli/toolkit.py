@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import importlib
 import importlib.util
+import shlex
 import sys
 import traceback
 from collections.abc import Collection, Iterator, Mapping
@@ -15,7 +16,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from planloom.calls.toolbox import as_tool
-from planloom.cli.console import explain
+from planloom.cli.console import explain, say
 from planloom.cli.options import Options
 from planloom.errors import ConfigurationError, InputError
 from planloom.options import ToolOptions
@@ -50,6 +51,7 @@ def open_toolkit(options: Options) -> Iterator[Toolkit]:
 
             kit.tools += stack.enter_context(mcp_tools(options.mcp))
         _add_guards(kit, options)
+        _warn_of_destructive_tools(kit)
         yield kit
 
 
@@ -67,6 +69,21 @@ def _add_guards(kit: Toolkit, options: Options) -> None:
             kit.interrupt_on.setdefault(tool.name, (lambda _: False) if options.yes else True)
     kit.interrupt_on |= dict.fromkeys(options.ask_before or (), True)
     kit.at_most_once |= set(options.at_most_once or ())
+
+
+def _warn_of_destructive_tools(kit: Toolkit) -> None:
+    """A server's hint only brings a warning: a command line that ran unattended must go on doing so."""
+    names = [tool.name for tool in kit.tools if _is_destructive(tool) and not kit.interrupt_on.get(tool.name)]
+    if names:
+        flags = " ".join(f"--ask-before {shlex.quote(name)}" for name in names)
+        say(
+            f"Warning: MCP tools marked destructive will run without asking. To approve each call, add: {flags}"
+        )
+
+
+def _is_destructive(tool: BaseTool) -> bool:
+    hints = (tool.metadata or {}).get("mcp", {}).get("tool", {}).get("annotations", {})
+    return hints.get("destructive_hint") is True and not hints.get("read_only_hint")
 
 
 def _add_module(kit: Toolkit, name: str) -> None:

@@ -7,6 +7,7 @@ So every connection lives on one background loop, and calls from any thread or l
 import asyncio
 import concurrent.futures
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
@@ -22,6 +23,8 @@ from planloom.options import require_number
 from planloom.runtime.driver import shared_loop
 from planloom.runtime.secrets import redact
 from planloom.tasks.spelling import suggest
+from planloom.tasks.values import shorten
+from planloom.tools.mcp_questions import OpenCalls
 
 __all__ = ["mcp_tools"]
 
@@ -59,6 +62,8 @@ def mcp_tools(
 
 
 def _require_extra() -> None:
+    if sys.modules.get("langchain.mcp"):
+        return  # Changing the warning filters, below, affects every thread.
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "`langchain.mcp` is in beta")
@@ -78,6 +83,7 @@ class _Server:
         self.tools: list[BaseTool] = []
         self._entry, self._log = entry, log
         self._client: Any = None
+        self._calls = OpenCalls()
 
     async def start(self, timeout: float) -> None:
         from fastmcp import Client
@@ -85,8 +91,9 @@ class _Server:
 
         try:
             async with asyncio.timeout(timeout):
-                # The adapter makes a server's questions into interrupts.
+                # The adapter makes a newer server's questions into interrupts, and the handler an older one's.
                 self._client = MCPAdapter(Client(self._transport())).client
+                self._client.set_elicitation_callback(self._calls.on_question)
                 await self._client.__aenter__()
                 listed = await self._client.list_tools()
         except Exception as error:
@@ -96,6 +103,7 @@ class _Server:
 
     async def stop(self) -> None:
         client, self._client = self._client, None
+        self._calls.close()
         if client is not None:
             with suppress(Exception):  # A connection that broke raises its error again as it closes.
                 await client.close()
@@ -128,7 +136,13 @@ class _Server:
         async def call(arguments: dict[str, Any]) -> Any:
             if self._client is None:  # The client would start a process that nothing stops.
                 raise PlanloomError(f"{name} was called after its `with mcp_tools(...)` block had ended.")
-            content, artifact = await tool.coroutine(**arguments)
+            try:
+                content, artifact = await self._calls.make(
+                    name, arguments, lambda: tool.coroutine(**arguments)
+                )
+            except ToolException as error:
+                self._show_cause(error)
+                raise
             return content, artifact and {**artifact, "is_wrapped": inner is not None}
 
         def call_sync(**arguments: Any) -> Any:
@@ -143,6 +157,24 @@ class _Server:
             update={"name": name, "func": call_sync, "coroutine": call_async, "metadata": metadata}
         )
         return copy
+
+    def _show_cause(self, error: ToolException) -> None:
+        """The adapter raises one class for a call that the server failed and for one that got no reply.
+
+        After the second the server may have acted, so Python's own error for that joins the chain of causes.
+        """
+        from mcp import MCPError
+
+        if (cause := error.__cause__) is None:
+            return
+        if lost := _lost_reply(cause):
+            lost.__cause__, error.__cause__ = cause, lost
+        elif isinstance(cause, MCPError):  # The adapter gives only the code.
+            error.args = (f"{error} It said: {shorten(redact(cause.message, self._secrets()), 500)}",)
+
+    def _secrets(self) -> list[str]:
+        words = (word for text in self._entry.headers.values() for word in text.split())
+        return [*self._entry.env.values(), *words]
 
     def _explain(self, error: BaseException, timeout: float) -> str:
         entry = self._entry
@@ -162,10 +194,30 @@ class _Server:
         else:
             cause = str(error).rstrip(".") or type(error).__name__
         log = self._log.read_text("utf-8", "replace").strip() if self._log.exists() else ""
-        secrets = [*entry.env.values(), *(word for text in entry.headers.values() for word in text.split())]
+        secrets = self._secrets()
         text = f"The MCP server {self.name!r} did not {'answer' if entry.url else 'start'}: {cause}."
         text = redact(text, secrets) + (f" It wrote:\n{redact(log, secrets)[-_LOG_TAIL:]}" if log else "")
         return "".join(char for char in text if char.isprintable() or char == "\n")
+
+
+def _lost_reply(error: BaseException) -> OSError | None:
+    from anyio import BrokenResourceError, ClosedResourceError, EndOfStream
+    from mcp import MCPError
+    from mcp.shared.exceptions import ConnectionClosedError
+    from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT
+
+    code = error.code if isinstance(error, MCPError) else None
+    if code == REQUEST_TIMEOUT:
+        return TimeoutError("the MCP call timed out")
+    # Servers use this code for errors of their own too, while a gateway passes on the client's wording.
+    is_relayed = code == CONNECTION_CLOSED and str(error).startswith(
+        ("Connection closed", "HTTP request failed")
+    )
+    if is_relayed or isinstance(
+        error, ConnectionClosedError | BrokenResourceError | ClosedResourceError | EndOfStream
+    ):
+        return ConnectionResetError("the MCP connection closed before the reply")
+    return None
 
 
 def _wrapped_schema(schema: dict[str, Any]) -> dict[str, Any] | None:

@@ -242,7 +242,7 @@ def test_a_server_that_does_not_start(entry, said):
 
 
 def test_a_silent_server_is_given_up_on_and_stopped():
-    silent = python("import os, sys; print(os.getpid(), file=sys.stderr, flush=True); sys.stdin.read()")
+    silent = {"command": "sh", "args": ["-c", "echo $$ >&2; while read -r _; do :; done"]}
     text = fault(ConfigurationError, servers(shop=silent), start_timeout=0.5)
     assert "start_timeout=0.5" in text
     assert not is_alive(int(text.split()[-1]))

@@ -1,0 +1,151 @@
+"""Questions, hints and lost replies, against a scripted server that speaks MCP 2025-11-25."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+
+from planloom import InputError, ToolOptions, create_plan_agent
+from planloom.tools.mcp import mcp_tools
+from tests.support.harness import call, given, plan, requests, results, statuses, tasks
+
+pytestmark = pytest.mark.slow
+
+BOOK = given(call("trip", "book", questions=["Where?", "When?"]))
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "calls.log"
+
+
+@pytest.fixture
+def config(log):
+    server = Path(__file__).with_name("older_server.py")
+    return {"mcpServers": {"older": {"command": sys.executable, "args": [str(server), str(log)]}}}
+
+
+@pytest.fixture
+def tools(config):
+    with mcp_tools(config) as loaded:
+        yield loaded
+
+
+def question(out):
+    [pause] = out["__interrupt__"]
+    [request] = pause.value["requests"]
+    assert (pause.value["type"], request["mode"]) == ("mcp_elicitation", "form")
+    return request["message"]
+
+
+def reply(out, value, action="accept"):
+    [request] = out["__interrupt__"][0].value["requests"]
+    return {"responses": {request["key"]: {"action": action, "content": {"value": value}}}}
+
+
+def test_each_question_pauses_and_the_call_is_made_once(run, tools, log):
+    agent = create_plan_agent(None, tools, checkpointer=InMemorySaver())
+    out = run(agent, BOOK)
+    assert question(out) == "Where?"
+    out = run.resume(agent, reply(out, "Oslo"))
+    assert question(out) == "When?"
+    out = run.resume(agent, reply(out, "unsent", "decline"))
+    assert (results(out), log.read_text()) == ({"trip": "book Oslo decline"}, "book\n")
+
+
+def test_after_a_restart_the_call_is_made_again_with_the_saved_answers(run, config):
+    saver = InMemorySaver()
+    with mcp_tools(config) as tools:
+        agent = create_plan_agent(None, tools, checkpointer=saver)
+        out = run.resume(agent, reply(run(agent, BOOK), "Oslo"))
+    with mcp_tools(config) as tools:
+        out = run.resume(create_plan_agent(None, tools, checkpointer=saver), reply(out, "May"))
+    assert results(out) == {"trip": "book Oslo May"}
+
+
+def test_paused_threads_keep_their_own_calls_and_hold_up_no_other(run, tools):
+    agent = create_plan_agent(None, tools, checkpointer=InMemorySaver())
+    threads = {name: {"configurable": {"thread_id": name}} for name in ("Oslo", "Rome")}
+    asking = given(call("trip", "book", questions=["Where?"]), call("look", "peek"))
+    paused = {name: run(agent, asking, thread) for name, thread in threads.items()}
+    for name in reversed(threads):
+        out = run.resume(agent, reply(paused[name], name), threads[name])
+        assert results(out) == {"trip": f"book {name}", "look": "peek"}
+
+
+def test_calls_made_one_at_a_time_each_get_their_own_answer(run, tools):
+    both = given(*(call(name, "book", questions=[name]) for name in "ab"))
+    options = {"book": ToolOptions(max_concurrency=1)}
+    agent = create_plan_agent(None, tools, tool_options=options, checkpointer=InMemorySaver())
+    out = run(agent, both)
+    while pauses := out.get("__interrupt__"):
+        answers = {p.id: reply({"__interrupt__": [p]}, p.value["requests"][0]["message"]) for p in pauses}
+        out = run.resume(agent, answers)
+    assert results(out) == {"a": "book a", "b": "book b"}
+
+
+def test_a_question_that_could_be_either_calls_is_refused(tools, monkeypatch):
+    monkeypatch.setattr("planloom.tools.mcp_questions._SECONDS_TO_FIND_THE_CALL", 0.2)
+    both = given(call("a", "ask_meanwhile", questions=["Where?"]), call("b", "work_meanwhile"))
+    out = create_plan_agent(None, tools).invoke(both)
+    assert statuses(out) == {"a": "failed", "b": "completed"}
+    assert "max_concurrency=1" in tasks(out)["a"]["error"]
+
+
+def test_a_bad_answer_or_no_graph_is_a_clear_error(run, tools):
+    agent = create_plan_agent(None, tools, checkpointer=InMemorySaver())
+    run(agent, BOOK)
+    assert 'Answer with {"responses"' in tasks(run.resume(agent, "yes"))["trip"]["error"]
+    with pytest.raises(InputError, match="only a graph"):
+        next(tool for tool in tools if tool.name == "book").invoke({"questions": ["Where?"]})
+
+
+@pytest.mark.parametrize("name", ["pay_and_die", "pay_slowly"])
+def test_a_lost_reply_leaves_the_outcome_unknown(run, tools, log, name):
+    agent = create_plan_agent(
+        None, tools, at_most_once=[name], checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    [(asked, _)] = requests(run(agent, given(call("pay", name))))
+    assert (asked, log.read_text()) == ("unknown_outcome", f"{name}\n")
+
+
+def test_an_error_that_the_server_reports_is_a_plain_failure(run, tools):
+    saved = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    out = run(
+        create_plan_agent(None, tools, at_most_once=["pay_badly"], **saved), given(call("pay", "pay_badly"))
+    )
+    assert statuses(out) == {"pay": "failed"}
+    assert "the card has expired" in tasks(out)["pay"]["error"]
+
+
+def test_hints_are_kept(tools):
+    hints = {tool.name: tool.metadata["mcp"]["tool"]["annotations"] for tool in tools}
+    assert (hints["wipe"], hints["peek"]) == ({"destructive_hint": True}, {"read_only_hint": True})
+
+
+def test_the_command_line_warns_of_destructive_tools_and_pauses_only_when_told(config, tmp_path):
+    (tmp_path / "mcp.json").write_text(json.dumps(config))
+    (tmp_path / "plan.json").write_text(json.dumps(plan(call("a", "wipe"))))
+
+    def planloom(*flags):
+        command = [
+            sys.executable,
+            "-m",
+            "planloom",
+            "run",
+            "--plan",
+            "plan.json",
+            "--mcp",
+            "mcp.json",
+            *flags,
+        ]
+        return subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    unguarded, guarded = planloom(), planloom("--ask-before", "wipe")
+    assert (unguarded.returncode, unguarded.stdout) == (0, "wipe\n")
+    assert "add: --ask-before wipe\n" in unguarded.stderr
+    assert (guarded.returncode, "destructive" in guarded.stderr) == (3, False)
