@@ -47,13 +47,20 @@ def resolve_model(model: ModelLike, **options: Any) -> BaseChatModel:
 
 def _unset(model: BaseChatModel, seconds: float) -> dict[str, Any]:
     """Most clients wait for ever, and OpenAI's asks only OpenAI's own server for a stream's usage."""
-    wanted = {"timeout": seconds, "client_kwargs": {"timeout": seconds}, "stream_usage": True}
-    empty = {
-        field.alias or name
-        for name, field in type(model).model_fields.items()
-        if getattr(model, name) is None or getattr(model, name) == {}
+    wanted = {
+        "timeout": seconds,
+        "request_timeout": seconds,
+        "client_kwargs": {"timeout": seconds},
+        "stream_usage": True,
     }
-    return {name: value for name, value in wanted.items() if name in empty}
+    missing: dict[str, Any] = {}
+    for name, field in type(model).model_fields.items():
+        # Clients call the field by one of these names and the argument by another, either way round.
+        key = next((key for key in (field.alias, name) if key in wanted), None)
+        if key and getattr(model, name) in (None, {}):
+            is_whole = key.endswith("timeout") and field.annotation in (int, int | None)
+            missing[field.alias or name] = math.ceil(seconds) if is_whole else wanted[key]
+    return missing
 
 
 def _timeout() -> float:

@@ -82,8 +82,9 @@ def constrained(model: Any, method: str, form: Form) -> Any:
     schema = {**form.schema, "title": form.name, "description": form.description}
     try:
         bind = model.with_structured_output
-        # Left unsaid, strict is on in OpenAI's Responses API.
-        says_strict = method != "json_mode" and "strict" in inspect.signature(bind).parameters
+        # Left unsaid, strict is on in OpenAI's Responses API. ChatBedrock warns if it is said at all.
+        takes_strict = "strict" in inspect.signature(bind).parameters and not is_a(model, "ChatBedrock")
+        says_strict = takes_strict and method != "json_mode"
         return bind(schema, method=method, include_raw=True, **({"strict": False} if says_strict else {}))
     except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
         raise ConfigurationError(

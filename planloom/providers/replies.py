@@ -13,29 +13,39 @@ from planloom.tasks.values import digest
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _GOES_ON = re.compile(r"""[\s\]}]*+,\s*+(?:\{|"\w+"\s*:)""")
-_REASON_KEYS = ("finish_reason", "normalized_finish_reason", "stop_reason", "done_reason", "stopReason")
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
-_STOPPED = (
-    *("content_filter", "content_filtered", "refusal", "safety", "recitation", "guardrail_intervened"),
-    *("error", "abort", "insufficient_system_resource"),
+_REASON_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
+# Any other reason counts as unfinished, since providers keep adding ways to stop early. A server that
+# repeats its reason in two chunks has it joined to itself.
+_FINISHED = re.compile(
+    r"(stop|stop_sequence|end_turn|endturn|eos|eos_token|complete|completed|finished"
+    r"|tool_calls?|tool_use|function_call)\1*"
 )
+_CUT_OFF = re.compile(r"length|max_(?:output_)?tokens|context")
 
 
 def finish_reasons(reply: AIMessage) -> list[str]:
-    """Why the model stopped. Each provider reports that its own way."""
+    """Why the model stopped, the most exact reason first. Each provider reports that its own way."""
     metadata = reply.response_metadata
-    reasons = [metadata.get(key) for key in (*_REASON_KEYS, "finish_state")]
-    reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
-    return [str(reason).lower() for reason in reasons if reason]
+    detail = (metadata.get("incomplete_details") or {}).get("reason")
+    # Only the first counts: beside a finish reason, vLLM's `stop_reason` is the text that it stopped at.
+    own = next(filter(None, map(metadata.get, _REASON_KEYS)), None)
+    # LangChain's summary shows a refusal, but says "other" of every reason that it does not know.
+    summary = metadata.get("normalized_finish_reason")
+    if own and str(summary).startswith("other"):
+        summary = None
+    return [_word(reason) for reason in (detail, own, summary, metadata.get("finish_state")) if reason]
+
+
+def _word(reason: Any) -> str:
+    return str(getattr(reason, "name", reason)).lower()
 
 
 def ending_fault(reply: AIMessage) -> str | None:
-    """Say so if the model did not finish of its own accord."""
+    """Say so unless the model finished of its own accord, or gave no reason at all."""
     for reason in finish_reasons(reply):
-        # A server that repeats the reason in two chunks has it joined to itself.
-        if reason.startswith(_CUT_OFF):
+        if _CUT_OFF.search(reason):
             return "the reply was cut off at the token limit; write a shorter one"
-        if reason.startswith(_STOPPED):
+        if not _FINISHED.fullmatch(reason):
             return f"the reply was stopped by the provider ({reason})"
     return None
 

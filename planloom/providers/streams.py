@@ -10,10 +10,11 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall
 
 from planloom.providers import lenient_json
-from planloom.providers.clients import ModelSet
+from planloom.providers.clients import ModelSet, chat_models, is_a
 from planloom.providers.reasoning import VisibleText
 from planloom.providers.replies import finish_reasons
 
+_ALWAYS_GIVE_A_REASON = ("ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama")
 _sends_finish_reasons = ModelSet()
 _starts_in_thought = ModelSet()
 
@@ -33,10 +34,12 @@ class StreamWatch(BaseCallbackHandler):
 
     def _forget(self) -> None:
         self._streamed = False
+        self._class_name: str | None = None
         self._calls: list[AIMessageChunk] = []
 
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+    def on_chat_model_start(self, serialized: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         self._forget()  # A retry or a fallback starts afresh.
+        self._class_name = (serialized or {}).get("id", [None])[-1]
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         self._streamed = True
@@ -52,8 +55,11 @@ class StreamWatch(BaseCallbackHandler):
         text.finish(reply)
         if text.started_in_thought:
             _starts_in_thought.add(model)
-        if self._streamed and "model_provider" in reply.response_metadata:
-            _check_ending(model, reply)
+        if self._streamed:
+            models = list(chat_models(model))
+            _check_ending(
+                [each for each in models if type(each).__name__ == self._class_name] or models, reply
+            )
         if not self._calls:
             return reply
         # LangChain closes the brackets of streamed arguments, so a cut-off 450 would be called as 45.
@@ -69,20 +75,26 @@ class StreamWatch(BaseCallbackHandler):
         return AIMessage(**{**dict(reply), "type": "ai", "tool_calls": [], "invalid_tool_calls": broken})
 
 
-def _check_ending(model: Any, reply: AIMessage) -> None:
-    """Some servers never send a finish reason, so its absence tells only on one that has sent it before."""
-    while "bound" in getattr(model, "__dict__", ()):
-        model = model.bound
-    if getattr(model, "require_finish_signal", False) is not None:
-        return  # The user has said what to expect, or this is no single chat model.
-    if finish_reasons(reply):
-        _sends_finish_reasons.add(model)
-    elif model in _sends_finish_reasons:
+def _check_ending(models: list[Any], reply: AIMessage) -> None:
+    """A missing finish reason shows a cut stream, if each of the `models` that may have sent it gives one."""
+    if finish_reasons(reply) or reply.response_metadata.get("done"):  # An old Ollama says only "done".
+        if len(models) == 1 and "model_provider" in reply.response_metadata:
+            _sends_finish_reasons.add(models[0])
+    elif all(_gives_a_reason(model, reply) for model in models):
         raise IncompleteStreamError(
             "The model's stream ended midway, with no finish reason. If this server sends one only "
             "sometimes, set require_finish_signal=False on the model.",
             raw_message=reply,
         )
+
+
+def _gives_a_reason(model: Any, reply: AIMessage) -> bool:
+    if getattr(model, "require_finish_signal", False) is not None:
+        return False  # The user has said what to expect, and LangChain has checked it.
+    if is_a(model, *_ALWAYS_GIVE_A_REASON) or getattr(model, "use_responses_api", False):
+        return True
+    # Some servers that imitate OpenAI's never send one, so its absence tells only on one that has.
+    return model in _sends_finish_reasons and "model_provider" in reply.response_metadata
 
 
 def _is_whole(text: str) -> bool:

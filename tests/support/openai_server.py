@@ -125,6 +125,17 @@ class OpenAIServer:
         if self._errors:
             raise self._errors[0]
 
+    def serves(self, path):
+        return path.partition("?")[0] == "/v1/chat/completions"
+
+    def encode(self, reply, body, path, number, cut):
+        """A reply's content type and pieces. A subclass can speak another provider's format."""
+        completion = _completion(reply, body, number, self.quirks)
+        if body.get("stream"):
+            return "text/event-stream", _events(completion, body, cut)
+        data = json.dumps(completion).encode()
+        return "application/json", [data[: len(data) // 2] if cut else data]
+
     def _answer(self, body, headers):
         """Give the script's next step, the body that it saw, and the request's number."""
         with self._lock:
@@ -181,7 +192,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if self.path.partition("?")[0] != "/v1/chat/completions":
+        if not self.server.owner.serves(self.path):
             return self._send_error(HttpError(404, f"Nothing is served at {self.path}."))
         try:
             body = json.loads(raw)
@@ -206,12 +217,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         else:
             cut = step if isinstance(step, Cut) else None
-            completion = _completion(cut.reply if cut else step, body, number, owner.quirks)
-            if body.get("stream"):
-                self._send(200, "text/event-stream", _events(completion, body, cut), cut=cut)
-            else:
-                data = json.dumps(completion).encode()
-                self._send(200, "application/json", [data[: len(data) // 2] if cut else data], cut=cut)
+            self._send(200, *owner.encode(cut.reply if cut else step, body, self.path, number, cut), cut=cut)
 
     def _send_error(self, error):
         body = error.body

@@ -1,0 +1,167 @@
+"""Each provider's real client, against a scripted server on loopback."""
+
+import json
+
+import pytest
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import create_plan_agent
+from planloom.models.resolve import resolve_model
+from planloom.testing import ScriptedModel
+from tests.providers.servers import (
+    PROVIDERS,
+    Anthropic,
+    Bedrock,
+    BedrockInvoke,
+    DeepSeek,
+    Gemini,
+    Ollama,
+    OpenAI,
+    Responses,
+    WithCommentary,
+)
+from tests.support.harness import SATISFIED, TOOLS, Spy, answer, call, ending, given, plan, results, tasks
+from tests.support.openai_server import Call, Cut, Reply, Stall
+
+pytestmark = pytest.mark.slow
+
+GOAL = {"messages": "Add 2 and 4, and double it"}
+SUM = call("t1", "add", a=2, b=4)
+STEP = {"id": "step", "description": "Work it out"}
+UNFINISHED = {
+    OpenAI: ["length", "content_filter", "a_reason_from_next_year"],
+    DeepSeek: ["insufficient_system_resource"],
+    Responses: ["max_output_tokens", "max_messages", "reasoning_deadline_exceeded"],
+    Anthropic: ["max_tokens", "pause_turn", "refusal", "compaction", "server_timeout"],
+    Gemini: ["MAX_TOKENS", "SAFETY", "OTHER", "CONTINUATION", "MODEL_ARMOR", "TOO_MANY_TOOL_CALLS"],
+    Ollama: ["length", "unload"],
+    Bedrock: ["max_tokens", "guardrail_intervened", "malformed_model_output"],
+}
+
+
+def steps_only(model, tools=(), **options):
+    return create_plan_agent(
+        model, tools, review="failures", models={"reviewer": None, "summarizer": None}, **options
+    )
+
+
+def parts(value):
+    """Every object in a request, those in JSON text included."""
+    if isinstance(value, str) and value.startswith('{"'):
+        value = json.loads(value)
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from parts(inner)
+
+
+def test_a_whole_turn(serve, provider, drive):
+    step = STEP | {"blocked_by": ["t1"]}
+    said = "<think>Or is it 13?</think>It is twelve."
+    server = serve(provider, [plan(SUM, step), Call("multiply", {"a": 6, "b": 2}), "12", SATISFIED, said])
+    spy = Spy()
+    out = drive(create_plan_agent(server.model(), spy.tools), GOAL)
+    assert (ending(out), answer(out)) == (("completed", None), "It is twelve.")
+    assert spy.calls == [("add", {"a": 2, "b": 4}), ("multiply", {"a": 6, "b": 2})]
+    assert out["usage"]["model_calls"] == len(server.requests) == 5
+
+
+@pytest.mark.parametrize("stream_mode", [["values"], ["values", "messages"]], ids=["whole", "streamed"])
+@pytest.mark.filterwarnings("ignore:.* is not a valid FinishReason")
+def test_only_a_known_good_finish_reason_counts(serve, provider, stream_mode):
+    ending_now = []
+    server = serve(provider, lambda body: Reply("The dose is 2", finish_reason=ending_now[-1]))
+    agent = steps_only(server.model())
+    for reason in UNFINISHED[provider]:
+        ending_now.append(reason)
+        out = list(agent.stream(given(STEP), stream_mode=stream_mode))[-1][1]
+        assert tasks(out)["step"]["status"] == "failed", reason
+        assert "cut off" in tasks(out)["step"]["error"] or "stopped by" in tasks(out)["step"]["error"]
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"finish_reason": "stopstop", "normalized_finish_reason": "stopstop"},
+        {"finish_reason": "eos", "normalized_finish_reason": "other"},
+        {"finish_reason": "stop", "stop_reason": 128009},
+        {"finish_reason": "COMPLETE"},
+        {"stop_reason": "stop_sequence"},
+    ],
+)
+def test_other_ways_to_say_finished(metadata):
+    model = ScriptedModel([AIMessage("2", response_metadata=metadata)])
+    assert results(steps_only(model).invoke(given(STEP))) == {"step": "2"}
+
+
+@pytest.mark.parametrize("provider", [Responses, Anthropic, Gemini, Ollama, Bedrock])
+@pytest.mark.parametrize("has_fallback", [False, True])
+def test_a_first_stream_that_is_cut_is_an_error_and_resumes(serve, provider, has_fallback, run):
+    text = "The dose is 250 mg, taken twice a day with water."
+    model = serve(provider, [Cut(text, clean=True), text]).model()
+    if has_fallback:
+        model = model.with_fallbacks([ScriptedModel([])], exceptions_to_handle=(TimeoutError,))
+    agent = steps_only(model, checkpointer=InMemorySaver())
+    with pytest.raises(ConnectionError if provider is Bedrock else IncompleteStreamError):
+        run.stream(agent, given(STEP), stream_mode="messages")
+    assert results(run(agent, None)) == {"step": text}
+
+
+def test_ollama_streams_even_when_nobody_listens(serve, run):
+    server = serve(Ollama, [Cut("The dose is 250 mg, taken twice a day.", clean=True)])
+    with pytest.raises(IncompleteStreamError):
+        run(steps_only(server.model()), given(STEP))
+
+
+def test_commentary_is_no_part_of_a_plan_a_result_or_the_answer(serve, drive):
+    draft = json.dumps(plan(call("t1", "add", a=0, b=0)))
+    script = [plan(STEP), "6", SATISFIED, "It is six."]
+    server = serve(Responses, [WithCommentary(reply, commentary=f"Perhaps {draft}") for reply in script])
+    out = drive(create_plan_agent(server.model(), TOOLS), GOAL)
+    assert (results(out), answer(out)) == ({"step": "6"}, "It is six.")
+
+
+@pytest.mark.parametrize("method", ["json_mode", "json_schema", "function_calling"])
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("provider", [*PROVIDERS, BedrockInvoke])
+def test_no_native_method_closes_args(serve, provider, method, wrapped):
+    def reply(body):
+        made = plan(SUM, answer="${t1}")
+        return Call("plan", made) if body.keys() & {"tools", "toolConfig"} else made
+
+    server = serve(provider, reply)
+    model = server.model()
+    if wrapped:
+        model = serve(OpenAI, lambda body: OpenAI.error(503, "Down.")).model().with_fallbacks([model])
+        model = model.with_retry(stop_after_attempt=1)
+    out = create_plan_agent(model, TOOLS, structured_output=method, review="failures").invoke(GOAL)
+    assert results(out) == {"t1": 6}
+    [request] = server.requests
+    for part in parts(request):
+        assert part.get("strict") is not True
+        if args := part.get("properties", {}).get("args"):
+            assert (args["type"].lower(), args.get("additionalProperties")) == ("object", True)
+
+
+def test_deepseek_gets_its_reasoning_back(serve, drive):
+    thought = Reply(tool_calls=[Call("add", {"a": 2, "b": 4}, id="c1")], reasoning="I should add.")
+    server = serve(DeepSeek, [thought, "6"])
+    model = server.model(extra_body={"thinking": {"type": "enabled"}})
+    assert results(drive(steps_only(model, TOOLS), given(STEP))) == {"step": "6"}
+    first, second = server.requests
+    *front, asked, answered = second["messages"]
+    assert (front, second["thinking"]) == (first["messages"], {"type": "enabled"})
+    assert (asked["reasoning_content"], asked["tool_calls"][0]["id"]) == ("I should add.", "c1")
+    assert (answered["role"], answered["tool_call_id"], float(answered["content"])) == ("tool", "c1", 6)
+
+
+@pytest.mark.parametrize("provider", [*PROVIDERS, BedrockInvoke])
+def test_a_model_named_by_a_string_gives_up_on_a_silent_server(serve, provider, monkeypatch):
+    server = serve(provider, lambda body: Stall())
+    monkeypatch.setenv("PLANLOOM_MODEL_TIMEOUT", "0.2")
+    model = resolve_model(f"{provider.prefix}:{provider.name}", **server.options())
+    with pytest.raises(Exception, match=r"(?i)timed? ?out"):
+        create_plan_agent(model).invoke(GOAL)
