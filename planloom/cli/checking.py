@@ -19,7 +19,7 @@ from planloom.options import Limits
 from planloom.planners.templates import load_templates
 from planloom.plans.checks import Rules, checked_plan, count_tasks
 from planloom.plans.plan import Fault, Plan
-from planloom.state.turns import is_unfinished
+from planloom.state.admission import is_unfinished
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.references import find
 from planloom.tasks.spelling import fold, suggest

@@ -1,8 +1,9 @@
 """`create_plan_agent`: the whole agent, as one graph."""
 
+import datetime
 import functools
 import logging
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
@@ -30,10 +31,19 @@ from planloom.nodes.replanner import replanner
 from planloom.nodes.reviewer import reviewer
 from planloom.nodes.summarizer import summarizer
 from planloom.options import Limits, ToolOptions
+from planloom.people.notices import Notice
 from planloom.planners.base import Planner
 from planloom.planners.llm import LLMPlanner
 from planloom.providers.structured import ResponseFormat
-from planloom.session.settings import NODES, ApprovalRule, ReviewMode, Settings, StructuredOutput
+from planloom.session.settings import (
+    NODES,
+    ApprovalRule,
+    PlanFormat,
+    ReviewMode,
+    Settings,
+    StructuredOutput,
+    local_time,
+)
 from planloom.state.agent_state import AgentInput, AgentOutput, AgentState
 
 PlanAgent = CompiledStateGraph[AgentState, Any, Any, AgentOutput]
@@ -84,7 +94,7 @@ def create_plan_agent(
     *,
     system_prompt: str | None = None,
     planner: Planner | None = None,
-    review: ReviewMode = "end",
+    review: ReviewMode = "auto",
     max_plan_revisions: int = 3,
     max_concurrency: int = 32,
     limits: Limits | None = None,
@@ -103,6 +113,9 @@ def create_plan_agent(
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
     name: str | None = None,
+    plan_format: PlanFormat | None = None,
+    clock: Callable[[], datetime.datetime] | None = None,
+    notice: Callable[[Notice], str | None] | None = None,
 ) -> PlanAgent:
     """Build a plan-and-execute agent.
 
@@ -121,7 +134,8 @@ def create_plan_agent(
         system_prompt: Added to the instructions of every model call.
         planner: Makes the plan from the goal. By default, `LLMPlanner`.
         review: When the model judges results: once at the `"end"`, before `"each"` task's dependents
-            start, or only on `"failures"`.
+            start, or only on `"failures"`. `"auto"` is `"end"`, but a program that reaches `answer(...)` with
+            nothing amiss is not reviewed.
         max_plan_revisions: How often one turn may replan. 0 means never.
         max_concurrency: Tool and model calls at once, in one run.
         limits: Budgets and size limits.
@@ -141,11 +155,20 @@ def create_plan_agent(
         checkpointer: Saves each task's result, so that runs resume and threads last.
         store: Given to tools, and home to `at_most_once` marks and remembered plans.
         name: The graph's name.
+        plan_format: What the model is asked to write: a Python `"program"` (the default), or tasks in `"json"`,
+            which a native `structured_output` implies. Either is read.
+        clock: Gives the time, with its zone, for prompts and for a program's `now()` and `today()`.
+        notice: Rewords the notice that follows the answer of a run that fell short, or drops it by giving
+            `None`. It is passed the English text, which also has `status`, `stop_reason` and `failed`.
     """
     if isinstance(tools, str) or not isinstance(tools or (), Collection):
         raise ConfigurationError(f"tools must be a list of tools, not {tools!r}.")
     if at_most_once and isinstance(checkpointer, BaseCheckpointSaver):  # Otherwise a host may supply both.
         _check_store(checkpointer, store)
+    if plan_format == "program" and structured_output != "text":
+        raise ConfigurationError(
+            f'structured_output={structured_output!r} asks for JSON, so it cannot go with plan_format="program".'
+        )
     planner = planner or LLMPlanner()
     if not callable(getattr(planner, "create_plan", None)) or isinstance(planner, type):
         raise ConfigurationError(f"planner must be a Planner object, not {planner!r}.")
@@ -171,6 +194,10 @@ def create_plan_agent(
         middleware=hooks,
         response_format=None if response_format is None else ResponseFormat(response_format),
         structured_output=structured_output,
+        plan_format=plan_format or ("program" if structured_output == "text" else "json"),
+        clock=clock or local_time,
+        notice=notice,
+        chosen_models=frozenset(models or ()),
         name=name,
         never_saved=checkpointer is False,
     )

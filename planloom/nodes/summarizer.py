@@ -10,6 +10,7 @@ from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError, ask, call_model
 from planloom.models.reviewing import record_of
 from planloom.people import answers
+from planloom.people.notices import shortfall_notice
 from planloom.providers import structured
 from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.meter import BudgetSpentError
@@ -40,11 +41,11 @@ async def summarizer(session: Session) -> Update:
     }
     closed = session.after(update)
     status, stop = conclude(closed.state, settings.max_plan_revisions)
-    answer = await _answer(closed, answers.shortfall_notice(closed.state, status, stop))
+    answer = await _answer(closed, shortfall_notice(closed.state, status, stop, quotes=True) or "")
     if answer.stop and stop is None:
         stopped = applied(closed.state, {"turn": Turn.stopped(answer.stop)})
         status, stop = conclude(stopped, settings.max_plan_revisions)
-    added = prompts.join(answer.remark, answers.shortfall_notice(closed.state, status, stop))
+    added = prompts.join(answer.remark, shortfall_notice(closed.state, status, stop, quotes=True) or "")
     text = prompts.join(answer.text, added) or "Done. No task had anything to report."
     message = answer.streamed.model_copy(update={"content": text}) if answer.streamed else AIMessage(text)
     message.name = settings.name
@@ -66,11 +67,7 @@ async def summarizer(session: Session) -> Update:
 async def _answer(session: Session, notice: str) -> _Answer:
     turn, settings = session.turn, session.settings
     if question := turn.question:
-        return _Answer(
-            prompts.join(
-                answers.render_results(session.state), answers.list_failures(session.state), question
-            )
-        )
+        return _Answer(question)
     worded = _from_the_plan(session)
     model = settings.models.get("summarizer")
     has_news = any(

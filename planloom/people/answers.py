@@ -5,22 +5,14 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from planloom.state.agent_state import AgentState, RunStatus, all_tasks, current_tasks
-from planloom.state.progress import failures, not_run
-from planloom.state.turn import Stop
+from planloom.state.agent_state import AgentState, all_tasks, current_tasks
 from planloom.tasks import edges, references
 from planloom.tasks.links import value_of
 from planloom.tasks.records import TaskRecord, achieved, failures_in, label, unblocks_dependents, walk
 from planloom.tasks.values import as_json, as_text, shorten
 
 _LISTED = 50
-_FAILURES_LISTED = 10
 _MAX_RESULT = 20_000
-_HEADLINES = {
-    "partial": "The run is only partly done",
-    "failed": "The run failed",
-    "rejected": "The run was stopped",
-}
 
 
 def still_holds(template: str, tasks: Sequence[TaskRecord]) -> bool:
@@ -62,12 +54,12 @@ def render_results(state: AgentState) -> str:
 
 
 def _entry(path: str, task: TaskRecord) -> str:
-    title = task["subject"] if task["subject"] and path == task["id"] else _name(path, task)
+    title = task["subject"] if task["subject"] and path == task["id"] else task_name(path, task)
     text = shorten(readable(task["result"]), _MAX_RESULT)
     return f"- {title}:\n\n{text}\n" if "\n" in text else f"- {title}: {text}"
 
 
-def _name(path: str, task: TaskRecord) -> str:
+def task_name(path: str, task: TaskRecord) -> str:
     return f"{path} ({shorten(label(task), 60)})" if label(task) else path
 
 
@@ -103,23 +95,3 @@ def _padded(text: str, width: int, right: bool) -> str:
 def _cell(value: Any) -> str:
     text = "" if value is None else as_json(value) if isinstance(value, dict | list) else readable(value)
     return " ".join(text.replace("|", "\\|").split())
-
-
-def shortfall_notice(state: AgentState, status: RunStatus, stop: Stop | None) -> str:
-    """What the answer must say when the run fell short. Code writes it, so no model can leave it out."""
-    if stop is None or status not in _HEADLINES:
-        return ""
-    return f"{_HEADLINES[status]}: {stop['detail'].rstrip('.')}.\n{list_failures(state)}".strip()
-
-
-def list_failures(state: AgentState) -> str:
-    tasks = current_tasks(state)
-    failed = failures(tasks)
-    lines = []
-    for path, task in failed[:_FAILURES_LISTED]:
-        lines.append(f"- {_name(path, task)} failed: {shorten(task['error'] or 'no reason given', 500)}")
-    if len(failed) > _FAILURES_LISTED:
-        lines.append(f"- and {len(failed) - _FAILURES_LISTED:,} more failed")
-    if left := not_run(tasks):
-        lines.append(f"- Not run: {shorten(', '.join(task['id'] for task in left), 200)}")
-    return "\n".join(lines)

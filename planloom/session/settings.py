@@ -1,5 +1,6 @@
 """An agent's arguments, checked once and put in the form that the nodes use."""
 
+import datetime
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -21,11 +22,16 @@ from planloom.tasks.records import TaskRecord
 from planloom.tasks.spelling import suggest
 
 Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]
-ReviewMode = Literal["end", "each", "failures"]
+ReviewMode = Literal["auto", "end", "each", "failures"]
+PlanFormat = Literal["program", "json"]
 StructuredOutput = Literal["text", "json_mode", "json_schema", "function_calling"]
 ApprovalRule = bool | Callable[[dict[str, Any]], bool]
 
 NODES: tuple[Node, ...] = get_args(Node)
+
+
+def local_time() -> datetime.datetime:
+    return datetime.datetime.now().astimezone()
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Settings:
     """Any object with `create_plan`; see `Planner`."""
     system_prompt: str | None = None
     prompts: Mapping[str, str] = field(default_factory=dict)
-    review: ReviewMode = "end"
+    review: ReviewMode = "auto"
     max_plan_revisions: int = 3
     max_concurrency: int = 32
     limits: Limits = field(default_factory=Limits)
@@ -52,6 +58,11 @@ class Settings:
     middleware: Middleware = field(default_factory=lambda: Middleware(()))
     response_format: ResponseFormat | None = None
     structured_output: StructuredOutput = "text"
+    plan_format: PlanFormat = "program"
+    clock: Callable[[], datetime.datetime] = local_time
+    notice: Callable[[Any], str | None] | None = None
+    chosen_models: Collection[str] = ()
+    """The nodes that were given a model by name, in `models=`."""
     name: str | None = None
     never_saved: bool = False
     """Set by `checkpointer=False`, with which a subgraph declines its parent's checkpointer."""
@@ -66,11 +77,18 @@ class Settings:
 
     def _check_values(self) -> None:
         if self.review not in get_args(ReviewMode):
-            raise ConfigurationError(f'review must be "end", "each" or "failures", not {self.review!r}.')
+            raise ConfigurationError(
+                f'review must be "auto", "end", "each" or "failures", not {self.review!r}.'
+            )
         if self.structured_output not in (methods := get_args(StructuredOutput)):
             raise ConfigurationError(
                 f"structured_output must be one of {methods}, not {self.structured_output!r}."
             )
+        if self.plan_format not in get_args(PlanFormat):
+            raise ConfigurationError(f'plan_format must be "program" or "json", not {self.plan_format!r}.')
+        for name, function in (("clock", self.clock), ("notice", self.notice)):
+            if function is not None and (not callable(function) or inspect.iscoroutinefunction(function)):
+                raise ConfigurationError(f"{name} must be a plain function, not {function!r}.")
         require_number("max_plan_revisions", self.max_plan_revisions, least=0)
         require_number("max_concurrency", self.max_concurrency, least=1)
         _require("limits", self.limits, Limits, "a Limits")
@@ -117,6 +135,21 @@ class Settings:
     @property
     def asks_people(self) -> bool:
         return bool(self.approve_plan or self.interrupt_on or self.at_most_once)
+
+    def now(self) -> datetime.datetime:
+        now = self.clock()
+        if not isinstance(now, datetime.datetime) or now.utcoffset() is None:
+            raise ConfigurationError(f"clock must give a datetime with a time zone, not {now!r}.")
+        return now
+
+    def makes_own_call(self, node: Node, writer: Node) -> bool:
+        """Whether `node` asks its own model, although the model of `writer` has done its work for it."""
+        model = self.models.get(node)
+        return model is not None and (
+            node in self.prompts
+            or (node == "summarizer" and self.response_format is not None)
+            or (node in self.chosen_models if writer == "planner" else model is not self.models.get(writer))
+        )
 
     def can_revise(self, turn: Turn) -> bool:
         """Whether a revision could be written at all. The graph's edges hold the limit on how many."""

@@ -151,8 +151,7 @@ def test_a_revision_may_ask_the_user(run):
     out = run(
         create_plan_agent(ScriptedModel([BROKEN, REVISE, plan(question="Divide by what?")]), TOOLS), GOAL
     )
-    assert (answer(out).splitlines()[-1], out["status"]) == ("Divide by what?", "needs_input")
-    assert "b (divide) failed" in answer(out)
+    assert (answer(out), out["status"], statuses(out)["b"]) == ("Divide by what?", "needs_input", "failed")
 
 
 def test_a_satisfied_review_cannot_turn_a_failure_into_a_success(run):
