@@ -35,6 +35,10 @@ class Fault(str):
         return fault
 
 
+class Unnamed(dict[str, Any]):
+    """A task that was listed without an id. The id that it was given says nothing of which task is meant."""
+
+
 @dataclass
 class Plan:
     """What a planner returns.
@@ -169,7 +173,9 @@ def _read_tasks(
             item["blocked_by"] = [tasks[-1]["id"]]  # Steps without ids run in the order listed.
         if from_model:
             item = {key: value for key, value in item.items() if key not in RUN_FIELDS}
-        tasks.append(_read_task(item, (*location, index), faults, from_model))
+        task = _read_task(item, (*location, index), faults, from_model)
+        is_named = "subtasks" in location or any(SPELLING.field_of(key) == "id" for key in raw)
+        tasks.append(task if is_named else Unnamed(task))
     _join_edges(tasks, location, faults)
     return tasks
 

@@ -158,6 +158,8 @@ class Task(BaseModel):
     retry_of: Annotated[str | None, Recorded()] = None
     digest: Annotated[str | None, _OUTCOME] = None
     transcript: Annotated[list[dict[str, Any]], _OUTCOME] = []
+    calls: Annotated[list[dict[str, Any]], Recorded()] = []
+    listing: Annotated[dict[str, Any], Recorded()] = {}
 
     @model_validator(mode="before")
     @classmethod
