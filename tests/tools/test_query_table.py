@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -111,3 +113,25 @@ def test_threads_and_async_get_their_own_answers():
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(lambda n: query(sql, [n])[0]["n"], range(32))) == list(range(3, 35))
     assert asyncio.run(query_table.ainvoke({"sql": sql, "params": [1]})) == [{"n": 4}]
+
+
+def test_parquet_labels_have_one_unicode_form(folder):
+    with duckdb.connect() as database:
+        database.execute("COPY (SELECT unnest(['Zoë', 'Zoe\u0308']) AS k) TO 'k.parquet'")
+    assert query("SELECT k, count(*) AS n FROM 'k.parquet' GROUP BY 1") == [{"k": "Zoë", "n": 2}]
+
+
+def test_it_declares_that_it_has_no_side_effects(folder):
+    assert query_table.metadata == table_tool(folder).metadata == {"side_effects": False}
+
+
+@pytest.mark.slow
+def test_a_plain_file_loads_no_further_library():
+    code = """
+import sys
+from planloom.tools import query_table
+before = set(sys.modules)
+query_table.invoke({"sql": "FROM 'sales.csv'"})
+print(sorted({"python_calamine", "charset_normalizer", "price_parser"} & (set(sys.modules) - before)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

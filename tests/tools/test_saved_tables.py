@@ -1,7 +1,10 @@
 """Tables as people save them are read rightly, or refused with the option that fixes them."""
 
+import io
 import re
+from datetime import date
 
+import openpyxl
 import pytest
 from langchain_core.tools import ToolException
 
@@ -38,6 +41,14 @@ def read(tmp_path):
         "Sales report\n\n" + CLEAN,
         "Sales report,,\n,,\n" + CLEAN + ",,\n\n",
         CLEAN + "Total,,1197.5\n",
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("ë", "e\u0308"),
+        CLEAN.replace("1200.5", '"1,200.5"'),
+        "Sales, by name\n" + CLEAN,
+        "Exported,today,\n" + CLEAN,
+        "Sales report,,\nGenerated:,2026-04-01,\n,,\n" + CLEAN,
+        "Made-up Ltd\nSales\nFirst quarter\nIn euros\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("Al,", "NAME,Day,Amount\nAl,"),
         CLEAN.replace("Al,", "name,day,amount\nAl,"),
     ],
 )
@@ -48,12 +59,14 @@ def test_read_with_no_option(read, content):
 @pytest.mark.parametrize(
     ("content", "options"),
     [
-        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("mac_roman"), {"encoding": "mac_roman"}),
         (CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}),
         (SLASHED, {"date_format": "%d/%m/%Y"}),
         (SLASHED.replace("2024", "24"), {"date_format": "%d/%m/%y"}),
-        ("Sales, by name\n" + CLEAN, {"skip_rows": 1}),
-        ("Exported,today,\n" + CLEAN, {"skip_rows": 1}),
+        ("Exported,2024-05-01,3\n" + CLEAN, {"skip_rows": 1}),
+        (",Sale,Sale\n" + CLEAN.replace("\n", ",\n"), {"skip_rows": 1}),
+        (CLEAN.replace("amount\n", "amount\n,date,EUR\n"), {"column_names": [*ROWS[0]], "skip_rows": 2}),
+        (CLEAN + "Gesamtergebnis,,1197.5\n", {"total_rows": "drop"}),
         (CLEAN + "Source: made up,,\n", {"skip_footer": 1}),
         (CLEAN + ",,1197.5\n", {"total_rows": "drop"}),
         (CLEAN.replace("Al,", "Zoë subtotal,,1200.5\nAl,"), {"total_rows": "drop"}),
@@ -72,6 +85,10 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["01234", "20095"], {}, ["01234", "20095"]),
         (["+4915112345678"], {}, ["+4915112345678"]),
         (["1" * 25], {}, ["1" * 25]),
+        (["New\xa0York", "New York"], {}, ["New York", "New York"]),
+        (["900 dollars", "1200 dollars"], {"text_columns": ["v"]}, ["900 dollars", "1200 dollars"]),
+        (["1.2.10", "1.10.2"], {}, ["1.2.10", "1.10.2"]),
+        (["3B", "12B"], {}, ["3B", "12B"]),
         (["NA", "EU"], {}, ["NA", "EU"]),
         (["12 kg", "9 kg"], {"text_columns": ["v"]}, ["12 kg", "9 kg"]),
         (["１２．５", "3"], {}, [12.5, 3]),
@@ -82,7 +99,40 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["1.234"], {"decimal": ","}, [1234]),
         (["1,234"], {"decimal": ","}, [1.234]),
         (["9", "10", "tbd"], {"null_values": ["tbd"]}, [9, 10, None]),
-        (["15%"], {"text_columns": ["v"]}, ["15%"]),
+        (["15%", "9"], {"text_columns": ["v"]}, ["15%", "9"]),
+        (["9%", "12,5 %", "-1%", "0"], {}, [0.09, 0.125, -0.01, 0]),
+        (["008.45", "038.9", "250.00"], {}, ["008.45", "038.9", "250.00"]),
+        (["05.5", "100.5"], {"decimal": "."}, [5.5, 100.5]),
+        (["12E3", "45E1"], {}, ["12E3", "45E1"]),
+        (["1.2E3", "45E1"], {}, [1200, 450]),
+        (["999", "1002", "1002A", "C1003"], {}, ["999", "1002", "1002A", "C1003"]),
+        (["CAD-101", "CAD-102"], {}, ["CAD-101", "CAD-102"]),
+        (["USD900", "USD1200"], {"decimal": "."}, [900, 1200]),
+        (["Room 9", "Room 10"], {}, ["Room 9", "Room 10"]),
+        (["Top 5", "Top 10"], {}, ["Top 5", "Top 10"]),
+        (["R9", "R10"], {}, ["R9", "R10"]),
+        (["1st", "2nd", "10th"], {}, ["1st", "2nd", "10th"]),
+        (["Budget 2025", "Marketing 2026"], {}, ["Budget 2025", "Marketing 2026"]),
+        (["$12.50", "$ -"], {}, [12.5, 0]),
+        (["900", "1200", "5k"], {"text_columns": ["v"]}, ["900", "1200", "5k"]),
+        (["900", "1200", "12O0"], {"null_values": ["12O0"]}, [900, 1200, None]),
+        (["$900K", "$1.2M"], {"text_columns": ["v"]}, ["$900K", "$1.2M"]),
+        (["900 dollars", "1,200 dollars"], {"text_columns": ["v"]}, ["900 dollars", "1,200 dollars"]),
+        (["900万円", "1200万円"], {"text_columns": ["v"]}, ["900万円", "1200万円"]),
+        (["9/24/26", "10/2/26"], {}, ["2026-09-24", "2026-10-02"]),
+        (["24/09/26", "02/10/26"], {}, ["2026-09-24", "2026-10-02"]),
+        (["26/09/24", "26/10/02"], {"date_format": "%y/%m/%d"}, ["2026-09-24", "2026-10-02"]),
+        (["9/24/68"], {"text_columns": ["v"]}, ["9/24/68"]),
+        (["Dec-25", "Jan-26"], {}, ["2025-12-01", "2026-01-01"]),
+        (["Jan-05", "Jan-06"], {"date_format": "%b-%y"}, ["2005-01-01", "2006-01-01"]),
+        (["5-Jan", "6-Feb"], {"text_columns": ["v"]}, ["5-Jan", "6-Feb"]),
+        (["12/2025", "1/2026"], {"date_format": "%m/%Y"}, ["2025-12-01", "2026-01-01"]),
+        (["March 2026", "Apr 2026"], {}, ["2026-03-01", "2026-04-01"]),
+        (["Thursday, September 24th, 2026", "Sept. 3, 2026"], {}, ["2026-09-24", "2026-09-03"]),
+        (["1st of May 2026", "24-Sep-26", "2026년 9월 3일"], {}, ["2026-05-01", "2026-09-24", "2026-09-03"]),
+        (["9/24/26 1:05 PM", "9/25/26"], {}, ["2026-09-24T13:05:00", "2026-09-25T00:00:00"]),
+        (["3. März 2026", "1. Mai 2026"], {"text_columns": ["v"]}, ["3. März 2026", "1. Mai 2026"]),
+        (["janv.-26", "mars-26"], {"text_columns": ["v"]}, ["janv.-26", "mars-26"]),
         (["$1", "€1"], {"text_columns": ["v"]}, ["$1", "€1"]),
         (["1.5", "1,5"], {"text_columns": ["v"]}, ["1.5", "1,5"]),
         (["2024-01-01", "2024-02-30"], {"null_values": ["2024-02-30"]}, ["2024-01-01", None]),
@@ -140,10 +190,14 @@ def test_json(read, content):
         ("t.csv", "", "no rows"),
         ("t.csv", "a,b\nx,1\nx,1,200\n", "line 3 has 3 cells"),
         ("t.csv", 'a,b\n"x,1\ny,2\n', "line 2 has broken quotes"),
-        ("t.csv", "a,A\n1,2\n", "2 columns are named 'a'"),
-        ("t.csv", "地区\n华北\n".encode("gbk"), "encoding=\"gbk\" gives '地区'"),
+        ("t.json", '[{"a": 1, "A": 2}]', "2 columns are named 'a'"),
+        ("t.csv", "男\n女\n".encode("gbk"), "encoding=\"gbk\" gives '男'"),
         ("t.csv", b"PK\x03\x04", "workbook"),
-        ("t.xlsx", "a", "not a table file"),
+        ("t.csv", "a,b\nx,1\nSource: made up,\n", "skip_footer=1"),
+        ("t.pdf", "a", "not a table file"),
+        ("t.xlsx", "a", "not a workbook"),
+        ("t.csv", "Al,2024\nBo,2025\n", "may not be the header"),
+        ("t.json", '{"columns": ["a"], "data": [[1, 2]]}', "one cell for each"),
         ("t.parquet", "a", "Parquet"),
         ("t.json", '[{"a": 1},\n{"a": ', "line 2"),
         ("t.json", '[{"a": 1, "a": 2}]', "twice"),
@@ -157,3 +211,176 @@ def test_broken_files(read, name, content, cause):
 
 def test_quoted_numbers_in_json_compare_as_numbers(read):
     assert read('[{"n": "9"}, {"n": "10"}]', "t.json", "max(n) AS n") == [{"n": 10}]
+
+
+@pytest.mark.parametrize(
+    "amounts",
+    [
+        ("900", "1,200"),
+        ("900 kr", "1 200 kr"),
+        ("kr. 900,-", "kr. 1.200,-"),
+        ("900,00 zł", "1\xa0200,00 zł"),
+        ("900 руб.", "1 200 руб."),
+        ("Rs. 900", "Rs. 1,200"),
+        ("RM900", "RM1,200"),
+        ("R 900", "R 1 200"),
+        ("CHF 900.–", "CHF 1’200.–"),
+        ("900円", "1,200円"),
+        ("₺900", "₺1.200,00"),
+        ("NT$900", "NT$1,200"),
+        ("900 sek", "1200 sek"),
+        ("900 Euro", "1200 Euro"),
+    ],
+)
+def test_amounts_in_any_currency(read, amounts):
+    assert read("k,v\n" + "".join(f'x,"{amount}"\n' for amount in amounts), select="v") == [
+        {"v": 900},
+        {"v": 1200},
+    ]
+
+
+def test_money_with_three_digits_after_a_point_is_not_guessed(read):
+    content = "k,v\nx,Rp 900\ny,Rp 1.200\n"
+    with pytest.raises(ToolException, match=r"could be 1\.200 or 1200.*decimal"):
+        read(content)
+    assert read(content, select="max(v) AS v", decimal=",") == [{"v": 1200}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "total"),
+    [
+        ("North;10 South;30 East;5 Razem;45", 45),
+        ("North;10 South;30 합계;40", 40),
+        ("North;900 South;1.200 East;0,5 Totalt;2.100,5", 2100.5),
+        ("North;33,3 South;33,3 East;33,3 Alle;100,0", 99.9),
+        ("World;45 North;10 South;30 East;5", 45),
+        ("Ann;10 Bo;30 Nord;40 Cy;5 Di;7 Süd;12 Alle;52", 52),
+        ("Ann;10 Bo;30 Nord;40 Cy;5 Di;7 Süd;12", 52),
+        ("Ann;101 Bo;302 Zwischensumme;403 Cy;5", 408),
+    ],
+)
+def test_totals_are_known_by_their_arithmetic(read, rows, total):
+    content = "name;v\n" + rows.replace(" ", "\n")
+    with pytest.raises(ToolException, match="total_rows"):
+        read(content)
+    assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": total}]
+
+
+@pytest.mark.parametrize(
+    "rows", ["Ann,1 Bo,2 Cy,3", "INV-1,10 INV-2,20 INV-3,30", "Ann,10 Bo,20 Cy,30 Di,40", "Ann,0 Bo,17 Cy,17"]
+)
+def test_a_sum_by_chance_is_data(read, rows):
+    assert len(read("name,v\n" + rows.replace(" ", "\n"))) == len(rows.split())
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Sales\nname,v\nAl,1\n", [{"name": "Al", "v": 1}]),
+        ("Report,Sales\nDate,2026-04-01\n\nname,v\nAl,1\n", [{"name": "Al", "v": 1}]),
+        ("name,2025\nAl,1\n", [{"name": "Al", "2025": 1}]),
+        ("name,Jan-26\nAl,1\n", [{"name": "Al", "Jan-26": 1}]),
+        ("a,A,a_1\n1,2,3\n", [{"a": 1, "A_2": 2, "a_1": 3}]),
+        ("a,b,c\nAnn,1,x\nBo,,\n", [{"a": "Ann", "b": 1, "c": "x"}, {"a": "Bo", "b": None, "c": None}]),
+    ],
+)
+def test_headings(read, content, expected):
+    assert read(content) == expected
+
+
+def test_keys_are_spelled_as_the_query_spells_them(read):
+    assert read("Region,AMOUNT\nNorth,10\n", select="region, t.Amount") == [{"region": "North", "Amount": 10}]
+
+
+def test_a_label_has_one_unicode_form(read, tmp_path):
+    assert read("k,v\nZoë,1\nZoe\u0308,5\n", select="count(DISTINCT k) AS n") == [{"n": 1}]
+    sql = "SELECT sum(v) AS v FROM 't.csv' WHERE k = 'Zoe\u0308' AND k = ?"
+    assert table_tool(tmp_path).invoke({"sql": sql, "params": ["Zoe\u0308"]}) == [{"v": 6}]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "places"),
+    [("cp1252", ["Köln", "Zürich"]), ("gbk", ["北部地区", "南部地区"]), ("cp932", ["東京の店", "大阪の店"])],
+)
+def test_legacy_encodings(read, encoding, places):
+    assert [row["k"] for row in read("\n".join(["k", *places]).encode(encoding))] == places
+
+
+@pytest.mark.parametrize(
+    ("encoding", "places"),
+    [
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp1254", ["İstanbul", "Muğla"]),
+        ("cp949", ["서울", "부산"]),
+        ("big5", ["台北市", "高雄市"]),
+    ],
+)
+def test_other_encodings_are_not_mistaken_for_those(read, encoding, places):
+    content = "\n".join(["k", *places]).encode(encoding)
+    with pytest.raises(ToolException, match="encoding="):
+        read(content)
+    assert [row["k"] for row in read(content, encoding=encoding)] == places
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"k": {"0": "x", "1": "y"}, "v": {"0": 9, "1": 10}}',
+        '{"0": {"k": "x", "v": 9}, "1": {"k": "y", "v": 10}}',
+        '{"columns": ["k", "v"], "index": [0, 1], "data": [["x", 9], ["y", 10]]}',
+        '{"k": ["x", "y"], "v": [9, 10]}',
+    ],
+)
+def test_data_frames(read, content):
+    assert read(content, "t.json") == [{"k": "x", "v": 9}, {"k": "y", "v": 10}]
+
+
+def test_a_data_frame_keeps_its_row_labels(read):
+    assert read('{"v": {"x": 9, "y": 10}}', "t.json") == [{"index": "x", "v": 9}, {"index": "y", "v": 10}]
+
+
+def test_one_line_of_json_lines_is_one_row(read):
+    assert read('{"a": [1, 2], "b": [3, 4]}\n', "t.jsonl") == [{"a": [1, 2], "b": [3, 4]}]
+
+
+def workbook(merge=None, **sheets):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        if merge:
+            sheet.merge_cells(merge)
+    book.save(saved)
+    return saved.getvalue()
+
+
+def test_a_workbook_is_read_like_a_text_file(read):
+    rows = [["name", "day", "amount"], ["Zoë", date(2024, 2, 1), 1200.5], ["Al", date(2024, 3, 4), -3]]
+    rows = [["Sales"], [], *rows, ["Total", None, 1197.5]]
+    assert read(workbook(Notes=[["Made up"]], Sales=[[None, *row] for row in rows]), "t.xlsx") == ROWS
+
+
+def test_workbook_cells_keep_their_meaning(read):
+    content = workbook("A2:A3", Sales=[["k", "v", "code"], ["North", 1.234, "007"], [None, 2, "12"]])
+    assert read(content, "t.xlsx") == [
+        {"k": "North", "v": 1.234, "code": "007"},
+        {"k": "North", "v": 2, "code": "12"},
+    ]
+
+
+def test_one_of_several_sheets_must_be_named(read):
+    content = workbook(Old=[["v"], [1]], New=[["v"], [2]])
+    for options in ({}, {"sheet": "Newer"}):
+        with pytest.raises(ToolException, match=r"Pass sheet, one of .*'Old', 'New'"):
+            read(content, "t.xlsx", **options)
+    assert read(content, "t.xlsx", sheet="new") == [{"v": 2}]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"), [("#DIV/0!", "line 4.*#DIV/0!"), ("=B2*2", "B4 has no saved result")]
+)
+def test_a_cell_with_no_value_is_not_left_out_of_a_sum(read, cell, cause):
+    with pytest.raises(ToolException, match=cause):
+        read(workbook(Sales=[["k", "v"], ["x", 1], ["y", 5], ["z", cell]]), "t.xlsx", "sum(v)")

@@ -39,10 +39,10 @@ def table_tool(
     def query_table(
         sql: str, params: dict[str, Any] | list[Any] | None = None, **options: Any
     ) -> list[dict[str, Any]]:
-        """Run one read-only DuckDB SELECT over CSV, TSV, JSON or Parquet files in the working folder, and
-        return a list of rows: `SELECT region, sum(amount) AS total FROM 'sales.csv' WHERE year = $year
-        GROUP BY 1`. Put values in `params`. `DESCRIBE 'sales.csv'` lists columns. Leave the other
-        arguments out unless an error asks for one."""
+        """Run one read-only DuckDB SELECT over CSV, TSV, XLSX, JSON or Parquet files in the working
+        folder, and return a list of rows: `SELECT region, sum(amount) AS total FROM 'sales.csv'
+        WHERE year = $year GROUP BY 1`. Put values in `params`. `DESCRIBE 'sales.csv'` lists columns.
+        A cell of 9% is 0.09. Leave the other arguments out unless an error asks for one."""
         # Importing DuckDB is slow, and many runs never query a table.
         from planloom.tools.tables.engine import run_query
 
@@ -58,6 +58,7 @@ def table_tool(
         )
 
     query_table.description = " ".join(query_table.description.split())
+    query_table.metadata = {"side_effects": False}
     return query_table
 
 

@@ -1,12 +1,15 @@
 """Decide what the text in a column means: numbers, dates, truth values or just text."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from planloom.tools.tables.dates import are_foreign_dates, doubt, looks_like_date, read_date, read_dates
 from planloom.tools.tables.model import Column, ReadOptions
+from planloom.tools.tables.numbers import is_currency, read_number, split_number
 
 T = TypeVar("T")
 
@@ -14,54 +17,28 @@ T = TypeVar("T")
 _MISSING = {"", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "null", "none", "nan", "\\n"}
 _TRUTHS = {"true", "false"}
 
-_CURRENCY = re.compile(r"(?:US|R|A|C|HK)?[$€£¥￥₹₩元]|(?:^|(?<=\s))(?:USD|EUR|GBP|CNY|JPY|CHF)(?=\s|$)")
-_ASCII = str.maketrans("０１２３４５６７８９．，－−", "0123456789.,--")
-_PLAIN = re.compile(r"-?[0-9]+")
-_CODE = re.compile(r"0[0-9]+|\+[0-9]{8,}|[0-9]{19,}")
-_NUMBERS = {
-    mark: re.compile(
-        rf"([-+]?)([0-9]*|[1-9][0-9]{{0,2}}(?:[{group} '’\xa0\u202f][0-9]{{3}})+"
-        rf"|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"  # Indian grouping: 12,34,567
-        rf"(?:[{mark}]([0-9]+))?([eE][-+]?[0-9]{{1,2}})?"
-    )
-    for mark, group in (".,", ",.")
-}
-_NUMBER_LIKE = re.compile(r"[-+(']?[0-9.,]*[0-9](?:\s?%|\s[^\W\d]{1,3})?\)?")
-
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
-_DATE_LIKE = re.compile(
-    r"(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-    r"|\d\d?[- ](?:MONTH)[- ]\d{2,4}|(?:MONTH) \d\d?, \d{4})(?:[T ]\d\d?:\d\d.*)?".replace(
-        "MONTH", "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-    ),
-    re.IGNORECASE,
-)
-_DAYS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"),
-    *("%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
-)
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+# A leading zero, a phone number, or more digits than a count has.
+_CODE = re.compile(r"0[0-9]+(?:[.,][0-9]+)?|\+[0-9]{8,}|[0-9]{19,}")
+_EXPONENT_CODE = re.compile(r"[0-9]+[eE][0-9]+")
+_LETTERS_FIRST = re.compile(r"[A-Za-z]+-?[0-9]+")
+_ID = re.compile(r"[0-9]+(?:-?(?:[A-Z]+|[a-z])|E[0-9]+)?|[A-Za-z]+-?[0-9]+[A-Z]?")
+_MULTIPLIER = re.compile(r"[kKmM]|bn")
+# An ordinal, a seat or a version.
+_NAME = re.compile(r"\d+(?:st|nd|rd|th|\.|-?[A-Z]+|[^\W\d]|(?:\.\d+){2,})")
+_COUNTED = re.compile(r"([0-9]+) ([^\W\d]+)")
+_MONTH_AND_YEAR = re.compile(r"(?:0?[1-9]|1[0-2])[/.-](?:19|20)\d\d")
 
 
-def read_number(text: str, mark: str) -> str | None:
-    """Rewrite a number whose decimal mark is `mark` in plain form, or return None if it is not one."""
-    if _PLAIN.fullmatch(text):
-        return text
-    text = _CURRENCY.sub("", text, count=1).strip().translate(_ASCII)
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1].strip()
-    elif text.endswith("-"):
-        text = "-" + text[:-1]
-    found = _NUMBERS[mark].fullmatch(text)
-    if not found or not (found[2] or found[3]) or (mark == "," and "," in found[2]):
-        return None
-    sign, whole, fraction, exponent = found.groups("")
-    return sign.strip("+") + (re.sub(r"\D", "", whole) or "0") + (fraction and f".{fraction}") + exponent
+def is_missing(text: str) -> bool:
+    """Tell whether a cell stands for no value, in a column of numbers or dates."""
+    return text.lower() in _MISSING
 
 
 def looks_like_value(text: str) -> bool:
     """Tell whether a cell is a number or a date, rather than a name."""
-    return bool(_DATE_LIKE.fullmatch(text) or read_number(text, ".") or read_number(text, ","))
+    if _LETTERS_FIRST.fullmatch(text):
+        return looks_like_date(text)
+    return bool(read_number(text, ".") or read_number(text, ",") or looks_like_date(text))
 
 
 class Typist:
@@ -71,7 +48,7 @@ class Typist:
         self.options, self.places, self.unit = options, places, unit
 
     def type_all(self, columns: list[Column], *, usual_mark: str | None) -> None:
-        """Type columns in place. `usual_mark` settles `1.234` when nothing in the file speaks against it."""
+        """Type columns in place. `usual_mark` settles `1,234` when nothing in the file speaks against it."""
         readings = [(column, self.numbers(column)) for column in columns if self.prepare(column)]
         proven = {next(iter(found)) for _, found in readings if len(found) == 1}
         for column, found in readings:
@@ -81,7 +58,9 @@ class Typist:
                 self.set_numbers(column, next(iter(found.values())))
             else:
                 value = next(text for text, number in found["."].items() if number != found[","][text])
-                marks = proven or ({usual_mark} if usual_mark and usual_mark in value else set())
+                # Money seldom has three decimals, so €1.200 gets no benefit of the doubt.
+                money = _unit(value) not in ("", "%") and "," not in value
+                marks = proven or ({usual_mark} if usual_mark and not money else set())
                 if len(marks) == 1:
                     self.set_numbers(column, found[next(iter(marks))])
                 else:
@@ -90,10 +69,11 @@ class Typist:
 
     def prepare(self, column: Column) -> bool:
         """Settle everything but numbers, and tell whether the column may still hold them."""
-        if nulls := self.options.null_values:
-            column.cells = [None if cell in nulls else cell for cell in column.cells]
+        nulls = {None, *map(composed, self.options.null_values or ())}
+        cells = (cell and composed(cell) for cell in column.cells)
+        column.name, column.cells = composed(column.name), [None if cell in nulls else cell for cell in cells]
         values = _values(column)
-        if column.name.casefold() in map(str.casefold, self.options.text_columns or ()):
+        if column.name.casefold() in (composed(name).casefold() for name in self.options.text_columns or ()):
             return False
         if not values:
             # With nothing in it, the column should still take part in sums and comparisons.
@@ -102,9 +82,31 @@ class Typist:
         if all(value.lower() in _TRUTHS for value in values):
             _convert(column, "BOOLEAN", {value: value.lower() for value in values})
             return False
-        if self.set_dates(column, values):
+        return not self.set_dates(column, values) and not self.keep_codes(column, values)
+
+    def keep_codes(self, column: Column, values: list[str]) -> bool:
+        """Leave a column of codes as text, or refuse it. Return False if it is something else."""
+        if all(map(_EXPONENT_CODE.fullmatch, values)):
+            return True
+        if all(map(_LETTERS_FIRST.fullmatch, values)):
+            # USD900 is an amount, and CAD101 is a course. R12 is far more often a name than rand.
+            if len({*map(_unit, values)}) > 1 or _unit(values[0]) == "R" or not read_number(values[0], "."):
+                return True
+            code = values[0]
+        elif code := next(filter(_CODE.fullmatch, values), ""):
+            if not any(re.search(r"\d[.,]\d", value) for value in values):
+                return True
+        else:
+            lettered = [value for value in values if not value.isdecimal()]
+            amounts = all(_MULTIPLIER.fullmatch(_unit(value)) for value in lettered)
+            return not amounts and all(map(_ID.fullmatch, values))
+        # Text sorts as numbers do only when the whole parts have one length.
+        if len({len(re.split("[.,]", value)[0]) for value in values}) == 1:
+            return True
+        if self.options.decimal or not self.numbers(column):
             return False
-        return not any(map(_CODE.fullmatch, values)) or any(map(re.compile(r"\d[.,]\d").search, values))
+        self.refuse(column, code, "could be a code or a number", 'decimal="." or decimal="," for numbers')
+        return True
 
     def numbers(self, column: Column) -> dict[str, dict[str, str]]:
         """Read the column with each decimal mark under which all of it makes sense."""
@@ -115,104 +117,118 @@ class Typist:
         }
 
     def set_numbers(self, column: Column, numbers: dict[str, str]) -> None:
-        currencies = {
-            found[0]: text
+        units = {
+            "" if text == plain else _unit(text).rstrip("."): text
             for text, plain in numbers.items()
-            if text != plain and (found := _CURRENCY.search(text))
+            if plain.strip("-0.")
         }
-        if len(currencies) > 1:
-            self.refuse(column, [*currencies.values()][1], f"mixes currencies ({', '.join(currencies)})")
-            return
-        scale = max(len(number.partition(".")[2]) for number in numbers.values())
-        if scale > 6 or any(len(number) > 19 or "e" in number.lower() for number in numbers.values()):
-            _convert(column, "DOUBLE", numbers)
+        if "%" in units and len(units) > 1:
+            odd = next(text for unit, text in units.items() if unit != "%")
+            self.refuse(column, odd, "has no percent sign, as others do")
+        elif len(named := [unit for unit in units if unit]) > 1:
+            self.refuse(column, units[named[1]], f"mixes currencies ({', '.join(named)})")
         else:
-            # Money adds up exactly as DECIMAL, where DOUBLE gives 0.30000000000000004.
-            _convert(column, f"DECIMAL(38, {scale})" if scale else "BIGINT", numbers)
+            scale = max(len(number.partition(".")[2]) for number in numbers.values())
+            if scale > 6 or any(len(number) > 19 or "e" in number.lower() for number in numbers.values()):
+                _convert(column, "DOUBLE", numbers)
+            else:
+                # Money adds up exactly as DECIMAL, where DOUBLE gives 0.30000000000000004.
+                _convert(column, f"DECIMAL(38, {scale})" if scale else "BIGINT", numbers)
 
     def refuse_mixture(self, column: Column) -> None:
-        """Refuse a column that is mostly numbers: as text, it would sort 9 above 10 without a word."""
+        """Refuse a column that is mostly quantities: as text, it would sort 9 above 10 without a word."""
         values = _values(column)
-        if not _mostly(
-            column,
-            [v for v in values if _NUMBER_LIKE.fullmatch(v) or read_number(v, ".") or read_number(v, ",")],
-        ):
+        units = _units(values)
+        if not _mostly(column, lambda value: _is_quantity(value) or (bool(units) and _unit(value) in units)):
             return
         marks = self.options.decimal or ".,"
         odd = min(([v for v in values if not read_number(v, mark)] for mark in marks), key=len)[0]
-        if odd.endswith("%"):
-            self.refuse(column, odd, "is a percentage, which could mean a fraction or a number of points")
-        elif _NUMBER_LIKE.fullmatch(odd) and odd[-1].isalpha():
-            self.refuse(column, odd, "is a number with a unit")
+        leave_out = f"null_values=[{odd[:60]!r}] to leave it out"
+        if _unit(odd) and not looks_like_value(odd):
+            self.refuse(column, odd, "has a unit or other text beside its number", leave_out)
         elif looks_like_value(odd):
             self.refuse(column, odd, "is not written like the other numbers", "the right decimal")
         else:
-            self.refuse(
-                column,
-                odd,
-                "is not a number, as the others are",
-                f"null_values=[{odd[:60]!r}] to leave it out",
-            )
+            self.refuse(column, odd, "is not a number, as the others are", leave_out)
 
     def set_dates(self, column: Column, values: list[str]) -> bool:
         """Type or refuse a column of dates. Return False if it is something else."""
         given = self.options.date_format
-        found = _read_all(values, partial(_read_date, layout=given)) if given else None
-        if not found and not _mostly(column, filter(_DATE_LIKE.fullmatch, values)):
-            return False
-        found = found or _read_all(values, _read_iso)
+        found = _read_all(values, partial(read_date, layout=given)) if given else None
         if not found:
-            layouts = [given] if given else [day + time for day in _DAYS for time in _TIMES]
-            readings = {
-                layout: dates
-                for layout in layouts
-                if (dates := _read_all(values, partial(_read_date, layout=layout)))
-            }
+            if all(map(_MONTH_AND_YEAR.fullmatch, values)) and not read_number(values[0], "."):
+                layout = re.sub(r"\d+(.)\d+", r"%m\1%Y", values[0])
+                self.refuse(column, values[0], "could be a month or a code", f'date_format="{layout}"')
+                return True
+            readings, odd = read_dates(values)
             if not readings:
-                fitting = [layout for layout in layouts if _read_date(values[0], layout)]
-                odd = max(
-                    (
-                        next(i for i, v in enumerate(values) if not _read_date(v, layout))
-                        for layout in fitting
-                    ),
-                    default=0,
-                )
-                fix = 'a date_format such as "%d/%m/%y", or null_values to leave it out'
-                self.refuse(column, values[odd], "is not a date in one clear format with the others", fix)
+                if are_foreign_dates(values) and not looks_like_date(odd):
+                    self.refuse(column, odd, "seems to be a date, but only English month names are read")
+                elif _mostly(column, looks_like_date):
+                    fix = "a date_format (as for strptime), or null_values to leave it out"
+                    self.refuse(column, odd, "is not a whole date in one clear format with the others", fix)
+                return column.fault is not None
+            (layout, found), *others = readings.items()
+            unclear = [value for value in values for _, other in others if other[value] != found[value]]
+            problem = (unclear[0], "could have its day, month and year in another order") if unclear else None
+            if given and "%Y" not in layout[:2] and "%b" not in layout.lower():
+                problem = (next(v for v in values if not read_date(v, given)), f"does not fit {given!r}")
+            if problem := problem or doubt(layout, found):
+                self.refuse(column, *problem, " or ".join(f'date_format="{name}"' for name in readings))
                 return True
-            found, *others = readings.values()
-            if unclear := [value for value in values for other in others if other[value] != found[value]]:
-                fix = " or ".join(f'date_format="{layout}"' for layout in readings)
-                self.refuse(column, unclear[0], "could have the day or the month first", fix)
-                return True
-        if any(date.tzinfo for date in found.values()):
-            kind = "TIMESTAMPTZ"
-        else:
-            kind = (
-                "TIMESTAMP"
-                if any(":" in text or date.hour or date.minute for text, date in found.items())
-                else "DATE"
-            )
+        timed = any(":" in text or date.hour or date.minute for text, date in found.items())
+        zoned = any(date.tzinfo for date in found.values())
+        kind = "TIMESTAMPTZ" if zoned else "TIMESTAMP" if timed else "DATE"
         _convert(column, kind, {text: date.isoformat() for text, date in found.items()})
         return True
 
     def refuse(self, column: Column, value: str, cause: str, fix: str | None = None) -> None:
         place = self.places[column.cells.index(value)]
-        as_text = f"text_columns=[{column.name!r}] to read the column as text"
+        as_text = f"text_columns=[{column.name!r}] to read the column as text (which sorts 9 above 10)"
         column.fault = (
             f"{self.unit} {place}, column {column.name!r}: {value[:60]!r} {cause}. "
             f"Pass {f'{fix}, or ' if fix else ''}{as_text}."
         )
 
 
+def composed(text: str) -> str:
+    """Give text one Unicode form. An accented letter has two that look the same, and so has a space."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
+def _unit(text: str) -> str:
+    return parts.unit if (parts := split_number(text)) else ""
+
+
+def _units(values: list[str]) -> set[str]:
+    """Find the words that act as units: they go with a number such as 1,200, or follow both 900 and 1200."""
+    units = {_unit(value) for value in values if re.search(r"\d[,. ']\d{3}\b|\d[.,]\d+ \w+$", value)}
+    counted = {(len(found[1]), found[2]) for value in values if (found := _COUNTED.fullmatch(value))}
+    units.update(word for word, lengths in Counter(word for _, word in counted).items() if lengths > 1)
+    return units - {""}
+
+
+def _is_quantity(text: str) -> bool:
+    """Tell a number that measures something (12 kg, <5, $1.2M) from one in a name (Room 12, 3rd, 12A)."""
+    parts = split_number(text)
+    if not parts or _LETTERS_FIRST.fullmatch(text):
+        return False
+    if before := parts.before.strip("'<>=~≈≤≥ "):
+        return is_currency(before)
+    name = not looks_like_value(text) and _NAME.fullmatch(text)
+    short = len(parts.after) <= 3 and not name
+    return short or bool(_MULTIPLIER.fullmatch(parts.after)) or is_currency(parts.after[-1:])
+
+
 def _values(column: Column) -> list[str]:
-    return [cell for cell in dict.fromkeys(column.cells) if cell and cell.lower() not in _MISSING]
+    return [cell for cell in dict.fromkeys(column.cells) if cell and not is_missing(cell)]
 
 
-def _mostly(column: Column, chosen: Iterable[str]) -> bool:
-    wanted = set(chosen)
-    cells = [cell for cell in column.cells if cell and cell.lower() not in _MISSING] if wanted else []
-    return bool(cells) and 2 * sum(cell in wanted for cell in cells) >= len(cells)
+def _mostly(column: Column, test: Callable[[str], bool]) -> bool:
+    """Tell whether half of the cells pass `test`, judging a long column by an even sample."""
+    cells = [cell for cell in column.cells if cell and not is_missing(cell)]
+    sample = cells[:: 1 + len(cells) // 1_000]
+    return 2 * sum(bool(re.search(r"\d", cell)) and test(cell) for cell in sample) >= len(sample)
 
 
 def _read_all(values: list[str], read: Callable[[str], T | None]) -> dict[str, T] | None:
@@ -222,20 +238,6 @@ def _read_all(values: list[str], read: Callable[[str], T | None]) -> dict[str, T
             return None
         found[value] = result
     return found
-
-
-def _read_iso(text: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text) if _ISO.fullmatch(text) else None
-    except ValueError:
-        return None
-
-
-def _read_date(text: str, layout: str) -> datetime | None:
-    try:
-        return datetime.strptime(text, layout)
-    except (ValueError, re.error):
-        return None
 
 
 def _convert(column: Column, kind: str, converted: dict[str, str]) -> None:

@@ -1,7 +1,7 @@
 """What the readers are told, and what they hand back."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,26 @@ class ReadOptions(BaseModel):
     column_names: list[str] | None = None
     text_columns: list[str] | None = None
     null_values: list[str] | None = None
+    sheet: str | None = None
+
+
+class Row(NamedTuple):
+    """A row that is not blank, and the line of its file or sheet where it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+    def cell(self, index: int) -> str:
+        return self.cells[index] if index < len(self.cells) else ""
+
+
+def show_rows(rows: list[Row]) -> str:
+    """Quote rows in an error, so that its reader can choose an option without opening the file."""
+    return " ".join(f"Line {row.line}: {str(row.cells)[:120]}." for row in rows if row.line)
 
 
 @dataclass

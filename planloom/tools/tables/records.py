@@ -11,11 +11,11 @@ _SPACE = re.compile(r"\s*")
 _MAX_CELLS = 20_000_000
 
 
-def read_records(text: str, options: ReadOptions) -> list[Column]:
-    """Read a list of objects, an object that wraps one such list, or one object to a line."""
+def read_records(text: str, options: ReadOptions, *, frames: bool = True) -> list[Column]:
+    """Read a list of objects, an object that wraps one such list, one object to a line, or a data frame."""
     records = _documents(text)
     if len(records) == 1:
-        records = _unwrap(records[0])
+        records = _unwrap(records[0], frames)
     if not records:
         raise Unreadable("there are no records, so there are no columns to query.")
     for number, record in enumerate(records, 1):
@@ -57,14 +57,59 @@ def _constant(name: str) -> float | None:
     return None if name == "NaN" else float(name)
 
 
-def _unwrap(document: Any) -> list[Any]:
+def _unwrap(document: Any, frames: bool) -> list[Any]:
     if isinstance(document, list):
         return document
     if isinstance(document, dict):
         lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         if len(lists) == 1:
             return lists[0]
+        if frames:
+            return _data_frame(document) or [document]
     return [document]
+
+
+def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """Read the shapes in which pandas writes a table, other than a list of records."""
+    parts = list(document.values())
+    if parts and all(isinstance(part, list) for part in parts):
+        if document.keys() - {"index"} == {"columns", "data"}:
+            names, rows = list(map(str, document["columns"])), document["data"]
+            if not all(isinstance(row, list) and len(row) == len(set(names)) == len(names) for row in rows):
+                raise Unreadable('each row of "data" needs one cell for each distinct name in "columns".')
+        elif len(parts) > 1 and len({len(part) for part in parts}) == 1:
+            names, rows = list(document), list(zip(*parts, strict=True))
+        else:
+            return None
+        labels = document["index"] if "index" in document and "index" not in names else range(len(rows))
+        if len(labels) != len(rows):
+            raise Unreadable('"index" and "data" differ in length. Correct the file.')
+        records = [dict(zip(names, row, strict=True)) for row in rows]
+    elif parts and all(isinstance(part, dict) and part for part in parts):
+        if _is_keyed_by_row(document):
+            labels, records = list(document), parts
+        elif all(part.keys() == parts[0].keys() for part in parts):
+            labels = list(parts[0])
+            records = [{name: part[label] for name, part in document.items()} for label in labels]
+        else:
+            return None
+    else:
+        return None
+    if list(map(str, labels)) == list(map(str, range(len(records)))):
+        return records
+    name = "index" if all("index" not in record for record in records) else "_index"
+    return [{name: label, **record} for label, record in zip(labels, records, strict=True)]
+
+
+def _is_keyed_by_row(document: dict[str, dict[str, Any]]) -> bool:
+    """Tell {row: {column: value}} from pandas' default, {column: {row: value}}."""
+    if all(key.isdecimal() for part in document.values() for key in part):
+        return False
+    if list(document) == list(map(str, range(len(document)))):
+        return True
+    # A column holds one kind of value, where a row mixes text and numbers.
+    kinds = ({isinstance(v, str) for v in part.values() if v is not None} for part in document.values())
+    return len(document) > 1 and all(len(found) > 1 for found in kinds)
 
 
 def _column(name: str, values: list[Any], typist: Typist) -> Column:

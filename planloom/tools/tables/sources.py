@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,19 +20,21 @@ from langchain_core.tools import ToolException
 
 from planloom.tools.folder import locate, walk
 from planloom.tools.tables.delimited import read_delimited
-from planloom.tools.tables.model import Column, Unreadable
+from planloom.tools.tables.model import Column, ReadOptions, Unreadable
 from planloom.tools.tables.records import read_records
 from planloom.tools.tables.statement import Source
-from planloom.tools.text import decode
+from planloom.tools.tables.workbook import read_workbook
+from planloom.tools.text import decode, detect_encoding
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_READERS = {
+_READERS: dict[str, Callable[[str, ReadOptions], list[Column]]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_records),
+    **dict.fromkeys((".jsonl", ".ndjson"), partial(read_records, frames=False)),
+    ".json": read_records,
 }
-_SUFFIXES = (*_READERS, ".parquet")
+_SUFFIXES = (*_READERS, ".xlsx", ".parquet")
 _MAX_TEXT_BYTES = 50_000_000
 _MAX_COLUMNS = 2_000
 
@@ -56,6 +60,11 @@ def create_view(database: DuckDBPyConnection, source: Source, path: Path, scratc
         if set(str(path)) & set("*?["):
             path = shutil.copyfile(path, copy)
         query = f"FROM read_parquet({_text(str(path))}, hive_partitioning = false)"
+        described = database.execute(f"DESCRIBE {query}").fetchall()
+        # As in text files, each label gets one Unicode form.
+        if texts := [quoted(name) for name, kind, *_ in described if kind == "VARCHAR"]:
+            fields = ", ".join(f"replace(nfc_normalize({name}), chr(160), ' ') AS {name}" for name in texts)
+            query = f"SELECT * REPLACE ({fields}) {query}"
     else:
         try:
             query = _load(database, source, _read(source, path), copy)
@@ -67,16 +76,17 @@ def create_view(database: DuckDBPyConnection, source: Source, path: Path, scratc
 def _read(source: Source, path: Path) -> list[Column]:
     if path.stat().st_size > _MAX_TEXT_BYTES:
         raise Unreadable(f"it is larger than {_MAX_TEXT_BYTES // 10**6} MB. Convert it to Parquet.")
-    text = decode(path.read_bytes(), source.name, source.options.encoding)
-    columns = _READERS["." + source.name.lower().rpartition(".")[2]](text, source.options)
+    data, options, suffix = path.read_bytes(), source.options, "." + source.name.lower().rpartition(".")[2]
+    if suffix == ".xlsx":
+        columns = read_workbook(data, options)
+    else:
+        text = decode(data, source.name, options.encoding or detect_encoding(data))
+        columns = _READERS[suffix](text, options)
     if not 0 < len(columns) <= _MAX_COLUMNS:
         raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
     name, count = Counter(column.name.lower() for column in columns).most_common(1)[0]
     if count > 1:
-        raise Unreadable(
-            f"{count} columns are named {name!r} (SQL ignores case). Rename one; "
-            "or, for CSV, pass column_names with skip_rows=1 to replace the header."
-        )
+        raise Unreadable(f"{count} columns are named {name!r} (SQL ignores case). Rename one.")
     return columns
 
 

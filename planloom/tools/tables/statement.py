@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
+from planloom.tools.tables.cells import composed
 from planloom.tools.tables.model import ReadOptions
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Statement:
                 "Write $name or ? with no quotes round it."
             )
         self._visit(tree, frozenset())
-        self.params = {name: params[name] for name in _parameters(tree)}
+        self.params = {name: _composed(params[name]) for name in _parameters(tree)}
         self.sql: str = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][
             0
         ]
@@ -94,6 +95,12 @@ class Statement:
             return
         if node.get("class") == "FUNCTION":
             self._check_function(node)
+        for key in node.keys() & {"text", "column_names"}:
+            node[key] = _composed(node[key])
+        for item in node.get("select_list", ()):
+            # DuckDB would spell the key as the file does, and a plan refers to it as the query does.
+            if item.get("class") == "COLUMN_REF" and not item.get("alias"):
+                item["alias"] = item["column_names"][-1]
         self._visit(list(node.values()), ctes)
 
     def _check_function(self, call: Node) -> None:
@@ -157,6 +164,13 @@ class Statement:
         if node.get("function_name") == "list_value":
             return [self._constant(argument["expression"]) for argument in node.get("arguments", [])]
         return node.get("literal", {}).get("text")
+
+
+def _composed(value: Any) -> Any:
+    """Give a query's text the Unicode form that the cells have."""
+    if isinstance(value, list):
+        return [_composed(item) for item in value]
+    return composed(value) if isinstance(value, str) else value
 
 
 def _parse(database: DuckDBPyConnection, sql: str) -> Node:

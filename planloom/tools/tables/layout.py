@@ -1,0 +1,188 @@
+"""Find the table among the rows of a file or a sheet: its header, and which rows are data."""
+
+import re
+from collections import Counter
+from itertools import count, pairwise
+
+from planloom.tools.tables.cells import Typist, is_missing, looks_like_value
+from planloom.tools.tables.dates import looks_like_date
+from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable, show_rows
+from planloom.tools.tables.totals import without_totals
+
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_NEAR_A_YEAR = re.compile(r"[12]\d{3}")
+_REMARK = re.compile(r".*:|# .*")
+_SAMPLE_ROWS = 200
+
+
+def read_rows(rows: list[Row], options: ReadOptions, *, usual_mark: str | None) -> list[Column]:
+    """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has."""
+    rows = rows[: max(len(rows) - (options.skip_footer or 0), 0)]
+    if not rows:
+        raise Unreadable("there are no rows, not even a header.")
+    if options.column_names:
+        header = Row(options.skip_rows or 0, options.column_names)
+    else:
+        if options.skip_rows is None:
+            rows = rows[_count_titles(rows[:_SAMPLE_ROWS]) :]
+            _check_header(rows[0], rows[1:], options)
+        header, *rows = rows
+        # Joined exports and printed reports repeat their header.
+        if header.filled > 1:
+            names = [name.casefold() for name in header.cells]
+            rows = [row for row in rows if [cell.casefold() for cell in row.cells] != names]
+    if options.skip_footer is None:
+        _check_footer(header, rows)
+    rows = without_totals(header, rows, options)
+    _check_widths(header, rows, options)
+
+    columns = []
+    for index, name in enumerate(_names(header)):
+        cells = [row.cell(index) or None for row in rows]
+        if header.cells[index] or any(cells):
+            columns.append(Column(name, cells))
+    Typist(options, [row.line for row in rows], "line").type_all(columns, usual_mark=usual_mark)
+    return columns
+
+
+def _names(header: Row) -> list[str]:
+    """Name each column. A heading that comes again, in any case, is numbered: name, name_1, name_2."""
+    names = [" ".join(name.split()) or f"column{index}" for index, name in enumerate(header.cells)]
+    taken, seen = {name.lower() for name in names}, set()
+    for index, name in enumerate(names):
+        if name.lower() in seen:
+            names[index] = next(new for n in count(1) if (new := f"{name}_{n}").lower() not in taken)
+            taken.add(names[index].lower())
+        seen.add(name.lower())
+    return names
+
+
+def _count_titles(rows: list[Row]) -> int:
+    """Count the lines above the header: those narrower than the table, if something sets them apart."""
+    # Lines with no number in them, above a gap and a plain header, are titles however wide they are.
+    for first, (above, header) in enumerate(pairwise(rows[:10]), 1):
+        if any(looks_like_value(cell) and not looks_like_date(cell) for cell in above.cells):
+            break
+        plain = header.filled >= max(2, *(row.filled for row in rows)) and not _value_in(header, [])
+        # One such line alone may be the header itself, above a row that says "tbd".
+        gap = first > 1 and header.line > above.line + 1
+        if gap and plain and _heads_values(header, rows[first + 1 :]):
+            return first
+    widths = Counter(row.filled for row in rows if row.filled > 1)
+    width = max(widths, key=lambda filled: (widths[filled], filled), default=2)
+    # A header may leave its first cell empty, above the names of the rows.
+    wide = (index for index, row in enumerate(rows) if row.filled + (not row.cells[0]) >= width)
+    first = next((index for index in wide if not _REMARK.fullmatch(rows[index].cells[0])), 0)
+    titles, header, below = rows[:first], rows[first], rows[first + 1 :]
+    if not titles:
+        return 0
+    if header.line > titles[-1].line + 1 and all(title.filled == 1 for title in titles):
+        return first
+    numbered = any(looks_like_value(row.cells[0]) and not looks_like_date(row.cells[0]) for row in titles[1:])
+    if numbered or _value_in(header, below):
+        return 0
+    if header.line > titles[-1].line + 1 and titles[-1].filled < header.filled - 1:
+        return first
+    if titles[-1].filled > 1 and not titles[-1].cells[0]:
+        return 0  # This is the upper row of a header that has two.
+    if all(title.filled == 1 for title in titles) and (header.filled > 2 or len(titles[-1].cells) > 1):
+        return first
+    return first if _heads_values(header, below) else 0
+
+
+def _heads_values(header: Row, rows: list[Row]) -> int:
+    """Count the names in `header` that stand above a column of numbers or dates."""
+    found = 0
+    for index, name in enumerate(header.cells):
+        below = [row.cell(index) for row in rows[:_SAMPLE_ROWS] if row.cell(index)]
+        if not is_missing(name) and not _value_in(Row(0, [name]), [Row(0, [cell]) for cell in below]):
+            found += 2 * sum(map(looks_like_value, below)) > len(below)
+    return found
+
+
+def _value_in(header: Row, rows: list[Row]) -> str | None:
+    """Find a cell that makes `header` look like data. A year or a date can head a column of amounts."""
+    years = sum(bool(_YEAR.fullmatch(cell)) for cell in header.cells)
+    for index, cell in enumerate(header.cells):
+        below = [row.cell(index) for row in rows[:_SAMPLE_ROWS] if row.cell(index)]
+        if _YEAR.fullmatch(cell):
+            is_heading = years > 1 or 2 * sum(bool(_NEAR_A_YEAR.fullmatch(v)) for v in below) < len(below)
+        elif looks_like_date(cell):
+            is_heading = bool(below) and not any(map(looks_like_date, below))
+        else:
+            is_heading = not looks_like_value(cell)
+        if not is_heading:
+            return cell
+    return None
+
+
+def _check_header(header: Row, rows: list[Row], options: ReadOptions) -> None:
+    unnamed = [index for index, name in enumerate(header.cells) if not name]
+    # The first column of the table may go unnamed, and the table need not start in the sheet's first.
+    start = next(index for index, name in enumerate(header.cells) if name)
+    if value := _value_in(header, rows):
+        cause = f"holds the value {value!r}"
+    elif len(used := [i for i in unnamed if any(row.cell(i) for row in rows)]) > 1 or (
+        used and used[0] > start
+    ):
+        cause = "leaves a column with no name"
+    elif rows and not (options.null_values or options.text_columns) and _is_second_header(header, rows):
+        fix = f"to replace both rows, pass column_names with skip_rows={rows[0].line}"
+        cause = f"has more headings or units under it ({fix})"
+    else:
+        return
+    raise Unreadable(
+        f"line {header.line} may not be the header: it {cause}. Pass skip_rows, the number of lines above "
+        f"the header ({header.line - 1} if this is it), or column_names if there is none. "
+        f"{show_rows([header, *rows[:4]])}"
+    )
+
+
+def _is_second_header(header: Row, rows: list[Row]) -> bool:
+    first = rows[0]
+    repeats = [cell.casefold() for cell in first.cells] == [name.casefold() for name in header.cells]
+    return not repeats and not any(map(looks_like_value, first.cells)) and _heads_values(first, rows[1:]) > 1
+
+
+def _check_footer(header: Row, rows: list[Row]) -> None:
+    start = next((index for index, name in enumerate(header.cells) if name), 0)
+    notes = 0
+    while notes < len(rows) and rows[-1 - notes].filled == 1 and any(rows[-1 - notes].cells[: start + 1]):
+        notes += 1
+    if header.filled == 1 or not 0 < notes < len(rows):
+        return
+    note, above = rows[-notes], rows[-notes - 1]
+    text = max(note.cells)
+    # A row with only a name is data if the name is like those above it.
+    names = [row.cell(note.cells.index(text)) for row in rows[:-notes]]
+    like_the_others = all(
+        len(name := max(row.cells)) <= max(map(len, names))
+        and re.fullmatch(r"\w[^:]*", name)
+        and looks_like_value(name) == looks_like_value(names[-1])
+        for row in rows[-notes:]
+    )
+    set_apart = len(note.cells) == 1 or note.line > above.line + 1
+    if set_apart or (not like_the_others and (header.filled > 2 or ":" in text)):
+        raise Unreadable(
+            f"line {note.line}, {text[:60]!r}, looks like a note under the table. "
+            f"Pass skip_footer={notes} to leave it out, or skip_footer=0 if it is data."
+        )
+
+
+def _check_widths(header: Row, rows: list[Row], options: ReadOptions) -> None:
+    width = len(header.cells)
+    named = max((index + 1 for index, name in enumerate(header.cells) if name), default=width)
+    # Spare empty cells are harmless on every row. On a few, they betray a stray delimiter.
+    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else width
+    for row in rows:
+        if len(row.cells) > max(width, usual) or any(row.cells[width:]):
+            fix = "Put quotes round a cell that holds the delimiter"
+        elif len(row.cells) < named and not options.pad_rows:
+            fix = "Pass pad_rows=true if only its last cells are missing"
+        else:
+            continue
+        raise Unreadable(
+            f"line {row.line} has {len(row.cells)} cells, but the header has {width}. {fix}; or pass "
+            f"skip_rows (the number of lines above the header) or the right delimiter. "
+            f"{show_rows(sorted([header, *rows[:3], *([] if row in rows[:3] else [row])]))}"
+        )

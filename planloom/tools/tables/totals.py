@@ -1,0 +1,142 @@
+"""Find total rows, which would double every sum. Arithmetic finds them in any language."""
+
+import re
+from functools import cache, partial
+from itertools import accumulate
+
+from planloom.tools.tables.cells import looks_like_value
+from planloom.tools.tables.model import ReadOptions, Row, Unreadable, show_rows
+from planloom.tools.tables.numbers import read_number
+
+# A label is a second witness: it lets a total be dropped unasked, and betrays one that does not add up.
+_TOTAL = re.compile(
+    r"\b(?:(?:grand |sub-?)?totals?|sum|summe|gesamt(?:summe)?|totale|totaal|итого)\b"
+    r"|合计|总计|小计|合計|總計",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
+
+
+def without_totals(header: Row, rows: list[Row], options: ReadOptions) -> list[Row]:
+    """Drop a last row that is called a total and adds up. Any other suspect needs `total_rows`."""
+    if options.total_rows == "keep" or header.filled == 1 or not rows:
+        return rows
+    sums = _Sums(rows, options.decimal or ".,")
+    suspects, last = sums.find(), len(rows) - 1
+    for index, row in enumerate(rows):
+        label = next(filter(None, row.cells))
+        named = _TOTAL.search(label)
+        bare = named and named[0] == label.strip(":： *")
+        if index == last and named and sums.agreeing(last, 0, last):
+            if bare and suspects <= {last}:
+                return rows[:-1]
+            suspects.add(index)
+        elif bare or (named and row.filled < header.filled):
+            suspects.add(index)
+    if suspects and options.total_rows is None:
+        found = [rows[index] for index in sorted(suspects)]
+        lines = ", ".join(str(row.line) for row in found[:20]) + (" and more" if found[20:] else "")
+        raise Unreadable(
+            f"there seem to be totals among the data, by their sums or their labels, on line {lines}. "
+            f'{show_rows(found[:3])} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
+            "are data."
+        )
+    return [row for index, row in enumerate(rows) if index not in suspects]
+
+
+class _Series:
+    """The numbers of one column, with running sums so that any stretch of it adds up in one step."""
+
+    def __init__(self, cells: list[str], mark: str) -> None:
+        self.numbers = list(map(cache(partial(read_number, mark=mark)), cells))
+        self.values = [float(number or 0) for number in self.numbers]
+        self.sums = list(accumulate(self.values, initial=0.0))
+        self.counts = list(accumulate(map(bool, self.values), initial=0))
+
+    def is_sum(self, index: int, start: int, stop: int, times: int) -> bool:
+        """Tell whether the rows from `start` to `stop` add up to `times` the row at `index`."""
+        value = self.values[index]
+        gap = abs((self.sums[stop] - self.sums[start]) / times - value)
+        if not value or gap > 1 or self.counts[stop] - self.counts[start] < 2:
+            return False
+        # The parts may have been rounded after they were added.
+        number = self.numbers[index] or ""
+        decimals = len(number.partition(".")[2])
+        precise = len(number) >= 5 if decimals else _digits(number) >= 5
+        rounding = 10**-decimals if precise else 0
+        return gap <= rounding + abs(value) * 1e-9
+
+
+class _Sums:
+    """Finds the rows that are sums of other rows. The further from the end, the more proof one needs."""
+
+    def __init__(self, rows: list[Row], marks: str) -> None:
+        self.rows = rows
+        self.columns: list[list[_Series]] = []
+        sample = rows[:20] + rows[-20:]
+        for index in range(max(len(row.cells) for row in sample)):
+            # 1.200 can be read in two ways, and either may be the one that adds up.
+            readings = {tuple(read_number(row.cell(index), mark) for row in sample): mark for mark in marks}
+            if most := max(sum(map(bool, reading)) for reading in readings):
+                cells = [row.cell(index) for row in rows]
+                fitting = [mark for reading, mark in readings.items() if sum(map(bool, reading)) == most]
+                self.columns.append([_Series(cells, mark) for mark in fitting])
+
+    def find(self) -> set[int]:
+        last = len(self.rows) - 1
+        if last < 2:
+            return set()
+        # Subtotals are believed on little proof when they run on to the end of the table.
+        found = self.subtotals(sure=False)
+        if last - 1 in found and self.agreeing(last, 0, last, times=2):
+            return {*found, last}
+        if len(found) > 1 and last in found:
+            return found
+        if self.is_total(last, 0, last, sure=False):
+            return {last}
+        if self.is_total(0, 1, last + 1, sure=last < 3):
+            return {0}
+        found = found and self.subtotals(sure=True)
+        return {*found, last} if found and self.agreeing(last, 0, last, times=2) else found
+
+    def subtotals(self, *, sure: bool) -> set[int]:
+        found, start = set(), 0
+        for index in range(2, len(self.rows)):
+            if self.is_total(index, start, index, sure=sure):
+                found.add(index)
+                start = index + 1
+        return found
+
+    def is_total(self, index: int, start: int, stop: int, *, sure: bool) -> bool:
+        numbers = self.agreeing(index, start, stop)
+        if not numbers or not _stands_out(self.rows[index], self.rows[start]):
+            return False
+        if sure:
+            return 2 * len(numbers) >= len(self.columns) and sum(map(_digits, numbers)) >= 3
+        # That 1 and 2 make 3 is chance.
+        return stop - start > 2 or sum(map(len, numbers)) > 1 or not self.rows[index].cells[0]
+
+    def agreeing(self, index: int, start: int, stop: int, times: int = 1) -> list[str]:
+        """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""
+        numbers = []
+        for readings in self.columns:
+            for series in readings:
+                if series.is_sum(index, start, stop, times):
+                    numbers.append(series.numbers[index] or "")
+                    break
+        return numbers
+
+
+def _stands_out(row: Row, other: Row) -> bool:
+    """Tell whether a row has a word or a gap of its own. One that differs only in its id is data."""
+    for index, cell in enumerate(row.cells):
+        theirs = other.cell(index)
+        new_words = set(_WORD.findall(cell)) - set(_WORD.findall(theirs))
+        if (new_words and not looks_like_value(cell)) or (theirs and not cell):
+            return True
+    return False
+
+
+def _digits(number: str) -> int:
+    """Count the digits that are unlikely to agree by chance: 1200 has two."""
+    return len(re.sub(r"\D", "", number).strip("0"))

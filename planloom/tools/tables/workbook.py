@@ -1,0 +1,99 @@
+"""Read one sheet of an Excel workbook into rows."""
+
+import io
+import re
+from collections.abc import Iterator
+from datetime import date, time, timedelta
+
+from planloom.tools.tables.layout import read_rows
+from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable
+
+_MAX_UNPACKED_BYTES = 250_000_000
+_ERROR_OR_FORMULA = re.compile(rb't="e"|<(?:\w+:)?f[ >]')
+
+
+def read_workbook(data: bytes, options: ReadOptions) -> list[Column]:
+    """Read the sheet that `options` names, or else the only visible one that holds a table."""
+    from xml.etree.ElementTree import ParseError
+    from zipfile import BadZipFile, ZipFile
+
+    from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
+
+    try:
+        with ZipFile(io.BytesIO(data)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise Unreadable(
+                    f"it unpacks to over {_MAX_UNPACKED_BYTES // 10**6} MB. Convert it to Parquet."
+                )
+        book = load_workbook(io.BytesIO(data))
+        if options.sheet is None:
+            visible = [
+                sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
+            ]
+            widths = {name: book.get_sheet_by_name(name).width for name in visible}
+            # Beside a table, a sheet with one column is taken for notes.
+            least = min(max(widths.values(), default=0), 2)
+            names = [name for name in visible if widths[name] >= least]
+        else:
+            names = [name for name in book.sheet_names if name.casefold() == options.sheet.casefold()]
+        if len(names) != 1:
+            cause = "it has several sheets" if names else f"it has no sheet {options.sheet!r}"
+            raise Unreadable(f"{cause}. Pass sheet, one of {names or book.sheet_names}.")
+        sheet = book.get_sheet_by_name(names[0])
+        grid = [[_text(cell) for cell in cells] for cells in sheet.to_python(skip_empty_area=False)]
+        for row, column, error in _error_cells(data, names[0]):
+            if row < len(grid) and column < len(grid[row]):
+                grid[row][column] = error
+    except (BadZipFile, CalamineError, ParseError, KeyError) as error:
+        raise Unreadable(f"it is damaged, has a password or is not a workbook ({error}).") from None
+    # A label merged down several rows belongs to each of them. A merged amount must count only once.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for cells in grid[top + 1 : bottom + 1]:
+            if left < len(cells) and not re.fullmatch(r"[-+.\de]+", grid[top][left]):
+                cells[left] = grid[top][left]
+    margin = sheet.start[1] if sheet.start else 0
+    rows = [Row(line, cells[margin:]) for line, cells in enumerate(grid, 1) if any(cells)]
+    return read_rows([row for row in rows if row.line > (options.skip_rows or 0)], options, usual_mark=None)
+
+
+def _text(cell: str | float | date | time | timedelta) -> str:
+    if isinstance(cell, float):
+        number = f"{cell:.15g}"  # Excel shows 15 digits. The rest is binary noise.
+        # As text, 1.234 could be taken for a thousand. 1.2340 cannot.
+        return f"{number}0" if re.fullmatch(r"-?\d+\.\d{3}", number) else number
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return cell.isoformat() if isinstance(cell, date | time) else str(cell).strip()
+
+
+def _error_cells(data: bytes, sheet: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the row, column and text of each cell such as #DIV/0!, and refuse formulas with no result.
+
+    Calamine reports both as empty, so a sum would leave them out without a word.
+    """
+    from xml.etree.ElementTree import fromstring, iterparse
+    from zipfile import ZipFile
+
+    with ZipFile(io.BytesIO(data)) as archive:
+        sheets = fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        ids = {v for s in sheets if s.get("name") == sheet for key, v in s.items() if key.endswith("}id")}
+        links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        target = next((link.get("Target", "") for link in links if link.get("Id") in ids), "")
+        xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    if not _ERROR_OR_FORMULA.search(xml):
+        return
+    for _, row in iterparse(io.BytesIO(xml)):
+        if not row.tag.endswith("}row"):
+            continue
+        for cell in row:
+            place, value = cell.get("r", ""), cell.findtext("{*}v")
+            if cell.find("{*}f") is not None and not value and cell.get("t") != "str":
+                raise Unreadable(
+                    f"the formula in cell {place} has no saved result. Open the workbook in a spreadsheet "
+                    "program and save it."
+                )
+            if cell.get("t") == "e" and (found := re.fullmatch(r"([A-Z]+)(\d+)", place)):
+                column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(found[1][::-1]))
+                yield int(found[2]) - 1, column - 1, value or "#ERROR"
+        row.clear()
