@@ -194,6 +194,7 @@ def test_json(read, content):
         ("t.csv", "男\n女\n".encode("gbk"), "encoding=\"gbk\" gives '男'"),
         ("t.csv", b"PK\x03\x04", "workbook"),
         ("t.csv", "a,b\nx,1\nSource: made up,\n", "skip_footer=1"),
+        ("t.csv", "a,b\n,kg\nx,1\n", "units under it"),
         ("t.pdf", "a", "not a table file"),
         ("t.xlsx", "a", "not a workbook"),
         ("t.csv", "Al,2024\nBo,2025\n", "may not be the header"),

@@ -141,7 +141,10 @@ def _check_header(header: Row, rows: list[Row], options: ReadOptions) -> None:
 def _is_second_header(header: Row, rows: list[Row]) -> bool:
     first = rows[0]
     repeats = [cell.casefold() for cell in first.cells] == [name.casefold() for name in header.cells]
-    return not repeats and not any(map(looks_like_value, first.cells)) and _heads_values(first, rows[1:]) > 1
+    if repeats or any(map(looks_like_value, first.cells)):
+        return False
+    # One word among numbers may be a stray cell, unless its row also lacks a name.
+    return _heads_values(first, rows[1:]) > (1 if first.cells[0] else 0)
 
 
 def _check_footer(header: Row, rows: list[Row]) -> None:
