@@ -1,13 +1,12 @@
 """Checks a call's arguments against a tool's schema, Pydantic or JSON Schema."""
 
-import copy
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool, Tool
 from pydantic import BaseModel, ValidationError
 
+from planloom.calls.coercion import Coercion
 from planloom.tasks import references, schemas
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import as_json, shorten
@@ -17,7 +16,12 @@ _WHOLE_VALUE_KEYWORDS = ("anyOf", "oneOf", "enum", "const", "not", "contains", "
 
 
 class Arguments:
-    """The arguments that a tool takes from a plan, leaving out those that are injected."""
+    """The arguments that a tool takes from a plan, leaving out those that are injected.
+
+    Attributes:
+        schema: Their JSON Schema, as the tool declares it.
+        fields: The same as one plain object schema, with its `$ref`, `allOf` and alternatives merged in.
+    """
 
     def __init__(self, tool: BaseTool) -> None:
         declared: Any = tool.tool_call_schema
@@ -35,16 +39,17 @@ class Arguments:
             self.schema = self._model.model_json_schema()
         else:  # Pydantic 1
             self.schema = declared.schema()
-        self._properties: dict[str, Any] = self.schema.get("properties", {})
+        self.fields = _as_one_object(self.schema)
+        self._properties: dict[str, Any] = self.fields["properties"]
         self._validator = schemas.validator(self.schema)
         takes_any = "kwargs" in self._properties or (self._model is None and not self._properties)
         self._open = bool(
-            self.schema.get("additionalProperties", takes_any) or "patternProperties" in self.schema
+            self.fields.get("additionalProperties", takes_any) or "patternProperties" in self.fields
         )
 
     @property
     def required(self) -> bool:
-        return bool(self.schema.get("required"))
+        return bool(self.fields.get("required"))
 
     def faults(self, args: dict[str, Any], *, resolved: bool = False) -> list[str]:
         """Say what is wrong with `args`. Until they are resolved, a reference may stand for any value."""
@@ -55,10 +60,18 @@ class Arguments:
             if name not in known and not self._open
         ]
         args = {name: value for name, value in args.items() if name in known or self._open}
+        coercion = Coercion(self.schema, written=True, unresolved=not resolved)
+        args = self._mended(args, coercion)
+        found += coercion.faults
         pending = () if resolved else tuple(_reference_paths(args, ()))
         if self._model is not None:
             return found + list(_model_faults(self._model, args, pending))
-        for error in schemas.mismatches(self._validator, self.coerce(args)):
+        return found + self.schema_faults(args, pending)
+
+    def schema_faults(self, args: dict[str, Any], pending: Sequence[tuple[Any, ...]] = ()) -> list[str]:
+        """Where `args` break the JSON Schema, leaving out the paths in `pending`, which await their values."""
+        found = []
+        for error in schemas.mismatches(self._validator, args):
             path = tuple(error.absolute_path)
             whole = error.validator in _WHOLE_VALUE_KEYWORDS
             if not any(path == other or (whole and other[: len(path)] == path) for other in pending):
@@ -66,19 +79,15 @@ class Arguments:
         return found
 
     def coerce(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Read "2.5" as a number where a JSON Schema asks for one, as Pydantic does for its own."""
-        if self._model is not None:
+        """The arguments to make the call with: those of the wrong type mended, where nothing is lost."""
+        return self._mended(args, Coercion(self.schema))
+
+    def _mended(self, args: dict[str, Any], coercion: Coercion) -> dict[str, Any]:
+        mended: dict[str, Any] = coercion.mend(args, self.schema)
+        if not coercion.changed:
             return args
-        coerced = args
-        for error in schemas.mismatches(self._validator, args):
-            if error.validator == "type" and error.absolute_path and isinstance(error.instance, str):
-                value = _scalar(error.instance)
-                if value is not None and self._validator.evolve(
-                    schema={"type": error.validator_value}
-                ).is_valid(value):
-                    coerced = copy.deepcopy(args) if coerced is args else coerced
-                    _set(coerced, list(error.absolute_path), value)
-        return coerced
+        # A model's validators may take more than its schema says, and then they decide what it means.
+        return args if self._model is not None and not any(_model_faults(self._model, args, ())) else mended
 
     def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool will see them, defaults included, so that "150" cannot pass for less."""
@@ -87,7 +96,8 @@ class Arguments:
             for name, spec in self._properties.items()
             if isinstance(spec, dict) and "default" in spec
         }
-        received = defaults | self.coerce(args)
+        args = self.coerce(args)
+        received = defaults | args
         if self._model is None:
             return received
         try:
@@ -100,6 +110,18 @@ class Arguments:
             name: parsed[name] if name in parsed and "*****" not in as_json(parsed[name]) else value
             for name, value in received.items()
         }
+
+
+def _as_one_object(schema: dict[str, Any]) -> dict[str, Any]:
+    flat = schemas.flattened(schema, schema)
+    properties = dict(flat.get("properties") or {})
+    choices: dict[str, list[Any]] = {}
+    for branch in schemas.branches(flat):
+        for name, spec in (schemas.flattened(branch, schema).get("properties") or {}).items():
+            choices.setdefault(name, []).append(spec)
+    for name, specs in choices.items():
+        properties.setdefault(name, specs[0] if len(specs) == 1 else {"anyOf": specs})
+    return {**flat, "properties": properties}
 
 
 def _fullest(declared: type[BaseModel], own: Any) -> type[BaseModel]:
@@ -147,17 +169,3 @@ def _awaits_a_value(problem: Mapping[str, Any], args: dict[str, Any]) -> bool:
         except (KeyError, IndexError, TypeError):
             return True  # The place names a branch of a union, and another branch may fit.
     return problem["type"] != "missing" and bool(references.find(value))
-
-
-def _scalar(text: str) -> bool | int | float | None:
-    try:
-        value = json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, bool | int | float) else None
-
-
-def _set(value: Any, path: list[str | int], item: Any) -> None:
-    for part in path[:-1]:
-        value = value[part]
-    value[path[-1]] = item

@@ -5,8 +5,9 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
-from planloom.calls import injection
+from planloom.calls.functions import SCHEMA_LOCK
 from planloom.errors import ConfigurationError
 from planloom.tasks import schemas
 
@@ -46,20 +47,33 @@ def given_result_schema(returns: Any, name: str) -> dict[str, Any]:
     return schema
 
 
-def declared_result_schema(tool: BaseTool) -> dict[str, Any] | None:
+def declared_result_schema(tool: BaseTool, hints: Mapping[str, Any]) -> dict[str, Any] | None:
     """The JSON Schema of the result, where the tool declares one."""
     if isinstance(declared := (tool.metadata or {}).get("output_schema"), dict):
         return declared
-    hints = injection.hints_of(tool)
     if "return" not in hints or tool.response_format == "content_and_artifact":
         return None
     schema = _schema_of(hints["return"])
     return None if not schema or "ToolMessage" in str(schema.get("title")) else schema
 
 
+class _AsDumped(GenerateJsonSchema):
+    """Names fields as a result has them: `model_dump()` uses aliases only where a model is set up to."""
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        outer, self.by_alias = self.by_alias, bool(schema["cls"].model_config.get("serialize_by_alias"))
+        try:
+            return super().model_schema(schema)
+        finally:
+            self.by_alias = outer
+
+
 def _schema_of(hint: Any) -> dict[str, Any] | None:
     try:
-        return TypeAdapter(hint).json_schema(mode="serialization")
+        with SCHEMA_LOCK:
+            return TypeAdapter(hint).json_schema(
+                mode="serialization", by_alias=False, schema_generator=_AsDumped
+            )
     except Exception:  # JSON Schema cannot express it.
         return _dict_fields(hint)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, get_args, get_origin, get_type_hints
 
 from langchain.tools import InjectedState, InjectedStore, InjectedToolCallId, ToolRuntime
@@ -37,13 +37,13 @@ def _marker(hint: Any, kind: type) -> Any:
     return next((found for part in get_args(hint) if (found := _marker(part, kind)) is not None), None)
 
 
-def wants_call_id(tool: BaseTool) -> bool:
-    return any(_marker(hint, InjectedToolCallId) for hint in hints_of(tool).values())
+def wants_call_id(hints: Mapping[str, Any]) -> bool:
+    return any(_marker(hint, InjectedToolCallId) for hint in hints.values())
 
 
-def injectors(tool: BaseTool) -> dict[str, Injector]:
+def injectors(hints: Mapping[str, Any]) -> dict[str, Injector]:
     found: dict[str, Injector] = {}
-    for name, hint in hints_of(tool).items():
+    for name, hint in hints.items():
         if name == "return":
             continue
         if _marker(hint, ToolRuntime):

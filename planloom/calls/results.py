@@ -8,6 +8,9 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.tools import ToolException
 from langgraph.types import Command
 
+from planloom.calls.media import Block, is_text_block
+from planloom.tasks.values import as_json, as_text, labels_left_out, to_json
+
 
 @dataclass
 class Returned:
@@ -15,7 +18,24 @@ class Returned:
     updates: list[dict[str, Any]] = field(default_factory=list)
     """The writes to `tasks_context` that came with it."""
     text: str | None = None
-    """What a model step is shown, where the tool wrote that apart from its data."""
+    """What a model step is shown in place of an artifact."""
+    content: list[Block] = field(default_factory=list)
+    """The text, images and files that came beside the value, as content blocks. None of it is in `value`."""
+
+    def for_middleware(self) -> str:
+        """All the text that a model may come to read, so that a middleware which cleans text misses none."""
+        return self.text or "\n".join(filter(None, (as_text(self.value), _text_of(self.content))))
+
+    def reworded(self, text: Any) -> "Returned":
+        """The result once a middleware has changed `for_middleware()` to `text`. The value keeps its type."""
+        media = [block for block in self.content if not is_text_block(block)]
+        if not isinstance(text, str) or isinstance(self.value, str):
+            return Returned(text, content=media)
+        if not self.text and _text_of(self.content):
+            data, _, note = text.partition("\n")  # The value's JSON is one line.
+            if (value := retyped(data)) is not data:
+                return Returned(value, content=[*_blocks(note), *media])
+        return Returned(retyped(text), content=media)
 
 
 def read_output(output: Any) -> Returned:
@@ -23,22 +43,55 @@ def read_output(output: Any) -> Returned:
     if isinstance(output, Command):
         return _read_command(output)
     if not isinstance(output, ToolMessage):
-        return Returned(output)
+        labels = labels_left_out(output)
+        return Returned(output, content=_blocks(labels and f"index: {as_json(to_json(labels))}"))
     if output.status == "error":
         raise ToolException(output.text or "the tool reported an error")
     return with_artifact(output.content, output.artifact)
 
 
 def with_artifact(content: Any, artifact: Any) -> Returned:
-    """The artifact is the tool's data and the content a text about it, so the artifact is the result."""
-    blocks = content if isinstance(content, list) else []
-    if blocks and all(isinstance(block, dict) and block.get("type") == "text" for block in blocks):
-        content = "\n".join(block.get("text", "") for block in blocks)
+    """The artifact is the tool's data, so it is the result. The content is kept beside it."""
+    blocks = [] if artifact is None else _blocks(content)
+    if isinstance(content, list) and content and all(_type_of(block) == "text" for block in content):
+        content = "\n".join(block.get("text", "") for block in content)
     if artifact is None:
         return Returned(content)
     if isinstance(artifact, dict) and "structured_content" in artifact:
-        return Returned(_mcp_data(artifact))
-    return Returned(artifact, text=content if isinstance(content, str) else None)
+        data = _mcp_data(artifact)
+        # A server is meant to repeat its data as text, and some write a block for each item of a list.
+        copies = [data, artifact["structured_content"]]
+        texts = [block["text"] for block in blocks if is_text_block(block)]
+        is_itemised = isinstance(data, list) and len(data) == len(texts) and all(map(_says, texts, data))
+        repeats = (
+            texts if is_itemised else [text for text in texts if any(_says(text, one) for one in copies)]
+        )
+        return Returned(data, content=[b for b in blocks if not (is_text_block(b) and b["text"] in repeats)])
+    text = content if isinstance(content, str) else _text_of(blocks) or None
+    is_copy = isinstance(artifact, str) and text == artifact
+    return Returned(artifact, text=text, content=[b for b in blocks if not (is_copy and is_text_block(b))])
+
+
+def _type_of(block: Any) -> Any:
+    return block.get("type") if isinstance(block, dict) else None
+
+
+def _blocks(content: Any) -> list[Block]:
+    """A message's content as blocks, whatever the tool made it of."""
+    if content is None or (isinstance(content, str | list) and not content):
+        return []
+    if not (isinstance(content, list) and all(isinstance(item, str) or _type_of(item) for item in content)):
+        return [{"type": "text", "text": as_text(to_json(content))}]
+    texts = [item.get("text", item) if _type_of(item) == "text" else item for item in content]
+    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in texts]
+
+
+def _text_of(blocks: list[Block]) -> str:
+    return "\n".join(block["text"] for block in blocks if is_text_block(block))
+
+
+def _says(text: str, data: Any) -> bool:
+    return bool(text == data or retyped(text) == data)
 
 
 def _mcp_data(artifact: dict[str, Any]) -> Any:
@@ -68,7 +121,8 @@ def _read_command(command: Command[Any]) -> Returned:
     replies = [
         m for m in convert_to_messages(raw if isinstance(raw, list) else [raw]) if isinstance(m, ToolMessage)
     ]
-    value = read_output(replies[-1]).value if replies else None
+    reply = read_output(replies[-1]) if replies else Returned(None)
+    value = reply.value
     if update:  # The agent's state has no such keys, so they go where later tasks can refer to them.
         value = {"content": value, **update} if replies else update
-    return Returned(value, [tasks] if tasks else [])
+    return Returned(value, [tasks] if tasks else [], content=reply.content)

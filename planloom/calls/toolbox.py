@@ -2,8 +2,6 @@
 
 import copy
 import functools
-import inspect
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -12,37 +10,27 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 
+from planloom.adapter.tools import has_own_async_form, quickened
 from planloom.calls import facts, injection
 from planloom.calls.arguments import Arguments
+from planloom.calls.functions import SCHEMA_LOCK, ToolLike, as_tool, name_of, reserved_name
 from planloom.calls.names import PROGRAM_NAMES, python_names
+from planloom.calls.reading import Reading, is_async_work
 from planloom.calls.results import Returned, read_output, retyped, with_artifact
 from planloom.errors import ConfigurationError
-from planloom.options import ToolOptions
+from planloom.options import Limits, ToolOptions
+from planloom.providers import tool_specs
 from planloom.runtime.driver import Driver
-from planloom.tasks.values import digest
+from planloom.tasks import schemas
 
-_ASYNC_HOOKS = {"_arun", "arun", "ainvoke"}
-_MAX_YIELDS = 1_000_000
-# LangChain fills or renames parameters of these names, so a plan's value would never arrive.
-_RESERVED = ("args", "kwargs", "config", "run_manager", "callbacks")
-# These are lost at the call itself, so also to a tool that brings a schema of its own.
+__all__ = ["BadArgumentsError", "PreparedTool", "ToolLike", "as_tool", "prepare_tools"]
+
+# LangChain takes arguments of these names for itself, even from a tool that brings its own schema.
 _SWALLOWED = frozenset(("self", "config", "run_manager"))
 
-ToolLike = BaseTool | Callable[..., Any]
 
-
-class _QuickTool(StructuredTool):
-    """LangChain evaluates these hooks' annotations at every call, and its own are strings: a third of a call."""
-
-    def _run(self, *args: Any, config: RunnableConfig, run_manager: Any = None, **kwargs: Any) -> Any:
-        return super()._run(*args, config=config, run_manager=run_manager, **kwargs)
-
-    async def _arun(self, *args: Any, config: RunnableConfig, run_manager: Any = None, **kwargs: Any) -> Any:
-        try:
-            return await super()._arun(*args, config=config, run_manager=run_manager, **kwargs)
-        except SystemExit as error:
-            # LangChain runs this as a task, from which it would end the caller's loop.
-            raise ToolException(f"SystemExit: {error}") from None
+class BadArgumentsError(ToolException):
+    """The tool was not called, so nothing happened, and another attempt would go no better."""
 
 
 class PreparedTool:
@@ -61,11 +49,13 @@ class PreparedTool:
         options = options or ToolOptions()
         self.tool = tool
         self.name = tool.name
-        self.arguments = Arguments(tool)
+        with SCHEMA_LOCK:
+            self.arguments = Arguments(tool)
+            self._hints = injection.hints_of(tool)
         self.python_name = python_names([tool.name], PROGRAM_NAMES)[tool.name]
-        required = self.arguments.schema.get("required") or ()
-        self.parameters = sorted(
-            self.arguments.schema.get("properties", {}), key=lambda name: name not in required
+        required = schemas.required(self.arguments.fields)
+        self.parameters: list[str] = sorted(
+            self.arguments.fields["properties"], key=lambda name: name not in required
         )
         self.keywords = {keyword: name for name, keyword in python_names(self.parameters).items()}
         self.side_effects = options.side_effects
@@ -74,24 +64,20 @@ class PreparedTool:
         self._given_returns = (
             None if options.returns is None else facts.given_result_schema(options.returns, tool.name)
         )
-        self._injectors = injection.injectors(tool)
-        self._wants_call_id = injection.wants_call_id(tool)
+        self._injectors = injection.injectors(self._hints)
+        self._wants_call_id = injection.wants_call_id(self._hints)
         self._has_artifact = tool.response_format == "content_and_artifact"
         # LangChain turns a value into text, and a handled error into a result, on the way out of a tool.
         # This copy hands over both as they are.
         raw = {"handle_tool_error": False, "handle_validation_error": False, "response_format": "content"}
-        self._raw = tool if self._wants_call_id else tool.model_copy(update=raw)
-        if type(self._raw) is StructuredTool:
-            self._raw = _QuickTool.model_construct(**dict(self._raw))
-        reserved = _SWALLOWED & self.arguments.schema.get("properties", {}).keys()
+        self._raw = quickened(tool if self._wants_call_id else tool.model_copy(update=raw))
+        reserved = _SWALLOWED.intersection(self.parameters)
         if reserved and isinstance(tool, StructuredTool) and not isinstance(tool.args_schema, dict):
-            raise _reserved_name(min(reserved), tool.name)
+            raise reserved_name(min(reserved), tool.name)
         if isinstance(tool, StructuredTool | Tool):
             self._is_sync, self._is_async = tool.func is not None, tool.coroutine is not None
         else:
-            # A subclass that inherits its async form would be run on the loop's few threads.
-            own = (vars(kind) for kind in type(tool).__mro__[: type(tool).__mro__.index(BaseTool)])
-            self._is_sync, self._is_async = True, any(names.keys() & _ASYNC_HOOKS for names in own)
+            self._is_sync, self._is_async = True, has_own_async_form(tool)
 
     @property
     def needs_args(self) -> bool:
@@ -102,22 +88,27 @@ class PreparedTool:
 
     @functools.cached_property
     def wire_name(self) -> str:
-        """The name for a model's tool calls. OpenAI allows only letters, digits, `_` and `-`, up to 64."""
-        safe = re.sub(r"[^A-Za-z0-9_-]", "_", self.name)
-        return self.name if safe == self.name and len(safe) <= 64 else f"{safe[:57]}_{digest(self.name)[:6]}"
+        """The name for a model's tool calls, which every provider allows."""
+        return tool_specs.wire_name(self.name)
 
     @functools.cached_property
     def wire_schema(self) -> dict[str, Any]:
-        parameters = {
-            key: value for key, value in self.arguments.schema.items() if key not in ("title", "description")
-        }
-        function = {"name": self.wire_name, "description": self.tool.description, "parameters": parameters}
-        return {"type": "function", "function": function}
+        return tool_specs.wire_schema(self.name, self.tool.description, self.arguments.schema)
 
     @functools.cached_property
     def returns(self) -> dict[str, Any] | None:
         """The JSON Schema of the result, where the tool or its options declare one."""
-        return self._given_returns or facts.declared_result_schema(self.tool)
+        return self._given_returns or facts.declared_result_schema(self.tool, self._hints)
+
+    def check(self, args: dict[str, Any]) -> None:
+        """Refuse resolved arguments that break the JSON Schema of a tool with side effects.
+
+        LangChain checks a Pydantic tool's arguments, and hands any to a tool that has a JSON Schema.
+        """
+        if not (self.side_effects and isinstance(self.tool.args_schema, dict)):
+            return
+        if faults := self.arguments.schema_faults(self.arguments.coerce(args)):
+            raise BadArgumentsError(f"{self.name} was not called: {'; '.join(faults)}")
 
     async def call(
         self,
@@ -126,8 +117,13 @@ class PreparedTool:
         runtime: Callable[[], ToolRuntime[Any, Any]],
         config: RunnableConfig,
         timeout: float | None,
+        max_size: float = Limits.max_result_size,
     ) -> Returned:
-        """Call the tool. `runtime` is built only for a tool that asks for it."""
+        """Call the tool, and give its result as plain JSON. `runtime` is built only for a tool that asks.
+
+        A generator does its work as it is read, so `timeout` covers the reading too.
+        """
+        self.check(args)
         given: Any = copy.deepcopy(self.arguments.coerce(args))  # A tool may change what it is given.
         raw = _bound(self._raw, given)
         if self._injectors or self._wants_call_id:
@@ -135,20 +131,25 @@ class PreparedTool:
             given = given | {name: inject(live) for name, inject in self._injectors.items()}
             if self._wants_call_id:
                 given = {"type": "tool_call", "name": self.name, "args": given, "id": live.tool_call_id}
+        reading = Reading(self._read, timeout, max_size)
+
+        def call_sync() -> Any:
+            output = raw.invoke(given, config)
+            # Reading here keeps a cursor on the thread that opened it, and a generator off the event loop.
+            return output if is_async_work(output) else reading.read(output)
 
         async def call_async() -> Any:
             return await raw.ainvoke(given, config)
 
-        sync = functools.partial(raw.invoke, given, config) if self._is_sync else None
         try:
-            output = await driver.call(sync, call_async if self._is_async else None, timeout)
+            output = await driver.call(
+                call_sync if self._is_sync else None, call_async if self._is_async else None, timeout
+            )
         except NotImplementedError:
             if driver.is_async or not self._is_async or isinstance(self.tool, StructuredTool | Tool):
                 raise
             output = await driver.call(None, call_async, timeout)  # A subclass that is async only.
-        if inspect.isawaitable(output) or inspect.isasyncgen(output):  # Async, behind a sync decorator.
-            output = await driver.call(None, functools.partial(_finish, output), timeout)
-        return self._read(output)
+        return await reading.finish(driver, output)
 
     def _read(self, output: Any) -> Returned:
         if self._wants_call_id:
@@ -178,48 +179,6 @@ def _bound(tool: BaseTool, args: dict[str, Any]) -> BaseTool:
     )
 
 
-def _reserved_name(parameter: str, tool: str) -> ConfigurationError:
-    return ConfigurationError(f"LangChain reserves the parameter name {parameter!r} in {tool}(). Rename it.")
-
-
-async def _finish(started: Any) -> Any:
-    if inspect.isawaitable(started):
-        return await started
-    items = []
-    async for item in started:
-        items.append(item)
-        if len(items) > _MAX_YIELDS:
-            raise ToolException(f"the tool yielded more than {_MAX_YIELDS:,} items")
-    return items
-
-
-def as_tool(tool: ToolLike) -> BaseTool:
-    if isinstance(tool, BaseTool):
-        return tool
-    name = getattr(tool, "__name__", "<lambda>")
-    if not callable(tool) or name == "<lambda>":
-        raise ConfigurationError(f"A tool must be a BaseTool or a function with a name, not {tool!r}.")
-    description = inspect.getdoc(tool) or name.replace("_", " ")
-    form: dict[str, Any] = {"coroutine" if inspect.iscoroutinefunction(tool) else "func": tool}
-    made = StructuredTool.from_function(**form, description=description)
-    for parameter in inspect.signature(tool).parameters.values():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            schema = dict(Arguments(made).schema)
-            named = {key: spec for key, spec in schema["properties"].items() if key != parameter.name}
-            required = [key for key in schema.get("required", ()) if key in named]
-            schema |= {"properties": named, "required": required, "additionalProperties": True}
-            return StructuredTool(name=name, description=description, args_schema=schema, **form)
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-            raise ConfigurationError(
-                f"A plan passes arguments by name, and {name}() takes {parameter.name!r} by position."
-            )
-        if parameter.name in _RESERVED and not re.search(
-            "RunnableConfig|Callback", str(parameter.annotation)
-        ):
-            raise _reserved_name(parameter.name, name)
-    return made
-
-
 def prepare_tools(
     tools: Iterable[ToolLike],
     options: Mapping[str, ToolOptions] | None = None,
@@ -238,9 +197,8 @@ def prepare_tools(
         except ConfigurationError:
             raise
         except Exception as error:
-            name = getattr(given, "name", None) or getattr(given, "__name__", given)
             raise ConfigurationError(
-                f"The arguments of the tool {name!r} cannot be described: {error}"
+                f"The arguments of the tool {name_of(given)!r} cannot be described: {error}"
             ) from error
         if tool.name in prepared:
             raise ConfigurationError(f"Two tools are named {tool.name!r}. Give each a name of its own.")

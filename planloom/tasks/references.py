@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from planloom.errors import InputError
-from planloom.tasks.values import as_json, as_text, shorten
+from planloom.tasks.values import as_json, as_text, parsed, shorten, to_json
 
 INPUTS: Final = "inputs"
 ITEM: Final = "item"
@@ -117,9 +117,14 @@ def follow(reference: Reference, lookup: Lookup) -> Any:
         raise UnresolvedError(f"cannot resolve {reference.text}: {error}") from None
     if value is NO_RESULT:
         return None
+    is_from_text = False
     for part in reference.path:
-        value = _descend(value, part, reference)
-    return value
+        is_from_text |= isinstance(value, str)
+        value = _descend(parsed(value), part, reference)
+    try:
+        return to_json(value) if is_from_text else value  # Text can hold what a checkpoint cannot.
+    except InputError as error:
+        raise UnresolvedError(f"cannot resolve {reference.text}: {error}") from None
 
 
 def _descend(value: Any, part: str | int, reference: Reference) -> Any:

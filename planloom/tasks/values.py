@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from pydantic import BaseModel
@@ -33,12 +33,22 @@ def to_json(value: Any, max_size: float = math.inf) -> Any:
     Raises `InputError` as soon as the copy passes `max_size` characters, so an endless generator or a
     huge shared structure is refused in bounded memory.
     """
-    return _Copier(max_size).copy(value, 0)
+    return Copier(max_size).copy(value, 0)
 
 
-class _Copier:
-    def __init__(self, max_size: float) -> None:
+class ValueTooLargeError(InputError):
+    """A value is too long or too deep to keep."""
+
+
+class Copier:
+    """Copies values as `to_json` does, under one limit for them all.
+
+    `check` is called after each item of an iterator, and can raise to stop reading it.
+    """
+
+    def __init__(self, max_size: float, check: Callable[[], None] = lambda: None) -> None:
         self._max_size = max_size
+        self._check = check
         self._size = 0
         self._open: set[int] = set()
 
@@ -58,7 +68,7 @@ class _Copier:
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else json.dumps(float(value))
         if depth > MAX_VALUE_DEPTH:
-            raise InputError(f"the value is nested more than {MAX_VALUE_DEPTH} levels deep")
+            raise ValueTooLargeError(f"the value is nested more than {MAX_VALUE_DEPTH} levels deep")
         if id(value) in self._open:
             return "<circular reference>"
         self._open.add(id(value))
@@ -78,9 +88,22 @@ class _Copier:
             return _in_order([self.copy(item, depth) for item in value])
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             return self._copy_mapping(value._asdict(), depth)
-        if isinstance(value, Sequence | Iterator) or type(value) is type({}.values()):
+        if isinstance(value, Iterator):
+            return self._copy_iterator(value, depth)
+        if isinstance(value, Sequence) or type(value) is type({}.values()):
             return [self.copy(item, depth) for item in value]
         return self.copy(_simplify(value), depth)
+
+    def _copy_iterator(self, value: Iterator[Any], depth: int) -> list[Any]:
+        items = []
+        try:
+            for item in value:
+                self._check()
+                items.append(self.copy(item, depth))
+        finally:
+            if isinstance(value, Generator):  # One that is stopped early lets go of what it holds.
+                value.close()
+        return items
 
     def _copy_mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         copied: dict[str, Any] = {}
@@ -94,7 +117,9 @@ class _Copier:
     def _grow(self, size: int) -> None:
         self._size += size
         if self._size > self._max_size:
-            raise InputError(f"the value is larger than {self._max_size:,.0f} characters (max_result_size)")
+            raise ValueTooLargeError(
+                f"the value is larger than {self._max_size:,.0f} characters (max_result_size)"
+            )
 
 
 def _simplify(value: Any) -> Any:
@@ -110,7 +135,7 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if hasattr(type(value), "columns") and hasattr(value, "to_dict"):  # a pandas DataFrame
-        return value.to_dict("records")
+        return _rows(value)
     if hasattr(type(value), "tolist"):  # NumPy's scalars and arrays
         listed = value.tolist()
         if type(listed) is not type(value):
@@ -119,6 +144,49 @@ def _simplify(value: Any) -> Any:
         return str(value)
     except Exception:
         return f"<{type(value).__name__}>"
+
+
+def _rows(frame: Any) -> list[dict[Any, Any]]:
+    """A DataFrame's rows, each led by its labels. Bare numbers are row numbers as a rule, and are no column."""
+    if not hasattr(frame, "index"):  # Polars
+        return list(frame.to_dicts())
+    rows: list[dict[Any, Any]] = frame.to_dict("records")
+    names, labels = list(frame.index.names), frame.index.tolist()
+    if names == [None] and all(type(label) is int for label in labels):
+        return rows
+    labelled = []
+    for label, row in zip(labels, rows or [{}] * len(labels), strict=True):
+        lead = {}
+        for level, (name, part) in enumerate(zip(names, label if len(names) > 1 else [label], strict=True)):
+            key = name if name is not None else f"level_{level}" if len(names) > 1 else "index"
+            while key in lead or (key in row and repr(row[key]) != repr(part)):
+                key = f"{key}_"
+            lead[key] = part
+        labelled.append(lead | row)
+    return labelled
+
+
+def labels_left_out(value: Any) -> list[Any] | None:
+    """The index of a pandas Series or DataFrame, where it says something that the value's JSON lacks."""
+    if not (
+        hasattr(type(value), "index") and hasattr(type(value), "to_dict") and hasattr(value.index, "names")
+    ):
+        return None
+    labels: list[Any] = value.index.tolist()
+    are_numbers = list(value.index.names) == [None] and all(type(label) is int for label in labels)
+    if are_numbers:
+        return None if labels == list(range(len(labels))) else labels
+    return None if hasattr(type(value), "columns") else labels
+
+
+def parsed(value: Any) -> Any:
+    """The object or list that a text holds as JSON. Any other value is given back as it is."""
+    if not isinstance(value, str) or not re.match(r"\s*[\[{]", value):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return value
 
 
 def _digits(number: int) -> str:

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from langchain_core.tools import BaseTool, ToolException, tool
+from langchain_core.tools import BaseTool, ToolException
 
+from planloom.calls.functions import as_tool
 from planloom.options import require_number
 from planloom.tools.folder import existing_folder, locate, walk
 from planloom.tools.text import decode
@@ -25,7 +26,7 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 1_000_000) ->
     root = existing_folder(folder)
     require_number("max_bytes", max_bytes, least=1)
 
-    @tool
+    @as_tool
     def read_file(path: str, encoding: str | None = None) -> str:
         """Read a text file in the working folder."""
         with _explained("read", path):
@@ -39,7 +40,7 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 1_000_000) ->
             raise ToolException(f"{path!r} is larger than the limit of {max_bytes:,} bytes.")
         return decode(data, path, encoding)
 
-    @tool
+    @as_tool
     def write_file(path: str, content: str) -> str:
         """Create or replace a text file in the working folder. Returns its path."""
         with _explained("write", path):
@@ -52,7 +53,7 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 1_000_000) ->
             _replace(file, data)
         return file.relative_to(root).as_posix()
 
-    @tool
+    @as_tool
     def list_files(path: str = ".") -> list[str]:
         """List the paths of the files in the working folder, or in one of its subfolders, at any depth."""
         with _explained("list", path):

@@ -12,10 +12,11 @@ from io import FileIO
 from pathlib import Path
 from typing import cast
 
-from langchain_core.tools import BaseTool, ToolException, tool
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphDrained
 from langgraph.runtime import get_runtime
 
+from planloom.calls.functions import as_tool
 from planloom.options import require_number
 from planloom.tools.folder import existing_folder
 
@@ -37,7 +38,7 @@ def python_tool(folder: str | os.PathLike[str], timeout: float = 30, max_output:
     require_number("timeout", timeout, least=0.001, whole=False)
     require_number("max_output", max_output, least=1)
 
-    @tool
+    @as_tool
     def run_python(code: str) -> str:
         """Run a Python script in the working folder and return what it prints. Each call starts afresh."""
         try:

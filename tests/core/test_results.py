@@ -65,6 +65,14 @@ def test_an_unresolved_reference_fails_its_task_and_never_reaches_the_tool(run, 
     assert len(spy.calls) == 1
 
 
+def test_a_reference_reaches_into_json_text_and_the_text_stays_as_it_was(run):
+    text = json.dumps({"open": [{"body": json.dumps({"n": 7, "big": 2**70})}]})
+    paths = {"n": "${src.open[0].body.n}", "big": "${src.open[0].body.big}", "whole": "${src}"}
+    plan = given(call("src", "echo", value=text), call("use", "echo", value=paths))
+    out = run(create_plan_agent(None, [echo]), plan)
+    assert results(out) == {"src": text, "use": {"n": 7, "big": str(2**70), "whole": text}}
+
+
 def test_a_tool_that_changes_its_arguments_changes_no_result(run):
     def spoil(value):
         value["list"].clear()
