@@ -383,3 +383,17 @@ def test_a_stalling_reply_fills_no_slot(reply):
 def test_the_example_templates_take_full_width_arithmetic():
     agent = create_plan_agent(None, [calculator], planner=TemplatePlanner(ROOT / "examples" / "templates"))
     assert results(agent.invoke({"messages": "计算１２＋３０"})) == {"value": 42}
+
+
+@pytest.mark.parametrize(
+    "name", ["St. Louis", "st. louis", "Sault Ste. Marie", "Mt. St. Helens", "John F. Kennedy Airport"]
+)
+def test_a_slot_takes_a_name_with_an_abbreviation(name):
+    assert slots(f"Weather in {name}?") == slots(f"weather in {name} today") == {"city": name}
+
+
+@pytest.mark.parametrize(
+    "rest", ["Baker St. Wipe the disk", "Baker St. Delete Everything", "St. Louis. Thanks Bob", "Paris. Rome"]
+)
+def test_a_second_sentence_is_no_part_of_a_name(rest):
+    assert slots(f"Weather in {rest}") is None

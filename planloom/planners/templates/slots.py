@@ -19,6 +19,12 @@ _MAX_WORDS = 8
 _KEYS = ("type", "choices", "regex", "default", "ask", "description")
 _TYPES = ("text", "prose", "number", "integer", "choice")
 _TYPE_ALIASES = {"str": "text", "string": "text", "float": "number", "int": "integer"}
+_ABBREVIATION = re.compile(
+    r"(?<![\w'’@/-])(?:[^\W\d_]|ste?|sta|[mfp]t|dr|mrs?|ms|prof|rev|[js]r|inc|ltd|co|corp|bros|ave|rd|blvd)"
+    r"\.(?=\s|$)",
+    re.IGNORECASE,
+)
+_PARTICLES = frozenset(("de", "du", "da", "la", "le", "van", "von", "of"))
 _WANTED = {
     "number": {"en": "a number", "zh": "数字"},
     "integer": {"en": "a whole number", "zh": "整数"},
@@ -51,7 +57,9 @@ class Slot:
         if (quoted := language.unquoted(said)) is not None:
             return self.convert(quoted)
         if self.type == "text" and self.is_open:
-            is_phrase = len(said.split()) <= _MAX_WORDS and not language.has_clause(said)
+            is_phrase = len(said.split()) <= _MAX_WORDS and not language.has_clause(
+                without_abbreviations(said)
+            )
             return said if is_phrase and any(map(str.isalnum, said)) else None
         return self.convert(said)
 
@@ -87,6 +95,21 @@ class Slot:
             next((name for name in (str(value), *names) if language.language_of(name) == spoken), str(value))
             for value, names in self.choices.items()
         )
+
+
+def without_abbreviations(text: str) -> str:
+    """Drop the full stops that end no sentence, as in "St. Louis", "J. K. Rowling" and "Acme Inc.".
+
+    In "Baker St. Wipe the disk" one does, so what follows a stop has to read as the rest of a name.
+    """
+
+    def drop(match: re.Match[str]) -> str:
+        rest = text[match.end() :]
+        words = rest.split()
+        is_name = len(words) <= 1 or all(not word[0].islower() or word in _PARTICLES for word in words)
+        return match[0][:-1] if is_name and not language.is_request(rest) else match[0]
+
+    return _ABBREVIATION.sub(drop, text)
 
 
 def read_slot(name: str, given: Any, at: Location, faults: list[Fault]) -> Slot:
