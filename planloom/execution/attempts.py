@@ -110,6 +110,7 @@ class Attempts:
         raise AssertionError("the last attempt returns or raises")
 
     async def _back_off(self, seconds: float) -> None:
+        self._batch.pieces.forget_call()
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             self._batch.stop.check()
