@@ -50,7 +50,7 @@ class Dispatcher:
         request = part.places.request(part.priority)
         self._waiting[index] = part, request
         heapq.heappush(self._by_urgency, (-part.priority, index))
-        request.add_done_callback(lambda _: request.cancelled() or self._news.put((index, None)))
+        request.add_done_callback(lambda _: None if request.cancelled() else self._news.put((index, None)))
 
     async def next_ended(self) -> tuple[int, Ending] | None:
         """Start what can start, and give the next part to end, or `None` when none is left.

@@ -76,7 +76,7 @@ class Pieces:
             except BaseException:
                 self._stop.set()  # The error is on its way to the caller, so nothing new should start.
                 raise
-            piece.saved = self._saves and self._saves.of_running_task()
+            piece.saved = self._saves.of_running_task() if self._saves else None
             return outcome
 
         def end(last_step: Future[Any]) -> None:

@@ -24,7 +24,7 @@ from planloom.tasks.records import (
     kind_of,
     patched,
 )
-from planloom.tasks.values import as_json, as_text, digest, preview, shorten
+from planloom.tasks.values import as_json, as_text, digest, parsed, preview, shorten, to_json
 
 
 class ForEach(Kind):
@@ -69,6 +69,8 @@ def _filters_items(task: TaskRecord) -> bool:
 
 async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     items = scope.resolve(task["for_each"])
+    if isinstance(items, str):
+        items = to_json(parsed(items))
     if items is None and _reads_a_gap(scope, task):
         items = []
     if not isinstance(items, list):
