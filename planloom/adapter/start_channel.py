@@ -1,26 +1,65 @@
-"""Lets a graph rewrite its input before LangGraph saves it.
+"""Lets a graph look at its input before LangGraph saves it: to refuse it, rewrite it, or hold the thread for it.
 
-Relies on: a compiled graph receives its input through `channels[START]`, an `EphemeralValue`.
+Relies on: a compiled graph receives its input through `channels[START]`, an `EphemeralValue`; every way to run
+one goes through `stream` or `astream`; its copies keep its class; and a subgraph's config names its parent's task.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.graph import Graph
+from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
 from langgraph.channels import EphemeralValue
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.store.base import BaseStore
+
+from planloom.adapter.checkpoints import Checkpoints
+from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
+
+Compiled = CompiledStateGraph[Any, Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """An input on its way to a saved thread of a graph that has no parent."""
+
+    graph: Compiled
+    given: Any
+    config: RunnableConfig
+    checkpoints: Checkpoints
+    store: BaseStore | None
+
+
+Gate = Callable[[Arrival], contextlib.AbstractAsyncContextManager[Any]]
+"""Gives the input to run with, or raises. It is left when the run has ended."""
 
 
 class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
-    """A builder whose every compiled graph, that of `agent.builder.compile()` too, passes input through `rewrite`."""
+    """A builder whose every compiled graph, that of `agent.builder.compile()` too, checks its input.
+
+    The input passes `gate` and then `rewrite`. The nodes in `undrawn` are left out of drawings.
+    """
 
     def __init__(
-        self, *args: Any, rewrite: Callable[[Any], Any], recursion_limit: int, **kwargs: Any
+        self,
+        *args: Any,
+        rewrite: Callable[[Any], Any],
+        recursion_limit: int,
+        gate: Gate | None = None,
+        undrawn: Collection[str] = (),
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._rewrite, self._recursion_limit = rewrite, recursion_limit
+        self.gate, self.undrawn = gate, undrawn
 
-    def compile(self, *args: Any, **kwargs: Any) -> CompiledStateGraph[Any, Any, Any, Any]:
+    def compile(self, *args: Any, **kwargs: Any) -> Compiled:
         rewrite = self._rewrite
 
         # LangGraph copies a channel from its class alone, so the class has to hold the function.
@@ -30,4 +69,55 @@ class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
 
         compiled = super().compile(*args, **kwargs)
         compiled.channels[START] = StartChannel(self.input_schema)
+        compiled.__class__ = GatedGraph  # `compile` takes no class to build.
         return compiled.with_config(recursion_limit=self._recursion_limit)
+
+
+class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    builder: InputRewritingGraph
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        held = contextlib.AsyncExitStack()
+        given = run_blocking(held.enter_async_context(self._gate(input, config, BLOCKING)))
+        try:
+            yield from super().stream(given, config, **kwargs)
+        finally:
+            run_blocking(held.aclose())
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        async with self._gate(input, config, AWAITING) as given:
+            chunks = cast(AsyncGenerator[Any, None], super().astream(given, config, **kwargs))
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+
+    def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
+        return self._drawn(super().get_graph(config, xray=xray))
+
+    async def aget_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
+        return self._drawn(await super().aget_graph(config, xray=xray))
+
+    def _drawn(self, drawing: Graph) -> Graph:
+        for name in self.builder.undrawn:
+            if name in drawing.nodes:
+                drawing.remove_node(drawing.nodes[name])
+        return drawing
+
+    def _gate(
+        self, given: Any, config: RunnableConfig | None, driver: Driver
+    ) -> contextlib.AbstractAsyncContextManager[Any]:
+        config = ensure_config(self.config, config)
+        settings = config.get("configurable", {})
+        saver = self.checkpointer is not False and settings.get(CONFIG_KEY_CHECKPOINTER, self.checkpointer)
+        is_saved = isinstance(saver, BaseCheckpointSaver) and settings.get("thread_id") is not None
+        if self.builder.gate is None or not is_saved or CONFIG_KEY_TASK_ID in settings:
+            return contextlib.nullcontext(given)
+        checkpoints = Checkpoints(cast(Any, saver), str(settings["thread_id"]), driver)
+        store = getattr(settings.get(CONFIG_KEY_RUNTIME), "store", None) or self.store
+        # LangGraph reads a root graph from the root namespace, whatever the config says.
+        root: RunnableConfig = {**config, "configurable": {**settings, "checkpoint_ns": ""}}
+        if settings.get("checkpoint_ns"):
+            root["configurable"].pop("checkpoint_id", None)
+        return self.builder.gate(Arrival(self, given, root, checkpoints, store))

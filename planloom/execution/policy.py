@@ -8,6 +8,8 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed
 from planloom.execution.scope import Scope
+from planloom.people import approvals
+from planloom.session.session import Session
 from planloom.state.turn import Request
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord
@@ -100,24 +102,60 @@ def starts_at_most_once(batch: Batch, tool: str) -> bool:
     return tool in batch.settings.at_most_once
 
 
+def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_approval: bool) -> str | None:
+    """Why this agent could not honour `answer` to an open request, if so. With `None`, it is only resumed."""
+    settings, names = session.settings, approvals.action_names(asked)
+    if names and approvals.INSIDE_OWNER in asked:
+        # The owner goes on from where it stands, and only a guard that asks again will find the answer.
+        [action] = asked["action_requests"]
+        if action["name"] == approvals.UNKNOWN_OUTCOME:
+            name = action["args"]["tool"]
+            return None if name in settings.at_most_once else f"at_most_once does not name {name!r}"
+        return None if action["name"] in settings.interrupt_on else f"it does not guard {action['name']!r}"
+    if not at_approval or answer is None:
+        return None
+    if not settings.asks_people:
+        return "it has none of approve_plan, interrupt_on and at_most_once"
+    requests = session.turn.approvals.distinct_requests
+    for request, decision in zip(requests, approvals.decisions_in(answer, names), strict=False):
+        name = request["tool"]
+        if request["kind"] == "unknown" and name not in settings.at_most_once:
+            return f"at_most_once does not name {name!r}"
+        if decision["type"] != "reject" and name not in settings.tools:
+            return f"it has no tool {name!r}"
+    return None
+
+
 def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | Deny:
+    """What a person has decided holds whatever this agent guards. Its rules only say what is asked."""
+    decided = batch.turn.approvals
     rule = batch.settings.interrupt_on.get(tool.name)
-    if rule is None:
+    if rule is None and not decided.has_any:
         return Allow()
     received = tool.arguments.as_received(call.args)
-    call_digest = digest(tool.name, received)
-    key = f"{call.path}{call.place}:{call_digest}"
-    decision = batch.turn.approvals.decisions.get(key)
-    if decision is None:
-        if call_digest in batch.refused:
-            return Deny("a person refused this same call earlier", "rejected")
-        request = Request(
-            kind="call", key=key, task=call.path, tool=tool.name, args=call.args, digest=call_digest
+    # The second stays the same if the tool's defaults or types have changed since the person was asked.
+    digests = [digest(tool.name, received), digest(tool.name, call.args)]
+    keys = [f"{call.path}{call.place}:{each}" for each in digests]
+    decision = next((decided.decisions[key] for key in keys if key in decided.decisions), None)
+    if decision is not None:
+        return verdict_of(decision, tool.name)
+    if not batch.refused.isdisjoint(digests):
+        return Deny("a person refused this same call earlier", "rejected")
+    if decided.was_settled(digests[0]) and not starts_at_most_once(batch, tool.name):
+        return Deny(f"a person settled how this call ended, and at_most_once no longer names {tool.name!r}")
+    if _applies(rule, received) if rule is not None else not set(digests).isdisjoint(decided.overruled):
+        return Ask(
+            Request(
+                kind="call", key=keys[0], task=call.path, tool=tool.name, args=call.args, digest=digests[0]
+            )
         )
-        return Ask(request) if _applies(rule, received) else Allow()
+    return Allow()
+
+
+def verdict_of(decision: approvals.Decision, tool: str) -> Allow | Deny:
     if decision["type"] == "reject":
         reason = f": {decision['message']}" if decision.get("message") else ""
-        return Deny(f"a person refused the call to {tool.name}{reason}", "rejected")
+        return Deny(f"a person refused the call to {tool}{reason}", "rejected")
     return Allow(decision["args"] if decision["type"] == "edit" else None)
 
 

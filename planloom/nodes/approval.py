@@ -29,7 +29,7 @@ async def approval(session: Session) -> Update:
     if waiting.waiting_plan and (now := plan_digest(state)) != waiting.waiting_plan:
         # It was edited since it was shown, so no answer in hand is for it.
         return {"turn": Approvals.plan_replaced(now)}
-    requests = list({request["key"]: request for request in waiting.requests}.values())
+    requests = waiting.distinct_requests
     actions = (
         [approvals.plan_action(remaining_plan(state), state.get("inputs") or {})]
         if waiting.waiting_plan

@@ -8,10 +8,12 @@ from typing import Any
 from planloom.errors import InputError
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch
-from planloom.tasks.values import as_json, preview, shorten, to_json
+from planloom.tasks.values import as_json, digest, preview, shorten, to_json
 
 APPROVE_PLAN = "approve_plan"
 UNKNOWN_OUTCOME = "unknown_outcome"
+INSIDE_OWNER = "owner"
+"""The key under which a question names the owner that is held in the middle of its work."""
 
 Action = dict[str, Any]
 Decision = dict[str, Any]
@@ -72,6 +74,33 @@ def read_decisions(answer: Any, actions: Sequence[Action]) -> list[Decision]:
     if len(given) != len(actions):
         raise UnclearAnswerError(f"it has {len(given)} decisions for {len(actions)} requests")
     return [_decision(decision, action) for decision, action in zip(given, actions, strict=True)]
+
+
+def action_names(asked: Any) -> list[str]:
+    """What an interrupt's value asks about. A tool's own question, in a shape of its own, has no actions."""
+    actions = asked.get("action_requests") if isinstance(asked, Mapping) else None
+    if not isinstance(actions, list):
+        return []
+    return [str(action.get("name")) for action in actions if isinstance(action, Mapping)]
+
+
+def decisions_in(answer: Any, names: Sequence[str]) -> list[Decision]:
+    """The decisions on the actions with these names, or none if the answer is unclear."""
+    try:
+        return read_decisions(answer, [{"name": name} for name in names])
+    except InputError:
+        return []
+
+
+def meaning(answer: Any, names: Sequence[str]) -> str:
+    """A digest that is the same for two answers which decide the same, such as `True` and "yes"."""
+    said = decisions_in(answer, names) or answer
+    if said is not answer:
+        said = [{key: value for key, value in one.items() if (key, value) != ("message", "")} for one in said]
+    try:
+        return digest(to_json(said))
+    except InputError:
+        return digest(repr(said))
 
 
 def _decoded(answer: Any) -> Any:

@@ -30,6 +30,11 @@ class Approvals:
         return self._saved.get("requests", [])
 
     @property
+    def distinct_requests(self) -> list[Request]:
+        """The same, as they are put to the person: two tasks may wait for one decision."""
+        return list({request["key"]: request for request in self.requests}.values())
+
+    @property
     def unknown_outcomes(self) -> list[Request]:
         """The calls that were started, and whose end nobody saw."""
         return [request for request in self.requests if request["kind"] == "unknown"]
@@ -38,6 +43,23 @@ class Approvals:
     def decisions(self) -> Mapping[str, Decision]:
         """What people decided, by the key of each request."""
         return self._saved.get("decisions", {})
+
+    @property
+    def has_any(self) -> bool:
+        """Whether a person has decided on any call in this turn."""
+        return bool(self.decisions or self.refused or self.overruled)
+
+    @property
+    def overruled(self) -> list[str]:
+        """The digests of the calls whose arguments a person replaced. A revision does not drop these."""
+        return self._saved.get("overruled", [])
+
+    def was_settled(self, call_digest: str) -> bool:
+        """Whether a person gave a result for this call's unknown outcome, or failed it."""
+        return any(
+            key.startswith(f"unknown:{call_digest}:") and decision["type"] != "approve"
+            for key, decision in self.decisions.items()
+        )
 
     @property
     def refused(self) -> list[dict[str, Any]]:
@@ -65,7 +87,7 @@ class Approvals:
     @staticmethod
     def cleared() -> TurnChange:
         return Approvals.plan_replaced(None) | TurnChange(
-            requests=[], decisions={}, refused=[], answered_by=None, reask=None
+            requests=[], decisions={}, refused=[], overruled=[], answered_by=None, reask=None
         )
 
     @staticmethod
@@ -91,16 +113,21 @@ class Approvals:
         return TurnChange(requests=[*self.requests, *requests])
 
     def calls_decided(self, answered: Iterable[tuple[Request, Decision]]) -> TurnChange:
-        decisions, refused = dict(self.decisions), list(self.refused)
+        decisions, refused, overruled = dict(self.decisions), list(self.refused), list(self.overruled)
         for request, decision in answered:
             decisions[request["key"]] = decision
-            if decision["type"] == "reject" and request["kind"] == "call":
-                tool, args = request["tool"], request["args"]
-                digests = [request["digest"], digest(tool, args)]
+            if request["kind"] != "call":
+                continue
+            tool, args = request["tool"], request["args"]
+            digests = [request["digest"], digest(tool, args)]
+            if decision["type"] == "edit":
+                decisions[request["key"].removesuffix(digests[0]) + digests[1]] = decision
+                overruled += digests
+            elif decision["type"] == "reject":
                 refused.append(
                     {"tool": tool, "args": args, "digests": digests, "message": decision.get("message", "")}
                 )
-        return TurnChange(requests=[], decisions=decisions, refused=refused)
+        return TurnChange(requests=[], decisions=decisions, refused=refused, overruled=overruled)
 
     @staticmethod
     def answer_used(run_id: str | None) -> TurnChange:

@@ -1,0 +1,195 @@
+"""What happens to an input before it touches a saved thread.
+
+Once LangGraph has saved an input, a new request has cancelled the pause and an answer has been given. So
+whatever would be refused is refused here, and callers who answer or resume take turns.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, NoReturn, cast
+
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Interrupt, StateSnapshot
+
+from planloom.adapter.claims import Claim, Claims
+from planloom.adapter.start_channel import Arrival
+from planloom.errors import ConfigurationError, InputError
+from planloom.execution.policy import why_answer_is_unusable
+from planloom.graphs.entry import read_input
+from planloom.graphs.lease import Watch, lease
+from planloom.nodes.planner import planner
+from planloom.people import approvals
+from planloom.session.session import Session
+from planloom.session.settings import Settings
+from planloom.state.agent_state import AgentState, applied
+
+_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
+_LOOK_AGAIN_SECONDS = 0.05
+_OTHER_ANSWER_WON = (
+    "This request has been answered already, in another way, so this answer was not used. show() gives what "
+    "was done."
+)
+
+
+@contextlib.asynccontextmanager
+async def gate(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
+    if arrival.given is not None and not isinstance(arrival.given, Command):
+        await _check_request(settings, arrival)
+        yield arrival.given
+        return
+    claims, watch = Claims(arrival.checkpoints), Watch()
+    shown: Sequence[Interrupt] | None = None
+    while True:
+        # In this order: whoever then wins the next claim knows that nobody has run since the state was read.
+        last = await claims.get()
+        snapshot = await _snapshot(arrival)
+        if snapshot.created_at is None:  # There is no run to hold.
+            yield arrival.given
+            return
+        shown = snapshot.interrupts if shown is None else shown
+        delivery = _Delivery(settings, arrival, snapshot, last)
+        if _has_paused_again(last, snapshot) or watch.is_free(last):
+            given = await delivery.checked(shown)
+            async with lease(claims, last, delivery.notes) as is_held:
+                if is_held:
+                    yield given
+                    return
+        await arrival.checkpoints.driver.sleep(_LOOK_AGAIN_SECONDS)
+
+
+async def _snapshot(arrival: Arrival) -> StateSnapshot:
+    found: StateSnapshot = await arrival.checkpoints.driver.method(arrival.graph, "get_state", arrival.config)
+    return found
+
+
+def _has_paused_again(last: Claim | None, snapshot: StateSnapshot) -> bool:
+    """A stream shows a new request a moment before its run ends, and the answer need not wait for that."""
+    if last is None or last.holder is None:
+        return False
+    return any(pause.id not in last.holder["waiting"] for pause in snapshot.interrupts)
+
+
+def _session(settings: Settings, arrival: Arrival, state: AgentState) -> Session:
+    thread = arrival.checkpoints
+    configurable = {**arrival.config["configurable"], "checkpointer": thread.saver}
+    config = arrival.config.copy()
+    config["configurable"] = configurable
+    return Session(settings, thread.driver, state, config, Runtime(store=arrival.store))
+
+
+class _Delivery:
+    """An answer, or a bare resume, set against the thread as it stands."""
+
+    def __init__(
+        self, settings: Settings, arrival: Arrival, snapshot: StateSnapshot, last: Claim | None
+    ) -> None:
+        self._arrival, self._last = arrival, last
+        self._session = _session(settings, arrival, cast(AgentState, snapshot.values))
+        self._waiting = {pause.id: pause for pause in snapshot.interrupts}
+        self._is_at_approval = "approval" in snapshot.next
+        self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
+        """What later callers need to know of this one."""
+
+    async def checked(self, shown: Sequence[Interrupt]) -> Any:
+        """The input to run with. `shown` is what the thread was waiting for when the input arrived."""
+        given = self._arrival.given
+        answer = None if given is None else given.resume
+        if answer is None:
+            self._check_usable({})
+            return given
+        by_id = isinstance(answer, dict) and all(_INTERRUPT_ID.fullmatch(str(key)) for key in answer)
+        fresh = await (self._by_id(answer) if by_id else self._bare(answer, shown))
+        if fresh is None:
+            return given
+        self._check_usable(fresh)
+        for key, value in fresh.items():
+            names = approvals.action_names(self._waiting[key].value)
+            self.notes["answers"][key] = {"names": names, "meaning": approvals.meaning(value, names)}
+        self.notes["run_id"] = self._session.run_id
+        # Always by id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
+        rest = dataclasses.replace(given, resume=fresh or None)
+        return rest if fresh or rest.update or rest.goto else None
+
+    @property
+    def _is_addressed(self) -> bool:
+        return bool(self._arrival.config["configurable"].get("checkpoint_id"))
+
+    async def _by_id(self, answers: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The answers that are not repeats, or `None` where LangGraph or the approval node has the last word."""
+        spent = answers.keys() - self._waiting.keys()
+        if not answers or (spent and self._is_addressed):
+            return None
+        for key in spent:
+            if (earlier := await self._answered(key)) is None:
+                raise InputError(
+                    f"This thread is not waiting for the request {key}, so the answer was not used. It may have "
+                    'been cancelled. show(...)["waiting_for"] lists the open ones.'
+                )
+            _require_same(answers[key], earlier["answers"][key])
+        return {key: value for key, value in answers.items() if key not in spent}
+
+    async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
+        """An answer with no id is for the request that was open when it came, or else repeats the last answer."""
+        if len(shown) > 1 or (self._is_addressed and not shown):
+            return None
+        is_open = bool(shown) and shown[0].id in self._waiting
+        run_id = self._session.run_id
+        earlier = await self._answered(None) if run_id or not is_open else None
+        # A server that takes a run over sends its answer again, under the same run id.
+        if is_open and not (earlier and earlier.get("run_id") == run_id):
+            return {shown[0].id: answer}
+        for first in earlier["answers"].values() if earlier else ():
+            _require_same(answer, first)
+        return {}
+
+    async def _answered(self, key: str | None) -> dict[str, Any] | None:
+        """The notes of the last caller who answered this request, or any request."""
+        claim, claims = self._last, Claims(self._arrival.checkpoints)
+        while claim is not None:
+            if claim.holder and (key in claim.holder["answers"] if key else claim.holder["answers"]):
+                return claim.holder
+            claim = await claims.get(claim.number - 1) if claim.number > 1 else None
+        return None
+
+    def _check_usable(self, answers: Mapping[str, Any]) -> None:
+        for key, pause in self._waiting.items():
+            reason = why_answer_is_unusable(
+                self._session, pause.value, answers.get(key), at_approval=self._is_at_approval
+            )
+            if reason:
+                raise ConfigurationError(
+                    f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
+                    "request still waits. Resume it with the tools and options that it was started with."
+                )
+
+
+def _require_same(answer: Any, first: Mapping[str, Any]) -> None:
+    if approvals.meaning(answer, first["names"]) != first["meaning"]:
+        raise InputError(_OTHER_ANSWER_WON)
+
+
+async def _check_request(settings: Settings, arrival: Arrival) -> None:
+    """Rehearse the opening of the turn, up to where a planner would be asked, if there is a turn to lose."""
+    snapshot = await _snapshot(arrival)
+    if not snapshot.tasks:
+        return
+    rehearsal = copy.copy(settings)
+    rehearsal.planner = _EndOfRehearsal()
+    session = _session(rehearsal, arrival, cast(AgentState, snapshot.values))
+    if session.run_id and session.run_id == (snapshot.metadata or {}).get("run_id"):
+        return  # LangGraph takes an input that a server sends again for a resume.
+    state = applied(session.state, read_input(arrival.given))
+    with contextlib.suppress(_RequestIsSoundError):
+        await planner(dataclasses.replace(session, state=state))
+
+
+class _RequestIsSoundError(Exception):
+    pass
+
+
+class _EndOfRehearsal:
+    def create_plan(self, *_: Any) -> NoReturn:
+        raise _RequestIsSoundError
