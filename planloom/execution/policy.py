@@ -1,6 +1,8 @@
 """The one step that every call passes, whatever kind of task makes it: allow it, ask a person, or deny it."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,7 +12,9 @@ from planloom.execution.outcome import Outcome, failed
 from planloom.execution.scope import Scope
 from planloom.people import approvals
 from planloom.session.session import Session
-from planloom.state.turn import Request
+from planloom.session.settings import Settings
+from planloom.state.turn import Approvals, Request
+from planloom.state.turn.approvals import Refusal
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.task import Cause
@@ -67,6 +71,72 @@ class Deny:
         return failed(self.reason, self.cause)
 
 
+class Delegation:
+    """A task in the hands of its owner. The guards of its agent, and of any agent above, hold for the owner."""
+
+    def __init__(self, batch: Batch, path: str) -> None:
+        self.batch = batch
+        self.above = DELEGATION.get()
+        self.path: str = path if self.above is None else f"{self.above.path}/{path}"
+        self.refusals: list[Refusal] = []
+        """The calls that a person refused inside the owner, for the turn's record."""
+
+    def levels(self) -> Iterator["Delegation"]:
+        """Outermost first."""
+        if self.above is not None:
+            yield from self.above.levels()
+        yield self
+
+    @functools.cached_property
+    def guarded_tools(self) -> dict[str, PreparedTool]:
+        """The tools on which a guard may bear. An owner's tool of the same name is taken to be the same tool."""
+        found: dict[str, PreparedTool] = {}
+        for batch in (level.batch for level in self.levels()):
+            settings = batch.settings
+            names = {
+                *settings.interrupt_on,
+                *settings.at_most_once,
+                *(settings.tools.keys() - batch.tools.keys()),
+            }
+            if batch.turn.approvals.has_any:
+                names = set(settings.tools)
+            found |= {name: settings.tools[name] for name in names}
+        return found
+
+    def keeper_of(self, tool: str) -> "Delegation | None":
+        """The outermost level that names the tool in `at_most_once`."""
+        return next((level for level in self.levels() if tool in level.batch.settings.at_most_once), None)
+
+    def screen(self, name: str, args: dict[str, Any]) -> Allow | Ask | Deny:
+        """What the agents above say to a call by the owner."""
+        verdict: Allow | Ask = Allow()
+        for level in self.levels():
+            batch = level.batch
+            if (tool := batch.settings.tools.get(name)) is None:
+                continue
+            if denied := deny_unavailable(batch, name):
+                return denied
+            digests = _digests(tool, args)
+            if not {*batch.refused, *(each["digest"] for each in level.refusals)}.isdisjoint(digests):
+                return _REFUSED_EARLIER
+            if _must_ask(batch.settings, batch.turn.approvals, tool, args):
+                verdict = _ask(f"{self.path}:{digests[0]}", self.path, name, args, digests[0])
+        return verdict
+
+    def decided(self, request: Request, decision: approvals.Decision) -> Allow | Deny:
+        if decision["type"] == "reject":
+            for level in self.levels():
+                level.refusals.append(Refusal(**request, decision=decision))
+        return _verdict_of(decision, request["tool"])
+
+
+DELEGATION: ContextVar[Delegation | None] = ContextVar("planloom_delegation", default=None)
+"""Set for as long as an owner works."""
+ADMITTED: ContextVar[str | None] = ContextVar("planloom_admitted", default=None)
+"""Inside an owner, the tool whose running call has passed the policy, so that nobody is asked twice."""
+_REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")
+
+
 def decide(batch: Batch, call: Call) -> Allow | Ask | Deny:
     if call.target == "owner":
         owners = batch.turn.lock.owners
@@ -76,7 +146,10 @@ def decide(batch: Batch, call: Call) -> Allow | Ask | Deny:
             if is_locked_out
             else Allow()
         )
-    return deny_unavailable(batch, call.name) or _by_people(batch, call, batch.tools[call.name])
+    verdict = deny_unavailable(batch, call.name) or _by_people(batch, call, batch.tools[call.name])
+    if isinstance(verdict, Allow) and DELEGATION.get() is not None:
+        ADMITTED.set(call.name)  # Each call runs in a context of its own, and this ends with it.
+    return verdict
 
 
 def deny_unavailable(batch: Batch, tool: str) -> Deny | None:
@@ -99,7 +172,16 @@ def deny_refused(refused: Collection[str], tool: str, args: dict[str, Any]) -> D
 
 def starts_at_most_once(batch: Batch, tool: str) -> bool:
     """Whether an allowed call must also claim its mark before it starts, and is never retried."""
-    return tool in batch.settings.at_most_once
+    above = DELEGATION.get()
+    return tool in batch.settings.at_most_once or (above is not None and above.keeper_of(tool) is not None)
+
+
+def mark_scope(batch: Batch, tool: str) -> tuple[str | None, str]:
+    """The turn that a call's mark is filed under, and what its task's path begins with in that turn."""
+    above = DELEGATION.get()
+    if above is None or (keeper := above.keeper_of(tool)) is None:
+        return batch.turn.id, ""
+    return keeper.batch.turn.id, f"{above.path}/"
 
 
 def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_approval: bool) -> str | None:
@@ -111,7 +193,10 @@ def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_appr
         if action["name"] == approvals.UNKNOWN_OUTCOME:
             name = action["args"]["tool"]
             return None if name in settings.at_most_once else f"at_most_once does not name {name!r}"
-        return None if action["name"] in settings.interrupt_on else f"it does not guard {action['name']!r}"
+        name, decided = action["name"], session.turn.approvals
+        if name in settings.tools and _must_ask(settings, decided, settings.tools[name], action["args"]):
+            return None
+        return f"it does not guard this call to {name!r}"
     if not at_approval or answer is None:
         return None
     if not settings.asks_people:
@@ -128,31 +213,46 @@ def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_appr
 
 def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | Deny:
     """What a person has decided holds whatever this agent guards. Its rules only say what is asked."""
-    decided = batch.turn.approvals
-    rule = batch.settings.interrupt_on.get(tool.name)
-    if rule is None and not decided.has_any:
+    decided, above = batch.turn.approvals, DELEGATION.get()
+    if tool.name not in batch.settings.interrupt_on and not decided.has_any and above is None:
         return Allow()
-    received = tool.arguments.as_received(call.args)
-    # The second stays the same if the tool's defaults or types have changed since the person was asked.
-    digests = [digest(tool.name, received), digest(tool.name, call.args)]
+    digests = _digests(tool, call.args)
     keys = [f"{call.path}{call.place}:{each}" for each in digests]
+    ask = _ask(keys[0], call.path, tool.name, call.args, digests[0])
+    from_above = Allow() if above is None else above.screen(tool.name, call.args)
+    if isinstance(from_above, Deny):
+        return from_above
     decision = next((decided.decisions[key] for key in keys if key in decided.decisions), None)
     if decision is not None:
-        return verdict_of(decision, tool.name)
+        return _verdict_of(decision, tool.name) if above is None else above.decided(ask.request, decision)
     if not batch.refused.isdisjoint(digests):
-        return Deny("a person refused this same call earlier", "rejected")
+        return _REFUSED_EARLIER
     if decided.was_settled(digests[0]) and not starts_at_most_once(batch, tool.name):
         return Deny(f"a person settled how this call ended, and at_most_once no longer names {tool.name!r}")
-    if _applies(rule, received) if rule is not None else not set(digests).isdisjoint(decided.overruled):
-        return Ask(
-            Request(
-                kind="call", key=keys[0], task=call.path, tool=tool.name, args=call.args, digest=digests[0]
-            )
-        )
-    return Allow()
+    if not (isinstance(from_above, Ask) or _must_ask(batch.settings, decided, tool, call.args)):
+        return Allow()
+    if batch.settings.never_saved:
+        return Deny(f"{tool.name} needs approval, and this agent has checkpointer=False")
+    return ask
 
 
-def verdict_of(decision: approvals.Decision, tool: str) -> Allow | Deny:
+def _digests(tool: PreparedTool, args: dict[str, Any]) -> list[str]:
+    """The call as the tool receives it, and as it is written, which outlasts a change to the tool's defaults."""
+    return [digest(tool.name, tool.arguments.as_received(args)), digest(tool.name, args)]
+
+
+def _must_ask(settings: Settings, decided: Approvals, tool: PreparedTool, args: dict[str, Any]) -> bool:
+    if decided.overruled and not set(_digests(tool, args)).isdisjoint(decided.overruled):
+        return True
+    rule = settings.interrupt_on.get(tool.name)
+    return rule is not None and _applies(rule, tool.arguments.as_received(args))
+
+
+def _ask(key: str, task: str, tool: str, args: dict[str, Any], call_digest: str) -> Ask:
+    return Ask(Request(kind="call", key=key, task=task, tool=tool, args=args, digest=call_digest))
+
+
+def _verdict_of(decision: approvals.Decision, tool: str) -> Allow | Deny:
     if decision["type"] == "reject":
         reason = f": {decision['message']}" if decision.get("message") else ""
         return Deny(f"a person refused the call to {tool}{reason}", "rejected")

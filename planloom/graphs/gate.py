@@ -34,8 +34,16 @@ _OTHER_ANSWER_WON = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
+class Gate:
+    settings: Settings
+
+    def __call__(self, arrival: Arrival) -> contextlib.AbstractAsyncContextManager[Any]:
+        return _admit(self.settings, arrival)
+
+
 @contextlib.asynccontextmanager
-async def gate(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
+async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
     if arrival.given is not None and not isinstance(arrival.given, Command):
         await _check_request(settings, arrival)
         yield arrival.given
@@ -109,7 +117,10 @@ class _Delivery:
             names = approvals.action_names(self._waiting[key].value)
             self.notes["answers"][key] = {"names": names, "meaning": approvals.meaning(value, names)}
         self.notes["run_id"] = self._session.run_id
-        # Always by id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
+        owners = self._session.settings.agents.values()
+        if fresh and not by_id and any(getattr(owner, "checkpointer", None) is False for owner in owners):
+            return given  # Such an owner starts afresh, and asks under a new id.
+        # By id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
         rest = dataclasses.replace(given, resume=fresh or None)
         return rest if fresh or rest.update or rest.goto else None
 

@@ -23,9 +23,11 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, is_invalid_resume
 
 from planloom.errors import PlanError
+from planloom.execution.at_most_once import StoreError
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed, status_of
+from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
 from planloom.kinds.base import Kind, description_faults
@@ -78,21 +80,29 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
 
 
 async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter: "_Counter") -> Outcome:
-    agent, meter = batch.settings.agents[task["owner"] or ""], batch.session.meter
-    config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [counter]})
+    guard, meter = OwnerGuard(batch, path, task["owner"] or ""), batch.session.meter
+    config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [guard, counter]})
     try:
         try:
-            reply = await batch.driver.method(
-                agent, "invoke", {"messages": [HumanMessage(request)]}, config, timeout=meter.seconds_left()
-            )
+            with guard.watching() as agent:
+                given = {"messages": [HumanMessage(request)]}
+                reply = await batch.driver.method(
+                    agent, "invoke", given, config, timeout=meter.seconds_left()
+                )
         except TimedOutError:
             meter.check_time()
             raise
+        if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
+            guard.recall_denials(reply["messages"])
         outcome = _read(reply, task, batch.settings.limits.max_result_size)
     except BudgetSpentError as error:
         return Outcome(stop=error.stop)
+    except StoreError as error:
+        raise error.cause from None
     except GraphBubbleUp:
         raise
+    except CallDeniedError as error:
+        outcome = failed(error)
     except (Exception, SystemExit) as error:
         outcome = failed(error)
         if isinstance(error, ModelError) or error in counter.model_errors or is_invalid_resume(error):
@@ -100,6 +110,10 @@ async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter:
             if (rejected := rejection(error)) is None:
                 raise  # A model's transport error leaves the run resumable, here as anywhere.
             outcome = failed(rejected)
+    if guard.denied is not None:
+        outcome = guard.denied.outcome()
+    if guard.refusals:
+        outcome["requests"] = list(guard.refusals)
     if counter.stop is None:
         return outcome
     # The owner caught the error and answered all the same, from work that was cut short.

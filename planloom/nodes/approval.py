@@ -20,7 +20,7 @@ from planloom.state.agent_state import Update, all_tasks
 from planloom.state.progress import plan_digest, remaining_plan
 from planloom.state.turn import Approvals, Request, Review, Stop, Turn
 from planloom.tasks.records import RUN_FIELDS
-from planloom.tasks.values import shorten, to_json
+from planloom.tasks.values import shorten
 
 
 async def approval(session: Session) -> Update:
@@ -94,7 +94,5 @@ def _check_edits(
     tools: Mapping[str, PreparedTool], requests: Sequence[Request], decisions: Sequence[Decision]
 ) -> None:
     for request, decision in zip(requests, decisions, strict=True):
-        if decision["type"] == "edit":
-            decision["args"] = to_json(decision["args"])
-            if faults := tools[request["tool"]].arguments.faults(decision["args"], resolved=True):
-                raise UnclearAnswerError(f"{request['tool']}: {'; '.join(faults)}")
+        if (tool := tools.get(request["tool"])) is not None:
+            approvals.check_edit(decision, tool.name, tool.arguments.faults)

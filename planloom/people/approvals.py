@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from planloom.errors import InputError
@@ -51,15 +51,13 @@ def call_action(request: Request) -> Action:
     }
 
 
-def question(actions: Sequence[Action], note: str | None) -> dict[str, Any]:
+def question(actions: Sequence[Action], note: str | None, *, can_edit: bool = True) -> dict[str, Any]:
     """The value of the interrupt. `note` says why the last answer could not be used."""
     shown = [
         action | {"description": f"{note} {action['description']}"} if note else action for action in actions
     ]
-    configs = [
-        {"action_name": action["name"], "allowed_decisions": ["approve", "edit", "reject"]}
-        for action in actions
-    ]
+    allowed = ["approve", "edit", "reject"] if can_edit else ["approve", "reject"]
+    configs = [{"action_name": action["name"], "allowed_decisions": list(allowed)} for action in actions]
     return {"action_requests": shown, "review_configs": configs}
 
 
@@ -74,6 +72,14 @@ def read_decisions(answer: Any, actions: Sequence[Action]) -> list[Decision]:
     if len(given) != len(actions):
         raise UnclearAnswerError(f"it has {len(given)} decisions for {len(actions)} requests")
     return [_decision(decision, action) for decision, action in zip(given, actions, strict=True)]
+
+
+def check_edit(decision: Decision, name: str, faults_in: Callable[..., list[str]]) -> None:
+    """Put an edit's arguments in their saved form, or raise if the tool would not take them."""
+    if decision["type"] == "edit":
+        decision["args"] = to_json(decision["args"])
+        if faults := faults_in(decision["args"], resolved=True):
+            raise UnclearAnswerError(f"{name}: {'; '.join(faults)}")
 
 
 def action_names(asked: Any) -> list[str]:

@@ -8,6 +8,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from planloom.errors import ConfigurationError, PlanloomError
+from planloom.execution.owner_guard import OwnerGuard
+from planloom.execution.policy import DELEGATION
 from planloom.models.prompts import GIVES_UP
 from planloom.options import Limits
 from planloom.roles.context import complete_text, current_context
@@ -99,6 +101,16 @@ def custom_run(action: Action) -> Callable[[str], Any] | None:
     return action._function if type(action).run is Action.run else action.run
 
 
+async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
+    if inspect.iscoroutinefunction(work):
+        value = await driver.call(None, functools.partial(work, text))
+    else:
+        value = await driver.call(functools.partial(work, text), None)
+    if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
+        value = await driver.call(None, lambda: pending)
+    return value
+
+
 async def perform(action: Action, text: str, driver: Driver) -> Message:
     """Run an action, and give its output as a message. The action and the run may each be sync or async."""
     work = custom_run(action)
@@ -107,12 +119,10 @@ async def perform(action: Action, text: str, driver: Driver) -> Message:
         if value.startswith(GIVES_UP):
             # The model says that it failed. The next action must not receive that as a result.
             raise PlanloomError(value.removeprefix(GIVES_UP).strip() or "the model could not do it")
-    elif inspect.iscoroutinefunction(work):
-        value = await driver.call(None, functools.partial(work, text))
+    elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := guard.tool_behind(action.name, work)):
+        value = await guard.call(tool, text, driver, functools.partial(_run, work, driver))
     else:
-        value = await driver.call(functools.partial(work, text), None)
-    if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
-        value = await driver.call(None, lambda: pending)
+        value = await _run(work, driver, text)
     context = current_context()
     defaults: dict[str, Any] = {
         "cause_by": action.name,

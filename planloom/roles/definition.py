@@ -70,6 +70,11 @@ class RoleDefinition:
         who = ", ".join(filter(None, (self.name, self.profile)))
         return f"You are {who}." + (f" Your goal: {self.goal}" if self.goal else "")
 
+    @property
+    def _runs_own_code(self) -> bool:
+        """Read by an agent that has this role as an owner, to say where its guards may not reach."""
+        return any(custom_run(action) is not None for action in self.actions)
+
     def __repr__(self) -> str:
         return f"Role({self.name!r})"
 

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from planloom.state.turn.keys import Request, SavedTurn, TurnChange
 from planloom.tasks.values import digest
 
 Decision = dict[str, Any]
+
+
+class Refusal(Request):
+    """A request that was put to a person from inside an owner, and refused."""
+
+    decision: Decision
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,11 @@ class Approvals:
         return TurnChange(requests=[], decisions={})
 
     def calls_held(self, requests: Iterable[Request]) -> TurnChange:
-        return TurnChange(requests=[*self.requests, *requests])
+        """These wait for a person. A `Refusal` among them has had its answer, and only goes on the record."""
+        given = list(requests)
+        refused = [(each, cast(Refusal, each)["decision"]) for each in given if "decision" in each]
+        waiting = TurnChange(requests=[*self.requests, *(each for each in given if "decision" not in each)])
+        return self.calls_decided(refused) | waiting if refused else waiting
 
     def calls_decided(self, answered: Iterable[tuple[Request, Decision]]) -> TurnChange:
         decisions, refused, overruled = dict(self.decisions), list(self.refused), list(self.overruled)

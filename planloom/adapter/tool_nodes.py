@@ -1,0 +1,75 @@
+"""Steps in between a graph's tool nodes and their tools, inside all of the graph's own middleware.
+
+Relies on: a `ToolNode` makes each call through `_execute_tool_sync` or `_execute_tool_async`, which use the
+request's `tool.invoke` or `tool.ainvoke`; and `create_agent` labels its graphs in their metadata.
+"""
+
+import copy
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.pregel import Pregel
+
+from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
+
+Execute = Callable[[ToolCallRequest], Coroutine[Any, Any, Any]]
+Hook = Callable[[ToolCallRequest, Driver, Execute], Coroutine[Any, Any, Any]]
+Around = Callable[[Callable[[], Coroutine[Any, Any, Any]]], Coroutine[Any, Any, Any]]
+
+
+def is_langchain_agent(agent: Any) -> bool:
+    """Whether `create_agent` built it, in which case it calls tools through its tool node alone."""
+    metadata = (agent.config or {}).get("metadata", {}) if isinstance(agent, Pregel) else {}
+    return bool(metadata.get("ls_integration") == "langchain_create_agent")
+
+
+def with_hook(runnable: Any, hook: Hook) -> Any:
+    """A copy whose tool nodes, those of its subgraphs too, call `hook`. Anything else is given back as it is."""
+    if isinstance(runnable, ToolNode):
+        return _hooked(runnable, hook)
+    if not isinstance(runnable, Pregel):
+        return runnable
+    changed = {
+        name: node.copy({"bound": bound})
+        for name, node in runnable.nodes.items()
+        if (bound := with_hook(node.bound, hook)) is not node.bound
+    }
+    return runnable.copy({"nodes": runnable.nodes | changed}) if changed else runnable
+
+
+def _hooked(original: ToolNode, hook: Hook) -> ToolNode:
+    def execute_sync(request: ToolCallRequest, *rest: Any) -> Any:
+        async def execute(changed: ToolCallRequest) -> Any:
+            return original._execute_tool_sync(changed, *rest)
+
+        return run_blocking(hook(request, BLOCKING, execute))
+
+    async def execute_async(request: ToolCallRequest, *rest: Any) -> Any:
+        return await hook(request, AWAITING, lambda changed: original._execute_tool_async(changed, *rest))
+
+    node: Any = copy.copy(original)
+    node.func, node.afunc = node._func, node._afunc  # They were bound to the original.
+    node._execute_tool_sync, node._execute_tool_async = execute_sync, execute_async
+    hooked: ToolNode = node
+    return hooked
+
+
+class WrappedTool:
+    """Stands for a request's tool, so that `around` sees its errors before the node turns them into text."""
+
+    def __init__(self, tool: Any, around: Around) -> None:
+        self._tool, self._around = tool, around
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tool, name)
+
+    def invoke(self, *args: Any) -> Any:
+        async def call() -> Any:
+            return self._tool.invoke(*args)
+
+        return run_blocking(self._around(call))
+
+    async def ainvoke(self, *args: Any) -> Any:
+        return await self._around(lambda: self._tool.ainvoke(*args))

@@ -1,0 +1,222 @@
+"""Holds the calls that an owner makes to the policy of the agent that gave it the task.
+
+A Planloom agent asks the policy by itself. A graph's tool nodes and a role's actions are routed through here. Any
+other call of a LangChain tool is seen only as it starts, when it can be stopped but not changed.
+
+The owner is in the middle of its work, so a person is asked from within it, and it goes on from there.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import interrupt
+
+from planloom.adapter.task_calls import start_at
+from planloom.adapter.tool_nodes import Execute, WrappedTool, with_hook
+from planloom.calls.results import Returned, read_output
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import InputError, PlanloomError
+from planloom.execution.at_most_once import UnknownOutcomeError, once
+from planloom.execution.batch import Batch
+from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Delegation, Deny
+from planloom.options import Limits
+from planloom.people import approvals
+from planloom.people.approvals import Decision
+from planloom.runtime.driver import Driver
+from planloom.runtime.meter import Meter
+from planloom.state.turn import Request
+from planloom.tasks.values import as_json, as_text, digest, shorten, to_json
+
+Invoke = Callable[[], Coroutine[Any, Any, Any]]
+_DENIAL = "planloom_denial"
+
+
+class CallDeniedError(PlanloomError):
+    """Ends an owner's work, as a refused call ends a model step."""
+
+
+class OwnerGuard(Delegation, BaseCallbackHandler):
+    raise_error = True
+
+    def __init__(self, batch: Batch, path: str, owner: str) -> None:
+        super().__init__(batch, path)
+        self._owner = owner
+        self._can_pause = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
+        self.denied: Deny | None = None
+        """Why the task has failed, whatever the owner goes on to say."""
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[Any]:
+        """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
+        agent = self.batch.settings.agents[self._owner]
+        tokens = DELEGATION.set(self), ADMITTED.set(None)
+        try:
+            yield with_hook(agent, self._in_tool_node) if self.guarded_tools else agent
+        finally:
+            DELEGATION.reset(tokens[0])
+            ADMITTED.reset(tokens[1])
+
+    def tool_behind(self, action: str, function: Any) -> PreparedTool | None:
+        """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""
+        for name, tool in self.guarded_tools.items():
+            own = (getattr(tool.tool, "func", None), getattr(tool.tool, "coroutine", None))
+            if name != ADMITTED.get() and (name == action or function in own):
+                return tool
+        return None
+
+    async def call(
+        self, tool: PreparedTool, text: str, driver: Driver, work: Callable[[str], Coroutine[Any, Any, Any]]
+    ) -> Any:
+        """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
+        first = next(iter(tool.parameters), "text")
+        verdict = self._admit(tool, {first: text})
+        if isinstance(verdict, Deny):
+            raise CallDeniedError(verdict.reason)
+        text = as_text((verdict.edited_args or {}).get(first, text))
+        with _admitted(tool):
+            return await self._once(tool, {first: text}, driver, lambda value: value, lambda: work(text))
+
+    async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
+        call = request.tool_call
+        if (tool := self.guarded_tools.get(call["name"])) is None or request.tool is None:
+            return await execute(request)
+        reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=tool.name)
+        verdict = self._admit(tool, call["args"])
+        if isinstance(verdict, Deny):
+            # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
+            denial = {"reason": verdict.reason, "cause": verdict.cause, "refusals": list(self.refusals)}
+            return reply(verdict.reason, status="error", artifact={_DENIAL: denial})
+        args = call["args"] if verdict.edited_args is None else verdict.edited_args
+        around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
+        wrapped: Any = WrappedTool(request.tool, around)
+        with _admitted(tool):
+            output = await execute(
+                dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
+            )
+        if verdict.edited_args is not None and isinstance(getattr(output, "content", None), str):
+            output.content = f"A person changed the arguments to {as_json(args)}. {output.content}"
+        return output
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
+        tool = self.guarded_tools.get(serialized.get("name", ""))
+        if tool is None or ADMITTED.get() == tool.name or DELEGATION.get() not in (self, None):
+            return
+        args = kwargs.get("inputs")
+        args = {next(iter(tool.parameters), "text"): input_str} if args is None else args
+        if isinstance(verdict := self._admit(tool, args, can_edit=False), Deny):
+            raise CallDeniedError(verdict.reason)
+
+    def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
+        self.recall_denials([message for prompt in messages for message in prompt])
+        if self.denied is not None:
+            raise CallDeniedError(self.denied.reason)
+
+    def recall_denials(self, messages: Sequence[Any]) -> None:
+        """The owner may have paused again since a call was denied, and then only its messages remember."""
+        for message in messages:
+            artifact = getattr(message, "artifact", None)
+            if isinstance(artifact, dict) and (denial := artifact.get(_DENIAL)):
+                self.denied = self.denied or Deny(denial["reason"], denial["cause"])
+                self.refusals += [each for each in denial["refusals"] if each not in self.refusals]
+
+    def _admit(self, tool: PreparedTool, args: dict[str, Any], *, can_edit: bool = True) -> Allow | Deny:
+        verdict = self.screen(tool.name, to_json(args))
+        if isinstance(verdict, Ask) and not self._can_pause:
+            verdict = Deny(f"{tool.name} needs approval, and {self._owner} has checkpointer=False")
+        if isinstance(verdict, Ask):
+            verdict = self.decided(verdict.request, self._ask(tool, verdict.request, can_edit=can_edit))
+        if isinstance(verdict, Deny):
+            self.denied = self.denied or verdict
+        return verdict
+
+    def _ask(self, tool: PreparedTool, request: Request, *, can_edit: bool = True) -> Decision:
+        action, note = approvals.call_action(request), None
+        while True:
+            asked = approvals.question([action], note, can_edit=can_edit)
+            answer = interrupt(asked | {approvals.INSIDE_OWNER: self._owner})
+            try:
+                [decision] = approvals.read_decisions(answer, [action])
+                if decision["type"] == "edit" and not can_edit:
+                    raise InputError(f"{self._owner} makes this call in its own code, so it cannot be edited")
+                approvals.check_edit(decision, tool.name, tool.arguments.faults)
+            except InputError as error:
+                note = f"The last answer was not used: {shorten(str(error), 1000)}."
+            else:
+                return decision
+
+    async def _once(
+        self,
+        tool: PreparedTool,
+        args: dict[str, Any],
+        driver: Driver,
+        as_output: Callable[[Any], Any],
+        invoke: Invoke,
+    ) -> Any:
+        """Make the call, or give `as_output` of its known result if `at_most_once` says that it has been made."""
+        if (keeper := self.keeper_of(tool.name)) is None:
+            return await invoke()
+        outputs: list[Any] = []
+
+        async def call() -> Returned:
+            outputs.append(await invoke())
+            return _for_the_mark(outputs[-1])
+
+        batch, place = copy.copy(keeper.batch), f"#{digest(args)}"
+        # The owner's calls are counted against the budgets as they start, and must not be counted here too.
+        batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
+        while True:
+            try:
+                known = await once(batch, driver, self.path, tool, args, call, place)
+            except UnknownOutcomeError as unknown:
+                request = unknown.request
+            else:
+                return outputs[-1] if outputs else as_output(known.value)
+            if not self._can_pause:
+                self.denied = Deny(f"how {tool.name} ended is unknown, and {self._owner} cannot pause to ask")
+                raise CallDeniedError(self.denied.reason)
+            settled = batch.turn.approvals.calls_decided(
+                [(request, await self._settle(tool, request, driver))]
+            )
+            batch.turn = batch.session.after({"turn": settled}).turn
+
+    async def _settle(self, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
+        """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""
+
+        async def ask() -> Decision:
+            return self._ask(tool, request)
+
+        position = int(digest(request["key"])[:8], 16)
+        return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+
+
+def _for_the_mark(output: Any) -> Returned:
+    returned = read_output(output) if isinstance(output, ToolMessage) else Returned(output)
+    try:
+        return Returned(to_json(returned.value), text=returned.text)
+    except InputError:  # The call worked, so the mark must not say that it failed.
+        return Returned(shorten(str(returned.value), 2000))
+
+
+@contextlib.contextmanager
+def _admitted(tool: PreparedTool) -> Iterator[None]:
+    token = ADMITTED.set(tool.name)
+    try:
+        yield
+    finally:
+        ADMITTED.reset(token)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """LangChain logs whatever a callback raises as an error. A pause or a refusal is none."""
+    return f" {OwnerGuard.__name__}." not in record.getMessage()
+
+
+logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_news)
