@@ -20,6 +20,8 @@ from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import ToolLike, prepare_tools
 from planloom.errors import ConfigurationError
 from planloom.graphs.entry import read_input
+from planloom.graphs.gate import Gate
+from planloom.graphs.owners import warn_of_unguarded_owners
 from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
 from planloom.kinds import KINDS
 from planloom.models.resolve import ModelLike, resolve_model
@@ -59,6 +61,9 @@ def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentS
         input_schema=AgentInput,
         output_schema=AgentOutput,
         rewrite=read_input,
+        gate=Gate(settings),
+        # Every agent has the node, so that it can show what another agent, or the one above it, asks.
+        undrawn=() if settings.asks_people else ("approval",),
         recursion_limit=_RECURSION_LIMIT,
     )
     nodes = {
@@ -67,11 +72,9 @@ def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentS
         "reviewer": reviewer,
         "replanner": replanner,
         "summarizer": summarizer,
+        "approval": approval,
     }
-    onward: dict[Hashable, str] = {RUN: "executor", ANSWER: "summarizer"}
-    if settings.asks_people:
-        nodes["approval"] = approval
-        onward[ASK] = "approval"
+    onward: dict[Hashable, str] = {RUN: "executor", ANSWER: "summarizer", ASK: "approval"}
     for name, logic in nodes.items():
         graph.add_node(name, as_node(name, logic, settings))
 
@@ -83,8 +86,7 @@ def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentS
     graph.add_edge("executor", "reviewer")
     graph.add_conditional_edges("reviewer", next_step, {**onward, REVISE: "replanner"})
     graph.add_conditional_edges("replanner", next_step, onward)
-    if settings.asks_people:
-        graph.add_conditional_edges("approval", next_step, {**onward, REVISE: "replanner"})
+    graph.add_conditional_edges("approval", next_step, {**onward, REVISE: "replanner"})
     return graph.add_edge("summarizer", END)
 
 
@@ -201,6 +203,7 @@ def create_plan_agent(
         name=name,
         never_saved=checkpointer is False,
     )
+    warn_of_unguarded_owners(settings)
     return _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
 
 

@@ -104,7 +104,7 @@ def test_a_refused_key_is_neither_shown_nor_saved(planloom, monkeypatch):
 
 
 def test_a_password_in_the_base_url_has_to_be_given_again(planloom):
-    with OpenAIServer([calculating("1 + 1"), HttpError(400), SATISFIED, "2"]) as server:
+    with OpenAIServer([calculating("1 + 1"), HttpError(401), SATISFIED, "2"]) as server:
         url = server.url.replace("://", "://me:made-up-password@")
         first = planloom("run", "Add", "--model", "m", "--base-url", url, "--thread", "job")
         without = planloom("resume", "job")

@@ -55,6 +55,7 @@ class SavedTurn(TypedDict, total=False):
     requests: list[Request]
     decisions: dict[str, dict[str, Any]]
     refused: list[dict[str, Any]]
+    overruled: list[str]
     answered_by: str | None
     reask: str | None
     # Read through `Lock`.
