@@ -28,8 +28,7 @@ class Checkpoints:
     thread_id: str
     driver: Driver
 
-    async def has(self, namespace: str, checkpoint_id: str | None = None) -> bool:
-        """Whether that checkpoint is saved, or with no id, any in the namespace."""
+    async def has(self, namespace: str, checkpoint_id: str) -> bool:
         return await self._get(namespace, checkpoint_id) is not None
 
     async def node_has_written(self, runtime: Runtime[Any], key: str) -> bool:
@@ -55,7 +54,7 @@ class Checkpoints:
             {key for saved in found for key in saved.checkpoint["channel_versions"]},
         )
 
-    async def _get(self, namespace: str, checkpoint_id: str | None) -> CheckpointTuple | None:
+    async def _get(self, namespace: str, checkpoint_id: str) -> CheckpointTuple | None:
         place = {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
         saved: CheckpointTuple | None = await self.driver.method(
             self.saver, "get_tuple", {"configurable": place}

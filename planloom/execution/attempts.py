@@ -16,9 +16,8 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from planloom.adapter.run_config import with_stream_writer
-from planloom.calls.reading import ResultTooLargeError
 from planloom.calls.results import Returned, read_output, retyped
-from planloom.calls.toolbox import BadArgumentsError, PreparedTool
+from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import StoreError, UnknownOutcomeError, once
 from planloom.execution.batch import Batch
@@ -99,7 +98,7 @@ class Attempts:
                     if batch.settings.middleware.has("wrap_tool_call"):
                         return await self._through_middleware()
                     return await self._guarded(batch.driver, self._tool, call.args)
-            except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError):
+            except (GraphBubbleUp, _TooLargeError):
                 raise
             except options.retry_on as error:
                 if retry == retries or is_invalid_resume(error):
@@ -111,7 +110,6 @@ class Attempts:
         raise AssertionError("the last attempt returns or raises")
 
     async def _back_off(self, seconds: float) -> None:
-        self._batch.pieces.forget_call()
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             self._batch.stop.check()
@@ -164,7 +162,6 @@ class Attempts:
         runtime: ToolRuntime[Any, Any] | None = None,
     ) -> Returned:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
-        tool.check(args)
         batch = self._batch
         invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if starts_at_most_once(batch, tool.name):
@@ -181,12 +178,7 @@ class Attempts:
         self._count += 1
         try:
             returned = await tool.call(
-                driver,
-                args,
-                lambda: runtime or self._runtime(config),
-                config,
-                min(limits, default=None),
-                self._batch.settings.limits.max_result_size,
+                driver, args, lambda: runtime or self._runtime(config), config, min(limits, default=None)
             )
         except TimedOutError:
             meter.check_time()
@@ -198,13 +190,14 @@ class Attempts:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
             self._batch.stop.check_outside()
             raise
+        returned.value = self._as_json(returned.value)
         return returned
 
     def _as_json(self, value: Any) -> Any:
         try:
             return to_json(value, self._batch.settings.limits.max_result_size)
         except InputError as error:
-            raise ResultTooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
+            raise _TooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
 
     def _config(self) -> RunnableConfig:
         metadata = {"idempotency_key": self._key, "planloom_task": self._call.path}
@@ -223,6 +216,10 @@ class Attempts:
             execution_info=get_runtime().execution_info,
             server_info=outer.server_info,
         )
+
+
+class _TooLargeError(PlanloomError):
+    """Not worth a retry: the call itself worked."""
 
 
 def inner_config(batch: Batch, metadata: dict[str, Any]) -> RunnableConfig:

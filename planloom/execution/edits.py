@@ -6,6 +6,7 @@ from typing import Any
 
 from planloom.errors import PlanError
 from planloom.plans.checks import checked_plan
+from planloom.plans.earlier_calls import plan_of
 from planloom.session.session import Session
 from planloom.state.reducers import merge_tasks
 from planloom.tasks.links import reads
@@ -43,7 +44,16 @@ def checked_edits(session: Session, tasks: Tasks, updates: Sequence[Any]) -> lis
     gone = after.keys() - tasks.keys() - {task["id"] for task in new}
     patches = [_freed(patch, gone) for patch in (*changed, *(as_planned(t) | {"turn": number} for t in new))]
     read = _checked(session, _merged(tasks, patches))
-    return [patch if patch["id"] in tasks else read[patch["id"]] | {"turn": number} for patch in patches]
+    joined = {"turn": number} | _credited(tasks, updates)
+    return [patch if patch["id"] in tasks else read[patch["id"]] | joined for patch in patches]
+
+
+def _credited(tasks: Tasks, updates: Sequence[Any]) -> Patch:
+    """A new task belongs to its author's plan, and goes when its author is redone."""
+    author = next((update.get("author", "") for update in updates if isinstance(update, dict)), "")
+    if author not in tasks:
+        return {}
+    return {"listing": {"plan": plan_of(tasks[author]), "created_by": author}}
 
 
 def _merged(tasks: Tasks, patches: list[Patch]) -> Tasks:

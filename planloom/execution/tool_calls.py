@@ -1,15 +1,53 @@
-"""One tool call, from any kind of task: the policy's verdict, then the attempts."""
+"""One tool call, from any kind of task: the result of an earlier plan, or the policy's verdict and the attempts."""
 
 import dataclasses
+import time
+import weakref
+from collections.abc import Iterable
+from typing import Any
 
 from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
-from planloom.execution.outcome import Outcome
+from planloom.execution.outcome import Outcome, completed, is_final, status_of
 from planloom.execution.policy import Allow, Call, decide
-from planloom.tasks.values import as_json, shorten
+from planloom.execution.saved import read_saved
+from planloom.execution.scope import Scope
+from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
+from planloom.state.agent_state import current_tasks
+from planloom.tasks.records import TaskRecord, top_id, walk
+from planloom.tasks.values import as_json, as_text, digest, shorten
+
+SHOWN = 200
+"""How many characters of an argument or a result the record of a call shows."""
+
+_EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
 
 
 async def call_tool(batch: Batch, call: Call) -> Outcome:
+    top = _top_task(batch, call.path)
+    key = _key(batch, call.name, call.args)
+    same = await _same_call(batch, call, top, key) if key and plan_of(top) else None
+    outcome = await _make(batch, call) if same is None else _reuse(same)
+    if is_final(outcome):
+        _record(batch, call, outcome, key, same)
+    if "updates" in outcome:
+        outcome["updates"] = [(path, _signed(update, top["id"])) for path, update in outcome["updates"]]
+    return outcome
+
+
+async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) -> None:
+    """Leave to parts that a revision has kept the calls that they made, so that an equal new part makes its own.
+
+    `scope` is the scope of the parts.
+    """
+    if plan_of(_top_task(batch, scope.prefix)):
+        earlier = await _earlier_calls(batch)
+        for path, part in walk(parts, scope.prefix):
+            if part["status"] == "completed":
+                earlier.reserve(part["calls"], path)
+
+
+async def _make(batch: Batch, call: Call) -> Outcome:
     verdict = decide(batch, call)
     if not isinstance(verdict, Allow):
         return verdict.outcome()
@@ -18,6 +56,102 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
     outcome = await Attempts(batch, call, batch.tools[call.name]).run()
     if verdict.edited_args is not None and "patch" in outcome:  # The record shows what ran.
         outcome["patch"]["edited_args"] = call.args
-    if call.place:
-        outcome["call"] = f"{call.name}({shorten(as_json(call.args), 200)})"
     return outcome
+
+
+def _top_task(batch: Batch, path: str) -> TaskRecord:
+    return batch.scope.records[top_id(path)]
+
+
+def _key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
+    """What a call is known by. A tool that changes nothing needs no memory, and gives a fresh result instead."""
+    tool = batch.tools.get(name)
+    if tool is None or tool.side_effects is False:
+        return None
+    return digest(name, tool.arguments.as_received(args))
+
+
+async def _earlier_calls(batch: Batch) -> EarlierCalls:
+    async with batch.lock_for("earlier calls").hold(batch.driver):
+        if batch not in _EARLIER:
+            earlier = EarlierCalls(current_tasks(batch.session.state))
+            # What a call took before a crash is not on the record yet, and is not there to be taken again.
+            for outcome in (await read_saved(batch.session.checkpoints, batch.key)).outcomes:
+                if outcome.get("leaf") and status_of(outcome) == "completed":
+                    earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
+            _EARLIER[batch] = earlier
+        return _EARLIER[batch]
+
+
+async def _same_call(batch: Batch, call: Call, top: TaskRecord, key: str) -> CallRecord | None:
+    wanted = Wanted(
+        key=key,
+        site=call.path + call.place,
+        top=top,
+        own=call.task["calls"],
+        is_written=_is_written(call),
+        has_side_effects=bool(batch.tools[call.name].side_effects),
+    )
+    return (await _earlier_calls(batch)).take(wanted)
+
+
+def _is_written(call: Call) -> bool:
+    scope: Scope | None = call.scope
+    while scope is not None:
+        if scope.within is not None and scope.within["subtasks"] == "plan":
+            return False
+        scope = scope.parent
+    return not call.place
+
+
+def _reuse(same: CallRecord) -> Outcome:
+    now = time.time()
+    outcome = completed(same["result"]) | Outcome(leaf=True)
+    outcome["patch"] |= {"attempts": 0, "started_at": now, "finished_at": now}
+    if "edited_args" in same:
+        outcome["patch"]["edited_args"] = same["edited_args"]
+    return outcome
+
+
+def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: CallRecord | None) -> None:
+    """Put the call under `calls`, as the last entry."""
+    patch, is_written = outcome["patch"], _is_written(call)
+    is_done = patch["status"] == "completed"
+    # Changes to the plan are not kept with a result, so a call that made some has to make them again.
+    is_remembered = key is not None and is_done and "updates" not in outcome
+    if is_written and not is_remembered:
+        return
+    entry: CallRecord = {
+        "id": same["id"] if same else digest(batch.key, call.path, call.place, key)[:12],
+        "plan": plan_of(_top_task(batch, call.path)),
+    }
+    args = patch.get("edited_args", call.args)
+    if is_remembered:
+        entry["keys"] = [key]
+        if "edited_args" in patch:
+            entry |= {"keys": list(dict.fromkeys([key, _key(batch, call.name, args)])), "edited_args": args}
+    if not is_written:
+        entry |= {"tool": call.name, "args": _short(args), "status": patch["status"]}
+        if not is_done:
+            entry["error"] = shorten(patch["error"], SHOWN)
+        else:
+            entry["result"] = patch["result"] if is_remembered else start_of(patch["result"])
+    if call.place:
+        outcome["call"] = f"{call.name}({shorten(as_json(args), SHOWN)})"
+    before = [] if call.place else [old for old in call.task["calls"] if "result" in old]
+    patch["calls"] = merged((old for old in before if old["id"] != entry["id"]), [entry])
+
+
+def start_of(value: Any) -> Any:
+    """A small value as it is, and the start of a large one as text."""
+    text = as_text(value)
+    return value if (start := shorten(text, SHOWN)) == text else start
+
+
+def _short(args: dict[str, Any]) -> dict[str, Any]:
+    return {name: start_of(value) for name, value in args.items()}
+
+
+def _signed(update: Any, author: str) -> dict[str, Any]:
+    """A change to the plan, with the task that asked for it."""
+    return (update if isinstance(update, dict) else {"tasks": update}) | {"author": author}

@@ -25,14 +25,16 @@ from planloom.execution.outcome import Outcome, completed, failed, gathered, is_
 from planloom.execution.policy import Call, deny_unavailable
 from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import call_tool
+from planloom.execution.tool_calls import call_tool, start_of
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
+from planloom.kinds.parts import calls_so_far
 from planloom.kinds.step_model import StepModel
 from planloom.models import prompts
 from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
 from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
+from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.runtime.driver import Work
@@ -78,7 +80,12 @@ class _Loop:
         self._tools = {tool.name: tool for tool in tools} | {tool.wire_name: tool for tool in tools}
         ending = f"Do it with one call to {tools[0].wire_name}." if self._is_one_call else None
         form = structured.asks_for(task["output"]) if task["output"] is not None else None
-        self._messages = [HumanMessage(prompts.join(prompts.today(), text, ending, form))]
+        this_try = {call["id"] for call in self._calls()}
+        before = calls_so_far(
+            (call for call in task["calls"] if call["id"] not in this_try),
+            batch.settings.limits.results_budget // 2,
+        )
+        self._messages = [HumanMessage(prompts.join(prompts.today(), text, before, ending, form))]
         started = batch.started(self._path, task)
         end = await self._loop(StepModel(batch, tools, self._scope.urgency(task), self._is_one_call))
         if is_final(end):
@@ -91,7 +98,20 @@ class _Loop:
                 patch["error"] += f". {made}"
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
+        if calls := merged(task["calls"], self._calls()):
+            patch["calls"] = list(map(self._abridged, calls)) if status_of(end) == "completed" else calls
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
+
+    def _calls(self) -> list[CallRecord]:
+        return [call for entry in self._transcript.values() for call in entry["patch"].get("calls", ())]
+
+    def _abridged(self, call: CallRecord) -> CallRecord:
+        """Once the step is done, a whole result is worth its room only where a later plan may be given it."""
+        tool = self._batch.settings.tools.get(call.get("tool", ""))
+        if "tool" not in call or (tool and tool.side_effects):
+            return call
+        start = start_of(call.get("result"))
+        return call if start == call.get("result") else call | {"result": start, "unfit": True}
 
     async def _loop(self, model: StepModel) -> Outcome:
         limit = self._batch.settings.limits.max_step_calls

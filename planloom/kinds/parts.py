@@ -1,9 +1,12 @@
 """What the kinds that are made of tasks have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final
+from planloom.models import prompts
+from planloom.models.record_view import share
+from planloom.plans.earlier_calls import CallRecord
 from planloom.tasks.records import (
     RUN_FIELDS,
     Patch,
@@ -12,12 +15,22 @@ from planloom.tasks.records import (
     full,
     unblocks_dependents,
 )
-from planloom.tasks.values import shorten
+from planloom.tasks.values import as_json, shorten
 
 
 def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
     """A part as planned, with what an earlier batch or try got done of it."""
     return full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
+
+
+def calls_so_far(calls: Iterable[CallRecord], budget: int) -> str:
+    """For a model that takes up a task which was begun before: the calls that were completed then."""
+    done = [call for call in calls if call.get("status") == "completed"]
+    results = share({call["id"]: as_json(call["result"]) for call in done}, budget)
+    return prompts.section(
+        "Calls that an earlier try at this task completed; do not make them again",
+        "\n".join(f"{call['tool']}({as_json(call['args'])}) -> {results[call['id']]}" for call in done),
+    )
 
 
 def result_or_null(part: TaskRecord) -> Any:

@@ -10,12 +10,15 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed, gathered, status_of
 from planloom.execution.scheduler import needs_review, run_tasks
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import keep_calls
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
-from planloom.kinds.parts import combined, result_or_null, with_progress
+from planloom.kinds.parts import calls_so_far, combined, result_or_null, with_progress
+from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_subplan
 from planloom.plans.checks import FieldFault, Rules
+from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.tasks import edges, references
 from planloom.tasks.records import (
@@ -24,6 +27,8 @@ from planloom.tasks.records import (
     as_planned,
     compact,
     patched,
+    walk,
+    work_digest,
 )
 
 
@@ -70,6 +75,12 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     ordered = [records[name] for name in edges.order(graph)]
     if len(ordered) < len(planned):
         raise InputError("its subtasks repeat an id or wait for each other in a cycle")
+    same = (
+        part
+        for name, part in records.items()
+        if name in earlier and work_digest(earlier[name]) == work_digest(part)
+    )
+    await keep_calls(batch, inner, same)
     outcomes = await run_tasks(batch, inner, ordered)
     for part, outcome in zip(ordered, outcomes, strict=True):
         records[part["id"]] = patched(part, outcome.get("patch", {}))
@@ -79,7 +90,15 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     parts = list(records.values())
     whole = combined(parts, outcomes, last if len(last) > 1 else next(iter(last.values())), started)
     whole["patch"]["children"] = list(map(compact, parts))
+    if task["subtasks"] == "plan" and task["children"] and task["digest"] != fingerprint:
+        whole["patch"]["calls"] = _made_before(
+            task
+        )  # The new subtasks take the place of those that made them.
     return whole | gathered([planning, whole])
+
+
+def _made_before(task: TaskRecord) -> list[CallRecord]:
+    return merged(*(part["calls"] for _, part in walk([task])))
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:
@@ -94,11 +113,14 @@ async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerpr
         max_depth=settings.limits.max_depth - scope.depth - 1,
         in_for_each=references.ITEM in scope.bound,
     )
+    told = prompts.join(
+        brief(batch, scope, task), calls_so_far(_made_before(task), settings.limits.results_budget // 2)
+    )
     spent: Usage = {}
     async with batch.slot(scope.urgency(task)):
         started = time.time()
         try:
-            plan = await write_subplan(session, model, rules, brief(batch, scope, task), spent)
+            plan = await write_subplan(session, model, rules, told, spent)
             outcome = completed(plan.tasks)
         except UnusableReplyError as error:
             outcome = failed(error.explain("plan for the subtasks"))

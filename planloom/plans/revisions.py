@@ -5,6 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from planloom.plans.earlier_calls import completed_in, family_of, merged, plan_of, with_results
+from planloom.plans.handover import first_written, has_parts, how_far, is_restated, keys_of_calls, parts_for
+from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed
 from planloom.tasks.records import (
@@ -22,6 +25,7 @@ from planloom.tasks.records import (
     reopened,
     work_digest,
 )
+from planloom.tasks.values import digest
 
 
 @dataclass
@@ -34,7 +38,7 @@ class Revision:
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     retried: dict[str, str] = field(default_factory=dict)
-    """Failed tasks that are listed again unchanged, with the digests of their work."""
+    """Failed tasks that are listed again unchanged, each with a digest of its work and how far it got."""
     removed: list[str] = field(default_factory=list)
     drops_a_failure: bool = False
     """Whether a failed task is removed and not tried again, so that only a review can say if it was needed."""
@@ -42,7 +46,7 @@ class Revision:
     """The tasks that were changed or retried in place, as they stood, with their errors."""
 
     def has_new_work(self, retried_before: Collection[str]) -> bool:
-        """A second try of the same call is worth making once. A third is going round in circles."""
+        """A second try is worth making. A third that starts from the same failure is going round in circles."""
         return bool(self.added or self.changed or set(self.retried.values()) - set(retried_before))
 
     def answer(self, written: str | None, standing: str | None) -> str | None:
@@ -80,9 +84,38 @@ def revise(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) ->
     reviser = _Reviser(known, listed, number)
     by_id = {task["id"]: task for task in listed}
     for name in edges.order({task["id"]: task.get("blocked_by", []) for task in listed}):
-        reviser.take(as_planned(repointed(by_id[name], reviser.revision.names)))
+        task = as_planned(repointed(by_id[name], reviser.revision.names))
+        reviser.take(task, is_named=not isinstance(by_id[name], Unnamed))
     reviser.drop_the_rest()
     return reviser.revision
+
+
+def follow(
+    known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, program: str, *, after_failure: bool
+) -> Revision:
+    """Add a later program's tasks, whose ids are fresh, in place of what turn `number` has left undone.
+
+    A program that follows a failure tends to restate its first lines, so it repeats no call of the plans that
+    failed. Sending the same program again is one more try.
+    """
+    reviser = _Reviser(known, listed, number)
+    current = [task for task in known if task["turn"] in (number, None)]
+    text = digest(program)[:12]
+    listing: dict[str, Any] = {"plan": reviser.plan, "program": text}
+    last = [task["listing"] for task in current if plan_of(task) == reviser.plan - 1]
+    if after_failure:
+        since = (found["restates"] for found in last if "program" in found and "restates" in found)
+        listing["restates"] = next(since, reviser.plan - 1)
+    revision = reviser.revision
+    revision.patches += [as_planned(task) | {"turn": number, "listing": listing} for task in listed]
+    names = [task["id"] for task in listed]
+    if after_failure and any(found.get("program") == text for found in last):
+        lines = [part.get("line") for task in current for _, part in failures_in(task)]
+        revision.retried = dict.fromkeys(names, digest(text, lines, keys_of_calls(current)))
+    else:
+        revision.added = names
+    reviser.drop_the_rest()
+    return revision
 
 
 class _Reviser:
@@ -90,41 +123,63 @@ class _Reviser:
         self.revision = Revision()
         self._number = number
         self._current = {task["id"]: task for task in known if task["turn"] in (number, None)}
+        self.plan = 1 + max(map(plan_of, self._current.values()), default=0)
         self._known = {task["id"] for task in known}
         self._listed = {task["id"]: work_digest(task) for task in listed}
         self._will_run: set[str] = set()
         self._kept: set[str] = set()
-        self._failed_work = {
-            work_digest(task): task
+        self._latest = {
+            family_of(task): task
             for task in self._current.values()
-            if task["status"] == "failed" and task["id"] not in self._listed
+            if family_of(task) != task["id"]
+            and task["status"] != "deleted"
+            and task["id"] not in self._listed
         }
+        """For a task that revisions have restated, its last form."""
+        self._failed_work: dict[str, list[TaskRecord]] = {}
+        """Failed tasks whose ids the revision does not list, by their work."""
         self._done_work: dict[str, list[TaskRecord]] = {}
         """Completed tasks that the revision does not list as they were, by their work."""
         for task in self._current.values():
             if task["status"] == "completed" and self._listed.get(task["id"]) not in _work_done(task):
                 self._done_work.setdefault(work_digest(task), []).append(task)
+            elif task["status"] == "failed" and task["id"] not in self._listed:
+                self._failed_work.setdefault(work_digest(task), []).append(task)
 
-    def take(self, task: Patch) -> None:
+    def take(self, task: Patch, *, is_named: bool) -> None:
         work = work_digest(task)
-        old = self._meant_by(task["id"], work)
+        listing = {"plan": self.plan}
+        if not is_named and (task.get("tool") or has_parts(task)):
+            listing["restates"] = 0  # No id tells it from the tasks before it, so it may be any of them.
+        old = self._meant_by(task["id"], work, is_named)
+        if old is not None and has_parts(task) and work not in _work_done(old):
+            old = self._latest.pop(family_of(old), old)
         if old is None or old["status"] == "deleted":
-            self._add(task, work, self._failed_work.get(work))
+            self._add(task, listing, self._failed(work) or (old if old and is_restated(old, task) else None))
             return
         same = work in _work_done(old)
+        waits = not self._will_run.isdisjoint(task.get("blocked_by", ()))
         if self._is_leaned_on(old):  # Its failure stays on the record, since other results were built on it.
-            self._add(task, work, old, replaces=False)
+            self._add(task, listing, old, replaces=False)
         elif not is_settled(old) and (old["for_each"] == task.get("for_each") or not any(achieved([old]))):
             self._alias(task, old)
-            self._replace(old, task, same, work)
-        elif failures_in(old) and (same or "for_each" in task or "subtasks" in task):
-            self._add(task, work, old)
-        elif not same or not self._will_run.isdisjoint(task.get("blocked_by", ())):
-            self._add(task, work, self._failed_work.get(work) if is_settled(old) else old)
-        else:
+            self._replace(old, task, listing, same)
+        elif not is_settled(old) or (failures_in(old) and (same or has_parts(task))):
+            self._add(task, listing, old)
+        elif same and not waits:
             self._alias(task, old)
+            self.revision.patches.append({"id": old["id"], "listing": old["listing"] | {"kept": self.plan}})
+        elif not same and is_restated(old, task) and (has_parts(task) or not waits):
+            failed = self._failed(work)
+            self._add(task, listing, failed or old, replaces=failed is not None)
+        else:
+            self._add(task, listing, self._failed(work))
 
-    def _meant_by(self, name: str, work: str) -> TaskRecord | None:
+    def _failed(self, work: str) -> TaskRecord | None:
+        found = self._failed_work.get(work)
+        return found.pop(0) if found else None
+
+    def _meant_by(self, name: str, work: str, is_named: bool) -> TaskRecord | None:
         """The task that an id stands for. A model goes on calling it `t1` after it was stored as `t1_2`."""
         found = self._current.get(name)
         for number in itertools.count(2):
@@ -138,7 +193,8 @@ class _Reviser:
                 and work in _work_done(task)
             ):
                 found = task
-        if found and work not in _work_done(found) and (done := self._done_work.get(work)):
+        is_another = work not in _work_done(found) if found else not is_named
+        if is_another and (done := self._done_work.get(work)):
             return done.pop(0)  # The list was numbered afresh, by the model or for want of ids.
         return found
 
@@ -153,43 +209,58 @@ class _Reviser:
             user and user["status"] == "completed" and old["id"] in reads(user) for user in users
         )
 
-    def _replace(self, old: TaskRecord, task: Patch, same: bool, work: str) -> None:
+    def _replace(self, old: TaskRecord, task: Patch, listing: dict[str, Any], same: bool) -> None:
         name = old["id"]
         self._will_run.add(name)
+        if same:
+            listing = listing | {"written": first_written(old, self.plan)}
+        listing = {key: value for key, value in old["listing"].items() if key != "written"} | listing
         same = same and set(old["blocked_by"]) == set(task.get("blocked_by", ()))
         same = same and (old["on_error"], old["review"]) == (
             task.get("on_error", "fail"),
             task.get("review", False),
         )
         if same and old["status"] in UNFINISHED:
+            self.revision.patches.append({"id": name, "listing": listing})
             return
         if not same or old["status"] == "failed":
             self.revision.before.append(as_planned(old) | {"error": old["error"]})
         if not same:
             self.revision.changed.append(name)
         elif old["status"] == "failed":
-            self.revision.retried[name] = work
+            self.revision.retried[name] = how_far(old)
         complete: dict[str, Any] = dict(full(task))
-        self.revision.patches.append(reopened(old) | {key: complete[key] for key in PLANNED_FIELDS})
+        # The new work may drop any part, so the task itself takes over what its parts remember.
+        calls = merged(with_results(old), completed_in(old))
+        self.revision.patches.append(
+            reopened(old)
+            | {key: complete[key] for key in PLANNED_FIELDS}
+            | {"children": parts_for(task, old), "calls": calls, "listing": listing}
+        )
 
-    def _add(self, task: Patch, work: str, earlier_try: TaskRecord | None, *, replaces: bool = True) -> None:
+    def _add(
+        self, task: Patch, listing: dict[str, Any], earlier: TaskRecord | None, *, replaces: bool = True
+    ) -> None:
+        """Add a task under a free id. It goes on from `earlier`, and repeats nothing that that one completed."""
         name = task["id"]
         if name in self._known:
             name = free_id(name, self._known | self._listed.keys())
             self.revision.names[task["id"]] = name
         self._known.add(name)
         self._will_run.add(name)
-        patch = task | {"id": name, "turn": self._number}
-        if earlier_try is not None and work == work_digest(earlier_try):
-            self.revision.retried[name] = work
+        patch: Patch = task | {"id": name, "turn": self._number, "listing": listing}
+        if earlier and work_digest(task) == work_digest(earlier) and failures_in(earlier):
+            self.revision.retried[name] = how_far(earlier)
+            patch["listing"] = listing | {"written": first_written(earlier, self.plan)}
         else:
             self.revision.added.append(name)
-        if earlier_try is not None:
-            patch["children"] = reopened(earlier_try)["children"]
-            if replaces:
-                patch["retry_of"] = earlier_try["id"]
-            else:
-                self._kept.add(earlier_try["id"])
+        if earlier is not None:
+            patch["listing"] = {"restates": family_of(earlier)} | patch["listing"]
+            patch |= {"children": parts_for(task, earlier), "calls": with_results(earlier)}
+            if not replaces:
+                self._kept.add(earlier["id"])
+            elif earlier["status"] != "deleted":
+                patch["retry_of"] = earlier["id"]
         self.revision.patches.append(patch)
 
     def drop_the_rest(self) -> None:

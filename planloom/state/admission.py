@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.errors import InputError
 from planloom.state.agent_state import AgentState
+from planloom.state.turn import Request
 from planloom.tasks import edges
 from planloom.tasks.links import repointed
 from planloom.tasks.records import (
@@ -18,9 +19,11 @@ from planloom.tasks.records import (
     earlier_id,
     given_up,
     reopened,
+    top_id,
     unblocks_dependents,
 )
 from planloom.tasks.spelling import suggest
+from planloom.tasks.values import as_json, shorten
 
 NOTHING_TO_DO = (
     'There is no goal and no plan. Pass {"messages": "..."}, or unfinished tasks as '
@@ -61,10 +64,21 @@ def is_unfinished(task: Mapping[str, Any]) -> bool:
     return task.get("status", "pending") in UNFINISHED
 
 
-def cancelled(tasks: Sequence[TaskRecord]) -> list[Patch]:
-    """Close what an earlier turn left open, when a new request arrives before it has ended."""
+def cancelled(tasks: Sequence[TaskRecord], unknown: Sequence[Request] = ()) -> list[Patch]:
+    """Close what an earlier turn left open, when a new request arrives before it has ended.
+
+    `unknown` are the calls that were started and whose end nobody saw. They may have acted, so their tasks fail.
+    """
+    doubts: dict[str, list[str]] = {}
+    for call in unknown:
+        doubts.setdefault(top_id(call["task"]), []).append(
+            f"{call['tool']}({shorten(as_json(call['args']), 200)}) was started, and its outcome is unknown"
+        )
     return [
-        given_up(task, "deleted", "cancelled by a new request")
+        given_up(task, "failed", "; ".join([*doubts[task["id"]], "a new request ended the turn"]))
+        | {"cause": "stopped"}
+        if task["id"] in doubts
+        else given_up(task, "deleted", "cancelled by a new request")
         for task in tasks
         if is_unfinished(task) and task["turn"] is not None
     ]
@@ -96,7 +110,10 @@ def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> 
 
 
 def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch]:
-    """Carry a turn's tasks into a new one, where `task_id` and what depends on it are pending again."""
+    """Carry a turn's tasks into a new one, where `task_id` and what depends on it are pending again.
+
+    The tasks that those created are dropped, since running again creates what is needed now.
+    """
     live = {task["id"]: task for task in tasks if task["status"] != "deleted"}
     if task_id not in live:
         raise InputError(f"The last turn has no task {task_id!r} to redo; {suggest(task_id, live, 'ids')}")
@@ -106,7 +123,19 @@ def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch
                 f"Task {task_id!r} waits for {name!r}, which is {live[name]['status']}. Redo that one."
             )
     again = edges.downstream(edges.graph_of(live.values()), [task_id])
-    return [
-        (reopened(task) | {"children": []} if name in again else {"id": name}) | {"turn": number}
-        for name, task in live.items()
-    ]
+    created: set[str] = set()
+    for name, task in live.items():  # A task stands after the one that created it.
+        author = task["listing"].get("created_by")
+        if name != task_id and (author in again or author in created):
+            created.add(name)
+    again |= edges.downstream(edges.graph_of(live.values()), created)
+
+    def carried(task: TaskRecord) -> Patch:
+        if task["id"] in created:
+            return {"id": task["id"], "status": "deleted"}
+        if task["id"] not in again:
+            return {"id": task["id"], "turn": number}
+        listing = {key: value for key, value in task["listing"].items() if key == "created_by"}
+        return reopened(task) | {"children": [], "calls": [], "listing": listing, "turn": number}
+
+    return list(map(carried, live.values()))

@@ -13,7 +13,7 @@ from langgraph.types import Command
 from planloom.errors import ConfigurationError, InputError, PlanError
 from planloom.session.session import CURRENT, Session
 from planloom.task_tools.board import Board, OwnList, RunningPlan
-from planloom.task_tools.requests import KINDS, read_request
+from planloom.task_tools.requests import KINDS, TaskGet, TaskList, read_request
 
 
 def task_tools() -> list[BaseTool]:
@@ -40,7 +40,11 @@ def make_tool(name: str, *, without: Collection[str] = ()) -> BaseTool:
         if key not in without
     }
     return StructuredTool(
-        name=name, description=inspect.getdoc(KINDS[name]) or "", args_schema=schema, func=call
+        name=name,
+        description=inspect.getdoc(KINDS[name]) or "",
+        args_schema=schema,
+        func=call,
+        metadata={"side_effects": False} if KINDS[name] in (TaskGet, TaskList) else None,
     )
 
 

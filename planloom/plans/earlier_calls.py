@@ -1,0 +1,138 @@
+"""What a turn remembers of the calls that it has completed, so that a later plan does not make them again.
+
+The plans of a turn are numbered from 0. Two fields of a task hold the memory, and their keys are saved.
+
+`calls` has an entry for each call, and outlives a retry:
+
+- `id` names one real start of the tool. A call that takes over its result has an entry with the same id.
+- `plan` is the plan under which the entry was made.
+- `keys` are digests of the tool and its arguments, as asked for and as a person edited them. Only a call that
+  completed, and whose tool may have changed something, has them.
+- `result` is left out while it is the result of the task that holds the entry.
+- `unfit` marks a result that was cut or that failed its task. It still beats repeating a known side effect.
+- `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
+
+`listing` says how a top-level task came into the plan:
+
+- `plan` is the last plan that listed it, and `written` the one that first listed this very work.
+- `restates` is the id of the task that it widens or rewords, or the number of the first plan that it may be
+  restating as a whole.
+- `kept` is the last plan that listed it after it had completed.
+- `program` is a digest of the program that it is a part of, from a turn's second plan on.
+- `created_by` is the task that added it while the plan ran.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from planloom.tasks.records import TaskRecord, walk
+
+CallRecord = dict[str, Any]
+
+
+def plan_of(task: TaskRecord) -> int:
+    return int(task["listing"].get("plan", 0))
+
+
+def family_of(task: TaskRecord) -> str:
+    """The id of the first task in a line of tasks that each restate the last."""
+    restates = task["listing"].get("restates")
+    return restates if isinstance(restates, str) else str(task["id"])
+
+
+def with_results(task: TaskRecord) -> list[CallRecord]:
+    """The task's own entries, made independent of its result, which is about to be cleared."""
+    held = {"result": task["result"]} | ({} if task["status"] == "completed" else {"unfit": True})
+    return [held | entry if "keys" in entry and "result" not in entry else entry for entry in task["calls"]]
+
+
+def completed_in(task: TaskRecord) -> list[CallRecord]:
+    """The calls that are remembered anywhere in a task, each once, with their results."""
+    found: dict[str, CallRecord] = {}
+    for _, part in walk([task]):
+        for entry in with_results(part):
+            if "keys" in entry:
+                first = found.get(entry["id"], entry)
+                found[entry["id"]] = first | {"plan": max(first["plan"], entry["plan"])}
+    return list(found.values())
+
+
+def merged(*lists: Iterable[CallRecord]) -> list[CallRecord]:
+    """Entries in the order in which they were made. Of those with one id, the last stands."""
+    return list({entry["id"]: entry for entries in lists for entry in entries}.values())
+
+
+@dataclass
+class _Start:
+    """One real start of a tool, and all that the turn's tasks say of it."""
+
+    entry: CallRecord
+    last_plan: int
+    families: set[str]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A call that is about to be made."""
+
+    key: str
+    site: str
+    """The path of its task, and its place in a model step."""
+    top: TaskRecord
+    """The top-level task that it lies in."""
+    own: Sequence[CallRecord]
+    """The entries of its own task."""
+    is_written: bool
+    """Whether the plan spelled it out, as against a model choosing it while the task ran."""
+    has_side_effects: bool
+
+
+class EarlierCalls:
+    """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two."""
+
+    def __init__(self, tasks: Iterable[TaskRecord]) -> None:
+        self._by_key: dict[str, list[_Start]] = {}
+        self._taken: dict[str, str] = {}
+        self._lock = threading.Lock()
+        starts: dict[str, _Start] = {}
+        for task in tasks:
+            for entry in completed_in(task):
+                if (start := starts.get(entry["id"])) is None:
+                    start = starts[entry["id"]] = _Start(entry, 0, set())
+                    for key in entry["keys"]:
+                        self._by_key.setdefault(key, []).append(start)
+                kept = 0 if "tool" in entry else task["listing"].get("kept", 0)
+                start.last_plan = max(start.last_plan, entry["plan"], kept)
+                start.families.add(family_of(task))
+
+    def reserve(self, entries: Iterable[Mapping[str, Any]], site: str) -> None:
+        """Note that the call at `site` has these, so that no other call is given them."""
+        with self._lock:
+            for entry in entries:
+                self._taken.setdefault(entry["id"], site)
+
+    def take(self, wanted: Wanted) -> CallRecord | None:
+        """The completed call that `wanted` is the same as, if there is one."""
+        with self._lock:
+            for start in self._same_calls(wanted):
+                if self._taken.setdefault(start.entry["id"], wanted.site) == wanted.site:
+                    return start.entry
+        return None
+
+    def _same_calls(self, wanted: Wanted) -> Iterator[_Start]:
+        plan, listing = plan_of(wanted.top), wanted.top["listing"]
+        # A task that waited through a revision is still a call apart from those written beside it.
+        written = listing.get("written", plan) if wanted.is_written else plan
+        restates = listing.get("restates")
+        own = {entry["id"] for entry in wanted.own}
+        starts = self._by_key.get(wanted.key, [])
+        for start in sorted(starts, key=lambda start: start.entry["id"] not in own):
+            if start.last_plan >= (plan if start.entry["id"] in own else written):
+                continue
+            is_restated = family_of(wanted.top) in start.families or (
+                isinstance(restates, int) and start.last_plan >= restates
+            )
+            if wanted.has_side_effects or (is_restated and not start.entry.get("unfit")):
+                yield start

@@ -1,0 +1,47 @@
+"""What a task that a revision lists takes over from the task that it tries again or restates."""
+
+from collections.abc import Sequence
+
+from planloom.plans.earlier_calls import completed_in, family_of, plan_of, with_results
+from planloom.tasks.records import Patch, TaskRecord, failures_in, reopened, work_digest
+from planloom.tasks.values import digest
+
+
+def first_written(task: TaskRecord, plan: int) -> int:
+    """The plan since which the task has been listed without a break, given that `plan` lists it unchanged."""
+    return int(task["listing"].get("written", plan - 1)) if plan_of(task) == plan - 1 else plan
+
+
+def has_parts(task: Patch) -> bool:
+    return task.get("for_each") is not None or task.get("subtasks") is not None
+
+
+def is_restated(old: TaskRecord, task: Patch) -> bool:
+    """Whether a task under an old one's id is that work in other words, or more of it, and not just other work."""
+    return has_parts(old) or has_parts(task) or (old["tool"] is not None and old["tool"] == task.get("tool"))
+
+
+def how_far(task: TaskRecord) -> str:
+    """A digest of a failed task's work, where it failed and what it had done. A try that gets further changes it."""
+    failed = [path.partition("/")[2] for path, _ in failures_in(task)]
+    return digest(family_of(task), work_digest(task), failed, keys_of_calls([task]))
+
+
+def keys_of_calls(tasks: Sequence[TaskRecord]) -> list[str]:
+    return sorted({call["keys"][0] for task in tasks for call in completed_in(task)})
+
+
+def parts_for(task: Patch, old: TaskRecord) -> list[Patch]:
+    """The parts of `old`, for `task` to go on from."""
+    return list(reopened(_handed_over(old, task))["children"])
+
+
+def _handed_over(old: TaskRecord, task: Patch | None, *, is_same: bool = True) -> TaskRecord:
+    """An item whose work has changed has no claim on the calls that it made, so another item may take them."""
+    if old["for_each"] is not None and task is not None:
+        is_same = is_same and work_digest(old | {"for_each": None}) == work_digest(task | {"for_each": None})
+    subtasks = (task or {}).get("subtasks")
+    listed = {sub["id"]: sub for sub in subtasks} if isinstance(subtasks, list) else {}
+    children = [_handed_over(child, listed.get(child["id"]), is_same=is_same) for child in old["children"]]
+    calls = old["calls"] if old["status"] == "completed" else with_results(old)
+    return old | {"children": children, "calls": [call for call in calls if is_same or "tool" in call]}

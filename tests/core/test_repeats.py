@@ -1,0 +1,281 @@
+"""A call that a turn has completed is not made again by a revision or a retry."""
+
+import itertools
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ToolOptions, create_plan_agent, redo
+from planloom.task_tools import task_tools
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import (
+    REVISE,
+    SATISFIED,
+    THREAD,
+    Spy,
+    call,
+    echo,
+    ending,
+    fail,
+    given,
+    plan,
+    requests,
+    results,
+    statuses,
+    tasks,
+)
+
+KNOWN = {"send": ToolOptions(side_effects=True)}
+
+
+class Office(Spy):
+    def __init__(self):
+        numbers = itertools.count(1)
+
+        def send(to: str, copies: int = 1):
+            return f"sent {next(numbers)}"
+
+        def flaky(name: str):
+            if self.calls.count(("flaky", {"name": name})) == 1:
+                raise ConnectionError("busy")
+            return name
+
+        super().__init__(send, flaky, echo, fail)
+
+    @property
+    def sent(self):
+        return sorted(args["to"] for name, args in self.calls if name == "send")
+
+    def agent(self, *revisions, steps=(), planner=(), extra=(), **options):
+        """Each revision is asked for in turn, and then the review is satisfied."""
+        self.model = ScriptedModel(
+            planner=planner,
+            reviewer=[REVISE] * len(revisions) + [SATISFIED] * 2,
+            replanner=[plan(*listed) for listed in revisions],
+            executor=steps,
+            summarizer=lambda _: "Done.",
+        )
+        return create_plan_agent(self.model, [*self.tools, *extra], checkpointer=InMemorySaver(), **options)
+
+    def prompts(self, node):
+        return [made.text for made in self.model.calls if made.node == node]
+
+
+@pytest.fixture
+def office():
+    return Office()
+
+
+def mail(name="m", to="ann", **args):
+    return call(name, "send", to=to, **args)
+
+
+def each(*names):
+    return mail(to="${item}") | {"for_each": list(names)}
+
+
+def group(*names):
+    return {"id": "m", "subtasks": [mail(name, name) for name in names]}
+
+
+def numbered_group(*names):
+    return {"id": "m", "subtasks": [{"tool": "send", "args": {"to": name}} for name in reversed(names)]}
+
+
+def groups(*names):
+    return {"id": "m", "for_each": list(names), "subtasks": [mail("s", "${item}")]}
+
+
+def step(**fields):
+    return {"id": "s", "description": "Write to Ann"} | fields
+
+
+@pytest.mark.parametrize("shape", [each, group, numbered_group, groups])
+def test_widening_runs_only_the_new_parts(run, office, shape):
+    agent = office.agent([shape("ann", "bob", "cy")], [shape("di", "ann", "bob", "cy")])
+    out = run(agent, given(shape("ann", "bob")))
+    assert (office.sent, out["status"]) == (["ann", "bob", "cy", "di"], "completed")
+    assert len(tasks(out)["m_3"]["children"]) == 4
+
+
+def test_widening_through_a_new_list_runs_only_the_new_parts(run, office):
+    fan = mail(to="${item.name}") | {"for_each": "${people}"}
+    people = [{"name": "ann", "seen": 2}, {"name": "bob", "seen": 2}]
+    agent = office.agent([call("people", "echo", value=people), fan])
+    run(agent, given(call("people", "echo", value=[{"name": "ann", "seen": 1}]), fan))
+    assert office.sent == ["ann", "bob"]
+
+
+def test_widening_a_fan_of_model_steps_asks_only_about_the_new_item(run, office):
+    agent = office.agent([step(for_each=[1, 2])], steps=["One.", "Two."])
+    assert results(run(agent, given(step(for_each=[1]))))["s_2"] == ["One.", "Two."]
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        mail("other"),
+        mail("other", copies="1"),
+        mail("other", "${name}"),
+        mail("m") | {"blocked_by": ["name"]},
+        each("ann") | {"id": "other"},
+        group("ann") | {"id": "other"},
+        step(),
+    ],
+)
+@pytest.mark.parametrize("first", [mail(), each("ann"), group("ann"), step(id="m")])
+def test_a_known_side_effect_is_the_same_call_wherever_it_stands(run, office, first, again):
+    def write(made):
+        return "Sent." if len(made.messages) > 2 else tool_call("send", to="ann")
+
+    agent = office.agent([call("name", "echo", value="ann"), again], steps=write, tool_options=KNOWN)
+    out = run(agent, given(first))
+    assert (office.sent, out["status"]) == (["ann"], "completed")
+
+
+def test_the_same_call_has_its_first_result_and_nobody_is_asked_again(run, office):
+    agent = office.agent([mail("again")], tool_options=KNOWN, interrupt_on={"send": True})
+    run(agent, given(mail()))
+    out = run.resume(agent, True)
+    assert results(out) == {"m": "sent 1", "again": "sent 1"}
+    assert (tasks(out)["again"]["attempts"], out["usage"]["tool_calls"]) == (0, 1)
+
+
+@pytest.mark.parametrize("to", ["ann", "bob"])
+def test_an_edited_call_is_the_same_as_planned_and_as_it_ran(run, office, to):
+    agent = office.agent([mail("again", to)], tool_options=KNOWN, interrupt_on={"send": True})
+    run(agent, given(mail()))
+    out = run.resume(agent, {"type": "edit", "edited_action": {"name": "send", "args": {"to": "bob"}}})
+    assert (office.sent, tasks(out)["again"]["edited_args"]) == (["bob"], {"to": "bob"})
+
+
+def test_a_call_is_remembered_after_its_task_was_dropped(run, office):
+    broken = {"id": "g", "subtasks": [mail(), call("x", "fail")]}
+    run(office.agent([call("e", "echo")], [mail("late")], tool_options=KNOWN), given(broken))
+    assert office.sent == ["ann"]
+
+
+def test_a_call_is_remembered_after_its_subtask_was_replaced(run, office):
+    def nested(*parts):
+        return {"id": "g", "subtasks": list(parts)}
+
+    agent = office.agent([nested(call("e", "echo"))], [mail("late")], tool_options=KNOWN)
+    out = run(agent, given(nested(mail(), call("x", "fail"))))
+    assert (office.sent, results(out)["late"]) == (["ann"], "sent 1")
+
+
+@pytest.mark.parametrize(("options", "count"), [(KNOWN, 1), ({}, 2)])
+def test_only_a_known_side_effect_is_not_repeated_for_a_result_that_did_not_fit(run, office, options, count):
+    typed = mail() | {"output": {"type": "integer"}}
+    run(office.agent([typed], tool_options=options), given(typed))
+    assert len(office.sent) == count
+
+
+@pytest.mark.parametrize(
+    ("first", "revision"),
+    [
+        ([mail("a"), mail("b")], [call("e", "echo")]),
+        ([mail("a")], [mail("a"), mail("b")]),
+        ([mail("a")], [mail("b"), mail("c")]),
+        (
+            [mail("a"), call("f", "flaky", name="f"), mail("b") | {"blocked_by": ["f"]}],
+            [call("f", "flaky", name="f"), mail("b") | {"blocked_by": ["f"]}],
+        ),
+    ],
+)
+def test_two_equal_calls_in_one_plan_stay_two(run, office, first, revision):
+    run(office.agent(revision, tool_options=KNOWN), given(*first))
+    assert office.sent == ["ann", "ann"]
+
+
+def test_a_result_that_was_taken_before_a_crash_is_not_taken_again(run, office):
+    later = [mail("b"), step(blocked_by=["b"]), mail("c") | {"blocked_by": ["s"]}]
+    agent = office.agent(later, steps=[ConnectionError("away"), "Fine."], tool_options=KNOWN)
+    with pytest.raises(ConnectionError):
+        run(agent, given(mail("a")))
+    assert [results(run(agent, None))[name] for name in "abc"] == ["sent 1", "sent 1", "sent 2"]
+
+
+@pytest.mark.parametrize(
+    ("first", "revision", "count"),
+    [
+        ([mail()], [{"tool": "send", "args": {"to": "ann"}}], 1),
+        ([mail()], [{"tool": "echo", "args": {}}, {"tool": "send", "args": {"to": "ann"}}], 1),
+        ([call("f", "echo", value="ann"), mail(to="${f}")], [mail()], 1),
+        ([call("f", "echo", value="ann"), mail(to="${f}")], [{"tool": "send", "args": {"to": "ann"}}], 1),
+        ([call("f", "echo", value="ann"), mail()], [mail(to="${f}")], 1),
+        ([mail()], [mail("unused")], 2),
+        ([mail()], [call("fix", "echo"), mail() | {"blocked_by": ["fix"]}], 2),
+    ],
+)
+def test_a_tool_that_nothing_is_known_of_goes_by_its_id(run, office, first, revision, count):
+    run(office.agent(revision), given(*first))
+    assert len(office.sent) == count
+
+
+def test_a_new_turn_and_a_redo_make_the_call_again(run, office):
+    agent = office.agent([mail("again")], tool_options=KNOWN)
+    run(agent, given(mail()))
+    redo(agent, THREAD, "again")
+    assert office.sent == ["ann", "ann"]
+
+
+@pytest.mark.parametrize("again", [step(), step(description="Write once more"), step(id="other")])
+def test_a_step_that_is_tried_again_keeps_its_calls_and_is_shown_them(run, office, again):
+    write = tool_call("send", to="ann")
+    out = run(office.agent([again], steps=[write, "FAILED: lost", write, "Sent."]), given(step()))
+    assert (office.sent, out["status"]) == (["ann"], "completed")
+    assert 'send({"to":"ann"}) -> "sent 1"' in office.prompts("executor")[2]
+    assert office.prompts("executor")[3].endswith("sent 1")
+
+
+def test_a_step_that_is_revised_while_paused_keeps_its_calls(run, office):
+    write, guarded = tool_call("send", to="ann"), tool_call("echo")
+    agent = office.agent(
+        [step(description="Only write")],
+        steps=[write, guarded, write, "Sent."],
+        interrupt_on={"echo": True},
+    )
+    out = run(agent, given(step(), call("look", "send", to="bob") | {"review": True}))
+    assert (office.sent, out["status"]) == (["ann", "bob"], "completed")
+    assert '-> "sent' in office.prompts("executor")[2]
+
+
+def test_a_step_is_not_asked_to_approve_a_kept_call_again(run, office):
+    write = tool_call("send", to="ann")
+    agent = office.agent([step()], steps=[write, "FAILED: lost", write, "Sent."], interrupt_on={"send": True})
+    assert requests(run(agent, given(step()))) == [("send", {"to": "ann"})]
+    assert (run.resume(agent, True)["status"], office.sent) == ("completed", ["ann"])
+
+
+def test_planned_subtasks_that_are_tried_again_keep_their_calls_and_are_shown_them(run, office):
+    planned = step(subtasks="plan")
+    subplans = [
+        plan(mail("a"), call("x", "fail")),
+        plan(call("a", "fail", message="no")),
+        plan(mail("b"), mail("c", "bob")),
+    ]
+    out = run(office.agent([planned], [planned], planner=subplans), given(planned))
+    assert (office.sent, out["status"]) == (["ann", "bob"], "completed")
+    assert all('send({"to":"ann"}) -> "sent 1"' in text for text in office.prompts("planner")[1:])
+
+
+def test_redo_replaces_the_tasks_that_the_step_created(run, office):
+    def creating(to):
+        return [
+            tool_call("TaskCreate", subject="Mail", description="", tool="send", args={"to": to}),
+            "Done.",
+        ]
+
+    agent = office.agent(steps=creating("ann") + creating("bob"), extra=task_tools())
+    run(agent, given(step()))
+    out = redo(agent, THREAD, "s")
+    assert office.sent == ["ann", "bob"]
+    assert statuses(out) == {"s": "completed", "s-1": "deleted", "s-2": "completed"}
+
+
+def test_a_task_that_gets_further_each_time_is_tried_again(run, office):
+    parts = [call("a", "flaky", name="a"), call("b", "flaky", name="b") | {"blocked_by": ["a"]}]
+    nested = {"id": "g", "subtasks": parts}
+    out = run(office.agent([nested], [nested]), given(nested))
+    assert (ending(out), [args["name"] for _, args in office.calls]) == (("completed", None), list("aabb"))
