@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from langchain_core.messages import AIMessageChunk
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 
-from planloom.cli.console import Exit, say
+from planloom.adapter.watched_saver import Saves, WatchedSaver
+from planloom.cli.console import Exit, explain, say
 from planloom.display.terminal import Progress, safe
 from planloom.graphs.agent import PlanAgent
 
@@ -27,6 +29,15 @@ class Stopped(BaseException):
     def __init__(self, code: Exit, *, hung: bool) -> None:
         self.code = code
         self.hung = hung
+
+
+class NotSavedError(Exception):
+    """The database failed, so it does not hold all that the run has done."""
+
+    def __init__(self, cause: BaseException, stopped: Stopped | None) -> None:
+        super().__init__(f"The database could not save the run ({explain(cause).rstrip('.')}).")
+        self.stopped = stopped
+        """The signal that came as well, if one did."""
 
 
 class Answer:
@@ -63,6 +74,22 @@ def advance(
     agent: PlanAgent, given: Any, thread: str, answer: Answer, tasks: list[Any] | None, *, plan_only: bool
 ) -> None:
     """Send `given` to the graph. `tasks` are those of the run so far, when it is being resumed."""
+    saves = Saves()
+    assert isinstance(agent.checkpointer, BaseCheckpointSaver)
+    watched = agent.copy({"checkpointer": WatchedSaver(agent.checkpointer, saves)})
+    try:
+        _stream(watched, given, thread, answer, tasks, plan_only=plan_only)
+    except (Exception, Stopped) as error:
+        # A tool's errors end in its task's record, so a driver's error that gets here is the store's.
+        is_drivers = type(error).__module__.partition(".")[0] in ("sqlite3", "psycopg")
+        if cause := saves.error or (error if is_drivers else None):
+            raise NotSavedError(cause, error if isinstance(error, Stopped) else None) from cause
+        raise
+
+
+def _stream(
+    agent: PlanAgent, given: Any, thread: str, answer: Answer, tasks: list[Any] | None, *, plan_only: bool
+) -> None:
     control = RunControl()
     parts = agent.stream(
         given,

@@ -1,5 +1,6 @@
 """The attempts at one tool call: slots, middleware, time limits and retries."""
 
+import dataclasses
 import functools
 import random
 import signal
@@ -19,8 +20,9 @@ from planloom.adapter.run_config import with_stream_writer
 from planloom.calls.results import Returned, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
-from planloom.execution.at_most_once import StoreError, UnknownOutcomeError, once
+from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
+from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.policy import Call, starts_at_most_once
 from planloom.options import ToolOptions
@@ -165,7 +167,7 @@ class Attempts:
         batch = self._batch
         invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if starts_at_most_once(batch, tool.name):
-            return await once(batch, driver, self._call.path, tool, args, invoke, self._call.place)
+            return await once(batch, driver, dataclasses.replace(self._call, args=args), tool, invoke)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 

@@ -1,0 +1,160 @@
+"""How the marks of `at_most_once` calls are kept in the store. What a mark leads to is the call policy's matter.
+
+A mark is filed twice: under the call, and under its site, which is the task or the place in a model step that
+made it. After a crash the site may come back with other arguments, as when a middleware adds the time to them.
+
+Only a mark's state is readable. The rest is masked with the turn's id, which is kept in the checkpoints alone,
+so a store that is shared, or that outlives the thread, gives away no argument and no result.
+"""
+
+import base64
+import dataclasses
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from langgraph.errors import GraphBubbleUp
+from langgraph.store.base import GetOp, Item, Op, PutOp
+
+from planloom.session.session import Session
+from planloom.state.turn import Request
+from planloom.tasks.values import digest
+
+_PAGE = 500
+
+
+@dataclass(frozen=True)
+class Mark:
+    call: str
+    """The digest of the tool and its arguments."""
+    site: str
+    args: dict[str, Any]
+    tool: str = ""
+    task: str = ""
+    state: Literal["new", "started", "paused", "done", "failed"] = "new"
+    starts: int = 0
+    error: str = ""
+    result: Any = None
+    text: str | None = None
+    content: list[Any] = field(default_factory=list)
+    updates: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def question(self) -> Request:
+        """What a person is asked when the call has started and nobody saw it end."""
+        # The count is in the key, so that leave to run it again is good for one more start only.
+        key = f"unknown:{self.call}:{self.starts}"
+        return Request(
+            kind="unknown", key=key, task=self.task, tool=self.tool, args=self.args, digest=self.call
+        )
+
+
+class StoreError(GraphBubbleUp):
+    """Carries a store's own error past the handlers that would take it for the tool's."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.cause = cause
+
+
+def marks_namespace(thread_id: str) -> tuple[str, ...]:
+    # A namespace's labels cannot hold every character that a thread id can.
+    return ("planloom", "at_most_once", digest(thread_id))
+
+
+class Marks:
+    """One call's entries in the store.
+
+    A store has no compare-and-set, and a server may run one thread in two processes. So a caller writes its
+    name, reads the mark, writes the mark, and goes ahead only if its name still stands. This is Lamport's
+    splitter: however the steps interleave, at most one caller goes ahead.
+    """
+
+    def __init__(self, session: Session, new: Mark) -> None:
+        """`new` is the mark of the call as long as it has not started."""
+        self._driver, self._store, self._new = session.driver, session.runtime.store, new
+        self._turn_id = str(session.turn.id)
+        self._namespace = marks_namespace(session.thread_id)
+        self._keys = [digest(self._turn_id, name) for name in (new.call, new.site)]
+        self._unmasked_keys = [f"{self._turn_id}-{name}" for name in (new.call, new.site)]
+        """Where releases that did not mask their marks filed them."""
+        # `batch`, unlike `put` and `get`, does not apply the store's settings.
+        self._ttl = getattr(self._store, "ttl_config", None) or {}
+        self._claim = self._put_op(f"{self._keys[0]}-claim", {"by": secrets.token_hex(16)})
+
+    async def claim(self) -> Mark:
+        """Write this caller's name, and give the mark that stands."""
+        await self._send(self._claim)
+        items = await self._send(*map(self._get_op, [*self._keys, *self._unmasked_keys]))
+        own, at_site = (
+            item and _read(item, self._turn_id) for item in (items[0] or items[2], items[1] or items[3])
+        )
+        mark: Mark = own or self._new
+        if not own and at_site and at_site.state in ("started", "done"):
+            # Only a person can say whether that call stands for this one.
+            mark = dataclasses.replace(at_site, state="started")
+        return dataclasses.replace(mark, tool=self._new.tool, task=self._new.task)
+
+    async def is_claim_held(self) -> bool:
+        [item] = await self._send(self._get_op(self._claim.key))
+        return bool(item and item.value == self._claim.value)
+
+    async def put(self, **fields: Any) -> Mark:
+        mark = dataclasses.replace(self._new, **fields)
+        nonce = secrets.token_hex(16)
+        masked = base64.b64encode(_mask(json.dumps(vars(mark)).encode(), self._turn_id, nonce)).decode()
+        value = {
+            "mark": json.dumps({"state": mark.state, "nonce": nonce, "masked": masked}),
+            "unended_in": _tag(self._turn_id) if mark.state == "started" else "",
+        }
+        await self._send(*(self._put_op(key, value) for key in self._keys))
+        return mark
+
+    def _put_op(self, key: str, value: dict[str, Any]) -> PutOp:
+        return PutOp(self._namespace, key, value, index=False, ttl=self._ttl.get("default_ttl"))
+
+    def _get_op(self, key: str) -> GetOp:
+        return GetOp(self._namespace, key, refresh_ttl=self._ttl.get("refresh_on_read", True))
+
+    async def _send(self, *operations: Op) -> Any:
+        try:
+            return await self._driver.method(self._store, "batch", operations)
+        except Exception as error:
+            raise StoreError(error) from error
+
+
+async def unknown_outcomes(session: Session) -> list[Request]:
+    """The turn's calls whose end nobody saw: those that a person is asked about, and those that a crash cut off."""
+    found = {request["digest"]: request for request in session.turn.approvals.unknown_outcomes}
+    if session.settings.at_most_once and (turn_id := session.turn.id):
+        items: list[Item] = []
+        while page := await session.driver.method(
+            session.runtime.store,
+            "search",
+            marks_namespace(session.thread_id),
+            filter={"unended_in": _tag(turn_id)},
+            limit=_PAGE,
+            offset=len(items),
+        ):
+            items += page
+        for mark in (_read(item, turn_id) for item in items):
+            found.setdefault(mark.call, mark.question)
+    return list(found.values())
+
+
+def _tag(turn_id: str) -> str:
+    return f"turn-{digest(turn_id)}"
+
+
+def _read(item: Item, turn_id: str) -> Mark:
+    fields = json.loads(item.value["mark"])
+    if "masked" in fields:
+        fields = json.loads(_mask(base64.b64decode(fields["masked"]), turn_id, fields["nonce"]))
+    return Mark(**fields)
+
+
+def _mask(data: bytes, turn_id: str, nonce: str) -> bytes:
+    """XOR with a SHAKE-256 key stream. Masking twice gives the data back."""
+    stream = hashlib.shake_256(f"{turn_id} {nonce}".encode()).digest(len(data))
+    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
