@@ -17,7 +17,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.doubt import may_have_acted
 from planloom.execution.marks import Mark, Marks, marks_namespace
 from planloom.execution.outcome import failed
-from planloom.execution.policy import Allow, Ask, Call, Deny
+from planloom.execution.policy import Allow, Ask, Call, Deny, mark_scope
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.state.turn import Request
@@ -63,15 +63,17 @@ async def once(
     batch: Batch, driver: Driver, call: Call, tool: PreparedTool, invoke: Callable[[], Awaitable[Returned]]
 ) -> Returned:
     """Make the call unless it was started before in this turn."""
+    turn_id, within = mark_scope(batch, tool.name)
     new = Mark(
         call=digest(tool.name, tool.arguments.as_received(call.args)),
         # A revision may well give a task other arguments.
-        site=digest(call.path, call.place, tool.name, batch.session.state.get("revisions", 0)),
+        site=digest(within + call.path, call.place, tool.name, batch.session.state.get("revisions", 0)),
         args=to_json(call.args),
         tool=tool.name,
         task=call.path,
+        within=within,
     )
-    marks = Marks(dataclasses.replace(batch.session, driver=driver), new)
+    marks = Marks(dataclasses.replace(batch.session, driver=driver), str(turn_id), new)
     async with batch.lock_for(new.call).hold(driver):
         last = await marks.claim()
         if last.state == "new":

@@ -16,6 +16,8 @@ from collections.abc import Collection
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import ValidationError
 
+from planloom.calls.reading import ResultTooLargeError
+
 _DEEPEST_CAUSE = 20
 # What stands between a task and the tool's function.
 _CALLERS = {"planloom", "langchain_core", "pydantic", "asyncio", "concurrent"}
@@ -26,6 +28,8 @@ _NAMED_FOR_THE_NETWORK = re.compile("Time[dD]?[oO]ut|Connection|Disconnect|Remot
 
 
 def may_have_acted(error: BaseException, tool: BaseTool) -> bool:
+    if isinstance(error, ResultTooLargeError):
+        return True
     if isinstance(error, ValidationError) and _packages_in_traceback(error) <= _CALLERS:
         return False  # The arguments were refused before the tool's function was called.
     code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or type(tool)

@@ -33,6 +33,8 @@ class Mark:
     args: dict[str, Any]
     tool: str = ""
     task: str = ""
+    within: str = ""
+    """Where the task is a nested agent's, what its path begins with in the turn."""
     state: Literal["new", "started", "paused", "done", "failed"] = "new"
     starts: int = 0
     error: str = ""
@@ -71,10 +73,10 @@ class Marks:
     splitter: however the steps interleave, at most one caller goes ahead.
     """
 
-    def __init__(self, session: Session, new: Mark) -> None:
+    def __init__(self, session: Session, turn_id: str, new: Mark) -> None:
         """`new` is the mark of the call as long as it has not started."""
         self._driver, self._store, self._new = session.driver, session.runtime.store, new
-        self._turn_id = str(session.turn.id)
+        self._turn_id = turn_id
         self._namespace = marks_namespace(session.thread_id)
         self._keys = [digest(self._turn_id, name) for name in (new.call, new.site)]
         self._unmasked_keys = [f"{self._turn_id}-{name}" for name in (new.call, new.site)]
@@ -139,7 +141,7 @@ async def unknown_outcomes(session: Session) -> list[Request]:
         ):
             items += page
         for mark in (_read(item, turn_id) for item in items):
-            found.setdefault(mark.call, mark.question)
+            found.setdefault(mark.call, dataclasses.replace(mark, task=mark.within + mark.task).question)
     return list(found.values())
 
 

@@ -26,13 +26,14 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
-from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Delegation, Deny
+from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.options import Limits
 from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
 from planloom.state.turn import Request
+from planloom.tasks.records import full
 from planloom.tasks.values import as_json, as_text, digest, shorten, to_json
 
 Invoke = Callable[[], Coroutine[Any, Any, Any]]
@@ -174,7 +175,13 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
         while True:
             try:
-                known = await once(batch, driver, self.path, tool, args, call, place)
+                known = await once(
+                    batch,
+                    driver,
+                    Call(batch.scope, full({"id": self.path}), tool.name, args, place),
+                    tool,
+                    call,
+                )
             except UnknownOutcomeError as unknown:
                 request = unknown.request
             else:

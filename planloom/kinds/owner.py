@@ -23,9 +23,9 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, is_invalid_resume
 
 from planloom.errors import PlanError
-from planloom.execution.at_most_once import StoreError
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
+from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, failed, status_of
 from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
 from planloom.execution.policy import Allow, Call, decide

@@ -1,0 +1,99 @@
+"""What `task_calls.py`, `watched_saver.py` and `run_config.with_checkpointer` rely on in LangGraph."""
+
+import concurrent.futures
+from typing import TypedDict
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+from planloom.adapter import run_config
+from planloom.adapter.task_calls import start_at
+from planloom.adapter.watched_saver import Saves, WatchedSaver
+from planloom.runtime.node import SyncAsyncNode
+from tests.support.harness import WAIT
+
+
+class State(TypedDict, total=False):
+    out: list
+
+
+def graph_of(logic, checkpointer=None):
+    node = SyncAsyncNode("node", logic)
+    return StateGraph(State).add_node("node", node).add_edge(START, "node").compile(checkpointer)
+
+
+def test_a_call_is_known_by_the_position_that_it_is_given(run):
+    made, orders = [], [[0, 1], [1, 0]]
+
+    async def logic(state, config, driver):
+        found = {}
+        for position in orders.pop(0):
+
+            async def work(position=position):
+                made.append(position)
+                return position
+
+            found[position] = await driver.wait(start_at(position, "call", work, driver))
+        interrupt("go on?")
+        return {"out": [found[0], found[1]]}
+
+    graph = graph_of(logic, InMemorySaver())
+    run(graph, {"out": []})
+    assert (run.resume(graph, True)["out"], made) == ([0, 1], [0, 1]), (
+        "LangGraph no longer takes a call's number from `schedule_task`; see adapter/task_calls.py"
+    )
+
+
+def test_a_position_is_the_number_that_task_itself_would_give(run):
+    """Saved runs hold calls that were made through `@task`."""
+    made = []
+
+    def call():
+        made.append("by @task")
+
+    async def acall():
+        call()
+
+    async def work():
+        made.append("again")
+
+    async def logic(state, config, driver):
+        if made:
+            await driver.wait(start_at(0, "call", work, driver))
+        else:
+            await driver.wait(task(name="call")(acall if driver.is_async else call)())
+        interrupt("go on?")
+        return {}
+
+    graph = graph_of(logic, InMemorySaver())
+    run(graph, {"out": []})
+    run.resume(graph, True)
+    assert made == ["by @task"], "`@task` no longer numbers calls as adapter/task_calls.py does"
+
+
+def test_a_subgraphs_task_is_saved_under_its_id_while_its_step_runs(run):
+    saves, saver = Saves(), InMemorySaver()
+
+    async def inner(state, config, driver):
+        expected = []
+
+        async def work():
+            expected.append(saves.of_running_task())
+            return "the result"
+
+        await driver.wait(start_at(0, "call", work, driver))
+        done, _ = await driver.call(lambda: concurrent.futures.wait(expected, WAIT), None)
+        return {"out": [bool(done), "the result" in repr(saver.writes)]}
+
+    async def outer(state, config, driver):
+        watched = WatchedSaver(run_config.checkpointer_in(config), saves)
+        return await driver.method(
+            graph_of(inner), "invoke", state, run_config.with_checkpointer(config, watched)
+        )
+
+    assert run(graph_of(outer, saver), {"out": []})["out"] == [True, True], (
+        "LangGraph no longer saves a `@task` by one `put_writes` under its task id, through the checkpointer in "
+        "the subgraph's config; see adapter/watched_saver.py"
+    )
