@@ -28,7 +28,8 @@ class Checkpoints:
     thread_id: str
     driver: Driver
 
-    async def has(self, namespace: str, checkpoint_id: str) -> bool:
+    async def has(self, namespace: str, checkpoint_id: str | None = None) -> bool:
+        """Whether that checkpoint is saved, or with no id, any in the namespace."""
         return await self._get(namespace, checkpoint_id) is not None
 
     async def node_has_written(self, runtime: Runtime[Any], key: str) -> bool:
@@ -54,7 +55,7 @@ class Checkpoints:
             {key for saved in found for key in saved.checkpoint["channel_versions"]},
         )
 
-    async def _get(self, namespace: str, checkpoint_id: str) -> CheckpointTuple | None:
+    async def _get(self, namespace: str, checkpoint_id: str | None) -> CheckpointTuple | None:
         place = {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
         saved: CheckpointTuple | None = await self.driver.method(
             self.saver, "get_tuple", {"configurable": place}

@@ -14,6 +14,15 @@ def checkpointer_in(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
     return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
 
 
+def with_checkpointer(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
+    """The config under which a subgraph saves through `saver`."""
+    configurable = {
+        key: saver if isinstance(value, BaseCheckpointSaver) else value
+        for key, value in config.get("configurable", {}).items()
+    }
+    return {**config, "configurable": configurable}
+
+
 def saves_only_at_exit(config: RunnableConfig) -> bool:
     """Whether the run was started with `durability="exit"`."""
     settings = config.get("configurable", {})

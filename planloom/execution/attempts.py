@@ -17,8 +17,9 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from planloom.adapter.run_config import with_stream_writer
+from planloom.calls.reading import ResultTooLargeError
 from planloom.calls.results import Returned, read_output, retyped
-from planloom.calls.toolbox import PreparedTool
+from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
@@ -100,7 +101,7 @@ class Attempts:
                     if batch.settings.middleware.has("wrap_tool_call"):
                         return await self._through_middleware()
                     return await self._guarded(batch.driver, self._tool, call.args)
-            except (GraphBubbleUp, _TooLargeError):
+            except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError):
                 raise
             except options.retry_on as error:
                 if retry == retries or is_invalid_resume(error):
@@ -112,6 +113,7 @@ class Attempts:
         raise AssertionError("the last attempt returns or raises")
 
     async def _back_off(self, seconds: float) -> None:
+        self._batch.pieces.forget_call()
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             self._batch.stop.check()
@@ -164,6 +166,7 @@ class Attempts:
         runtime: ToolRuntime[Any, Any] | None = None,
     ) -> Returned:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
+        tool.check(args)
         batch = self._batch
         invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if starts_at_most_once(batch, tool.name):
@@ -180,7 +183,12 @@ class Attempts:
         self._count += 1
         try:
             returned = await tool.call(
-                driver, args, lambda: runtime or self._runtime(config), config, min(limits, default=None)
+                driver,
+                args,
+                lambda: runtime or self._runtime(config),
+                config,
+                min(limits, default=None),
+                self._batch.settings.limits.max_result_size,
             )
         except TimedOutError:
             meter.check_time()
@@ -192,14 +200,13 @@ class Attempts:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
             self._batch.stop.check_outside()
             raise
-        returned.value = self._as_json(returned.value)
         return returned
 
     def _as_json(self, value: Any) -> Any:
         try:
             return to_json(value, self._batch.settings.limits.max_result_size)
         except InputError as error:
-            raise _TooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
+            raise ResultTooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
 
     def _config(self) -> RunnableConfig:
         metadata = {"idempotency_key": self._key, "planloom_task": self._call.path}
@@ -218,10 +225,6 @@ class Attempts:
             execution_info=get_runtime().execution_info,
             server_info=outer.server_info,
         )
-
-
-class _TooLargeError(PlanloomError):
-    """Not worth a retry: the call itself worked."""
 
 
 def inner_config(batch: Batch, metadata: dict[str, Any]) -> RunnableConfig:

@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-import re
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any
 
-from langgraph.errors import GraphInterrupt
-
+from planloom.adapter import run_config
+from planloom.adapter.watched_saver import Saves
 from planloom.errors import InputError
 from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.pieces import Pieces
 from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
@@ -21,8 +21,11 @@ from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.state.reducers import merge_tasks
 from planloom.tasks import references
-from planloom.tasks.records import TaskRecord, label, walk
+from planloom.tasks.records import TaskRecord, label, named, walk
 from planloom.tasks.values import digest, shorten
+
+# How many tasks may have started beyond those that can hold a slot, so that a free slot is taken at once.
+_STARTED_AHEAD = 64
 
 
 class Batch:
@@ -34,7 +37,10 @@ class Batch:
         self.driver = session.driver
         self.turn = session.turn
         self.key = self.turn.batch_key
-        self.stop = StopFlag(session.runtime)
+        is_saved = session.checkpoints is not None and not run_config.saves_only_at_exit(session.config)
+        self.saves = Saves() if is_saved else None
+        self.stop = StopFlag(session.runtime, self.saves)
+        self.pieces = Pieces(self.key, self.driver, self.stop, self.saves, self.settings.max_concurrency)
         inputs = session.state.get("inputs") or {}
         self.inputs_digest = digest(inputs)
         self.scope = Scope(
@@ -43,6 +49,10 @@ class Batch:
         self.tools = self.settings.usable_tools(self.turn.lock)
         self.refused = self.turn.approvals.refused_digests
         self._slots = Slots(self.settings.max_concurrency)
+        self._places = {
+            tool: Slots(self.settings.max_concurrency + _STARTED_AHEAD)
+            for tool in (None, *self.settings.tool_slots)
+        }
         self._known: dict[tuple[str, str], Outcome] | None = None
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
@@ -69,29 +79,30 @@ class Batch:
         return self._known.get((key, work_digest)) if self._known else None
 
     async def spawn(self, key: str, title: str, work: Work[Outcome]) -> Future[Outcome]:
-        """Start work whose outcome is saved on its own, under `key`."""
+        """Start work whose outcome is saved on its own, under `key`. The future resolves once it is saved.
 
-        async def labelled() -> Outcome:
-            try:
-                return await work() | Outcome(batch=self.key, key=key)
-            except GraphInterrupt:
-                raise
-            except BaseException:
-                self.stop.set()  # The error is on its way to the caller, so nothing new should start.
-                raise
-
-        # The name shows in traces, and is part of a namespace in which "|" and ":" have meanings.
-        return await self.driver.spawn(re.sub(r"[|:\s]+", " ", f"{key} {title[:40]}").strip(), labelled)
+        The order in which one parent spawns must never depend on timing.
+        """
+        [position] = self.pieces.take_positions(1)
+        return self.pieces.start(position, key, title, work)
 
     @contextlib.asynccontextmanager
     async def slot(self, priority: int, tool: str | None = None) -> AsyncIterator[None]:
-        """Hold one of `max_concurrency` slots. Only work holds one: waiting tasks and parents do not."""
+        """Hold one of `max_concurrency` slots. Only a call holds one: waiting tasks and parents do not."""
+        self.pieces.forget_call()
         async with contextlib.AsyncExitStack() as held:
             for slots in (self.settings.tool_slots.get(tool or ""), self._slots):
                 if slots is not None:
                     await held.enter_async_context(slots.hold(self.driver, priority))
+            await self.pieces.begin_call(priority)
             self.stop.check()
             yield
+
+    def places_for(self, task: TaskRecord) -> Slots:
+        """The places among which a task starts. Those that queue for a capped tool keep no other task out."""
+        capped = self.settings.tool_slots
+        tools = named([task], "tool", "tools") if capped else ()
+        return self._places[next((tool for tool in tools if tool in capped), None)]
 
     def digest_of(self, result: Any) -> str:
         """Fingerprint a result once, however many items draw on it."""

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.graph import START, StateGraph
 from typing_extensions import TypedDict
 
-from planloom.adapter import interrupts
+from planloom.adapter import interrupts, run_config
+from planloom.adapter.watched_saver import WatchedSaver
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.execution.saved import BATCH_LABEL, wait_for_checkpoints
@@ -59,7 +60,7 @@ async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State
     attempt = _RUNNING.get()
     batch = attempt.batch
     await wait_for_checkpoints(
-        batch.session.checkpoints, config, must_be_saved=bool(batch.settings.at_most_once)
+        batch.session.checkpoints, config, batch.stop, must_be_saved=bool(batch.settings.at_most_once)
     )
     pins = dict(state["order"])
     tasks = [batch.scope.records.get(name) or full({"id": name}) for name in pins]
@@ -69,7 +70,8 @@ async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State
         edited = [task["id"] for task in tasks if _pin(batch, task) != pins[task["id"]]]
         stale = edges.downstream(edges.graph_of(tasks), edited)
     try:
-        outcomes = await run_tasks(batch, batch.scope, tasks, stale)
+        with batch.pieces.outermost():
+            outcomes = await run_tasks(batch, batch.scope, tasks, stale)
     finally:
         batch.stop.set()
     attempt.outcomes = dict(zip(pins, outcomes, strict=True))
@@ -89,16 +91,23 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
     attempt = _Attempt(batch)
     start = _State(attempt=attempt.id, order=[(task["id"], _pin(batch, task)) for task in tasks])
     own = RunnableConfig(max_concurrency=_POOL_SIZE, tags=[TAG_NOSTREAM], metadata={BATCH_LABEL: batch.key})
+    config = merge_configs(batch.session.config, own)
+    if batch.saves and (checkpoints := batch.session.checkpoints):
+        config = run_config.with_checkpointer(config, WatchedSaver(checkpoints.saver, batch.saves))
     token = _RUNNING.set(attempt)
     try:
         while True:
-            await batch.driver.method(_GRAPH, "invoke", start, merge_configs(batch.session.config, own))
+            await batch.driver.method(_GRAPH, "invoke", start, config)
             if attempt.outcomes is not None:
                 return attempt.outcomes
             # That attempt had ended, and the process died before the executor could report it. Another
             # finds every call in what was saved.
             await batch.recover(all_of_it=True)
-    except GraphInterrupt as paused:
-        raise interrupts.joined([paused]) from None
+    except GraphBubbleUp as stopped:
+        if batch.saves and batch.saves.error:  # LangGraph would drop it, and report a clean stop or a pause.
+            raise batch.saves.error from None
+        if isinstance(stopped, GraphInterrupt):
+            raise interrupts.joined([stopped]) from None
+        raise
     finally:
         _RUNNING.reset(token)

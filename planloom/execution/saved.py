@@ -16,6 +16,7 @@ from planloom.adapter import run_config
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.stopping import StopFlag
 from planloom.runtime.meter import Usage, add_usage
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
 
@@ -82,9 +83,9 @@ async def read_saved(checkpoints: Checkpoints | None, batch_key: str) -> Saved:
 
 
 async def wait_for_checkpoints(
-    checkpoints: Checkpoints | None, batch_config: RunnableConfig, *, must_be_saved: bool
+    checkpoints: Checkpoints | None, batch_config: RunnableConfig, stop: StopFlag, *, must_be_saved: bool
 ) -> None:
-    """Hold a batch until the checkpoints that it runs from, the agent's and its own, are in the database.
+    """Hold a batch until the checkpoints that it runs from, its own and those of every graph above, are saved.
 
     LangGraph writes them in the background. Were they lost in a crash, a resume would not find the outcomes
     filed under them, and might not find the turn, whose id is in every idempotency key and every mark.
@@ -99,8 +100,12 @@ async def wait_for_checkpoints(
             )
         return
     started = time.monotonic()
-    for namespace, checkpoint_id in run_config.checkpoints_above(batch_config)[-2:]:
+    for height, (namespace, checkpoint_id) in enumerate(reversed(run_config.checkpoints_above(batch_config))):
+        is_in_between = height > 1 and namespace != ""  # Above the agent, and below the outermost graph.
         while not await checkpoints.has(namespace, checkpoint_id):
+            if is_in_between and not await checkpoints.has(namespace):
+                break  # It has saved nothing by now, as with `checkpointer=False`.
+            stop.check_saves()
             if (waited := time.monotonic() - started) > _PATIENCE:
                 raise TimeoutError(
                     f"The checkpointer has not saved this run in {_PATIENCE:g} s, so no further task was "

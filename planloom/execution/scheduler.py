@@ -1,4 +1,4 @@
-"""Issues one saved call for each task, up front and in a fixed order, and has each wait for its own inputs."""
+"""Starts each task once the outcomes that it waits for are saved."""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
@@ -7,7 +7,9 @@ from langgraph.errors import GraphDrained, GraphInterrupt
 
 from planloom.adapter import interrupts
 from planloom.execution.batch import Batch
+from planloom.execution.dispatch import Dispatcher, Part
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
+from planloom.execution.pieces import Ending
 from planloom.execution.scope import Scope
 from planloom.runtime.driver import Future
 from planloom.state.progress import skip_for
@@ -17,47 +19,66 @@ from planloom.tasks.records import UNFINISHED, TaskRecord, label, patched, unblo
 async def run_tasks(
     batch: Batch, scope: Scope, tasks: Sequence[TaskRecord], stale: Collection[str] = ()
 ) -> list[Outcome]:
-    """Run `tasks`, which are in topological order. Those in `stale` keep their place but are left for later."""
-    futures: dict[str, Future[Outcome]] = {}
-    for task in tasks:
-        blockers = {name: futures[name] for name in task["blocked_by"] if name in futures}
-        work = _later if task["id"] in stale else functools.partial(_run, batch, scope, task, blockers)
-        futures[task["id"]] = await batch.spawn(scope.path(task), task["tool"] or label(task), work)
-    outcomes = await collect(batch, list(futures.values()))
-    return [
-        outcome if outcome.get("key") == scope.path(task) and task["id"] not in stale else Outcome()
-        for task, outcome in zip(tasks, outcomes, strict=True)
-    ]
+    """Run `tasks`, which are in topological order. Those in `stale` keep their place but are left for later.
+
+    So are the tasks behind one that has not ended. They never start and cost nothing, and their outcomes are empty.
+    """
+    dispatcher = Dispatcher(batch, len(tasks))
+    dependents: dict[str, list[int]] = {}
+    blockers_left: list[int] = []
+    behind_a_pause: set[int] = set()
+
+    def start(index: int) -> None:
+        if (task := tasks[index])["id"] not in stale:
+            work = _later if index in behind_a_pause else functools.partial(_run, batch, scope, task)
+            title = task["tool"] or label(task)
+            dispatcher.add(
+                index, Part(scope.path(task), title, work, scope.urgency(task), batch.places_for(task))
+            )
+
+    for index, task in enumerate(tasks):
+        blockers = dependents.keys() & task["blocked_by"]
+        for name in blockers:
+            dependents[name].append(index)
+        dependents[task["id"]] = []
+        blockers_left.append(len(blockers))
+        if not blockers:
+            start(index)
+
+    endings: dict[int, Ending] = {}
+    while ended := await dispatcher.next_ended():
+        index, ending = ended
+        endings[index], name = ending, tasks[index]["id"]
+        if isinstance(ending.exception(), GraphInterrupt):
+            behind_a_pause.update(dependents[name])
+        elif dependents[name] and _lets_dependents_start(scope.records[name], ending):
+            scope.records[name] = patched(scope.records[name], ending.result()["patch"])
+        else:
+            continue
+        for dependent in dependents[name]:
+            blockers_left[dependent] -= 1
+            if not blockers_left[dependent]:
+                start(dependent)
+    return await outcomes_of(batch, endings, len(tasks))
 
 
 async def _later() -> Outcome:
+    """Saves that a task waits for the next batch, and not for the resume of this one.
+
+    LangGraph keeps a bare answer until the step ends, and would give it to this task's own interrupt as well.
+    """
     return Outcome()
 
 
-async def _run(
-    batch: Batch, scope: Scope, task: TaskRecord, blockers: Mapping[str, Future[Outcome]]
-) -> Outcome:
-    for name, future in blockers.items():
-        try:
-            outcome = await batch.driver.wait(future)
-        except GraphInterrupt:
-            # Wait for the next batch, not for the resume of this one: LangGraph keeps a bare answer until
-            # the step ends, and would give it to this task's own interrupt as well.
-            return Outcome()
-        except Exception:
-            raise GraphDrained("stopped") from None
-        blocker = scope.records[name]
-        if (
-            outcome.get("key") != scope.path(blocker)
-            or not is_final(outcome)
-            or _holds_back(blocker, outcome)
-        ):
-            return Outcome()
-        scope.records[name] = patched(blocker, outcome["patch"])
+async def _run(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     outcome = _blocked(scope, task) or await batch.perform(scope, task)
     if is_final(outcome) and not outcome.get("reused"):
         batch.report(scope.path(task), task, outcome["patch"])
     return outcome
+
+
+def _lets_dependents_start(task: TaskRecord, ending: Ending) -> bool:
+    return not ending.exception() and is_final(ending.result()) and not _holds_back(task, ending.result())
 
 
 def _holds_back(task: TaskRecord, outcome: Outcome) -> bool:
@@ -77,6 +98,13 @@ def _blocked(scope: Scope, task: TaskRecord) -> Outcome | None:
         if not unblocks_dependents(blocker):
             return Outcome(patch=skip_for(blocker))
     return None
+
+
+async def outcomes_of(batch: Batch, endings: Mapping[int, Ending], count: int) -> list[Outcome]:
+    """What `collect` gives for the parts that started, by index, with an empty outcome for each of the rest."""
+    started = sorted(endings)
+    outcomes = dict(zip(started, await collect(batch, [endings[index] for index in started]), strict=True))
+    return [outcomes.get(index, Outcome()) for index in range(count)]
 
 
 async def collect(batch: Batch, futures: Sequence[Future[Outcome]]) -> list[Outcome]:

@@ -8,12 +8,14 @@ from typing import Any
 from langgraph.errors import GraphDrained
 from langgraph.runtime import Runtime
 
+from planloom.adapter.watched_saver import Saves
+
 _LOOK_EVERY = 0.02
 
 
 class StopFlag:
-    def __init__(self, runtime: Runtime[Any]) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime[Any], saves: Saves | None) -> None:
+        self._runtime, self._saves = runtime, saves
         self._set = False
         self._handled_before = _main_thread_error()
         self._looked = time.monotonic()
@@ -25,9 +27,15 @@ class StopFlag:
         """Raise if the run is stopping. LangGraph saves nothing for this error, so the task runs on resume."""
         if self._set or self._runtime.drain_requested:
             self._raise()
+        self.check_saves()
         if time.monotonic() - self._looked >= _LOOK_EVERY:  # Looking costs time for every thread there is.
             self._looked = time.monotonic()
             self.check_outside()
+
+    def check_saves(self) -> None:
+        """Raise if a save has failed: whatever started now might have to be done again."""
+        if self._saves and self._saves.error:
+            self._raise()
 
     def check_outside(self) -> None:
         """Raise if the stop came from outside. Ctrl-C also hits a tool's subprocess, and that is no failure."""

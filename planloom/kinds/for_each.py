@@ -6,13 +6,14 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
+from planloom.execution.dispatch import Dispatcher, Part
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.scheduler import collect
+from planloom.execution.pieces import Ending
+from planloom.execution.scheduler import outcomes_of
 from planloom.execution.scope import Scope
 from planloom.kinds.base import Kind
 from planloom.kinds.parts import combined, result_or_null, with_progress
 from planloom.plans.checks import FieldFault, Rules
-from planloom.runtime.slots import Slots
 from planloom.tasks import references
 from planloom.tasks.records import (
     RUN_FIELDS,
@@ -23,10 +24,7 @@ from planloom.tasks.records import (
     kind_of,
     patched,
 )
-from planloom.tasks.values import as_json, as_text, digest, preview, shorten
-
-# Under `invoke` an item that waits for a slot holds a thread, so only this many are issued ahead.
-_ITEMS_AHEAD = 64
+from planloom.tasks.values import as_json, as_text, digest, parsed, preview, shorten, to_json
 
 
 class ForEach(Kind):
@@ -71,6 +69,8 @@ def _filters_items(task: TaskRecord) -> bool:
 
 async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     items = scope.resolve(task["for_each"])
+    if isinstance(items, str):
+        items = to_json(parsed(items))
     if items is None and _reads_a_gap(scope, task):
         items = []
     if not isinstance(items, list):
@@ -97,15 +97,16 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         )
         for index, item_digest in enumerate(item_digests)
     ]
-    ahead = Slots(batch.settings.max_concurrency + _ITEMS_AHEAD)
-    futures = []
-    for part, item in zip(parts, items, strict=True):
-        await ahead.acquire(batch.driver)
+    dispatcher, places = Dispatcher(batch, len(parts)), batch.places_for(task)
+    title = task["tool"] or task["subject"]
+    for index, (part, item) in enumerate(zip(parts, items, strict=True)):
         inner = scope.inside(task, bound={**scope.bound, references.ITEM: item})
         work = functools.partial(_run_item, batch, inner, part)
-        futures.append(await batch.spawn(inner.path(part), task["tool"] or task["subject"], work))
-        futures[-1].add_done_callback(lambda _: ahead.release())
-    outcomes = await collect(batch, futures)
+        dispatcher.add(index, Part(inner.path(part), title, work, inner.urgency(part), places))
+    endings: dict[int, Ending] = {}
+    while ended := await dispatcher.next_ended():
+        endings[ended[0]] = ended[1]
+    outcomes = await outcomes_of(batch, endings, len(parts))
     parts = [patched(part, outcome.get("patch", {})) for part, outcome in zip(parts, outcomes, strict=True)]
     whole = combined(parts, outcomes, [result_or_null(part) for part in parts], started)
     whole["patch"]["children"] = [_item_record(part, item) for part, item in zip(parts, items, strict=True)]

@@ -33,7 +33,7 @@ class Signature:
 
     def __init__(self, tool: PreparedTool, clip: Clip) -> None:
         self.shapes: dict[str, _Shape] = {}
-        self._clip = clip
+        self._clip, self._depth = clip, 0
         fields, root = tool.arguments.fields, tool.arguments.schema
         parameters, notes = [], []
         for keyword, name in tool.keywords.items():
@@ -55,54 +55,58 @@ class Signature:
             kind = kind.removesuffix("|None")
         return f"{keyword}{'' if kind == 'Any' else f':{kind}'}{default}"
 
-    def _type(self, given: Any, root: schemas.Schema, name: str, depth: int = 0) -> str:
+    def _type(self, given: Any, root: schemas.Schema, name: str, within: tuple[Any, ...] = ()) -> str:
+        """`within` has the references followed since the last shape. A list of itself has no shape to name."""
+        if isinstance(given, dict) and "$ref" in given:
+            if given["$ref"] in within:
+                return "Any"
+            within = (*within, given["$ref"])
         spec = schemas.flattened(given, root)
-        if depth > _MAX_NESTING:
-            return "Any"
         if "enum" in spec or "const" in spec or spec.get("properties"):
-            kinds = [self._shape(spec, root, name, depth)]
+            kinds = [self._shape(spec, root, name)]
             kinds += ["None"] if spec.get("properties") and "null" in _types(spec) else []
         elif options := schemas.branches(spec):
-            kinds = [self._type(option, root, name, depth + 1) for option in options]
+            kinds = [self._type(option, root, name, within) for option in options]
         else:
-            kinds = [self._plain(kind, spec, root, name, depth + 1) for kind in _types(spec)]
+            kinds = [self._plain(kind, spec, root, name, within) for kind in _types(spec)]
         kinds += ["None"] if spec.get("nullable") is True else []
         return "Any" if "Any" in kinds else "|".join(sorted(dict.fromkeys(kinds), key="None".__eq__))
 
-    def _plain(self, kind: str, spec: schemas.Schema, root: schemas.Schema, name: str, depth: int) -> str:
+    def _plain(
+        self, kind: str, spec: schemas.Schema, root: schemas.Schema, name: str, within: tuple[Any, ...]
+    ) -> str:
         if kind == "array":
             first, rest = schemas.item_schemas(spec)
             if first:
-                return f"[{', '.join(self._type(item, root, name, depth) for item in first)}]"
-            return f"list[{self._inner(rest, root, name, depth)}]".replace("list[Any]", "list")
+                return f"[{', '.join(self._type(item, root, name, within) for item in first)}]"
+            items = self._type(rest, root, name, within)
+            return "list" if items == "Any" else f"list[{items}]"
         if kind == "object":
-            values = self._inner(spec.get("additionalProperties"), root, name, depth)
+            values = self._type(spec.get("additionalProperties"), root, name, within)
             return "dict" if values == "Any" else f"dict[str,{values}]"
         return _SCALARS.get(kind, "Any")
 
-    def _inner(self, spec: Any, root: schemas.Schema, name: str, depth: int) -> str:
-        """The type of a container's items. A list or dict of itself has no shape to name, so it is cut short."""
-        flat = schemas.flattened(spec, root)
-        is_bare = isinstance(spec, dict) and "$ref" in spec and not (flat.get("properties") or "enum" in flat)
-        return self._type(flat, root, name, depth + (_MAX_NESTING // 2 if is_bare else 0))
-
-    def _shape(self, spec: dict[str, Any], root: schemas.Schema, name: str, depth: int) -> str:
+    def _shape(self, spec: dict[str, Any], root: schemas.Schema, name: str) -> str:
         core = {key: value for key, value in spec.items() if key not in _PROSE}
-        key = digest(core, dict(_reachable(core, root, set())))
+        key = digest(core, _reachable(core, root))
         if key not in self.shapes:
+            if self._depth >= _MAX_NESTING:
+                return "Any"
             shape = self.shapes[key] = _Shape(str(spec.get("title") or name))
             if spec.get("properties"):
-                shape.text = f"{{{', '.join(self._fields(spec, root, shape.title, depth + 1))}}}"
+                self._depth += 1
+                shape.text = f"{{{', '.join(self._fields(spec, root, shape.title))}}}"
+                self._depth -= 1
             else:
                 choices = ",".join(map(_literal, spec.get("enum") or [spec.get("const")]))
                 shape.text = f"Literal[{self._clip.exact(choices)}]"
         return f"\x00{key}\x00"
 
-    def _fields(self, spec: schemas.Schema, root: schemas.Schema, owner: str, depth: int) -> Iterator[str]:
+    def _fields(self, spec: schemas.Schema, root: schemas.Schema, owner: str) -> Iterator[str]:
         for name, field in spec["properties"].items():
             note = notes_on(schemas.flattened(field, root), root, self._clip, known=f"{owner} {name}")
             optional = "" if name in schemas.required(spec) else "?"
-            kind = self._type(field, root, name, depth)
+            kind = self._type(field, root, name)
             yield f"{as_json(name)}{optional}:{kind}{f' ({clean_text(note)})' if note else ''}"
 
 
@@ -134,14 +138,20 @@ def _types(spec: schemas.Schema) -> list[str]:
     return [str(one) for one in kind] if isinstance(kind, list) else [str(kind)]
 
 
-def _reachable(value: Any, root: schemas.Schema, seen: set[str]) -> Iterator[tuple[str, Any]]:
-    """What a schema refers to. Two tools may use one name for different types."""
-    if isinstance(value, dict) and isinstance(reference := value.get("$ref"), str) and reference not in seen:
-        seen.add(reference)
-        yield reference, schemas.target(reference, root)
-        yield from _reachable(schemas.target(reference, root), root, seen)
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _reachable(item, root, seen)
+def _reachable(spec: Any, root: schemas.Schema) -> dict[str, Any]:
+    """What a schema refers to, however indirectly. Two tools may use one name for different types."""
+    found: dict[str, Any] = {}
+    waiting = [spec]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            waiting += value.values()
+            if isinstance(reference := value.get("$ref"), str) and reference not in found:
+                found[reference] = schemas.target(reference, root)
+                waiting.append(found[reference])
+    return found
 
 
 def _class_name(title: str) -> str:

@@ -13,13 +13,13 @@ _TAGS = "think|thinking|reasoning|thought|seed:think"
 # A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.
 _TAG = re.compile(
     rf"(?<!`)(?P<opens><(?:{_TAGS})>|(?-i:\[THINK\])|<\|channel\|>analysis)"
-    rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]*<\|constrain\|>\w+)?<\|message\|>)(?!`(?!``))",
+    rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]{{0,40}}<\|constrain\|>\w{{1,20}})?<\|message\|>)(?!`(?!``))",
     re.IGNORECASE,
 )
 # The end of a text that the next chunk may turn into a tag, or show to be a tag in backticks.
 _UNFINISHED_TAG = re.compile(
     r"(?:[<\[][\w:/|]{0,12}(?:[>\]]`{0,2})?"
-    r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).)*+(?:<\|message\|>`{0,2})?)\Z",
+    r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
 _CODE_BLOCK = re.compile(r"^```\w*+ *+\n(?:(?!```).*+\n)*+(?P<closed>``` *+$)?", re.MULTILINE)

@@ -10,21 +10,15 @@ import concurrent.futures
 import contextlib
 import contextvars
 import functools
-import inspect
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from langgraph.func import task
-
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 Future = concurrent.futures.Future[T] | asyncio.Future[T]
-
-
-_NO_ARGUMENTS = inspect.Signature()
 
 
 class TimedOutError(TimeoutError):
@@ -45,14 +39,6 @@ class Driver(ABC):
         timeout: float | None = None,
     ) -> T:
         """Make a call in whichever of its two forms suits, or in the only one that it has."""
-
-    @abstractmethod
-    async def spawn(self, name: str, work: Work[T]) -> Future[T]:
-        """Start `work` as a LangGraph `@task`, whose result is saved on its own.
-
-        LangGraph knows a saved call by its position among its parent's calls, so the order in which one
-        parent spawns must never depend on timing.
-        """
 
     @abstractmethod
     async def wait(self, future: Future[T]) -> T: ...
@@ -92,13 +78,6 @@ class _Blocking(Driver):
             raise TimedOutError(timeout)
         return future.result()
 
-    async def spawn(self, name: str, work: Work[T]) -> Future[T]:
-        def run() -> T:
-            return run_blocking(work())
-
-        future: Future[T] = _start(name, run)
-        return future
-
     async def wait(self, future: Future[T]) -> T:
         return future.result()
 
@@ -131,16 +110,8 @@ class _Awaiting(Driver):
                 raise
             raise RuntimeError("the call was cancelled from within") from error
 
-    async def spawn(self, name: str, work: Work[T]) -> Future[T]:
-        async def run() -> T:
-            return await work()
-
-        future: Future[T] = _start(name, run)
-        await asyncio.sleep(0)  # Let the first tasks start while the rest are being issued.
-        return future
-
     async def wait(self, future: Future[T]) -> T:
-        return await asyncio.wrap_future(future)
+        return future.result() if future.done() else await asyncio.wrap_future(future)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -159,11 +130,6 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("A coroutine suspended in a sync run; it must wait through the driver.")
-
-
-def _start(name: str, run: Any) -> Any:
-    run.__signature__ = _NO_ARGUMENTS  # LangGraph would work it out twice for every task.
-    return task(name=name)(run)()
 
 
 def _in_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:

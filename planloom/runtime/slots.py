@@ -22,14 +22,27 @@ class Slots:
             if self._free:
                 self._free -= 1
                 return
-            turn: Future[None] = Future()
-            heapq.heappush(self._waiting, (-priority, next(self._arrivals), turn))
+        turn = self.request(priority)
         try:
             await driver.wait(turn)
         except BaseException:
-            if not turn.cancel():  # The slot was handed over just as the wait was cancelled.
-                self.release()
+            self.withdraw(turn)
             raise
+
+    def request(self, priority: int = 0) -> Future[None]:
+        """Ask for a slot without waiting. The future resolves once the slot is the caller's."""
+        turn: Future[None] = Future()
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                turn.set_result(None)
+            else:
+                heapq.heappush(self._waiting, (-priority, next(self._arrivals), turn))
+        return turn
+
+    def withdraw(self, turn: Future[None]) -> None:
+        if not turn.cancel():  # The slot has been handed over already.
+            self.release()
 
     def release(self) -> None:
         with self._lock:

@@ -5,7 +5,9 @@ import json
 import pytest
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
+from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
 from planloom import create_plan_agent
 from planloom.models.resolve import resolve_model
@@ -144,6 +146,35 @@ def test_no_native_method_closes_args(serve, provider, method, wrapped):
         assert part.get("strict") is not True
         if args := part.get("properties", {}).get("args"):
             assert (args["type"].lower(), args.get("additionalProperties")) == ("object", True)
+
+
+class Address(BaseModel):
+    city: str
+
+
+def ship(to: Address, via: Address | None = None) -> str:
+    """Ship a parcel."""
+    return f"sent to {to.city}"
+
+
+def test_a_tool_reaches_the_provider_with_a_legal_name_and_its_nested_types(serve, provider):
+    def reply(body):
+        if len(server.requests) > 1:
+            return "Sent."
+        [spec] = [part for part in parts(body) if part.get("description") == "Ship a parcel."]
+        assert spec["name"].startswith("_3pl_ship_")
+        [arguments] = [part["properties"] for part in parts(spec) if "to" in part.get("properties", ())]
+        assert arguments["to"]["type"].lower() == "object"
+        assert "city" in json.dumps(arguments["to"])
+        assert "city" in json.dumps(arguments["via"])
+        return Call(spec["name"], {"to": {"city": "Oslo"}})
+
+    server = serve(provider, reply)
+    out = steps_only(server.model(), [StructuredTool.from_function(ship, name="3pl.ship")]).invoke(
+        given(STEP)
+    )
+    assert results(out) == {"step": "Sent."}
+    assert "sent to Oslo" in json.dumps(server.requests[1])
 
 
 def test_deepseek_gets_its_reasoning_back(serve, drive):

@@ -1,0 +1,112 @@
+"""Starts pieces of work that are saved on their own, and keeps the work from running ahead of its saves.
+
+A piece has ended only once its outcome is in the database, so nothing is ever built on an outcome that a crash
+could lose. And only so many calls may be started and not yet saved, which is all that a crash can repeat.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import re
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.errors import GraphInterrupt
+
+from planloom.adapter.task_calls import start_at
+from planloom.adapter.watched_saver import Saves
+from planloom.execution.outcome import Outcome, status_of
+from planloom.execution.stopping import StopFlag
+from planloom.runtime.driver import Driver, Future, Work
+from planloom.runtime.slots import Slots
+
+# For each call that may run, one more may be on its way to the database.
+UNSAVED_PER_SLOT = 2
+
+Ending = concurrent.futures.Future[Outcome]
+
+
+@dataclass
+class _Piece:
+    positions_taken: int = 0
+    is_unsaved_call: bool = False
+    saved: concurrent.futures.Future[None] | None = None
+
+
+_RUNNING: ContextVar[_Piece] = ContextVar("planloom_piece")
+
+
+class Pieces:
+    def __init__(
+        self, batch_key: str, driver: Driver, stop: StopFlag, saves: Saves | None, max_concurrency: int
+    ) -> None:
+        """`saves` is `None` where outcomes are not saved as they come."""
+        self._batch_key, self._driver, self._stop, self._saves = batch_key, driver, stop, saves
+        self._unsaved_calls = Slots(UNSAVED_PER_SLOT * max_concurrency)
+
+    @contextlib.contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Within the block, the running node is the parent of the pieces that it starts."""
+        token = _RUNNING.set(_Piece())
+        try:
+            yield
+        finally:
+            _RUNNING.reset(token)
+
+    def take_positions(self, count: int) -> range:
+        """Number the running piece's next parts. A resume must take them in the same order, whatever the timing."""
+        piece = _RUNNING.get()
+        piece.positions_taken += count
+        return range(piece.positions_taken - count, piece.positions_taken)
+
+    def start(self, position: int, key: str, title: str, work: Work[Outcome]) -> Ending:
+        piece, ending = _Piece(), Ending()
+        ending.set_running_or_notify_cancel()  # A waiter that is cancelled must not cancel it for others.
+
+        async def labelled() -> Outcome:
+            _RUNNING.set(piece)
+            try:
+                outcome = await work() | Outcome(batch=self._batch_key, key=key)
+                if status_of(outcome) == "failed":
+                    self._stop.check_saves()  # An owner fails with the database, and that is not for keeps.
+            except GraphInterrupt:
+                raise
+            except BaseException:
+                self._stop.set()  # The error is on its way to the caller, so nothing new should start.
+                raise
+            piece.saved = self._saves.of_running_task() if self._saves else None
+            return outcome
+
+        def end(last_step: Future[Any]) -> None:
+            error = asyncio.CancelledError() if last_step.cancelled() else last_step.exception()
+            if error is None and last_step is call and piece.saved:
+                piece.saved.add_done_callback(end)
+                return
+            self._release(piece)
+            if error is None:
+                ending.set_result(call.result())
+            else:
+                ending.set_exception(error)
+
+        # The name shows in traces, and is part of a namespace in which "|" and ":" have meanings.
+        name = re.sub(r"[|:\s]+", " ", f"{key} {title[:40]}").strip()
+        call = start_at(position, name, labelled, self._driver)
+        call.add_done_callback(end)
+        return ending
+
+    async def begin_call(self, priority: int) -> None:
+        """Wait until the saves have caught up enough for the running piece to make its call."""
+        piece = _RUNNING.get()
+        await self._unsaved_calls.acquire(self._driver, priority)
+        piece.is_unsaved_call = True
+
+    def forget_call(self) -> None:
+        """The running piece's call is to be made again in any case, so it holds no other back."""
+        self._release(_RUNNING.get())
+
+    def _release(self, piece: _Piece) -> None:
+        if piece.is_unsaved_call:
+            piece.is_unsaved_call = False
+            self._unsaved_calls.release()
