@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from planloom.plans.plan import PLAN_FORMAT
-from planloom.tasks.records import PLANNED_FIELDS
+from planloom.tasks.records import WRITTEN_FIELDS
 from planloom.tasks.task import Task
 
 _ID = {"type": ["string", "integer"]}
@@ -17,7 +17,7 @@ _IDS = {"anyOf": [_ID, {"type": "array", "items": _ID}]}
 def plan_schema() -> dict[str, Any]:
     definitions = Task.model_json_schema()["$defs"]
     fields = definitions["Task"]["properties"]
-    task = {name: _without(fields[name], "title", "default") for name in ("id", "blocks", *PLANNED_FIELDS)}
+    task = {name: _without(fields[name], "title", "default") for name in ("id", "blocks", *WRITTEN_FIELDS)}
     for name, form in (("id", _ID), ("blocked_by", _IDS), ("blocks", _IDS)):
         task[name] = form | {"description": task[name]["description"]}
     task["depends_on"] = _IDS | {"description": "The same as blocked_by."}
@@ -29,7 +29,7 @@ def plan_schema() -> dict[str, Any]:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Planloom plan",
         "type": "object",
-        "required": ["tasks"],
+        "oneOf": [{"required": ["tasks"]}, {"required": ["program"]}],
         "additionalProperties": False,
         "properties": {
             "$schema": text("Where an editor finds this schema."),
@@ -39,6 +39,7 @@ def plan_schema() -> dict[str, Any]:
             "goal": text("What the plan is for. Models and the list of runs show it."),
             "inputs": {"type": "object", "description": "Default values for ${inputs.name}."},
             "tasks": {"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/Task"}},
+            "program": text("Python to compile, in place of tasks and answer."),
             "answer": text("The answer's wording, with references such as ${total}."),
             "metadata": {"type": "object", "description": "Your own data, kept with the thread."},
             "revisable": {"type": "boolean", "description": "Whether a model may repair the plan."},

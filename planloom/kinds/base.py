@@ -8,6 +8,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.execution.scope import Scope
 from planloom.plans.checks import FieldFault, Rules
+from planloom.programs.templates import Evaluator
 from planloom.tasks import references, schemas
 from planloom.tasks.conditions import holds
 from planloom.tasks.links import reads
@@ -51,6 +52,11 @@ class Kind(ABC):
     def output_faults(self, task: TaskRecord, result: Any) -> list[str]:
         """How the result misses the task's `output` schema."""
         return [] if task["output"] is None else schemas.value_faults(task["output"], result)
+
+
+def evaluator(batch: Batch, scope: Scope) -> Evaluator:
+    """What gives the references in a program's task their values."""
+    return Evaluator(scope.find, scope.bound, batch.settings.limits.max_result_size)
 
 
 def description_faults(task: Patch, rules: Rules, *, needs_model: bool) -> Iterator[FieldFault]:

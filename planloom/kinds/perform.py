@@ -43,6 +43,8 @@ def _recorded(task: TaskRecord, fingerprint: str | None, outcome: Outcome) -> Ou
         patch["usage"] = add_usage(task["usage"], spent)
     if task["status"] == "in_progress" and task["started_at"]:
         patch["started_at"] = task["started_at"]
+    if task["line"] and patch.get("error") and not patch["error"].startswith("line "):
+        patch["error"] = f"line {task['line']}: {patch['error']}"
     if is_final(outcome):
         patch["attempts"] = task["attempts"] + patch.get("attempts", 1)
         patch.setdefault("finished_at", time.time())

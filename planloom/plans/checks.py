@@ -3,10 +3,12 @@
 from collections import ChainMap, Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from planloom.errors import PlanError
 from planloom.plans.plan import Fault, Location, Plan, read_plan
+from planloom.programs.compiler import compile_program
+from planloom.programs.vocabulary import Signature
 from planloom.tasks import edges, references
 from planloom.tasks.links import templated_fields
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, full, kind_of, named, unblocks_dependents
@@ -17,7 +19,7 @@ from planloom.tasks.spelling import suggest
 _MAX_FAULTS = 200
 
 
-class ToolSchema(Protocol):
+class ToolSchema(Signature, Protocol):
     """What the checks need to know of a tool."""
 
     @property
@@ -59,11 +61,20 @@ class Rules:
 def checked_plan(data: Any, rules: Rules, *, from_model: bool = False, is_plain: bool = False) -> Plan:
     """Read and check a plan, or raise `PlanError` with all of its faults."""
     plan, faults = read_plan(data, from_model=from_model, is_plain=is_plain)
+    if plan.program is not None:
+        # The tasks that an earlier check gave it are made anew, since the tools or the thread may differ.
+        if any("line" not in task for task in plan.tasks) or plan.answer:
+            problem = "a plan with a program has no 'tasks' or 'answer'; the program says both"
+            raise PlanError([*faults, Fault.at(("program",), problem)])
+        plan.tasks = compile_program(plan.program, rules.tools, rules.owners, rules.earlier)
     if (count := count_tasks(plan.tasks)) > rules.max_tasks:
         raise PlanError(
             [Fault(f"the plan has {count:,} tasks, and max_tasks leaves room for {rules.max_tasks:,}")]
         )
-    checker = _Checker(replace(rules, inputs={**plan.inputs, **rules.inputs}, was_read_whole=not faults))
+    checker = _Checker(
+        replace(rules, inputs={**plan.inputs, **rules.inputs}, was_read_whole=not faults),
+        is_program=plan.program is not None,
+    )
     for fault in checker.check_plan(plan):
         faults.append(fault)
         if len(faults) >= _MAX_FAULTS:
@@ -84,9 +95,10 @@ _Visible = Mapping[str, Mapping[str, Any]]
 class _Checker:
     """Checks what all kinds of task have in common, and has each kind check the rest."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, is_program: bool) -> None:
         self._rules = rules
         self._inputs = dict(rules.inputs)
+        self._is_program = is_program
 
     def check_plan(self, plan: Plan) -> Iterator[Fault]:
         earlier: _Visible = self._rules.earlier
@@ -102,7 +114,7 @@ class _Checker:
         self, tasks: list[Patch], location: Location, outer: _Visible, depth: int, has_item: bool
     ) -> Iterator[Fault]:
         own = {task["id"]: task for task in tasks}
-        visible = ChainMap[str, Mapping[str, Any]](dict(own), dict(outer))
+        visible = ChainMap[str, Mapping[str, Any]](dict(own), cast(dict[str, Any], outer))
         seen = Counter[str]()
         for index, task in enumerate(tasks):
             here = (*location, index)
@@ -113,10 +125,11 @@ class _Checker:
                 continue
             inner_item = has_item or "for_each" in task
             for key, problem in self._task_faults(task, visible, depth, has_item):
-                yield Fault.at((*here, key), f"task {task['id']!r}: {problem}")
-            if isinstance(task.get("subtasks"), list) and depth < self._rules.max_depth:
+                yield Fault.at((*here, key), f"{_place_of(task)}: {problem}")
+            inner_depth = depth if "block" in task else depth + 1  # A program has its own limit on nesting.
+            if isinstance(task.get("subtasks"), list) and inner_depth <= self._rules.max_depth:
                 yield from self._check_list(
-                    task["subtasks"], (*here, "subtasks"), visible, depth + 1, inner_item
+                    task["subtasks"], (*here, "subtasks"), visible, inner_depth, inner_item
                 )
         ids = list(own)
         for cycle in edges.cycles({name: task.get("blocked_by", []) for name, task in own.items()}):
@@ -145,7 +158,7 @@ class _Checker:
             yield "args", f"the key {key!r} holds a reference, and only values are resolved"
         if "output" in task and (fault := schema_fault(task["output"])):
             yield "output", f"'output' is not a JSON Schema: {fault}"
-        if "subtasks" in task and depth >= self._rules.max_depth:
+        if "subtasks" in task and "block" not in task and depth >= self._rules.max_depth:
             yield "subtasks", "its subtasks nest deeper than max_depth allows"
         tools = self._rules.tools
         for key in ("tool", "tools"):
@@ -171,7 +184,10 @@ class _Checker:
     def _input_faults(self, found: references.Reference) -> list[str]:
         if found.path and str(found.path[0]) not in self._inputs:
             name = str(found.path[0])
-            return [f"{found.text} needs the input {name!r}; {suggest(name, self._inputs, 'inputs given')}"]
+            asker = "the program" if self._is_program else found.text
+            return [f"{asker} needs the input {name!r}; {suggest(name, self._inputs, 'inputs given')}"]
+        if self._is_program:  # A part of an input is looked up when its line is reached.
+            return []
         try:
             references.follow(found, lambda _: self._inputs)
         except references.UnresolvedError as error:
@@ -187,6 +203,12 @@ class _Checker:
         ):
             return f"task {name!r}, which has no result ({status}); list it again or do without it"
         return None
+
+
+def _place_of(task: Patch) -> str:
+    if "line" not in task:
+        return f"task {task['id']!r}"
+    return f"line {task['line']}: {task['tool']}" if "tool" in task else f"line {task['line']}"
 
 
 def _subtasks(task: Patch) -> list[Patch]:

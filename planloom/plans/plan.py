@@ -8,8 +8,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from planloom.errors import InputError
+from planloom.programs.compiler import compile_alone
 from planloom.tasks.links import dependencies
-from planloom.tasks.records import PLANNED_FIELDS, RUN_FIELDS, Patch
+from planloom.tasks.records import COMPILED_FIELDS, RUN_FIELDS, WRITTEN_FIELDS, Patch
 from planloom.tasks.spelling import fold, suggest
 from planloom.tasks.task import SPELLING, Task
 from planloom.tasks.values import preview, to_json
@@ -18,7 +19,8 @@ Location = tuple[str | int, ...]
 
 PLAN_FORMAT = 1
 _TASK_LISTS = ("tasks", "steps", "plan")
-_TEXTS = ("answer", "question", "goal")
+_TEXTS = ("answer", "question", "goal", "program")
+_FROM_A_MODEL = (*_TASK_LISTS, "answer", "question", "program")
 # Read for nothing but the people and editors that look at the file, or written by an earlier run.
 _NOTES = ("name", "description", "$schema", "revisions")
 
@@ -51,6 +53,7 @@ class Plan:
         goal: What the plan is for, where no message says it.
         metadata: Merged into `tasks_context["metadata"]`, where it lasts across turns.
         revisable: Whether the model may repair the plan when it falls short.
+        program: Python to compile, in place of `tasks` and `answer`.
     """
 
     tasks: list[Any] = field(default_factory=list)
@@ -60,24 +63,30 @@ class Plan:
     goal: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     revisable: bool = True
+    program: str | None = None
 
     def to_mermaid(self) -> str:
         """The plan as a Mermaid flowchart."""
         from planloom.display.mermaid import to_mermaid
 
-        return to_mermaid(read_plan(self)[0].tasks)
+        return to_mermaid(self._drawn())
 
     def _repr_svg_(self) -> str:
         from planloom.display.svg import to_svg
 
-        return to_svg(read_plan(self)[0].tasks)
+        return to_svg(self._drawn())
+
+    def _drawn(self) -> list[Any]:
+        tasks = self.tasks or (compile_alone(self.program) if self.program else [])
+        return read_plan(Plan(tasks))[0].tasks
 
 
 def looks_like_plan(data: Any) -> bool:
     """Tell a plan from the other JSON that a reply may hold."""
     if isinstance(data, list):
-        return any(isinstance(item, dict) and any(map(SPELLING.field_of, item)) for item in data)
-    return isinstance(data, dict) and any(fold(key) in (*_TASK_LISTS, "answer", "question") for key in data)
+        fields = (SPELLING.field_of(key) for item in data if isinstance(item, dict) for key in item)
+        return any(name and name not in COMPILED_FIELDS for name in fields)
+    return isinstance(data, dict) and any(fold(key) in _FROM_A_MODEL for key in data)
 
 
 def plain(data: Any) -> Any:
@@ -121,11 +130,7 @@ def _read_keys(plan: Plan, data: dict[str, Any], faults: list[Fault], from_model
     for key, value in data.items():
         name = fold(key)
         problem = None
-        if (
-            value is None
-            or name in _NOTES
-            or (from_model and name not in (*_TASK_LISTS, "answer", "question"))
-        ):
+        if value is None or name in _NOTES or (from_model and name not in _FROM_A_MODEL):
             continue
         if name == "plan" and isinstance(value, dict):
             _read_keys(plan, value, faults, from_model)
@@ -183,6 +188,9 @@ def _read_tasks(
 def _read_task(item: dict[str, Any], location: Location, faults: list[Fault], from_model: bool) -> Patch:
     name = str(item["id"])
     subtasks = item.pop("subtasks") if isinstance(item.get("subtasks"), list) else None
+    for key in [key for key in item if from_model and key in COMPILED_FIELDS]:
+        del item[key]
+        faults.append(Fault.at((*location, key), f"task {name!r}: {_unknown_key(key)}"))
     try:
         task = _written(Task.model_validate(item))
     except ValidationError as error:
@@ -207,11 +215,15 @@ def _written(task: Task) -> Patch:
     return fields
 
 
+def _unknown_key(key: str) -> str:
+    return f"unknown key {key!r}; {suggest(key, ('id', *WRITTEN_FIELDS), 'keys')}"
+
+
 def _describe(key: str, problem: Mapping[str, Any]) -> str:
     if fold(key) in ("timeout", "retries", "retry"):
         return f"unknown key {key!r}; a tool's timeout and retries go in tool_options"
     if key not in SPELLING.fields:
-        return f"unknown key {key!r}; {suggest(key, ('id', *PLANNED_FIELDS), 'keys')}"
+        return _unknown_key(key)
     if key == "subtasks":
         return f"'subtasks' must be a list of tasks or \"plan\", not {preview(problem['input'])}"
     if key == "when" and not isinstance(problem["input"], dict) and len(problem["loc"]) == 1:

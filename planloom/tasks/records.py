@@ -19,6 +19,9 @@ MODEL_STEP = "model_step"
 _PLANNED = {name: role for name, role in FIELD_ROLES.items() if isinstance(role, Planned) and name != "id"}
 _RECORDED = {name: role for name, role in FIELD_ROLES.items() if isinstance(role, Recorded)}
 PLANNED_FIELDS = tuple(_PLANNED)
+COMPILED_FIELDS = tuple(name for name, role in _PLANNED.items() if role.is_compiled)
+WRITTEN_FIELDS = tuple(name for name in PLANNED_FIELDS if name not in COMPILED_FIELDS)
+"""The fields of the plan language, as people and models write it."""
 RUN_FIELDS = tuple(_RECORDED)
 OUTCOME_FIELDS = tuple(name for name, role in _RECORDED.items() if role.is_outcome)
 
@@ -171,8 +174,8 @@ def top_id(path: str) -> str:
 
 
 def failures_in(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
-    """The failures in a task: its innermost failed parts, or the task itself."""
-    if task["status"] == "deleted":
+    """The failures in a task: its innermost failed parts, or the task itself. None that a `try` caught."""
+    if task["status"] == "deleted" or (task["status"] == "completed" and task["block"] is not None):
         return []
     inner = [
         (f"{task['id']}/{path}", part) for child in task["children"] for path, part in failures_in(child)
@@ -183,6 +186,8 @@ def failures_in(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
 def achieved(tasks: Iterable[TaskRecord], prefix: str = "") -> Iterator[tuple[str, TaskRecord]]:
     """The completed tasks, and the completed parts of those that fell short, each with its path."""
     for task in tasks:
+        if task["code"] is not None:  # A computation changes nothing, and finds nothing out.
+            continue
         if task["status"] == "completed":
             yield prefix + task["id"], task
         elif task["status"] != "deleted" or task["error"]:
@@ -190,4 +195,4 @@ def achieved(tasks: Iterable[TaskRecord], prefix: str = "") -> Iterator[tuple[st
 
 
 def label(task: Mapping[str, Any]) -> str:
-    return str(task.get("subject") or task.get("tool") or task.get("description") or "")
+    return str(task.get("subject") or task.get("tool") or task.get("description") or task.get("source") or "")

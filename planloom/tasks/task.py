@@ -27,6 +27,8 @@ class Planned:
     """Whether another value makes it other work, so that a saved result no longer stands for the task."""
     kind_rank: int | None = None
     """Setting the field gives the task the kind of the same name. Where several are set, the lowest rank wins."""
+    is_compiled: bool = False
+    """Whether only the compiler of programs writes it. The plan language does not offer it."""
     aliases: tuple[str, ...] = ()
 
 
@@ -40,6 +42,7 @@ class Recorded:
 
 
 _WORK = Planned(is_work=True)
+_COMPILED = Planned(is_compiled=True)
 _OUTCOME = Recorded(is_outcome=True)
 
 _MOVES: dict[TaskStatus, tuple[TaskStatus, ...]] = {
@@ -83,6 +86,18 @@ class Condition(BaseModel):
         ):
             raise ValueError(f"op {self.op!r} needs a value under 'to'")
         return self
+
+
+class Block(BaseModel):
+    """How the subtasks of a program's loop or `try` run."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    state: str = Field(description="The subtask that stands for the variables as a round finds them.")
+    item: str | None = Field(None, description="The subtask that stands for the round's item of for_each.")
+    overlaps: bool = Field(False, description="Whether a round may start before the last has ended.")
+    rounds: int | None = Field(None, description="The most rounds that it may take.")
+    catches: list[list[str]] | None = Field(None, description="For a `try`, what each handler catches.")
 
 
 class Task(BaseModel):
@@ -147,6 +162,22 @@ class Task(BaseModel):
         None, description="A nested plan, or 'plan' to have the model write one when the task is reached."
     )
 
+    line: Annotated[int | None, _COMPILED] = Field(
+        None, description="The line of the program that it is from."
+    )
+    source: Annotated[str | None, _COMPILED] = Field(None, description="The text of that line.")
+    binds: Annotated[list[str] | None, Planned(is_work=True, is_compiled=True)] = Field(
+        None, description="The program's variables that it sets."
+    )
+    block: Annotated[Block | None, Planned(is_work=True, kind_rank=-1, is_compiled=True)] = None
+    code: Annotated[str | None, Planned(is_work=True, kind_rank=2, is_compiled=True)] = Field(
+        None,
+        description="Python that calls no tool, over the variables in args. If empty, args are the result.",
+    )
+    ask: Annotated[bool, Planned(is_work=True, kind_rank=3, is_compiled=True)] = Field(
+        False, description="Whether args hold a request and its data, for a model or the owner."
+    )
+
     cause: Annotated[Cause | None, _OUTCOME] = None
     turn: Annotated[int | None, Recorded()] = None
     attempts: Annotated[int, Recorded()] = 0
@@ -154,6 +185,10 @@ class Task(BaseModel):
     finished_at: Annotated[float | None, _OUTCOME] = None
     usage: Annotated[dict[str, int | float], Recorded()] = {}
     children: Annotated["list[Task]", Recorded()] = []
+    content: Annotated[list[dict[str, Any]], _OUTCOME] = []
+    """What the tool sent beside its result: text, images and files, as content blocks."""
+    call: Annotated[str | None, _OUTCOME] = None
+    """The call with the arguments that it ran with, shortened, where the plan does not write them out."""
     edited_args: Annotated[dict[str, Any] | None, _OUTCOME] = None
     retry_of: Annotated[str | None, Recorded()] = None
     digest: Annotated[str | None, _OUTCOME] = None

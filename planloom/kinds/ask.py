@@ -1,0 +1,39 @@
+"""A program's call to `ask` or to an agent, which is shown what the call was given and no other result."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from planloom.execution.batch import Batch
+from planloom.execution.outcome import Outcome
+from planloom.execution.scope import Scope
+from planloom.kinds.base import Kind, evaluator
+from planloom.kinds.model_step import ModelStep
+from planloom.kinds.owner import Owner
+from planloom.plans.checks import FieldFault, Rules
+from planloom.tasks import references
+from planloom.tasks.records import Patch, TaskRecord, full
+from planloom.tasks.values import as_text, digest
+
+_SCHEMA = {"properties": {"request": {"type": "string"}, "data": {"type": "string"}}}
+
+
+class Ask(Kind):
+    def faults(self, task: Patch, rules: Rules) -> Iterator[FieldFault]:
+        if "request" not in task.get("args", {}):
+            yield "args", "has no request"
+        elif task.get("owner") not in rules.owners and not rules.has_model:
+            yield "ask", "ask needs a model, and there is none; compute the value, or give the agent a model"
+
+    def fingerprint(self, batch: Batch, scope: Scope, task: TaskRecord) -> str:
+        args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
+        return digest(args, task["owner"], task["tools"], task["output"])
+
+    async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
+        args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
+        request = references.escape(as_text(args["request"]))
+        step = task | {"subject": request, "args": None, "blocked_by": []}
+        data = full({"id": "data", "subject": "data", "status": "completed", "result": args.get("data")})
+        bound = {name: value for name, value in scope.bound.items() if name != references.ITEM}
+        shown = {} if data["result"] is None else {"data": data}
+        alone = dataclasses.replace(scope, bound=bound, inherited=shown, within=None)
+        return await (Owner() if task["owner"] else ModelStep()).run(batch, alone, step, fingerprint)

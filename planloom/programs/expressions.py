@@ -1,0 +1,202 @@
+"""Takes the calls out of an expression, and leaves one that only computes."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from planloom.programs import names
+from planloom.programs.builder import Builder
+from planloom.programs.calls import add_call
+from planloom.programs.names import Comprehension, called
+from planloom.programs.parsing import expression, snippet
+from planloom.programs.refusals import STOPS_EARLY, calls_per_item
+from planloom.programs.vocabulary import ASK, ask_option
+
+Node = TypeVar("Node", bound=ast.AST)
+
+# These are parts of an expression, and have no value of their own.
+_PARTS = (ast.Starred, ast.FormattedValue, ast.JoinedStr, ast.keyword, ast.Slice, ast.Attribute)
+
+
+class Statements(Protocol):
+    """Branches and loops inside an expression are compiled as the statements that they stand for."""
+
+    def lower(self, statements: Sequence[ast.stmt]) -> None: ...
+
+    def loop_over(self, node: ast.For, *, in_parallel: bool) -> None: ...
+
+
+class Expressions:
+    def __init__(self, builder: Builder, statements: Statements) -> None:
+        self._builder, self._statements = builder, statements
+        self._calls_in = builder.vocabulary.calls_in
+
+    def hoist(self, node: ast.expr, variable: str | None = None) -> ast.expr:
+        """Add a task for each call. If one task gives the whole value, it is bound to `variable`."""
+        if not self._calls_in(node):
+            return node
+        if isinstance(node, ast.Call) and self._builder.vocabulary.is_call(node):
+            return add_call(self._builder, self.hoist_operands(node), variable)
+        if isinstance(node, ast.IfExp) and self._calls_in(node.body, node.orelse):
+            code = "if TEST:\n NAME = YES\nelse:\n NAME = NO"
+            return self._through(node, code, TEST=node.test, YES=node.body, NO=node.orelse)
+        if isinstance(node, ast.BoolOp) and self._calls_in(*node.values[1:]):
+            test = "if NAME" if isinstance(node.op, ast.And) else "if not NAME"
+            steps = [f"{test}: NAME = V{index}" for index in range(1, len(node.values))]
+            values = {f"V{index}": value for index, value in enumerate(node.values)}
+            return self._through(node, "\n".join(["NAME = V0", *steps]), **values)
+        if isinstance(node, Comprehension):
+            node.generators[0].iter = self.hoist(node.generators[0].iter)
+            return self._comprehension(node, variable) if self._calls_in(node) else node
+        if isinstance(node, ast.Call) and called(node) in STOPS_EARLY and node.args:
+            first = node.args[0]
+            if isinstance(first, ast.GeneratorExp) and calls_per_item(first, self._builder.vocabulary):
+                node.args[1:] = map(self.hoist, node.args[1:])
+                return self._search(node, first)
+        return self.hoist_operands(node)
+
+    def hoist_operands(self, node: Node) -> Node:
+        builder = self._builder
+        operands = [operand for operand in _operands(node) if operand is not getattr(node, "func", None)]
+        if isinstance(node, ast.Call) and builder.vocabulary.is_own(node, ASK):
+            options = [*ask_option(node, "returns", 2), *ask_option(node, "tools", 3)]
+            operands = [operand for operand in operands if operand not in options]
+        elif isinstance(node, ast.Call) and self._calls_in(node.func) and not isinstance(node.func, _PARTS):
+            operands.insert(0, node.func)
+        has_changes = bool(builder.writes(*operands))
+        hoisted = {}
+        for index, operand in enumerate(operands):
+            value = self.hoist(operand)
+            if has_changes and self._must_precede(value, operands[index + 1 :]):
+                value = self._through(value, "NAME = VALUE", VALUE=value)
+            hoisted[operand] = value
+        _replace(node, lambda part: hoisted.get(part))
+        return node
+
+    def _must_precede(self, value: ast.expr, later: Sequence[ast.expr]) -> bool:
+        """Whether it matters that this is evaluated before the calls that follow it."""
+        builder = self._builder
+        if not self._calls_in(*later):
+            return False
+        if isinstance(value, ast.Name):
+            return value.id in names.binds(*later)
+        ours, theirs = (set(builder.slots(builder.sharing.needs(*nodes))) for nodes in ([value], later))
+        return bool(ours.intersection(builder.writes(*later)) or theirs.intersection(builder.writes(value)))
+
+    def _through(self, node: ast.expr, code: str, **parts: ast.expr) -> ast.expr:
+        """Compile statements that leave the value of `node` in the variable NAME."""
+        name = self._builder.temporary(like=node)
+        self._statements.lower(snippet(node, code, NAME=name, **parts))
+        return expression(node, "NAME", NAME=name)
+
+    def _comprehension(self, node: Comprehension, variable: str | None) -> ast.expr:
+        calls = self._calls_in(node)
+        if (
+            not self._calls_in(*node.generators)
+            and not self._builder.writes(node)
+            and all(self._calls_in(call) == [call] for call in calls)
+            and not any(self._is_conditional(part) for top in names.elements(node) for part in ast.walk(top))
+        ):
+            return self._for_each(node, calls, variable)
+        name = self._builder.temporary(like=node)
+        self._rename_targets(node)
+        first, *others = node.generators
+        each = (
+            node.elt
+            if not isinstance(node, ast.DictComp)
+            else expression(node, "K, V", K=node.key, V=node.value)
+        )
+        if others:
+            each = ast.copy_location(ast.ListComp(each, others), node)
+        add = snippet(node, f"NAME.{'extend' if others else 'append'}(EACH)", NAME=name, EACH=each)
+        self._statements.lower(snippet(node, "NAME = []", NAME=name))
+        self._statements.loop_over(_as_loop(node, first, add), in_parallel=True)
+        forms: dict[type, str] = {ast.DictComp: "{__k: __v for __k, __v in NAME}", ast.SetComp: "{*NAME}"}
+        return expression(node, forms.get(type(node), "NAME"), NAME=name)
+
+    def _is_conditional(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.IfExp):
+            return bool(self._calls_in(node.body, node.orelse))
+        if isinstance(node, ast.BoolOp):
+            return bool(self._calls_in(*node.values[1:]))
+        return isinstance(node, Comprehension) and bool(calls_per_item(node, self._builder.vocabulary))
+
+    def _for_each(self, node: Comprehension, calls: Sequence[ast.Call], variable: str | None) -> ast.expr:
+        """Each call is made once for every item, so each is one `for_each`."""
+        builder = self._builder
+        if isinstance(node, ast.ListComp | ast.GeneratorExp) and node.elt is calls[0]:
+            return add_call(builder, calls[0], variable, node.generators)
+        lists = [add_call(builder, call, None, node.generators) for call in calls]
+        results = {call: builder.temporary() for call in calls}
+        _replace(node, lambda part: expression(part, "NAME", NAME=results[part]) if part in results else None)
+        row = f"({''.join(f'{name}, ' for name in names.targets(node))})"
+        rows = ast.copy_location(ast.ListComp(expression(node, row), node.generators), node)
+        code = f"[0 for {row}, {', '.join(results.values())} in __zip(ROWS, *LISTS)]"
+        paired = expression(node, code, ROWS=rows, LISTS=ast.List(lists, ast.Load()))
+        assert isinstance(paired, ast.ListComp)
+        node.generators = paired.generators
+        return node
+
+    def _search(self, call: ast.Call, node: ast.GeneratorExp) -> ast.expr:
+        """`any`, `all` and `next` stop at the first item that settles them, and so do their calls."""
+        word = called(call)
+        name = self._builder.temporary(like=node)
+        self._rename_targets(node)
+        tests = {"any": "if EACH:\n NAME = [0]\n break", "all": "if not EACH:\n NAME = [0]\n break"}
+        body = snippet(node, tests.get(word or "", "NAME = [EACH]\nbreak"), NAME=name, EACH=node.elt)
+        for generator in reversed(node.generators):
+            body = [_as_loop(node, generator, body), *snippet(node, "if NAME: break", NAME=name)]
+        self._statements.lower([*snippet(node, "NAME = []", NAME=name), body[0]])
+        if word != "next":
+            return expression(node, "NAME != []" if word == "any" else "NAME == []", NAME=name)
+        call.args[0] = expression(node, "NAME", NAME=name)
+        return call
+
+    def _rename_targets(self, node: Comprehension) -> None:
+        """A comprehension's variables are its own, and a loop's are not."""
+        builder = self._builder
+        renamed = {name: builder.temporary(like=node, word=f"{name}_") for name in names.targets(node)}
+        if builder.is_shared(renamed):
+            builder.sharing.shared.update(renamed.values())
+        first = node.generators[0]
+        inside = [first.target, *first.ifs, *node.generators[1:], *names.elements(node)]
+        callees = {call.func for call in self._calls_in(*inside)}
+        for part in (part for top in inside for part in ast.walk(top) if part not in callees):
+            if isinstance(part, ast.Name):
+                part.id = renamed.get(part.id, part.id)
+            elif isinstance(part, ast.arg):
+                part.arg = renamed.get(part.arg, part.arg)
+
+
+def _as_loop(at: ast.AST, generator: ast.comprehension, body: list[ast.stmt]) -> ast.For:
+    for test in reversed(generator.ifs):
+        body = snippet(at, "if TEST: BODY", TEST=test, BODY=body)
+    [loop] = snippet(
+        at, "for TARGET in ITEMS: BODY", TARGET=generator.target, ITEMS=generator.iter, BODY=body
+    )
+    assert isinstance(loop, ast.For)
+    return loop
+
+
+def _operands(node: ast.AST) -> Iterator[ast.expr]:
+    """The values that a node is made of, in the order in which Python evaluates them."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Assign):
+        children = [node.value, *node.targets]
+    elif isinstance(node, ast.Dict):
+        children = [part for pair in zip(node.keys, node.values, strict=True) for part in pair if part]
+    elif isinstance(node, ast.IfExp | ast.BoolOp):  # The rest may not be evaluated at all.
+        children = children[:2] if isinstance(node, ast.BoolOp) else children[:1]
+    for child in children:
+        if isinstance(child, _PARTS) or isinstance(getattr(child, "ctx", None), ast.Store):
+            yield from _operands(child)
+        elif isinstance(child, ast.expr):
+            yield child
+
+
+def _replace(root: ast.AST, swap: Callable[..., ast.expr | None]) -> None:
+    class Swapper(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
+            return swap(node) or self.generic_visit(node)
+
+    Swapper().generic_visit(root)

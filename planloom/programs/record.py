@@ -1,0 +1,109 @@
+"""Reads what a program did from its tasks' records."""
+
+import keyword
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from planloom.programs.values import ANSWER, PRINTED, SHARED, from_data, from_result, tagged, to_data
+from planloom.tasks import references
+from planloom.tasks.records import TaskRecord, failures_in, walk
+from planloom.tasks.values import as_text
+
+
+class Printed(NamedTuple):
+    path: str
+    line: int | None
+    values: list[Any]
+    """One plain JSON value for each argument of `print`."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Where a later program finds a variable."""
+
+    template: Any
+    value: Any = None
+    """The value, where a computation gave it."""
+    group: str | None = None
+    """Set if the template gives a dict of variables that were saved together, and the same for all of them."""
+
+
+def is_background(task: Mapping[str, Any]) -> bool:
+    """Whether the task is a computation."""
+    return task.get("code") is not None
+
+
+def holds_variables(task: Mapping[str, Any]) -> bool:
+    """Whether the task's result is a dict of variables, and not what a call gave."""
+    return is_background(task) or task.get("block") is not None
+
+
+def answer_of(tasks: Iterable[TaskRecord]) -> str | None:
+    """The text of the `answer(...)` that these tasks reached."""
+    for _, task in walk(task for task in tasks if task["status"] == "completed"):
+        if is_background(task) and task["status"] == "completed" and ANSWER in task["result"]:
+            return as_text(to_data(task["result"][ANSWER], {"type": "string"}))
+    return None
+
+
+def printed(tasks: Iterable[TaskRecord]) -> list[Printed]:
+    """What each `print` was given, in the order of the program."""
+    return [
+        Printed(path, task["line"], to_data(values))
+        for path, task in walk(tasks)
+        if is_background(task) and isinstance(task["result"], dict)
+        for values in task["result"].get(PRINTED, ())
+    ]
+
+
+def handled(tasks: Iterable[TaskRecord]) -> list[tuple[str, TaskRecord]]:
+    """The failures that a `try` caught, each with its path."""
+    return [
+        (f"{path}/{inner}", failure)
+        for path, task in walk(tasks)
+        if task["block"] is not None and task["status"] == "completed"
+        for child in task["children"]
+        for inner, failure in failures_in(child)
+    ]
+
+
+def variables(tasks: Iterable[TaskRecord]) -> list[str]:
+    """The names that a further program can use."""
+    return list(bindings(tasks))
+
+
+def result_value(task: Mapping[str, Any]) -> Any:
+    """The result of a call, as a program sees it."""
+    is_reply = task["ask"] and not task["owner"]
+    read = from_data if is_reply else from_result
+    if task.get("for_each") is not None and isinstance(task["result"], list):
+        return list(map(read, task["result"]))
+    return read(task["result"])
+
+
+def bindings(tasks: Iterable[TaskRecord]) -> dict[str, Binding]:
+    """Each variable that these tasks bound, as the last of them left it. A task of a JSON plan binds its id."""
+    found: dict[str, Binding] = {}
+    for position, task in enumerate(tasks):
+        if holds_variables(task) and isinstance(task["result"], dict):
+            found.update(_saved_by(task, str(position)))
+        elif task["status"] == "completed":
+            own = [task["id"]] if task["line"] is None else task["binds"] or []
+            found.update(dict.fromkeys(own, Binding(f"${{{task['id']}}}")))
+    return {
+        name: binding
+        for name, binding in found.items()
+        if name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
+    }
+
+
+def _saved_by(task: TaskRecord, group: str) -> Iterator[tuple[str, Binding]]:
+    for name, value in task["result"].items():
+        # Nothing can wait for a task that failed, so what it had bound by then is copied.
+        is_sound = task["status"] == "completed"
+        template = f"${{{task['id']}.{name}}}" if is_sound else tagged("copy", references.escape(value))
+        if name == SHARED:
+            yield from ((member, Binding(template, group=group)) for member in value)
+        else:
+            yield name, Binding(template, value)

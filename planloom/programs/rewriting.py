@@ -1,0 +1,132 @@
+"""Says in the sandbox's Python what a program says in CPython's."""
+
+import ast
+import copy
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from planloom.programs import names
+from planloom.programs.names import called, method
+from planloom.programs.parsing import expression, snippet
+from planloom.programs.refusals import STOPS_EARLY
+from planloom.programs.vocabulary import IN_SANDBOX, MODULES, Vocabulary
+
+_TYPES_WITH_METHODS = ("str", "list", "dict", "set")
+_CLASS_METHODS = ("fromkeys", "maketrans")
+
+
+def adapted(program: list[ast.stmt], vocabulary: Vocabulary, earlier: Collection[str]) -> list[ast.stmt]:
+    """The program without the forms that the sandbox lacks. `earlier` holds the names that it starts with."""
+    module = ast.Module(program, [])
+    bound = {*earlier, *names.binds(*(node for node in program if not isinstance(node, ast.Import)))}
+    functions = {found[0] for node in ast.walk(module) if (found := names.defined(node))}
+    _Adapter({*IN_SANDBOX} - vocabulary.callable - functions, bound).visit(module)
+    return module.body
+
+
+class _Adapter(ast.NodeTransformer):
+    def __init__(self, provided: Collection[str], bound: Collection[str]) -> None:
+        self._provided, self._bound = provided, bound
+
+    def visit_Import(self, node: ast.Import) -> Any:
+        node.names = [alias for alias in node.names if alias.asname or alias.name in self._bound]
+        return node if node.names else snippet(node, "pass")
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> Any:
+        node.annotation = None
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        if node.value is None:
+            return snippet(node, "pass")
+        return self.visit(snippet(node, "TARGET = VALUE", TARGET=node.target, VALUE=node.value)[0])
+
+    def visit_Delete(self, node: ast.Delete) -> Any:
+        self.generic_visit(node)
+        written = []
+        for target in node.targets:
+            assert isinstance(target, ast.Subscript)
+            if isinstance(target.slice, ast.Slice):
+                target.ctx = ast.Store()
+                written += snippet(node, "TARGET = []", TARGET=target)
+            else:
+                written += snippet(node, "WHOLE.pop(KEY)", WHOLE=target.value, KEY=target.slice)
+        return written
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        if isinstance(node.value, ast.Name) and (node.value.id, node.attr) == ("json", "loads"):
+            return expression(node, "__loads")
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        # In the sandbox a method can only be called, and only on a value.
+        for keyword in node.keywords:
+            if keyword.arg == "key" and (called(node) in ("sorted", "min", "max") or method(node) == "sort"):
+                keyword.value = _as_lambda(keyword.value)
+        if called(node) in ("map", "filter") and len(node.args) == 2:
+            node.args[0] = _as_lambda(node.args[0])
+        if isinstance(node.func, ast.Attribute) and self._is_unbound(node.func) and node.args:
+            node.func.value = node.args.pop(0)
+        if called(node) in self._provided:
+            node.func = expression(node, f"__{called(node)}")
+        return self.generic_visit(node)
+
+    def _is_unbound(self, node: ast.Attribute) -> bool:
+        owner = node.value.id if isinstance(node.value, ast.Name) else None
+        return owner in _TYPES_WITH_METHODS and owner not in self._bound and node.attr not in _CLASS_METHODS
+
+
+def _as_lambda(node: ast.expr) -> ast.expr:
+    if not isinstance(node, ast.Attribute) or (isinstance(node.value, ast.Name) and node.value.id in MODULES):
+        return node
+    if any(isinstance(part, ast.Call) for part in ast.walk(node)):
+        return node
+    return expression(node, "lambda __value: METHOD(__value)", METHOD=node)
+
+
+class _Generators(ast.NodeTransformer):
+    """The sandbox makes a list of a generator, which would evaluate items that CPython never gets to."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        if called(node) in STOPS_EARLY and node.args and isinstance(first := node.args[0], ast.GeneratorExp):
+            node.args[0] = _lazy(first)
+        elif called(node) == "next" and node.args:  # What zip, enumerate and reversed give is a list too.
+            node.args[0] = expression(node, "__iter(ITEMS)", ITEMS=node.args[0])
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.value, ast.GeneratorExp):
+            node.value = expression(node, "__iter(ITEMS)", ITEMS=node.value)
+        return node
+
+
+def _lazy(node: ast.GeneratorExp) -> ast.expr:
+    if names.binds(node):  # A lambda would keep the names of := to itself.
+        return expression(node, "__iter(ITEMS)", ITEMS=node)
+    first = node.generators[0]
+    items, first.iter = first.iter, expression(node, "[__item]")
+    each = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
+    return expression(node, "__lazily(lambda __item: EACH, ITEMS)", EACH=each, ITEMS=items)
+
+
+def to_code(statements: Sequence[ast.stmt]) -> str:
+    """The statements as text. Where they span lines, a comment gives each one's line in the program."""
+    module = ast.Module(list(statements), [])
+    if any(isinstance(node, ast.GeneratorExp) or called(node) == "next" for node in ast.walk(module)):
+        module = _Generators().visit(copy.deepcopy(module))
+    code = ast.unparse(module)
+    written = [node for node in ast.walk(module) if isinstance(node, ast.stmt)]
+    if len({node.lineno for node in written}) == 1:
+        return code
+    lines = code.split("\n")
+    again = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt))
+    for number, line in {new.lineno: old.lineno for old, new in zip(written, again, strict=True)}.items():
+        if '"""' not in lines[number - 1] and "'''" not in lines[number - 1]:  # It may end inside a string.
+            lines[number - 1] += f"  # line {line}"
+    return "\n".join(lines)

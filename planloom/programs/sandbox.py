@@ -1,0 +1,131 @@
+"""Runs a computation in Monty: another process, with no files, network, environment or tools."""
+
+import atexit
+import datetime
+import functools
+import json
+import os
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+from planloom.errors import InputError
+from planloom.programs.limits import MAX_MEMORY, MAX_SECONDS
+from planloom.tasks.values import shorten, to_json
+
+if TYPE_CHECKING:
+    from pydantic_monty import Monty, MontyRuntimeError, MontySession
+
+_LINE_NOTE = re.compile(r"  # line (\d+)$")
+_TOO_SLOW = f"the computation ran for more than {MAX_SECONDS} s; give its loops an end, or do less in it"
+_TOO_LARGE = f"the computation needs more than {MAX_MEMORY // 10**6} MB of memory; work on smaller values"
+
+_pools: dict[int, "Monty"] = {}
+"""By process id, since a forked process must not talk to its parent's workers."""
+_starting = threading.Lock()
+
+
+@dataclass
+class Computed:
+    values: dict[str, Any] = field(default_factory=dict)
+    """The variables that were asked for and had a value by the end, or by the error."""
+    error: str | None = None
+    line: int | None = None
+    """The line of the error, where the code spans several."""
+    hit_a_limit: bool = False
+
+
+def compute(
+    code: str,
+    given: Mapping[str, Any],
+    names: Sequence[str],
+    *,
+    now: datetime.datetime,
+    seed: str,
+    max_size: int,
+) -> Computed:
+    """Run `code` over the variables `given`, and read back those in `names`. This blocks."""
+    from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError
+
+    checkout = _pool().checkout(
+        limits={"max_feed_duration_secs": MAX_SECONDS, "max_memory": MAX_MEMORY},
+        os_policy={"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"},
+        assert_message_annotations=False,
+    )
+    inputs = {"code": code, "given": dict(given), "names": list(names)}
+    try:
+        with checkout as session:
+            try:
+                return _read(session.feed_run(_script(), inputs=inputs, print_callback=_ignore), max_size)
+            except MontyRuntimeError as error:
+                return _after_error(session, error, code, max_size)
+    except MontyCrashedError as error:
+        stopped = f"the sandbox was stopped by the computation; simplify it ({shorten(str(error), 200)})"
+        return Computed(error=_TOO_SLOW if error.timed_out else stopped, hit_a_limit=True)
+    except MontyError as error:
+        return Computed(error=str(error), hit_a_limit=True)
+
+
+def _after_error(session: "MontySession", error: "MontyRuntimeError", code: str, max_size: int) -> Computed:
+    from pydantic_monty import MontyRuntimeError
+
+    lines = code.split("\n")
+    # The outermost frame of the code counts, since a helper may come from an earlier program.
+    inside = [frame.line for frame in error.traceback() if frame.filename == "<string>"]
+    note = _LINE_NOTE.search(lines[inside[0] - 1]) if inside and inside[0] <= len(lines) else None
+    line = int(note[1]) if note else None
+    raised = error.exception()
+    if isinstance(raised, MemoryError):
+        return Computed(error=_TOO_LARGE, line=line, hit_a_limit=True)
+    if isinstance(raised, TimeoutError) and "time limit exceeded" in str(raised):
+        return Computed(error=_TOO_SLOW, line=line, hit_a_limit=True)
+    try:
+        values = _read(session.feed_run("collect(names)"), max_size).values
+    except MontyRuntimeError:
+        values = {}
+    if isinstance(raised, RecursionError):
+        return Computed(values, "RecursionError: a value or a helper's calls nest too deeply", line)
+    return Computed(values, error.display("type-msg"), line)
+
+
+def _read(text: str, max_size: int) -> Computed:
+    try:
+        if len(text) > max_size:
+            raise InputError(f"the value is larger than {max_size:,} characters (max_result_size)")
+        return Computed(to_json(json.loads(text)))
+    except RecursionError:
+        problem = "the value is nested too deeply"
+    except InputError as error:
+        problem = str(error)
+    return Computed(error=f"{problem}; keep only the part that you need", hit_a_limit=True)
+
+
+def _ignore(_stream: str, _text: str) -> None:
+    """Nothing in the sandbox writes to this process's output."""
+
+
+@functools.cache
+def _script() -> str:
+    guest = resources.files(__package__).joinpath("guest.py").read_text(encoding="utf-8")
+    return f"{guest}\nprepare(given)\nexec(code, space)\ncollect(names)"
+
+
+def _pool() -> "Monty":
+    """The workers, which start when the first computation needs one."""
+    from pydantic_monty import Monty
+
+    with _starting:
+        if os.getpid() not in _pools:
+            # More workers than cores, so that a few endless loops do not hold up every other run.
+            workers = max(8, os.cpu_count() or 1)
+            _pools[os.getpid()] = Monty(max_processes=workers, request_timeout=MAX_SECONDS * 4).__enter__()
+        return _pools[os.getpid()]
+
+
+@atexit.register
+def _close() -> None:
+    if (pool := _pools.pop(os.getpid(), None)) is not None:
+        pool.__exit__(None, None, None)

@@ -1,0 +1,252 @@
+"""Finds the variables that may be changed through one another, as `a` is by `b = a; b.append(1)`.
+
+Each task saves its own copy of what it binds, and copies are right only while nothing tells them apart. The
+variables found here are saved together instead. Finding too many costs speed, and never changes the meaning.
+"""
+
+import ast
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+from planloom.programs import names
+from planloom.programs.names import Comprehension, Function, called, method
+from planloom.programs.vocabulary import MODULES, Vocabulary
+
+_STORING = {"append", "extend", "insert", "add", "update", "setdefault"}
+_CHANGING = _STORING | {"pop", "popitem", "remove", "discard", "clear", "sort", "reverse"}
+_CHANGING |= {"difference_update", "intersection_update", "symmetric_difference_update"}
+_TO_SCALARS = {"len", "str", "int", "float", "bool", "round", "abs", "any", "all", "repr", "range", "format"}
+_TO_SCALARS |= {"isinstance", "type", "__loads", "__print", "__now", "__today"}
+_TEXT_METHODS = {
+    "join",
+    "split",
+    "splitlines",
+    "strip",
+    "lower",
+    "upper",
+    "replace",
+    "format",
+    "count",
+    "index",
+}
+_COPYING = {"list", "sorted", "set", "frozenset", "tuple", "dict", "zip", "enumerate", "reversed", "sum"}
+_NEW = ast.List | ast.Dict | ast.Set | ast.BinOp | Comprehension
+
+Flows = dict[str, bool]
+"""The variables whose objects a value may hold. True if it may hold the variable's own, and not just a part."""
+
+
+class Sharing:
+    def __init__(
+        self,
+        program: Sequence[ast.stmt],
+        vocabulary: Vocabulary,
+        helpers: Mapping[str, Sequence[Function]],
+        earlier: Collection[str],
+        together: Iterable[Collection[str]],
+    ) -> None:
+        self.shared: set[str] = set()
+        self._vocabulary, self._helpers = vocabulary, helpers
+        self._groups: dict[str, set[str]] = {}
+        self._exposed: set[str] = set()
+        """The variables whose own object another variable may reach."""
+        self._scalars = _bound_only_to(program, _is_number_or_text) - set(earlier)
+        for group in together:
+            self._join(dict.fromkeys(group, True))
+        for statement in program:  # A link that is made after the last change does no harm.
+            self._follow(statement)
+        self.shared -= {*helpers, *MODULES}
+
+    def is_helper(self, name: str) -> bool:
+        return name in self._helpers
+
+    def needs(self, *nodes: ast.AST) -> list[str]:
+        """The names that the code reads, itself or through its helpers."""
+        found = names.read_names(*nodes)
+        for name in found:  # It grows as it is read.
+            found += [other for other in names.read_names(*self._helpers.get(name, ())) if other not in found]
+        return found
+
+    def changed(self, *nodes: ast.AST) -> list[str]:
+        """The variables whose values the code may change in place."""
+        found = [name for node in nodes for target in self._targets(node) for name in self.flows(target)]
+        if any(map(self._changes_through_a_function, nodes)):
+            found += self.needs(*nodes)
+        return list(dict.fromkeys(found))
+
+    def flows(self, node: ast.AST | None) -> Flows:
+        if node is None or _is_scalar(node) or self._vocabulary.is_call(node):
+            return {}
+        if isinstance(node, ast.Name):
+            helper = self.needs(node) if node.id in self._helpers else [node.id]
+            return {} if node.id in MODULES else dict.fromkeys(helper, True)
+        if isinstance(node, ast.Subscript | ast.Starred | ast.Attribute):
+            return self._parts(node.value)
+        if isinstance(node, ast.BinOp):
+            return _merged(self._parts(node.left), self._parts(node.right))
+        if isinstance(node, ast.IfExp):
+            return _merged(self.flows(node.body), self.flows(node.orelse))
+        if isinstance(node, ast.Dict):
+            return _merged(*map(self.flows, node.values))
+        if isinstance(node, ast.Lambda):
+            return dict.fromkeys(self.needs(node), True)
+        if isinstance(node, Comprehension):
+            found = self.flows(names.elements(node)[-1])
+            for generator in reversed(node.generators):
+                if [found.pop(name) for name in names.binds(generator.target) if name in found]:
+                    found = _merged(found, self._parts(generator.iter))
+            return found
+        if isinstance(node, ast.Call):
+            helper_or_owner = self.flows(node.func) if method(node) or called(node) in self._helpers else {}
+            return _merged(helper_or_owner, self._arguments(node))
+        return _merged(*map(self.flows, ast.iter_child_nodes(node)))
+
+    def _arguments(self, call: ast.Call) -> Flows:
+        takes_items = called(call) in _COPYING or method(call) in ("extend", "update")
+        takes_items |= called(call) in ("min", "max") and len(call.args) == 1
+        keys = 1 if method(call) in ("get", "setdefault", "pop", "insert") else 0
+        return _merged(
+            *map(self._parts if takes_items else self.flows, call.args[keys:]),
+            *(self.flows(keyword.value) for keyword in call.keywords if keyword.arg != "key"),
+        )
+
+    def _parts(self, node: ast.AST) -> Flows:
+        return dict.fromkeys(self.flows(node), False) if isinstance(node, ast.Name) else self.flows(node)
+
+    def _follow(self, statement: ast.stmt) -> None:
+        for node in _own_nodes(statement):
+            if isinstance(node, ast.Assign):
+                for target in node.targets:
+                    self._assign(target, node.value)
+                if len(node.targets) > 1 and not _is_number_or_text(node.value):
+                    self._join(_merged(*map(self.flows, node.targets)))
+            elif isinstance(node, ast.NamedExpr):
+                self._assign(node.target, node.value)
+            elif isinstance(node, ast.AugAssign) and not self._rebinds(node):
+                self._join(_merged(self._parts(node.target), self._parts(node.value)))
+            elif isinstance(node, ast.For):
+                self._assign(node.target, ast.Subscript(node.iter, ast.Constant(0)))
+            elif isinstance(node, Comprehension) and self.changed(node):
+                for generator in node.generators:
+                    self._assign(generator.target, ast.Subscript(generator.iter, ast.Constant(0)))
+            elif method(node) in _STORING:
+                assert isinstance(node, ast.Call)
+                self._join(_merged(self.flows(node.func), self._arguments(node)))
+        changed = [
+            name
+            for target in self._targets(statement)
+            if not isinstance(target, ast.Name) or target.id in self._exposed
+            for name in self.flows(target)
+        ]
+        if self._changes_through_a_function(statement):
+            changed += [*self.needs(statement), *names.binds(statement)]
+            self._join(dict.fromkeys(changed, True))
+        for name in changed:
+            self.shared |= self._groups.get(name, {name})
+
+    def _assign(self, target: ast.expr, value: ast.expr) -> None:
+        if (
+            isinstance(target, ast.Tuple)
+            and isinstance(value, ast.Tuple)
+            and len(target.elts) == len(value.elts)
+        ):
+            for pair in zip(target.elts, value.elts, strict=True):
+                self._assign(*pair)
+        elif sources := self.flows(value):
+            own = (
+                self._parts(target) if isinstance(target, ast.Name) and _is_new(value) else self.flows(target)
+            )
+            self._join(_merged(sources, own, dict.fromkeys(names.binds(target), not _is_new(value))))
+
+    def _join(self, flows: Flows) -> None:
+        flows = {name: whole for name, whole in flows.items() if name not in self._scalars}
+        self._exposed.update(name for name, whole in flows.items() if whole)
+        group: set[str] = max(
+            (self._groups.setdefault(name, {name}) for name in flows), key=len, default=set()
+        )
+        for name in flows:
+            if (other := self._groups[name]) is not group:
+                group |= other
+                self._groups.update(dict.fromkeys(other, group))
+
+    def _targets(self, root: ast.AST) -> Iterator[ast.expr]:
+        """The expressions whose objects are changed in place."""
+        for node in _own_nodes(root):
+            if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+                yield node.value
+            elif isinstance(node, ast.AugAssign) and not self._rebinds(node):
+                yield node.target
+            elif isinstance(node, ast.Call):
+                if isinstance(node.func, ast.Attribute) and node.func.attr in _CHANGING:
+                    yield node.func.value
+                elif called(node) == "next" and node.args and isinstance(node.args[0], ast.Name):
+                    yield node.args[0]
+
+    def _rebinds(self, node: ast.AugAssign) -> bool:
+        """Whether `x += y` makes a new value, as it does of numbers and text."""
+        if isinstance(node.target, ast.Name) and node.target.id in self._scalars:
+            return True
+        return isinstance(node.op, ast.Add | ast.Sub) and _is_number_or_text(node.value)
+
+    def _changes_through_a_function(self, root: ast.AST) -> bool:
+        if names.defined(root):
+            return False
+        functions: list[Function] = [node for node in ast.walk(root) if isinstance(node, ast.Lambda)]
+        if self._helpers:
+            functions += [helper for name in self.needs(root) for helper in self._helpers.get(name, ())]
+        for function in functions:
+            body = names.body_of(function)
+            fresh = _bound_only_to(body, _is_new) - set(names.parameters(function))
+            for target in (target for part in body for target in self._targets(part)):
+                if not (isinstance(target, ast.Name) and target.id in fresh):
+                    return True
+        return False
+
+
+def _own_nodes(root: ast.AST) -> Iterator[ast.AST]:
+    """The nodes that run when `root` does, which leaves out the bodies of functions."""
+    yield root
+    if not isinstance(root, Function):
+        for child in ast.iter_child_nodes(root):
+            yield from _own_nodes(child)
+
+
+def _bound_only_to(code: Sequence[ast.AST], fits: Callable[[ast.AST], bool]) -> set[str]:
+    """The names that are assigned, and only ever values that fit. `x += y` keeps a value's type."""
+    nodes = [node for part in code for node in _own_nodes(part)]
+    sound = {
+        id(target): target
+        for node in nodes
+        if isinstance(node, ast.Assign) and len(node.targets) == 1 and fits(node.value)
+        for target in node.targets
+    }
+    kept = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
+    stores = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    others = {node.id for node in stores if id(node) not in sound and id(node) not in kept}
+    return {node.id for node in stores if id(node) in sound} - others
+
+
+def _is_number_or_text(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        return _is_number_or_text(node.left) or _is_number_or_text(node.right)
+    return isinstance(node, ast.Constant | ast.JoinedStr | ast.Compare | ast.UnaryOp) or called(node) in (
+        _TO_SCALARS - {"__loads", "range"}
+    )
+
+
+def _is_scalar(node: ast.AST) -> bool:
+    """Whether the value holds no object of any variable."""
+    return _is_number_or_text(node) or called(node) in _TO_SCALARS or method(node) in _TEXT_METHODS
+
+
+def _is_new(node: ast.AST) -> bool:
+    """Whether the value is a container that nothing else has, whatever is in it."""
+    is_slice = isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice)
+    return isinstance(node, _NEW) or is_slice or called(node) in _COPYING or method(node) == "copy"
+
+
+def _merged(*parts: Flows) -> Flows:
+    merged: Flows = {}
+    for part in parts:
+        for name, whole in part.items():
+            merged[name] = whole or merged.get(name, False)
+    return merged

@@ -1,0 +1,115 @@
+"""A program means what CPython would do with it."""
+
+import pytest
+
+from tests.programs.support import Bench, assert_same, in_cpython, program
+
+PROGRAMS = {
+    "calls anywhere": "a = number(1)\nprint(f'{number(a)}!', [number(n=2) + 1], {'k': rows(number(0))[0]['size']})",
+    "names are bound again": "a = number(1)\na = number(a)\na += 1\nb = a\na = 'x'\nwrite([a, b])",
+    "paths": "r = rows(3)\nwrite(r[-1]['tags'][0][0])\nt = (1, {2: 'b'})\nwrite(t[1][2])\nwrite(r[0]['nope'])",
+    "a text index is no position": "r = rows(3)\nwrite(r['0'])",
+    "references are only text": "a = '${a} $${b}'\nwrite(a)\nwrite({'${a}': a + '${'})\nprint('${a}')\nanswer('${a}')",
+    "data that looks like a tag": (
+        "d = look({'$py': 'definition', 'value': 'x = 1'})\nwrite(d)\nwrite(d['value'])\nprint(sorted(d), [d])"
+    ),
+    "branches": (
+        "a = number(1)\nif a > 5:\n b = write(1)\nelif number(a) == 3:\n b = write(2)\nelse:\n b = write(3)\nwrite(b)"
+    ),
+    "a branch that binds null": "x = 1\nif number(2):\n x = look(None)\nprint(x)",
+    "a name from a branch not taken": "if number(1):\n x = look(1)\nwrite(x)",
+    "many branches": "x = 0\n"
+    + "".join(f"if number({n}) > 6:\n x = look({n})\n" for n in range(20))
+    + "print(x)",
+    "short circuits": (
+        "print(number(1) and write(1), number(1) or write(2))\nprint(write(3) if number(1) else write(4))"
+    ),
+    "comprehensions": (
+        "a = [number(n) for n in range(4) if n]\nb = {n: rows(n) for n in (1, 2)}\n"
+        "c = [r['size'] + number(r['id']) for n in a for r in rows(n) if number(n)]\n"
+        "print(a, b[2], c, sorted({number(number(n)) for n in a}), sum(number(n) for n in a))"
+    ),
+    "a comprehension keeps its variable": "n = 5\nprint([number(n) if n else 0 for n in range(3)], n)",
+    "generators stop early": (
+        "print(any(write(n) for n in [0, 1, 2]))\nprint(all(write(n) for n in [3, 0, 4]))\n"
+        "print(next((n + m for n in [1, 2] for m in [0, 5, 6] if write(m)), None))\n"
+        "print(next(1 / n for n in [1, 0]), any(1 / n for n in [1, 0]))\nnext(n for n in [0] if look(n))"
+    ),
+    "paging": (
+        "items = []\nn = 0\nwhile n is not None:\n p = page(n)\n items += p['items']\n n = p['next']\nprint(items, p)"
+    ),
+    "polling": "n = 0\nwhile (x := number(n)) != 4:\n n += 1\nelse:\n write(x)\nprint(n, x)",
+    "break, continue and else": (
+        "for a, b in enumerate('xyz'):\n if a == 0: continue\n for c in range(3):\n  if write(c): break\n"
+        " else:\n  write('no')\n if b == 'y': break\nelse:\n write('never')\nprint(a, b, c)"
+    ),
+    "a loop with no rounds": "t = 0\nfor r in rows(0):\n t += number(1)\nelse:\n write(t)\nprint(r)",
+    "a list that grows as it is read": "q = [1]\nfor n in q:\n if len(q) < 4: q.append(number(n))\nprint(q)",
+    "accumulators": (
+        "d = {}\ng = {}\ns = ''\nk = {}\nu = set()\nfor n in range(5):\n v = number(n)\n d[str(v)] = n\n k[v] = n\n"
+        " g.setdefault(v % 2, []).append(v)\n s += str(v) * 60\n u.add(v % 3)\nprint(d, g, s, k, sorted(u))"
+    ),
+    "answer ends it": "for n in range(5):\n if write(n) == 2:\n  answer(f'at {n}')\n print(n)\nwrite('never')",
+    "answer in a branch": "if number(1):\n answer('a')\nelif number(2):\n if number(1): answer('b')\nwrite(1)",
+    "try": (
+        "try:\n a = flaky(2)\n b = flaky(5)\n c = write(1)\nexcept KeyError:\n write('key')\n"
+        "except (TypeError, ValueError) as e:\n write(str(e))\nelse:\n write('no')\nfinally:\n write(a)\nprint(b)"
+    ),
+    "try in a loop": (
+        "out = []\nfor n in range(8):\n try:\n  out.append(flaky(n))\n  if n == 3: continue\n  if n == 7: break\n"
+        " except LookupError as e:\n  out.append(str(e))\n except Exception:\n  continue\n write(n)\nprint(out)"
+    ),
+    "a loop in try": "out = []\ntry:\n for n in [2, 3, 5, 4]:\n  out.append(flaky(n))\nexcept ValueError:\n print(out)",
+    "a computation in try": (
+        "out = []\ntry:\n r = rows(3)\n for n in [1, 0]: out.append(1 // n)\nexcept ArithmeticError:\n print(out, r)"
+    ),
+    "an error that no handler takes": "try:\n flaky(5)\nexcept KeyError:\n write(1)\nfinally:\n write(2)\nwrite(3)",
+    "raising again": "try:\n flaky(5)\nexcept ValueError:\n write(1)\n raise\nwrite(2)",
+    "assert": "assert number(2), write('no')\nassert number(1)\nwrite(2)",
+    "a failed computation stops a read": "x = 1 // 0\nnumber(1)",
+    "two names for one list": "a = []\nb = a\nwrite(1)\nb.append(number(1))\nb += [2]\nprint(a, a is b)",
+    "changing items": (
+        "rs = rows(3)\nbig = [r for r in rs if r['id']]\nfor r in big:\n r['n'] = number(r['id'])\n"
+        "rs[1]['tags'].append('z')\nprint(rs, big)"
+    ),
+    "changing items that a comprehension paired": (
+        "rs = rows(2)\npairs = [(r, number(r['id'])) for r in rs]\nmore = [r for r in rs if number(r['id'])]\n"
+        "pairs[0][0]['x'] = 1\nmore[0]['y'] = 2\nprint(rs)"
+    ),
+    "arguments that change a list": "q = [1, 2, 3]\nprint(q[-1], look(q.pop()), look([q.pop(), q[-1]]), len(q))",
+    "values that are not JSON": (
+        "s = {1, 2}\nt = (1, (2,))\nd = {1: 'a', (2, 3): 'b'}\nw = datetime.date(2024, 2, 28)\nbig = 2**70\n"
+        "f = float('inf')\nk = d.keys()\nr = range(1, 9, 3)\nb = b'x'\nspan = datetime.timedelta(days=2)\nwrite(w)\n"
+        "print(sorted(s | {3}), t == (1, (2,)), d[2, 3], w + span, str(big + 1), f > 1, 1 in k, r, b.decode())"
+    ),
+    "matches": (
+        "p = re.compile(r'(?P<a>\\d+)-(x)?', re.I)\nm = p.search(look('a 12-'))\n"
+        "if m:\n write(m[1])\n write([m.group('a'), m.groups(), m.start(1), m.groupdict()])"
+    ),
+    "an iterator": "it = iter([1, 2, 3])\nwrite(next(it))\nwrite(next(it))\ng = (n for n in [4, 5])\nwrite(next(g))",
+    "helpers": (
+        "def scale(n: int) -> int:\n return n * k\ndef add(items, n):\n items.append(scale(n))\n"
+        "half = lambda n: n // 2\nk = number(2)\nout = []\nadd(out, number(3))\nk = 1\nadd(out, 5)\nwrite([out, half(9)])"
+    ),
+    "imports": (
+        "import json, math as m\nfrom datetime import date, datetime\nfrom json import loads\nwrite(1)\n"
+        "print(date(2024, 1, 2), datetime(2024, 1, 2).hour, m.floor(1.5), loads(json.dumps([1])))"
+    ),
+    "builtins can be shadowed": (
+        "list = rows(2)\nsum = sum([1])\ntype = zip = len = 1\nprint([number(r['id']) + sum for r in list])"
+    ),
+    "methods as keys, and del": (
+        "d = {'a': 2, 'B': number(0)}\nprint(max(d, key=d.get), sorted(d, key=str.lower), list(map(str.upper, d)))\n"
+        "x: list = [1, 2, 3]\ndel d['a'], x[:2]\nwrite([d, x])"
+    ),
+    "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
+}
+
+
+@pytest.mark.parametrize("source", PROGRAMS.values(), ids=PROGRAMS)
+def test_the_calls_and_values_are_those_of_cpython(run, source):
+    bench = Bench()
+    out = run(bench.agent, program(source))
+    expected = in_cpython(source)
+    assert_same(bench.observed(out), expected)
+    assert (out["status"] == "completed") == (expected.error is None)
