@@ -31,7 +31,7 @@ class Ask(Kind):
     async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
         args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
         request = references.escape(as_text(args["request"]))
-        step = task | {"subject": request, "args": None, "blocked_by": []}
+        step: TaskRecord = task | {"subject": request, "args": None, "blocked_by": []}
         data = full({"id": "data", "subject": "data", "status": "completed", "result": args.get("data")})
         bound = {name: value for name, value in scope.bound.items() if name != references.ITEM}
         shown = {} if data["result"] is None else {"data": data}

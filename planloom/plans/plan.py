@@ -188,9 +188,9 @@ def _read_tasks(
 def _read_task(item: dict[str, Any], location: Location, faults: list[Fault], from_model: bool) -> Patch:
     name = str(item["id"])
     subtasks = item.pop("subtasks") if isinstance(item.get("subtasks"), list) else None
-    for key in [key for key in item if from_model and key in COMPILED_FIELDS]:
-        del item[key]
-        faults.append(Fault.at((*location, key), f"task {name!r}: {_unknown_key(key)}"))
+    for compiled in [key for key in item if from_model and key in COMPILED_FIELDS]:
+        del item[compiled]
+        faults.append(Fault.at((*location, compiled), f"task {name!r}: {_unknown_key(compiled)}"))
     try:
         task = _written(Task.model_validate(item))
     except ValidationError as error:

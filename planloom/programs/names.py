@@ -26,7 +26,7 @@ def _reads(node: ast.AST) -> Iterator[ast.Name]:
         yield from reads(*node.args.defaults, *filter(None, node.args.kw_defaults))
         yield from (name for name in reads(*body) if name.id not in own)
     elif isinstance(node, Comprehension):
-        own = targets(node)
+        own = set(targets(node))
         first = node.generators[0]
         yield from _reads(first.iter)
         rest = [*first.ifs, *node.generators[1:], *elements(node)]

@@ -103,7 +103,7 @@ def _plain(value: Any, schemas: list[Any], root: Mapping[str, Any]) -> Any:
         return value
     options = [option for schema in schemas for option in _options(schema, root, 0)]
     kind = tag_of(value)
-    inner = value["value"] if kind and isinstance(value, dict) else value
+    inner: Any = value["value"] if kind and isinstance(value, dict) else value
     if kind == "json":
         parsed = to_json(json.loads(inner))
         types = {name for option in options for name in _as_list(option.get("type"))}

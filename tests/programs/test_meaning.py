@@ -89,7 +89,8 @@ PROGRAMS = {
     "an iterator": "it = iter([1, 2, 3])\nwrite(next(it))\nwrite(next(it))\ng = (n for n in [4, 5])\nwrite(next(g))",
     "helpers": (
         "def scale(n: int) -> int:\n return n * k\ndef add(items, n):\n items.append(scale(n))\n"
-        "half = lambda n: n // 2\nk = number(2)\nout = []\nadd(out, number(3))\nk = 1\nadd(out, 5)\nwrite([out, half(9)])"
+        "half = lambda n: n // 2\nk = number(2)\nout = []\nadd(out, number(3))\n"
+        "k = 1\nadd(out, 5)\nwrite([out, half(9)])"
     ),
     "imports": (
         "import json, math as m\nfrom datetime import date, datetime\nfrom json import loads\nwrite(1)\n"

@@ -170,6 +170,10 @@ class _AnyTool:
     """Stands for a tool until the template meets an agent."""
 
     needs_args = False
+    python_name = ""
+    parameters = ()
+    keywords: Mapping[str, str] = {}
+    side_effects = None
 
     def faults(self, args: dict[str, Any]) -> list[str]:
         return []
