@@ -2,10 +2,10 @@
 
 import atexit
 import datetime
-import functools
 import json
 import os
 import re
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 from planloom.errors import InputError
 from planloom.programs.limits import MAX_MEMORY, MAX_SECONDS
+from planloom.programs.values import TAG
 from planloom.tasks.values import shorten, to_json
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontyRuntimeError, MontySession
 
+_RUN = "prepare(plain, tagged, codec_source)\nexec(code, space)\ncollect(names)"
 _LINE_NOTE = re.compile(r"  # line (\d+)$")
 _TOO_SLOW = f"the computation ran for more than {MAX_SECONDS} s; give its loops an end, or do less in it"
 _TOO_LARGE = f"the computation needs more than {MAX_MEMORY // 10**6} MB of memory; work on smaller values"
 
-_pools: dict[int, "Monty"] = {}
+_pools: dict[int, tuple["Monty", bytes]] = {}
 """By process id, since a forked process must not talk to its parent's workers."""
 _starting = threading.Lock()
 
@@ -50,16 +52,21 @@ def compute(
     """Run `code` over the variables `given`, and read back those in `names`. This blocks."""
     from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError
 
-    checkout = _pool().checkout(
+    pool, guest = _started()
+    checkout = pool.checkout(
         limits={"max_feed_duration_secs": MAX_SECONDS, "max_memory": MAX_MEMORY},
         os_policy={"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"},
         assert_message_annotations=False,
     )
-    inputs = {"code": code, "given": dict(given), "names": list(names)}
+    texts = {name: json.dumps(value) for name, value in given.items()}
+    tagged = {name: given[name] for name, text in texts.items() if f'"{TAG}"' in text}
+    plain = ",".join(f"{json.dumps(name)}:{text}" for name, text in texts.items() if name not in tagged)
+    inputs = {"code": code, "plain": f"{{{plain}}}", "tagged": tagged, "names": list(names)}
     try:
         with checkout as session:
+            session.load_session(guest)
             try:
-                return _read(session.feed_run(_script(), inputs=inputs, print_callback=_ignore), max_size)
+                return _read(session.feed_run(_RUN, inputs=inputs, print_callback=_ignore), max_size)
             except MontyRuntimeError as error:
                 return _after_error(session, error, code, max_size)
     except MontyCrashedError as error:
@@ -107,25 +114,28 @@ def _ignore(_stream: str, _text: str) -> None:
     """Nothing in the sandbox writes to this process's output."""
 
 
-@functools.cache
-def _script() -> str:
-    guest = resources.files(__package__).joinpath("guest.py").read_text(encoding="utf-8")
-    return f"{guest}\nprepare(given)\nexec(code, space)\ncollect(names)"
-
-
-def _pool() -> "Monty":
-    """The workers, which start when the first computation needs one."""
+def _started() -> tuple["Monty", bytes]:
+    """The workers, which start when the first computation needs one, and the state that each begins from."""
     from pydantic_monty import Monty
 
     with _starting:
         if os.getpid() not in _pools:
-            # More workers than cores, so that a few endless loops do not hold up every other run.
-            workers = max(8, os.cpu_count() or 1)
-            _pools[os.getpid()] = Monty(max_processes=workers, request_timeout=MAX_SECONDS * 4).__enter__()
+            pool = Monty(
+                max_processes=max(8, os.cpu_count() or 1),  # A few endless loops must not hold up every run.
+                execution_clock="cpu" if sys.platform == "linux" else "wall",
+                request_timeout=MAX_SECONDS * 12,
+            ).__enter__()
+            files = resources.files(__package__)
+            guest, codec = (
+                (files / name).read_text(encoding="utf-8") for name in ("guest.py", "guest_codec.py")
+            )
+            with pool.checkout() as session:
+                session.feed_run(guest, inputs={"codec_source": codec})
+                _pools[os.getpid()] = (pool, session.dump())
         return _pools[os.getpid()]
 
 
 @atexit.register
 def _close() -> None:
-    if (pool := _pools.pop(os.getpid(), None)) is not None:
-        pool.__exit__(None, None, None)
+    if (started := _pools.pop(os.getpid(), None)) is not None:
+        started[0].__exit__(None, None, None)
