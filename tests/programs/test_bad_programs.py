@@ -1,0 +1,121 @@
+"""A bad program is refused before anything runs, or stopped by a limit, with its line and what to write."""
+
+import pytest
+
+from planloom import Limits, PlanError
+from planloom.programs import sandbox, statements
+from tests.programs.support import Bench, errors, printed, program
+
+REFUSED = [
+    ("print(total)", "unknown name 'total'"),
+    ("numbr(1)", "unknown tool 'numbr'; did you mean 'number'?"),
+    ("print(later)\nlater = 1", "later has no value yet"),
+    ("import requests", "cannot import requests: the only modules are json, re, math, datetime"),
+    ("from os import environ", "cannot import os"),
+    ("import time", "write sleep(seconds)"),
+    ("open('notes.txt')", "only through its tools"),
+    ("eval('1')", "write the code itself"),
+    ("__import__('os')", "begins with two underscores"),
+    ("x = ().__class__", "begins with two underscores"),
+    ("def number(n): return 1", "number exists already; call it"),
+    ("answer = lambda text: 1", "answer exists already"),
+    ("def f(n): return number(n)", "a def or lambda cannot call number"),
+    ("list(map(number, [1]))", "write [number(x) for x in items]"),
+    ("g = (write(n) for n in [1])", "write a list comprehension"),
+    ("print(1 < 0 < write(1))", "join them with 'and'"),
+    ("class A: pass", "use a dict"),
+    ("await number(1)", "call tools plainly"),
+    ("return 1", "end with answer(text)"),
+    ("break", "outside a loop"),
+    ("x = answer('a')", "as a statement of its own"),
+    ("answer('a', 'b')", "answer takes one argument"),
+    ("number(1, 2)", "write number(n)"),
+    ("number(1, n=2)", "is given n twice"),
+    ("number(m=1)", "number: unknown argument 'm'"),
+    ("number('seven')", "number: argument 'n'"),
+    ("ask('Why?')", "ask needs a model"),
+    ("ask('Why?', returns=set[int])", "ask cannot return set[int]"),
+    ("ask('Why?', tools=['shell'])", "unknown tool 'shell'"),
+    ("print(inputs['city'] + '!')", "needs the input 'city'"),
+    ("number(1", "never closed"),
+    ("x = " + "[" * 150 + "]" * 150, "nests more than 100 levels"),
+    ("x = " + "1 + " * 20_000 + "1", "nests more than 100 levels"),
+    ("x = " + "-" * 90_000 + "1", "nests more than 100 levels"),
+    ("x = '" + "a" * 100_000 + "'", "limit of 100,000 characters"),
+    ("x = 0x" + "f" * 9_000, "the number is too long"),
+    ("x = " + "[" * 12 + "number(1)" + " for a in [1]]" * 12, "nest more than 10 deep"),
+]
+
+
+@pytest.mark.parametrize(("line", "message"), REFUSED, ids=[line[:30] for line, _ in REFUSED])
+def test_it_is_refused_before_anything_runs(line, message):
+    bench = Bench()
+    with pytest.raises(PlanError) as refused:
+        bench.agent.invoke(program(f"write(1)\n{line}"))
+    assert any(fault.startswith("line 2: ") and message in fault for fault in refused.value.faults)
+    assert bench.seen.writes == []
+
+
+def test_all_faults_are_listed_at_once():
+    with pytest.raises(PlanError) as refused:
+        Bench().agent.invoke(program("import os\nx = y\nnumbr(x)"))
+    assert [fault[:6] for fault in refused.value.faults] == ["line 1", "line 2", "line 3"]
+
+
+def test_a_program_that_does_nothing_is_refused():
+    with pytest.raises(PlanError, match="does nothing"):
+        Bench().agent.invoke(program("# Later.\nimport json"))
+
+
+STOPPED = [
+    ("while True: pass", "ran for more than"),
+    ("x = 9 ** 9 ** 9", "MB of memory"),
+    ("x = 'a' * 10 ** 10", "MB of memory"),
+    ("x = 'a' * 200_000", "larger than 100,000 characters"),
+    ("x = [0]; [x := [x] for _ in range(150)]", "nested more than 100 levels"),
+    ("while True: number(1)", "has not ended after 20 rounds"),
+    ("for n in range(5000): number(n)", "would pass max_tasks=200"),
+    ("x = [number(n) for n in range(5000)]", "would pass max_tasks=200"),
+]
+
+
+@pytest.mark.parametrize(("line", "message"), STOPPED, ids=[line[:30] for line, _ in STOPPED])
+def test_a_limit_stops_it_and_no_handler_hides_that(run, monkeypatch, line, message):
+    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.2)
+    monkeypatch.setattr(statements, "MAX_ROUNDS", 20)
+    bench = Bench(limits=Limits(max_result_size=100_000, max_tasks=200))
+    [error] = errors(
+        run(bench.agent, program(f"try:\n    {line}\nexcept Exception:\n    write(1)\nwrite(2)"))
+    )
+    assert error.startswith("line 2: ") and message in error
+    assert bench.seen.writes == []
+    assert printed(run(bench.agent, program("print(1 + 1)"))) == [[2]]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = ['a' * 1000]\n" + "x = [x, x]\n" * 40, "max_result_size"),
+        ("x = []\nx.append([x])\nwrite(x)", "nest too deeply"),
+        ("def f(): return f()\nf()", "nest too deeply"),
+        ("write(range(10 ** 12))", "too long"),
+        ("sleep(10 ** 6)", "sleep takes 0 to 600 seconds"),
+        ("ops = {'a': lambda: 1}\nprint(ops['a']())", "define it with def"),
+        ("write([len])", "cannot be passed"),
+    ],
+)
+def test_a_value_that_cannot_be_kept_fails_its_line(source, message):
+    [error] = errors(Bench(limits=Limits(max_result_size=100_000)).agent.invoke(program(source)))
+    assert error.startswith("line ") and message in error
+
+
+@pytest.mark.parametrize(
+    "code", ["x = open(path).read()", "open(path, 'w')", "import os\nx = os.environ", "write(1)"]
+)
+def test_code_that_bypassed_the_compiler_reaches_no_file_environment_or_tool(tmp_path, code):
+    (path := tmp_path / "own.txt").write_text("kept")
+    bench = Bench()
+    task = {"id": "raw", "code": code, "args": {"path": str(path)}, "binds": ["x"]}
+    [error] = errors(bench.agent.invoke({"tasks_context": {"tasks": [task]}}))
+    assert any(words in error for words in ("Permission denied", "not supported", "not defined"))
+    assert (path.read_text(), bench.seen.writes) == ("kept", [])

@@ -1,0 +1,273 @@
+"""What a program becomes, the order in which it runs, and what lasts after it."""
+
+import datetime
+import json
+import threading
+
+import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+
+from planloom import Limits, Plan, PlanError, TaskContext, ToolOptions, load_plan
+from planloom.programs import record, sandbox
+from planloom.testing import ScriptedModel, tool_call
+from tests.programs.support import Bench, answer_of, errors, printed, program, this_turn
+from tests.support.harness import WAIT, call, ending, given, requests, statuses, tasks
+
+APPROVE = {"decisions": [{"type": "approve"}]}
+
+
+def with_model(*more, executor, **options):
+    model = ScriptedModel(executor=executor, summarizer=lambda _: "Done.")
+    return Bench(*more, model=model, review="failures", **options), model
+
+
+def test_each_construct_becomes_an_ordinary_task_with_its_line(run):
+    source = (
+        "day = rows(3)\nbig = [r for r in day if r['size']]\nsizes = [number(r['id']) for r in big]\n"
+        "if not sizes:\n    write(1)\nwrite(day[1]['tags'])"
+    )
+    found = tasks(run(Bench().agent, program(source)))
+    assert (found["day"]["tool"], found["day"]["args"], found["day"]["line"]) == ("rows", {"n": 3}, 1)
+    assert record.is_background(found["big"]) and not record.is_background(found["day"])
+    assert (found["sizes"]["tool"], found["sizes"]["result"]) == ("number", [3, 0, 7])
+    assert [item["call"] for item in found["sizes"]["children"]] == [f"number(n={n})" for n in range(3)]
+    assert (found["write"]["status"], found["write"]["cause"]) == ("skipped", "condition")
+    assert found["write_2"]["args"] == {"value": "${day[1].tags}"}
+    assert (found["write_2"]["source"], found["write_2"]["call"]) == (
+        "write(day[1]['tags'])",
+        'write(value=["a"])',
+    )
+    assert TaskContext.model_validate({"tasks": list(found.values())}).is_complete()
+
+
+def test_literals_and_plain_paths_need_no_sandbox(run, monkeypatch):
+    monkeypatch.delattr(sandbox, "compute")
+    source = "n = 3\nr = rows(n)\nall_ = [look(x) for x in [1, 2]]\nprint(r[0]['id'], all_)\nanswer('ok')"
+    out = run(Bench().agent, program(source))
+    assert (printed(out), answer_of(out), tasks(out)["r"]["args"]) == ([[0, [1, 2]]], "ok", {"n": 3})
+
+
+@pytest.mark.parametrize(
+    ("side_effects", "source"),
+    [
+        (True, "print(meet(1), meet(2), meet(3))"),
+        (True, "x = [meet(n) for n in range(3)]"),
+        (True, "x = {n: meet(number(n)) for n in range(4) if number(n)}"),
+        (False, "a = meet(1)\nb = a + 1\nprint(b)\nn = 2 * 2\nprint(meet(n + 1))\nmeet(3)"),
+        (False, "out = []\nfor n in range(3):\n    r = meet(n * 2)\n    print(r)\n    out.append(r)"),
+    ],
+)
+def test_calls_that_may_overlap_do(run, side_effects, source):
+    all_three = threading.Barrier(3, timeout=WAIT)
+
+    def meet(n: int):
+        """Wait for two more calls."""
+        all_three.wait()
+        return n
+
+    bench = Bench(meet, tool_options={"meet": ToolOptions(side_effects=side_effects)})
+    assert ending(run(bench.agent, program(source))) == ("completed", None)
+
+
+def test_a_call_that_may_have_side_effects_waits_for_all_before_it_and_holds_up_all_after(run):
+    found = tasks(run(Bench().agent, program("a = number(1)\nb = number(2)\nw = write(0)\nc = number(3)")))
+    assert [found[name]["blocked_by"] for name in "abwc"] == [[], [], ["a", "b"], ["w"]]
+
+
+def test_a_failed_call_names_its_line_and_skips_what_comes_after(run):
+    bench = Bench()
+    out = run(bench.agent, program("x = 1\nflaky(5)\nwrite(1)\nnumber(2)\nanswer('done')"))
+    assert errors(out) == ["line 2: ValueError: bad 5"]
+    assert (bench.seen.writes, bench.seen.reads, answer_of(out)) == ([], ["flaky 5"], None)
+    assert ending(out) == ("failed", "task_failed")
+
+
+def test_an_error_inside_a_statement_of_many_lines_names_its_own(run):
+    out = run(Bench().agent, program("t = 0\nfor n in [1, 0]:\n\n    t += 1\n    t += 1 // n"))
+    assert errors(out)[0].startswith("line 5: ZeroDivisionError")
+
+
+def test_a_handled_failure_is_on_the_record_and_is_no_shortfall(run):
+    def offline():
+        """Fail."""
+        raise ConnectionError("no route")
+
+    source = "try:\n    x = offline()\nexcept ConnectionError as e:\n    x = f'{e}!'\nprint(x)"
+    out = run(Bench(offline).agent, program(source))
+    assert (ending(out), printed(out)) == (("completed", None), [["no route!"]])
+    [(path, failure)] = record.handled(this_turn(out))
+    assert (path, failure["error"]) == ("try/0/x", "line 2: ConnectionError: no route")
+
+
+def test_a_persons_refusal_cannot_be_handled(run):
+    bench = Bench(checkpointer=InMemorySaver(), interrupt_on={"write": True})
+    run(bench.agent, program("try:\n    write(1)\nexcept Exception:\n    number(1)"))
+    out = run.resume(bench.agent, {"decisions": [{"type": "reject"}]})
+    assert (ending(out), bench.seen.reads) == (("rejected", "call_rejected"), [])
+
+
+def test_each_round_is_approved_with_its_values_and_can_be_edited(run):
+    bench = Bench(checkpointer=InMemorySaver(), interrupt_on={"write": True})
+    out = run(
+        bench.agent, program("out = []\nfor n in [1, 2]:\n    out.append(write(number(n)))\nprint(out)")
+    )
+    assert requests(out) == [("write", {"value": 0})]
+    edit = {"type": "edit", "edited_action": {"name": "write", "args": {"value": 9}}}
+    assert requests(run.resume(bench.agent, {"decisions": [edit]})) == [("write", {"value": 7})]
+    assert printed(run.resume(bench.agent, APPROVE)) == [[[9, 7]]]
+    assert bench.seen.reads == ["number 1", "number 2"]
+
+
+def test_a_locked_program_may_use_the_tools_in_its_loops_and_at_most_once_holds(run):
+    bench = Bench(checkpointer=InMemorySaver(), store=InMemoryStore(), locked=True, at_most_once=["write"])
+    out = run(
+        bench.agent,
+        program("for n in [1, 2]:\n    try:\n        write(n)\n    except Exception:\n        pass"),
+    )
+    assert (ending(out), bench.seen.writes) == (("completed", None), [1, 2])
+
+
+def test_a_budget_stops_a_loop_that_would_handle_any_error(run):
+    bench = Bench(limits=Limits(max_tool_calls=3))
+    out = run(
+        bench.agent, program("while True:\n    try:\n        write(1)\n    except Exception:\n        pass")
+    )
+    assert (out["stop_reason"], bench.seen.writes) == ("max_tool_calls", [1, 1, 1])
+
+
+def test_redo_runs_a_call_again_with_what_follows_from_it(run):
+    counted = iter(range(9))
+    count = StructuredTool.from_function(lambda: next(counted), name="count", description="Count.")
+    bench = Bench(count, checkpointer=InMemorySaver())
+    run(bench.agent, program("a = number(2)\nn = count()\nfor k in [n]:\n    write(a + k)"))
+    run(bench.agent, {"redo": "n"})
+    assert (bench.seen.reads, bench.seen.writes) == (["number 2"], [7, 8])
+
+
+def test_sleep_waits_between_rounds(run):
+    out = run(Bench().agent, program("for n in range(2):\n    sleep(0.02)\n    number(n)"))
+    for each in tasks(out)["for"]["children"]:
+        slept, called = each["children"]
+        assert called["started_at"] - slept["started_at"] >= 0.02
+
+
+def test_ask_is_shown_only_what_it_was_given_and_gives_a_value_of_its_type(run):
+    bench, model = with_model(executor=['["x", "y"]', '{"a": 1}'])
+    source = (
+        "secret = write('hidden')\nnames = ask('List ${them}.', rows(2), returns=list[str])\n"
+        "text = ask(f'Describe {names[0]}.')\nprint(names, text)"
+    )
+    assert printed(run(bench.agent, program(source))) == [[["x", "y"], '{"a": 1}']]
+    first, second = (made for made in model.calls if made.node == "executor")
+    assert "List ${them}." in first.text and '"size":7' in first.text and first.tools == []
+    assert "Describe x." in second.text and "hidden" not in first.text + second.text
+
+
+def test_ask_may_be_given_tools_and_made_for_each_item(run):
+    def step(made):
+        return "seven" if made.messages[-1].type == "tool" else tool_call("number", n=2)
+
+    bench, model = with_model(executor=step)
+    out = run(bench.agent, program("print([ask('Find it.', n, tools=[number]) for n in (1, 2)])"))
+    assert (printed(out), bench.seen.reads) == ([[["seven", "seven"]]], ["number 2"] * 2)
+    assert model.calls[0].tools == ["number"]
+
+
+def test_an_agent_is_called_by_its_name(run):
+    heard = []
+    agent = RunnableLambda(lambda state: heard.append(state["messages"][0].text) or AIMessage('{"n": 4}'))
+    out = run(
+        Bench(agents={"fact-finder": agent}).agent,
+        program("r = fact_finder(f'Count {number(2)}.')\nprint(r['n'])"),
+    )
+    assert (tasks(out)["r"]["owner"], printed(out)) == ("fact-finder", [[4]])
+    assert "Count 7." in heard[0]
+
+
+def test_json_text_arrives_parsed_and_reaches_a_str_parameter_as_it_came(run):
+    text, got = '{ "a": [1,  2] }', []
+
+    def take(text: str, data: dict, texts: list[str] = ()):
+        """Take them."""
+        got.append((text, data, list(texts)))
+
+    source = (
+        f"r = look({text!r})\nsame = [r][0]\nprint(r['a'][1], json.loads(r)['a'], len(r))\n"
+        "take(r, r)\ntake(same, same, [same])"
+    )
+    out = run(Bench(take).agent, program(source))
+    assert (printed(out), tasks(out)["r"]["result"]) == ([[2, [1, 2], 1]], text)
+    assert got == [(text, {"a": [1, 2]}, []), (text, {"a": [1, 2]}, [text])]
+
+
+def test_a_tool_whose_names_are_not_pythons_is_called_by_those_it_is_shown_with(run):
+    schema = {"type": "object", "properties": {"from": {"type": "string"}, "page-size": {"type": "integer"}}}
+    tool = StructuredTool(name="mail.list", description="List.", args_schema=schema, func=lambda **args: args)
+    out = run(Bench(tool).agent, program("print(mail_list(from_='a', page_size=2))"))
+    assert printed(out) == [[{"from": "a", "page-size": 2}]]
+
+
+def test_a_computed_argument_is_checked_at_the_call(run):
+    bench = Bench()
+    [error] = errors(run(bench.agent, program("\nnumber(look('seven'))")))
+    assert error.startswith("line 2: ") and "integer" in error
+    assert bench.seen.reads == ['look "seven"']
+
+
+def test_names_last_into_later_turns_even_from_a_program_that_failed(run):
+    bench = Bench(checkpointer=InMemorySaver())
+    run(bench.agent, given(call("t1", "number", n=2)))
+    first = (
+        "from datetime import date\ndef twice(n):\n    return 2 * n\nx = number(0)\nif number(1):\n    x = 0\n"
+        "a = [(1, 2)]\nb = a\nb.append('${x}')\nout = []\nfor n in [2, 5]:\n    out.append(flaky(n))\nlate = 1"
+    )
+    run(bench.agent, program(first))
+    out = run(bench.agent, program("a.append(1)\nx = twice(x + t1)\nprint(x, b, out, date(2024, 1, 2))"))
+    assert printed(out) == [[20, [[1, 2], "${x}", 1], [2], "2024-01-02"]]
+    assert printed(run(bench.agent, program("x = number(x)\nprint(x, a[0] == (1, 2))"))) == [[3, True]]
+    with pytest.raises(PlanError, match="line 1: unknown name 'late'"):
+        run(bench.agent, program("print(late)"))
+
+
+def test_the_clock_is_the_agents(run):
+    now = datetime.datetime(2031, 3, 4, 23, 30, tzinfo=datetime.timezone(datetime.timedelta(hours=-5)))
+    source = "print(datetime.date.today(), datetime.datetime.now().hour, today().day, now().minute)"
+    assert printed(run(Bench(clock=lambda: now).agent, program(source))) == [["2031-03-04", 23, 4, 30]]
+
+
+def test_a_person_can_pass_a_program_or_a_file_with_inputs(run, tmp_path):
+    (path := tmp_path / "plan.py").write_text(
+        "n = number(inputs['n'])\nanswer(f\"{n + inputs.get('more', 0)}\")\n"
+    )
+    assert answer_of(run(Bench().agent, {"tasks_context": load_plan(path), "inputs": {"n": 2}})) == "7"
+    plan = Plan(program=path.read_text(), inputs={"n": 0, "more": 1})
+    assert answer_of(run(Bench().agent, {"tasks_context": plan})) == "4"
+    assert "number" in plan.to_mermaid()
+    with pytest.raises(PlanError, match="line 1: number: the program needs the input 'n'"):
+        run(Bench().agent, {"tasks_context": load_plan(path)})
+    path.write_text("x = 1\nimport os\n")
+    with pytest.raises(PlanError, match=r"plan\.py: line 2: cannot import os"):
+        load_plan(path)
+
+
+def test_a_plan_holds_a_program_or_tasks(run):
+    with pytest.raises(PlanError, match="a plan with a program has no 'tasks'"):
+        run(Bench().agent, given(call("t1", "number", n=1), program="number(1)"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["out.append(look(t))", "out += [look(t)]", "d[n] = look(t)", "d.setdefault('k', []).append(look(t))"],
+)
+def test_a_loop_saves_each_item_a_fixed_number_of_times(body):
+    def saved(rounds):
+        source = f"out = []\nd = {{}}\nt = 'x' * 2000\nfor n in range({rounds}):\n    {body}"
+        out = Bench().agent.invoke(program(source))
+        assert set(statuses(out).values()) == {"completed"}
+        return len(json.dumps(out["tasks_context"]))
+
+    assert saved(24) < 2.1 * saved(12)
