@@ -45,6 +45,13 @@ class Claims:
         written = {channel: value for _, channel, value in saved.pending_writes or ()}
         return Claim(uuid.UUID(saved.checkpoint["id"]).int, written.get(_HOLDER), written.get(SCHEDULED))
 
+    async def last_held(self) -> Claim | None:
+        """The latest claim that somebody has won."""
+        claim = await self.get()
+        if claim is not None and claim.holder is None:
+            return await self.get(claim.number - 1)
+        return claim
+
     async def take(self, number: int, holder: dict[str, Any]) -> bool:
         """Ask for a number, and say whether `holder` got it."""
         place, saver = self._place(number), self.thread.saver

@@ -49,8 +49,8 @@ class Database:
 
     @cached_property
     def _reader(self) -> PlanAgent:
-        # Looking at a run needs neither its tools nor its model, only every node at which it can pause.
-        return create_plan_agent(None, approve_plan=True, checkpointer=self.checkpointer)
+        # Looking at a run needs neither its tools nor its model.
+        return create_plan_agent(None, checkpointer=self.checkpointer)
 
     def find(self, thread: str) -> dict[str, Any] | None:
         """The last turn on a thread, as `planloom.show` gives it."""

@@ -22,7 +22,7 @@ from planloom.errors import InputError, PlanloomError
 from planloom.files.document import read_document
 from planloom.graphs.entry import REDO
 from planloom.people.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
-from planloom.runs import check_redo, show
+from planloom.runs import check_redo
 
 _LONGEST_THREAD = 200
 
@@ -134,10 +134,6 @@ def resume(
                 )
             return standing.tell(last)
         with _job(options, standing) as job:
-            if last["waiting_for"] and not show(job.agent, thread)["waiting_for"]:
-                raise InputError(
-                    "The run waits for an approval that its tools no longer ask for. Restore them."
-                )
             return job.work(given, last)
 
 

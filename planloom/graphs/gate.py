@@ -7,6 +7,7 @@ whatever would be refused is refused here, and callers who answer or resume take
 import contextlib
 import copy
 import dataclasses
+import json
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
@@ -25,6 +26,7 @@ from planloom.people import approvals
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, applied
+from planloom.tasks.values import to_json
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _LOOK_AGAIN_SECONDS = 0.05
@@ -52,7 +54,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
     shown: Sequence[Interrupt] | None = None
     while True:
         # In this order: whoever then wins the next claim knows that nobody has run since the state was read.
-        last = await claims.get()
+        last = await claims.last_held()
         snapshot = await _snapshot(arrival)
         if snapshot.created_at is None:  # There is no run to hold.
             yield arrival.given
@@ -105,24 +107,44 @@ class _Delivery:
         """The input to run with. `shown` is what the thread was waiting for when the input arrived."""
         given = self._arrival.given
         answer = None if given is None else given.resume
-        if answer is None:
-            self._check_usable({})
-            return given
         by_id = isinstance(answer, dict) and all(_INTERRUPT_ID.fullmatch(str(key)) for key in answer)
-        fresh = await (self._by_id(answer) if by_id else self._bare(answer, shown))
-        if fresh is None:
+        answers: dict[str, Any] | None = {}
+        if answer is not None:
+            answers = await (self._by_id(answer) if by_id else self._bare(answer, shown))
+        if answers is None:
             return given
-        self._check_usable(fresh)
-        for key, value in fresh.items():
-            names = approvals.action_names(self._waiting[key].value)
-            self.notes["answers"][key] = {"names": names, "meaning": approvals.meaning(value, names)}
-        self.notes["run_id"] = self._session.run_id
+        answers = self._with_standing(answers)
+        self._check_usable(answers)
+        self._note(answers)
         owners = self._session.settings.agents.values()
-        if fresh and not by_id and any(getattr(owner, "checkpointer", None) is False for owner in owners):
+        if answers and not by_id and any(getattr(owner, "checkpointer", None) is False for owner in owners):
             return given  # Such an owner starts afresh, and asks under a new id.
         # By id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
-        rest = dataclasses.replace(given, resume=fresh or None)
-        return rest if fresh or rest.update or rest.goto else None
+        command = dataclasses.replace(given or Command(), resume=answers or None)
+        return command if answers or command.update or command.goto else None
+
+    def _with_standing(self, answers: dict[str, Any]) -> dict[str, Any]:
+        """Add the decisions that won their claim and whose run then broke off. They may have been acted on."""
+        holder = None if self._last is None or self._is_addressed else self._last.holder
+        for key, first in holder["answers"].items() if holder else ():
+            if key in self._waiting and "decisions" in first:
+                if key in answers:
+                    _require_same(answers[key], first)
+                answers = answers | {key: json.loads(first["decisions"])}
+        return answers
+
+    def _note(self, answers: Mapping[str, Any]) -> None:
+        self.notes["run_id"] = self._session.run_id
+        for key, answer in answers.items():
+            asked = self._waiting[key].value
+            names = approvals.action_names(asked)
+            note = {"names": names, "meaning": approvals.meaning(answer, names)}
+            # Another's question may raise on an answer, and must then be open to a better one.
+            is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
+            if is_ours and approvals.decisions_in(answer, names):
+                with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
+                    note["decisions"] = json.dumps(to_json(answer))
+            self.notes["answers"][key] = note
 
     @property
     def _is_addressed(self) -> bool:
@@ -150,7 +172,7 @@ class _Delivery:
         run_id = self._session.run_id
         earlier = await self._answered(None) if run_id or not is_open else None
         # A server that takes a run over sends its answer again, under the same run id.
-        if is_open and not (earlier and earlier.get("run_id") == run_id):
+        if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
         for first in earlier["answers"].values() if earlier else ():
             _require_same(answer, first)

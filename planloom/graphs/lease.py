@@ -54,7 +54,7 @@ class Watch:
 @contextlib.asynccontextmanager
 async def lease(claims: Claims, last: Claim | None, notes: dict[str, Any]) -> AsyncIterator[bool]:
     """Try to hold the thread next after `last`, and give whether that worked. `notes` are saved with the claim."""
-    number = 1 if last is None else last.number + (last.holder is not None)
+    number = 1 if last is None else last.number + 1
     token = uuid.uuid4().hex
     _held_here.add(token)
     try:

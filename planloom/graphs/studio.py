@@ -72,7 +72,7 @@ def _to_run(settings: StudioSettings, *, is_saved: bool) -> PlanAgent:
         planner=_planner(has_model=model is not None),
         review=settings.review,
         approve_plan=settings.approve_plan,
-        # This never asks. It keeps the approval node, without which the answer to an earlier pause is lost.
+        # This never asks. An agent with no approval option would refuse the answer to an earlier pause.
         interrupt_on={calculator.name: lambda args: False} if is_saved else None,
         max_plan_revisions=settings.max_plan_revisions,
         max_concurrency=settings.max_concurrency,

@@ -10,6 +10,7 @@ from langgraph.types import interrupt
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
+from planloom.execution.policy import DELEGATION
 from planloom.nodes.commit import after_revision, commit_plan, revision_rules
 from planloom.people import approvals
 from planloom.people.approvals import Decision, UnclearAnswerError
@@ -35,7 +36,8 @@ async def approval(session: Session) -> Update:
         if waiting.waiting_plan
         else list(map(approvals.call_action, requests))
     )
-    answer = interrupt(approvals.question(actions, waiting.unusable_answer_note))
+    asked = approvals.question(actions, waiting.unusable_answer_note)
+    answer = interrupt(asked if DELEGATION.get() is None else asked | {approvals.FROM_BELOW: True})
     if waiting.was_answered_by(session.run_id):
         # A server sends a run's answer again when another worker takes the run over.
         note = "An answer came under a run_id that had been used, and was taken for a repeat."

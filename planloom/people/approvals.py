@@ -14,6 +14,8 @@ APPROVE_PLAN = "approve_plan"
 UNKNOWN_OUTCOME = "unknown_outcome"
 INSIDE_OWNER = "owner"
 """The key under which a question names the owner that is held in the middle of its work."""
+FROM_BELOW = "nested"
+"""Set on the question of a Planloom agent that works as an owner."""
 
 Action = dict[str, Any]
 Decision = dict[str, Any]
@@ -88,6 +90,11 @@ def action_names(asked: Any) -> list[str]:
     if not isinstance(actions, list):
         return []
     return [str(action.get("name")) for action in actions if isinstance(action, Mapping)]
+
+
+def is_from_an_owner(asked: Any) -> bool:
+    """Whether Planloom asked this from inside an owner, and not the owner's own middleware or tool."""
+    return bool(action_names(asked)) and (INSIDE_OWNER in asked or FROM_BELOW in asked)
 
 
 def decisions_in(answer: Any, names: Sequence[str]) -> list[Decision]:

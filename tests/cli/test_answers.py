@@ -116,6 +116,17 @@ def test_a_request_outlives_tools_that_no_longer_make_it(planloom, plan, calls):
     assert planloom("resume", "job", "--approve").code == 0
 
 
+@pytest.mark.parametrize(
+    ("flags", "code", "called"), [(["--reject"], 1, []), (["--edit", '{"text": "other"}'], 0, ["sent other"])]
+)
+def test_a_decision_holds_once_the_tool_is_no_longer_guarded(planloom, plan, calls, flags, code, called):
+    planloom(*plan(SEND), "--approve-plan")
+    planloom("resume", "job", "--approve")
+    tools = Path("tools.py")
+    tools.write_text(tools.read_text().replace(json.dumps("side_effects"), json.dumps("nothing at all")))
+    assert (planloom("resume", "job", *flags).code, calls()) == (code, called)
+
+
 @pytest.mark.parametrize("flag", ["--approve-plan", "--plan-only"])
 def test_a_plan_is_shown_with_its_inputs(planloom, plan, flag):
     shown = planloom(*plan(("a", "send", {"text": "${inputs.to}"}), inputs={"to": "everyone"}), flag)

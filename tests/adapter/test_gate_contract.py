@@ -1,0 +1,72 @@
+"""What the gate, the claims and the owners' guards rely on. A failure here names what an upgrade has changed."""
+
+import contextlib
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from planloom.adapter.checkpoints import Checkpoints
+from planloom.adapter.claims import Claim, Claims
+from planloom.adapter.start_channel import InputRewritingGraph
+from planloom.adapter.tool_nodes import is_langchain_agent, with_hook
+from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
+from planloom.testing import ScriptedModel, tool_call
+from tests.durability.conftest import database, saving  # noqa: F401 (fixtures)
+from tests.support.harness import THREAD, Spy, echo
+
+
+@pytest.fixture
+def gated():
+    """A graph with no checkpointer, and the inputs that its gate has seen."""
+    seen = []
+
+    def gate(arrival):
+        seen.append(arrival.given)
+        return contextlib.nullcontext(arrival.given)
+
+    graph = InputRewritingGraph(MessagesState, rewrite=lambda given: given, recursion_limit=9, gate=gate)
+    return graph.add_node("node", lambda _: {}).add_edge(START, "node").compile(), seen
+
+
+def test_every_run_of_a_graph_or_its_copy_goes_through_stream(run, gated):
+    graph, seen = gated
+    served = graph.copy({"checkpointer": InMemorySaver()}).with_config(tags=["copy"])
+    run(served, {"messages": "a"})
+    run.stream(served, {"messages": "b"})
+    assert seen == [{"messages": "a"}, {"messages": "b"}], (
+        "invoke no longer calls stream, or copy changes the class"
+    )
+
+
+def test_a_subgraphs_config_names_its_parents_task(run, gated):
+    graph, seen = gated
+    parent = StateGraph(MessagesState).add_node("child", graph).add_edge(START, "child")
+    run(parent.compile(InMemorySaver()), {"messages": "a"}, THREAD)
+    assert seen == [], "a subgraph can no longer be told from a root graph by CONFIG_KEY_TASK_ID"
+
+
+def test_a_checkpointer_keeps_the_first_claim_and_the_last_pulse(run, saving):  # noqa: F811
+    claims = Claims(Checkpoints(saving["checkpointer"], "thread", AWAITING if run.loop else BLOCKING))
+    do = run.loop.run if run.loop else run_blocking
+    won = [do(claims.take(number, {"by": name})) for number, name in [(16, "a"), (16, "b"), (9, "c")]]
+    assert won == [True, False, True], "put_writes no longer keeps the first write to an ordinary channel"
+    do(claims.report(16, 1))
+    do(claims.report(16, 2))
+    assert do(claims.get(16)).pulse == 2, "put_writes no longer replaces a write to SCHEDULED"
+    assert do(claims.get()) == Claim(16, {"by": "a"}, 2), "get_tuple no longer gives the highest id"
+
+
+def test_a_tool_node_makes_its_calls_through_execute_tool(run):
+    async def hook(request, driver, execute):
+        return ToolMessage("hooked", tool_call_id=request.tool_call["id"])
+
+    spy = Spy(echo)
+    agent = create_agent(ScriptedModel([tool_call("echo"), "."] * 2), spy.tools)
+    assert is_langchain_agent(agent), "create_agent no longer labels its graph with ls_integration"
+    out = run(with_hook(agent, hook), {"messages": "Go"})
+    assert (out["messages"][2].text, spy.calls) == ("hooked", []), "ToolNode no longer calls _execute_tool_*"
+    run(agent, {"messages": "Go"})
+    assert spy.names == ["echo"], "hooking a copy of a graph now changes the original"

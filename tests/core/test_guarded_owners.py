@@ -1,0 +1,212 @@
+"""A guarded tool stays guarded inside an owner."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+
+from planloom import ConfigurationError, create_plan_agent
+from planloom.roles import Action, Role
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import (
+    REVISE,
+    SATISFIED,
+    Spy,
+    call,
+    echo,
+    ending,
+    given,
+    plan,
+    requests,
+    results,
+    statuses,
+    tasks,
+)
+
+JOB = {"id": "job", "subject": "Mail Ann", "owner": "helper"}
+GUARD = {"interrupt_on": {"send": True}}
+ONCE = {"at_most_once": ["send"]}
+
+
+def send(to: str):
+    """Send a mail."""
+    if to == "slow":
+        raise TimeoutError
+    return f"sent to {to}"
+
+
+@pytest.fixture
+def spy():
+    return Spy(send, echo)
+
+
+def sent(spy):
+    return [args["to"] for name, args in spy.calls if name == "send"]
+
+
+def graph(spy, *to, **options):
+    script = [*(tool_call("send", to=name) for name in to), "Done."]
+    return create_agent(ScriptedModel(script), spy.tools, **options)
+
+
+def nested(spy, *to, **options):
+    steps = [call(f"t{n}", "send", to=name) | {"blocked_by": [f"t{n - 1}"][:n]} for n, name in enumerate(to)]
+    model = ScriptedModel(planner=[plan(*steps)], reviewer=[SATISFIED], summarizer=["Done."])
+    return create_plan_agent(model, spy.tools, max_plan_revisions=0, **options)
+
+
+def role(spy, to):
+    def mail(text):
+        return spy.tools[0].func(to=text)
+
+    return Role(
+        "helper", actions=[Action("pick", run=lambda _: to), Action("send", run=mail)], mode="by_order"
+    )
+
+
+def own_code(spy, to):
+    return RunnableLambda(lambda _: spy.tools[0].invoke({"to": to}))
+
+
+def two_deep(spy, *to):
+    model = ScriptedModel(planner=[plan(JOB)], reviewer=[SATISFIED], summarizer=["Done."])
+    return create_plan_agent(model, agents={"helper": graph(spy, *to)}, max_plan_revisions=0)
+
+
+WHOLLY_GUARDED = [graph, nested, role, two_deep]
+
+
+def boss(spy, helper, model=None, **options):
+    options = {"checkpointer": InMemorySaver(), "store": InMemoryStore()} | options
+    return create_plan_agent(model, spy.tools, agents={"helper": helper}, **options)
+
+
+def edit(name, **args):
+    return {"type": "edit", "edited_action": {"name": name, "args": args}}
+
+
+@pytest.mark.parametrize("owner", [*WHOLLY_GUARDED, own_code])
+@pytest.mark.parametrize(
+    ("answer", "status", "mails"), [(True, "completed", ["ann"]), (False, "rejected", [])]
+)
+def test_the_call_waits_for_a_person(run, spy, owner, answer, status, mails):
+    agent = boss(spy, owner(spy, "ann"), **GUARD)
+    assert (requests(run(agent, given(JOB))), sent(spy)) == ([("send", {"to": "ann"})], [])
+    assert (run.resume(agent, answer)["status"], sent(spy)) == (status, mails)
+
+
+@pytest.mark.parametrize("owner", WHOLLY_GUARDED)
+def test_an_edit_is_checked_and_then_runs(run, spy, owner):
+    agent = boss(spy, owner(spy, "ann"), **GUARD)
+    run(agent, given(JOB))
+    assert requests(run.resume(agent, edit("send", whom="me"))) == [("send", {"to": "ann"})]
+    assert (run.resume(agent, edit("send", to="me"))["status"], sent(spy)) == ("completed", ["me"])
+
+
+def test_a_call_in_the_owners_own_code_cannot_be_edited(run, spy):
+    agent = boss(spy, own_code(spy, "ann"), **GUARD)
+    run(agent, given(JOB))
+    [pause] = run.resume(agent, edit("send", to="me"))["__interrupt__"]
+    assert (pause.value["review_configs"][0]["allowed_decisions"], sent(spy)) == (["approve", "reject"], [])
+
+
+@pytest.mark.parametrize("owner", [graph, nested])
+def test_one_yes_approves_one_call(run, spy, owner):
+    agent = boss(spy, owner(spy, "ann", "bob"), **GUARD)
+    run(agent, given(JOB))
+    run.resume(agent, True)
+    assert (requests(run(agent, None)), sent(spy)) == ([("send", {"to": "bob"})], ["ann"])
+
+
+def test_a_refusal_outlasts_the_pause_of_the_call_beside_it(run, spy):
+    both = AIMessage("", tool_calls=[tool_call("send", to=to).tool_calls[0] for to in ("ann", "bob")])
+    agent = boss(spy, create_agent(ScriptedModel([both]), spy.tools), **GUARD)
+    ids = {p.value["action_requests"][0]["args"]["to"]: p.id for p in run(agent, given(JOB))["__interrupt__"]}
+    run.resume(agent, {ids["ann"]: False})
+    assert (ending(run.resume(agent, {ids["bob"]: True})), sent(spy)) == (
+        ("rejected", "call_rejected"),
+        ["bob"],
+    )
+
+
+@pytest.mark.parametrize("owner", [*WHOLLY_GUARDED, own_code])
+def test_an_owner_cannot_make_a_call_that_was_refused(run, spy, owner):
+    model = ScriptedModel(reviewer=[REVISE], replanner=[plan(JOB)], summarizer=["."])
+    agent = boss(spy, owner(spy, "ann"), model, max_plan_revisions=1, models={"reviewer": None}, **GUARD)
+    run(agent, given(call("mail", "send", to="ann")))
+    out = run.resume(agent, {"type": "reject", "message": "not Ann"})
+    assert (statuses(out)["job"], "__interrupt__" in out, sent(spy)) == ("failed", False, [])
+
+
+@pytest.mark.parametrize("owner", [graph, nested, role])
+def test_a_call_refused_inside_an_owner_is_refused_outside_it(run, spy, owner):
+    again = plan(call("mail", "send", to="ann"))
+    model = ScriptedModel(reviewer=[REVISE], replanner=[again] * 3, summarizer=["."])
+    agent = boss(spy, owner(spy, "ann"), model, max_plan_revisions=1, **GUARD)
+    run(agent, given(JOB))
+    out = run.resume(agent, {"type": "reject", "message": "not Ann"})
+    assert ("__interrupt__" in out, sent(spy)) == (False, [])
+    assert any("a person refused the call send" in made.text for made in model.calls)
+
+
+@pytest.mark.parametrize("owner", [*WHOLLY_GUARDED, own_code])
+def test_the_lock_holds(run, spy, owner):
+    out = run(boss(spy, owner(spy, "ann"), locked=True), given(JOB))
+    assert (statuses(out), sent(spy)) == ({"job": "failed"}, [])
+    assert "the plan is locked" in tasks(out)["job"]["error"]
+
+
+def test_the_lock_leaves_an_owner_the_tools_that_are_its_alone(run, spy):
+    agent = create_plan_agent(None, [echo], agents={"helper": graph(spy, "ann")}, locked=True)
+    assert (run(agent, given(JOB))["status"], sent(spy)) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("owner", [graph, nested])
+def test_at_most_once_holds_within_an_owner(run, spy, owner):
+    out = run(boss(spy, owner(spy, "ann", "ann", "bob"), **ONCE), given(JOB))
+    assert (out["status"], sent(spy)) == ("completed", ["ann", "bob"])
+
+
+@pytest.mark.parametrize("owner", WHOLLY_GUARDED)
+def test_at_most_once_holds_between_the_plan_and_an_owner(run, spy, owner):
+    steps = given(JOB, call("mail", "send", to="ann") | {"blocked_by": ["job"]})
+    out = run(boss(spy, owner(spy, "ann"), **ONCE), steps)
+    assert (results(out)["mail"], sent(spy)) == ("sent to ann", ["ann"])
+
+
+@pytest.mark.parametrize("owner", WHOLLY_GUARDED)
+def test_leave_to_repeat_an_unknown_outcome_is_for_one_start(run, spy, owner):
+    agent = boss(spy, owner(spy, "slow"), **ONCE)
+    assert requests(run(agent, given(JOB)))[0][0] == "unknown_outcome"
+    assert requests(run.resume(agent, True))[0][0] == "unknown_outcome"
+    assert requests(run(agent, None))[0][0] == "unknown_outcome"
+    out = run.resume(agent, edit("unknown_outcome", result="it went"))
+    assert (out["status"], sent(spy)) == ("completed", ["slow", "slow"])
+
+
+@pytest.mark.parametrize("answer", [False, None])
+def test_an_agent_without_the_guard_cannot_resume_the_owner(run, spy, answer):
+    saver, helper = InMemorySaver(), graph(spy, "ann")
+    run(guarded := boss(spy, helper, checkpointer=saver, **GUARD), given(JOB))
+    lax = boss(spy, helper, checkpointer=saver, interrupt_on={"send": lambda args: False})
+    with pytest.raises(ConfigurationError, match="does not guard this call"):
+        run(lax, None) if answer is None else run.resume(lax, answer)
+    assert (run.resume(guarded, False)["status"], sent(spy)) == ("rejected", [])
+
+
+@pytest.mark.parametrize("owner", [graph, nested])
+def test_an_owner_that_cannot_pause_makes_no_guarded_call(run, spy, owner, caplog):
+    agent = boss(spy, owner(spy, "ann", checkpointer=False), **GUARD)
+    assert "cannot pause" in caplog.text
+    assert (statuses(run(agent, given(JOB))), sent(spy)) == ({"job": "failed"}, [])
+
+
+@pytest.mark.parametrize(
+    ("owner", "warns"), [(graph, 0), (nested, 0), (two_deep, 0), (role, 1), (own_code, 1)]
+)
+def test_building_says_where_a_guard_may_not_reach(spy, caplog, owner, warns):
+    boss(spy, owner(spy, "ann"))
+    boss(spy, owner(spy, "ann"), **ONCE)
+    assert caplog.text.count("The owner 'helper' runs code of its own") == warns

@@ -1,0 +1,174 @@
+"""One request has one winner, with nothing but the checkpointer to choose it."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain.agents import create_agent
+from langgraph.types import Command
+
+from planloom import InputError, create_plan_agent
+from planloom.graphs import lease
+from planloom.testing import ScriptedModel, tool_call
+from tests.durability.answering import paying, paying_agent
+from tests.durability.storage import Memory
+from tests.support.harness import THREAD, WAIT, call, given, requests
+
+PAY = given(call("p", "pay", amount=9))
+TWICE = given(call("a", "pay", amount=1), call("b", "pay", amount=2) | {"blocked_by": ["a"]})
+
+
+class Bank:
+    def __init__(self):
+        self.paid, self.entered, self.may_end = [], threading.Event(), threading.Event()
+        self.may_end.set()
+
+    def pay(self, amount: int) -> str:
+        """Pay."""
+        self.paid.append(amount)
+        self.entered.set()
+        assert self.may_end.wait(WAIT)
+        return "paid"
+
+    def agent(self, saving, **options):
+        saver = saving["checkpointer"]
+        return create_plan_agent(None, [self.pay], interrupt_on={"pay": True}, checkpointer=saver, **options)
+
+
+@pytest.fixture
+def bank(monkeypatch):
+    monkeypatch.setattr(lease, "PULSE_SECONDS", 0.05)
+    return Bank()
+
+
+def together(run, agent, inputs, between=lambda: None, after=lambda: None):
+    """Send the first input, then the others. Each gives its status, or "told" if it was refused."""
+
+    def send(one):
+        try:
+            return agent.invoke(one, THREAD)["status"]
+        except InputError:
+            return "told"
+
+    async def asend(one):
+        try:
+            return (await agent.ainvoke(one, THREAD))["status"]
+        except InputError:
+            return "told"
+
+    async def all_async():
+        first = asyncio.create_task(asend(inputs[0]))
+        await asyncio.to_thread(between)
+        others = await asyncio.gather(*map(asend, inputs[1:]))
+        after()
+        return [await first, *others]
+
+    if run.loop is not None:
+        return run.loop.run(all_async())
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        first = pool.submit(send, inputs[0])
+        between()
+        others = list(pool.map(send, inputs[1:]))
+        after()
+        return [first.result(), *others]
+
+
+@pytest.mark.parametrize("in_owner", [False, True])
+def test_nothing_starts_a_call_again_while_it_runs(run, saving, bank, in_owner):
+    helper = create_agent(ScriptedModel([tool_call("pay", amount=9), "Paid."]), [bank.pay])
+    agent = bank.agent(saving, agents={"helper": helper})
+    job = given({"id": "p", "subject": "Pay", "owner": "helper"}) if in_owner else PAY
+    [pause] = run(agent, job)["__interrupt__"]
+    yes, no = (Command(resume={pause.id: answer}) for answer in (True, False))
+    bank.may_end.clear()
+    inputs = [yes, yes, no, Command(resume=True), None]
+    said = together(run, agent, inputs, lambda: bank.entered.wait(WAIT), bank.may_end.set)
+    assert (said, bank.paid) == (["completed", *["told"] * 4], [9])
+
+
+def test_different_answers_at_once_have_one_winner(run, saving, bank):
+    agent = bank.agent(saving)
+    [pause] = run(agent, PAY)["__interrupt__"]
+    said = together(run, agent, [*(Command(resume={pause.id: paying(n)}) for n in range(4)), None])[:4]
+    assert (sorted(said), bank.paid) == (["completed", "told", "told", "told"], [said.index("completed")])
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_late_answer_is_a_repeat_or_is_told_that_it_lost(run, memory, bank, by_id):
+    agent = bank.agent(memory)
+    [pause] = run(agent, PAY)["__interrupt__"]
+
+    def answer(value):
+        return run.resume(agent, {pause.id: value} if by_id else value)["status"]
+
+    assert [answer(True), answer("yes"), answer({"decisions": [{"type": "approve"}]})] == ["completed"] * 3
+    with pytest.raises(InputError, match="answered already, in another way"):
+        answer(False)
+    assert bank.paid == [9]
+
+
+def test_a_request_can_be_answered_while_the_stream_that_showed_it_is_open(memory, bank, run):
+    agent = bank.agent(memory)
+    agent.invoke(TWICE, THREAD)
+    for chunk in agent.stream(Command(resume=True), THREAD):
+        if "__interrupt__" in chunk:
+            assert run.resume(agent, {chunk["__interrupt__"][0].id: True})["status"] == "completed"
+    assert bank.paid == [1, 2]
+
+
+@pytest.mark.parametrize("answer", [False, paying(5)])
+def test_a_winner_that_went_silent_elsewhere_is_taken_over_and_its_answer_stands(
+    run, saving, bank, monkeypatch, answer
+):
+    async def unheard(*_):
+        pass
+
+    agent = bank.agent(saving)
+    [pause] = run(agent, PAY)["__interrupt__"]
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(lease, "_machine", lambda: "another machine")
+        elsewhere.setattr(lease, "_report", unheard)
+        with pytest.raises(ValueError, match="recursion_limit"):  # It ends between its claim and its run.
+            run.resume(agent, {pause.id: answer}, THREAD | {"recursion_limit": -1})
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.1)
+    with pytest.raises(InputError, match="answered already"):
+        run.resume(agent, {pause.id: True})
+    assert (run(agent, None)["status"], bank.paid) == (("completed", [5]) if answer else ("rejected", []))
+
+
+def test_claims_are_in_no_history_and_go_with_their_thread(bank):
+    database = Memory()
+    with database.open(None) as saving:
+        agent = bank.agent(saving)
+        agent.invoke(TWICE, THREAD)
+        assert requests(agent.invoke(Command(resume=True), THREAD)) == [("pay", {"amount": 2})]
+        steps = [state.metadata["step"] for state in agent.get_state_history(THREAD)]
+        assert steps == sorted(set(steps), reverse=True)
+        saving["checkpointer"].delete_thread("thread")
+    assert b"planloom_claims" not in database.checkpoint_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("amounts", [[1, 2, 3], [4, 4, 4], [0]], ids=["different", "same", "crash"])
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.parametrize("run", ["sync"], indirect=True)
+def test_processes_that_answer_at_once(run, database, saving, tmp_path, monkeypatch, amounts):
+    ledger = tmp_path / "ledger"
+    agent = paying_agent(ledger, saving["checkpointer"])
+    [pause] = run(agent, PAY)["__interrupt__"]
+    command = [sys.executable, "-m", "tests.durability.answering", database.address, ledger, pause.id]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([*command, str(amount)], **pipes) for amount in amounts]
+    assert [process.stdout.readline() for process in processes] == ["ready\n"] * len(amounts)
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    said = [process.communicate(timeout=WAIT)[0].strip() for process in processes]
+    if amounts == [0]:
+        monkeypatch.setattr(lease, "LEASE_SECONDS", float("inf"))  # On one machine, nobody waits for that.
+        assert (run(agent, None)["status"], ledger.read_text().split()) == ("completed", ["0", "0"])
+    else:
+        [paid] = ledger.read_text().split()
+        assert {amount for amount, word in zip(amounts, said, strict=True) if word != "told"} == {int(paid)}
