@@ -20,7 +20,7 @@ from langgraph.store.base import BaseStore, Item
 from langgraph.store.sqlite import SqliteStore
 
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.at_most_once import marks_namespace
+from planloom.execution.marks import marks_namespace
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.runs import show
 from planloom.runtime.secrets import redact

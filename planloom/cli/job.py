@@ -10,7 +10,7 @@ from langgraph.types import Command
 from planloom.cli import questions
 from planloom.cli.console import Exit, at_terminal, complain, explain, read_line, say, write_json
 from planloom.cli.database import Database
-from planloom.cli.streaming import Answer, Stopped, advance
+from planloom.cli.streaming import Answer, NotSavedError, Stopped, advance
 from planloom.display.terminal import print_plan
 from planloom.errors import PlanloomError
 from planloom.graphs.agent import PlanAgent
@@ -116,6 +116,8 @@ class Job:
                     return standing.tell_plan(last)
                 if (given := standing.ask(last)) is None:
                     return standing.tell(last)
+        except NotSavedError as error:
+            return self._not_saved(error)
         except Stopped as stopped:
             return self._stopped(stopped)
         except KeyboardInterrupt:
@@ -125,13 +127,26 @@ class Job:
         except Exception as error:
             standing.answer.finish(None)
             complain(error, message := _explain_failure(error))
-            standing.tell_unfinished("The run is saved.", error=message)
+            standing.tell_unfinished("The run has not ended.", error=message)
             return Exit.BAD_INPUT if is_invalid_resume(error) else Exit.FELL_SHORT
+
+    def _not_saved(self, error: NotSavedError) -> Exit:
+        standing = self.standing
+        standing.answer.finish(None)
+        complain(error, f"{error} No further task was started.")
+        # The database may be gone, so the run is not read back from it.
+        say(f"Calls that had just ended may run again. Mend the database, then: {standing.resume_command()}")
+        if standing.as_json:
+            write_json({"thread": standing.thread, "status": "running", "error": str(error)}, standing.out)
+        if error.stopped and error.stopped.hung:
+            os._exit(error.stopped.code)
+        return error.stopped.code if error.stopped else Exit.FELL_SHORT
 
     def _stopped(self, stopped: Stopped) -> Exit:
         self.standing.answer.finish(None)
-        cut_off = " A call that was still running was cut off." if stopped.hung else ""
-        self.standing.tell_unfinished(f"\nStopped. Finished tasks are saved.{cut_off}")
+        # What hung may be the database, so nothing is then said to be saved.
+        how = "A call that was still running was cut off." if stopped.hung else "Finished tasks are saved."
+        self.standing.tell_unfinished(f"\nStopped. {how}")
         if stopped.hung:
             # Python would wait for the call's thread, and closing its MCP server would save it as a failure.
             os._exit(stopped.code)

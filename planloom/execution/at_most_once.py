@@ -6,7 +6,6 @@ it is put, and acknowledged, before the call is made.
 
 import dataclasses
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
@@ -15,15 +14,13 @@ from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.doubt import may_have_acted
-from planloom.execution.marks import Mark, Marks, marks_namespace
+from planloom.execution.marks import Mark, Marks
 from planloom.execution.outcome import failed
-from planloom.execution.policy import Allow, Ask, Call, Deny, mark_scope
+from planloom.execution.policy import Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.state.turn import Request
 from planloom.tasks.values import digest, to_json
-
-__all__ = ["UnknownOutcomeError", "marks_namespace", "once"]
 
 
 class UnknownOutcomeError(GraphBubbleUp):
@@ -31,32 +28,6 @@ class UnknownOutcomeError(GraphBubbleUp):
 
     def __init__(self, request: Request) -> None:
         self.request = request
-
-
-@dataclass(frozen=True)
-class Reuse:
-    """The call has been made, and this is what it gave."""
-
-    returned: Returned
-
-
-def decide_by_mark(batch: Batch, mark: Mark) -> Allow | Ask | Deny | Reuse:
-    """The last part of the policy, for an allowed call that starts at most once. `mark` says how far it got before."""
-    if mark.state == "done":
-        return Reuse(Returned(mark.result, mark.updates, mark.text, mark.content))
-    if mark.state == "failed":
-        return Deny(f"not started again (at_most_once); it failed before: {mark.error}")
-    if mark.state != "started":
-        return Allow()
-    decision = batch.turn.approvals.decisions.get(mark.question["key"])
-    if decision is None:
-        return Ask(mark.question)
-    if decision["type"] == "respond":
-        return Reuse(Returned(decision["result"]))
-    if decision["type"] == "reject":
-        reason = f": {decision['message']}" if decision.get("message") else ""
-        return Deny(f"its outcome is unknown, and a person failed it{reason}")
-    return Allow()
 
 
 async def once(

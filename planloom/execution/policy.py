@@ -6,8 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
+from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, failed
 from planloom.execution.scope import Scope
 from planloom.people import approvals
@@ -69,6 +71,13 @@ class Deny:
 
     def outcome(self) -> Outcome:
         return failed(self.reason, self.cause)
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """The call has been made, and this is what it gave."""
+
+    returned: Returned
 
 
 class Delegation:
@@ -182,6 +191,25 @@ def mark_scope(batch: Batch, tool: str) -> tuple[str | None, str]:
     if above is None or (keeper := above.keeper_of(tool)) is None:
         return batch.turn.id, ""
     return keeper.batch.turn.id, f"{above.path}/"
+
+
+def decide_by_mark(batch: Batch, mark: Mark) -> Allow | Ask | Deny | Reuse:
+    """The last part of the policy, for an allowed call that starts at most once. `mark` says how far it got before."""
+    if mark.state == "done":
+        return Reuse(Returned(mark.result, mark.updates, mark.text, mark.content))
+    if mark.state == "failed":
+        return Deny(f"not started again (at_most_once); it failed before: {mark.error}")
+    if mark.state != "started":
+        return Allow()
+    decision = batch.turn.approvals.decisions.get(mark.question["key"])
+    if decision is None:
+        return Ask(mark.question)
+    if decision["type"] == "respond":
+        return Reuse(Returned(decision["result"]))
+    if decision["type"] == "reject":
+        reason = f": {decision['message']}" if decision.get("message") else ""
+        return Deny(f"its outcome is unknown, and a person failed it{reason}")
+    return Allow()
 
 
 def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_approval: bool) -> str | None:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from planloom.cli.database import open_database
-from planloom.execution.at_most_once import marks_namespace
+from planloom.execution.marks import marks_namespace
 from tests.support.services import free_port
 
 FIRST = ("a", "note", {"text": "one"})
