@@ -79,7 +79,7 @@ def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentS
         graph.add_node(name, as_node(name, logic, settings))
 
     def next_step(state: AgentState) -> str:
-        return route(state, settings.max_plan_revisions)
+        return route(state, settings.max_plan_revisions, settings.limits.max_stages)
 
     graph.add_edge(START, "planner")
     graph.add_conditional_edges("planner", next_step, onward)

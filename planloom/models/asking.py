@@ -9,7 +9,9 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
+from planloom.adapter.stream_readers import has_readers, without_readers
 from planloom.errors import PlanError, list_faults
+from planloom.models.listening import Hear, Listener
 from planloom.providers import native
 from planloom.providers.failures import rejection
 from planloom.providers.native import Form
@@ -58,14 +60,14 @@ async def call_model(
     model: Any,
     messages: Sequence[AnyMessage],
     *,
-    streamed: bool = False,
+    hear: Hear | None = None,
     spent: Usage | None = None,
     driver: Driver | None = None,
     form: Form | None = None,
 ) -> AIMessage:
     """Call `model` within the turn's budgets, and add what it took to `spent`.
 
-    With `form`, it asks by the agent's `structured_output` method. A transport error is raised as it is,
+    With `hear`, the reply is streamed to it. With `form`, it asks by the agent's `structured_output` method. A transport error is raised as it is,
     less any key in it, and leaves the run resumable.
     """
     method = session.settings.structured_output
@@ -75,12 +77,16 @@ async def call_model(
     spent = {} if spent is None else spent
     spent.update(add_usage(spent, {"model_calls": 1}))
     watch = StreamWatch()
+    driver, outer = driver or session.driver, ensure_config()
+    listener = Listener(model, driver, hear)
     own = RunnableConfig(
-        tags=[] if streamed else [TAG_NOSTREAM], metadata={"planloom_node": node}, callbacks=[watch]
+        tags=[TAG_NOSTREAM],
+        metadata={"planloom_node": node},
+        callbacks=[watch, listener] if hear or has_readers(outer) else [watch],
     )
-    config = merge_configs(ensure_config(), own)
+    config = merge_configs(without_readers(outer), own)
     try:
-        reply = await (driver or session.driver).method(
+        reply = await driver.method(
             target, "invoke", list(messages), config, timeout=session.meter.seconds_left()
         )
     except Exception as error:
@@ -94,6 +100,8 @@ async def call_model(
             if node != "executor" and (rejected := rejection(error)):
                 raise _RejectedError([str(rejected)]) from error
             raise
+    finally:
+        listener.stop()
     message = watch.checked(model, _as_message(reply))
     tokens = _tokens(messages, message)
     session.meter.add(tokens)
@@ -141,14 +149,19 @@ async def ask(
     spent: Usage | None = None,
     *,
     form: Form | None = None,
+    hear: Hear | None = None,
 ) -> T:
     """Ask until `read` accepts a reply. `read` raises `PlanError` with the faults to send back."""
     correction: list[AnyMessage] = []
     faults: list[str] = []
     for _ in range(MAX_REASKS + 1):
-        reply = await call_model(session, node, model, [*messages, *correction], spent=spent, form=form)
+        reply = await call_model(
+            session, node, model, [*messages, *correction], spent=spent, form=form, hear=hear
+        )
         try:
             return read(reply)
+        except UnusableReplyError:
+            raise
         except PlanError as error:
             faults = error.faults
             correction = [echo(reply), reask(faults)]

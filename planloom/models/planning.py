@@ -1,16 +1,16 @@
 """Asks a model for a plan, a nested plan or a revision, and checks what it writes."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
-from planloom.models import prompts
+from planloom.models import conversation, prompts, sections
 from planloom.models.asking import ask
-from planloom.models.record_view import describe_tasks, share
+from planloom.models.next_step import Ending, Proposal, Verdict, ask_next_step, with_task_list
+from planloom.models.record_lines import LineWriter
 from planloom.models.tool_view import describe_tools
 from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
@@ -20,58 +20,82 @@ from planloom.runtime.meter import Usage
 from planloom.session.session import Session
 from planloom.session.settings import Node
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import TaskRecord
-from planloom.tasks.values import as_json, shorten
+from planloom.tasks import references
+from planloom.tasks.values import as_json
+
+
+class DirectReply(Plan):
+    """A plan with no tasks, because the model's first reply ended the turn."""
+
+    __slots__ = ("ending",)  # Kept out of `vars()`, which is read as the plan.
+
+    def __init__(self, ending: Ending | None = None, **fields: Any) -> None:
+        super().__init__(**fields)
+        self.ending = ending
+
+    def is_unchanged(self) -> bool:
+        """A planner that wraps the model's may have given the plan tasks, or other words."""
+        words = self.question or references.unescape(self.answer or "")
+        return self.ending is not None and not self.tasks and words == self.ending.reply["text"]
 
 
 async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str, PreparedTool]) -> Plan:
-    state = session.state
-    messages = state.get("messages", [])
-    earlier = {task["id"]: task for task in all_tasks(state)}
-    rules = session.settings.rules(state, earlier, tools=tools)
-    history = prompts.conversation(messages, goal)
+    settings, state = session.settings, session.state
+    rules = settings.rules(state, {task["id"]: task for task in all_tasks(state)}, tools=tools)
+    if settings.plan_format == "program":
+        prompt = conversation.opening(session, model, goal, tools)
+    else:
+        history, earlier = sections.conversation(session, goal), sections.earlier_results(session, model)
+        prompt = prompts.prompt(
+            _system(session, "planner", prompts.PLAN, tools, f"{goal}\n{history[-1000:]}"),
+            history,
+            earlier.text,
+            sections.inputs(session),
+            prompts.section("Request", goal),
+            attached=[*sections.attachments(session), *earlier.media],
+        )
+    step = await ask_next_step(session, "planner", model, prompt, rules)
+    assert not isinstance(step, Verdict)
+    if isinstance(step, Proposal):
+        return step.plan
+    text = step.reply["text"]
+    if step.word == "QUESTION":
+        return DirectReply(step, question=text)
+    return DirectReply(step, answer=references.escape(text))
 
-    def read(reply: AIMessage) -> Plan:
-        plan = _read(reply, rules)
-        if not (plan.tasks or plan.answer or plan.question):
-            raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
-        return plan
 
-    prompt = prompts.prompt(
-        _system(session, "planner", prompts.PLAN, tools, f"{goal}\n{history[-1000:]}"),
-        history,
-        _earlier_results(session, earlier.values()),
-        describe_inputs(session),
-        prompts.section("Request", goal),
-        attached=prompts.attachments(messages),
+async def write_next_plan(session: Session, model: Any, rules: Rules) -> Proposal | Ending:
+    """The replanner's own call, for a revision or for a stage."""
+    turn = session.turn
+    reason = prompts.section("Why it needs revising", turn.review.reason_to_revise)
+    proposal = turn.review.proposal or {}
+    suggested = prompts.section(
+        "The reviewer suggests", proposal.get("program") or (proposal and as_json(proposal)) or None
     )
-    return await ask(session, "planner", model, prompt, read, form=native.PLAN)
-
-
-async def write_revision(session: Session, model: Any, rules: Rules, reason: str) -> Plan:
-    state, turn = session.state, session.turn
-    tasks = current_tasks(state)
-    tools = session.settings.usable_tools(turn.lock)
-    used = {task["tool"] for task in tasks if task["tool"]}
-    refused = [f"{call['tool']}({shorten(as_json(call['args']), 200)})" for call in turn.approvals.refused]
-    prompt = prompts.prompt(
-        _system(session, "replanner", prompts.REVISE, tools, f"{turn.goal}\n{reason}", used),
-        prompts.conversation(state.get("messages", []), turn.goal),
-        prompts.goal_section(turn.goal),
-        _earlier_results(session, (task for task in all_tasks(state) if not turn.holds(task))),
-        describe_inputs(session),
-        prompts.section(
-            "The plan so far", describe_tasks(tasks, session.settings.limits.results_budget, editable=True)
-        ),
-        prompts.section("Calls that a person refused, never to be made again", "\n".join(refused[-20:])),
-        prompts.section("Why it needs revising", reason),
-    )
-    return await ask(session, "replanner", model, prompt, lambda reply: _read(reply, rules), form=native.PLAN)
+    closing = sections.refused_calls(session), reason, suggested
+    if session.settings.plan_format == "program":
+        request = "Send a program for all that remains. Whatever has not run yet is dropped."
+        prompt = conversation.so_far(session, "replanner", model, *closing, sections.lock(session), request)
+    else:
+        tools = session.settings.usable_tools(turn.lock)
+        used = {task["tool"] for task in current_tasks(session.state) if task["tool"]}
+        record = sections.record(session, model, LineWriter(editable=True))
+        prompt = prompts.prompt(
+            _system(session, "replanner", prompts.REVISE, tools, f"{turn.goal}\n{reason}", used),
+            sections.conversation(session, turn.goal),
+            prompts.goal_section(turn.goal),
+            record.text,
+            *closing,
+            attached=record.media,
+        )
+    step = await ask_next_step(session, "replanner", model, prompt, rules)
+    assert not isinstance(step, Verdict)
+    return step
 
 
 async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, spent: Usage) -> Plan:
     def read(reply: AIMessage) -> Plan:
-        plan = _read(reply, rules)
+        plan = checked_plan(with_task_list(read_json(reply, looks_like_plan, "plan")), rules, from_model=True)
         if not plan.tasks:  # Its "answer" may be an excuse or a question, and would pass for a result.
             raise PlanError(
                 ['the plan is empty, and nobody reads an answer or a question here; give "tasks"']
@@ -81,18 +105,8 @@ async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, 
     system = _system(
         session, "planner", prompts.SUBPLAN, session.settings.usable_tools(session.turn.lock), brief
     )
-    return await ask(session, "planner", model, prompts.prompt(system, brief), read, spent, form=native.PLAN)
-
-
-def _read(reply: AIMessage, rules: Rules) -> Plan:
-    data = read_json(reply, looks_like_plan, "plan")
-    if isinstance(data, dict) and isinstance(data.get("tasks"), str):  # Usual in a tool call's arguments.
-        data = data | {"tasks": read_json(AIMessage(data["tasks"]), _is_list, 'list for "tasks"')}
-    return checked_plan(data, rules, from_model=True)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
+    prompt = prompts.prompt(system, brief, attached=sections.attachments(session))
+    return await ask(session, "planner", model, prompt, read, spent, form=native.PLAN)
 
 
 def _system(
@@ -104,34 +118,13 @@ def _system(
     pinned: Collection[str] = (),
 ) -> str:
     settings = session.settings
-    owners = "\n".join(
-        f"{name}: {about}" if about else name for name, about in settings.owner_descriptions().items()
-    )
     return prompts.join(
         text,
         'Name in "tools" every tool that a task done by a model may call.' if settings.locked else None,
         settings.instructions(node, session.state),
-        prompts.section('Agents; to hand one a task, give "description" and "owner"', owners),
+        sections.owners(session, 'Agents; to hand one a task, give "description" and "owner"'),
+        f"A model sees {settings.limits.results_budget:,} characters of results at most: digest long texts one by one.",
         prompts.section(
             "Tools", describe_tools(list(tools.values()), request, settings.limits.tools_budget, pinned)
         ),
     )
-
-
-def _earlier_results(session: Session, tasks: Iterable[TaskRecord]) -> str:
-    done = [task for task in tasks if task["status"] == "completed"]
-    return prompts.section(
-        "Results of earlier turns; refer to them by id, and give new tasks other ids",
-        describe_tasks(done, session.settings.limits.results_budget // 4),
-    )
-
-
-def describe_inputs(session: Session, used_in: str | None = None) -> str:
-    """The run's inputs; or, with `used_in`, only those that this text refers to."""
-    inputs = {
-        f"${{inputs.{name}}}": as_json(value)
-        for name, value in (session.state.get("inputs") or {}).items()
-        if used_in is None or re.search(rf"\$\{{inputs\.{re.escape(name)}[.\[}}]", used_in)
-    }
-    fitted = share(inputs, session.settings.limits.results_budget // 4)
-    return prompts.section("Inputs", "\n".join(f"{name} = {text}" for name, text in fitted.items()))

@@ -1,124 +1,141 @@
 """Tasks and their results as a model sees them, within a size budget."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from planloom.tasks.links import reads
-from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct
-from planloom.tasks.values import as_json, shorten
+from planloom.calls.media import Block, separate
+from planloom.calls.results import retyped
+from planloom.models.fitting import fit, shares
+from planloom.models.record_lines import Line, LineWriter, Need
+from planloom.programs.record import printed
+from planloom.tasks.records import TaskRecord
+from planloom.tasks.values import as_json
 
 _SMALL = 300
 _PREVIEW = 60
 _NEARBY = 15
-_HOLES_SHOWN = 10
+_MOST_MEDIA = 20
+# A shorter value costs no more to repeat than to point at.
+_WORTH_POINTING_AT = 60
+_ABOVE = "<result above>"
 
 
-def share(texts: Mapping[str, str], budget: int) -> dict[str, str]:
-    """Fit texts into a budget: the short ones whole, and the long ones cut to an equal share of the rest."""
-    fitted = {}
-    for index, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
-        fitted[name] = shorten(texts[name], max(budget, 0) // (len(texts) - index))
-        budget -= len(fitted[name])
-    return {name: fitted[name] for name in texts}
+@dataclass
+class RecordView:
+    text: str = ""
+    media: list[Block] = field(default_factory=list)
+    left_out: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The needed values that were cut: for each task, the characters shown and those it has."""
 
 
 def describe_tasks(
-    tasks: Sequence[TaskRecord], budget: int, *, focus: Collection[str] = (), editable: bool = False
-) -> str:
-    """One line for each task that fits, failures first among those kept.
+    tasks: Sequence[TaskRecord],
+    budget: int,
+    writer: LineWriter | None = None,
+    profile: Mapping[str, Any] | None = None,
+) -> RecordView:
+    """A line for each call that fits, then what the program printed. `profile` is the reading model's.
 
-    Small results, and those that no other task consumed, come whole while the budget lasts. With `editable`,
-    the tasks that a revision has to list again are written as the plan wrote them.
+    Results that another task used come whole while they fit in a quarter of the budget. The others, and the
+    printed values, share the rest.
     """
-    live = [task for task in tasks if task["status"] != "deleted" or task["error"]]
-    consumed = _consumed(live) - set(focus)
-    heads = _heads(live, consumed, budget // 2, focus, editable)
-    results = {}
-    for task in live:
-        if task["id"] in heads and task["status"] == "completed":
-            text = as_json(task["result"])
-            results[task["id"]] = (
-                shorten(text, _PREVIEW) if task["id"] in consumed and len(text) > _SMALL else text
+    writer = writer or LineWriter()
+    lines = _with_printed(list(writer.lines(tasks)), tasks)
+    if sum(map(_least_size, lines)) > budget // 2:
+        lines = _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), tasks)
+    kept = _most_needed(lines, budget // 2, is_mid_run=bool(writer.focus) and not writer.editable)
+    view = RecordView()
+    shown = [lines[index] for index in sorted(kept)]
+    for line in (line for line in shown if line.has_value):
+        apart = separate(line.value, line.content, profile)
+        line.value = {"result": apart.value, "text": apart.note} if apart.note else apart.value
+        view.media += [block for block in apart.media if block not in view.media]
+    del view.media[:-_MOST_MEDIA]
+    texts = _written(shown, budget - sum(len(line.head) + 5 for line in shown), view)
+    hidden = [line for index, line in enumerate(lines) if index not in kept]
+    for line in (line for line in hidden if line.has_value and line.need is Need.FINAL and not writer.focus):
+        view.left_out[line.path] = 0, len(as_json(line.value))
+    if counts := Counter(line.status for line in hidden):
+        texts.append(f"(not shown: {', '.join(f'{count} {status}' for status, count in counts.items())})")
+    view.text = "\n".join(texts)
+    return view
+
+
+def _with_printed(lines: list[Line], tasks: Sequence[TaskRecord]) -> list[Line]:
+    """Add the printed values. A result that was printed is shown once, beside the call that gave it."""
+    if not (prints := printed(tasks)):
+        return lines
+    results: dict[str, list[Line]] = {}
+    for line in (line for line in lines if line.has_value):
+        for form in {as_json(line.value), as_json(_parsed(line.value))}:
+            results.setdefault(form, []).append(line)
+
+    def without_results(value: Any, depth: int) -> Any:
+        text = as_json(value)
+        if text in results and (depth == 0 or len(text) > _WORTH_POINTING_AT):
+            for line in results[text]:
+                line.need = min(line.need, Need.FINAL)
+            return _ABOVE
+        if depth == 2 or not value or not isinstance(value, list | dict):
+            return value
+        if isinstance(value, dict):
+            return {key: without_results(part, depth + 1) for key, part in value.items()}
+        parts = [without_results(part, depth + 1) for part in value]
+        return _ABOVE if all(part is _ABOVE for part in parts) else parts
+
+    for one in prints:
+        values = [without_results(value, 0) for value in one.values]
+        if any(value is not _ABOVE for value in values):
+            value = values[0] if len(values) == 1 else values
+            lines.append(
+                Line(one.path, f"line {one.line} printed", Need.UNDER_REVIEW, "printed", True, value)
             )
-        elif task["id"] in heads and (parts := {path: part["result"] for path, part in achieved([task])}):
-            results[task["id"]] = f"; its parts that completed -> {as_json(parts)}"
-    results = share(results, budget - sum(map(len, heads.values())))
-    lines = [
-        f"{heads[task['id']]}{' ' + results[task['id']] if task['id'] in results else ''}"
-        for task in live
-        if task["id"] in heads
-    ]
-    if hidden := Counter(task["status"] for task in live if task["id"] not in heads):
-        lines.append(f"(not shown: {', '.join(f'{count} {status}' for status, count in hidden.items())})")
-    return "\n".join(lines)
+    return lines
 
 
-def _consumed(tasks: Sequence[TaskRecord]) -> set[str]:
-    """The results that fed a task which went on to complete. Waiting for a task does not consume it."""
-    return {
-        name
-        for task in tasks
-        if task["status"] == "completed"
-        for name in (reads({**task, "when": None}) if is_direct(task) else task["blocked_by"])
-    }
+def _least_size(line: Line) -> int:
+    return len(line.head) + (40 if line.has_value else 1)
 
 
-def _heads(
-    tasks: Sequence[TaskRecord], consumed: set[str], budget: int, focus: Collection[str], editable: bool
-) -> dict[str, str]:
-    def urgency(index: int, task: TaskRecord) -> tuple[int, int]:
-        if task["status"] != "deleted" and failures_in(task):
-            return 0, index
-        if task["id"] in focus:
-            return 1, index
-        if task["status"] == "completed":
-            return (4 if task["id"] in consumed else 2), -index
-        return 3, index
-
-    # A review in the middle of a run is about the tasks in `focus`, and is made again at every step.
-    room = {3: _NEARBY, 4: _NEARBY} if focus and not editable else {}
-    heads: dict[str, str] = {}
-    for (rank, _), task in sorted((urgency(index, task), task) for index, task in enumerate(tasks)):
-        room[rank] = room.get(rank, len(tasks)) - 1
-        if room[rank] < 0:
-            continue
-        head = _head(task, editable)
-        budget -= len(head) + (40 if task["status"] == "completed" else 1)
-        if budget < 0 and heads:
-            break
-        heads[task["id"]] = head
-    return heads
-
-
-def _head(task: TaskRecord, editable: bool) -> str:
-    status = task["status"]
-    if editable and (
-        status in (*UNFINISHED, "failed", "skipped") or (status == "completed" and failures_in(task))
+def _most_needed(lines: Sequence[Line], budget: int, *, is_mid_run: bool) -> set[int]:
+    """The places of the lines that fit. Among results the latest stay, and among other lines the first."""
+    # A review in the middle of a run is about a few tasks, and is made again at every step.
+    room = {Need.NOT_RUN: _NEARBY, Need.USED: _NEARBY} if is_mid_run else {}
+    kept: set[int] = set()
+    for need, _, index in sorted(
+        (line.need, -index if line.need in (Need.FINAL, Need.USED) else index, index)
+        for index, line in enumerate(lines)
     ):
-        what = shorten(as_json(as_planned(task)), 2000)
-    else:
-        what = f"{task['id']} {_work(task)}"
-    failed = [(path, part) for path, part in failures_in(task) if part is not task]
-    parts = [f"{path}: {shorten(part['error'] or '', 300)}" for path, part in failed[:_HOLES_SHOWN]]
-    if status == "completed":
-        gaps = f" [{len(failed)} parts FAILED and are null: {'; '.join(parts)}]" if failed else ""
-        return f"{what}{gaps} ->"
-    if task["cause"] == "condition":
-        return f"{what} NOT TAKEN: its condition did not hold"
-    if status in UNFINISHED:
-        return f"{what} NOT RUN YET"
-    word = "FAILED, THEN DROPPED OR REPLACED" if status == "deleted" else status.upper()
-    return f"{what} {word}: {shorten(task['error'] or '', 1000)}"
+        room[need] = room.get(need, len(lines)) - 1
+        if room[need] >= 0:
+            budget -= _least_size(lines[index])
+            if budget < 0 and kept:
+                break
+            kept.add(index)
+    return kept
 
 
-def _work(task: TaskRecord) -> str:
-    words = [shorten(task["subject"] or ("" if is_direct(task) else task["description"]), 120)]
-    if task["tool"]:
-        words.append(f"{task['tool']}({shorten(as_json(task['args']), 200) if task['args'] else ''})")
-    if task["edited_args"] is not None:
-        words.append(f"(a person changed the arguments to {shorten(as_json(task['edited_args']), 200)})")
-    if isinstance(task["subtasks"], list):
-        words.append(shorten(" > ".join(sub.get("tool") or sub["id"] for sub in task["subtasks"]), 120))
-    if task["for_each"] is not None:
-        words.append(f"for each of {shorten(as_json(task['for_each']), 300)}")
-    return " ".join(filter(None, words))
+def _written(lines: Sequence[Line], budget: int, view: RecordView) -> list[str]:
+    sizes = {index: len(as_json(line.value)) for index, line in enumerate(lines) if line.has_value}
+    wanted = dict(sizes)
+    quarter = budget // 4
+    for index in sorted((index for index in sizes if lines[index].need is Need.USED), key=sizes.__getitem__):
+        quarter -= sizes[index]
+        if quarter < 0 and sizes[index] > _SMALL:
+            wanted[index] = _PREVIEW
+    rooms = dict(zip(wanted, shares(list(wanted.values()), budget), strict=True))
+    texts = []
+    for index, line in enumerate(lines):
+        text = fit(line.value, rooms[index]) if line.has_value else None
+        texts.append(line.head if text is None else f"{line.head} -> {text}")
+        if text is not None and line.need is not Need.USED and text != as_json(line.value):
+            view.left_out[line.path] = rooms[index], sizes[index]
+    return texts
+
+
+def _parsed(value: Any) -> Any:
+    """A program gets JSON text already parsed, and prints it so."""
+    return retyped(value) if isinstance(value, str) and value.lstrip().startswith(("{", "[")) else value

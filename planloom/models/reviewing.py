@@ -1,71 +1,54 @@
-"""Asks a model whether the results meet the goal."""
+"""Shows a model what happened, and asks what follows from it."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage
-
-from planloom.errors import PlanError
-from planloom.models import prompts
-from planloom.models.asking import ask
-from planloom.models.planning import describe_inputs
-from planloom.models.record_view import describe_tasks
-from planloom.providers import native
-from planloom.providers.replies import read_json
+from planloom.models import conversation, prompts, sections
+from planloom.models.next_step import NextStep, ask_next_step
+from planloom.models.record_lines import LineWriter
+from planloom.plans.checks import Rules
 from planloom.session.session import Session
-from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import TaskRecord, patched, walk
-from planloom.tasks.spelling import fold
-from planloom.tasks.values import as_text, clean_text, shorten
+from planloom.state.agent_state import current_tasks
+from planloom.tasks.records import UNFINISHED
+from planloom.tasks.values import shorten
 
-_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
-
-
-@dataclass(frozen=True)
-class Verdict:
-    satisfied: bool
-    needs_revision: bool
-    reason: str
+_MID_RUN = """\
+The tasks not run yet wait for your review. To let them go on, reply {"satisfied":false,"needs_revision":false}. \
+A program replaces them, and ANSWER: drops them."""
+_NO_MORE_PLANS = "No further program can run, so reply with ANSWER:, QUESTION: or UNABLE:."
 
 
-def record_of(session: Session, focus: Collection[str] = ()) -> str:
-    """The turn's tasks, after any earlier results that they used, and then the nested ones in `focus`."""
-    tasks = current_tasks(session.state)
-    used = {name for task in tasks for name in task["blocked_by"]} - {task["id"] for task in tasks}
-    shown: list[TaskRecord] = [task for task in all_tasks(session.state) if task["id"] in used] + tasks
-    if any("/" in path for path in focus):
-        shown += [patched(task, {"id": path}) for path, task in walk(tasks) if "/" in path and path in focus]
-    record = describe_tasks(shown, session.settings.limits.results_budget, focus=focus)
-    return prompts.join(describe_inputs(session, used_in=record), prompts.section("Record", record))
-
-
-async def review(session: Session, model: Any, focus: Collection[str]) -> Verdict:
-    goal = session.turn.goal
-    # Whether a change could help after a failure depends on what else there is to try.
-    failed = any(task["status"] == "failed" for task in current_tasks(session.state))
-    tools = shorten(", ".join(session.settings.usable_tools(session.turn.lock)), 400) if failed else None
-    prompt = prompts.prompt(
-        prompts.join(prompts.REVIEW, session.settings.instructions("reviewer", session.state)),
-        prompts.conversation(session.state.get("messages", []), goal),
-        prompts.goal_section(goal),
-        record_of(session, focus),
-        prompts.section("Tools that a revision could use", tools),
-        prompts.section("Just finished", shorten(", ".join(focus), 500)),
-    )
-    return await ask(session, "reviewer", model, prompt, _read, form=native.REVIEW)
-
-
-def _fits(value: Any) -> bool:
-    return isinstance(value, dict) and any(fold(key) in ("satisfied", "needsrevision") for key in value)
-
-
-def _read(reply: AIMessage) -> Verdict:
-    fields = {fold(key): value for key, value in read_json(reply, _fits, "review").items()}
-    satisfied = _TRUTH.get(as_text(fields.get("satisfied")).lower())
-    needs_revision = _TRUTH.get(as_text(fields.get("needsrevision", False if satisfied else None)).lower())
-    if satisfied is None or needs_revision is None:
-        raise PlanError(['"satisfied" and "needs_revision" must each be true or false'])
-    if satisfied and needs_revision:
-        raise PlanError(['"satisfied" and "needs_revision" cannot both be true'])
-    return Verdict(satisfied, needs_revision, shorten(clean_text(as_text(fields.get("reason") or "")), 2000))
+async def review(
+    session: Session, model: Any, rules: Rules, *, draft: str | None, plan_will_run: bool
+) -> NextStep:
+    """`draft` is the program's own answer, where it has one. `plan_will_run` says that another plan could."""
+    turn, tasks = session.turn, current_tasks(session.state)
+    focus: Sequence[str] = turn.review.waiting
+    finished = prompts.section("Just finished", shorten(", ".join(focus), 500))
+    if session.settings.plan_format == "program":
+        is_mid_run = any(task["status"] in UNFINISHED for task in tasks)
+        prompt = conversation.so_far(
+            session,
+            "reviewer",
+            model,
+            prompts.section("The program's answer, which has not been sent", draft),
+            sections.refused_calls(session),
+            prompts.join(finished, _MID_RUN) if is_mid_run else None,
+            sections.lock(session) if plan_will_run else _NO_MORE_PLANS,
+            focus=focus,
+        )
+    else:
+        # Whether a change could help after a failure depends on what else there is to try.
+        failed = any(task["status"] == "failed" for task in tasks)
+        tools = shorten(", ".join(session.settings.usable_tools(turn.lock)), 400) if failed else None
+        record = sections.record(session, model, LineWriter(focus=focus))
+        prompt = prompts.prompt(
+            prompts.join(prompts.REVIEW, session.settings.instructions("reviewer", session.state)),
+            sections.conversation(session, turn.goal),
+            prompts.goal_section(turn.goal),
+            record.text,
+            prompts.section("Tools that a revision could use", tools),
+            finished,
+            attached=record.media,
+        )
+    return await ask_next_step(session, "reviewer", model, prompt, rules, plan_will_run=plan_will_run)

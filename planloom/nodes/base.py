@@ -16,6 +16,8 @@ from planloom.state.agent_state import AgentState, Update, applied, current_task
 from planloom.state.progress import todos
 from planloom.state.turn import Turn
 
+_MOST_CUTS_LISTED = 100
+
 NodeLogic = Callable[[Session], Coroutine[Any, Any, Update]]
 
 
@@ -34,8 +36,17 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
             "turn", {}
         )
         update["usage"] = session.meter.usage()
+        if session.left_out or (turn_of(state).incoming and state.get("left_out")):
+            update["left_out"] = _left_out(session)
         if "tasks_context" in update and "todos" not in update:
             update["todos"] = todos(current_tasks(applied(state, update)))
         return update
 
     return SyncAsyncNode(name, run)
+
+
+def _left_out(session: Session) -> list[dict[str, Any]]:
+    """The turn's results that a model was shown only in part, the latest of them."""
+    earlier = [] if session.turn.incoming else session.state.get("left_out") or []
+    cuts = [{"task": path, "shown": shown, "size": size} for path, (shown, size) in session.left_out.items()]
+    return [*(cut for cut in earlier if cut["task"] not in session.left_out), *cuts][-_MOST_CUTS_LISTED:]

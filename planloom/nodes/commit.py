@@ -4,14 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from planloom.models.next_step import Ending
 from planloom.plans.checks import Rules
-from planloom.plans.revisions import Revision, is_settled, referable
+from planloom.plans.plan import Plan
+from planloom.plans.revisions import Revision, is_settled, referable, revise
+from planloom.programs.record import is_background
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import plan_digest, todos
-from planloom.state.turn import Approvals, Turn, TurnChange
-from planloom.tasks.records import TaskRecord, label, walk
+from planloom.state.turn import Approvals, Review, Turn, TurnChange
+from planloom.tasks.records import TaskRecord, as_planned, full, given_up, label, walk
 from planloom.tasks.values import shorten
 
 
@@ -39,12 +42,46 @@ def revision_rules(settings: Settings, state: AgentState) -> Rules:
     return dataclasses.replace(rules, max_tasks=max(rules.max_tasks - kept, 0))
 
 
-def after_revision(turn: Turn, revision: Revision, answer: str | None) -> TurnChange:
-    """What a revision changes in the turn. `answer` is the wording that came with it."""
+def revised_by(state: AgentState, plan: Plan) -> Revision:
+    """What a later plan of the turn changes. A program is added whole, and replaces all that has not completed."""
+    turn = turn_of(state)
+    if plan.program is None:
+        return revise(all_tasks(state), plan.tasks, turn.number)
+    # A failure goes off the record only when a call is planned in its place.
+    repairs = any(not is_background(full(task)) for task in plan.tasks)
+    dropped = [
+        task
+        for task in current_tasks(state)
+        if not is_settled(task) and (repairs or task["status"] != "failed")
+    ]
+    return Revision(
+        patches=[given_up(task, "deleted", task["error"]) for task in dropped]
+        + [as_planned(task) | {"turn": turn.number} for task in plan.tasks],
+        added=[task["id"] for task in plan.tasks],
+        removed=[task["id"] for task in dropped],
+    )
+
+
+def after_revision(
+    turn: Turn, revision: Revision, answer: str | None, program: str | None = None
+) -> TurnChange:
+    """What a later plan changes in the turn. `answer` is the wording that came with it."""
     return (
         Approvals.decisions_dropped()
+        | turn.plan_added(program, revision.added)
         | turn.review.revised(revision.retried.values())
         | Turn.worded(revision.answer(answer, turn.answer))
+    )
+
+
+def ended_with(ending: Ending) -> TurnChange:
+    """What a model's last words change in the turn. They never change a task, so a failure stays one."""
+    text = ending.reply["text"]
+    shortfall = shorten(text, 2000) if ending.word == "UNABLE" else None
+    return (
+        Turn.replied(ending.reply)
+        | Turn.asks_user(text if ending.word == "QUESTION" else None)
+        | Review.concluded(shortfall=shortfall, reason_to_revise=None)
     )
 
 

@@ -12,9 +12,11 @@ from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
 from planloom.kinds.perform import perform
 from planloom.nodes.commit import commit_plan, outline
+from planloom.programs.record import is_background
+from planloom.session import early_calls
 from planloom.session.session import Session
 from planloom.state.agent_state import Update, all_tasks, current_tasks
-from planloom.state.progress import next_batch, skips
+from planloom.state.progress import barred_by_review, next_batch, skips
 from planloom.state.reducers import merge_tasks
 from planloom.state.turn import Approvals, Lock, Turn, TurnChange
 from planloom.tasks import edges
@@ -27,8 +29,11 @@ async def executor(session: Session) -> Update:
         interrupts.discard_answers()
     lock = _lock(session)
     locked = session.after({"turn": lock})
+    early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
-        update = _fold(locked, await _run_next_batch(locked))
+        outcomes = await _run_next_batch(locked)
+    early_calls.keep_for(session, None)
+    update = _fold(locked, outcomes)
     return update | {"turn": lock | update["turn"]}
 
 
@@ -50,7 +55,10 @@ async def _run_next_batch(session: Session) -> dict[str, Outcome]:
         graph = edges.graph_of(current_tasks(session.state))
         held = edges.downstream(graph, {top_id(path) for path in unreviewed})
         tasks = [task for task in tasks if task["id"] not in held]
-    return await run_batch(batch, tasks)
+    if barred := barred_by_review(session.state):
+        held = edges.downstream(edges.graph_of(tasks), barred)
+        tasks = [task for task in tasks if task["id"] not in held]
+    return await run_batch(batch, tasks) | {name: Outcome(patch=patch) for name, patch in barred.items()}
 
 
 def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
@@ -72,7 +80,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     ended = [
         name
         for name, outcome in outcomes.items()
-        if needs_review(tasks[name], outcome) or (each and status_of(outcome) in ("completed", "failed"))
+        if needs_review(tasks[name], outcome)
+        or (each and status_of(outcome) in ("completed", "failed") and not is_background(tasks[name]))
     ]
     change = turn.batch_ended() | turn.review.tasks_ended(ended + whole.get("review", []))
     change |= Approvals.answer_used(

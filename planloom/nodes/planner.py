@@ -6,7 +6,9 @@ from typing import Any
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
-from planloom.nodes.commit import commit_plan
+from planloom.models.planning import DirectReply
+from planloom.models.prompts import time_of
+from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan
@@ -21,7 +23,10 @@ from planloom.tasks.records import Patch, as_planned
 async def planner(session: Session) -> Update:
     _check_setup(session)
     incoming = session.turn.incoming or admission.incoming_from(session.state)
-    update = _redo(session.state, incoming) if "redo" in incoming else await _plan(session, incoming)
+    now = time_of(session.settings.now())
+    update = (
+        _redo(session.state, incoming, now) if "redo" in incoming else await _plan(session, incoming, now)
+    )
     if session.settings.response_format:
         update["structured_response"] = None
     return commit_plan(session, update) | {"status": "running", "stop_reason": None, "revisions": 0}
@@ -51,23 +56,23 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     return done + admission.cancelled(all_tasks(applied(session.state, {"tasks_context": {"tasks": done}})))
 
 
-def _redo(state: AgentState, incoming: Mapping[str, Any]) -> Update:
+def _redo(state: AgentState, incoming: Mapping[str, Any], now: str) -> Update:
     last, tasks = turn_of(state), current_tasks(state)
     if any(map(admission.is_unfinished, tasks)):
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
     patches = admission.redone(tasks, incoming["redo"], last.number + 1)
     kept = {patch["id"] for patch in patches if "status" not in patch}
-    return {"turn": last.reopened(incoming["id"], kept), "tasks_context": {"tasks": patches}}
+    return {"turn": last.reopened(incoming["id"], kept, now), "tasks_context": {"tasks": patches}}
 
 
-async def _plan(session: Session, incoming: Mapping[str, Any]) -> Update:
+async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
     listed = incoming["plan"]
     if listed is None:  # Tasks that were written into the state by hand are a plan too.
         by_hand = (task for task in all_tasks(session.state) if task["turn"] is None)
         listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
     inputs = session.state.get("inputs") or {}
     update: Update = {
-        "turn": Turn.opened(incoming["id"], session.turn.number + 1, incoming["goal"], inputs),
+        "turn": Turn.opened(incoming["id"], session.turn.number + 1, incoming["goal"], inputs, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
     }
     plan = _checked(session.after(update), listed, is_plain=True)
@@ -78,7 +83,8 @@ async def _plan(session: Session, incoming: Mapping[str, Any]) -> Update:
     opened = session.after(update)
     if not opened.turn.goal:
         raise InputError(admission.NOTHING_TO_DO)
-    made = await _ask_planner(opened)
+    with opened.as_current():
+        made = await _ask_planner(opened)
     if isinstance(made, Plan):
         return _with_plan(session.state, update, made, by_planner=True)
     update = _with_plan(session.state, update, Plan(), by_planner=False)
@@ -92,12 +98,16 @@ def _with_plan(before: AgentState, update: Update, plan: Plan, *, by_planner: bo
     history = (task.get("turn") or 0 for task in plan.tasks if not admission.is_unfinished(task))
     number = max(turn.number, max(history, default=0) + 1)
     added = admission.admit(all_tasks(state), plan.tasks, number) | {"metadata": plan.metadata}
+    opened = Turn.opened(str(turn.id), number, turn.goal or plan.goal or "", turn.given_inputs, turn.began_at)
     change = (
-        Turn.opened(str(turn.id), number, turn.goal or plan.goal or "", turn.given_inputs)
+        opened
+        | Turn(opened).plan_added(plan.program, (task["id"] for task in plan.tasks))
         | Turn.planned(by_planner=by_planner, revisable=plan.revisable)
         | Turn.worded(plan.answer)
         | Turn.asks_user(plan.question)
     )
+    if isinstance(plan, DirectReply) and plan.ending:
+        change |= ended_with(plan.ending)
     return {
         "turn": change,
         "tasks_context": admission.followed_by(update["tasks_context"], added),
@@ -120,6 +130,8 @@ async def _ask_planner(session: Session) -> Plan | Stop:
         return error.stop("invalid_plan", "plan")
     except BudgetSpentError as spent:
         return spent.stop
+    if isinstance(made, DirectReply) and made.is_unchanged():
+        return made
     plan = Plan() if made is None else _checked(session, made)
     if plan.tasks or plan.answer or plan.question:
         return plan

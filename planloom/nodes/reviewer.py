@@ -1,44 +1,123 @@
-"""The reviewer judges the results, when the review mode says that it is time to."""
+"""The reviewer looks at what happened. One model call gives the verdict, and the next plan or the answer."""
 
 from planloom.models.asking import UnusableReplyError
+from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
+from planloom.nodes.commit import ended_with, revision_rules
 from planloom.session.session import Session
-from planloom.state.agent_state import Update, current_tasks
-from planloom.state.progress import can_run, failures, is_in_doubt, unneeded
-from planloom.state.turn import Approvals, Review, Turn
-from planloom.tasks.records import unblocks_dependents
+from planloom.session.settings import Settings
+from planloom.state.agent_state import AgentState, Update, current_tasks, turn_of
+from planloom.state.progress import can_run, failures, is_in_doubt, unneeded, work_built_on
+from planloom.state.rounds import anything_amiss, latest_tasks, program_answer, ran_clean
+from planloom.state.turn import Approvals, Reply, Review, Stop, Turn, TurnChange
+from planloom.tasks.records import TaskRecord, unblocks_dependents
 from planloom.tasks.values import shorten
 
 
 async def reviewer(session: Session) -> Update:
-    turn, settings = session.turn, session.settings
-    tasks = current_tasks(session.state)
-    at_end = not can_run(session.state) and not turn.approvals.requests
-    broken = failures([task for task in tasks if not unblocks_dependents(task)])
-    focus = turn.review.waiting
-    if is_in_doubt(session.state):
-        return {}
-    has_reason = broken or turn.review.shortfall or settings.review != "failures"
-    if turn.stop or not (focus or (at_end and has_reason)):
+    settings, state, turn = session.settings, session.state, session.turn
+    at_end = not can_run(state) and not turn.approvals.requests
+    if turn.stop or is_in_doubt(state) or not (at_end or turn.review.waiting):
         return {}
     if at_end and turn.approvals.was_refused_outright:
         return {"turn": Review.revision_wanted(None)}
-    if (model := settings.models.get("reviewer")) is None:
-        reason = "; ".join(f"{path} failed: {shorten(task['error'] or '', 300)}" for path, task in broken[:5])
-        wanted = reason if broken and settings.can_revise(turn) else None
-        return {"turn": Review.concluded(shortfall=turn.review.shortfall, reason_to_revise=wanted)}
+    model = settings.models.get("reviewer")
+    wording = program_answer(state) if at_end else None
+    if model is not None and wording is not None and anything_amiss(latest_tasks(state)):
+        wording = None  # It was written for a run in which every call works.
+    worded = Turn.replied(Reply(text=wording, writer="program")) if wording is not None else TurnChange()
+    if not _is_due(settings, state, is_answered=wording is not None):
+        return {"turn": worded}
+    if model is None:
+        errors = "; ".join(
+            f"{path} failed: {shorten(task['error'] or '', 300)}" for path, task in _broken(state)[:5]
+        )
+        reason = errors if errors and settings.can_revise(turn) else None
+        return {"turn": worded | Review.concluded(shortfall=turn.review.shortfall, reason_to_revise=reason)}
+    rules, has_room = revision_rules(settings, state), _has_room_for_a_plan(settings, state)
     try:
-        verdict = await review(session, model, focus)
+        step = await review(session, model, rules, draft=wording, plan_will_run=has_room)
     except UnusableReplyError as error:
         return {"turn": Turn.stopped(error.stop("invalid_review", "review"))}
+    verdict = _verdict_in(step, state)
     session.emit(
         "review", satisfied=verdict.satisfied, needs_revision=verdict.needs_revision, reason=verdict.reason
     )
-    reason = verdict.reason or "no reason was given"
-    notes = Review.concluded(
-        reason_to_revise=reason if verdict.needs_revision and settings.can_revise(turn) else None,
-        shortfall=reason if verdict.needs_revision or (at_end and not verdict.satisfied) else None,
+    change = _concluded(settings, state, step, verdict, at_end)
+    if not verdict.satisfied:
+        return {"turn": change}
+    change = worded | change
+    if not (dropped := unneeded(state)):
+        return {"turn": change}
+    return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}
+
+
+def _broken(state: AgentState) -> list[tuple[str, TaskRecord]]:
+    """The failures that the plan did not allow for."""
+    return failures([task for task in current_tasks(state) if not unblocks_dependents(task)])
+
+
+def _is_due(settings: Settings, state: AgentState, *, is_answered: bool) -> bool:
+    turn = turn_of(state)
+    if turn.review.waiting or turn.review.shortfall or _broken(state):
+        return True
+    if not is_answered:  # A program that gives no answer has stopped so that the model can look.
+        return settings.review != "failures" or turn.program is not None
+    return settings.review in ("end", "each") or (
+        settings.review == "auto" and settings.makes_own_call("reviewer", "planner")
     )
-    if not (dropped := unneeded(session.state) if verdict.satisfied else []):
-        return {"turn": notes}
-    return {"turn": notes | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}
+
+
+def _has_room_for_a_plan(settings: Settings, state: AgentState) -> bool:
+    """Only so that the model is told. If it sends a plan all the same, routing holds the limit."""
+    turn = turn_of(state)
+    if not (settings.can_revise(turn) and settings.max_plan_revisions):
+        return False
+    if ran_clean(state):
+        return turn.stages < settings.limits.max_stages
+    return state.get("revisions", 0) < settings.max_plan_revisions
+
+
+def _verdict_in(step: NextStep, state: AgentState) -> Verdict:
+    if isinstance(step, Verdict):
+        return step
+    if isinstance(step, Ending):
+        return Verdict(
+            step.word == "ANSWER", False, "" if step.word == "ANSWER" else shorten(step.reply["text"], 2000)
+        )
+    if ran_clean(state):
+        return Verdict(False, False, "there is more to do")
+    failed = failures(latest_tasks(state))
+    reason = (
+        f"{failed[0][0]} failed: {shorten(failed[0][1]['error'] or '', 300)}"
+        if failed
+        else "the plan must change"
+    )
+    return Verdict(False, True, reason)
+
+
+def _concluded(
+    settings: Settings, state: AgentState, step: NextStep, verdict: Verdict, at_end: bool
+) -> TurnChange:
+    turn = turn_of(state)
+    reason = verdict.reason or "no reason was given"
+    if isinstance(step, Ending):
+        change = ended_with(step)
+        if step.word == "UNABLE" and not at_end:
+            change |= Turn.stopped(
+                Stop(reason="review_unsatisfied", detail=f"the review was not satisfied: {reason}")
+            )
+        return change
+    can_revise = settings.can_revise(turn)
+    is_stage = isinstance(step, Proposal) and not verdict.needs_revision and can_revise
+    falls_short = not is_stage and (verdict.needs_revision or (at_end and not verdict.satisfied))
+    change = Review.concluded(
+        shortfall=reason if falls_short else None,
+        reason_to_revise=reason if verdict.needs_revision and can_revise else None,
+    )
+    if verdict.needs_revision:
+        change |= turn.review.found_fault(work_built_on(state, turn.review.waiting))
+    if isinstance(step, Proposal) and can_revise:
+        written = step.written if isinstance(step.written, dict) else {"tasks": step.written}
+        change |= Review.proposed(written, as_stage=is_stage)
+    return change

@@ -1,26 +1,33 @@
-"""The summarizer ends the turn: code sets the status, and the answer is written from the record."""
+"""The summarizer ends the turn: code sets the status, and the answer is delivered, or written from the record."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import ensure_config
 
+from planloom.adapter.stream_readers import Relay, has_readers
+from planloom.errors import ConfigurationError
 from planloom.models import prompts
+from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, call_model
-from planloom.models.reviewing import record_of
+from planloom.models.next_step import without_marker
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
-from planloom.providers import structured
 from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.meter import BudgetSpentError
+from planloom.session import early_calls
 from planloom.session.session import Session
-from planloom.state.agent_state import Update, applied, current_tasks
-from planloom.state.progress import conclude, cut_short
-from planloom.state.turn import Approvals, Stop, Turn
+from planloom.session.settings import Settings
+from planloom.state.agent_state import AgentState, RunStatus, Update, applied, current_tasks, turn_of
+from planloom.state.progress import conclude, cut_short, failures
+from planloom.state.turn import Approvals, Reply, Stop, Turn
 from planloom.tasks.records import walk
 from planloom.tasks.references import UnresolvedError
 from planloom.tasks.values import as_text
+
+_CUT_SHORT = "(The model's answer was cut short.)"
 
 
 @dataclass
@@ -28,53 +35,82 @@ class _Answer:
     text: str = ""
     remark: str = ""
     """Said after the answer, about how it came to be written."""
-    streamed: AIMessage | None = None
+    is_by_model: bool = False
+    streamed_as: str | None = None
+    """The id of the message in which readers of the stream have had `text`."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the message, such as its usage."""
     structured: Any = None
     stop: Stop | None = None
 
 
 async def summarizer(session: Session) -> Update:
     settings = session.settings
+    early_calls.keep_for(session, None)
     update: Update = {
         "tasks_context": {"tasks": cut_short(session.state)},
         "turn": Approvals.questions_dropped(),
     }
     closed = session.after(update)
-    status, stop = conclude(closed.state, settings.max_plan_revisions)
-    answer = await _answer(closed, shortfall_notice(closed.state, status, stop, quotes=True) or "")
+    status, stop = _concluded(settings, closed.state)
+    answer = await _answer(closed, shortfall_notice(closed.state, status, stop, quotes=True))
     if answer.stop and stop is None:
-        stopped = applied(closed.state, {"turn": Turn.stopped(answer.stop)})
-        status, stop = conclude(stopped, settings.max_plan_revisions)
-    added = prompts.join(answer.remark, shortfall_notice(closed.state, status, stop, quotes=True) or "")
-    text = prompts.join(answer.text, added) or "Done. No task had anything to report."
-    message = answer.streamed.model_copy(update={"content": text}) if answer.streamed else AIMessage(text)
-    message.name = settings.name
-    if any(message.id == earlier.id for earlier in session.state.get("messages", ())):
-        message.id = None  # Some servers give every reply one id, and messages merge by id.
+        status, stop = _concluded(settings, applied(closed.state, {"turn": Turn.stopped(answer.stop)}))
+    added = prompts.join(answer.remark, _notice(settings, closed.state, status, stop, answer))
+    empty = "Done. No task had anything to report." if status == "completed" else ""
+    text = prompts.join(answer.text, added) or empty
+    message = AIMessage(text, id=answer.streamed_as, name=settings.name, **answer.details)
+    if status == "needs_input":
+        message.response_metadata[prompts.QUESTION_MARK] = True
     update |= {"messages": [message], "status": status, "stop_reason": stop and stop["reason"]}
     if settings.response_format:
         # Some hosts show their model this in place of the answer, and it has no room to report a failure.
         update["structured_response"] = answer.structured if status == "completed" else None
     if session.turn.was_planned and hasattr(settings.planner, "on_finish"):
         await session.driver.method(settings.planner, "on_finish", applied(session.state, update))
-    if answer.streamed and added:
-        # The model's tokens are out already. LangGraph streams any other message in an update, and
-        # stores none under a key that the state lacks, so this lets a reader of tokens hear the rest.
-        update["rest_of_answer"] = AIMessageChunk(content=f"\n\n{added}")
+    if (
+        answer.streamed_as and added
+    ):  # LangGraph streams no message twice, so the rest goes the way the start did.
+        relay = Relay(session.driver, ensure_config(), "summarizer", answer.streamed_as)
+        relay.show(f"\n\n{added}")
+        await relay.close()
     return update
 
 
-async def _answer(session: Session, notice: str) -> _Answer:
+def _concluded(settings: Settings, state: AgentState) -> tuple[RunStatus, Stop | None]:
+    return conclude(state, settings.max_plan_revisions, settings.limits.max_stages)
+
+
+def _notice(
+    settings: Settings, state: AgentState, status: RunStatus, stop: Stop | None, answer: _Answer
+) -> str | None:
+    reply = turn_of(state).reply or Reply()
+    says_it_all = (
+        reply.get("gives_up") and answer.text == reply["text"] and not failures(current_tasks(state))
+    )
+    notice = None if says_it_all else shortfall_notice(state, status, stop, quotes=not answer.is_by_model)
+    if notice is None or settings.notice is None:
+        return notice and str(notice)
+    if not isinstance(worded := settings.notice(notice), str | None):
+        raise ConfigurationError(f"notice must give text or None, not {worded!r}.")
+    return worded and str(worded)
+
+
+async def _answer(session: Session, notice: str | None) -> _Answer:
     turn, settings = session.turn, session.settings
-    if question := turn.question:
-        return _Answer(question)
-    worded = _from_the_plan(session)
+    if turn.question:
+        return (
+            _from_reply(turn.reply)
+            if turn.reply and turn.reply["text"] == turn.question
+            else _Answer(turn.question)
+        )
+    worded = _from_reply(turn.reply) if turn.reply else _from_the_plan(session.state)
     model = settings.models.get("summarizer")
     has_news = any(
         task["status"] in ("completed", "failed") for _, task in walk(current_tasks(session.state))
     )
     plain = dataclasses.replace(worded, text=worded.text or answers.render_results(session.state))
-    if model is None or not (has_news or worded.text) or (worded.text and not settings.response_format):
+    if model is None or not (_rewrites(settings, turn) if worded.text else has_news):
         return plain
     try:
         written = await _from_the_model(session, model, notice, worded.text)
@@ -82,45 +118,67 @@ async def _answer(session: Session, notice: str) -> _Answer:
         return dataclasses.replace(plain, stop=spent.stop)
     except UnusableReplyError as error:
         return dataclasses.replace(plain, stop=error.stop("invalid_response", "structured response"))
+    if not written.text:
+        return dataclasses.replace(plain, remark="(The model wrote no answer, so these are the results.)")
+    return written
+
+
+def _rewrites(settings: Settings, turn: Turn) -> bool:
+    """Whether the summarizer makes its own call although the answer has been worded. A person's wording stands."""
+    writer: Any = turn.reply["writer"] if turn.reply else None
+    if writer == "program":
+        writer = "planner" if turn.was_planned or len(turn.rounds) > 1 else None
     return (
-        written
-        if written.text
-        else dataclasses.replace(plain, remark="(The model wrote no answer, so these are the results.)")
+        settings.response_format is not None
+        if writer is None
+        else settings.makes_own_call("summarizer", writer)
     )
 
 
-def _from_the_plan(session: Session) -> _Answer:
-    """The plan's own wording, if it gave one and it is still true."""
-    template, tasks = session.turn.answer, current_tasks(session.state)
-    if not template or session.turn.review.shortfall or not answers.still_holds(template, tasks):
+def _from_reply(reply: Reply) -> _Answer:
+    return _Answer(
+        reply["text"],
+        _CUT_SHORT if reply.get("is_cut_short") else "",
+        is_by_model=reply["writer"] != "program",
+        streamed_as=reply.get("streamed_as"),
+        details={"usage_metadata": reply.get("usage")},
+    )
+
+
+def _from_the_plan(state: AgentState) -> _Answer:
+    """A JSON plan's own wording, if it gave one and it is still true."""
+    turn, tasks = turn_of(state), current_tasks(state)
+    if not turn.answer or turn.review.shortfall or not answers.still_holds(turn.answer, tasks):
         return _Answer()
     try:
-        return _Answer(answers.render_template(template, session.state))
+        return _Answer(answers.render_template(turn.answer, state))
     except UnresolvedError as error:
-        return _Answer(remark=f"(The plan's answer was not used: {error}.)") if tasks else _Answer(template)
+        return (
+            _Answer(remark=f"(The plan's answer was not used: {error}.)") if tasks else _Answer(turn.answer)
+        )
 
 
-async def _from_the_model(session: Session, model: Any, notice: str, draft: str) -> _Answer:
-    settings, goal = session.settings, session.turn.goal
-    form = settings.response_format
-    prompt = prompts.prompt(
-        prompts.join(
-            prompts.SUMMARIZE,
-            settings.instructions("summarizer", session.state),
-            structured.asks_for(form.schema) if form else None,
-        ),
-        prompts.conversation(session.state.get("messages", []), goal),
-        record_of(session),
-        notice,
-        prompts.section("The answer in prose", draft),
-        prompts.section("Request", goal or "Report the results."),
-    )
-    if form is not None:
+async def _from_the_model(session: Session, model: Any, notice: str | None, draft: str) -> _Answer:
+    prompt = answer_prompt(session, model, notice, draft)
+    if (form := session.settings.response_format) is not None:
         value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)
-        return _Answer(as_text(value), structured=value)
-    reply = await call_model(session, "summarizer", model, prompt, streamed=True)
-    remark = "(The model's answer was cut short.)" if ending_fault(reply) else ""
-    kept = AIMessage(
-        "", id=reply.id, usage_metadata=reply.usage_metadata, response_metadata=reply.response_metadata
+        return _Answer(as_text(value), is_by_model=True, structured=value)
+    relay = Relay(session.driver, ensure_config(), "summarizer")
+    hear = (
+        (lambda text: relay.show(without_marker(text, is_whole=False)))
+        if has_readers(ensure_config())
+        else None
     )
-    return _Answer(final_text(reply), remark, streamed=kept)
+    try:
+        reply = await call_model(session, "summarizer", model, prompt, hear=hear)
+        text = without_marker(final_text(reply), is_whole=True)
+        relay.show(text)
+    finally:
+        await relay.close()
+    return _Answer(
+        text,
+        _CUT_SHORT if ending_fault(reply) else "",
+        is_by_model=True,
+        streamed_as=relay.message_id if relay.sent else None,
+        details={"usage_metadata": reply.usage_metadata, "response_metadata": reply.response_metadata},
+    )

@@ -28,6 +28,8 @@ class Session:
     config: RunnableConfig = field(default_factory=RunnableConfig)
     runtime: Runtime[Any] = field(default_factory=Runtime)
     meter: Meter = field(default_factory=lambda: Meter(Limits(), {}))
+    left_out: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The results that this visit's prompts had to cut: for each task, the characters shown and those it has."""
 
     def after(self, update: Update) -> "Session":
         """The same visit, with the state as it will be once `update` is written."""

@@ -56,6 +56,7 @@ class AgentOutput(TypedDict, total=False):
     usage: Annotated[dict[str, float], latest]
     todos: Annotated[list[dict[str, str]], latest]
     structured_response: Annotated[Any, latest]
+    left_out: Annotated[list[dict[str, Any]] | None, latest]
 
 
 class AgentState(AgentOutput, total=False):

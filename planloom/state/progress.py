@@ -1,6 +1,6 @@
 """Where a turn stands: what can run, what is blocked for good, and how it ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from planloom.state.agent_state import AgentState, RunStatus, current_tasks, turn_of
 from planloom.state.turn import Stop, Turn
@@ -17,6 +17,8 @@ from planloom.tasks.records import (
     patched,
     top_id,
     unblocks_dependents,
+    walk,
+    work_digest,
 )
 from planloom.tasks.values import digest, shorten
 
@@ -102,6 +104,32 @@ def skips(tasks: Mapping[str, TaskRecord]) -> list[Patch]:
     return list(patches.values())
 
 
+def _built_on(task: TaskRecord, source: str) -> str:
+    return digest(work_digest(task), source)
+
+
+def work_built_on(state: AgentState, paths: Collection[str]) -> list[str]:
+    """Digests of the unfinished work that waits for those of these tasks that are marked `review`."""
+    marked = {top_id(path) for path, task in walk(current_tasks(state)) if task["review"] and path in paths}
+    return [
+        _built_on(task, source)
+        for task in _unfinished(state).values()
+        for source in marked.intersection([task["id"], *task["blocked_by"]])
+    ]
+
+
+def barred_by_review(state: AgentState) -> dict[str, Patch]:
+    """Skip the work that waited for a result which a review then faulted, even if a revision lists it again."""
+    faulted = set(turn_of(state).review.faulted)
+    return {
+        name: given_up(task, "skipped", f"a review found fault with the result of {source}")
+        | {"cause": "dependency"}
+        for name, task in (_unfinished(state) if faulted else {}).items()
+        for source in (name, *task["blocked_by"])
+        if _built_on(task, source) in faulted
+    }
+
+
 def _why_stopped(turn: Turn) -> Stop | None:
     """For a turn that is ending. A rejected plan that was not sent for revision ends it too."""
     if turn.stop is None and turn.approvals.plan_was_rejected and turn.review.reason_to_revise:
@@ -154,7 +182,7 @@ def not_run(tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     ]
 
 
-def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | None]:
+def conclude(state: AgentState, max_revisions: int, max_stages: int) -> tuple[RunStatus, Stop | None]:
     """Decide how the turn ended, from the record alone."""
     turn, tasks = turn_of(state), current_tasks(state)
     if question := turn.question:
@@ -170,7 +198,7 @@ def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | N
     if any(task["cause"] == "rejected" for _, task in failed):
         return "rejected", Stop(reason="call_rejected", detail="a person refused a call")
     shortfall = turn.review.shortfall
-    if not (stop or failed or shortfall or not_run(tasks)):
+    if not (stop or failed or shortfall or not_run(tasks) or turn.review.wants_stage):
         return "completed", None
     status: RunStatus = "partial" if any(achieved(tasks)) else "failed"
     review = f"; the last review said: {shortfall}" if shortfall else ""
@@ -180,7 +208,10 @@ def conclude(state: AgentState, max_revisions: int) -> tuple[RunStatus, Stop | N
         return status, Stop(
             reason="no_progress", detail=f"revising the plan found nothing new to try{review}"
         )
-    if turn.review.reason_to_revise:  # Routing passes over a wanted revision only at the limit.
+    # Routing passes over a wanted stage or revision only at a limit.
+    if turn.review.wants_stage and max_revisions:
+        return status, Stop(reason="max_stages", detail=f"the limit of {max_stages} stages was reached")
+    if turn.review.reason_to_revise or turn.review.wants_stage:
         return status, Stop(
             reason="max_plan_revisions", detail=f"the limit of {max_revisions} revisions was reached{review}"
         )

@@ -56,7 +56,7 @@ async def choose(session: Session, model: Any, goal: str, templates: Mapping[str
             session.settings.instructions("planner", session.state),
             prompts.section("Templates", "\n".join(map(_describe, templates.values()))),
         ),
-        prompts.conversation(messages, goal),
+        prompts.conversation(messages, goal, session.settings.limits.conversation_budget),
         prompts.section("Request", goal),
     )
     return await ask(session, "planner", model, prompt, read)

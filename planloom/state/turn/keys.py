@@ -25,6 +25,28 @@ class Request(TypedDict):
     digest: str
 
 
+class Round(TypedDict):
+    """One plan of a turn, as a model is shown it again."""
+
+    program: str | None
+    """Its source; or `None` for the turn's JSON plan, which its revisions change in place."""
+    ids: list[str]
+    """The program's tasks. The JSON plan has all the others."""
+
+
+class Reply(TypedDict, total=False):
+    """The words that end a turn, where they were written before the summarizer was reached."""
+
+    text: str
+    writer: str
+    """The node whose model wrote them, or "program" for `answer(...)`."""
+    gives_up: bool
+    is_cut_short: bool
+    streamed_as: str
+    """The id of the message in which readers of the stream have had them."""
+    usage: dict[str, Any] | None
+
+
 class SavedTurn(TypedDict, total=False):
     """Not part of the output, and not for callers to write. The views say what each key means."""
 
@@ -42,7 +64,14 @@ class SavedTurn(TypedDict, total=False):
     edited: bool
     batch: int
     stop: Stop | None
+    began_at: str | None
+    rounds: list[Round]
+    stages: int
+    reply: Reply | None
     # Read through `Review`.
+    wants_stage: bool
+    proposal: dict[str, Any] | None
+    faulted: list[str]
     revisable: bool
     unreviewed: list[str]
     shortfall: str | None

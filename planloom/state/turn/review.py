@@ -25,6 +25,21 @@ class Review:
         return self._saved.get("revise")
 
     @property
+    def wants_stage(self) -> bool:
+        """Whether the model has looked at a plan that ran clean, and goes on."""
+        return self._saved.get("wants_stage", False)
+
+    @property
+    def proposal(self) -> dict[str, Any] | None:
+        """The next plan, where the review came with one."""
+        return self._saved.get("proposal")
+
+    @property
+    def faulted(self) -> list[str]:
+        """Digests of the work that must not run, because a review found fault with a result that it builds on."""
+        return self._saved.get("faulted", [])
+
+    @property
     def plan_is_revisable(self) -> bool:
         return self._saved.get("revisable", True)
 
@@ -49,6 +64,9 @@ class Review:
             revise=None,
             stalled=False,
             retried=[],
+            faulted=[],
+            wants_stage=False,
+            proposal=None,
         )
 
     def tasks_ended(self, paths: Iterable[str]) -> TurnChange:
@@ -56,12 +74,19 @@ class Review:
 
     @staticmethod
     def concluded(*, shortfall: str | None, reason_to_revise: str | None) -> TurnChange:
-        return TurnChange(unreviewed=[], shortfall=shortfall, revise=reason_to_revise)
+        return TurnChange(unreviewed=[], shortfall=shortfall) | Review.revision_wanted(reason_to_revise)
+
+    def found_fault(self, work_digests: Iterable[str]) -> TurnChange:
+        return TurnChange(faulted=[*self.faulted, *work_digests])
+
+    @staticmethod
+    def proposed(plan: dict[str, Any], *, as_stage: bool) -> TurnChange:
+        return TurnChange(proposal=plan, wants_stage=as_stage)
 
     @staticmethod
     def revision_wanted(reason: str | None) -> TurnChange:
-        """With `None`, none is wanted any longer."""
-        return TurnChange(revise=reason)
+        """With `None`, no further plan is wanted any longer."""
+        return TurnChange(revise=reason, wants_stage=False, proposal=None)
 
     def revised(self, retried: Iterable[str]) -> TurnChange:
         return TurnChange(retried=[*self.retried, *retried])

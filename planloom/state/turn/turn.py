@@ -6,7 +6,7 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.state.turn.approvals import Approvals
-from planloom.state.turn.keys import STATE_FORMAT, SavedTurn, Stop, TurnChange
+from planloom.state.turn.keys import STATE_FORMAT, Reply, Round, SavedTurn, Stop, TurnChange
 from planloom.state.turn.lock import Lock
 from planloom.state.turn.review import Review
 from planloom.tasks.records import top_id
@@ -77,6 +77,30 @@ class Turn:
         return self._saved.get("stop")
 
     @property
+    def began_at(self) -> str | None:
+        """The time of the request, as prompts give it. It stays the same, so that their front does."""
+        return self._saved.get("began_at")
+
+    @property
+    def rounds(self) -> list[Round]:
+        """The turn's plans, oldest first."""
+        return self._saved.get("rounds") or [Round(program=None, ids=[])]
+
+    @property
+    def program(self) -> str | None:
+        """The source of the latest plan, if that is a program."""
+        return self.rounds[-1]["program"]
+
+    @property
+    def stages(self) -> int:
+        """The first plan, and each that followed a clean one."""
+        return self._saved.get("stages", 1)
+
+    @property
+    def reply(self) -> Reply | None:
+        return self._saved.get("reply")
+
+    @property
     def batch_key(self) -> str:
         """Names the batch that runs next, or is running. Its outcomes are saved under this key."""
         return f"{self.id}-{self._saved.get('batch', 0)}"
@@ -100,7 +124,9 @@ class Turn:
         return TurnChange(incoming=request)
 
     @staticmethod
-    def opened(turn_id: str, number: int, goal: str, given_inputs: Iterable[str]) -> TurnChange:
+    def opened(
+        turn_id: str, number: int, goal: str, given_inputs: Iterable[str], began_at: str | None
+    ) -> TurnChange:
         """Sets every note, so that nothing is inherited from the last turn."""
         own = TurnChange(
             format=STATE_FORMAT,
@@ -115,15 +141,20 @@ class Turn:
             edited=False,
             batch=0,
             stop=None,
+            began_at=began_at,
+            rounds=[],
+            stages=1,
+            reply=None,
         )
         return own | Review.cleared() | Approvals.cleared() | Lock.set_to(None, None)
 
-    def reopened(self, turn_id: str, kept_tasks: Container[str]) -> TurnChange:
+    def reopened(self, turn_id: str, kept_tasks: Container[str], began_at: str) -> TurnChange:
         """A new turn that redoes a part of this one. What was known of `kept_tasks` and of the plan stands."""
         review = self.review
         waiting = [path for path in review.waiting if top_id(path) in kept_tasks]
         return (
-            self.opened(turn_id, self.number + 1, self.goal, self.given_inputs)
+            self.opened(turn_id, self.number + 1, self.goal, self.given_inputs, began_at)
+            | TurnChange(rounds=self.rounds)
             | self.worded(self.answer)
             | Review.cleared(revisable=review.plan_is_revisable, shortfall=review.shortfall, waiting=waiting)
             | Lock.set_to(self.lock.tools, self.lock.owners)
@@ -132,6 +163,21 @@ class Turn:
     @staticmethod
     def planned(*, by_planner: bool, revisable: bool) -> TurnChange:
         return TurnChange(planned=by_planner) | Review.cleared(revisable=revisable)
+
+    def plan_added(self, program: str | None, ids: Iterable[str]) -> TurnChange:
+        """`ids` are the program's tasks. Words that were written before this plan no longer stand."""
+        earlier = self._saved.get("rounds", [Round(program=None, ids=[])])
+        kept = [one for one in earlier if program is not None or one["program"] is not None]
+        return TurnChange(
+            rounds=[*kept, Round(program=program, ids=list(ids) if program else [])], reply=None
+        )
+
+    def stage_begun(self) -> TurnChange:
+        return TurnChange(stages=self.stages + 1)
+
+    @staticmethod
+    def replied(reply: Reply | None) -> TurnChange:
+        return TurnChange(reply=reply)
 
     @staticmethod
     def worded(answer: str | None) -> TurnChange:

@@ -1,0 +1,126 @@
+"""The prompts of a turn that plans in programs: one conversation, which only grows at its end.
+
+Providers charge little for a front that they have seen before. So the system message holds only what is the same
+for every request, and each later prompt of a turn begins with the one before it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+
+from planloom.calls.toolbox import PreparedTool
+from planloom.models import prompts, sections
+from planloom.models.fitting import shares
+from planloom.models.record_lines import LineWriter
+from planloom.models.record_view import RecordView, describe_tasks
+from planloom.models.tool_view import python_tools
+from planloom.session.session import Session
+from planloom.session.settings import Node, Settings
+from planloom.state.rounds import rounds_of
+from planloom.tasks.records import TaskRecord
+
+_ONE_PLAN = (
+    "You get one program and no more, so make it do the whole job. Use ask() where a result must be read."
+)
+_LOCKED = "Your first program fixes the tools: a later one may call only those that it names."
+
+
+def opening(session: Session, model: Any, goal: str, tools: Mapping[str, PreparedTool]) -> list[AnyMessage]:
+    """The prompt for a turn's first plan."""
+    system, request = _front(session, "planner", model, goal, tools, is_planned=True)
+    return [system, prompts.from_user(request.text, attached=request.media)]
+
+
+def so_far(
+    session: Session, node: Node, model: Any, *closing: str | None, focus: Sequence[str] = ()
+) -> list[AnyMessage]:
+    """The opening, then each plan and what happened, then the `closing` words."""
+    turn, rounds = session.turn, rounds_of(session.state)
+    system, pending = _front(
+        session, node, model, turn.goal, session.settings.tools, is_planned=turn.was_planned
+    )
+    messages: list[AnyMessage] = [system]
+    for (program, _), view in zip(rounds, _what_happened(session, model, rounds, focus), strict=True):
+        if program is not None:
+            messages.append(prompts.from_user(pending.text, attached=pending.media))
+            messages.append(AIMessage(f"```python\n{program.strip()}\n```"))
+            pending = RecordView()
+        title = "What happened" if program is not None else "These tasks were planned; each id is a variable"
+        text = prompts.section(title, view.text or ("It ran, and made no call." if program else None))
+        pending = RecordView(prompts.join(pending.text, text), pending.media + view.media)
+    messages.append(prompts.from_user(pending.text, _time_passed(session), *closing, attached=pending.media))
+    return messages
+
+
+def _front(
+    session: Session,
+    node: Node,
+    model: Any,
+    goal: str,
+    tools: Mapping[str, PreparedTool],
+    *,
+    is_planned: bool,
+) -> tuple[SystemMessage, RecordView]:
+    settings = session.settings
+    history = sections.conversation(session, goal)
+    described = python_tools(list(tools.values()), f"{goal}\n{history[-1000:]}", settings.limits.tools_budget)
+    system = prompts.join(
+        f"{prompts.PROGRAM}\n{_limits(settings)}",
+        settings.instructions(node, session.state),
+        sections.owners(session, "Agents; call one by name, with a request in words"),
+        prompts.section("Tools", described.fixed),
+    )
+    earlier = sections.earlier_results(session, model, for_programs=True)
+    request = prompts.join(
+        history,
+        earlier.text,
+        (sections.inputs if is_planned else sections.relevant_inputs)(session, for_programs=True),
+        described.shortlist,
+        prompts.today(),
+        prompts.section("Request", goal or "Carry out the plan and report its results."),
+    )
+    return SystemMessage(system), RecordView(request, [*sections.attachments(session), *earlier.media])
+
+
+def _limits(settings: Settings) -> str:
+    can_go_on = settings.max_plan_revisions and all(map(settings.models.get, ("reviewer", "replanner")))
+    lines = [
+        f"You and ask() are shown {settings.limits.results_budget:,} characters of results at most. Print a slice to "
+        "read on in a cut value, or ask() about each long text.",
+        None if can_go_on else _ONE_PLAN,
+        _LOCKED if settings.locked and can_go_on else None,
+    ]
+    return "\n".join(f"- {line}" for line in lines if line)
+
+
+def _what_happened(
+    session: Session, model: Any, rounds: Sequence[tuple[str | None, list[TaskRecord]]], focus: Sequence[str]
+) -> list[RecordView]:
+    """Each plan's record. The earlier ones stay as they were shown, until the budget leaves no room for that."""
+    budget = session.settings.limits.results_budget
+
+    def describe(index: int, room: int) -> RecordView:
+        program, tasks = rounds[index]
+        writer = LineWriter(focus=focus, by_variable=True)
+        shown = tasks if program is not None else sections.with_sources(session, tasks)
+        return describe_tasks(shown, room, writer, sections.profile_of(model))
+
+    views = [describe(index, budget) for index in range(len(rounds))]
+    *earlier, latest = (len(view.text) for view in views)
+    if earlier and sum(earlier) + latest > budget:
+        rooms = shares(earlier, max(budget - latest, budget // 4))
+        rooms.append(budget - sum(rooms))
+        views = [
+            view if len(view.text) <= room else describe(index, room)
+            for index, (view, room) in enumerate(zip(views, rooms, strict=True))
+        ]
+    session.left_out.update(views[-1].left_out)
+    return views
+
+
+def _time_passed(session: Session) -> str | None:
+    """A turn that waited for a person may go on days later."""
+    now, began_at = prompts.time_of(session.settings.now()), session.turn.began_at
+    is_same_hour = began_at is None or now.partition(":")[0] == began_at.partition(":")[0]
+    return None if is_same_hour else f"It is now {now}."

@@ -1,0 +1,233 @@
+"""Reads what a model wants to happen next: a plan, the words that end the turn, or only a verdict."""
+
+import contextvars
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.runnables import ensure_config
+
+from planloom.adapter.stream_readers import Relay, has_readers
+from planloom.errors import PlanError
+from planloom.models.asking import UnusableReplyError, ask
+from planloom.plans.checks import Rules, checked_plan
+from planloom.plans.plan import Plan, looks_like_plan
+from planloom.providers import native
+from planloom.providers.replies import ending_fault, final_text, read_json
+from planloom.session import early_calls
+from planloom.session.session import Session
+from planloom.session.settings import Node
+from planloom.state.turn import Reply
+from planloom.tasks.spelling import fold
+from planloom.tasks.values import as_text, clean_text, shorten, to_json
+
+_MARKER = re.compile(
+    r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
+)
+_OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
+_CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
+_FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UNABLE:"
+_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Ending:
+    word: Literal["ANSWER", "UNABLE", "QUESTION"]
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Verdict:
+    satisfied: bool
+    needs_revision: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plan: Plan
+    written: dict[str, Any] | list[Any]
+    """The plan as the model wrote it, to be saved until the replanner admits it."""
+
+
+NextStep = Proposal | Ending | Verdict
+
+
+async def ask_next_step(
+    session: Session,
+    node: Node,
+    model: Any,
+    prompt: Sequence[AnyMessage],
+    rules: Rules,
+    *,
+    plan_will_run: bool = True,
+) -> NextStep:
+    """Ask until a reply can be used. Meanwhile an answer streams to the run's readers, and look-ups start."""
+    settings = session.settings
+    streams = has_readers(ensure_config()) and not settings.makes_own_call("summarizer", node)
+    starts_early = plan_will_run and settings.plan_format == "program" and early_calls.is_possible(session)
+    relay = Relay(session.driver, ensure_config(), "summarizer")
+    context = contextvars.copy_context()
+    lines_heard = 0
+
+    def hear(text: str) -> None:
+        nonlocal lines_heard
+        if marker := _marker_in(text):
+            if streams:
+                relay.show(text[marker.end() :])
+        elif starts_early and lines_heard != (lines_heard := text.count("\n")):
+            if opener := _OPENS_PROGRAM.search(text):
+                source = _block_at(text, opener.end())[0]
+                early_calls.start(session, source[: source.rfind("\n") + 1], context)
+
+    reader = _Reader(node, rules, asks_for_programs=settings.plan_format == "program")
+    form = native.REVIEW if node == "reviewer" else native.PLAN
+    try:
+        step = await ask(
+            session,
+            node,
+            model,
+            prompt,
+            reader.read,
+            form=form,
+            hear=hear if streams or starts_early else None,
+        )
+        if isinstance(step, Ending) and streams:
+            relay.show(step.reply["text"])
+            step.reply["streamed_as"] = relay.message_id
+    finally:
+        await relay.close()
+    return step
+
+
+def without_marker(text: str, *, is_whole: bool) -> str:
+    """For a model that was asked for the answer alone, and may still mark it. What may become a marker is held."""
+    if marker := _MARKER.match(text):
+        return text[marker.end() :]
+    may_become_one = any(f"{word}:".startswith(text.strip("*")) for word in ("ANSWER", "UNABLE", "QUESTION"))
+    return "" if may_become_one and not is_whole else text
+
+
+def _marker_in(text: str) -> re.Match[str] | None:
+    """A marker counts only before any block: a model may go on to imagine how its program ended."""
+    marker = _MARKER.search(text)
+    return (
+        marker
+        if marker and "```" not in text[: marker.start()] and "{" not in text[: marker.start()]
+        else None
+    )
+
+
+def _block_at(text: str, start: int) -> tuple[str, int | None]:
+    """The code from `start` to its closing fence, and where that ends. A fence inside a long string is text."""
+    for fence in _CLOSES_BLOCK.finditer(text, start):
+        code = text[start : fence.start()]
+        if code.count('"""') % 2 == code.count("'''") % 2 == 0:
+            return code, fence.end()
+    return text[start:], None
+
+
+class _Reader:
+    def __init__(self, node: Node, rules: Rules, *, asks_for_programs: bool) -> None:
+        self._node, self._rules, self._asks_for_programs = node, rules, asks_for_programs
+        self._faulty_programs: set[str] = set()
+
+    def read(self, reply: AIMessage) -> NextStep:
+        text = final_text(reply)
+        if marker := _marker_in(text):
+            return self._ending(marker["word"], text[marker.end() :], reply)
+        if fault := ending_fault(reply):
+            raise PlanError([fault])
+        opener = _OPENS_PROGRAM.search(text)
+        if opener and not text[opener.end() :].lstrip().startswith("{"):
+            return self._program(text, opener.end())
+        try:
+            data = read_json(reply, self._fits, "review" if self._node == "reviewer" else "plan")
+        except PlanError:
+            if opener:
+                return self._program(text, opener.end())
+            if (
+                self._asks_for_programs
+                and text
+                and not re.search(r'[{\[]\s*["\'{]', text)
+                and not reply.tool_calls
+            ):
+                raise PlanError([_FORMS]) from None
+            raise
+        if self._node == "reviewer" and _is_verdict(data):
+            return _verdict(data)
+        data = with_task_list(data)
+        plan = checked_plan(data, self._rules, from_model=True)
+        if self._node != "replanner" and not (
+            plan.tasks or (self._node == "planner" and (plan.answer or plan.question))
+        ):
+            raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
+        return Proposal(plan, data)
+
+    def _fits(self, value: Any) -> bool:
+        if self._node != "reviewer":
+            return looks_like_plan(value)
+        return _is_verdict(value) or (isinstance(value, dict) and bool(value.get("tasks")))
+
+    def _ending(self, word: Any, text: str, reply: AIMessage) -> Ending:
+        if not text:
+            raise PlanError([ending_fault(reply) or f"nothing follows {word}:"])
+        return Ending(
+            word,
+            Reply(
+                text=text,
+                writer=self._node,
+                gives_up=word == "UNABLE",
+                is_cut_short=ending_fault(reply) is not None,
+                usage=to_json(reply.usage_metadata),
+            ),
+        )
+
+    def _program(self, text: str, start: int) -> Proposal:
+        source, end = _block_at(text, start)
+        if end is None:
+            raise PlanError(["the python block is not closed, so it may have been cut off"])
+        if (second := _OPENS_PROGRAM.search(text, end)) and _block_at(text, second.end())[0] != source:
+            raise PlanError(["the reply holds more than one python block; send one"])
+        written = {"program": textwrap.dedent(source)}
+        try:
+            plan = checked_plan(written, self._rules, from_model=True)
+            if not plan.tasks:
+                raise PlanError([f"the program does nothing; {_FORMS}"])
+        except PlanError as error:
+            if source in self._faulty_programs:
+                raise RepeatedFaultError(error.faults) from None
+            self._faulty_programs.add(source)
+            raise
+        return Proposal(plan, written)
+
+
+class RepeatedFaultError(UnusableReplyError):
+    def explain(self, what: str) -> str:
+        return f"the model sent the same faulty program twice: {shorten('; '.join(self.faults), 600)}"
+
+
+def with_task_list(data: Any) -> Any:
+    """In a tool call's arguments, the list of tasks often comes as JSON text."""
+    if isinstance(data, dict) and isinstance(data.get("tasks"), str):
+        tasks = read_json(AIMessage(data["tasks"]), lambda value: isinstance(value, list), 'list for "tasks"')
+        return data | {"tasks": tasks}
+    return data
+
+
+def _is_verdict(value: Any) -> bool:
+    return isinstance(value, dict) and any(fold(key) in ("satisfied", "needsrevision") for key in value)
+
+
+def _verdict(data: dict[str, Any]) -> Verdict:
+    fields = {fold(key): value for key, value in data.items()}
+    satisfied = _TRUTH.get(as_text(fields.get("satisfied")).lower())
+    needs_revision = _TRUTH.get(as_text(fields.get("needsrevision", False if satisfied else None)).lower())
+    if satisfied is None or needs_revision is None:
+        raise PlanError(['"satisfied" and "needs_revision" must each be true or false'])
+    if satisfied and needs_revision:
+        raise PlanError(['"satisfied" and "needs_revision" cannot both be true'])
+    return Verdict(satisfied, needs_revision, shorten(clean_text(as_text(fields.get("reason") or "")), 2000))

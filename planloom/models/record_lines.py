@@ -1,0 +1,150 @@
+"""The record as lines: one for each call, wherever in the plan it was made. Nothing here knows of a budget."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from planloom.programs.record import is_background
+from planloom.tasks.links import reads
+from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct
+from planloom.tasks.values import as_json, shorten
+
+_FAILURES_SHOWN = 10
+
+
+class Need(IntEnum):
+    """How much a reader needs a line. Where not all of them fit, the lowest stay."""
+
+    FAILED = 0
+    UNDER_REVIEW = 1
+    FINAL = 2
+    """A result that nothing has used, so the answer may lie in it."""
+    NOT_RUN = 3
+    USED = 4
+
+
+@dataclass
+class Line:
+    path: str
+    head: str
+    need: Need
+    status: str
+    has_value: bool = False
+    value: Any = None
+    content: Any = None
+    """What the tool sent beside its value."""
+
+
+@dataclass(frozen=True)
+class LineWriter:
+    focus: Collection[str] = ()
+    """The paths of the tasks that are under review."""
+    editable: bool = False
+    """Write the tasks that a revision has to list again as the plan wrote them."""
+    by_variable: bool = False
+    """Name a program's tasks by their variables, for a reader that writes programs."""
+    whole_tasks: bool = False
+    """Give a task that has parts one line, with its whole result."""
+
+    def lines(
+        self, tasks: Sequence[TaskRecord], prefix: str = "", *, is_used: bool = False
+    ) -> Iterator[Line]:
+        used = _used(tasks)
+        for task in tasks:
+            is_dropped = task["status"] == "deleted" and not task["error"] and not task["children"]
+            if not is_dropped and not (is_background(task) and not _has_failed(task)):
+                yield from self._of_task(task, prefix + task["id"], is_used or task["id"] in used)
+
+    def _of_task(self, task: TaskRecord, path: str, is_used: bool) -> Iterator[Line]:
+        is_done = task["status"] == "completed"
+        if path in self.focus:
+            need, is_used = Need.UNDER_REVIEW, False
+        else:
+            need = (Need.USED if is_used else Need.FINAL) if is_done else Need.NOT_RUN
+        if task["status"] != "deleted" and failures_in(task):
+            need = Need.FAILED
+        line = Line(path, self._head(task, path), need, task["status"])
+        if task["children"] and not self.whole_tasks:
+            # A program's structure shows in its source, and an inner task's in the lines of its parts.
+            if task["line"] is None and ("/" not in path or task["status"] == "failed"):
+                yield line
+            yield from self.lines(task["children"], f"{path}/", is_used=is_used)
+            return
+        if is_done:
+            line.has_value, line.value, line.content = True, task["result"], task.get("content")
+        elif parts := {inner: part["result"] for inner, part in achieved([task]) if not is_background(part)}:
+            line.head += "; its parts that completed"
+            line.has_value, line.value = True, parts
+        yield line
+        for made in () if self.whole_tasks else task.get("calls") or ():
+            yield Line(path, f"  it called {_step_call(made)}", max(need, Need.FINAL), "completed")
+
+    def _head(self, task: TaskRecord, path: str) -> str:
+        status = task["status"]
+        is_open = status in (*UNFINISHED, "failed", "skipped") or (
+            status == "completed" and failures_in(task)
+        )
+        if self.editable and is_open and "/" not in path:
+            what = shorten(as_json(as_planned(task)), 2000)
+        else:
+            what = " ".join(filter(None, [self._name(task, path), _work(task)]))
+        if status == "completed":
+            failed = [(inner, part) for inner, part in failures_in(task) if part is not task]
+            errors = [
+                f"{inner}: {shorten(part['error'] or '', 300)}" for inner, part in failed[:_FAILURES_SHOWN]
+            ]
+            return (
+                f"{what} [{len(failed)} parts FAILED and are null: {'; '.join(errors)}]" if failed else what
+            )
+        if task["cause"] == "condition":
+            return f"{what} NOT TAKEN: its condition did not hold"
+        if status in UNFINISHED:
+            return f"{what} NOT RUN YET"
+        if task["line"] is not None:  # Worded the same once a later program has replaced it, for the cache.
+            return (
+                f"{what} FAILED: {shorten(task['error'], 1000)}" if _has_failed(task) else f"{what} NOT RUN"
+            )
+        word = "FAILED, THEN DROPPED OR REPLACED" if status == "deleted" else status.upper()
+        return f"{what} {word}: {shorten(task['error'] or '', 1000)}"
+
+    def _name(self, task: TaskRecord, path: str) -> str:
+        if not self.by_variable or task["line"] is None:
+            return path
+        return f"{', '.join(task['binds'])} =" if task["binds"] and not is_background(task) else ""
+
+
+def _has_failed(task: TaskRecord) -> bool:
+    was_dropped_failed = task["status"] == "deleted" and task["error"] and task["cause"] in (None, "rejected")
+    return bool(task["status"] == "failed" or was_dropped_failed)
+
+
+def _used(tasks: Sequence[TaskRecord]) -> set[str]:
+    """The results that fed a task which went on to complete. Waiting for a task does not use it."""
+    return {
+        name
+        for task in tasks
+        if task["status"] == "completed"
+        for name in (reads({**task, "when": None}) if is_direct(task) or task["line"] else task["blocked_by"])
+    }
+
+
+def _step_call(made: dict[str, Any]) -> str:
+    return as_json(made)
+
+
+def _work(task: TaskRecord) -> str:
+    if task["line"] is not None:
+        words = [task["call"] or shorten(task["source"] or task["tool"] or "", 200)]
+    else:
+        words = [shorten(task["subject"] or ("" if is_direct(task) else task["description"]), 120)]
+        if task["tool"]:
+            written = shorten(as_json(task["args"]), 200) if task["args"] else ""
+            words.append(task["call"] or f"{task['tool']}({written})")
+        if isinstance(task["subtasks"], list):
+            words.append(shorten(" > ".join(sub.get("tool") or sub["id"] for sub in task["subtasks"]), 120))
+        if task["for_each"] is not None:
+            words.append(f"for each of {shorten(as_json(task['for_each']), 300)}")
+    if task["edited_args"] is not None:
+        words.append(f"(a person changed the arguments to {shorten(as_json(task['edited_args']), 200)})")
+    return " ".join(filter(None, words))

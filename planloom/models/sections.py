@@ -1,0 +1,106 @@
+"""The parts of a prompt that come from the state: the record, earlier results, inputs and the conversation."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from planloom.models import prompts
+from planloom.models.fitting import fit_all
+from planloom.models.record_lines import LineWriter
+from planloom.models.record_view import RecordView, describe_tasks
+from planloom.programs.record import variables
+from planloom.session.session import Session
+from planloom.state.agent_state import all_tasks, current_tasks
+from planloom.tasks.records import TaskRecord, as_planned
+from planloom.tasks.values import as_json, shorten
+
+
+def profile_of(model: Any) -> dict[str, Any] | None:
+    profile = getattr(model, "profile", None)
+    return profile if isinstance(profile, dict) else None
+
+
+def conversation(session: Session, goal: str | None) -> str:
+    messages = session.state.get("messages", [])
+    return prompts.conversation(messages, goal, session.settings.limits.conversation_budget)
+
+
+def attachments(session: Session) -> list[Any]:
+    return prompts.attachments(session.state.get("messages", []))
+
+
+def owners(session: Session, title: str) -> str:
+    described = session.settings.owner_descriptions().items()
+    return prompts.section(
+        title, "\n".join(f"{name}: {about}" if about else name for name, about in described)
+    )
+
+
+def refused_calls(session: Session) -> str:
+    calls = [
+        f"{call['tool']}({shorten(as_json(call['args']), 200)})" for call in session.turn.approvals.refused
+    ]
+    return prompts.section("Calls that a person refused, never to be made again", "\n".join(calls[-20:]))
+
+
+def lock(session: Session) -> str | None:
+    tools = session.settings.usable_tools(session.turn.lock).values()
+    names = ", ".join(tool.python_name for tool in tools) or "none"
+    return None if session.turn.lock.tools is None else f"The only tools that may be called now: {names}."
+
+
+def inputs(session: Session, *, for_programs: bool = False, used_in: str | None = None) -> str:
+    """The run's inputs; or, with `used_in`, only those that this text refers to."""
+    values = {
+        f"inputs[{as_json(name)}]" if for_programs else f"${{inputs.{name}}}": value
+        for name, value in (session.state.get("inputs") or {}).items()
+        if used_in is None or re.search(rf"\$\{{inputs\.{re.escape(name)}[.\[}}]", used_in)
+    }
+    fitted = fit_all(values, session.settings.limits.results_budget // 4)
+    return prompts.section("Inputs", "\n".join(f"{name} = {text}" for name, text in fitted.items()))
+
+
+def relevant_inputs(session: Session, *, for_programs: bool = False) -> str:
+    """A planner saw every input, and may have skipped a look-up for one. A given plan uses only those it names."""
+    if session.turn.was_planned or any(one["program"] for one in session.turn.rounds):
+        return inputs(session, for_programs=for_programs)
+    written = as_json([as_planned(task) for task in current_tasks(session.state)])
+    return inputs(session, for_programs=for_programs, used_in=written)
+
+
+def earlier_results(session: Session, model: Any, *, for_programs: bool = False) -> RecordView:
+    """What earlier turns fetched. Every model of a turn sees it, since the plan may have skipped a look-up for it."""
+    earlier = [task for task in all_tasks(session.state) if not session.turn.holds(task)]
+    done = [task for task in earlier if task["status"] == "completed"]
+    writer = LineWriter(by_variable=for_programs, whole_tasks=True)
+    view = describe_tasks(done, session.settings.limits.results_budget // 4, writer, profile_of(model))
+    if for_programs:
+        names = ", ".join(variables(earlier)[-50:])
+        title = f"Results of earlier turns (variables that you can use: {names})"
+    else:
+        title = "Results of earlier turns; refer to them by id, and give new tasks other ids"
+    view.text = prompts.section(title, view.text)
+    return view
+
+
+def with_sources(session: Session, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The tasks, after the results of earlier turns that they used."""
+    used = {name for task in tasks for name in task["blocked_by"]}
+    sources = [
+        task for task in all_tasks(session.state) if task["id"] in used and not session.turn.holds(task)
+    ]
+    return [*sources, *tasks]
+
+
+def record(session: Session, model: Any, writer: LineWriter) -> RecordView:
+    """All that a model needs of the work done, for a prompt that stands alone."""
+    tasks = with_sources(session, current_tasks(session.state))
+    view = describe_tasks(tasks, session.settings.limits.results_budget, writer, profile_of(model))
+    session.left_out.update(view.left_out)
+    earlier = earlier_results(session, model) if session.turn.was_planned or writer.editable else RecordView()
+    given = inputs(session) if writer.editable else relevant_inputs(session)
+    title = "The plan so far" if writer.editable else "Record"
+    return RecordView(
+        prompts.join(earlier.text, given, prompts.section(title, view.text)),
+        [*attachments(session), *earlier.media, *view.media],
+    )

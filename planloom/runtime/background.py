@@ -1,0 +1,39 @@
+"""Work that goes on beside its caller, and that LangGraph neither waits for nor saves."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import threading
+from typing import Any, TypeVar
+
+from planloom.runtime.driver import Driver, Future, Work, run_blocking
+
+T = TypeVar("T")
+
+_running: set[asyncio.Task[Any]] = set()  # The event loop keeps only weak references to its tasks.
+
+
+def in_background(driver: Driver, work: Work[T], context: contextvars.Context) -> Future[T]:
+    """Start `work` in a copy of `context`. With the async driver, call this on the event loop."""
+    if driver.is_async:
+        task = asyncio.create_task(work(), context=context.copy())
+        _running.add(task)
+        task.add_done_callback(_forget)
+        return task
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(run_blocking(work()))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=context.copy().run, args=[run], name="planloom-background", daemon=True).start()
+    return future
+
+
+def _forget(task: asyncio.Task[Any]) -> None:
+    _running.discard(task)
+    if not task.cancelled():
+        task.exception()  # Nobody may wait for it, and asyncio would then log its error.

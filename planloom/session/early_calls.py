@@ -1,0 +1,129 @@
+"""Starts a program's first look-ups while the model is still writing it. The executor then takes their results.
+
+Only a tool that is known to have no side effects starts early, so a plan that turns out faulty has harmed
+nothing. The results live in this process alone: after a crash the executor simply makes the calls.
+"""
+
+import asyncio
+import contextvars
+import functools
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from langchain_core.runnables import ensure_config
+from langgraph.errors import GraphBubbleUp
+
+from planloom.calls.results import Returned
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import PlanloomError
+from planloom.programs.early import leading_calls
+from planloom.runtime.background import in_background
+from planloom.runtime.driver import Driver, Future
+from planloom.session.session import Session
+from planloom.session.settings import Settings
+from planloom.tasks.values import digest
+
+# A run that is held between its plan and its tasks, as at a breakpoint, must not go on with old results.
+_FRESH_SECONDS = 30.0
+
+
+@dataclass
+class _Started:
+    calls: dict[str, Future[Returned]] = field(default_factory=dict)
+    last_heard: float = field(default_factory=time.monotonic)
+
+    def is_stale(self) -> bool:
+        return time.monotonic() - self.last_heard > _FRESH_SECONDS
+
+
+_by_turn: dict[str | None, _Started] = {}
+_lock = threading.Lock()
+
+
+def _may_start_early(settings: Settings, tool: PreparedTool) -> bool:
+    """Whether nothing but its arguments decides the call: no person, lock, hook, cap or budget has a say."""
+    return tool.side_effects is False and not (
+        settings.approve_plan
+        or settings.locked
+        or settings.limits.max_tool_calls is not None
+        or settings.middleware.has("wrap_tool_call")
+        or tool.name in (*settings.interrupt_on, *settings.at_most_once, *settings.tool_slots)
+    )
+
+
+def is_possible(session: Session) -> bool:
+    settings = session.settings
+    return session.turn.id is not None and any(
+        _may_start_early(settings, tool) for tool in settings.tools.values()
+    )
+
+
+def _leading(settings: Settings, source: str) -> dict[str, tuple[PreparedTool, dict[str, Any]]]:
+    found = {}
+    for name, args in leading_calls(source, settings.tools, settings.agents.keys())[
+        : settings.max_concurrency
+    ]:
+        if not _may_start_early(settings, settings.tools[name]):
+            break
+        found[digest(name, args)] = settings.tools[name], args
+    return found
+
+
+def start(session: Session, source_so_far: str, context: contextvars.Context) -> None:
+    """Start the calls at the head of the program that have not been started yet."""
+    leading = _leading(session.settings, source_so_far)
+    with _lock:
+        for turn_id in [key for key, old in _by_turn.items() if key != session.turn.id and old.is_stale()]:
+            del _by_turn[turn_id]
+        started = _by_turn.setdefault(session.turn.id, _Started())
+        started.last_heard = time.monotonic()
+    for key, (tool, args) in leading.items():
+        if key not in started.calls:
+            work = functools.partial(_call, session, tool, args)
+            started.calls[key] = in_background(session.driver, work, context)
+
+
+async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> Returned:
+    settings = session.settings
+    options = settings.tool_options.get(tool.name)
+    limits = [limit for limit in (options and options.timeout, session.meter.seconds_left()) if limit]
+    return await tool.call(
+        session.driver,
+        args,
+        _no_runtime,
+        ensure_config(),
+        min(limits, default=None),
+        settings.limits.max_result_size,
+    )
+
+
+def _no_runtime() -> NoReturn:
+    raise PlanloomError("a tool that reads the run's state cannot start before its task does")
+
+
+def keep_for(session: Session, program: str | None) -> None:
+    """Drop every started call that `program` does not begin with. They were made, so they count as used."""
+    if (started := _by_turn.get(session.turn.id)) is None:
+        return
+    wanted = _leading(session.settings, f"{program}\n") if program and not started.is_stale() else {}
+    for key in started.calls.keys() - wanted.keys():
+        started.calls.pop(key).cancel()
+        session.meter.add({"tool_calls": 1})
+    started.last_heard = time.monotonic()
+    if not started.calls:
+        with _lock:
+            _by_turn.pop(session.turn.id, None)
+
+
+async def take(driver: Driver, turn_id: str | None, tool: str, args: dict[str, Any]) -> Returned | None:
+    """The result of this call, or its error, if it started early. With `None`, the caller makes the call."""
+    started = _by_turn.get(turn_id)
+    future = started.calls.pop(digest(tool, args), None) if started else None
+    if future is None or (isinstance(future, asyncio.Future) and not driver.is_async):
+        return None
+    try:
+        return await driver.wait(future)
+    except (GraphBubbleUp, PlanloomError):  # It wanted what only a running task has, such as `interrupt()`.
+        return None
