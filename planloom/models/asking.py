@@ -67,8 +67,8 @@ async def call_model(
 ) -> AIMessage:
     """Call `model` within the turn's budgets, and add what it took to `spent`.
 
-    With `hear`, the reply is streamed to it. With `form`, it asks by the agent's `structured_output` method. A transport error is raised as it is,
-    less any key in it, and leaves the run resumable.
+    With `hear`, the reply is streamed to it. With `form`, it asks by the agent's `structured_output` method.
+    A transport error is raised as it is, less any key in it, and leaves the run resumable.
     """
     method = session.settings.structured_output
     is_native = form is not None and native.applies(method, form)

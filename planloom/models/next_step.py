@@ -78,10 +78,9 @@ async def ask_next_step(
         if marker := _marker_in(text):
             if streams:
                 relay.show(text[marker.end() :])
-        elif starts_early and lines_heard != (lines_heard := text.count("\n")):
-            if opener := _OPENS_PROGRAM.search(text):
-                source = _block_at(text, opener.end())[0]
-                early_calls.start(session, source[: source.rfind("\n") + 1], context)
+        elif starts_early and text.count("\n") != lines_heard and (opener := _OPENS_PROGRAM.search(text)):
+            lines_heard = text.count("\n")
+            early_calls.start(session, _block_at(text, opener.end())[0], context)
 
     reader = _Reader(node, rules, asks_for_programs=settings.plan_format == "program")
     form = native.REVIEW if node == "reviewer" else native.PLAN

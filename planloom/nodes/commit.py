@@ -7,14 +7,15 @@ from typing import Any
 from planloom.models.next_step import Ending
 from planloom.plans.checks import Rules
 from planloom.plans.plan import Plan
-from planloom.plans.revisions import Revision, is_settled, referable, revise
+from planloom.plans.revisions import Revision, follow, is_settled, referable, revise
 from planloom.programs.record import is_background
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
-from planloom.state.progress import plan_digest, todos
+from planloom.state.progress import failures, plan_digest, todos
+from planloom.state.rounds import latest_tasks
 from planloom.state.turn import Approvals, Review, Turn, TurnChange
-from planloom.tasks.records import TaskRecord, as_planned, full, given_up, label, walk
+from planloom.tasks.records import TaskRecord, label, walk
 from planloom.tasks.values import shorten
 
 
@@ -47,19 +48,13 @@ def revised_by(state: AgentState, plan: Plan) -> Revision:
     turn = turn_of(state)
     if plan.program is None:
         return revise(all_tasks(state), plan.tasks, turn.number)
-    # A failure goes off the record only when a call is planned in its place.
-    repairs = any(not is_background(full(task)) for task in plan.tasks)
-    dropped = [
-        task
-        for task in current_tasks(state)
-        if not is_settled(task) and (repairs or task["status"] != "failed")
-    ]
-    return Revision(
-        patches=[given_up(task, "deleted", task["error"]) for task in dropped]
-        + [as_planned(task) | {"turn": turn.number} for task in plan.tasks],
-        added=[task["id"] for task in plan.tasks],
-        removed=[task["id"] for task in dropped],
-    )
+    after_failure = bool(failures(latest_tasks(state)))
+    revision = follow(all_tasks(state), plan.tasks, turn.number, plan.program, after_failure=after_failure)
+    if all(map(is_background, plan.tasks)):  # A failure goes off the record only when a call replaces it.
+        failed = {task["id"] for task in current_tasks(state) if task["status"] == "failed"}
+        revision.patches = [patch for patch in revision.patches if patch["id"] not in failed]
+        revision.removed = [name for name in revision.removed if name not in failed]
+    return revision
 
 
 def after_revision(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from planloom.state.turn.keys import SavedTurn, TurnChange
 

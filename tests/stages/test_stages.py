@@ -1,0 +1,260 @@
+"""One call reviews and goes on: stages, revisions, the four replies, and their limits. The model is scripted."""
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
+
+from planloom import ConfigurationError, Limits, create_plan_agent, redo
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, nodes, program, scripted
+from tests.support.harness import (
+    GO_ON,
+    REVISE,
+    SATISFIED,
+    THREAD,
+    TOOLS,
+    Spy,
+    answer,
+    call,
+    ending,
+    given,
+    plan,
+    statuses,
+)
+
+LOOK = program("total = add(1, 2)", "print(total)")
+WHOLE = program("total = add(1, 2)", 'answer(f"It is {total:g}.")')
+BROKEN = program("total = add(1, 2)", "half = divide(total, 0)", 'answer(f"{half}")')
+
+
+def test_a_program_that_answers_costs_one_model_call(run):
+    agent, model, _ = scripted(WHOLE)
+    out = run(agent, GOAL)
+    assert (answer(out), *ending(out), nodes(model)) == ("It is 3.", "completed", None, ["planner"])
+
+
+@pytest.mark.parametrize("review", ["auto", "end", "failures"])
+def test_a_stage_uses_earlier_variables_and_no_revision(run, review):
+    agent, model, spy = scripted(LOOK, program("print(multiply(total, 2))"), "ANSWER: Six.", review=review)
+    out = run(agent, GOAL)
+    assert (answer(out), out["status"], out["revisions"]) == ("Six.", "completed", 0)
+    assert (nodes(model), spy.calls[1:]) == (
+        ["planner", "reviewer", "reviewer"],
+        [("multiply", {"a": 3, "b": 2})],
+    )
+
+
+@pytest.mark.parametrize("before", [[], [LOOK]])
+@pytest.mark.parametrize(
+    ("reply", "statuses_"),
+    [
+        ("ANSWER: Words ${x}.", ("completed", "completed")),
+        ("**ANSWER:** Words ${x}.", ("completed", "completed")),
+        ("QUESTION: Words ${x}.", ("needs_input", "needs_input")),
+        ("UNABLE: Words ${x}.", ("failed", "partial")),
+    ],
+)
+def test_words_end_the_turn_with_no_further_call(run, before, reply, statuses_):
+    agent, model, _ = scripted(*before, reply)
+    out = run(agent, GOAL)
+    assert (answer(out), out["status"]) == ("Words ${x}.", statuses_[len(before)])
+    model.assert_finished()
+
+
+def test_an_answer_may_hold_code_and_a_program_may_hold_a_fence(run):
+    agent, _, spy = scripted(f"ANSWER: Write this:\n{WHOLE}")
+    assert (answer(run(agent, GOAL)), spy.calls) == (f"Write this:\n{WHOLE}", [])
+    agent, _, _ = scripted(program('answer("""Run:', "```", "ls", "```", '""")') + "\nANSWER: imagined")
+    assert answer(run(agent, GOAL)).strip() == "Run:\n```\nls\n```"
+
+
+@pytest.mark.parametrize("reply", ["ANSWER: All done!", program('answer("All done!")')])
+def test_no_reply_makes_a_failed_task_a_success(run, reply):
+    agent, _, _ = scripted(BROKEN, reply, "ANSWER: All done!")
+    out = run(agent, GOAL)
+    assert (*ending(out), statuses(out)["half"]) == ("partial", "task_failed", "failed")
+    assert "half" in answer(out) and "ZeroDivisionError" not in answer(out)
+
+
+def test_a_program_that_follows_a_failure_is_a_revision(run):
+    agent, model, spy = scripted(BROKEN, program("total = add(1, 2)", 'answer(f"{divide(total, 2)}")'))
+    out = run(agent, GOAL)
+    assert (answer(out), out["status"], out["revisions"]) == ("1.5", "completed", 1)
+    assert (spy.names, nodes(model)) == (["add", "divide", "divide"], ["planner", "reviewer"])
+    assert "line 2" in out["tasks_context"]["revisions"][0]["reason"]
+
+
+def test_a_failed_program_that_is_sent_again_ends_the_loop(run):
+    agent, _, spy = scripted(BROKEN, BROKEN, "Sorry.", max_plan_revisions=9)
+    assert (*ending(run(agent, GOAL)), spy.names) == ("partial", "no_progress", ["add", "divide"])
+
+
+def test_a_faulty_program_is_sent_back_by_line_and_ends_the_run_if_it_comes_again(run):
+    faulty = program("add(1, 2)", "import requests")
+    agent, model, spy = scripted(faulty, faulty)
+    assert (*ending(run(agent, GOAL)), spy.calls) == ("failed", "invalid_plan", [])
+    assert "line 2" in model.calls[1].messages[-1].text
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```python\nadd(1, 2)\n",
+        AIMessage(program("add(1, 2)"), response_metadata={"finish_reason": "length"}),
+        program("add(1, 2)") + "\nOr:\n" + program("add(3, 4)"),
+        "I will add them.",
+    ],
+)
+def test_a_reply_that_is_cut_off_or_unclear_runs_nothing(run, reply):
+    agent, _, spy = scripted(reply, "ANSWER: Fine.")
+    assert (answer(run(agent, GOAL)), spy.calls) == ("Fine.", [])
+
+
+@pytest.mark.parametrize(
+    ("options", "plans", "reason"),
+    [
+        ({"limits": Limits(max_stages=3)}, 3, "max_stages"),
+        ({"max_plan_revisions": 0}, 1, "max_plan_revisions"),
+    ],
+)
+def test_the_edges_hold_the_limit_on_stages(run, options, plans, reason):
+    model, spy = ScriptedModel(planner=[LOOK], reviewer=lambda _: LOOK, summarizer=["Three."]), Spy()
+    out = run(create_plan_agent(model, spy.tools, **options), GOAL)
+    assert (*ending(out), len(spy.calls), out["revisions"]) == ("partial", reason, plans, 0)
+    told = ["No further program can run" in made.text for made in model.calls if made.node == "reviewer"]
+    assert told == [False] * (plans - 1) + [True]
+
+
+def test_the_prompt_says_when_there_is_one_plan_or_a_lock(run):
+    agent, model, _ = scripted(WHOLE, max_plan_revisions=0)
+    run(agent, GOAL)
+    assert "one program and no more" in model.calls[0].text
+    agent, model, spy = scripted(LOOK, program("echo(1)"), "ANSWER: Three.", locked=True)
+    run(agent, GOAL)
+    assert ("fixes the tools" in model.calls[0].text, spy.names) == (True, ["add"])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['echo("Error: no such user")'],
+        ['echo({"error": "no such user"})'],
+        ["""echo('{"error": true}')"""],
+        ["try:", "    fail()", "except Exception:", "    pass"],
+    ],
+)
+def test_a_programs_wording_is_dropped_when_something_is_amiss(run, lines):
+    agent, model, _ = scripted(program(*lines, 'answer("Sent.")'), "ANSWER: It was not sent.")
+    assert (answer(run(agent, GOAL)), nodes(model)) == ("It was not sent.", ["planner", "reviewer"])
+
+
+def test_an_edited_call_is_reviewed(run):
+    agent, _, _ = scripted(WHOLE, "ANSWER: Edited.", interrupt_on={"add": True}, checkpointer=InMemorySaver())
+    run(agent, GOAL)
+    edit = {"type": "edit", "edited_action": {"name": "add", "args": {"a": 5, "b": 5}}}
+    assert answer(run.resume(agent, {"decisions": [edit]})) == "Edited."
+
+
+@pytest.mark.parametrize("options", [{"review": "end"}, {"prompts": {"reviewer": "Be strict."}}])
+def test_an_explicit_review_always_looks_and_may_keep_the_programs_answer(run, options):
+    agent, model, _ = scripted(WHOLE, SATISFIED, **options)
+    assert (answer(run(agent, GOAL)), nodes(model)) == ("It is 3.", ["planner", "reviewer"])
+
+
+def test_a_json_verdict_leaves_the_next_call_to_its_node(run):
+    agent, model, _ = scripted(LOOK, REVISE, program("print(add(total, 1))"), SATISFIED, "Four.")
+    out = run(agent, GOAL)
+    assert (answer(out), out["status"], out["revisions"]) == ("Four.", "completed", 1)
+    assert nodes(model) == ["planner", "reviewer", "replanner", "reviewer", "summarizer"]
+
+
+def test_a_node_with_its_own_model_prompt_or_format_makes_its_own_call(run):
+    class Total(BaseModel):
+        total: int
+
+    own = ScriptedModel([program("print(add(total, 10))")])
+    agent, _, spy = scripted(LOOK, program("echo(0)"), "ANSWER: 13", models={"replanner": own})
+    out = run(agent, GOAL)
+    assert (spy.names, out["revisions"], answer(out)) == (["add", "add"], 0, "13")
+    agent, model, _ = scripted(LOOK, "ANSWER: Three.", "Trois.", prompts={"summarizer": "In French."})
+    assert answer(run(agent, GOAL)) == "Trois."
+    assert "Three." in model.calls[-1].text
+    agent, _, _ = scripted(WHOLE, {"total": 3}, response_format=Total)
+    assert dict(run(agent, GOAL)["structured_response"]) == {"total": 3}
+
+
+@pytest.mark.parametrize("plan_format", ["program", "json"])
+def test_either_format_is_read_and_each_can_follow_the_other(run, plan_format):
+    replies = (
+        plan(call("first", "add", a=1, b=1)),
+        program("second = add(first, 1)"),
+        plan(call("third", "add", a="${second}", b=1)),
+    )
+    agent, model, spy = scripted(*replies, "ANSWER: Four.", plan_format=plan_format)
+    out = run(agent, GOAL)
+    assert (out["status"], out["revisions"], spy.calls[-1]) == ("completed", 0, ("add", {"a": 3, "b": 1}))
+    assert ("```python" in model.calls[0].text) == (plan_format == "program")
+
+
+def test_a_native_method_cannot_ask_for_programs():
+    with pytest.raises(ConfigurationError, match="asks for JSON"):
+        create_plan_agent(None, TOOLS, plan_format="program", structured_output="json_mode")
+
+
+def test_every_stage_is_approved(run):
+    agent, _, spy = scripted(
+        LOOK, program("echo(total)"), "ANSWER: Done.", approve_plan=True, checkpointer=InMemorySaver()
+    )
+    run(agent, GOAL)
+    assert "__interrupt__" in run.resume(agent, True) and spy.names == ["add"]
+    assert (answer(run.resume(agent, True)), spy.names) == ("Done.", ["add", "echo"])
+
+
+def test_a_follow_up_uses_an_earlier_turns_variables_and_redo_words_the_answer_anew(run):
+    agent, model, spy = scripted(
+        WHOLE, program("twice = multiply(total, 2)", 'answer(f"{twice:g}")'), checkpointer=InMemorySaver()
+    )
+    run(agent, GOAL)
+    assert answer(run(agent, {"messages": "Double it"})) == "6"
+    assert "total = add(a=1, b=2) -> 3" in model.calls[1].text
+    assert (answer(redo(agent, THREAD, "twice")), spy.names) == ("6", ["add", "multiply", "multiply"])
+
+
+@pytest.mark.parametrize("limit", [0, 2])
+def test_what_waited_for_a_faulted_result_never_runs_on_it(run, limit):
+    source, user = (
+        call("who", "echo", value="wrong") | {"review": True},
+        call("send", "multiply", a="${who}", b=1),
+    )
+    model, spy = (
+        ScriptedModel(
+            reviewer=lambda _: REVISE,
+            replanner=lambda _: plan(user, call("more", "add", a=1, b=1)),
+            summarizer=["No."],
+        ),
+        Spy(),
+    )
+    out = run(create_plan_agent(model, spy.tools, max_plan_revisions=limit), given(source, user))
+    assert (out["status"], statuses(out)["send"]) == ("partial", "skipped")
+    assert "multiply" not in spy.names and "review found fault" in out["tasks_context"]["tasks"][1]["error"]
+
+
+def test_it_runs_on_the_result_that_replaces_the_faulted_one(run):
+    source, user = call("who", "echo", value=0) | {"review": True}, call("send", "multiply", a="${who}", b=1)
+    agent, _, spy = scripted(REVISE, plan(source | {"args": {"value": 7}}, user), GO_ON, "ANSWER: Sent.")
+    assert (run(agent, given(source, user))["status"], spy.calls[-1]) == (
+        "completed",
+        ("multiply", {"a": 7, "b": 1}),
+    )
+
+
+def test_giving_up_in_mid_run_runs_nothing_more(run):
+    agent, _, spy = scripted("UNABLE: Wrong person.")
+    out = run(
+        agent,
+        given(
+            call("who", "echo") | {"review": True}, call("send", "add", a=1, b=1) | {"blocked_by": ["who"]}
+        ),
+    )
+    assert (*ending(out), spy.names) == ("partial", "review_unsatisfied", ["echo"])

@@ -1,0 +1,127 @@
+"""What a reader of the stream hears, and what starts while a program is still being written."""
+
+import asyncio
+import threading
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import Limits, ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, program, scripted
+from tests.support.harness import SATISFIED, THREAD, TOOLS, WAIT, Spy, answer
+
+LOOK = program("print(add(1, 2))")
+SCRIPTS = [
+    ["ANSWER: It is three, then."],
+    [LOOK, "<think>ANSWER: Two?</think>ANSWER: It is three, then."],
+    [LOOK, SATISFIED, "<think>Hm.</think>It is three, then."],
+]
+
+
+@pytest.mark.parametrize("replies", SCRIPTS)
+def test_only_the_answers_tokens_stream_and_under_the_summarizers_name(run, replies):
+    agent, _, _ = scripted(*replies, checkpointer=InMemorySaver())
+    heard = [(chunk, about) for chunk, about in run.stream(agent, GOAL, stream_mode="messages") if chunk.text]
+    assert "".join(chunk.text for chunk, _ in heard) == "It is three, then."
+    assert len(heard) > 2 and {about["langgraph_node"] for _, about in heard} == {"summarizer"}
+    assert {chunk.id for chunk, _ in heard} == {agent.get_state(THREAD).values["messages"][-1].id}
+
+
+@pytest.mark.parametrize("replies", SCRIPTS)
+def test_astream_events_carries_no_plan_or_review(replies):
+    async def tokens():
+        events = scripted(*replies)[0].astream_events(GOAL)
+        return [
+            event["data"]["chunk"].text async for event in events if event["event"] == "on_chat_model_stream"
+        ]
+
+    assert "".join(asyncio.run(tokens())) == "It is three, then."
+
+
+def test_a_reader_hears_the_notice_after_the_answer(run):
+    agent, _, _ = scripted(program("fail()"), "ANSWER: It broke.", checkpointer=InMemorySaver())
+    heard = "".join(chunk.text for chunk, _ in run.stream(agent, GOAL, stream_mode="messages"))
+    assert heard == answer(agent.get_state(THREAD).values) and heard.startswith("It broke.\n\nThe run failed")
+
+
+def test_callbacks_see_each_model_call_once(run):
+    class Counter(BaseCallbackHandler):
+        calls = 0
+
+        def on_chat_model_start(self, *args, **kwargs):
+            self.calls += 1
+
+    counter = Counter()
+    run.stream(scripted(*SCRIPTS[1])[0], GOAL, {"callbacks": [counter]}, stream_mode="messages")
+    assert counter.calls == 2
+
+
+class Typist(ScriptedModel):
+    """Notes which calls had started before the last token of its first reply."""
+
+    def _stream(self, *args, **kwargs):
+        *most, last = super()._stream(*args, **kwargs)
+        yield from most
+        self.metadata["before_the_end"]()
+        yield last
+
+
+def early_run(run, lines, *, expected, replies=(), **options):
+    """The calls that started while the plan streamed, all the calls, and the output."""
+    arrived, early = threading.Semaphore(0), []
+
+    def look(key: str) -> str:
+        arrived.release()
+        return f"{key}{spy.names.count('write')}"
+
+    def write(key: str) -> str:
+        return "ok"
+
+    def before_the_end():
+        if not early:
+            assert all(arrived.acquire(timeout=WAIT) for _ in range(expected))
+            early.append(list(spy.calls))
+
+    spy, model = Spy(look, write), Typist([program(*lines), *replies])
+    model.metadata = {"before_the_end": before_the_end}
+    reads = {"look": ToolOptions(side_effects=False)}
+    out = run(create_plan_agent(model, spy.tools, tool_options=reads, **options), GOAL)
+    return sorted(args["key"] for _, args in (early or [[]])[0]), spy, out
+
+
+def test_look_ups_start_early_and_are_made_once(run):
+    lines = ['a = look("a")', 'b = look("b")', 'write("w")', 'c = look("a")', "answer(a + b + c)"]
+    early, spy, out = early_run(run, lines, expected=2)
+    assert (early, spy.names, answer(out)) == (["a", "b"], ["look", "look", "write", "look"], "a0b0a1")
+    assert out["usage"]["tool_calls"] == 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"approve_plan": True},
+        {"interrupt_on": {"look": True}},
+        {"locked": True},
+        {"limits": Limits(max_tool_calls=5)},
+    ],
+)
+def test_nothing_starts_early_where_something_else_has_a_say(run, options):
+    def refuse_to_stream():
+        raise AssertionError("the reply was streamed")
+
+    model = Typist([program('answer(echo("a"))')])
+    model.metadata = {"before_the_end": refuse_to_stream}
+    options = {"interrupt_on": {"echo": True}} if "interrupt_on" in options else options
+    reads = {"echo": ToolOptions(side_effects=False)}
+    out = run(
+        create_plan_agent(model, TOOLS, tool_options=reads, checkpointer=InMemorySaver(), **options), GOAL
+    )
+    assert out["usage"]["tool_calls"] == (0 if "__interrupt__" in out else 1)
+
+
+def test_a_faulty_programs_early_result_is_not_used_after_a_write(run):
+    mended = program('write("w")', 'answer(look("a"))')
+    early, _, out = early_run(run, ['a = look("a")', "import os"], expected=1, replies=[mended])
+    assert (early, answer(out), out["usage"]["tool_calls"]) == (["a"], "a1", 3)

@@ -1,0 +1,211 @@
+"""The prompts of a turn, and the words that reach a person. The model is scripted."""
+
+import datetime
+import itertools
+import re
+from zoneinfo import ZoneInfo
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ConfigurationError, Limits, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL, program, scripted
+from tests.support.harness import SATISFIED, TOOLS, answer, call, given, plan
+
+NOON = datetime.datetime(2031, 7, 1, 12, 30, tzinfo=ZoneInfo("Asia/Tokyo"))
+PICTURE = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
+FORMATS = pytest.mark.parametrize("plan_format", ["program", "json"])
+
+
+def page(number: int, size: int = 30_000) -> str:
+    return f"start{number}x " + "word " * (size // 5) + f"end{number}x"
+
+
+def sees_the_picture(made):
+    return any(block["type"] == "image" for message in made.messages for block in message.content_blocks)
+
+
+def test_each_prompt_of_a_turn_begins_with_the_last():
+    replies = (
+        program("print(add(1, 2))"),
+        program("fail()", "echo(1)"),
+        program("print(echo(2))"),
+        SATISFIED,
+        "Two.",
+    )
+    agent, model, _ = scripted(*replies, clock=lambda: NOON)
+    agent.invoke(GOAL)
+    for earlier, later in itertools.pairwise(model.calls):
+        assert later.text.startswith(earlier.text)
+    assert "Tuesday 2031-07-01, 12:30 UTC+0900 (Asia/Tokyo)" in model.calls[0].messages[1].text
+
+
+def test_the_system_message_is_the_same_for_every_request():
+    times = itertools.count()
+    agent, model, _ = scripted(
+        "ANSWER: a", "ANSWER: b", clock=lambda: NOON + datetime.timedelta(days=next(times))
+    )
+    agent.invoke(GOAL)
+    agent.invoke({"messages": "Something else", "inputs": {"city": "Lyon"}})
+    assert model.calls[0].messages[0] == model.calls[1].messages[0]
+
+
+def test_a_clock_without_a_zone_is_refused():
+    with pytest.raises(ConfigurationError, match="time zone"):
+        scripted("ANSWER: a", clock=datetime.datetime.now)[0].invoke(GOAL)
+
+
+def test_the_example_in_the_prompt_runs():
+    def find_city(name: str) -> dict:
+        return {"lat": 45.8}
+
+    def forecast(lat: float) -> str:
+        return f"rain at {lat}"
+
+    agent, model, _ = scripted(
+        lambda made: re.search("```python\n.*?```", made.text, re.S)[0],
+        "ANSWER: Rain.",
+        functions=[find_city, forecast],
+    )
+    assert agent.invoke(GOAL)["status"] == "completed"
+    assert 'forecast(lat=45.8) -> "rain at 45.8"' in model.calls[1].text
+
+
+def test_what_happened_shows_nothing_twice_and_names_the_calls_left_out():
+    lines = ["text = page(7, 500)", "if not text:", "    page(8)", "print(text, len(text))"]
+    agent, model, _ = scripted(program(*lines), "ANSWER: Read.", functions=[page])
+    agent.invoke(GOAL)
+    happened = model.calls[1].messages[-1].text
+    assert happened.count(page(7, 500)) == 1 and str(len(page(7, 500))) in happened
+    assert re.search(r"page\(.*8.*NOT TAKEN", happened)
+
+
+@FORMATS
+def test_a_used_result_is_shown_whole_while_it_fits(plan_format):
+    orders = [
+        {"id": number, "item": f"the {item} " + "x" * 80}
+        for number, item in enumerate(["pen", "cap", "ink", "bag", "mug"])
+    ]
+    agent, model, _ = scripted(SATISFIED, ".", plan_format=plan_format)
+    agent.invoke(given(call("orders", "echo", value=orders), call("first", "add", a="${orders[0].id}", b=1)))
+    assert all(
+        f'"the mug {"x" * 80}"}}]' in made.text and "add(a=0, b=1)" in made.text for made in model.calls
+    )
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        program("pages = [page(n) for n in range(30)]", "print(pages)"),
+        program("print({n: page(n) for n in range(30)})"),
+        plan(call("pages", "page", number="${item}") | {"for_each": list(range(30))}),
+    ],
+)
+def test_over_budget_every_item_gets_a_labelled_share_and_the_output_says_so(first):
+    agent, model, _ = scripted(
+        first, "ANSWER: Read.", "ANSWER: Hi.", functions=[page], checkpointer=InMemorySaver()
+    )
+    config = {"configurable": {"thread_id": "t"}}
+    out = agent.invoke(GOAL, config)
+    shown = model.calls[1].messages[-1].text
+    assert all(f'page(number={number}) -> "start{number}x word' in shown for number in range(30))
+    assert len(shown) < 26_000 and "24,000 characters" in model.calls[0].text
+    assert len(out["left_out"]) == 30 and all(500 < cut["shown"] < cut["size"] for cut in out["left_out"])
+    assert agent.invoke({"messages": "Hello"}, config)["left_out"] == []
+
+
+def test_a_model_can_read_on_in_a_cut_value_and_answer_with_it_as_it_stands():
+    replies = program("text = page(1)", "print(text)"), program("print(text[-100:])"), program("answer(text)")
+    agent, model, _ = scripted(*replies, functions=[page])
+    assert answer(agent.invoke(GOAL)) == page(1)
+    assert ["end1x" in made.text for made in model.calls] == [False, False, True]
+    assert max(len(made.text) for made in model.calls) < 28_000
+
+
+def test_a_step_is_told_which_call_gave_each_item():
+    agent, model, _ = scripted("Report.", "ANSWER: Done.", functions=[page])
+    pages = call("pages", "page", number="${item}") | {"for_each": list(range(30))}
+    out = agent.invoke(given(pages, {"id": "report", "description": "Write up ${pages}", "tools": []}))
+    assert all(f'page(number={number})":"start{number}x' in model.calls[0].text for number in range(30))
+    assert "report" in [cut["task"] for cut in out["left_out"]]
+
+
+@FORMATS
+def test_the_record_shows_the_calls_inside_a_nested_plan_and_a_model_step(plan_format):
+    model = ScriptedModel(
+        executor=[tool_call("add", a=40, b=2), "Done."], reviewer=[SATISFIED], summarizer=["."]
+    )
+    nested = {"id": "group", "subtasks": [call("a", "echo", value=6), call("b", "multiply", a="${a}", b=7)]}
+    create_plan_agent(model, TOOLS, plan_format=plan_format).invoke(
+        given(nested, {"id": "step", "description": "Add"})
+    )
+    for made in model.calls[-2:]:
+        assert "multiply(a=6, b=7) -> 42" in made.text and 'add({"a":40,"b":2})' in made.text
+
+
+def test_the_conversation_has_a_budget_but_a_request_is_never_cut():
+    request = "Please " + "really " * 500 + "book it."
+    history = [HumanMessage("old " * 500), AIMessage("Noted."), HumanMessage(request)]
+    limits = Limits(conversation_budget=300)
+    agent, model, _ = scripted(
+        "QUESTION: Say the day.",
+        "QUESTION: And the hour.",
+        "ANSWER: Booked.",
+        limits=limits,
+        checkpointer=InMemorySaver(),
+    )
+    for said in (history, "Monday", "Ten"):
+        agent.invoke({"messages": said}, {"configurable": {"thread_id": "t"}})
+    assert all(request in made.text and "old " * 100 not in made.text for made in model.calls)
+
+
+@FORMATS
+def test_what_let_the_planner_skip_a_look_up_reaches_the_model_that_answers(plan_format):
+    replies = [plan(call("code", "echo", value="X-17"), answer="Noted."), SATISFIED]
+    replies += [plan(call("other", "add", a=1, b=1)), SATISFIED, "X-17."]
+    agent, model, _ = scripted(*replies, plan_format=plan_format, checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t"}}
+    agent.invoke(GOAL, config)
+    agent.invoke({"messages": "The code, and one more sum", "inputs": {"tier": "gold"}}, config)
+    assert all("X-17" in made.text and "gold" in made.text for made in model.calls[2:])
+
+
+@FORMATS
+def test_pictures_reach_every_model_and_follow_ups(plan_format):
+    replies = plan({"id": "read", "description": "Read it"}), "12", SATISFIED, "12", "ANSWER: May."
+    agent, model, _ = scripted(*replies, plan_format=plan_format, checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t"}}
+    agent.invoke({"messages": [HumanMessage([{"type": "text", "text": "Total?"}, PICTURE])]}, config)
+    agent.invoke({"messages": "And the date?"}, config)
+    assert [sees_the_picture(made) for made in model.calls] == [True] * 5
+
+
+def test_a_tools_picture_reaches_the_reviewer_as_a_block():
+    def screenshot():
+        return [PICTURE]
+
+    agent, model, _ = scripted(program("print(screenshot())"), "ANSWER: A cat.", functions=[screenshot])
+    agent.invoke(GOAL)
+    assert sees_the_picture(model.calls[1]) and "aGk=" not in model.calls[1].text
+
+
+@pytest.mark.parametrize(
+    ("notice", "expected"),
+    [
+        (None, "Sorry.\n\nThe run failed: not every task completed.\n- pay (fail) failed"),
+        (lambda _: None, "Sorry."),
+        (
+            lambda it: f"Échec ({it.status}, {it.stop_reason}) : {it.failed[0]['id']}",
+            "Sorry.\n\nÉchec (failed, task_failed) : pay",
+        ),
+    ],
+)
+def test_the_notice_quotes_no_error_and_can_be_reworded_or_dropped(run, notice, expected):
+    verdict = {"satisfied": False, "needs_revision": False, "reason": "db-7 is down"}
+    out = run(
+        scripted(verdict, "Sorry.", notice=notice)[0], given(call("pay", "fail", message="db-7 is down"))
+    )
+    assert (answer(out), out["status"]) == (expected, "failed")
+    assert "db-7" in out["tasks_context"]["tasks"][0]["error"]
