@@ -164,7 +164,7 @@ def create_plan_agent(
             `None`. It is passed the English text, which also has `status`, `stop_reason` and `failed`.
     """
     if isinstance(tools, str) or not isinstance(tools or (), Collection):
-        raise ConfigurationError(f"tools must be a list of tools, not {tools!r}.")
+        raise ConfigurationError(f"tools must be a list of tools, not a {type(tools).__name__}.")
     if at_most_once and isinstance(checkpointer, BaseCheckpointSaver):  # Otherwise a host may supply both.
         _check_store(checkpointer, store)
     if plan_format == "program" and structured_output != "text":

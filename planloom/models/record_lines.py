@@ -77,8 +77,9 @@ class LineWriter:
             line.head += "; its parts that completed"
             line.has_value, line.value = True, parts
         yield line
-        for made in () if self.whole_tasks else task.get("calls") or ():
-            yield Line(path, f"  it called {_step_call(made)}", max(need, Need.FINAL), "completed")
+        if not (self.whole_tasks or is_direct(task)):
+            for number, made in enumerate(made for made in task["calls"] if "tool" in made):
+                yield _call_in_a_step(f"{path}#{number}", made)
 
     def _head(self, task: TaskRecord, path: str) -> str:
         status = task["status"]
@@ -129,8 +130,11 @@ def _used(tasks: Sequence[TaskRecord]) -> set[str]:
     }
 
 
-def _step_call(made: dict[str, Any]) -> str:
-    return as_json(made)
+def _call_in_a_step(path: str, made: dict[str, Any]) -> Line:
+    head = f"  it called {made['tool']}({shorten(as_json(made.get('args', {})), 600)})"
+    if made["status"] == "completed":
+        return Line(path, head, Need.USED, "completed", True, made.get("result"))
+    return Line(path, f"{head} FAILED: {shorten(made.get('error') or '', 300)}", Need.USED, "failed")
 
 
 def _work(task: TaskRecord) -> str:
@@ -145,6 +149,8 @@ def _work(task: TaskRecord) -> str:
             words.append(shorten(" > ".join(sub.get("tool") or sub["id"] for sub in task["subtasks"]), 120))
         if task["for_each"] is not None:
             words.append(f"for each of {shorten(as_json(task['for_each']), 300)}")
+    if is_direct(task) and task["status"] == "completed" and task["calls"] and not task["attempts"]:
+        words.append("(not run again; this is the earlier call's result)")
     if task["edited_args"] is not None:
         words.append(f"(a person changed the arguments to {shorten(as_json(task['edited_args']), 200)})")
     return " ".join(filter(None, words))

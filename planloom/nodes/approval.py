@@ -86,7 +86,7 @@ def _edit_plan(session: Session, edited: object) -> Update:
     if plan.inputs:
         raise UnclearAnswerError("an edit cannot change 'inputs'; write the values into the tasks")
     revision = revise(all_tasks(session.state), plan.tasks, session.turn.number)
-    change = after_revision(session.turn, revision, plan.answer)
+    change = after_revision(session.turn, revision, plan)
     return commit_plan(
         session, {"turn": change, "tasks_context": {"tasks": revision.patches}}, by_person=True
     )

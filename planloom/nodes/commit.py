@@ -57,15 +57,13 @@ def revised_by(state: AgentState, plan: Plan) -> Revision:
     return revision
 
 
-def after_revision(
-    turn: Turn, revision: Revision, answer: str | None, program: str | None = None
-) -> TurnChange:
-    """What a later plan changes in the turn. `answer` is the wording that came with it."""
+def after_revision(turn: Turn, revision: Revision, plan: Plan) -> TurnChange:
+    """What a later plan changes in the turn."""
     return (
         Approvals.decisions_dropped()
-        | turn.plan_added(program, revision.added)
+        | turn.plan_added(plan.program, (task["id"] for task in plan.tasks))
         | turn.review.revised(revision.retried.values())
-        | Turn.worded(revision.answer(answer, turn.answer))
+        | Turn.worded(revision.answer(plan.answer if plan.tasks else None, turn.answer))
     )
 
 

@@ -16,7 +16,7 @@ from planloom.plans.plan import Plan
 from planloom.plans.revisions import Revision
 from planloom.session.session import Session
 from planloom.state.agent_state import AgentState, Update, applied, current_tasks, turn_of
-from planloom.state.progress import plan_digest
+from planloom.state.progress import can_run, plan_digest
 from planloom.state.rounds import has_failed_before
 from planloom.state.turn import Review, Stop, Turn, TurnChange
 
@@ -80,8 +80,10 @@ def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnCha
         return Revision(), Review.stalled()
     revision = revised_by(state, plan)
     if not (revision.has_new_work(turn.review.retried) or (revision.removed and not revision.retried)):
-        return Revision(), Review.stalled()
-    change = after_revision(turn, revision, plan.answer if plan.tasks else None, plan.program)
-    if revision.has_new_work(()) and not revision.drops_a_failure:
+        # While work is left, a later failure may still be worth a revision.
+        return Revision(), TurnChange() if can_run(state) or turn.approvals.requests else Review.stalled()
+    change = after_revision(turn, revision, plan)
+    # A program's answer was written with the failure in view. A JSON plan that drops one is reviewed.
+    if revision.has_new_work(()) and (plan.program is not None or not revision.drops_a_failure):
         change |= Review.shortfall_addressed()
     return revision, change

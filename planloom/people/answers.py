@@ -5,6 +5,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from planloom.calls.media import separate
+from planloom.programs.record import holds_variables, printed
 from planloom.state.agent_state import AgentState, all_tasks, current_tasks
 from planloom.tasks import edges, references
 from planloom.tasks.links import value_of
@@ -42,9 +44,12 @@ def render_template(template: str, state: AgentState) -> str:
 
 def render_results(state: AgentState) -> str:
     tasks = current_tasks(state)
-    done = list(achieved(tasks))
-    if len(tasks) == 1 and tasks[0]["status"] == "completed":
-        return shorten(readable(tasks[0]["result"]), _MAX_RESULT)
+    if prints := printed(tasks):  # A program has said what it wants seen.
+        texts = (" ".join(map(readable, one.values)) for one in prints[-_LISTED:])
+        return "\n".join(shorten(text, _MAX_RESULT) for text in texts)
+    done = [(path, task) for path, task in achieved(tasks) if not holds_variables(task)]
+    if len(tasks) == 1 and tasks[0]["status"] == "completed" and done:
+        return shorten(readable(separate(tasks[0]["result"]).value), _MAX_RESULT)
     ends = [(path, task) for path, task in done if not task["blocks"]]
     shown = done if len(done) <= _LISTED else (ends or done)[-_LISTED:]
     lines = [_entry(path, task) for path, task in shown]
@@ -55,7 +60,7 @@ def render_results(state: AgentState) -> str:
 
 def _entry(path: str, task: TaskRecord) -> str:
     title = task["subject"] if task["subject"] and path == task["id"] else task_name(path, task)
-    text = shorten(readable(task["result"]), _MAX_RESULT)
+    text = shorten(readable(separate(task["result"]).value), _MAX_RESULT)
     return f"- {title}:\n\n{text}\n" if "\n" in text else f"- {title}: {text}"
 
 

@@ -3,6 +3,7 @@
 import re
 
 from planloom.people.answers import task_name
+from planloom.programs.record import is_background
 from planloom.state.agent_state import AgentState, RunStatus, current_tasks
 from planloom.state.progress import failures, not_run
 from planloom.state.turn import Stop
@@ -41,7 +42,7 @@ def shortfall_notice(
         lines.append(f"- {task_name(path, task)} failed{error}")
     if len(failed) > _FAILURES_LISTED:
         lines.append(f"- and {len(failed) - _FAILURES_LISTED:,} more failed")
-    if left := not_run(tasks):
+    if left := [task for task in not_run(tasks) if not is_background(task)]:
         lines.append(f"- Not run: {shorten(', '.join(task['id'] for task in left), 200)}")
     notice = Notice("\n".join(lines))
     notice.status, notice.stop_reason, notice.failed = status, stop["reason"], [task for _, task in failed]

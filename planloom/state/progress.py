@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from planloom.programs.record import is_background
 from planloom.state.agent_state import AgentState, RunStatus, current_tasks, turn_of
 from planloom.state.turn import Stop, Turn
 from planloom.tasks import edges
@@ -223,6 +224,7 @@ def conclude(state: AgentState, max_revisions: int, max_stages: int) -> tuple[Ru
 def todos(tasks: Sequence[TaskRecord]) -> list[dict[str, str]]:
     """The plan as chat UIs draw it. They know three statuses, so a failure stays `pending` and says why."""
     shown = [task for task in tasks if task["status"] != "deleted" and task["cause"] != "condition"]
+    shown = [task for task in shown if not is_background(task) or task["status"] == "failed"]
     first_open = next(
         (index for index, task in enumerate(shown) if task["status"] != "completed"), len(shown)
     )

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 
 from planloom.planners import language
 from planloom.planners.templates.intents import Intent
-from planloom.planners.templates.slots import Slot, Value
+from planloom.planners.templates.slots import Slot, Value, without_abbreviations
 from planloom.planners.templates.template import Template
 from planloom.plans.plan import Plan
 from planloom.state.agent_state import AgentState
@@ -43,7 +43,9 @@ class Question:
         slot, text = self.slot, language.without_stop(reply)
         if self.offered and language.agrees(reply):
             return self._filled(self.offered)
-        is_plain = language.unquoted(text) or (slot.type == "text" and language.is_bare_value(text))
+        is_plain = language.unquoted(text) or (
+            slot.type == "text" and language.is_bare_value(without_abbreviations(text))
+        )
         if (is_plain or not slot.is_open) and (value := slot.read(text)) is not None:
             is_no = isinstance(value, str) and not slot.choices and language.cancels(reply)
             if not is_no:
