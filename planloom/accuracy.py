@@ -166,6 +166,8 @@ async def _try(name: str, agent: Any, case: Case, secrets: list[str]) -> Trial:
     else:
         trial.status, trial.text = out.get("status", "completed"), final_text(out["messages"][-1])
         trial.correct = _is_correct(trial.text, case.answer, trial.status == "completed")
+        if out.get("stop_reason") == "request_rejected":  # It says nothing of the model, as any other error.
+            trial.status, trial.correct = "error", False
     trial.seconds = round(time.perf_counter() - started, 3)
     return trial
 

@@ -33,7 +33,7 @@ class Entry:
     state: str
     doer: str
     seconds: float | None
-    count_failed_parts: int
+    failed_parts: int
     rules: dict[str, str]
     after: list[tuple[str, str | None]]
     """The ids that it waits for, with their anchors."""
@@ -105,7 +105,7 @@ class Details:
             state=state_of(task),
             doer=doer(task),
             seconds=seconds_of(task),
-            count_failed_parts=count_failed_parts(task),
+            failed_parts=count_failed_parts(task),
             rules={} if is_item else rules(task),
             after=[(name, self.anchors.get(found or "")) for name, found in paths],
         )

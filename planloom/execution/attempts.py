@@ -30,6 +30,7 @@ from planloom.options import ToolOptions
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
+from planloom.session import early_calls
 from planloom.tasks.values import as_text, digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
@@ -182,7 +183,8 @@ class Attempts:
         config = self._config()
         self._count += 1
         try:
-            returned = await tool.call(
+            early = await early_calls.take(driver, self._batch.turn.id, tool.name, args)
+            returned = early or await tool.call(
                 driver,
                 args,
                 lambda: runtime or self._runtime(config),

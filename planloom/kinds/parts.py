@@ -5,7 +5,7 @@ from typing import Any
 
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final
 from planloom.models import prompts
-from planloom.models.record_view import share
+from planloom.models.fitting import fit_all
 from planloom.plans.earlier_calls import CallRecord
 from planloom.tasks.records import (
     RUN_FIELDS,
@@ -26,7 +26,7 @@ def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
 def calls_so_far(calls: Iterable[CallRecord], budget: int) -> str:
     """For a model that takes up a task which was begun before: the calls that were completed then."""
     done = [call for call in calls if call.get("status") == "completed"]
-    results = share({call["id"]: as_json(call["result"]) for call in done}, budget)
+    results = fit_all({call["id"]: call["result"] for call in done}, budget)
     return prompts.section(
         "Calls that an earlier try at this task completed; do not make them again",
         "\n".join(f"{call['tool']}({as_json(call['args'])}) -> {results[call['id']]}" for call in done),

@@ -71,7 +71,7 @@ def relevant_inputs(session: Session, *, for_programs: bool = False) -> str:
 def earlier_results(session: Session, model: Any, *, for_programs: bool = False) -> RecordView:
     """What earlier turns fetched. Every model of a turn sees it, since the plan may have skipped a look-up for it."""
     earlier = [task for task in all_tasks(session.state) if not session.turn.holds(task)]
-    done = [task for task in earlier if task["status"] == "completed"]
+    done = [task for task in earlier if task["status"] == "completed" or _may_have_acted(task)]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)
     view = describe_tasks(done, session.settings.limits.results_budget // 4, writer, profile_of(model))
     if for_programs:
@@ -81,6 +81,11 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
         title = "Results of earlier turns; refer to them by id, and give new tasks other ids"
     view.text = prompts.section(title, view.text)
     return view
+
+
+def _may_have_acted(task: TaskRecord) -> bool:
+    """A task that was cut off, as by a new message while its outcome was unknown, must not be planned blindly."""
+    return bool(task["status"] == "failed" and task["cause"] == "stopped")
 
 
 def with_sources(session: Session, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:

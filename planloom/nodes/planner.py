@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from planloom.errors import ConfigurationError, InputError
+from planloom.execution.marks import unknown_outcomes
 from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import DirectReply
@@ -53,7 +54,8 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     if not admission.cancelled(tasks):
         return []
     done = (await read_saved(session.checkpoints, session.turn.batch_key)).patches(tasks)
-    return done + admission.cancelled(all_tasks(applied(session.state, {"tasks_context": {"tasks": done}})))
+    left = all_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
+    return done + admission.cancelled(left, await unknown_outcomes(session))
 
 
 def _redo(state: AgentState, incoming: Mapping[str, Any], now: str) -> Update:
