@@ -20,7 +20,7 @@ from planloom.adapter.start_channel import Arrival
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
 from planloom.graphs.entry import read_input
-from planloom.graphs.lease import Watch, lease
+from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.people import approvals
 from planloom.session.session import Session
@@ -50,7 +50,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         await _check_request(settings, arrival)
         yield arrival.given
         return
-    claims, watch = Claims(arrival.checkpoints), Watch()
+    claims, watch = Claims(arrival.checkpoints), await start_watching(arrival.checkpoints.driver)
     shown: Sequence[Interrupt] | None = None
     while True:
         # In this order: whoever then wins the next claim knows that nobody has run since the state was read.

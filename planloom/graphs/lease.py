@@ -19,7 +19,7 @@ from typing import Any
 
 from planloom.adapter.claims import Claim, Claims
 from planloom.errors import InputError
-from planloom.runtime.driver import run_blocking
+from planloom.runtime.driver import Driver, run_blocking
 from planloom.tasks.values import digest
 
 PULSE_SECONDS = 2.0
@@ -49,6 +49,11 @@ class Watch:
                 "nothing. Wait for that run to end; show() gives its progress."
             )
         return silence > LEASE_SECONDS
+
+
+async def start_watching(driver: Driver) -> Watch:
+    await driver.call(_machine, None)  # Its first call reads files, which must not block an event loop.
+    return Watch()
 
 
 @contextlib.asynccontextmanager
