@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from planloom.calls.media import separate
 from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, is_final, status_of
@@ -145,7 +146,7 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
 def start_of(value: Any) -> Any:
     """A small value as it is, and the start of a large one as text."""
     text = as_text(value)
-    return value if (start := shorten(text, SHOWN)) == text else start
+    return value if shorten(text, SHOWN) == text else shorten(separate(value).text, SHOWN)
 
 
 def _short(args: dict[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from planloom.calls.media import Block, separate
 from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
+from planloom.kinds.step_view import TEXT_ONLY, StepView
 from planloom.models import prompts, sections
 from planloom.models.fitting import fit_all
 from planloom.tasks import references
@@ -14,12 +14,13 @@ from planloom.tasks.values import as_json, as_text, shorten
 _INLINE = 200
 
 
-def brief(batch: Batch, scope: Scope, task: TaskRecord) -> str:
-    return brief_with_media(batch, scope, task)[0]
+def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = None) -> str:
+    """The task in words. Its images and files, the user's and then the results', wait in `view`.
 
-
-def brief_with_media(batch: Batch, scope: Scope, task: TaskRecord) -> tuple[str, list[Block]]:
-    """The brief, and the images and files that go with it: the user's, then those among the results."""
+    Without a view, the reader gets text alone, and cannot read on in a value that was cut.
+    """
+    view = view or StepView(batch, scope.path(task), TEXT_ONLY, can_read=False)
+    view.attach(sections.attachments(batch.session))
     session = batch.session
     shown: dict[str, Any] = {}
     contents: dict[str, Any] = {}
@@ -41,33 +42,26 @@ def brief_with_media(batch: Batch, scope: Scope, task: TaskRecord) -> tuple[str,
 
     words = dict.fromkeys(filter(None, (task["subject"], task["description"])))
     asked = references.fill_text("\n".join(words), write) or f"Call {task['tool']}."
-    results, media = fitted_data(batch, scope.path(task), shown, contents)
-    text = prompts.join(
+    results = _fitted(view, shown, contents, batch.settings.limits.results_budget)
+    return prompts.join(
         sections.conversation(session, batch.turn.goal),
         prompts.section("The goal of the whole plan", batch.turn.goal),
         prompts.section("The part that this belongs to", label(scope.within or {})),
         prompts.section("Results so far", results),
         prompts.section("Your task", asked),
     )
-    return text, [*sections.attachments(session), *media]
 
 
-def fitted_data(
-    batch: Batch, path: str, values: dict[str, Any], contents: dict[str, Any] | None = None
-) -> tuple[str, list[Block]]:
-    """Named values for the task at `path` to read, within `results_budget`, and the images and files in them."""
-    profile = sections.profile_of(batch.settings.models.get("executor"))
-    apart = {name: separate(value, (contents or {}).get(name), profile) for name, value in values.items()}
+def _fitted(view: StepView, values: dict[str, Any], contents: dict[str, Any], budget: int) -> str:
+    apart = {name: view.separated(value, contents.get(name)) for name, value in values.items()}
     plain = {
         name: {"result": one.value, "text": one.note} if one.note else one.value
         for name, one in apart.items()
     }
-    fitted = fit_all(plain, batch.settings.limits.results_budget)
-    if cut := [name for name in plain if fitted[name] != as_json(plain[name])]:
-        sizes = sum(len(fitted[name]) for name in cut), sum(len(as_json(plain[name])) for name in cut)
-        batch.session.left_out[path] = sizes
-    lines = (f"{name} = {text}" for name, text in fitted.items())
-    return "\n".join(lines), [block for one in apart.values() for block in one.media]
+    return "\n".join(
+        f"{name} = {view.with_way_on(text, as_json(plain[name]))}"
+        for name, text in fit_all(plain, budget).items()
+    )
 
 
 def _labelled(source: TaskRecord) -> Any:

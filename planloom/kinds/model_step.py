@@ -30,8 +30,10 @@ from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far
 from planloom.kinds.step_model import StepModel
+from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
+from planloom.models.sections import profile_of
 from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
@@ -40,7 +42,7 @@ from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
-from planloom.tasks.values import as_json, as_text, digest, shorten, to_json
+from planloom.tasks.values import as_json, digest, to_json
 
 
 class ModelStep(Kind):
@@ -63,12 +65,15 @@ class _Loop:
         self._errors: list[str] = []
         self._succeeded = 0
         self._is_one_call = task["tool"] is not None and task["output"] is None
+        self._budget = batch.settings.limits.results_budget
+        profile = profile_of(batch.settings.models.get("executor")) or {}
+        self._view = StepView(batch, self._path, profile, can_read=not self._is_one_call)
 
     async def run(self) -> Outcome:
         batch, task = self._batch, self._task
         if batch.settings.models.get("executor") is None:
             return failed("it needs a model, and there is none")
-        text = brief(batch, self._scope, task)
+        text = brief(batch, self._scope, task, self._view)
         named = [task["tool"]] if task["tool"] else task["tools"]
         for name in named or ():
             if denied := deny_unavailable(batch, name):
@@ -82,17 +87,18 @@ class _Loop:
         form = structured.asks_for(task["output"]) if task["output"] is not None else None
         this_try = {call["id"] for call in self._calls()}
         before = calls_so_far(
-            (call for call in task["calls"] if call["id"] not in this_try),
-            batch.settings.limits.results_budget // 2,
+            (call for call in task["calls"] if call["id"] not in this_try), self._budget // 2
         )
-        self._messages = [HumanMessage(prompts.join(prompts.today(), text, before, ending, form))]
+        self._messages = [self._with_media(prompts.join(prompts.today(), text, before, ending, form))]
         started = batch.started(self._path, task)
-        end = await self._loop(StepModel(batch, tools, self._scope.urgency(task), self._is_one_call))
+        end = await self._loop(
+            StepModel(batch, tools, self._view, self._scope.urgency(task), self._is_one_call)
+        )
         if is_final(end):
             patch = {
                 key: value
                 for key, value in end["patch"].items()
-                if key in ("status", "result", "error", "cause", "edited_args")
+                if key in ("status", "result", "error", "cause", "edited_args", "content")
             }
             if "error" in patch and (made := calls_made(self._transcript.values())):
                 patch["error"] += f". {made}"
@@ -122,7 +128,7 @@ class _Loop:
             if status_of(asked) != "completed":
                 return asked
             said = asked["patch"]["result"]
-            added = cast(list[AnyMessage], messages_from_dict(said["messages"]))
+            added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
@@ -151,7 +157,9 @@ class _Loop:
         calls = [call for call in reply.tool_calls if call["id"] not in answered]
         if answered and not calls:
             raise PlanError(["those calls were not allowed"])
-        if self._task["output"] is not None and not any(call["name"] in self._tools for call in calls):
+        if self._task["output"] is not None and not any(
+            call["name"] in self._tools or self._view.is_reader(call["name"]) for call in calls
+        ):
             return []  # A call to no tool of ours may be the output itself.
         if not self._is_one_call or (not calls and final_text(reply).startswith(prompts.GIVES_UP)):
             return calls
@@ -186,9 +194,10 @@ class _Loop:
     async def _make(self, calls: Sequence[ToolCall], number: int) -> Outcome | None:
         """Make one reply's calls, in parallel. Gives an outcome if they end or pause the step."""
         updates = [update for entry in self._transcript.values() for _, update in entry.get("updates", ())]
-        faults = [self._faults(call) for call in calls]
+        real = [(index, call) for index, call in enumerate(calls) if not self._view.is_reader(call["name"])]
+        faults = {index: self._faults(call) for index, call in real}
         work = []
-        for index, call in enumerate(calls):
+        for index, call in real:
             if not faults[index]:
                 name, args, place = (
                     self._tools[call["name"]].name,
@@ -200,17 +209,30 @@ class _Loop:
                 )
                 work.append((place, name, digest(name, args), functools.partial(call_tool, self._batch, one)))
         made = iter(await self._saved(work))
-        outcomes = [failed("; ".join(found)) if found else next(made) for found in faults]
-        refused = [outcome for outcome in outcomes if outcome.get("patch", {}).get("cause") == "rejected"]
-        if not all(map(is_final, outcomes)):
+        outcomes = {
+            index: failed("; ".join(found)) if found else next(made) for index, found in faults.items()
+        }
+        ended = list(outcomes.values())
+        refused = [outcome for outcome in ended if outcome.get("patch", {}).get("cause") == "rejected"]
+        if not all(map(is_final, ended)):
             return Outcome()
         if refused or self._is_one_call:
-            return (refused or outcomes)[0]
-        room = self._batch.settings.limits.results_budget // len(calls)
+            return (refused or ended)[0]
+        room = self._budget // len(calls)
         self._messages += [
-            self._answer(call, outcome, room) for call, outcome in zip(calls, outcomes, strict=True)
+            self._answer(call, outcomes[index], room)
+            if index in outcomes
+            else ToolMessage(self._view.read(call["args"], room), tool_call_id=call["id"], name=call["name"])
+            for index, call in enumerate(calls)
         ]
+        # They follow in a message of their own, because some providers refuse an image in a tool's message.
+        if isinstance((attached := self._with_media("Attached by the calls above:")).content, list):
+            self._messages.append(attached)
         return None
+
+    def _with_media(self, text: str) -> HumanMessage:
+        media = self._view.new_media()
+        return HumanMessage([{"type": "text", "text": text}, *media] if media else text)
 
     def _answer(self, call: ToolCall, outcome: Outcome, room: int) -> ToolMessage:
         patch = outcome["patch"]
@@ -220,7 +242,8 @@ class _Loop:
                 f"Error: {patch['error']}", tool_call_id=call["id"], name=call["name"], status="error"
             )
         self._succeeded += 1
-        text = shorten(outcome.get("text") or as_text(patch["result"]), room)
+        shown = self._view.separated(patch["result"], patch.get("content"))
+        text = self._view.fitted(outcome.get("text") or shown.text, room)
         if "edited_args" in patch:
             text = f"A person changed the arguments to {as_json(patch['edited_args'])}. Result: {text}"
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])

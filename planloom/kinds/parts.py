@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from planloom.calls.media import separate
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final
+from planloom.kinds.step_view import TEXT_ONLY
 from planloom.models import prompts
 from planloom.models.fitting import fit_all
 from planloom.plans.earlier_calls import CallRecord
@@ -26,7 +28,9 @@ def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
 def calls_so_far(calls: Iterable[CallRecord], budget: int) -> str:
     """For a model that takes up a task which was begun before: the calls that were completed then."""
     done = [call for call in calls if call.get("status") == "completed"]
-    results = fit_all({call["id"]: call["result"] for call in done}, budget)
+    results = fit_all(
+        {call["id"]: separate(call["result"], profile=TEXT_ONLY).value for call in done}, budget
+    )
     return prompts.section(
         "Calls that an earlier try at this task completed; do not make them again",
         "\n".join(f"{call['tool']}({as_json(call['args'])}) -> {results[call['id']]}" for call in done),

@@ -12,6 +12,7 @@ from planloom.calls.middleware import Hook, StepStoppedError
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
+from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import call_model
 from planloom.providers.failures import rejection
@@ -21,7 +22,10 @@ from planloom.tasks.values import to_json
 
 
 class StepModel:
-    def __init__(self, batch: Batch, tools: Sequence[PreparedTool], priority: int, is_one_call: bool) -> None:
+    def __init__(
+        self, batch: Batch, tools: Sequence[PreparedTool], view: StepView, priority: int, is_one_call: bool
+    ) -> None:
+        self._view = view
         self._batch, self._priority, self._is_one_call = batch, priority, is_one_call
         self._tools = {tool.name: tool for tool in tools}
         self._middleware = batch.settings.middleware
@@ -40,7 +44,9 @@ class StepModel:
                 after = self._state["messages"]
                 replaces = any(map(self._middleware.has, get_args(Hook)))
                 kept = after if replaces else after[len(messages) :]
-                outcome = completed({"messages": to_json(messages_to_dict(kept)), "replaces": replaces})
+                outcome = completed(
+                    {"messages": to_json(self._view.to_save(messages_to_dict(kept))), "replaces": replaces}
+                )
             except StepStoppedError as error:
                 outcome = failed(error)
             except BudgetSpentError as error:
@@ -117,16 +123,19 @@ class StepModel:
     def _bound(self, request: ModelRequest[Any]) -> Any:
         if request.response_format is not None:
             raise StepStoppedError("middleware set response_format; give the task an 'output' in its place")
-        if request.tools:
+        tools = [self._on_the_wire(tool) for tool in request.tools]
+        if reader := self._view.reader_schema():
+            tools.append(reader)
+        if tools:
             choice = {"tool_choice": request.tool_choice} if request.tool_choice else {}
-            tools = [self._on_the_wire(tool) for tool in request.tools]
             try:
                 return request.model.bind_tools(tools, **choice, **request.model_settings)
             except (NotImplementedError, AttributeError) as error:
-                raise StepStoppedError(
-                    f"the model {type(request.model).__name__} has no bind_tools, so its steps can call no "
-                    'tools; give the task "args", or "tools": []'
-                ) from error
+                if request.tools:
+                    raise StepStoppedError(
+                        f"the model {type(request.model).__name__} has no bind_tools, so its steps can call no "
+                        'tools; give the task "args", or "tools": []'
+                    ) from error
         return request.model.bind(**request.model_settings) if request.model_settings else request.model
 
     def _on_the_wire(self, tool: BaseTool | dict[str, Any]) -> Any:

@@ -18,7 +18,6 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `restates` is the id of the task that it widens or rewords, or the number of the first plan that it may be
   restating as a whole.
 - `kept` is the last plan that listed it after it had completed.
-- `program` is a digest of the program that it is a part of, from a turn's second plan on.
 - `created_by` is the task that added it while the plan ran.
 """
 

@@ -1,7 +1,5 @@
 """What a task that a revision lists takes over from the task that it tries again or restates."""
 
-from collections.abc import Sequence
-
 from planloom.plans.earlier_calls import completed_in, family_of, plan_of, with_results
 from planloom.tasks.records import Patch, TaskRecord, failures_in, reopened, work_digest
 from planloom.tasks.values import digest
@@ -24,11 +22,8 @@ def is_restated(old: TaskRecord, task: Patch) -> bool:
 def how_far(task: TaskRecord) -> str:
     """A digest of a failed task's work, where it failed and what it had done. A try that gets further changes it."""
     failed = [path.partition("/")[2] for path, _ in failures_in(task)]
-    return digest(family_of(task), work_digest(task), failed, keys_of_calls([task]))
-
-
-def keys_of_calls(tasks: Sequence[TaskRecord]) -> list[str]:
-    return sorted({call["keys"][0] for task in tasks for call in completed_in(task)})
+    done = sorted({call["keys"][0] for call in completed_in(task)})
+    return digest(family_of(task), work_digest(task), failed, done)
 
 
 def parts_for(task: Patch, old: TaskRecord) -> list[Patch]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.plans.earlier_calls import completed_in, family_of, merged, plan_of, with_results
-from planloom.plans.handover import first_written, has_parts, how_far, is_restated, keys_of_calls, parts_for
+from planloom.plans.handover import first_written, has_parts, how_far, is_restated, parts_for
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed
@@ -25,7 +25,6 @@ from planloom.tasks.records import (
     reopened,
     work_digest,
 )
-from planloom.tasks.values import digest
 
 
 @dataclass
@@ -96,24 +95,17 @@ def follow(
     """Add a later program's tasks, whose ids are fresh, in place of what turn `number` has left undone.
 
     A program that follows a failure tends to restate its first lines, so it repeats no call of the plans that
-    failed. Sending the same program again is one more try.
+    failed.
     """
     reviser = _Reviser(known, listed, number)
-    current = [task for task in known if task["turn"] in (number, None)]
-    text = digest(program)[:12]
-    listing: dict[str, Any] = {"plan": reviser.plan, "program": text}
-    last = [task["listing"] for task in current if plan_of(task) == reviser.plan - 1]
+    listing = {"plan": reviser.plan}
     if after_failure:
-        since = (found["restates"] for found in last if "program" in found and "restates" in found)
-        listing["restates"] = next(since, reviser.plan - 1)
+        last = (task for task in known if task["turn"] == number and plan_of(task) == reviser.plan - 1)
+        since = (task["listing"].get("restates") for task in last)
+        listing["restates"] = next((plan for plan in since if isinstance(plan, int)), reviser.plan - 1)
     revision = reviser.revision
     revision.patches += [as_planned(task) | {"turn": number, "listing": listing} for task in listed]
-    names = [task["id"] for task in listed]
-    if after_failure and any(found.get("program") == text for found in last):
-        lines = [part.get("line") for task in current for _, part in failures_in(task)]
-        revision.retried = dict.fromkeys(names, digest(text, lines, keys_of_calls(current)))
-    else:
-        revision.added = names
+    revision.added = [task["id"] for task in listed]
     reviser.drop_the_rest()
     return revision
 

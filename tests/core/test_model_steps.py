@@ -1,12 +1,15 @@
 """Tasks that a (scripted) model does."""
 
+import re
+
 import pytest
-from langchain_core.messages import AIMessage
+from langchain.agents.middleware import before_model
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import Limits, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
-from tests.support.harness import TOOLS, Spy, call, given, results, statuses, tasks
+from tests.support.harness import THREAD, TOOLS, Spy, call, given, results, statuses, tasks
 
 CITIES = {"type": "object", "properties": {"cities": {"type": "array"}}, "required": ["cities"]}
 
@@ -109,3 +112,81 @@ def test_a_transport_error_reaches_the_caller_and_the_step_goes_on_where_it_was(
     out = run(agent, None)
     assert (results(out)["last"], spy.names, len(model.calls)) == ("Two.", ["echo", "add", "echo"], 3)
     assert (out["usage"]["model_calls"], out["usage"]["tool_calls"]) == (2, 3)
+
+
+def test_a_finished_step_keeps_a_short_record_of_its_calls(run):
+    agent, _ = agent_for([tool_call("fail"), tool_call("echo", value="x" * 5000), "Done."])
+    broke, echoed = tasks(run(agent, given({"id": "s", "subject": "Try"})))["s"]["calls"]
+    assert (broke["tool"], broke["status"], broke["error"]) == ("fail", "failed", "RuntimeError: it broke")
+    start = "x" * 200 + "…[cut, 5000 chars in all]"
+    assert (echoed["args"], echoed["status"], echoed["result"]) == ({"value": start}, "completed", start)
+
+
+LONG = "".join(f"{number:04}," for number in range(500))
+
+
+def read_to_the_end(made):
+    if way_on := re.search(r'read_on\(name="(\w+)", start=(\d+)\)', made.messages[-1].text):
+        return tool_call("read_on", name=way_on[1], start=int(way_on[2]))
+    return {"cities": []}
+
+
+@pytest.mark.parametrize("is_own_call", [True, False])
+def test_a_step_reads_on_in_a_value_that_was_cut(run, is_own_call):
+    script = [tool_call("echo", value=LONG)] * is_own_call + [read_to_the_end] * 3
+    agent, model = agent_for(script, limits=Limits(results_budget=1000))
+    step = {"id": "s", "subject": "Read", "output": CITIES}
+    source = [] if is_own_call else [call("a", "echo", value=LONG)]
+    out = run(agent, given(*source, step if is_own_call else step | {"blocked_by": ["a"], "tools": []}))
+    pages = [re.search(r"[\d,]{400,}", message.text) for message in model.calls[-1].messages]
+    assert "".join(page[0] for page in pages if page) == LONG
+    assert (out["status"], out["usage"]["tool_calls"]) == ("completed", 1)
+    assert ("read_on" in model.calls[0].tools) != is_own_call
+    assert not out.get("left_out")
+
+
+@pytest.mark.parametrize(
+    ("args", "error"),
+    [({"name": "r9", "start": 0}, "no cut value"), ({"name": "r1", "start": -1}, "0 to 2499")],
+)
+def test_a_slip_in_reading_on_is_explained(run, args, error):
+    script = [tool_call("echo", value=LONG), tool_call("read_on", **args), "Done."]
+    agent, model = agent_for(script, limits=Limits(results_budget=1000))
+    out = run(agent, given({"id": "s", "subject": "Read"}))
+    assert (out["status"], [(cut["task"], cut["size"]) for cut in out["left_out"]]) == (
+        "completed",
+        [("s", 2500)],
+    )
+    assert error in model.calls[-1].messages[-1].text
+
+
+PICTURE = {"type": "image", "base64": "QUJD" * 500, "mime_type": "image/png"}
+
+
+def screenshot():
+    return [PICTURE]
+
+
+@pytest.mark.parametrize("source", ["request", "dependency", "own call"])
+def test_a_picture_reaches_a_step_as_a_block(run, source):
+    agent, model = agent_for([tool_call("screenshot")] * (source == "own call") + ["A cat."], [screenshot])
+    step = {"id": "s", "subject": "Describe"}
+    listed = [call("a", "screenshot"), step | {"blocked_by": ["a"]}] if source == "dependency" else [step]
+    content = [{"type": "text", "text": "What is it?"}, *[PICTURE] * (source == "request")]
+    run(agent, given(*listed) | {"messages": [HumanMessage(content)]})
+    last = model.calls[-1]
+    assert (last.messages[-1].type, last.messages[-1].content[1:]) == ("human", [PICTURE])
+    assert "QUJD" not in last.text
+
+
+def test_a_paused_step_saves_no_copy_of_a_picture_and_still_has_it(run):
+    agent, model = agent_for(
+        [tool_call("echo"), "A cat."],
+        middleware=[before_model(lambda state, runtime: None)],
+        interrupt_on={"echo": True},
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, given({"id": "s", "subject": "Describe"}) | {"messages": [HumanMessage([PICTURE])]})
+    assert "QUJD" not in repr(agent.get_state(THREAD).values["tasks_context"])
+    run.resume(agent, True)
+    assert model.calls[-1].messages[1].content[1:] == [PICTURE]
