@@ -17,9 +17,9 @@ from tests.durability import orders
 from tests.durability.storage import show, wait_until
 from tests.support.harness import Runner
 
-# Children are forked from a server that has imported everything and has no threads, so they start at once.
+# Children are forked from a server that has run everything once and has no threads, so they start at once.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__, "planloom.runs"])
+_PROCESSES.set_forkserver_preload(["tests.durability.warm"])
 
 
 def die():
@@ -30,7 +30,7 @@ def in_child(function, *args):
     """Call `function` in a new process. Gives `True` if SIGKILL ended it."""
     child = _PROCESSES.Process(target=function, args=args)
     child.start()
-    child.join(120)
+    child.join(300)
     code = child.exitcode
     if code is None:
         child.kill()
@@ -94,24 +94,31 @@ def die_charging(database, ledger, order):
         finish(run, agent, ledger, order)
 
 
-def watch_writes(saving, before, after):
+def watch_writes(saving, before, after, failed=lambda: None):
     """Hook every write to the checkpointer, and every use of the store. `before` gives seconds to lag by."""
+
+    @contextlib.contextmanager
+    def watched():
+        try:
+            yield
+        except Exception:
+            failed()
+            raise
+        after()
 
     def hooked(write):
         if inspect.iscoroutinefunction(write):
 
             async def hook(*args, **kwargs):
                 await asyncio.sleep(before())
-                result = await write(*args, **kwargs)
-                after()
-                return result
+                with watched():
+                    return await write(*args, **kwargs)
         else:
 
             def hook(*args, **kwargs):
                 time.sleep(before())
-                result = write(*args, **kwargs)
-                after()
-                return result
+                with watched():
+                    return write(*args, **kwargs)
 
         return functools.wraps(write)(hook)
 

@@ -89,6 +89,19 @@ class Sqlite(_Database):
     def settle(self):
         """A killed process's writes to SQLite end with it."""
 
+    @contextlib.contextmanager
+    def filling_up(self, run, saver, room):
+        """Let the file grow by about `room` saves. SQLite then fails as it does on a full disk."""
+        with contextlib.closing(self.connect()) as connection:
+            [[pages]] = connection.execute("PRAGMA page_count")
+        limit = f"PRAGMA max_page_count = {pages + room // 8}"
+
+        async def set_limit():
+            await (await saver.conn.execute(limit)).close()
+
+        saver.conn.execute(limit).close() if run.loop is None else run.loop.run(set_limit())
+        yield  # The limit ends with the connection.
+
 
 class Postgres(_Database):
     tables = ("checkpoints", "checkpoint_writes", "checkpoint_blobs")
@@ -102,6 +115,21 @@ class Postgres(_Database):
 
     def connect(self):
         return psycopg.connect(self.address, autocommit=True)
+
+    @contextlib.contextmanager
+    def filling_up(self, run, saver, room):
+        """Take `room` more saves. A trigger then has the server raise its error for a full disk."""
+        with self.connect() as connection:
+            connection.execute(f"""
+                CREATE SEQUENCE saves;
+                CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                    IF nextval('saves') > {room} THEN RAISE disk_full USING MESSAGE = 'the disk is full'; END IF;
+                    RETURN NEW;
+                END $$;
+                CREATE TRIGGER fill BEFORE INSERT ON checkpoint_writes FOR EACH ROW EXECUTE FUNCTION fill()
+            """)
+            yield
+            connection.execute("DROP FUNCTION fill CASCADE; DROP SEQUENCE saves")
 
     def settle(self):
         """Wait for the server to finish what a killed client had sent."""

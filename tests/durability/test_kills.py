@@ -10,7 +10,7 @@ from langchain_core.messages import ToolMessage
 from benchmarks import crashes
 from planloom import create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
-from tests.durability import killing, orders
+from tests.durability import fans, killing, orders
 from tests.durability.storage import Sqlite, show
 from tests.support import services
 from tests.support.harness import call, given, requests, results
@@ -24,12 +24,27 @@ def ledger(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-def test_runs_killed_at_seeded_points_end_right(kind):
+@pytest.mark.parametrize(("runs", "count"), [("order", 6), ("fan", 8), ("full disk", 2)])
+def test_runs_cut_short_at_seeded_points_end_right(kind, runs, count):
     if kind == "postgres":
         services.require(services.POSTGRES)
-    totals, faults = crashes.measure(8, [kind])
-    assert faults == []
-    assert totals["calls saved at a kill"] > 0
+    findings = crashes.measure({runs: count}, [kind])
+    assert findings.faults == []
+    assert findings.totals[f"crashes: {runs}, {kind}"] >= count
+
+
+def test_the_judge_of_a_fan_sees_each_kind_of_fault():
+    entries = [{"label": label, "value": 1} for label in ("send 0", "use 0", "send 0", "use 0", "send 0")]
+    kills = [(2, {"send 0"}), (4, set())]
+    assert crashes.repeats_by_kill(entries, kills) == {0: 2, 1: 1}
+    faults = fans.Fan("flat", 2, 1, False).faults(
+        [*entries, {"label": "run ended", "pairs": [[2, 1]]}], kills
+    )
+    assert {fault.split(":")[0] for fault in faults} == {
+        "saved, and run again",
+        "given another result of its source",
+        "never run",
+    }
 
 
 def test_the_judge_sees_each_kind_of_fault():
