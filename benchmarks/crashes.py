@@ -39,8 +39,8 @@ RUNS = ("order", "fan", "full disk")
 _MOMENTS_IN_AN_ORDER = 230
 _MOMENTS_IN_A_CALL = 3
 _KILLED_AGAIN = 0.3
-_KILLS_OF_A_FAN = 5
-_WIDTHS = [200] * 19 + [2000]
+_KILLS_OF_A_FAN = 10
+_WIDTHS = [160] * 19 + [1000]
 _DEFAULT_CONCURRENCY = 32
 _SAVE_FAILED = "a save failed"
 
@@ -115,7 +115,7 @@ def _what_is_left(trial: Trial) -> Kill:
 def _kill(trial: Trial, chance: random.Random) -> list[Kill]:
     """Kill a run, and its recoveries too."""
     if trial.fan:
-        stretch = trial.fan.width * _MOMENTS_IN_A_CALL * 2 // _KILLS_OF_A_FAN
+        stretch = trial.fan.width * _MOMENTS_IN_A_CALL * 3 // _KILLS_OF_A_FAN
         points = [chance.randrange(stretch) for _ in range(_KILLS_OF_A_FAN)]
     else:
         points = [chance.randrange(_MOMENTS_IN_AN_ORDER)]
@@ -220,7 +220,7 @@ def measure(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--kills", "--points", type=int, default=500, help="a quarter of them are of orders")
+    parser.add_argument("--kills", "--points", type=int, default=500, help="a fifth of them are of orders")
     parser.add_argument("--full-disks", type=int, default=24, help="how many fans fill the disk")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--db", nargs="+", choices=["sqlite", "postgres"], default=["sqlite", "postgres"])
@@ -228,7 +228,7 @@ def main() -> int:
     options = parser.parse_args()
     if "postgres" in options.db and not os.environ.get(services.POSTGRES):
         parser.error(f"{services.POSTGRES} is not set. Run `source .ci/services`, or pass --db sqlite.")
-    started, of_orders = time.monotonic(), options.kills // 4
+    started, of_orders = time.monotonic(), options.kills // 5
     wanted = dict(zip(RUNS, (of_orders, options.kills - of_orders, options.full_disks), strict=True))
     findings = measure(wanted, options.db, options.seed, options.durability)
     print(*(f"{name}: {count}" for name, count in sorted(findings.totals.items())), sep="\n")

@@ -31,7 +31,7 @@ from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
-from planloom.tasks.values import as_text, digest, to_json
+from planloom.tasks.values import digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
 _MAX_BACKOFF = 60.0
@@ -63,6 +63,8 @@ class Attempts:
         try:
             returned = await self._with_retries()
             outcome = completed(returned.value)
+            if returned.content:
+                outcome["patch"]["content"] = returned.content
             if returned.updates:
                 outcome["updates"] = [(self._call.path, plain(update)) for update in returned.updates]
             if returned.text is not None and self._call.place:
@@ -129,7 +131,7 @@ class Attempts:
         async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
             tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
             returned = await self._guarded(driver, tool, request.tool_call["args"], request.runtime)
-            text = returned.text or as_text(returned.value)
+            text = returned.for_middleware()
             made.append(
                 (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.name), text, returned)
             )
@@ -151,12 +153,12 @@ class Attempts:
         for _, text, returned in reversed(made):
             if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
                 return returned
-        is_text = (
-            isinstance(made[-1][2].value, str)
-            if made
-            else (self._tool.returns or {}).get("type") in (None, "string")
-        )
-        seen.value = self._as_json(seen.value if is_text else retyped(seen.value))
+        if made:
+            changed = made[-1][2].reworded(seen.value)
+            seen.value, seen.content = changed.value, [*changed.content, *seen.content]
+        elif (self._tool.returns or {}).get("type") not in (None, "string"):
+            seen.value = retyped(seen.value)
+        seen.value, seen.content = self._as_json(seen.value), self._as_json(seen.content)
         return seen
 
     async def _guarded(

@@ -11,6 +11,7 @@ from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.pieces import Ending
 from planloom.execution.scheduler import outcomes_of
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import keep_calls
 from planloom.kinds.base import Kind
 from planloom.kinds.parts import combined, result_or_null, with_progress
 from planloom.plans.checks import FieldFault, Rules
@@ -97,6 +98,7 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         )
         for index, item_digest in enumerate(item_digests)
     ]
+    await keep_calls(batch, scope.inside(task), parts)
     dispatcher, places = Dispatcher(batch, len(parts)), batch.places_for(task)
     title = task["tool"] or task["subject"]
     for index, (part, item) in enumerate(zip(parts, items, strict=True)):

@@ -158,7 +158,7 @@ def test_ctrl_c_does_not_let_the_batch_run_on(streamed):
             time.sleep(0.1)  # For the main thread to finish issuing, and settle down to wait.
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             assert handled.wait(WAIT)
-            time.sleep(0.1)  # For the error to reach the handlers above.
+            time.sleep(0.5)  # For the error to reach the handlers above.
 
     agent = agent_for([step])
     before = signal.signal(signal.SIGINT, on_sigint)

@@ -1,6 +1,7 @@
 """Work never runs ahead of its saves, and what it costs stays in proportion to the plan."""
 
 import asyncio
+import itertools
 import threading
 from typing import TypedDict
 
@@ -109,6 +110,23 @@ def test_a_failed_save_stops_new_calls_and_reaches_the_caller(run, shape, host):
     saver.fails = lambda path: False
     assert run(agent, None)["status"] == "completed"
     assert 36 <= len(spy.calls) <= 36 + 4
+
+
+@pytest.mark.parametrize("room", range(8))
+def test_a_disk_that_fills_between_batches_is_the_error_that_is_raised(run, room):
+    class Filling(InMemorySaver):
+        def put(self, *args):
+            threading.Event().wait(0.01)
+            if next(saves) >= room:
+                raise OSError("the disk is full")
+            return super().put(*args)
+
+        async def aput(self, *args):
+            return await asyncio.to_thread(self.put, *args)
+
+    saves = itertools.count()
+    with pytest.raises(OSError, match="disk is full"):
+        run(create_plan_agent(None, [echo], checkpointer=Filling()), given(call("e", "echo")))
 
 
 def test_a_dependent_never_gets_a_result_that_was_not_saved(run):

@@ -13,14 +13,16 @@ import pytest
 import requests as requests_client
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphDrained
 from langgraph.store.sqlite import SqliteStore
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
 from planloom import Limits, create_plan_agent
 from planloom.execution.marks import marks_namespace
-from tests.durability.test_at_most_once import PAY, UNKNOWN, Bank, with_result
-from tests.support.harness import THREAD, call, given, requests, results
+from planloom.testing import ScriptedModel
+from tests.durability.test_at_most_once import PAY, THEN, UNKNOWN, Bank, with_result
+from tests.support.harness import THREAD, call, given, plan, requests, results, tasks
 
 MARKS = marks_namespace("thread")
 
@@ -189,3 +191,16 @@ def test_an_answer_holds_though_the_mark_expired_meanwhile(memory, run, answer, 
     for item in memory["store"].search(MARKS):
         memory["store"].delete(MARKS, item.key)
     assert (results(run.resume(agent, answer)).get("p"), bank.paid) == (result, paid)
+
+
+@pytest.mark.parametrize("error", [TimeoutError(), GraphDrained()], ids=["paused", "cut off"])
+def test_a_new_message_keeps_an_unknown_outcome_on_the_record(memory, run, error):
+    model = ScriptedModel(planner=[plan(PAY, THEN), {"answer": "Ask the bank."}])
+    agent = Bank(error).agent(memory, model)
+    with contextlib.suppress(GraphDrained):
+        run(agent, {"messages": "Pay the rent"})
+    out = run(agent, {"messages": "Did it go through?"})
+    paid = tasks(out)["p"]
+    assert (paid["status"], paid["cause"], tasks(out)["then"]["status"]) == ("failed", "stopped", "deleted")
+    assert 'pay({"amount":5}) was started, and its outcome is unknown' in paid["error"].replace(": 5", ":5")
+    assert "its outcome is unknown" in model.calls[-1].text
