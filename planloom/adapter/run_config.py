@@ -34,6 +34,12 @@ def checkpoints_above(config: RunnableConfig) -> list[tuple[str, str]]:
     return list(config["configurable"]["checkpoint_map"].items())
 
 
+def failed_save(config: RunnableConfig) -> BaseException | None:
+    """Why the node's graph could not save a checkpoint, if so. LangGraph raises it only before its next step."""
+    loop = config["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
+    return getattr(loop, "_put_checkpoint_error", None)
+
+
 def step_of(config: RunnableConfig) -> int:
     return int(config.get("metadata", {}).get("langgraph_step", 0))
 

@@ -59,9 +59,7 @@ def _pin(batch: Batch, task: TaskRecord) -> str:
 async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State:
     attempt = _RUNNING.get()
     batch = attempt.batch
-    await wait_for_checkpoints(
-        batch.session.checkpoints, config, batch.stop, must_be_saved=bool(batch.settings.at_most_once)
-    )
+    await wait_for_checkpoints(batch.session, config, batch.stop)
     pins = dict(state["order"])
     tasks = [batch.scope.records.get(name) or full({"id": name}) for name in pins]
     stale: set[str] = set()

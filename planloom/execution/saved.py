@@ -18,6 +18,7 @@ from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.meter import Usage, add_usage
+from planloom.session.session import Session
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
 
 BATCH_LABEL = "planloom_batch"
@@ -82,18 +83,16 @@ async def read_saved(checkpoints: Checkpoints | None, batch_key: str) -> Saved:
     return Saved(list(outcomes.values()), ended="ended" in work.written_keys)
 
 
-async def wait_for_checkpoints(
-    checkpoints: Checkpoints | None, batch_config: RunnableConfig, stop: StopFlag, *, must_be_saved: bool
-) -> None:
+async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig, stop: StopFlag) -> None:
     """Hold a batch until the checkpoints that it runs from, its own and those of every graph above, are saved.
 
     LangGraph writes them in the background. Were they lost in a crash, a resume would not find the outcomes
     filed under them, and might not find the turn, whose id is in every idempotency key and every mark.
     """
-    if checkpoints is None:
+    if (checkpoints := session.checkpoints) is None:
         return
     if run_config.saves_only_at_exit(batch_config):
-        if must_be_saved:
+        if session.settings.at_most_once:
             raise ConfigurationError(
                 'at_most_once needs the turn to be saved before a call starts, and durability="exit" saves '
                 "nothing until the end. Leave durability out."
@@ -105,6 +104,8 @@ async def wait_for_checkpoints(
         while not await checkpoints.has(namespace, checkpoint_id):
             if is_in_between and not await checkpoints.has(namespace):
                 break  # It has saved nothing by now, as with `checkpointer=False`.
+            if error := run_config.failed_save(session.config):
+                raise error
             stop.check_saves()
             if (waited := time.monotonic() - started) > _PATIENCE:
                 raise TimeoutError(

@@ -1,8 +1,12 @@
-"""What `task_calls.py`, `watched_saver.py` and `run_config.with_checkpointer` rely on in LangGraph."""
+"""What `task_calls.py`, `watched_saver.py` and `run_config.py` rely on in how LangGraph saves."""
 
+import asyncio
 import concurrent.futures
+import threading
+import time
 from typing import TypedDict
 
+import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
 from langgraph.graph import START, StateGraph
@@ -96,4 +100,29 @@ def test_a_subgraphs_task_is_saved_under_its_id_while_its_step_runs(run):
     assert run(graph_of(outer, saver), {"out": []})["out"] == [True, True], (
         "LangGraph no longer saves a `@task` by one `put_writes` under its task id, through the checkpointer in "
         "the subgraph's config; see adapter/watched_saver.py"
+    )
+
+
+def test_a_node_can_learn_that_its_graph_failed_to_save(run):
+    started, seen = threading.Event(), []
+
+    class Full(InMemorySaver):
+        def put(self, *args):
+            assert started.wait(WAIT)
+            raise OSError("the disk is full")
+
+        async def aput(self, *args):
+            return await asyncio.to_thread(self.put, *args)
+
+    async def logic(state, config, driver):
+        started.set()
+        deadline = time.monotonic() + WAIT
+        while not (error := run_config.failed_save(config)) and time.monotonic() < deadline:
+            await driver.sleep(0.001)
+        seen.append(str(error))
+
+    with pytest.raises(OSError, match="disk is full"):
+        run(graph_of(logic, Full()), {"out": []})
+    assert seen == ["the disk is full"], (
+        "LangGraph keeps a failed save elsewhere; see `run_config.failed_save`"
     )

@@ -16,6 +16,9 @@ def send(to: int) -> int:
     with Path("sent").open("a") as sent:
         print(to, file=sent)
     return to
+
+
+tools = [send]
 '''
 
 
