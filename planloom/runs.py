@@ -26,7 +26,8 @@ def show(agent: Agent, thread: str | RunnableConfig) -> dict[str, Any]:
 
     Returns:
         `thread`, `turn`, `goal`, `status`, `stop_reason`, `answer`, `inputs`, `usage`, `updated_at`; the turn's
-        `tasks` and `revisions`; `earlier_tasks`; and `waiting_for`, the open interrupts as `id` and `value`.
+        `tasks`, `revisions`, `programs` (their sources) and `left_out` (the results that a model saw cut);
+        `earlier_tasks`; and `waiting_for`, the open interrupts as `id` and `value`.
     """
     return run_blocking(_show(BLOCKING, agent, thread))
 
@@ -88,6 +89,8 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
         "updated_at": snapshot.created_at,
         "tasks": tasks,
         "revisions": [entry for entry in revisions if entry["turn"] == turn.number],
+        "programs": [] if opening else [each["program"] for each in turn.rounds if each["program"]],
+        "left_out": [] if opening else state.get("left_out") or [],
         "earlier_tasks": [task for task in all_tasks(state) if task["id"] not in own],
         "waiting_for": [{"id": pause.id, "value": pause.value} for pause in snapshot.interrupts],
     }

@@ -15,6 +15,10 @@ from planloom.display.terminal import print_plan
 from planloom.errors import PlanloomError
 from planloom.graphs.agent import PlanAgent
 from planloom.runtime.secrets import redact
+from planloom.state.progress import failures
+from planloom.tasks.values import shorten
+
+_ERRORS_LISTED = 10
 
 Run = dict[str, Any]
 """A run as `planloom.show` gives it."""
@@ -58,6 +62,8 @@ class Standing:
         if run["waiting_for"] or run["status"] == "needs_input":
             self.say_how_to_answer(run)
             return Exit.WAITING
+        if run["status"] != "completed" and not self.as_json:
+            _say_errors(run)
         if not self.in_chat:
             say(f"\nStatus: {run['status']}. Details: {self.database.command('show', self.thread)}")
         return Exit.COMPLETED if run["status"] == "completed" else Exit.FELL_SHORT
@@ -151,6 +157,16 @@ class Job:
             # Python would wait for the call's thread, and closing its MCP server would save it as a failure.
             os._exit(stopped.code)
         return stopped.code
+
+
+def _say_errors(run: Run) -> None:
+    """A model's answer is written for a customer and quotes no error. Whoever runs the command needs them."""
+    errors = [
+        (path, shorten(task["error"] or "no reason given", 500)) for path, task in failures(run["tasks"])
+    ]
+    unsaid = [(path, error) for path, error in errors if error not in (run["answer"] or "")]
+    for path, error in unsaid[:_ERRORS_LISTED]:
+        say(f"{path} failed: {error}")
 
 
 def _explain_failure(error: Exception) -> str:

@@ -45,8 +45,12 @@ def show_pause(pause: Pause, inputs: dict[str, Any]) -> None:
 
 def _show_action(action: Action, inputs: dict[str, Any]) -> None:
     """Nothing is shortened: a person approves only what they can see."""
-    say(f"\n{action.get('description') or action['name']}")
-    args = action.get("args") or {}
+    description, args = str(action.get("description") or action["name"]), action.get("args") or {}
+    program = args.get("program") if action["name"] == APPROVE_PLAN else None
+    if program is not None:  # It ends the description, and is shown here with no character hidden.
+        lines = (f"    {exact(line)}" for line in program.split("\n"))
+        description = "\n".join([description.partition("\n\n")[0], "", *lines, ""])
+    say(f"\n{description}")
     if action["name"] == APPROVE_PLAN:
         print_plan(args["tasks"], sys.stderr)
         show_inputs(inputs)

@@ -35,7 +35,7 @@ class StudioSettings(BaseModel):
         None, description='Such as "openai:gpt-5". Empty: templates and given plans only.'
     )
     review: ReviewMode = Field(
-        "end", description="Judge results at the end, after each task, or on failures."
+        "auto", description="Judge results where needed, at the end, after each task, or on failures."
     )
     approve_plan: bool = Field(False, description="Pause before a plan runs. Answer yes or no.")
     max_plan_revisions: int = Field(3, ge=0, description="How often one turn may replan.")

@@ -5,19 +5,19 @@ checkpoint, so that the answer is gone for good and cannot be replayed into a la
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from langgraph.types import interrupt
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.policy import DELEGATION
-from planloom.nodes.commit import after_revision, commit_plan, revision_rules
+from planloom.nodes.commit import after_revision, commit_plan, revised_by, revision_rules
 from planloom.people import approvals
 from planloom.people.approvals import Decision, UnclearAnswerError
 from planloom.plans.checks import checked_plan
-from planloom.plans.revisions import revise
 from planloom.session.session import Session
-from planloom.state.agent_state import Update, all_tasks
+from planloom.state.agent_state import Update
 from planloom.state.progress import plan_digest, remaining_plan
 from planloom.state.turn import Approvals, Request, Review, Stop, Turn
 from planloom.tasks.records import RUN_FIELDS
@@ -32,7 +32,7 @@ async def approval(session: Session) -> Update:
         return {"turn": Approvals.plan_replaced(now)}
     requests = waiting.distinct_requests
     actions = (
-        [approvals.plan_action(remaining_plan(state), state.get("inputs") or {})]
+        [approvals.plan_action(remaining_plan(state), state.get("inputs") or {}, session.turn.program)]
         if waiting.waiting_plan
         else list(map(approvals.call_action, requests))
     )
@@ -77,16 +77,23 @@ def _decide_plan(session: Session, decision: Decision) -> Update:
     return {"turn": Turn.stopped(Stop(reason="plan_rejected", detail=reason))}
 
 
-def _edit_plan(session: Session, edited: object) -> Update:
-    plan = checked_plan(edited, revision_rules(session.settings, session.state))
+def _edit_plan(session: Session, edited: Mapping[str, Any]) -> Update:
+    """A form sends back both the program and its tasks. A changed program wins, and is compiled anew."""
+    turn = session.turn
+    given = {key: value for key, value in edited.items() if key != "program"}
+    program = edited.get("program")
+    if program is not None and (program != turn.program or "tasks" not in edited):
+        given = {key: value for key, value in edited.items() if key != "tasks"}
+    plan = checked_plan(given, revision_rules(session.settings, session.state))
     if not plan.tasks:
         raise UnclearAnswerError("the edited plan has no tasks; reject it to end the run")
     if any(key in task for task in plan.tasks for key in RUN_FIELDS):
         raise UnclearAnswerError("an edited plan lists tasks to run, without statuses or results")
     if plan.inputs:
         raise UnclearAnswerError("an edit cannot change 'inputs'; write the values into the tasks")
-    revision = revise(all_tasks(session.state), plan.tasks, session.turn.number)
-    change = after_revision(session.turn, revision, plan)
+    revision = revised_by(session.state, plan)
+    change = after_revision(turn, revision, plan)
+    change |= turn.plan_added(plan.program or turn.program, (task["id"] for task in plan.tasks))
     return commit_plan(
         session, {"turn": change, "tasks_context": {"tasks": revision.patches}}, by_person=True
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from planloom.errors import InputError
+from planloom.programs.record import is_background
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch
 from planloom.tasks.values import as_json, digest, preview, shorten, to_json
@@ -29,14 +30,18 @@ class UnclearAnswerError(InputError):
     """The answer approves nothing, and the person is asked again."""
 
 
-def plan_action(tasks: Sequence[Patch], inputs: Mapping[str, Any]) -> Action:
-    count = f"{len(tasks)} task{'' if len(tasks) == 1 else 's'}"
+def plan_action(tasks: Sequence[Patch], inputs: Mapping[str, Any], program: str | None) -> Action:
+    """A program's computations are not counted. They stay in `args`, since an edit of the tasks needs them."""
+    size = sum(not is_background(task) for task in tasks)
+    count = f"{size} task{'' if size == 1 else 's'}"
     given = f", with the inputs {shorten(as_json(inputs), 2000)}" if inputs else ""
-    return {
-        "name": APPROVE_PLAN,
-        "args": {"tasks": list(tasks)},
-        "description": f"Run this plan of {count}{given}?",
-    }
+    args: dict[str, Any] = {"tasks": list(tasks)}
+    description = f"Run this plan of {count}{given}?"
+    if program is not None:
+        args["program"] = program
+        # Indented, because text in the program could close a fence.
+        description += "\n\n" + "\n".join(f"    {line}" for line in program.splitlines())
+    return {"name": APPROVE_PLAN, "args": args, "description": description}
 
 
 def call_action(request: Request) -> Action:

@@ -131,3 +131,12 @@ def test_a_decision_holds_once_the_tool_is_no_longer_guarded(planloom, plan, cal
 def test_a_plan_is_shown_with_its_inputs(planloom, plan, flag):
     shown = planloom(*plan(("a", "send", {"text": "${inputs.to}"}), inputs={"to": "everyone"}), flag)
     assert 'Input to: "everyone"' in shown.out + shown.err
+
+
+def test_a_program_is_shown_whole_before_it_runs(planloom, plan, calls):
+    arguments = plan()
+    Path("plan.json").write_text(json.dumps({"program": 'text = "one".upper()\nsend(text)  # \u202e'}))
+    shown = planloom(*arguments, "--approve-plan")
+    assert (shown.code, calls()) == (3, [])
+    assert "Run this plan of 1 task?" in shown.err
+    assert "    send(text)  # \\u202e" in shown.err

@@ -209,3 +209,9 @@ def test_a_model_that_gives_up_fails_its_action(run):
     model = ScriptedModel(["FAILED: no topic"])
     out = run(Role("Ann", actions=[Action("Write"), UPPER], mode="by_order", model=model), "Go")
     assert (out["status"], answer(out)) == ("failed", "The run failed:\n- Ann: Write failed: no topic")
+
+
+def test_plan_and_act_runs_a_program_over_the_actions(run):
+    model = ScriptedModel(['```python\nloud = Exclaim("hi")\nanswer(f"I say {loud}")\n```'])
+    out = run(Role("Ann", actions=[Exclaim], mode="plan_and_act", model=model), "Greet me")
+    assert (out["status"], out["messages"][-1].text) == ("completed", "I say hi!")

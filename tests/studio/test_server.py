@@ -54,7 +54,7 @@ def test_the_forms_are_simple(client):
     assert {"messages", "tasks_context"} <= schemas["state_schema"]["properties"].keys()
     settings = schemas["context_schema"]["properties"]
     assert {"model", "approve_plan", "max_plan_revisions", "max_tokens"} <= settings.keys()
-    assert settings["review"]["enum"] == ["end", "each", "failures"]
+    assert settings["review"]["enum"] == ["auto", "end", "each", "failures"]
 
 
 def test_templates_run_with_no_model_over_several_turns(client, thread, model_server):
@@ -157,6 +157,13 @@ def test_the_chosen_model_plans_what_no_template_fits(client, thread, model_serv
     out = client.runs.wait(thread, GRAPH, input={"messages": "Six sevens?"}, context=settings)
     assert (out["status"], said(out), results(out)) == ("completed", "It is 42.", {"t1": 42})
     assert model_server.script == []
+
+
+def test_the_chosen_model_can_write_a_program(client, thread, model_server):
+    model_server.script += ['```python\nn = calculator("6 * 7")\nanswer(f"It is {n}.")\n```']
+    settings = {"model": "openai:scripted"}
+    out = client.runs.wait(thread, GRAPH, input={"messages": "Six sevens?"}, context=settings)
+    assert (out["status"], said(out), model_server.script) == ("completed", "It is 42.", [])
 
 
 def test_a_bad_model_fails_its_run_and_nothing_else(client, thread):
