@@ -2,7 +2,7 @@
 
 import pytest
 
-from planloom import create_plan_agent
+from planloom import Limits, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.support.harness import (
     GO_ON,
@@ -159,7 +159,7 @@ def test_a_satisfied_review_cannot_turn_a_failure_into_a_success(run):
     out = run(create_plan_agent(model, TOOLS), GOAL)
     assert ending(out) == ("partial", "task_failed")
     assert "ZeroDivisionError" in model.calls[-1].text
-    assert "ZeroDivisionError" in answer(out)
+    assert "b (divide) failed" in answer(out) and "ZeroDivisionError" not in answer(out)
 
 
 def test_an_unsatisfied_last_review_makes_the_run_partial(run):
@@ -198,17 +198,17 @@ def test_an_empty_answer_falls_back_on_the_results(run):
     assert "- c (add): 4" in answer(out)
 
 
-def test_models_see_final_results_whole_and_consumed_ones_cut():
+def test_models_see_final_results_whole_and_used_ones_cut_past_a_quarter_of_the_budget():
     def page(source: str):
         return source[:5] + "x" * 2000
 
     model = ScriptedModel([SATISFIED, "."])
-    create_plan_agent(model, [page]).invoke(
+    create_plan_agent(model, [page], limits=Limits(results_budget=6000)).invoke(
         given(call("a", "page", source="first"), call("b", "page", source="last ${a}"))
     )
     for made in model.calls:
         assert "last " + "x" * 2000 in made.text
-        assert "first" + "x" * 100 not in made.text
+        assert '-> "first' + "x" * 100 not in made.text
         assert "[cut, 2007 chars in all]" in made.text
 
 

@@ -1,5 +1,6 @@
-"""What models are shown."""
+"""What models are shown when they plan in JSON. `tests/stages` has the prompts for programs."""
 
+import functools
 import json
 import re
 
@@ -21,6 +22,8 @@ from tests.support.harness import (
     read_jsonl,
     results,
 )
+
+json_agent = functools.partial(create_plan_agent, plan_format="json")
 
 GOAL = "Will it rain at {home}, or cost ${x}?"
 
@@ -60,7 +63,7 @@ def tour():
         replanner=[copy_the_example],
         summarizer=["Rain."],
     )
-    out = create_plan_agent(model, [find_city, forecast]).invoke({"messages": GOAL})
+    out = json_agent(model, [find_city, forecast]).invoke({"messages": GOAL})
     model.assert_finished()
     return model.calls, out
 
@@ -77,14 +80,14 @@ def test_the_examples_in_nested_plans_revisions_and_reviews_run(tour):
 )
 def test_each_example_in_the_planners_prompt_runs(index, status, text):
     model = ScriptedModel([lambda made: examples_in(made)[index], SATISFIED, "Rain."])
-    out = create_plan_agent(model, [find_city, forecast]).invoke({"messages": GOAL})
+    out = json_agent(model, [find_city, forecast]).invoke({"messages": GOAL})
     assert (out["status"], answer(out)) == (status, text)
 
 
 @pytest.mark.parametrize(("index", "status"), [(1, "failed"), (2, "needs_input")])
 def test_the_replanners_ways_out_work(index, status):
     model = ScriptedModel([REVISE, lambda made: examples_in(made)[index], "It broke."])
-    assert create_plan_agent(model, TOOLS).invoke(given(call("t1", "fail")))["status"] == status
+    assert json_agent(model, TOOLS).invoke(given(call("t1", "fail")))["status"] == status
 
 
 def test_the_options_in_the_planners_prompt_run_as_written(tour):
@@ -95,11 +98,11 @@ def test_the_options_in_the_planners_prompt_run_as_written(tour):
     assert len(options) == 5
     source = call("t1", "echo", value={"names": ["a", "b"], "total": 101})
     model = ScriptedModel([plan(source, call("t2", "echo", value="${item}") | options), SATISFIED, "Done."])
-    assert results(create_plan_agent(model, TOOLS).invoke({"messages": GOAL}))["t2"] == ["a", "b"]
+    assert results(json_agent(model, TOOLS).invoke({"messages": GOAL}))["t2"] == ["a", "b"]
 
 
 def test_every_prompt_has_the_goal_and_the_date_after_a_short_fixed_part(tour):
-    sizes = {"planner": 1620, "replanner": 1600, "reviewer": 560, "summarizer": 250, "executor": 210}
+    sizes = {"planner": 1800, "replanner": 1690, "reviewer": 560, "summarizer": 250, "executor": 210}
     assert {made.node for made in tour[0]} == sizes.keys()
     for made in tour[0]:
         system, request = made.messages
@@ -119,7 +122,7 @@ def test_models_get_a_marked_preview_and_references_the_whole_value():
         return "x" * 200_000
 
     model = ScriptedModel([SATISFIED, "Long."])
-    out = create_plan_agent(model, [page, length]).invoke(
+    out = json_agent(model, [page, length]).invoke(
         given(call("t1", "page"), call("t2", "length", text="${t1}"))
     )
     assert results(out)["t2"] == 200_000
@@ -129,7 +132,7 @@ def test_models_get_a_marked_preview_and_references_the_whole_value():
 def test_the_record_explains_the_inputs_that_it_names_and_what_else_could_be_tried():
     model = ScriptedModel([{"satisfied": False, "needs_revision": False}, "It broke."])
     inputs = {"inputs": {"city": "Lyon", "cit": "unused"}}
-    create_plan_agent(model, TOOLS).invoke(
+    json_agent(model, TOOLS).invoke(
         given(call("t1", "fail", message="no"), call("t2", "echo", value="${inputs.city}")) | inputs
     )
     assert all('${inputs.city} = "Lyon"' in made.text and "unused" not in made.text for made in model.calls)
@@ -143,7 +146,7 @@ def declared(name, description, parameters=None):
 
 def tools_shown(tools, goals, budget=12_000):
     model = ScriptedModel(lambda _: plan(answer="Seen."))
-    agent = create_plan_agent(model, tools, limits=Limits(tools_budget=budget))
+    agent = json_agent(model, tools, limits=Limits(tools_budget=budget))
     for goal in goals:
         agent.invoke({"messages": goal})
     shown = [made.messages[0].text.partition("\n\nTools:\n")[2] for made in model.calls]
@@ -176,7 +179,7 @@ def test_hundreds_of_tools_stay_within_the_budget_and_the_right_ones_are_shown(c
 def test_a_tool_that_was_not_shown_can_still_be_planned(crowd):
     step = {"id": "t1", "tool": "send_sms", "description": "Greet them"}
     model = ScriptedModel([plan(step), tool_call("send_sms", key="Hello"), SATISFIED, "Sent."])
-    out = create_plan_agent(model, crowd).invoke({"messages": "Warehouse ledger"})
+    out = json_agent(model, crowd).invoke({"messages": "Warehouse ledger"})
     assert "send_sms(" not in model.calls[0].text
     assert (model.calls[1].tools, results(out)) == (["send_sms"], {"t1": {"key": "Hello"}})
 
