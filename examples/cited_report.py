@@ -33,7 +33,7 @@ def search(query: str) -> list[str]:
 def fetch(url: str) -> str:
     """A made-up page of 20 to 50 KB, whose one fact stands at its very end."""
     number = int(url.rpartition("/")[2])
-    return f"{FILLER * (190 + number * 10)}Harbour {number} makes {number * 7} MW of tidal power."
+    return f"{FILLER * (195 + number * 9)}Harbour {number} makes {number * 7} MW of tidal power."
 
 
 def write_report(model, topic: str = "tidal power"):

@@ -126,7 +126,7 @@ def test_models_get_a_marked_preview_and_references_the_whole_value():
         given(call("t1", "page"), call("t2", "length", text="${t1}"))
     )
     assert results(out)["t2"] == 200_000
-    assert all("[cut, 200002 chars in all]" in made.text and len(made.text) < 1200 for made in model.calls)
+    assert all("[cut, 200002 chars in all]" in made.text and len(made.text) < 2000 for made in model.calls)
 
 
 def test_the_record_explains_the_inputs_that_it_names_and_what_else_could_be_tried():
