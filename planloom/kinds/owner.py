@@ -146,7 +146,7 @@ def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:
     if isinstance(reply, Mapping) and "messages" in reply:
         listed = reply["messages"]
         messages = convert_to_messages(listed if isinstance(listed, list) else [listed])
-        if (shortfall := _shortfall(owner, reply.get("status", "completed"), messages)) is not None:
+        if (shortfall := _shortfall(owner, reply, messages)) is not None:
             return shortfall
         value = reply.get("structured_response")
         if value is None and messages and isinstance(messages[-1], AIMessage | ToolMessage):
@@ -171,10 +171,17 @@ def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:
     return completed(value)
 
 
-def _shortfall(owner: str | None, status: Any, messages: Sequence[BaseMessage]) -> Outcome | None:
+def _shortfall(
+    owner: str | None, reply: Mapping[str, Any], messages: Sequence[BaseMessage]
+) -> Outcome | None:
     """What shows that the work was not done, whatever the owner's model says. A model step is held to the same."""
-    if status != "completed":
+    if (status := reply.get("status", "completed")) != "completed":
         said = next((final_text(m) for m in reversed(messages) if isinstance(m, AIMessage)), "")
+        # A plan agent's answer is written for its user, and leaves out the errors that a revision needs.
+        context = reply.get("tasks_context")
+        tasks = context.get("tasks", []) if isinstance(context, Mapping) else []
+        errors = (task.get("error") for task in tasks if isinstance(task, Mapping))
+        said = "\n".join([said, *(str(error) for error in errors if error and str(error) not in said)])
         return failed(f"{owner} ended as {status}: {said}", "rejected" if status == "rejected" else None)
     answers = [message for message in messages if isinstance(message, ToolMessage)]
     for message in answers:
