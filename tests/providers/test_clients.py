@@ -69,6 +69,7 @@ def test_a_whole_turn(serve, provider, drive):
     assert (ending(out), answer(out)) == (("completed", None), "It is twelve.")
     assert spy.calls == [("add", {"a": 2, "b": 4}), ("multiply", {"a": 6, "b": 2})]
     assert out["usage"]["model_calls"] == len(server.requests) == 5
+    assert drive.heard in (None, "It is twelve.")
 
 
 @pytest.mark.parametrize("stream_mode", [["values"], ["values", "messages"]], ids=["whole", "streamed"])
@@ -124,6 +125,7 @@ def test_commentary_is_no_part_of_a_plan_a_result_or_the_answer(serve, drive):
     server = serve(Responses, [WithCommentary(reply, commentary=f"Perhaps {draft}") for reply in script])
     out = drive(create_plan_agent(server.model(), TOOLS), GOAL)
     assert (results(out), answer(out)) == ({"step": "6"}, "It is six.")
+    assert drive.heard in (None, "It is six.")
 
 
 @pytest.mark.parametrize("method", ["json_mode", "json_schema", "function_calling"])
