@@ -11,13 +11,14 @@ from planloom.programs.values import (
     MORE_KEYWORDS,
     ProgramError,
     from_data,
+    lost_in,
     part_of,
     tag_of,
     to_data,
 )
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord
-from planloom.tasks.values import to_json
+from planloom.tasks.values import shorten, to_json
 
 
 class UnboundError(ProgramError):
@@ -67,6 +68,8 @@ class Evaluator:
             if (name := (keywords or {}).get(name, name)) in given:
                 raise ProgramError(f"TypeError: it was given the argument {name!r} twice")
             given[name] = value
+        for lost in lost_in(given):
+            raise ProgramError(f"TypeError: {shorten(lost, 60)} cannot be passed to a call; pass data")
         data: dict[str, Any] = to_data(given, schema)
         return data
 

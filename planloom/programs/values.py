@@ -93,6 +93,15 @@ def part_of(value: Any, key: str | int) -> Any:
         raise ProgramError(f"{type(error).__name__}: {error}") from None
 
 
+def lost_in(value: Any) -> Iterator[str]:
+    """How Python writes each part of the value that has no form as data, such as a function."""
+    if tag_of(value) in ("lost", "definition"):
+        yield value["value"]
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from lost_in(item)
+
+
 def to_data(value: Any, schema: Mapping[str, Any] | None = None) -> Any:
     """A program's value as plain JSON. Where `schema` asks for text, JSON text is given as it came."""
     return _plain(value, [schema] if schema else [], schema or {})

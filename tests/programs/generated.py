@@ -73,7 +73,7 @@ SIMPLE = [
         "W.append(N)",
         "W.extend(L)",
     ],
-    *["d[str(N)] = N", "s.add(N)", "t += f'{N}-'", "write(N)", "write({'n': V, 'l': L})", "V = write(N)"],
+    *["d[str(N)] = N", "s.add(N)", 't += f"{N}-"', "write(N)", "write({'n': V, 'l': L})", "V = write(N)"],
     *["print(N, L)", "V = flaky(N)", "W.append(flaky(N))", "V = 9 // N", "V = W[N]", "assert C or C"],
 ]
 SHARING = [
@@ -131,7 +131,7 @@ class Writer:
             if chance() < 0.7:
                 lines += under("except Exception as e:", first=["print(type(e).__name__)"])
         else:
-            ways_out = ["if C: answer(f'{N}')", *(["if C: break", "if C: continue"] * 3 if in_loop else [])]
+            ways_out = ['if C: answer(f"{N}")', *(["if C: break", "if C: continue"] * 3 if in_loop else [])]
             return self._fill(
                 pick(ways_out if chance() < (0.2 if in_loop else 0.04) else self._simple)
             ).split("\n")

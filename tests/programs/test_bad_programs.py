@@ -75,7 +75,6 @@ STOPPED = [
     ("x = [0]; [x := [x] for _ in range(150)]", "nested more than 100 levels"),
     ("while True: number(1)", "has not ended after 20 rounds"),
     ("for n in range(5000): number(n)", "would pass max_tasks=200"),
-    ("x = [number(n) for n in range(5000)]", "would pass max_tasks=200"),
 ]
 
 
@@ -99,6 +98,7 @@ def test_a_limit_stops_it_and_no_handler_hides_that(run, monkeypatch, line, mess
         ("x = []\nx.append([x])\nwrite(x)", "nest too deeply"),
         ("def f(): return f()\nf()", "nest too deeply"),
         ("write(range(10 ** 12))", "too long"),
+        ("x = [number(0) for n in range(20_001)]", "would pass max_tasks"),
         ("sleep(10 ** 6)", "sleep takes 0 to 600 seconds"),
         ("ops = {'a': lambda: 1}\nprint(ops['a']())", "define it with def"),
         ("write([len])", "cannot be passed"),

@@ -191,9 +191,9 @@ def test_an_agent_is_called_by_its_name(run):
 def test_json_text_arrives_parsed_and_reaches_a_str_parameter_as_it_came(run):
     text, got = '{ "a": [1,  2] }', []
 
-    def take(text: str, data: dict, texts: list[str] = ()):
+    def take(text: str, data: dict, texts: list[str] | None = None):
         """Take them."""
-        got.append((text, data, list(texts)))
+        got.append((text, data, texts or []))
 
     source = (
         f"r = look({text!r})\nsame = [r][0]\nprint(r['a'][1], json.loads(r)['a'], len(r))\n"
@@ -223,7 +223,7 @@ def test_names_last_into_later_turns_even_from_a_program_that_failed(run):
     run(bench.agent, given(call("t1", "number", n=2)))
     first = (
         "from datetime import date\ndef twice(n):\n    return 2 * n\nx = number(0)\nif number(1):\n    x = 0\n"
-        "a = [(1, 2)]\nb = a\nb.append('${x}')\nout = []\nfor n in [2, 5]:\n    out.append(flaky(n))\nlate = 1"
+        "a = [(1, 2)]\nb = a\nb.append('${x}')\nout = []\nfor n in [2, 5]:\n    out.append(flaky(n))\nlate = write(1)"
     )
     run(bench.agent, program(first))
     out = run(bench.agent, program("a.append(1)\nx = twice(x + t1)\nprint(x, b, out, date(2024, 1, 2))"))
