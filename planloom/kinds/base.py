@@ -62,10 +62,10 @@ def evaluator(batch: Batch, scope: Scope) -> Evaluator:
 def description_faults(task: Patch, rules: Rules, *, needs_model: bool) -> Iterator[FieldFault]:
     """The faults of a task that is given in words, for a model or an owner to carry out."""
     owner = task.get("owner")
+    if not rules.was_read_whole:
+        return
     if task.get("args"):
         yield "args", "has 'args' but no 'tool'"
-    elif not rules.was_read_whole:
-        return
     elif not (task.get("subject") or task.get("description")):
         yield "id", "has nothing to do; give it a tool, a description or subtasks"
     elif owner and rules.owners and owner not in rules.owners:

@@ -120,29 +120,27 @@ class _Rounds:
             [ahead] = await collect(self._batch, [future])
             outcomes |= ahead.get("patch", {}).get("outcomes", {})
             _apply(scope, outcomes)
-        late = [scope.records[part["id"]] for part in self._body if part["id"] in self._late]
-        if (
-            in_full
-            and len(outcomes) + len(late) == len(self._body)
-            and all(map(_has_ended, outcomes.values()))
-        ):
+        parts = [scope.records[part["id"]] for part in self._body]
+        stamp = digest(self._stamp, self._items[index] if self._items else index)
+        earlier = self._records.get(str(index))
+        if future is None and earlier and (earlier["status"], earlier["digest"]) == ("completed", stamp):
+            return parts  # An earlier batch finished it, and paused in a later round.
+        late = [part for part in parts if part["id"] in self._late]
+        if in_full and _have_ended(outcomes, len(parts) - len(late)):
             state = self._form["state"]
             scope.bound = {**scope.bound, state: dict(self._variables)}
-            scope.records[state] = full(
-                {"id": state, "code": "", "status": "completed", "digest": self._stamp}
-            )
+            scope.records[state] = full({"id": state, "code": "", "status": "completed", "digest": stamp})
             ran = await run_tasks(self._batch, scope, late)
             outcomes |= {part["id"]: outcome for part, outcome in zip(late, ran, strict=True)}
             _apply(scope, outcomes)
         self._whole = gathered([self._whole, *outcomes.values()])
         parts = [scope.records[part["id"]] for part in self._body]
-        has_ended = len(outcomes) == len(parts) and all(map(_has_ended, outcomes.values()))
-        status = "failed" if any(map(failures_in, parts)) else "completed"
-        record = {
-            "id": str(index),
-            "status": status if has_ended else "in_progress" if in_full else "skipped",
-        }
-        self._records[str(index)] = full(record | {"children": list(_kept(parts))})
+        if _have_ended(outcomes, len(parts)):
+            status = "failed" if any(map(failures_in, parts)) else "completed"
+        else:
+            status = "in_progress" if in_full else "skipped"
+        record = {"id": str(index), "status": status, "digest": stamp, "children": list(_kept(parts))}
+        self._records[str(index)] = full(record)
         return parts
 
     def _hand_on(self, index: int, parts: Sequence[TaskRecord]) -> str | None:
@@ -190,9 +188,9 @@ async def _run_ahead(batch: Batch, scope: Scope, tasks: Sequence[TaskRecord]) ->
     return Outcome(patch={"outcomes": {t["id"]: found for t, found in zip(tasks, outcomes, strict=True)}})
 
 
-def _has_ended(outcome: Outcome) -> bool:
+def _have_ended(outcomes: Mapping[str, Outcome], count: int) -> bool:
     """Edits to the plan are applied between batches, so the rest of the loop waits for the next."""
-    return is_final(outcome) and "updates" not in outcome
+    return count == sum(is_final(outcome) and "updates" not in outcome for outcome in outcomes.values())
 
 
 def _apply(scope: Scope, outcomes: Mapping[str, Outcome]) -> None:

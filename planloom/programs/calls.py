@@ -29,6 +29,7 @@ def add_call(
     """
     word = called(call) or ""
     fields, given = _work(builder, call, word)
+    title = word if variable is None or variable.startswith("__") else variable
     own = set(names.binds(*(generator.target for generator in generators)))
     in_order = bool(builder.writes(*given.values()))  # One argument changes what another reads.
     args = {
@@ -49,9 +50,9 @@ def add_call(
         code = [
             snippet(call, "NAME = VALUE", NAME=temporaries[key], VALUE=computed[key])[0] for key in computed
         ]
-        source = builder.compute(code, f"{variable or word}_args")
+        source = builder.compute(code, f"{title}_args")
         args |= {key: reference(source, name) for key, name in temporaries.items()}
-    task = builder.new_task(call, variable or word, **fields, args=args)
+    task = builder.new_task(call, title, **fields, args=args)
     if variable:
         task["binds"] = [variable]
     builder.add(task, "reads" if builder.vocabulary.only_reads(call) else "acts")

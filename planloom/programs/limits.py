@@ -11,6 +11,8 @@ MAX_ROUNDS = 1_000
 MAX_SLEEP = 600
 """Seconds of one `sleep`."""
 MAX_SECONDS = 5
-"""Seconds of one computation."""
+"""Seconds of one computation. On Linux they are processor time."""
+MAX_COMPILE_SECONDS = 10
+"""Seconds of processor time to compile it."""
 MAX_MEMORY = 500_000_000
 """Bytes of one computation."""

@@ -5,10 +5,14 @@ variables found here are saved together instead. Finding too many costs speed, a
 """
 
 import ast
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+from planloom.errors import PlanError
 from planloom.programs import names
+from planloom.programs.limits import MAX_COMPILE_SECONDS
 from planloom.programs.names import Comprehension, Function, called, method
+from planloom.programs.parsing import fault
 from planloom.programs.vocabulary import MODULES, Vocabulary
 
 _STORING = {"append", "extend", "insert", "add", "update", "setdefault"}
@@ -29,6 +33,7 @@ _TEXT_METHODS = {
     "index",
 }
 _COPYING = {"list", "sorted", "set", "frozenset", "tuple", "dict", "zip", "enumerate", "reversed", "sum"}
+_HAS_NO_PARTS_THAT_RUN = (ast.Name, ast.Constant, ast.FunctionDef, ast.Lambda)
 _NEW = ast.List | ast.Dict | ast.Set | ast.BinOp | Comprehension
 
 Flows = dict[str, bool]
@@ -45,6 +50,7 @@ class Sharing:
         together: Iterable[Collection[str]],
     ) -> None:
         self.shared: set[str] = set()
+        self._deadline = time.thread_time() + MAX_COMPILE_SECONDS
         self._vocabulary, self._helpers = vocabulary, helpers
         self._groups: dict[str, set[str]] = {}
         self._exposed: set[str] = set()
@@ -61,9 +67,17 @@ class Sharing:
 
     def needs(self, *nodes: ast.AST) -> list[str]:
         """The names that the code reads, itself or through its helpers."""
+        if time.thread_time() > self._deadline:  # Every step of the compiler passes through here.
+            problem = (
+                f"compiling it takes more than {MAX_COMPILE_SECONDS} s; write a shorter, plainer program"
+            )
+            raise PlanError([fault(nodes[0] if nodes else 1, problem)])
         found = names.read_names(*nodes)
+        seen = set(found)
         for name in found:  # It grows as it is read.
-            found += [other for other in names.read_names(*self._helpers.get(name, ())) if other not in found]
+            more = [other for other in names.read_names(*self._helpers.get(name, ())) if other not in seen]
+            found += more
+            seen.update(more)
         return found
 
     def changed(self, *nodes: ast.AST) -> list[str]:
@@ -125,7 +139,7 @@ class Sharing:
                 self._join(_merged(self._parts(node.target), self._parts(node.value)))
             elif isinstance(node, ast.For):
                 self._assign(node.target, ast.Subscript(node.iter, ast.Constant(0)))
-            elif isinstance(node, Comprehension) and self.changed(node):
+            elif isinstance(node, Comprehension) and (self.changed(node) or _told_apart(node)):
                 for generator in node.generators:
                     self._assign(generator.target, ast.Subscript(generator.iter, ast.Constant(0)))
             elif method(node) in _STORING:
@@ -137,6 +151,7 @@ class Sharing:
             if not isinstance(target, ast.Name) or target.id in self._exposed
             for name in self.flows(target)
         ]
+        changed += [name for operand in _told_apart(statement) for name in self.flows(operand)]
         if self._changes_through_a_function(statement):
             changed += [*self.needs(statement), *names.binds(statement)]
             self._join(dict.fromkeys(changed, True))
@@ -202,12 +217,23 @@ class Sharing:
         return False
 
 
-def _own_nodes(root: ast.AST) -> Iterator[ast.AST]:
+def _own_nodes(root: ast.AST) -> list[ast.AST]:
     """The nodes that run when `root` does, which leaves out the bodies of functions."""
-    yield root
-    if not isinstance(root, Function):
-        for child in ast.iter_child_nodes(root):
-            yield from _own_nodes(child)
+    nodes = [root]
+    for node in nodes:  # It grows as it is read.
+        if not isinstance(node, _HAS_NO_PARTS_THAT_RUN):
+            nodes.extend(ast.iter_child_nodes(node))
+    return nodes
+
+
+def _told_apart(root: ast.AST) -> list[ast.expr]:
+    """The operands of `is`, which can tell an object from its copy."""
+    found: list[ast.expr] = []
+    for node in _own_nodes(root):
+        if isinstance(node, ast.Compare) and any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            operands = [node.left, *node.comparators]
+            found += [] if any(isinstance(operand, ast.Constant) for operand in operands) else operands
+    return found
 
 
 def _bound_only_to(code: Sequence[ast.AST], fits: Callable[[ast.AST], bool]) -> set[str]:

@@ -268,8 +268,17 @@ class Lowering:
                 builder.bind(name, reference(state["id"], name))
             yield task
         task["subtasks"] = order.tasks
+        # It need not wait for a variable that it only sets.
+        read = {
+            found.path[0] for found in references.find(_arguments(order.tasks)) if found.name == state["id"]
+        }
+        task["args"] = {name: template for name, template in task["args"].items() if name in read}
         builder.add(task, "reads" if only_reads else "acts")
-        builder.bind_outputs(task, carried)
+        builder.bind_outputs(task, task["args"])
+
+
+def _arguments(tasks: Sequence[Patch]) -> list[Any]:
+    return [[task.get("args"), _arguments(task.get("subtasks", ()))] for task in tasks]
 
 
 def _jumps(nodes: Sequence[ast.AST]) -> Iterator[ast.stmt]:

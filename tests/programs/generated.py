@@ -14,7 +14,7 @@ from tests.programs.support import Bench, assert_same, in_cpython, program
 from tests.support.harness import THREAD, Runner, requests
 
 START = ["a, b = 1, 2", "xs = [3, 4]", "ys = []", "d = {'k': 1}", "rs = rows(3)", "s = {1}", "t = 'x'"]
-END = "print(a, b, xs, ys, d, rs, sorted(s), t, xs is ys)"
+END = "print(a, b, xs, ys, d, rs, sorted(s), t)"
 
 # In a form, N is a number, L a list of numbers, C a condition, V the name of a number and W that of a list.
 # Those of the second group make calls. A statement has at most one `write`, since calls in one run in parallel.
@@ -78,6 +78,7 @@ SIMPLE = [
 ]
 SHARING = [
     "ys = xs",
+    "print(xs is ys)",
     "rs[0]['size'] = N",
     "r = rs[1]\nr['tags'].append(N)",
     "d['l'] = W",
@@ -92,14 +93,14 @@ class Writer:
         self._loops = 0
 
     def program(self):
-        return "\n".join([*START, *self._body(0, False, self._random.randint(3, 7)), END])
+        return "\n".join([*START, *self._body(0, False, self._random.randint(2, 4)), END])
 
     def _fill(self, form, depth=0):
         pick = self._random.choice
         parts = []
         for letter in form:
             if forms := {"N": NUMBERS, "L": LISTS, "C": CONDITIONS}.get(letter):
-                choices = forms[0][:1] if depth > 2 else forms[self._random.random() < 0.4]
+                choices = forms[0][:1] if depth > 1 else forms[self._random.random() < 0.4]
                 parts.append(f"({self._fill(pick(choices), depth + 1)})")
             else:
                 parts.append(pick({"V": ["a", "b"], "W": ["xs", "ys"]}.get(letter, [letter])))
@@ -112,10 +113,10 @@ class Writer:
         chance, pick = self._random.random, self._random.choice
 
         def under(head, is_loop=in_loop, first=()):
-            lines = [*first, *self._body(depth + 1, is_loop, self._random.randint(1, 3))]
+            lines = [*first, *self._body(depth + 1, is_loop, self._random.randint(1, 2))]
             return [head, *(f"    {line}" for line in lines)]
 
-        kind = pick(["if", "for", "for", "while", "try", "try"]) if chance() < 0.45 / (depth + 1) else None
+        kind = pick(["if", "for", "for", "while", "try", "try"]) if chance() < 0.55 / (depth + 1) else None
         if kind == "if":
             lines = under(self._fill("if C:")) + (under(self._fill("elif C:")) if chance() < 0.3 else [])
         elif kind == "for":

@@ -170,9 +170,10 @@ def in_cpython(source):
 
 
 def assert_same(ours, theirs, *, may_repeat=False):
-    """Hold a run to CPython's. Only reads may differ, by having gone ahead of a call that failed."""
+    """Hold a run to CPython's. Only reads, and loops that print them, may have gone ahead of a failure."""
     assert (ours.answer, ours.error) == (theirs.answer, theirs.error)
-    assert json.dumps(ours.printed) == json.dumps(theirs.printed)
+    shown = ours.printed[: len(theirs.printed)] if theirs.error else ours.printed
+    assert json.dumps(shown) == json.dumps(theirs.printed)
     assert json.dumps(ours.writes) == json.dumps(theirs.writes)
     if theirs.error or theirs.a_call_failed:
         assert set(ours.reads) >= set(theirs.reads)

@@ -3,7 +3,7 @@
 import pytest
 
 from planloom import Limits, PlanError
-from planloom.programs import sandbox, statements
+from planloom.programs import sandbox, sharing, statements
 from tests.programs.support import Bench, errors, printed, program
 
 REFUSED = [
@@ -60,6 +60,12 @@ def test_all_faults_are_listed_at_once():
     with pytest.raises(PlanError) as refused:
         Bench().agent.invoke(program("import os\nx = y\nnumbr(x)"))
     assert [fault[:6] for fault in refused.value.faults] == ["line 1", "line 2", "line 3"]
+
+
+def test_a_program_that_is_too_slow_to_compile_is_refused(monkeypatch):
+    monkeypatch.setattr(sharing, "MAX_COMPILE_SECONDS", 0.05)
+    with pytest.raises(PlanError, match="line 2: compiling it takes more than"):
+        Bench().agent.invoke(program("q = [1]\nx = [q.pop()," + "look(1)," * 1000 + "]"))
 
 
 def test_a_program_that_does_nothing_is_refused():

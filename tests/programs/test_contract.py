@@ -21,8 +21,8 @@ APPROVE = {"decisions": [{"type": "approve"}]}
 
 
 def with_model(*more, executor, **options):
-    model = ScriptedModel(executor=executor, summarizer=lambda _: "Done.")
-    return Bench(*more, model=model, review="failures", **options), model
+    model = ScriptedModel(executor=executor, reviewer=["ANSWER: Done."])
+    return Bench(*more, model=model, **options), model
 
 
 def test_each_construct_becomes_an_ordinary_task_with_its_line(run):
@@ -59,6 +59,10 @@ def test_literals_and_plain_paths_need_no_sandbox(run, monkeypatch):
         (True, "x = {n: meet(number(n)) for n in range(4) if number(n)}"),
         (False, "a = meet(1)\nb = a + 1\nprint(b)\nn = 2 * 2\nprint(meet(n + 1))\nmeet(3)"),
         (False, "out = []\nfor n in range(3):\n    r = meet(n * 2)\n    print(r)\n    out.append(r)"),
+        (
+            False,
+            "for n in range(3):\n    try:\n        r = meet(n)\n    except ValueError:\n        continue\n    print(r)",
+        ),
     ],
 )
 def test_calls_that_may_overlap_do(run, side_effects, source):

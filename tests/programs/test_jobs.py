@@ -46,10 +46,9 @@ def test_each_recorded_program_makes_the_recorded_calls_and_answer(data_dir):
     for job in jobs:
         made = []
         agent = create_plan_agent(
-            ScriptedModel(executor=asked(job), summarizer=lambda _: "Done."),
+            ScriptedModel(executor=asked(job), reviewer=lambda _: "ANSWER: Done."),
             [replaying(job, spec, made) for spec in suites[job["suite"]]],
             checkpointer=InMemorySaver(),
-            review="failures",
             clock=lambda: RECORDED_ON,
         )
         for reply in job["replies"]:

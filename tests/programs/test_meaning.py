@@ -68,6 +68,7 @@ PROGRAMS = {
     "assert": "assert number(2), write('no')\nassert number(1)\nwrite(2)",
     "a failed computation stops a read": "x = 1 // 0\nnumber(1)",
     "two names for one list": "a = []\nb = a\nwrite(1)\nb.append(number(1))\nb += [2]\nprint(a, a is b)",
+    "telling an item from an equal one": "rs = look([[1], [1]])\nbest = max(rs)\nprint([r is best for r in rs])",
     "changing items": (
         "rs = rows(3)\nbig = [r for r in rs if r['id']]\nfor r in big:\n r['n'] = number(r['id'])\n"
         "rs[1]['tags'].append('z')\nprint(rs, big)"
