@@ -90,13 +90,18 @@ class Batch:
     async def slot(self, priority: int, tool: str | None = None) -> AsyncIterator[None]:
         """Hold one of `max_concurrency` slots. Only a call holds one: waiting tasks and parents do not."""
         self.pieces.forget_call()
-        async with contextlib.AsyncExitStack() as held:
+        held: list[Slots] = []
+        try:
             for slots in (self.settings.tool_slots.get(tool or ""), self._slots):
                 if slots is not None:
-                    await held.enter_async_context(slots.hold(self.driver, priority))
+                    await slots.acquire(self.driver, priority)
+                    held.append(slots)
             await self.pieces.begin_call(priority)
             self.stop.check()
             yield
+        finally:
+            while held:
+                held.pop().release()
 
     def places_for(self, task: TaskRecord) -> Slots:
         """The places among which a task starts. Those that queue for a capped tool keep no other task out."""

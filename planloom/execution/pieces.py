@@ -63,7 +63,6 @@ class Pieces:
 
     def start(self, position: int, key: str, title: str, work: Work[Outcome]) -> Ending:
         piece, ending = _Piece(), Ending()
-        ending.set_running_or_notify_cancel()  # A waiter that is cancelled must not cancel it for others.
 
         async def labelled() -> Outcome:
             _RUNNING.set(piece)

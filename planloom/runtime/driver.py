@@ -111,7 +111,11 @@ class _Awaiting(Driver):
             raise RuntimeError("the call was cancelled from within") from error
 
     async def wait(self, future: Future[T]) -> T:
-        return future.result() if future.done() else await asyncio.wrap_future(future)
+        if isinstance(future, asyncio.Future):
+            return await future
+        if not future.done():
+            await _signal_of(future)
+        return future.result()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -130,6 +134,23 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("A coroutine suspended in a sync run; it must wait through the driver.")
+
+
+def _signal_of(future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
+    """Resolves when `future` is done. `asyncio.wrap_future` would write to a socket even from the loop's thread."""
+    loop, home = asyncio.get_running_loop(), threading.get_ident()
+    signal: asyncio.Future[None] = loop.create_future()
+
+    def resolve() -> None:
+        if not signal.done():
+            signal.set_result(None)
+
+    def on_done(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits any more.
+            resolve() if threading.get_ident() == home else loop.call_soon_threadsafe(resolve)
+
+    future.add_done_callback(on_done)
+    return signal
 
 
 def _in_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:
