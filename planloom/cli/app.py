@@ -37,7 +37,8 @@ Db = Annotated[
 PlanOnly = Annotated[bool, typer.Option("--plan-only", help="Show the plan and stop.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Inputs = Annotated[
-    list[str] | None, typer.Option("--input", metavar="KEY=VALUE", help="The text for ${inputs.KEY}.")
+    list[str] | None,
+    typer.Option("--input", metavar="KEY=VALUE", help='The text for ${inputs.KEY} or inputs["KEY"].'),
 ]
 
 
@@ -63,7 +64,9 @@ def _root(
 def run(
     options: Options,
     goal: Annotated[str | None, typer.Argument(metavar="GOAL", help="What to do, in plain words.")] = None,
-    plan: Annotated[Path | None, typer.Option("--plan", metavar="FILE", help="A YAML or JSON plan.")] = None,
+    plan: Annotated[
+        Path | None, typer.Option("--plan", metavar="FILE", help="A program (.py), or a YAML or JSON plan.")
+    ] = None,
     inputs: Inputs = None,
     plan_only: PlanOnly = False,
     thread: NewThread = None,
@@ -183,7 +186,7 @@ def delete(
 @with_options(TOOLS)
 def check(
     options: Options,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A plan, or a file of templates.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A program, a plan, or templates.")],
     inputs: Inputs = None,
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Draw it as a Mermaid flowchart.")] = False,
 ) -> None:

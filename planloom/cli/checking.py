@@ -1,6 +1,7 @@
 """Checks a plan file against the tools before anything runs, with the place of every fault."""
 
-from collections.abc import Mapping, Sequence
+import ast
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,14 @@ from planloom.display.text import count, exact
 from planloom.errors import PlanError
 from planloom.files.document import Document, read_document
 from planloom.files.plans import placed
+from planloom.files.source import Spot, read_source
 from planloom.kinds import KINDS
 from planloom.options import Limits
 from planloom.planners.templates import load_templates
 from planloom.plans.checks import Rules, checked_plan, count_tasks
-from planloom.plans.plan import Fault, Plan
+from planloom.plans.plan import Fault, Plan, read_plan
+from planloom.programs.compiler import compile_alone
+from planloom.programs.vocabulary import Vocabulary
 from planloom.state.admission import is_unfinished
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.references import find
@@ -30,6 +34,28 @@ _FLAG_FOR = {
     "list_files": "--files",
     "run_python": "--python",
 }
+_MAX_BYTES = 20_000_000
+
+
+def read_plan_file(path: Path) -> Document:
+    """A file whose name ends in `.py` is read as a plan with that program. It is never run as Python."""
+    if not _is_python(path):
+        return read_document(path)
+    source = read_source(path, _MAX_BYTES)
+    return Document(path, {"program": source.text}, source, lambda: Spot(0))
+
+
+def _is_python(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
+
+
+def _placed(document: Document, faults: Iterable[str]) -> PlanError:
+    """A program's faults name their own line, and the places of its tasks are not in the file."""
+    if _is_python(document.path):
+        return PlanError(f"{document.path}: {fault}" for fault in faults)
+    if read_plan(document.data)[0].program is not None:
+        faults = (Fault.at(("program",), fault) if fault.startswith("line ") else fault for fault in faults)
+    return placed(document, faults)
 
 
 def checked_file(
@@ -47,7 +73,7 @@ def checked_file(
     try:
         plan = checked_plan(document.data, rules)
     except PlanError as error:
-        raise placed(document, map(_with_flag, error.faults)) from None
+        raise _placed(document, map(_with_flag, error.faults)) from None
     if not any(map(is_unfinished, plan.tasks)):
         raise placed(document, ["the plan has no tasks to run; list them under 'tasks'"])
     _warn_of_unused(inputs, plan)
@@ -79,25 +105,29 @@ def _warn_of_unused(inputs: Mapping[str, Any], plan: Plan) -> None:
 
 def warn_of_unused_in_templates(inputs: Mapping[str, Any], path: str) -> None:
     plans = [template.plan(dict.fromkeys(template.slots, "")) for template in load_templates(path)]
+    for plan in plans:
+        plan.tasks = compile_alone(plan.program) if plan.program else plan.tasks
     known = {name: "" for plan in plans for name in plan.inputs}
     _warn_of_unused(inputs, Plan([[plan.tasks, plan.answer] for plan in plans], inputs=known))
 
 
 def check(options: Options, file: Path, inputs: dict[str, Any], *, mermaid: bool) -> Exit:
     with reserved_stdout() as out, open_toolkit(options) as kit:
-        if file.is_dir() or file.suffix == ".py" or _holds_templates((document := read_document(file)).data):
+        document = None if file.is_dir() else read_plan_file(file)
+        if document is None or _holds_templates(document.data) or _defines_templates(document, kit):
             plans = _checked_templates(file, kit)
             verdict = count(len(plans), "valid template")
         else:
             plans = {"": checked_file(document, kit, inputs, has_model=True)}
-            verdict = f"a valid plan of {count(count_tasks(plans[''].tasks), 'task')}"
+            size = count(count_tasks(plans[""].tasks), "task")
+            verdict = "a valid program" if plans[""].program else f"a valid plan of {size}"
         for name, plan in plans.items():
             if name:
                 say(f"\n{'%% ' if mermaid else ''}Template {exact(name)}", out)
             if mermaid:
-                say(to_mermaid(plan.tasks), out)
+                say(to_mermaid(plan), out)
             else:
-                print_plan(plan.tasks, out)
+                print_plan(plan, out)
         say(f"{file}: {verdict}.")
     return Exit.COMPLETED
 
@@ -109,6 +139,20 @@ def _holds_templates(data: Any) -> bool:
     return any(fold(key) in ("templates", "patterns", "slots") for key in keys)
 
 
+def _defines_templates(document: Document, kit: Toolkit) -> bool:
+    """Loading templates runs the file, so one that calls a tool or `answer`, as a program does, is never loaded."""
+    if not _is_python(document.path):
+        return False
+    try:
+        nodes = list(ast.walk(ast.parse(document.data["program"])))
+    except (SyntaxError, RecursionError, MemoryError):
+        return False
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    names |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    is_program = any(map(Vocabulary(prepare_tools(kit.tools)).is_call, nodes))
+    return not (is_program or names.isdisjoint(("templates", "*")))
+
+
 def _checked_templates(path: Path, kit: Toolkit) -> dict[str, Plan]:
     """Loading checks all but the tools."""
     plans: dict[str, Plan] = {}
@@ -116,7 +160,7 @@ def _checked_templates(path: Path, kit: Toolkit) -> dict[str, Plan]:
     rules = _rules(kit)
     for template in load_templates(path):
         try:
-            plans[template.name] = checked_plan(template.plan(dict.fromkeys(template.slots, "")), rules)
+            plans[template.name] = template._checked(template.plan(dict.fromkeys(template.slots, "")), rules)
         except PlanError as error:
             faults += (
                 f"{template.source}: template {template.name!r}: {_with_flag(f)}" for f in error.faults

@@ -43,8 +43,12 @@ class Options:
         ),
     ] = None
     review: Annotated[
-        Literal["end", "each", "failures"] | None,
-        _flag(MODEL, "--review", "WHEN", "When results are judged: end (default), each or failures."),
+        Literal["auto", "end", "each", "failures"] | None,
+        _flag(MODEL, "--review", "WHEN", "When results are judged: auto (default), end, each or failures."),
+    ] = None
+    plan_format: Annotated[
+        Literal["program", "json"] | None,
+        _flag(MODEL, "--plan-format", "FORM", "What the model writes: program (default) or json."),
     ] = None
 
     tools: Annotated[

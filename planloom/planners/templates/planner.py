@@ -16,7 +16,6 @@ from planloom.planners.templates.files import TemplateSource, gather
 from planloom.planners.templates.intents import Intent, choose
 from planloom.planners.templates.slots import Slot
 from planloom.planners.templates.template import Template
-from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan
 from planloom.runtime.driver import Driver
 from planloom.session.session import Session
@@ -122,7 +121,7 @@ def _plan_for(session: Session, intent: Intent, tools: Sequence[BaseTool]) -> Pl
         {name: "" if value is None else value for name, value in values.items()}, intent.language
     )
     try:  # Before any question, so that nobody answers one for a plan that cannot run.
-        checked_plan(plan, rules_for(session, tools))
+        template._checked(plan, rules_for(session, tools))
     except PlanError as error:
         source = f"{template.source}: " if template.source else ""
         raise PlanError(f"{source}template {template.name!r}: {fault}" for fault in error.faults) from None

@@ -9,17 +9,17 @@ from planloom.errors import InputError, PlanError
 from planloom.kinds import KINDS
 from planloom.planners import language
 from planloom.planners.language import Language, Wording
+from planloom.planners.templates import splicing
 from planloom.planners.templates.keys import known_keys, read_texts, read_wording
 from planloom.planners.templates.patterns import MAX_REQUEST, Match, Pattern
 from planloom.planners.templates.slots import Slot, read_slot
 from planloom.plans.checks import Rules, checked_plan
-from planloom.plans.plan import PLAN_FORMAT, Fault, Location, Plan, read_plan
-from planloom.tasks import references
+from planloom.plans.plan import PLAN_FORMAT, Fault, Plan, read_plan
+from planloom.programs.compiler import compile_alone
 from planloom.tasks.records import Patch, named
 from planloom.tasks.spelling import suggest
 
-_KEYS = ("name", "description", "patterns", "examples", "slots", "tasks", "answer", "inputs")
-_CODE_ARGS = ("sql", "code", "command", "script")
+_KEYS = ("name", "description", "patterns", "examples", "slots", "tasks", "program", "answer", "inputs")
 _NO_LIMIT = 10**9
 
 
@@ -45,6 +45,7 @@ class Template:
         description: What it does, for people and for a model that chooses among templates.
         examples: Requests to show to people. Each must match a pattern, if there are any.
         inputs: Fixed values for `${inputs.name}`, which a caller may override.
+        program: Python, in place of `tasks` and `answer`, with `inputs["name"]` for a slot.
 
     Raises:
         PlanError: With every fault but those that depend on the agent's tools.
@@ -61,6 +62,7 @@ class Template:
         description: str = "",
         examples: str | Sequence[str] = (),
         inputs: Mapping[str, Any] | None = None,
+        program: str | None = None,
     ) -> None:
         faults: list[Fault] = []
         self.name = str(name).strip()
@@ -74,10 +76,11 @@ class Template:
         }
         self.source = ""
         """Where it was loaded from, for messages."""
-        self._plan, plan_faults = read_plan({"tasks": tasks, "inputs": inputs})
+        self._plan, plan_faults = read_plan({"tasks": tasks, "inputs": inputs, "program": program})
         faults += plan_faults
         if not self.name:
             faults.append(Fault.at(("name",), "it has no 'name'"))
+        self._tasks = self._plan.tasks if self._plan.program is None else self._compiled(faults)
         if not faults:  # One slip would otherwise be reported again as each of its consequences.
             faults += [*self._plan_faults(), *self._slot_faults(declared), *self._example_faults()]
         if faults:
@@ -101,47 +104,54 @@ class Template:
             tasks=copy.deepcopy(self._plan.tasks),
             answer=language.worded(self.answer, spoken) if self.answer else None,
             inputs=copy.deepcopy(self._plan.inputs | dict(values)),
+            program=self._plan.program,
         )
+
+    def _checked(self, plan: Plan, rules: Rules) -> Plan:
+        """Check its plan against real tools. Only they tell which parameter a positional argument is."""
+        plan = checked_plan(plan, rules)
+        if faults := list(splicing.faults(plan.tasks, self.slots)):
+            raise PlanError(faults)
+        return plan
+
+    def _compiled(self, faults: list[Fault]) -> list[Patch]:
+        if self._plan.tasks or self.answer:
+            problem = "a template with a 'program' has no 'tasks' or 'answer'; the program says both"
+            faults.append(Fault.at(("program",), problem))
+        try:
+            return compile_alone(self._plan.program or "")
+        except PlanError as error:
+            faults += (Fault.at(("program",), fault) for fault in error.faults)
+            return []
 
     def _answers(self) -> list[str]:
         return [self.answer] if isinstance(self.answer, str) else list((self.answer or {}).values())
 
     def _plan_faults(self) -> Iterator[Fault]:
-        if not (self._plan.tasks or self.answer):
-            yield Fault("it has neither 'tasks' nor an 'answer'")
-        tools = dict.fromkeys(named(self._plan.tasks, "tool", "tools"), _AnyTool())
+        if not (self._tasks or self.answer):
+            yield Fault("it has neither 'tasks' nor an 'answer', and no 'program'")
+        tools = dict.fromkeys(named(self._tasks, "tool", "tools"), _AnyTool())
         rules = Rules(KINDS, tools, _NO_LIMIT, _NO_LIMIT)
         plan = self.plan(dict.fromkeys(self.slots, ""))
         # The checks pass over the answer of a plan with no tasks.
-        plan.tasks = plan.tasks or [{"id": "t1", "subject": "Answer"}]
+        plan.tasks = self._tasks or [{"id": "t1", "subject": "Answer"}]
         for answer in self._answers() or [""]:
             try:
-                checked_plan(dataclasses.replace(plan, answer=answer), rules)
+                checked_plan(dataclasses.replace(plan, answer=answer, program=None), rules)
             except PlanError as error:
                 for fault in error.faults:
-                    yield Fault.at(getattr(fault, "location", ()), fault.replace("inputs given", "slots"))
+                    location = ("program",) if plan.program else getattr(fault, "location", ())
+                    yield Fault.at(location, fault.replace("inputs given", "slots"))
 
     def _slot_faults(self, declared: Mapping[str, Slot]) -> Iterator[Fault]:
-        used = _inputs_in([self._plan.tasks, self._answers()])
+        used = splicing.inputs_in([self._tasks, self._answers()], self.slots)
         for index, pattern in enumerate(self.patterns):
             for name in (name for name in pattern.slots if name not in (*declared, *used)):
                 hint = suggest(name, {*declared, *used}, "slots in use")
                 yield Fault.at(("patterns", index), f"nothing uses the slot {{{name}}}; {hint}")
         for name in self.slots.keys() & self._plan.inputs.keys():
             yield Fault.at(("inputs", name), f"{name!r} is a slot too; give the slot a 'default' instead")
-        for at, task in _walk(self._plan.tasks):
-            for key in _CODE_ARGS:
-                code = (task.get("args") or {}).get(key)
-                if not isinstance(code, str) or [found.text for found in references.find(code)] == [code]:
-                    continue
-                for name in (
-                    name for name in _inputs_in(code) if name in self.slots and self.slots[name].is_open
-                ):
-                    yield Fault.at(
-                        (*at, "args", key),
-                        f"task {task['id']!r}: the slot {name!r} takes any text, which would become part of the "
-                        f"{key}; pass it as a parameter, or give it a 'type' of number, 'choices' or a 'regex'",
-                    )
+        yield from splicing.faults(self._tasks, self.slots)
 
     def _example_faults(self) -> Iterator[Fault]:
         for index, example in enumerate(self.examples):
@@ -196,21 +206,6 @@ def _read_slots(given: Any, faults: list[Fault]) -> dict[str, Slot]:
     return {
         str(name): read_slot(str(name), spec, ("slots", name), faults) for name, spec in (given or {}).items()
     }
-
-
-def _walk(tasks: Sequence[Patch], at: Location = ("tasks",)) -> Iterator[tuple[Location, Patch]]:
-    for index, task in enumerate(tasks):
-        yield (*at, index), task
-        if isinstance(task.get("subtasks"), list):
-            yield from _walk(task["subtasks"], (*at, index, "subtasks"))
-
-
-def _inputs_in(value: Any) -> list[str]:
-    return [
-        str(found.path[0])
-        for found in references.find(value)
-        if found.name == references.INPUTS and found.path
-    ]
 
 
 def _named(name: str, faults: Sequence[Fault]) -> list[Fault]:
