@@ -106,6 +106,11 @@ def test_widening_through_a_new_list_runs_only_the_new_parts(run, office):
     assert office.sent == ["ann", "bob"]
 
 
+def test_a_new_item_makes_its_own_call_though_an_old_item_made_an_equal_one(run, office):
+    out = run(office.agent([each("ann", "ann")], tool_options=KNOWN), given(each("ann")))
+    assert results(out)["m_2"] == ["sent 1", "sent 2"]
+
+
 def test_widening_a_fan_of_model_steps_asks_only_about_the_new_item(run, office):
     agent = office.agent([step(for_each=[1, 2])], steps=["One.", "Two."])
     assert results(run(agent, given(step(for_each=[1]))))["s_2"] == ["One.", "Two."]
@@ -279,3 +284,38 @@ def test_a_task_that_gets_further_each_time_is_tried_again(run, office):
     nested = {"id": "g", "subtasks": parts}
     out = run(office.agent([nested], [nested]), given(nested))
     assert (ending(out), [args["name"] for _, args in office.calls]) == (("completed", None), list("aabb"))
+
+
+def programs(office, *sources, **options):
+    replies = [f"```python\n{source}\n```" for source in sources]
+    return create_plan_agent(ScriptedModel([*replies, "ANSWER: Done."]), office.tools, **options)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "send('ann')\nsend('bob')",
+        "[send(name) for name in ['ann', 'bob']]",
+        "for name in echo(['ann', 'bob']):\n    said = send(name)\n    echo(said)",
+        "try:\n    send('ann')\n    fail()\nexcept Exception:\n    send('bob')",
+    ],
+)
+def test_a_program_that_restates_a_failed_one_repeats_none_of_its_calls(run, office, start):
+    agent = programs(office, f"{start}\nfail()", "fail('again')", f"{start}\nsend('cy')")
+    out = run(agent, {"messages": "Write to all"})
+    assert (office.sent, out["status"]) == (["ann", "bob", "cy"], "completed")
+
+
+@pytest.mark.parametrize(("options", "count"), [(KNOWN, 1), ({}, 2)])
+def test_a_later_stage_repeats_a_call_unless_it_is_a_known_side_effect(run, office, options, count):
+    agent = programs(office, "send('ann')", "send(echo('ann'))", tool_options=options)
+    assert (run(agent, {"messages": "Write"})["status"], len(office.sent)) == ("completed", count)
+
+
+def test_a_revision_with_nothing_new_does_not_end_a_run_that_has_work_left(run, office):
+    later = call("f", "flaky", name="f") | {"blocked_by": ["a"]}
+    model = ScriptedModel(
+        reviewer=[REVISE, REVISE, SATISFIED], replanner=lambda _: plan(later), summarizer=["Done."]
+    )
+    out = run(create_plan_agent(model, office.tools, review="each"), given(call("a", "echo"), later))
+    assert (ending(out), out["revisions"]) == (("completed", None), 2)
