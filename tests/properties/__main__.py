@@ -6,6 +6,7 @@ A seed fixes the plans and the decisions. Threads decide which save a crash fall
 import argparse
 import gc
 import os
+import signal
 import sys
 import time
 from collections import Counter
@@ -19,6 +20,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first case")
     options = parser.parse_args()
     os.environ["LANGSMITH_TRACING"] = "false"
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # So that a background run can be ended with its count.
     gc.set_threshold(50_000)  # By default, collecting takes a sixth of the time.
     seen, failed, count = Counter(), 0, 0
     try:

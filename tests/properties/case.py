@@ -141,14 +141,24 @@ class Case:
                 if not power.is_down:
                     raise
             else:
-                self.oracle.expect(not power.is_down, "a run that could not be saved raised no error")
-                return power.restore()
+                was_down = power.is_down
+                power.restore()
+                return self._check_it_was_saved() if was_down else None
             self.oracle.seen["kill" if power.is_kill else "outage"] += 1
             self.oracle.crashed(self.world.options["max_concurrency"])
             power.restore()
             request = None
             if rng.random() < 0.25:
                 self._agent = self.world.agent()
+
+    def _check_it_was_saved(self):
+        """A write failed and nothing was raised, which is right only if the run was whole in the database by then."""
+        saved, out = self._agent.get_state(THREAD), self._out
+        same = (saved.values["status"], len(saved.interrupts)) == (
+            out["status"],
+            len(out.get("__interrupt__", ())),
+        )
+        self.oracle.expect(same and (saved.interrupts or not saved.next), "a failed save raised no error")
 
     def _invoke(self, request):
         if self._is_async:
