@@ -37,9 +37,9 @@ def so_far(
 ) -> list[AnyMessage]:
     """The opening, then each plan and what happened, then the `closing` words."""
     turn, rounds = session.turn, rounds_of(session.state)
-    system, pending = _front(
-        session, node, model, turn.goal, session.settings.tools, is_planned=turn.was_planned
-    )
+    # Under a lock the front changes once, so that no later model is told of a tool that it may not call.
+    tools = session.settings.usable_tools(turn.lock)
+    system, pending = _front(session, node, model, turn.goal, tools, is_planned=turn.was_planned)
     messages: list[AnyMessage] = [system]
     for (program, _), view in zip(rounds, _what_happened(session, model, rounds, focus), strict=True):
         if program is not None:

@@ -1,5 +1,6 @@
 """The record as lines: one for each call, wherever in the plan it was made. Nothing here knows of a budget."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -46,6 +47,7 @@ class LineWriter:
     """Name a program's tasks by their variables, for a reader that writes programs."""
     whole_tasks: bool = False
     """Give a task that has parts one line, with its whole result."""
+    in_program: bool = False
 
     def lines(
         self, tasks: Sequence[TaskRecord], prefix: str = "", *, is_used: bool = False
@@ -67,9 +69,13 @@ class LineWriter:
         line = Line(path, self._head(task, path), need, task["status"])
         if task["children"] and not self.whole_tasks:
             # A program's structure shows in its source, and an inner task's in the lines of its parts.
-            if task["line"] is None and ("/" not in path or task["status"] == "failed"):
+            inner = dataclasses.replace(self, in_program=self.in_program or task["line"] is not None)
+            if inner.in_program:
+                if task["binds"] and task["block"] is None:
+                    yield line
+            elif "/" not in path or task["status"] == "failed":
                 yield line
-            yield from self.lines(task["children"], f"{path}/", is_used=is_used)
+            yield from inner.lines(task["children"], f"{path}/", is_used=is_used)
             return
         if is_done:
             line.has_value, line.value, line.content = True, task["result"], task.get("content")
@@ -89,7 +95,7 @@ class LineWriter:
         if self.editable and is_open and "/" not in path:
             what = shorten(as_json(as_planned(task)), 2000)
         else:
-            what = " ".join(filter(None, [self._name(task, path), _work(task)]))
+            what = " ".join(filter(None, [self._name(task, path), _work(task, self.in_program)]))
         if status == "completed":
             failed = [(inner, part) for inner, part in failures_in(task) if part is not task]
             errors = [
@@ -110,9 +116,9 @@ class LineWriter:
         return f"{what} {word}: {shorten(task['error'] or '', 1000)}"
 
     def _name(self, task: TaskRecord, path: str) -> str:
-        if not self.by_variable or task["line"] is None:
+        if not (self.by_variable and (task["line"] or self.in_program)):
             return path
-        return f"{', '.join(task['binds'])} =" if task["binds"] and not is_background(task) else ""
+        return f"{', '.join(task['binds'])} =" if task["binds"] and task["call"] else ""
 
 
 def _has_failed(task: TaskRecord) -> bool:
@@ -137,9 +143,9 @@ def _call_in_a_step(path: str, made: dict[str, Any]) -> Line:
     return Line(path, f"{head} FAILED: {shorten(made.get('error') or '', 300)}", Need.USED, "failed")
 
 
-def _work(task: TaskRecord) -> str:
-    if task["line"] is not None:
-        words = [task["call"] or shorten(task["source"] or task["tool"] or "", 200)]
+def _work(task: TaskRecord, in_program: bool) -> str:
+    if task["line"] is not None or in_program:
+        words = [task["call"] or shorten(task["source"] or task["subject"] or task["tool"] or "", 200)]
     else:
         words = [shorten(task["subject"] or ("" if is_direct(task) else task["description"]), 120)]
         if task["tool"]:

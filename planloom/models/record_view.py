@@ -79,6 +79,10 @@ def _with_printed(lines: list[Line], tasks: Sequence[TaskRecord]) -> list[Line]:
             for line in results[text]:
                 line.need = min(line.need, Need.FINAL)
             return _ABOVE
+        if isinstance(value, list) and value and all(as_json(part) in results for part in value):
+            for part in value:
+                without_results(part, 0)
+            return _ABOVE
         if depth == 2 or not value or not isinstance(value, list | dict):
             return value
         if isinstance(value, dict):

@@ -73,6 +73,20 @@ def test_the_example_in_the_prompt_runs():
     assert 'forecast(lat=45.8) -> "rain at 45.8"' in model.calls[1].text
 
 
+def test_the_second_example_in_the_prompt_runs():
+    def list_orders(status: str) -> list[dict]:
+        return [{"id": number, "email": "a@example.org", "total": 60 * number} for number in (1, 2, 3)]
+
+    def send_reminder(email: str, text: str) -> str:
+        return "sent"
+
+    def copy_it(made):
+        return re.findall("```python\n.*?```", made.text, re.S)[1]
+
+    agent, _, _ = scripted(copy_it, functions=[list_orders, send_reminder])
+    assert answer(agent.invoke(GOAL)) == "I reminded 2 customers."
+
+
 def test_what_happened_shows_nothing_twice_and_names_the_calls_left_out():
     lines = ["text = page(7, 500)", "if not text:", "    page(8)", "print(text, len(text))"]
     agent, model, _ = scripted(program(*lines), "ANSWER: Read.", functions=[page])
