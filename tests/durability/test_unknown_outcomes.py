@@ -194,9 +194,9 @@ def test_an_answer_holds_though_the_mark_expired_meanwhile(memory, run, answer, 
 
 
 @pytest.mark.parametrize("error", [TimeoutError(), GraphDrained()], ids=["paused", "cut off"])
-def test_a_new_message_keeps_an_unknown_outcome_on_the_record(memory, run, error):
+def test_a_new_message_keeps_an_unknown_outcome_on_the_record(saving, run, error):
     model = ScriptedModel(planner=[plan(PAY, THEN), {"answer": "Ask the bank."}])
-    agent = Bank(error).agent(memory, model)
+    agent = Bank(error).agent(saving, model)
     with contextlib.suppress(GraphDrained):
         run(agent, {"messages": "Pay the rent"})
     out = run(agent, {"messages": "Did it go through?"})
