@@ -21,6 +21,7 @@ from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.state.reducers import merge_tasks
 from planloom.tasks import references
+from planloom.tasks.origin import origin
 from planloom.tasks.records import TaskRecord, label, named, walk
 from planloom.tasks.values import digest, shorten
 
@@ -148,7 +149,9 @@ class Batch:
             for key in ("status", "error", "cause", "started_at", "finished_at", "usage")
             if key in patch
         }
-        self.session.emit("task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **shown)
+        self.session.emit(
+            "task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **origin(task), **shown
+        )
 
 
 Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]
