@@ -84,7 +84,7 @@ def listed(builder: Builder, items: ast.expr, word: str) -> Any:
     if isinstance(template, list) and not references.find(template):
         return template
     name = builder.temporary()
-    code = "NAME = ITEMS" if isinstance(items, ast.ListComp) else "NAME = [*ITEMS]"
+    code = "NAME = ITEMS" if isinstance(items, ast.ListComp) else "NAME = __listed(ITEMS)"
     return reference(builder.compute(snippet(items, code, NAME=name, ITEMS=items), f"{word}_items"), name)
 
 

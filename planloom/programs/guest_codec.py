@@ -171,7 +171,7 @@ def decode_object(kind: str, inner: Any) -> Any:
     if kind not in makers:
         raise TypeError(
             f"{inner} cannot be kept from one statement to the next; make it in the statement that uses it, "
-            "or define it with def, outside any loop or branch"
+            "or define it with def, outside any loop"
         )
     return makers[kind]()
 

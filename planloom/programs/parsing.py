@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import textwrap
 import warnings
 
 from planloom.errors import PlanError
@@ -23,7 +24,7 @@ def parse(source: str) -> list[ast.stmt]:
     # A pattern such as "\d" works, and is no reason to write to the application's log.
     warnings.filterwarnings("ignore", module=_FILE)
     try:
-        tree = ast.parse(source, _FILE)
+        tree = ast.parse(textwrap.dedent(source) if source.lstrip("\r\n")[:1].isspace() else source, _FILE)
     except SyntaxError as error:
         raise PlanError([fault(error.lineno or 1, f"{error.msg}; {_advice(error)}")]) from None
     except ValueError as error:

@@ -12,6 +12,8 @@ from planloom.programs.refusals import STOPS_EARLY
 from planloom.programs.vocabulary import IN_SANDBOX, MODULES, Vocabulary
 
 _TYPES_WITH_METHODS = ("str", "list", "dict", "set")
+# With no import to say which, `datetime` is taken for the class as often as for the module.
+_OF_THE_DATETIME_CLASS = ("now", "today", "strptime", "fromisoformat", "fromtimestamp", "combine")
 _CLASS_METHODS = ("fromkeys", "maketrans")
 
 
@@ -58,8 +60,11 @@ class _Adapter(ast.NodeTransformer):
         return written
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
-        if isinstance(node.value, ast.Name) and (node.value.id, node.attr) == ("json", "loads"):
+        owner = node.value.id if isinstance(node.value, ast.Name) else None
+        if (owner, node.attr) == ("json", "loads"):
             return expression(node, "__loads")
+        if owner == "datetime" and owner not in self._bound and node.attr in _OF_THE_DATETIME_CLASS:
+            return expression(node, f"datetime.datetime.{node.attr}")
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> Any:

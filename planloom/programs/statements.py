@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from planloom.programs import names, values
@@ -54,14 +54,14 @@ class Lowering:
             word = type(node).__name__.lower()
             builder.keep(node, word, {EXIT: word})
             builder.guard = None
-        elif isinstance(node, ast.Import | ast.ImportFrom) or names.defined(node):
+        elif _is_definition(node):
             self._define(node)
         elif not isinstance(node, ast.Pass):
             with builder.order.statement():
                 self._simple(node)
 
     def _has_tasks(self, *nodes: ast.stmt) -> bool:
-        return bool(self._calls_in(*nodes) or list(_jumps(nodes)))
+        return bool(self._calls_in(*nodes) or list(_jumps(nodes))) or _defines(nodes)
 
     def _define(self, node: ast.stmt) -> None:
         """A function or an import is saved as its source, which each computation that uses it runs first."""
@@ -279,6 +279,19 @@ class Lowering:
 
 def _arguments(tasks: Sequence[Patch]) -> list[Any]:
     return [[task.get("args"), _arguments(task.get("subtasks", ()))] for task in tasks]
+
+
+def _is_definition(node: ast.AST) -> bool:
+    return isinstance(node, ast.Import | ast.ImportFrom) or names.defined(node) is not None
+
+
+def _defines(nodes: Iterable[ast.AST]) -> bool:
+    """Whether the statements define a helper or import, outside any loop."""
+    branching = ast.If | ast.Try | ast.ExceptHandler
+    return any(
+        _is_definition(node) or (isinstance(node, branching) and _defines(ast.iter_child_nodes(node)))
+        for node in nodes
+    )
 
 
 def _jumps(nodes: Sequence[ast.AST]) -> Iterator[ast.stmt]:

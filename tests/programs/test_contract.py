@@ -239,7 +239,7 @@ def test_names_last_into_later_turns_even_from_a_program_that_failed(run):
 
 def test_the_clock_is_the_agents(run):
     now = datetime.datetime(2031, 3, 4, 23, 30, tzinfo=datetime.timezone(datetime.timedelta(hours=-5)))
-    source = "print(datetime.date.today(), datetime.datetime.now().hour, today().day, now().minute)"
+    source = "print(datetime.date.today(), datetime.now().hour, today().day, now().minute)"
     assert printed(run(Bench(clock=lambda: now).agent, program(source))) == [["2031-03-04", 23, 4, 30]]
 
 
@@ -256,6 +256,10 @@ def test_a_person_can_pass_a_program_or_a_file_with_inputs(run, tmp_path):
     path.write_text("x = 1\nimport os\n")
     with pytest.raises(PlanError, match=r"plan\.py: line 2: cannot import os"):
         load_plan(path)
+
+
+def test_a_program_may_be_indented_as_a_whole(run):
+    assert printed(run(Bench().agent, program("\n    n = number(2)\n    print(n)\n    "))) == [[7]]
 
 
 def test_a_plan_holds_a_program_or_tasks(run):

@@ -93,6 +93,7 @@ PROGRAMS = {
         "half = lambda n: n // 2\nk = number(2)\nout = []\nadd(out, number(3))\n"
         "k = 1\nadd(out, 5)\nwrite([out, half(9)])"
     ),
+    "definitions in a branch": "if number(2):\n from math import floor\n f = lambda n: n / 2\nwrite(floor(f(5)))",
     "imports": (
         "import json, math as m\nfrom datetime import date, datetime\nfrom json import loads\nwrite(1)\n"
         "print(date(2024, 1, 2), datetime(2024, 1, 2).hour, m.floor(1.5), loads(json.dumps([1])))"
