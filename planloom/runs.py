@@ -7,6 +7,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
 from planloom.adapter.checkpoints import Checkpoints
+from planloom.display.usage import by_model
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.saved import read_saved
 from planloom.graphs.entry import REDO
@@ -25,9 +26,9 @@ def show(agent: Agent, thread: str | RunnableConfig) -> dict[str, Any]:
     Unlike `get_state`, it includes the tasks that a killed or paused batch had saved.
 
     Returns:
-        `thread`, `turn`, `goal`, `status`, `stop_reason`, `answer`, `inputs`, `usage`, `updated_at`; the turn's
-        `tasks`, `revisions`, `programs` (their sources) and `left_out` (the results that a model saw cut);
-        `earlier_tasks`; and `waiting_for`, the open interrupts as `id` and `value`.
+        `thread`, `turn`, `goal`, `status`, `stop_reason`, `answer`, `inputs`, `usage`, `usage_by_model`,
+        `updated_at`; the turn's `tasks`, `revisions`, `programs` (their sources) and `left_out` (the results that
+        a model saw cut); `earlier_tasks`; and `waiting_for`, the open interrupts as `id` and `value`.
     """
     return run_blocking(_show(BLOCKING, agent, thread))
 
@@ -86,6 +87,7 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
         "answer": str(messages[-1].text) if status != "running" and messages else None,
         "inputs": state.get("inputs") or {},
         "usage": add_usage(NO_USAGE, {} if opening else usage),
+        "usage_by_model": by_model({} if opening else usage),
         "updated_at": snapshot.created_at,
         "tasks": tasks,
         "revisions": [entry for entry in revisions if entry["turn"] == turn.number],

@@ -38,6 +38,7 @@ from planloom.plans.checks import FieldFault, Rules
 from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.providers.replies import ending_fault, final_text
+from planloom.providers.usage import usage_of
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
 from planloom.runtime.secrets import redact_error
@@ -202,6 +203,8 @@ class _Counter(BaseCallbackHandler):
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._lock = threading.Lock()
+        self._asked: dict[uuid.UUID, tuple[Sequence[BaseMessage], str | None]] = {}
+        """The prompt and the model's name, for each call in flight."""
         self.spent: Usage = {}
         self.stop: Stop | None = None
         self.model_errors: list[BaseException] = []
@@ -218,8 +221,11 @@ class _Counter(BaseCallbackHandler):
             raise
         self._count({kind: 1})
 
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: uuid.UUID, **kwargs: Any
+    ) -> None:
         self._reserve("model_calls")
+        self._asked[run_id] = messages[0], (kwargs.get("metadata") or {}).get("ls_model_name")
 
     def on_tool_start(self, *args: Any, **kwargs: Any) -> None:
         self._reserve("tool_calls")
@@ -227,15 +233,14 @@ class _Counter(BaseCallbackHandler):
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         self.model_errors.append(error)
 
-    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
-        for generation in (generation for batch in response.generations for generation in batch):
-            if reported := getattr(getattr(generation, "message", None), "usage_metadata", None):
-                tokens = {
-                    "input_tokens": reported["input_tokens"],
-                    "output_tokens": reported["output_tokens"],
-                }
-                self._meter.add(tokens)
-                self._count(tokens)
+    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        prompt, name = self._asked.pop(run_id, ((), None))
+        # Where one call gives several replies, each carries the usage of them all.
+        for generation in (batch[0] for batch in response.generations if batch):
+            if isinstance(reply := getattr(generation, "message", None), AIMessage):
+                used = usage_of(reply, prompt, name)
+                self._meter.add(used)
+                self._count(used)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
