@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
 
 from planloom import Limits, Plan, PlanError, TaskContext, ToolOptions, load_plan
 from planloom.programs import record, sandbox
@@ -124,6 +125,27 @@ def test_each_round_is_approved_with_its_values_and_can_be_edited(run):
     assert requests(run.resume(bench.agent, {"decisions": [edit]})) == [("write", {"value": 7})]
     assert printed(run.resume(bench.agent, APPROVE)) == [[[9, 7]]]
     assert bench.seen.reads == ["number 1", "number 2"]
+
+
+@pytest.mark.parametrize("side_effects", [True, False])
+def test_a_tool_may_pause_for_its_own_question_in_any_round(run, side_effects):
+    def confirm(n: int):
+        """Ask about one number."""
+        return interrupt("sure?") if n == 1 else n
+
+    options = {"confirm": ToolOptions(side_effects=side_effects)}
+    bench = Bench(confirm, tool_options=options, checkpointer=InMemorySaver())
+    run(bench.agent, program("out = []\nfor n in range(3):\n    out += [look(n), confirm(n)]\nprint(out)"))
+    assert printed(run.resume(bench.agent, "yes")) == [[[0, 0, 1, "yes", 2, 2]]]
+    assert sorted(bench.seen.reads) == ["look 0", "look 1", "look 2"]
+
+
+def test_the_tasks_of_a_run_can_be_passed_back_with_their_variables(run):
+    first = run(Bench().agent, program("t = (0,)\nfor n in [1, 2]:\n    t += (number(n),)"))
+    made = ["```python\nanswer(str(t))\n```"]
+    history = TaskContext.model_validate(first["tasks_context"])
+    out = run(Bench(model=ScriptedModel(made)).agent, {"messages": "Show it.", "tasks_context": history})
+    assert answer_of(out) == "(0, 0, 7)"
 
 
 def test_a_locked_program_may_use_the_tools_in_its_loops_and_at_most_once_holds(run):
