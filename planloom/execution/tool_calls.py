@@ -9,7 +9,7 @@ from typing import Any
 from planloom.calls.media import separate
 from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
-from planloom.execution.outcome import Outcome, completed, is_final, status_of
+from planloom.execution.outcome import Outcome, completed, failed, is_final
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
@@ -21,6 +21,8 @@ from planloom.tasks.values import as_json, as_text, digest, shorten
 SHOWN = 200
 """How many characters of an argument or a result the record of a call shows."""
 
+# How the error begins when a call worked, and what it returned could not be used.
+_RAN_BUT = "the tool ran, but"
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
 
 
@@ -78,7 +80,7 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
             earlier = EarlierCalls(current_tasks(batch.session.state))
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
             for outcome in (await read_saved(batch.session.checkpoints, batch.key)).outcomes:
-                if outcome.get("leaf") and status_of(outcome) == "completed":
+                if outcome.get("leaf") and is_final(outcome):
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
             _EARLIER[batch] = earlier
         return _EARLIER[batch]
@@ -107,7 +109,8 @@ def _is_written(call: Call) -> bool:
 
 def _reuse(same: CallRecord) -> Outcome:
     now = time.time()
-    outcome = completed(same["result"]) | Outcome(leaf=True)
+    outcome = failed(same["error"]) if "error" in same else completed(same["result"])
+    outcome["leaf"] = True
     outcome["patch"] |= {"attempts": 0, "started_at": now, "finished_at": now}
     if "edited_args" in same:
         outcome["patch"]["edited_args"] = same["edited_args"]
@@ -118,8 +121,9 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
     """Put the call under `calls`, as the last entry."""
     patch, is_written = outcome["patch"], _is_written(call)
     is_done = patch["status"] == "completed"
+    has_acted = is_done or patch["error"].startswith(_RAN_BUT)
     # Changes to the plan are not kept with a result, so a call that made some has to make them again.
-    is_remembered = key is not None and is_done and "updates" not in outcome
+    is_remembered = key is not None and has_acted and "updates" not in outcome
     if is_written and not is_remembered:
         return
     entry: CallRecord = {
@@ -129,12 +133,14 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
     args = patch.get("edited_args", call.args)
     if is_remembered:
         entry["keys"] = [key]
+        if not is_done:
+            entry |= {"result": None, "error": patch["error"], "unfit": True}
         if "edited_args" in patch:
             entry |= {"keys": list(dict.fromkeys([key, _key(batch, call.name, args)])), "edited_args": args}
     if not is_written:
         entry |= {"tool": call.name, "args": _short(args), "status": patch["status"]}
         if not is_done:
-            entry["error"] = shorten(patch["error"], SHOWN)
+            entry.setdefault("error", shorten(patch["error"], SHOWN))
         else:
             entry["result"] = patch["result"] if is_remembered else start_of(patch["result"])
     if call.place:

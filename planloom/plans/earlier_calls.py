@@ -7,9 +7,10 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `id` names one real start of the tool. A call that takes over its result has an entry with the same id.
 - `plan` is the plan under which the entry was made.
 - `keys` are digests of the tool and its arguments, as asked for and as a person edited them. Only a call that
-  completed, and whose tool may have changed something, has them.
+  returned, and whose tool may have changed something, has them.
 - `result` is left out while it is the result of the task that holds the entry.
-- `unfit` marks a result that was cut or that failed its task. It still beats repeating a known side effect.
+- `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
+  It still beats repeating a known side effect.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
 
 `listing` says how a top-level task came into the plan:

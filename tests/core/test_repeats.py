@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
-from planloom import ToolOptions, create_plan_agent, redo
+from planloom import Limits, ToolOptions, create_plan_agent, redo
 from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
@@ -174,6 +175,20 @@ def test_only_a_known_side_effect_is_not_repeated_for_a_result_that_did_not_fit(
     typed = mail() | {"output": {"type": "integer"}}
     run(office.agent([typed], tool_options=options), given(typed))
     assert len(office.sent) == count
+
+
+@pytest.mark.parametrize("returned", ["x" * 5000, Command(goto="elsewhere")], ids=["too large", "goto"])
+def test_a_side_effect_whose_result_could_not_be_kept_fails_again_without_running(run, returned):
+    def export():
+        return returned
+
+    spy = Spy(export)
+    model = ScriptedModel([REVISE, plan(call("again", "export")), SATISFIED, "Sorry."])
+    known = {"export": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(model, spy.tools, tool_options=known, limits=Limits(max_result_size=1000))
+    out = run(agent, given(call("t", "export")))
+    assert (spy.names, out["status"]) == (["export"], "failed")
+    assert tasks(out)["again"]["error"] == tasks(out)["t"]["error"]
 
 
 @pytest.mark.parametrize(
