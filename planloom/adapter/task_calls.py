@@ -4,7 +4,8 @@ LangGraph knows a saved call by its name and by how many calls its parent had ma
 as they become ready would be numbered differently on resume, and lose their results and their interrupts.
 
 Relies on: `@task` starts a call through the `functools.partial` at `configurable["__pregel_call"]`, whose
-`schedule_task` keyword receives that number as its second argument.
+`schedule_task` keyword receives that number as its second argument, and whose `futures` keyword gives the
+step's calls.
 """
 
 import inspect
@@ -17,6 +18,23 @@ from planloom.runtime.driver import Driver, Future, Work, run_blocking
 T = TypeVar("T")
 
 _NO_ARGUMENTS = inspect.Signature()
+
+
+class _Unsearched:
+    """The step's calls, less the search through all of them that LangGraph makes for each new one.
+
+    It looks for a call that a retried parent left running. No parent is retried here, and the search would make
+    the cost of a batch grow with the square of its size.
+    """
+
+    def __init__(self, calls: dict[Any, Any]) -> None:
+        self._calls = calls
+
+    def items(self) -> tuple[()]:
+        return ()
+
+    def __setitem__(self, future: Any, call: Any) -> None:
+        self._calls[future] = call
 
 
 def start_at(position: int, name: str, work: Work[T], driver: Driver) -> Future[T]:
@@ -38,6 +56,7 @@ def start_at(position: int, name: str, work: Work[T], driver: Driver) -> Future[
         function,
         ((), {}),
         callbacks=config["callbacks"],
+        futures=lambda: _Unsearched(start.keywords["futures"]()),
         schedule_task=lambda parent, _count, call: schedule(parent, position, call),
     )
     return future
