@@ -20,6 +20,9 @@ from planloom.session.settings import Node, Settings
 from planloom.state.rounds import rounds_of
 from planloom.tasks.records import TaskRecord
 
+# A small model takes a message that ends in signatures for a request to implement them.
+_TOOLS_EXIST = "These tools are already defined. Write only the calls, with no def and no import."
+_GO_ON = "Reply with ANSWER: and the answer, or with the next program."
 _ONE_PLAN = (
     "You get one program and no more, so make it do the whole job. Use ask() where a result must be read."
 )
@@ -35,21 +38,24 @@ def opening(session: Session, model: Any, goal: str, tools: Mapping[str, Prepare
 def so_far(
     session: Session, node: Node, model: Any, *closing: str | None, focus: Sequence[str] = ()
 ) -> list[AnyMessage]:
-    """The opening, then each plan and what happened, then the `closing` words."""
+    """The opening, then each plan and what happened, then the `closing` words if there are any."""
     turn, rounds = session.turn, rounds_of(session.state)
     # Under a lock the front changes once, so that no later model is told of a tool that it may not call.
     tools = session.settings.usable_tools(turn.lock)
     system, pending = _front(session, node, model, turn.goal, tools, is_planned=turn.was_planned)
     messages: list[AnyMessage] = [system]
-    for (program, _), view in zip(rounds, _what_happened(session, model, rounds, focus), strict=True):
+    views = _what_happened(session, model, rounds, focus)
+    for number, ((program, _), view) in enumerate(zip(rounds, views, strict=True)):
         if program is not None:
-            messages.append(prompts.from_user(pending.text, attached=pending.media))
+            go_on = _GO_ON if number else None
+            messages.append(prompts.from_user(pending.text, go_on, attached=pending.media))
             messages.append(AIMessage(f"```python\n{program.strip()}\n```"))
             pending = RecordView()
         title = "What happened" if program is not None else "These tasks were planned; each id is a variable"
         text = prompts.section(title, view.text or ("It ran, and made no call." if program else None))
         pending = RecordView(prompts.join(pending.text, text), pending.media + view.media)
-    messages.append(prompts.from_user(pending.text, _time_passed(session), *closing, attached=pending.media))
+    words = prompts.join(_time_passed(session), *closing) or _GO_ON
+    messages.append(prompts.from_user(pending.text, words, attached=pending.media))
     return messages
 
 
@@ -70,6 +76,7 @@ def _front(
         settings.instructions(node, session.state),
         sections.owners(session, "Agents; call one by name, with a request in words"),
         prompts.section("Tools", described.fixed),
+        _TOOLS_EXIST,
     )
     earlier = sections.earlier_results(session, model, for_programs=True)
     request = prompts.join(

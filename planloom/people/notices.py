@@ -11,6 +11,7 @@ from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import shorten
 
 _FAILURES_LISTED = 10
+_REFUSAL = re.compile("a person refused [^:;()]+")
 _HEADLINES = {
     "partial": "The run is only partly done",
     "failed": "The run failed",
@@ -39,6 +40,8 @@ def shortfall_notice(
     lines = [f"{_HEADLINES[status]}: {why.rstrip('.')}."]
     for path, task in failed[:_FAILURES_LISTED]:
         error = f": {shorten(task['error'] or 'no reason given', 500)}" if quotes else ""
+        if not quotes and task["cause"] == "rejected":  # Our own words, without the person's reason.
+            error = f": {found[0]}" if (found := _REFUSAL.search(task["error"] or "")) else ""
         lines.append(f"- {task_name(path, task)} failed{error}")
     if len(failed) > _FAILURES_LISTED:
         lines.append(f"- and {len(failed) - _FAILURES_LISTED:,} more failed")

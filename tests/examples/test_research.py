@@ -32,7 +32,8 @@ def test_one_failed_lookup_leaves_a_report_that_says_so(monkeypatch, capsys):
     code, (*_, summarize) = research(monkeypatch, ["Marrowby", "Saltmere"])
     assert code == 1
     assert "5200" in summarize
-    assert "no figures for 'Marrowby'" in capsys.readouterr().out
+    assert "no figures for 'Marrowby'" in summarize
+    assert "(Marrowby) failed" in capsys.readouterr().out
 
 
 def test_it_needs_a_model(capsys):

@@ -38,7 +38,9 @@ def test_each_prompt_of_a_turn_begins_with_the_last():
     agent, model, _ = scripted(*replies, clock=lambda: NOON)
     agent.invoke(GOAL)
     for earlier, later in itertools.pairwise(model.calls):
-        assert later.text.startswith(earlier.text)
+        assert later.text.startswith(
+            earlier.text.removesuffix("Reply with ANSWER: and the answer, or with the next program.")
+        )
     assert "Tuesday 2031-07-01, 12:30 UTC+0900 (Asia/Tokyo)" in model.calls[0].messages[1].text
 
 
