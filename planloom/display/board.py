@@ -9,6 +9,7 @@ from typing import Any
 
 from planloom.display.tasks import STATES, state_of
 from planloom.display.text import tokens
+from planloom.tasks.origin import origin
 from planloom.tasks.records import UNFINISHED, TaskRecord, label, walk
 
 
@@ -24,6 +25,10 @@ class Row:
     """Its parts, by state."""
     since: float = 0.0
     """When it entered its state, by the monotonic clock."""
+
+    @property
+    def is_block(self) -> bool:
+        return self.fields.get("kind") == "block"
 
     def lineage(self) -> Iterator["Row"]:
         row: Row | None = self
@@ -41,8 +46,9 @@ class Board:
         self.tokens = 0
         self._by_state: dict[str, dict[str, Row]] = {state: {} for state in STATES}
         self._numbers = itertools.count()
+        self._stage: str | None = None
         for path, task in walk(tasks):
-            self.update(path, {**task, "subject": label(task)})
+            self.update(path, {**task, **origin(task), "subject": label(task)})
 
     def update(self, path: str, fields: Mapping[str, Any]) -> Row:
         row = self._row(path)
@@ -57,13 +63,32 @@ class Board:
             self._enter(row, state)
         return row
 
-    def outline(self, tasks: Iterable[Mapping[str, Any]]) -> None:
+    def report(self, path: str, event: Mapping[str, Any]) -> Row | None:
+        """Take a `task` event. A computation has a row only while it runs, or once it has failed."""
+        if event.get("kind") != "code":
+            return self.update(path, event)
+        if event["status"] in ("in_progress", "failed"):
+            latest = next((row.fields.get("stage") for row in reversed(self._top.values())), None)
+            stage = None if "/" in path else self._stage or latest
+            return self.update(path, {**event, "stage": stage} if stage else event)
+        if (row := self.rows.get(path)) is not None:
+            self._drop(row)
+            if row.parent:
+                row.parent.parts.remove(row)
+        return None
+
+    def outline(self, tasks: Iterable[Mapping[str, Any]], stage: str | None = None) -> None:
         """Take the list of a `plan` or `revision` event, which names every top-level task of the turn."""
-        listed = {task["id"]: task for task in tasks}
+        tasks = list(tasks)
+        self._stage = stage if any("line" in task for task in tasks) else None
+        listed = {task["id"]: task for task in tasks if task.get("kind") != "code" or task["id"] in self._top}
         for row in [row for name, row in self._top.items() if name not in listed]:
             self._drop(row)
         for name, task in listed.items():
-            self.update(name, task)
+            is_staged = stage and "line" in task and name not in self._top
+            self.update(name, {**task, "stage": stage} if is_staged else task)
+        for row in self._top.values() if self._stage else ():
+            row.fields.setdefault("stage", "Stage 1")
 
     def count_failed_parts(self) -> int:
         """They count on their own, since with `on_error: continue` their task completes all the same."""
@@ -71,6 +96,7 @@ class Board:
             row.parent is not None
             and not row.tally["failed"]
             and all(r.state != "deleted" for r in row.lineage())
+            and not any(r.is_block and r.state == "completed" for r in row.lineage())
             for row in self._by_state["failed"].values()
         )
 
@@ -101,6 +127,9 @@ class Board:
         if (row := self.rows.get(path)) is not None:
             return row
         above, _, name = path.rpartition("/")
+        outer, _, number = above.rpartition("/")
+        if outer in self.rows and self.rows[outer].is_block:  # A round has no row: its calls are the block's.
+            above, name = outer, number
         parent = self._row(above) if above else None
         # Items report in the order they run, and are shown in the order of their list.
         place = (int(name) if parent and name.isdecimal() else 0, next(self._numbers))

@@ -26,7 +26,8 @@ class Box:
 
 def boxes_of(tasks: Sequence[TaskRecord]) -> list[Box]:
     """Boxes in the order of their layers. Each waits only for boxes of earlier layers."""
-    layers = _layers(tasks)
+    stages = itertools.groupby(tasks, key=lambda task: task.get("stage"))
+    layers = [layer for _, stage in stages for layer in _layers(list(stage))]
     is_large = len(tasks) > MOST_BOXES
     if is_large:
         layers = _fewer(layers)

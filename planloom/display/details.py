@@ -7,7 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.display.tasks import as_records, count_failed_parts, doer, rules, seconds_of, state_of
+from planloom.display.programs import Supplied
+from planloom.display.tasks import (
+    as_records,
+    count_failed_parts,
+    doer,
+    rules,
+    seconds_of,
+    shown_revisions,
+    state_of,
+    work_kind,
+)
 from planloom.display.text import CHANGES, written
 from planloom.tasks import references
 from planloom.tasks.links import value_of
@@ -109,8 +119,13 @@ class Details:
             rules={} if is_item else rules(task),
             after=[(name, self.anchors.get(found or "")) for name, found in paths],
         )
-        if task["args"] is not None or task["edited_args"] is not None:
+        if "sketch" in task:
+            entry.values |= self._call(task)
+        elif task["args"] is not None or task["edited_args"] is not None:
             entry.values |= self._arguments(task, scope, is_item)
+        if task["block"] is not None:
+            entry.parts = self._siblings(task["children"], f"{path}/", scope)
+            return entry
         if isinstance(task["subtasks"], list) and not task["children"] and not is_item:
             entry.values["Subtasks"] = self.value([as_planned(part) for part in task["subtasks"]])
         if task["status"] == "completed":
@@ -120,6 +135,15 @@ class Details:
         else:
             entry.parts = self._items(task, path, scope)
         return entry
+
+    def _call(self, task: TaskRecord) -> dict[str, Value]:
+        """A program's arguments may come from the sandbox, so the record's own note of the call is shown."""
+        found = {"Arguments": self._listed(task["sketch"])} if task["sketch"] else {}
+        if task["edited_args"] is not None:
+            found["Arguments as a person edited them"] = self._listed(task["edited_args"])
+        elif task["call"]:
+            found["The call as it ran"] = Value(task["call"], False)
+        return found
 
     def _arguments(self, task: TaskRecord, scope: _Scope, is_item: bool) -> dict[str, Value]:
         """Resolved arguments are not stored, which would copy each large result; they are worked out again."""
@@ -144,7 +168,7 @@ class Details:
         lines, is_cut = [], False
         for name, value in args.items():
             if isinstance(value, str) and "\n" not in value[: self._limit]:
-                text = f" {written(value, self._limit)}"
+                text = f" {value if isinstance(value, Supplied) else written(value, self._limit)}"
             else:
                 shown = self.value(value)
                 is_cut |= shown.is_cut
@@ -173,9 +197,9 @@ class Details:
             bound = outer | ({references.ITEM: by_id[part["id"]]} if part["id"] in by_id else {})
             # An item's record leaves out the plan, which its parent holds.
             plan = {
-                "args": task["args"],
-                "owner": task["owner"],
-                "subtasks": task["subtasks"],
+                key: task[key]
+                for key in ("args", "owner", "subtasks", "sketch", work_kind(task))
+                if key in task
             }
             inner = _Scope(scope.tasks, bound)
             entries.append(self._entry(patched(part, plan), f"{path}/{part['id']}", inner, is_item=True))
@@ -185,7 +209,7 @@ class Details:
         """Each revision with its changes. They are undone from the last, to see each task as each left it."""
         standing = {task["id"]: task for task in self._tasks}
         found = []
-        for revision in reversed(self._run.get("revisions", ())):
+        for revision in reversed(shown_revisions(self._run, self._tasks)):
             before = {task["id"]: task for task in as_records(revision.get("before", ()))}
             named = ((kind, name) for kind in CHANGES for name in revision.get(kind, ()))
             changes = [self._change(kind, name, before.get(name), standing) for kind, name in named]

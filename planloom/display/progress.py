@@ -11,8 +11,8 @@ from rich.text import Text
 
 from planloom.display.board import Board, Row
 from planloom.display.screen import Screen, summary, took
-from planloom.display.tasks import STATES, as_records
-from planloom.display.text import changes, count, duration, one_line
+from planloom.display.tasks import STATES, place_of, shown_tasks
+from planloom.display.text import about_shown, changes, count, duration, one_line
 from planloom.tasks.records import UNFINISHED
 
 _MOST_ROWS = 30
@@ -41,7 +41,7 @@ class Progress:
 
     def __init__(self, file: IO[str] | None = None, tasks: Any = None) -> None:
         self._screen = Screen(file or sys.stderr)
-        self._board = Board(as_records(tasks or ()))
+        self._board = Board(shown_tasks(tasks or ()))
         self._lock = threading.Lock()  # Rich draws from a thread of its own.
         self._live: Live | None = None
         self._is_closed = False
@@ -85,19 +85,26 @@ class Progress:
         match event:
             case {"event": "task", "id": str(path), "status": str(), "subject": str()}:
                 before = self._board.rows[path].state if path in self._board.rows else None
-                row = self._board.update(path, event)
-                if self._live is None and row.state not in (*UNFINISHED, before):
+                row = self._board.report(path, event)
+                if row and self._live is None and row.state not in (*UNFINISHED, before):
                     yield from self._ending(row)
             case {"event": "plan", "goal": _, "tasks": list(tasks)} if _is_outline(tasks):
-                self._board.outline(tasks)
-                if tasks and self._live is None:
-                    yield Text(f"Plan: {count(sum(task['status'] != 'deleted' for task in tasks), 'task')}")
+                yield from self._plan(tasks, event.get("stage", 1))
             case {"event": "review", "satisfied": _, "needs_revision": _}:
                 yield from self._review(event)
             case {"event": "revision", "number": int(number), "tasks": list(tasks)} if _is_outline(tasks):
-                self._board.outline(tasks)
+                self._board.outline(tasks, f"Revision {number}")
+                event = about_shown(event, {task["id"] for task in tasks} - self._board.rows.keys())
                 yield from self._note(f"Revision {number}: ", "bold magenta", changes(event))
                 yield from self._note("  because ", "dim", event.get("reason") or "no reason was given")
+
+    def _plan(self, tasks: list[Any], stage: int) -> Iterator[Text]:
+        name = f"Stage {stage}" if stage != 1 else None
+        before = set(self._board.rows) if name else ()
+        self._board.outline(tasks, name)
+        listed = (task for task in tasks if task["id"] in self._board.rows and task["id"] not in before)
+        if tasks and self._live is None:
+            yield Text(f"{name or 'Plan'}: {count(sum(t['status'] != 'deleted' for t in listed), 'task')}")
 
     def _review(self, event: Mapping[str, Any]) -> Iterator[Text]:
         verdict = "satisfied" if event["satisfied"] else "not satisfied yet"
@@ -115,9 +122,9 @@ class Progress:
         self._lines[kind] += 1
         if self._lines[kind] <= _MOST_LINES:
             notes = ", ".join(note for note in took(row) if note != STATES[row.state])
-            text = f"{row.path}  {one_line(row.fields['subject'], 80)}".rstrip() + (
-                f" ({notes})" if notes else ""
-            )
+            place = place_of(row.fields)
+            subject = f"{place}: {row.fields.get('source')}" if place else row.fields["subject"]
+            text = f"{row.path}  {one_line(subject, 80)}".rstrip() + (f" ({notes})" if notes else "")
             if error := row.fields.get("error"):
                 text += f": {one_line(error, 300)}"
             yield self._screen.line((f"{STATES[row.state]:<9} {one_line(text, 700)}", ""))
@@ -144,12 +151,18 @@ class Progress:
                 return [
                     screen.line(screen.mark("in_progress", moving), (f" Planning  {self._elapsed()}", "dim"))
                 ]
+            stages = {row.fields.get("stage") for row in board.window(height - 2)} - {None}
+            headed = len(stages) <= height // 4
+            height -= len(stages) * headed
             rows = board.window(height - 2)
             spare = min(sum(row.state == "failed" for row in rows), height // 4)  # Lines for their errors.
             rows = board.window(height - 2 - spare)
             spare = height - 2 - len(rows)
-            lines = []
-            for row, line, guides in screen.tree(rows, moving=moving):
+            lines: list[Text] = []
+            for before, (row, line, guides) in zip(
+                [None, *rows], screen.tree(rows, moving=moving), strict=False
+            ):
+                lines += screen.heading(row, before) if headed else ()
                 lines.append(line)
                 if row.state == "failed" and not row.tally["failed"] and spare > 0:
                     spare -= 1

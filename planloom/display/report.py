@@ -1,5 +1,6 @@
 """A run as one HTML page, which needs no network and runs no script."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from planloom.display.boxes import MOST_BOXES
 from planloom.display.details import Details, Entry
 from planloom.display.svg import draw
-from planloom.display.tasks import as_records, doer, questions, seconds_of, state_of
+from planloom.display.tasks import doer, programs_of, questions, seconds_of, shown_tasks, state_of
 from planloom.display.templating import render
 from planloom.display.timeline import critical_path, timeline_of
 from planloom.errors import InputError
@@ -24,7 +25,7 @@ def render_report(run: Mapping[str, Any]) -> str:
     """Write what `planloom.show()` returns as a page. Save it as UTF-8."""
     if not isinstance(run, Mapping) or not {"thread", "turn", "status", "tasks"} <= run.keys():
         raise InputError("render_report takes the run that planloom.show(agent, thread) returns.")
-    tasks = as_records(run["tasks"])
+    tasks = shown_tasks(run)
     details = Details(run, tasks)
     path = critical_path(tasks)
     critical = [task["id"] for task in path]
@@ -44,6 +45,7 @@ def render_report(run: Mapping[str, Any]) -> str:
         failures=[hole for task in tasks if task["id"] not in replaced for hole in failures_in(task)],
         inputs=details.value(run["inputs"]) if run.get("inputs") else None,
         questions=[(text, args and details.value(args, _LONGEST_QUESTION)) for text, args in questions(run)],
+        programs=[(title, re.split(r"\r\n?|\n", source.rstrip())) for title, source in programs_of(run)],
         graph=draw(tasks, critical, details.anchors),
         is_grouped=len(tasks) > MOST_BOXES,
         subplan=subplan,

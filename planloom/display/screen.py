@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from planloom.display.board import Board, Row
-from planloom.display.tasks import MARKS, STATES, seconds_of
+from planloom.display.tasks import MARKS, STATES, place_of, seconds_of
 from planloom.display.text import count, duration, fit, one_line, safe, tokens
 
 _ASCII_MARKS = dict(zip(STATES, "+x>o!-~", strict=True))
@@ -99,6 +99,12 @@ class Screen:
             onward = self.glyph("│ ", "| ") if row in last else "  "
             yield row, self._row(row, guides, moving), under[row] + onward
 
+    def heading(self, row: Row, before: Row | None) -> Iterator[Text]:
+        """The name of the stage that a top-level row begins."""
+        *_, top = before.lineage() if before else [None]
+        if (stage := row.fields.get("stage")) and not (top and top.fields.get("stage") == stage):
+            yield self.line((stage, "bold magenta"))
+
     def _row(self, row: Row, guides: str, moving: bool) -> Text:
         width = min(self.width, _WIDEST_TREE if self.console.is_terminal else 80)
         right = "  ".join(took(row, moving))
@@ -116,12 +122,23 @@ class Screen:
 
 def title(row: Row, name: str) -> list[tuple[str, str]]:
     subject, tool = one_line(row.fields.get("subject") or ""), one_line(row.fields.get("tool") or "")
+    is_absent = row.state in ("deleted", "not_taken")
     pieces = [(f" {one_line(name)}", "dim" if row.state == "deleted" else "bold")]
+    if place := place_of(row.fields):
+        source = one_line(row.fields.get("source") or "")
+        return [*pieces, (f"  {place}{_round_of(row)}: ", "dim"), (source, "dim" if is_absent else "")]
     if subject:
-        pieces.append((f"  {subject}", "dim" if row.state in ("deleted", "not_taken") else ""))
+        pieces.append((f"  {subject}", "dim" if is_absent else ""))
     if tool and tool != subject and not (row.parent and row.parent.fields.get("tool")):
         pieces.append((f"  {tool}", "dim"))
     return pieces
+
+
+def _round_of(row: Row) -> str:
+    block = row.parent
+    if block is None or not block.is_block or str(block.fields.get("source")).startswith("try"):
+        return ""
+    return f", round {row.order[-2] + 1}"
 
 
 def took(row: Row, moving: bool = False) -> list[str]:
@@ -129,7 +146,8 @@ def took(row: Row, moving: bool = False) -> list[str]:
     notes = []
     if row.parts and row.state != "deleted":
         done = f"{row.tally['completed']:,} done"
-        notes.append(f"{done}, {row.tally['failed']:,} failed" if row.tally["failed"] else done)
+        word = "caught" if row.is_block and row.state == "completed" else "failed"
+        notes.append(f"{done}, {row.tally['failed']:,} {word}" if row.tally["failed"] else done)
     if used := tokens(row.fields.get("usage") or {}):
         notes.append(count(used, "token"))
     if row.state == "in_progress":

@@ -10,7 +10,16 @@ from markupsafe import Markup
 
 from planloom.display.boxes import Box, boxes_of
 from planloom.display.layout import Spot, place
-from planloom.display.tasks import STATES, as_records, count_failed_parts, doer, rules, seconds_of, state_of
+from planloom.display.tasks import (
+    STATES,
+    count_failed_parts,
+    doer,
+    place_of,
+    rules,
+    seconds_of,
+    shown_tasks,
+    state_of,
+)
 from planloom.display.templating import render
 from planloom.display.text import count, duration, fit, one_line, some
 from planloom.tasks.records import TaskRecord
@@ -18,11 +27,12 @@ from planloom.tasks.records import TaskRecord
 __all__ = ["to_svg"]
 
 _NARROWEST, _WIDEST, _HEIGHT = 196, 290, 52
-_MARGIN = 14
+_MARGIN = 18
 _BETWEEN_LAYERS = 44
-_BETWEEN_BOXES = 16
+_BETWEEN_BOXES = 22
 _ARROW = 7
 _TITLE_CELL, _DETAIL_CELL = 6.6, 5.8  # Pixels for a Latin letter, or for half a Chinese character.
+_CAPTION_CELL = 5.2
 _PAGE = 1200
 
 
@@ -31,7 +41,7 @@ def to_svg(tasks: Any) -> str:
 
     `tasks` is a list of dicts or `Task` objects, or a `Plan`, `TaskContext` or run that holds one.
     """
-    return str(draw(as_records(tasks)))
+    return str(draw(shown_tasks(tasks)))
 
 
 def draw(
@@ -51,10 +61,15 @@ def draw(
         for box in boxes
         for source in box.after
     ]
+    openers = {
+        box.tasks[0].get("stage"): box
+        for box in sorted(boxes, key=lambda b: (-b.layer, -trails[b][0].middle))
+    }
     drawn = [
         _words(box.tasks, frame.box_width)
         | frame.corner(trails[box][0])
         | {"anchor": (anchors or {}).get(box.tasks[0]["id"])}
+        | {"caption": _caption(box, frame.box_width, opens_stage=box in openers.values())}
         for box in boxes
     ]
     width, height = frame.point(
@@ -122,6 +137,14 @@ def _frame_for(boxes: Sequence[Box]) -> _Frame:
     return _Frame(rightward, min(max(room, _NARROWEST), _WIDEST))
 
 
+def _caption(box: Box, width: int, *, opens_stage: bool) -> str:
+    """What stands above a box: the stage that it begins, and the branch that it is in."""
+    task = box.tasks[0]
+    guard = task.get("guard") if len(box.tasks) == 1 else None
+    parts = [task.get("stage") if opens_stage else None, guard and f"if {guard}"]
+    return fit(one_line(" · ".join(filter(None, parts))), int(width / _CAPTION_CELL))
+
+
 def _words(tasks: Sequence[TaskRecord], width: int) -> dict[str, Any]:
     task, state = tasks[0], state_of(tasks[0])
     broken = sum(map(count_failed_parts, tasks))
@@ -133,12 +156,15 @@ def _words(tasks: Sequence[TaskRecord], width: int) -> dict[str, Any]:
     else:
         title = task["subject"] or task["id"]
         detail = f"{task['id']} · {doer(task)}" if task["subject"] else doer(task)
+        if place := place_of(task):
+            title = task["id"] if doer(task) in task["id"] else f"{task['id']} · {doer(task)}"
+            detail = f"{place}: {task['subject']}"
         how = [f"{name}: {text}" for name, text in rules(task).items()]
         hint = [f"{task['id']} {task['subject']}", STATES[state], *how, task["error"] or ""]
         if state == "completed" and (seconds := seconds_of(task)) is not None:
             note = duration(seconds)
         elif state == "pending":
-            note = "for each" if task["for_each"] is not None else "if" if task["when"] else ""
+            note = "for each" if task["for_each"] is not None else "if" if task["when"] and not place else ""
     note = f"{broken:,} failed" if broken and state != "deleted" else note
     return {
         "state": state,

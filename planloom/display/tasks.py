@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from planloom.display.text import written
+from planloom.display.programs import Supplied, foreground, stage_names
+from planloom.display.text import about_shown, written
 from planloom.errors import InputError
+from planloom.programs.compiler import compile_alone
 from planloom.tasks.conditions import UNARY
 from planloom.tasks.links import dependencies
-from planloom.tasks.records import TaskRecord, failures_in, full
+from planloom.tasks.records import MODEL_STEP, TaskRecord, failures_in, full, kind_of
 
 NOT_TAKEN = "not_taken"
 STATES = {
@@ -36,12 +38,44 @@ MARKS = dict(zip(STATES, "✓✗▸○↷–⊘", strict=True))
 """Each state has a mark of its own, so that none is told by colour alone."""
 
 
+def _part(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def shown_tasks(tasks: Any) -> list[TaskRecord]:
+    """`as_records`, without a program's computations. In a turn of several programs, each task names its `stage`."""
+    records = as_records(tasks)
+    names = stage_names(records, _part(tasks, "revisions"))
+    if len(set(names)) > 1:
+        records = [record | {"stage": name} for record, name in zip(records, names, strict=True)]
+    return foreground(records)
+
+
+def shown_revisions(run: Mapping[str, Any], shown: Iterable[TaskRecord]) -> list[dict[str, Any]]:
+    hidden = {task["id"] for task in as_records(run)} - {task["id"] for task in shown}
+    return [about_shown(revision, hidden) for revision in run.get("revisions", ())]
+
+
+def programs_of(holder: Any) -> list[tuple[str, str]]:
+    """The title and the source of each program of a plan or a run."""
+    sources = _part(holder, "programs") or list(filter(None, [_part(holder, "program")]))
+    if len(sources) < 2:
+        return [("Program", source) for source in sources]
+    records = [record for record in as_records(holder) if record["line"] is not None]
+    titles = list(dict.fromkeys(stage_names(records, _part(holder, "revisions"))))
+    if len(titles) != len(sources):
+        titles = [f"Program {number}" for number, _ in enumerate(sources, 1)]
+    return list(zip(titles, sources, strict=True))
+
+
 def as_records(tasks: Any) -> list[TaskRecord]:
     """Full records from records, compact dicts, `Task` objects, or anything that has them under `tasks`.
 
     `blocked_by` comes back with every edge: the listed ones, those in `blocks`, and those that references imply.
     """
     listed = tasks.get("tasks") if isinstance(tasks, Mapping) else getattr(tasks, "tasks", tasks)
+    if not listed and isinstance(program := _part(tasks, "program"), str):
+        listed = compile_alone(program)
     if isinstance(listed, str) or not isinstance(listed, Iterable):
         raise InputError(f"Expected a list of tasks, or a plan that holds one, not {type(tasks).__name__}.")
     records: dict[str, TaskRecord] = {}
@@ -84,15 +118,30 @@ def seconds_of(task: Mapping[str, Any]) -> float | None:
     return max(float(task["finished_at"] - task["started_at"]), 0.0)
 
 
+def work_kind(task: TaskRecord) -> str:
+    """The task's kind or, where it is repeated, that of its items."""
+    return kind_of({**task, "for_each": None})
+
+
 def doer(task: TaskRecord) -> str:
-    """What does the task: a tool, an owner, its subtasks or a model."""
-    if task["subtasks"]:
-        return "subtasks"
-    return task["tool"] or task["owner"] or "model step"
+    """What does the task: a tool or an owner by name, or else its kind."""
+    kind = work_kind(task)
+    if kind == "block":
+        return "loop" if task["block"].get("catches") is None else "try"
+    if kind in ("tool", "owner", "ask", MODEL_STEP):
+        return str(task["tool"] or task["owner"] or "model step")
+    return "computation" if kind == "code" else kind.replace("_", " ")
+
+
+def place_of(task: Mapping[str, Any]) -> str:
+    """Such as `line 3`, for a task of a program."""
+    return "" if task.get("line") is None else f"line {task['line']}"
 
 
 def count_failed_parts(task: TaskRecord) -> int:
     """With `on_error: continue` a task completes around its failed parts, which must still show."""
+    if task["block"] is not None and task["status"] == "completed":  # A `try` caught them.
+        return 0
     return sum(len(failures_in(part)) for part in task["children"])
 
 
@@ -103,19 +152,21 @@ def condition(when: Mapping[str, Any]) -> str:
 
 
 def _operand(value: Any) -> str:
-    return value if isinstance(value, str) and value.startswith("${") else written(value)
+    return value if isinstance(value, Supplied) or str(value).startswith("${") else written(value)
 
 
 def rules(task: TaskRecord) -> dict[str, str]:
     """How the task runs, beyond its tool, arguments and edges: each as a name and a text."""
-    found = {}
-    if task["for_each"] is not None:
-        found["for each"] = _operand(task["for_each"])
+    found: dict[str, str] = {}
+    if task["line"] is not None and "sketch" in task and task["args"] is None:
+        return found  # The record of a round's call does not repeat the plan.
+    if task["for_each"] is not None and task["block"] is None:
+        found["for each"] = _operand(task.get("items", task["for_each"]))
     if task["when"] is not None:
-        found["when"] = condition(task["when"])
+        found["when"] = task.get("guard") or condition(task["when"])
     if task["owner"] and doer(task) != task["owner"]:
         found["owner"] = task["owner"]
-    if task["tools"] is not None or doer(task) == "model step":
+    if task["tools"] is not None or work_kind(task) == MODEL_STEP:
         found["may call"] = "any tool" if task["tools"] is None else ", ".join(task["tools"]) or "no tool"
     if task["tool"] and task["args"] is None:
         found["arguments"] = "a model writes them, if the tool takes any"

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
@@ -97,6 +97,12 @@ def spent(usage: Mapping[str, float]) -> str:
 def some(names: list[str], most: int = 6) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def about_shown(revision: Mapping[str, Any], hidden: Container[str]) -> dict[str, Any]:
+    """The revision, without its changes to the computations that no view lists."""
+    listed = {kind: [name for name in revision.get(kind, ()) if name not in hidden] for kind in CHANGES}
+    return {**revision, **listed}
 
 
 def changes(revision: Mapping[str, Any]) -> str:
