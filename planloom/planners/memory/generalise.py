@@ -15,6 +15,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.planners import language
 from planloom.planners.memory import forms
 from planloom.planners.memory.forms import NUMBER, Part, Span
+from planloom.planners.memory.programs import ProgramRewriter, texts_in
 from planloom.planners.memory.rewriting import Rewriter, leaves, numbers_in
 from planloom.tasks.links import dependencies, repointed
 from planloom.tasks.records import Patch, as_planned, is_direct
@@ -30,26 +31,35 @@ class UnsureError(Exception):
 @dataclass
 class General:
     form: list[Part]
-    tasks: list[Patch]
+    plan: dict[str, Any]
+    """Its `tasks`, or its `program`."""
     exact: bool
     """Whether the plan copies text from the fixed words, so that their case and punctuation matter."""
 
 
-def generalise(request: str, planned: Sequence[Patch], tools: Mapping[str, PreparedTool]) -> General:
-    """Raises `UnsureError` with the reason."""
+def generalise(
+    request: str, planned: Sequence[Patch], program: str | None, tools: Mapping[str, PreparedTool]
+) -> General:
+    """`planned` are the plan's tasks, be they compiled from `program`. Raises `UnsureError` with the reason."""
     tasks = _bare(planned, {}, (f"t{number}" for number in itertools.count(1)))
-    spans = _candidates(request, tasks)
+    values = (leaf for task in _walk(tasks) for leaf in leaves(_values_of(task)))
+    texts = texts_in(program) if program else {value for value in values if isinstance(value, str)}
+    spans = _candidates(request, texts)
     while True:  # A value that cannot be a slot joins the fixed words, where it may account for others.
         if len(spans) > _MAX_SLOTS:
             raise UnsureError(f"the request has more than {_MAX_SLOTS} values")
-        writer = Rewriter(request, spans, tools)
-        written = [writer.task(task) for task in tasks]
+        writer = (ProgramRewriter if program else Rewriter)(request, spans, tools)
+        plan: dict[str, Any] = (
+            {"program": writer.program(program)}
+            if program and isinstance(writer, ProgramRewriter)
+            else {"tasks": [writer.task(task) for task in tasks]}
+        )
         if kept := writer.unfit():
             spans = [span for span in spans if span not in kept]
         elif writer.doubts:
             raise UnsureError(writer.doubts[0])
         else:
-            return General(forms.form_of(request, writer.slots), written, writer.copies_text)
+            return General(forms.form_of(request, writer.slots), plan, writer.copies_text)
 
 
 def _bare(tasks: Sequence[Patch], outer: Mapping[str, str], ids: Iterator[str]) -> list[Patch]:
@@ -68,8 +78,7 @@ def _bare(tasks: Sequence[Patch], outer: Mapping[str, str], ids: Iterator[str]) 
     return bare
 
 
-def _candidates(request: str, tasks: Sequence[Patch]) -> list[Span]:
-    texts = {leaf for task in _walk(tasks) for leaf in leaves(_values_of(task)) if isinstance(leaf, str)}
+def _candidates(request: str, texts: set[str]) -> list[Span]:
     found = [span for text in sorted(texts) if (span := forms.text_span(request, text))]
     mentions = numbers_in(request)
     for number in _LONE_NUMBER.finditer(request):

@@ -17,7 +17,7 @@ from planloom.models import prompts
 from planloom.options import require_number
 from planloom.planners.base import DrivenPlanner, PlanLike, Planner, why_no_plan
 from planloom.planners.llm import LLMPlanner, prepared, rules_for, session_for
-from planloom.planners.memory import forms, vocabulary
+from planloom.planners.memory import forms, programs, vocabulary
 from planloom.planners.memory.generalise import UnsureError, generalise
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan, read_plan
@@ -30,6 +30,8 @@ from planloom.tasks.records import as_planned, named, work_digest
 from planloom.tasks.values import as_json, digest
 
 MEMORY_FORMAT = 1
+PROGRAM_FORMAT = 2
+"""An entry with a `program` in place of `tasks`. A release that cannot run one leaves it alone."""
 NOTE = "plan_memory"
 """The key in `tasks_context["metadata"]` that says where a turn's plan came from."""
 
@@ -96,7 +98,7 @@ class PlanMemory(DrivenPlanner):
             return made
         plan, faults = read_plan(made)
         # A plan with inputs of its own is a template's, and costs nothing to make again.
-        if faults or not plan.tasks or plan.inputs or not plan.revisable:
+        if faults or not (plan.tasks or plan.program) or plan.inputs or not plan.revisable:
             return made
         plan.metadata = plan.metadata | {NOTE: _note(session, shelf, plan) | {"reused": False}}
         return plan
@@ -122,6 +124,7 @@ class PlanMemory(DrivenPlanner):
         went_as_written = (
             state.get("status") == "completed"
             and not state.get("revisions")
+            and len(session.turn.rounds) == session.turn.stages == 1
             and all(task["status"] != "deleted" for task in tasks)
             and all(decision["type"] != "edit" for decision in session.turn.approvals.decisions.values())
             and _fingerprint(tasks) == note["plan"]
@@ -162,7 +165,7 @@ class _Shelf:
     async def read(self) -> list[SearchItem]:
         """The plans that this release can read, the most recently used first."""
         items = await self._call("search", limit=self._max_plans + _SURPLUS) or []
-        ours = [item for item in items if item.value.get("format") == MEMORY_FORMAT]
+        ours = [item for item in items if item.value.get("format") in (MEMORY_FORMAT, PROGRAM_FORMAT)]
         return sorted(ours, key=lambda item: str(item.value.get("used_at")), reverse=True)
 
     async def keep(self, key: str, entry: dict[str, Any]) -> None:
@@ -205,6 +208,9 @@ def _user(session: Session) -> object:
 
 
 def _note(session: Session, shelf: _Shelf, plan: Plan) -> dict[str, Any]:
+    if plan.program is not None:  # The ids of its tasks depend on those that the thread has.
+        earlier = {task["id"]: task for task in all_tasks(session.state)}
+        plan = checked_plan(plan, session.settings.rules(session.state, earlier))
     return {
         "turn": session.turn.id,
         "namespace": list(shelf.namespace),
@@ -238,12 +244,13 @@ def _entry(session: Session) -> dict[str, Any]:
     has_context = len(said) > 1 or len(all_tasks(state)) > len(tasks)
     if has_context and not vocabulary.stands_alone(goal, used):
         raise UnsureError("the request may lean on the conversation before it")
-    general = generalise(goal, tasks, tools)
+    program = session.turn.program
+    general = generalise(goal, tasks, program, {name: tools[name] for name in used})
     return {
-        "format": MEMORY_FORMAT,
+        "format": MEMORY_FORMAT if program is None else PROGRAM_FORMAT,
         "form": general.form,
         "exact": general.exact,
-        "tasks": general.tasks,
+        **general.plan,
         "tools": {name: _signature(tools[name]) for name in used},
         "setup": _setup(session),
     }
@@ -263,6 +270,9 @@ def _recall(session: Session, entry: Mapping[str, Any], goal: str, tools: Sequen
             return None
         rules = rules_for(session, tools)
         # With the values in place, the tools' schemas judge them too: 2.5 is no count.
+        if entry["format"] == PROGRAM_FORMAT:
+            checked_plan(Plan(program=programs.filled(entry["program"], values), inputs=values), rules)
+            return checked_plan(Plan(program=entry["program"], inputs=values), rules)
         checked_plan(Plan(_filled(entry["tasks"], values), inputs=values), rules)
         return checked_plan(Plan(entry["tasks"], inputs=values), rules)
     except PlanError as error:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from planloom.calls.toolbox import PreparedTool
@@ -76,7 +76,7 @@ class Rewriter:
             self.doubts.append("an output schema holds values")
         if "args" in task:
             schema = self._tools[task["tool"]].arguments.schema
-            self._options = set(_options(schema))
+            self._options = set(options_in(schema))
             known = schema.get("properties", {})
             written["args"] = {
                 key: self._value(key, item, known.get(key)) for key, item in task["args"].items()
@@ -206,7 +206,7 @@ class Rewriter:
         self._pieces(file[1].replace("_", " ") if file else text[1:-1].strip("%"), self._constant)
         return text
 
-    def _prose(self, text: str) -> str:
+    def _prose(self, text: str, plain: Container[str] = ()) -> str:
         if text.strip() and text.strip() in self._fixed:
             return self._constant(text)
         spelt = {str(span.value): name for name, span in self._spans.items()}
@@ -215,7 +215,7 @@ class Rewriter:
         for piece in pieces[::2]:
             self._stays(piece)
             for word in language.words(piece):
-                if word not in _SEPARATORS and word not in self._words and word not in vocabulary.PLAIN:
+                if not any(word in known for known in (_SEPARATORS, self._words, vocabulary.PLAIN, plain)):
                     self._doubt(word)
         return "".join(self._slot(spelt[piece]) if index % 2 else piece for index, piece in enumerate(pieces))
 
@@ -246,10 +246,10 @@ class Rewriter:
         self.doubts.append(f"the plan holds {preview(value)}, which the request does not")
 
 
-def _options(schema: Any) -> Iterator[Any]:
+def options_in(schema: Any) -> Iterator[Any]:
     """A schema's `enum` and `const` values. They choose what a tool does, as a verb would."""
     if isinstance(schema, dict):
         yield from leaves([schema.get("enum"), schema.get("const")])
     if isinstance(schema, dict | list):
         for item in schema.values() if isinstance(schema, dict) else schema:
-            yield from _options(item)
+            yield from options_in(item)

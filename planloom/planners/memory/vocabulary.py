@@ -25,6 +25,10 @@ PLAIN = frozenset(
 )
 """Words that say what to do, and cannot have come from a value."""
 
+_ANSWERING = "i you was were been done sent saved created added found sum total product + * × ="
+ANSWERING = frozenset(_ANSWERING.split())
+"""More such words, for the wording of a program's answer."""
+
 _ACTION = re.compile(
     r"(?:^|_)(?:action|op|operation|operator|verb|command|cmd|method|mode|direction|state|status|kind|type"
     r"|sql|code|script|expression|expr|formula)$"

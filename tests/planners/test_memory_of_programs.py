@@ -1,0 +1,191 @@
+"""Plan memory with programs. The model is scripted."""
+
+import json
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+
+from planloom import PlanMemory, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import program
+from tests.support.harness import Spy
+
+MISS = "planned afresh"
+FIXTURE = Path(__file__).with_name("fixtures") / "remembered_plan_v2.json"
+
+
+def weather(city: str, day: str = "") -> dict:
+    """Gives sky and degrees."""
+    return {"sky": f"sun over {city}", "degrees": len(city), "france": 1}
+
+
+def add(a: int, b: int) -> int:
+    """Add."""
+    return a + b
+
+
+def send(to: str, body: str = "") -> str:
+    """Send."""
+    return "ok"
+
+
+def query(sql: str) -> list:
+    """Query."""
+    return [1, 2]
+
+
+class Agent:
+    def __init__(self, run=None, **options):
+        self.run = run or (lambda agent, given, config: agent.invoke(given, config))
+        self.spy, self.store, self.plans, self.reviews = (
+            Spy(weather, add, send, query),
+            InMemoryStore(),
+            [],
+            [],
+        )
+        self.model = ScriptedModel(
+            planner=lambda _: self.plans.pop() if self.plans else f"ANSWER: {MISS}",
+            reviewer=lambda _: self.reviews.pop() if self.reviews else "ANSWER: reviewed",
+            executor=lambda _: "prose",
+        )
+        self.graph = create_plan_agent(
+            self.model, self.spy.tools, planner=PlanMemory(), store=self.store, **options
+        )
+
+    def ask(self, request, *lines):
+        self.plans += [program(*lines)] if lines else []
+        out = self.run(
+            self.graph, {"messages": request}, {"configurable": {"user_id": "u", "thread_id": "t"}}
+        )
+        assert not self.plans
+        assert out["status"] == "completed"
+        return out["messages"][-1].text
+
+    @property
+    def kept(self):
+        return [item.value for item in self.store.search(("planloom",))]
+
+
+PARIS = (
+    "Weather in Paris",
+    'paris = weather("Paris")  # Paris',
+    """answer(f"The weather in Paris is {paris['sky']}.")""",
+)
+
+
+@pytest.mark.parametrize(
+    ("taught", "again", "expected"),
+    [
+        (PARIS, "Weather in New York", "The weather in New York is sun over New York."),
+        (("Add 2 and 3", 'answer(f"2 + 3 = {add(2, b=3)}")'), "Add 10 and 7", "10 + 7 = 17"),
+        (
+            ("Add 2 and 3, times 4", "x = add(2, 3) * 4", 'answer(f"{x:.1f}")'),
+            "Add 5 and 6, times 10",
+            "110.0",
+        ),
+        (
+            ("Weather in Paris", 'city = "Paris"', 'answer(city + ": " + weather(city)["sky"])'),
+            "Weather in Oslo",
+            "Oslo: sun over Oslo",
+        ),
+        (
+            ("Weather in Paris and Rome", 'answer(str([weather(c)["degrees"] for c in ["Paris", "Rome"]]))'),
+            "Weather in Ulm and Lisbon",
+            "[3, 6]",
+        ),
+        (
+            (
+                "Is the weather in Paris above 4 or not",
+                'if weather("Paris")["degrees"] > 4:',
+                '    answer("It is above 4.")',
+                "else:",
+                '    answer("It is not.")',
+            ),
+            "Is the weather in Paris above 9 or not",
+            "It is not.",
+        ),
+        (
+            ('Send "hello" to Ann', 'send("Ann", body="hello")', 'answer("Sent to Ann.")'),
+            'Send "{x} ${y} \\n" to Bob',
+            "Sent to Bob.",
+        ),
+    ],
+)
+def test_a_program_is_reused_with_the_new_values_and_no_model(run, taught, again, expected):
+    agent = Agent(run)
+    agent.ask(*taught)
+    calls = len(agent.model.calls)
+    assert agent.ask(again) == expected
+    assert len(agent.model.calls) == calls
+    assert len(agent.kept) == 1
+
+
+@pytest.mark.parametrize(
+    "taught",
+    [
+        ("Weather in Paris tomorrow", 'print(weather("Paris", "2026-05-20"))'),
+        ("Weather in Paris tomorrow", "d = datetime.date(2026, 5, 20)", 'print(weather("Paris", str(d)))'),
+        ("Weather in Paris tomorrow", 'w = weather("Paris")', 'answer(f"Saturday: {w}")'),
+        ("Weather in Paris", 'w = weather("Paris")', 'answer(f"Weather in France: {w}")'),
+        ("Weather in Paris", 'print(weather("Paris")["france"])'),
+        ("Weather in Paris", 'print(weather("Paris").get("france"))'),
+        ("Weather in Paris", 'print(weather("Paris")["degrees"] + 48.85)'),
+        ("Weather in Paris", "is_near = True", 'print(weather("Paris"), is_near)'),
+        ("Weather in Paris", 'w = weather("Paris")', 'print(f"{w!s:>48}")'),
+        ("Weather in Paris", 'print(ask("Compare with France", weather("Paris")))'),
+        ("Add 2 and 3", "add(2, 3)", 'answer("The sum is 5")'),
+        ("Add 7 and 0", "add(7, 0)", 'answer("The sum is 7")'),
+        ("Add 2 and 3", "print(add(2, 3) * 2)"),
+        ("Is Paris big", 'answer("Paris is big")'),
+        ("Query sales from North", 'where = "North"', 'print(query("sales from " + where))'),
+    ],
+)
+def test_a_value_that_the_request_does_not_give_is_never_kept(taught):
+    agent = Agent()
+    agent.ask(*taught)
+    assert agent.kept == []
+
+
+@pytest.mark.parametrize(
+    "line", ['print(w, "paris".upper())', 'answer(f"PARIS: {w}")', 'print(f"Paris {w}")']
+)
+def test_a_value_that_is_also_where_no_slot_can_go_stays_fixed(line):
+    agent = Agent()
+    agent.ask("Weather in Paris", 'w = weather("Paris")', line)
+    assert agent.ask("Weather in Oslo") == MISS
+
+
+def test_the_clock_is_read_anew_and_a_value_must_fit_the_schema():
+    agent = Agent()
+    agent.ask("Weather in Paris today", 'print(weather("Paris", str(today())))')
+    assert "today()" in agent.kept[0]["program"]
+    agent.ask("Add 2 and 3", "answer(str(add(2, 3)))")
+    assert agent.ask("Add 2.5 and 3") == MISS
+
+
+def test_a_turn_of_two_stages_is_not_kept():
+    agent = Agent()
+    agent.reviews.append(program("answer(str(w))"))
+    agent.ask("Weather in Paris", 'w = weather("Paris")', "print(w)")
+    assert agent.kept == []
+
+
+def test_a_program_is_reused_on_its_own_thread_and_one_that_leans_on_it_is_not_kept():
+    agent = Agent(checkpointer=InMemorySaver())
+    agent.ask(*PARIS)
+    for city in ("Oslo", "Rome", "Ulm"):
+        assert agent.ask(f"Weather in {city}") == f"The weather in {city} is sun over {city}."
+    agent.ask("Send Ann a note", 'send("Ann", str(paris))')
+    assert len(agent.kept) == 1
+
+
+def test_the_stored_form_holds_no_old_value_and_goes_on_opening():
+    agent = Agent()
+    agent.ask(*PARIS)
+    [entry] = agent.kept
+    assert "paris" not in json.dumps(entry).lower()
+    later = Agent()
+    later.store.put(PlanMemory.namespace("u"), "key", json.loads(FIXTURE.read_text()))
+    assert later.ask("Weather in Oslo") == "The weather in Oslo is sun over Oslo."
