@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -141,7 +142,12 @@ class Template:
             except PlanError as error:
                 for fault in error.faults:
                     location = ("program",) if plan.program else getattr(fault, "location", ())
-                    yield Fault.at(location, fault.replace("inputs given", "slots"))
+                    text = (
+                        re.sub(r"\$\{inputs.*?\} needs", "the program needs", fault)
+                        if plan.program
+                        else fault
+                    )
+                    yield Fault.at(location, text.replace("inputs given", "slots"))
 
     def _slot_faults(self, declared: Mapping[str, Slot]) -> Iterator[Fault]:
         used = splicing.inputs_in([self._tasks, self._answers()], self.slots)
