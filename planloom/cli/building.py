@@ -16,8 +16,6 @@ from planloom.errors import ConfigurationError, InputError
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models.resolve import resolve_model
 from planloom.planners.base import Planner
-from planloom.planners.hybrid import HybridPlanner
-from planloom.planners.templates import TemplatePlanner, load_templates
 from planloom.tools import query_table
 
 
@@ -91,5 +89,8 @@ def _with_remedy(name: str, error: ConfigurationError) -> ConfigurationError:
 def _planner(templates: str | None, model: BaseChatModel | None) -> Planner | None:
     if templates is None:
         return None
+    from planloom.planners.hybrid import HybridPlanner
+    from planloom.planners.templates import TemplatePlanner, load_templates
+
     loaded = load_templates(templates)
     return TemplatePlanner(loaded) if model is None else HybridPlanner(loaded)

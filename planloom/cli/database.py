@@ -19,6 +19,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import BaseStore, Item
 from langgraph.store.sqlite import SqliteStore
 
+from planloom.cli.startup import end_loading
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.marks import marks_namespace
 from planloom.graphs.agent import PlanAgent, create_plan_agent
@@ -63,10 +64,13 @@ class Database:
             raise InputError(f"There is no run {thread!r}. `{self.command('runs')}` lists them.")
         return found
 
+    def state(self, thread: str) -> AgentState:
+        return cast(AgentState, self._reader.get_state({"configurable": {"thread_id": thread}}).values)
+
     def reply(self, thread: str, text: str) -> dict[str, Any]:
         """The input that answers a run's question. Its `--input` values go on; its slots would override new ones."""
-        state = self._reader.get_state({"configurable": {"thread_id": thread}}).values
-        names = turn_of(cast(AgentState, state)).given_inputs
+        state = self.state(thread)
+        names = turn_of(state).given_inputs
         return {"messages": text, "inputs": {name: state["inputs"][name] for name in names}}
 
     def command(self, *words: str) -> str:
@@ -74,9 +78,12 @@ class Database:
         named = self.location not in (None, os.environ.get("PLANLOOM_DB"))
         return shlex.join(["planloom", *words, *(["--db", redact(str(self.location))] if named else [])])
 
+    def try_claim(self, thread: str, seconds: float = 0) -> AbstractContextManager[bool]:
+        return self.lock(f"thread {thread}", seconds)
+
     @contextlib.contextmanager
     def claim(self, thread: str) -> Iterator[None]:
-        with self.lock(f"thread {thread}", _LOCK_SECONDS) as held:
+        with self.try_claim(thread, _LOCK_SECONDS) as held:
             if not held:
                 raise InputError(
                     f"Another process is working on the run {thread!r}. Wait for it, or stop it."
@@ -84,7 +91,7 @@ class Database:
             yield
 
     def is_claimed(self, thread: str) -> bool:
-        with self.lock(f"thread {thread}", 0) as held:
+        with self.try_claim(thread) as held:
             return not held
 
     def save_options(self, thread: str, options: dict[str, Any]) -> None:
@@ -120,6 +127,7 @@ class NoDatabaseError(InputError):
 
 @contextlib.contextmanager
 def open_database(location: str | None, *, create: bool = False) -> Iterator[Database]:
+    end_loading()
     if location and location.startswith(("postgresql://", "postgres://")):
         backend = _postgres(location)
     else:

@@ -21,11 +21,11 @@ def list_runs(db: str | None, limit: int, *, as_json: bool) -> Exit:
     rows: list[dict[str, Any]] = []
     with contextlib.suppress(NoDatabaseError), open_database(db) as database:
         found = filter(None, map(database.find, database.threads()))
-        rows = [_summary(run, database) for run in islice(found, limit)]
+        rows = [summary(run, database) for run in islice(found, limit)]
     if as_json:
         write_json(rows, sys.stdout)
     elif rows:
-        _print_table(rows)
+        print_table(rows)
     else:
         say("There are no saved runs.")
     return Exit.COMPLETED
@@ -38,7 +38,7 @@ def _activity(run: Run, database: Database) -> str | None:
     return "waiting" if run["waiting_for"] else "working" if database.is_claimed(run["thread"]) else "stopped"
 
 
-def _summary(run: Run, database: Database) -> dict[str, Any]:
+def summary(run: Run, database: Database) -> dict[str, Any]:
     statuses = [task["status"] for task in run["tasks"] if task["status"] != "deleted"]
     return {key: run[key] for key in ("thread", "status", "stop_reason", "goal", "updated_at")} | {
         "activity": _activity(run, database),
@@ -47,7 +47,7 @@ def _summary(run: Run, database: Database) -> dict[str, Any]:
     }
 
 
-def _print_table(rows: list[dict[str, Any]]) -> None:
+def print_table(rows: list[dict[str, Any]]) -> None:
     lines = [("THREAD", "STATUS", "TASKS", "UPDATED", "GOAL")] + [
         (
             row["thread"],

@@ -18,6 +18,7 @@ from langchain_core.tools import BaseTool
 from planloom.calls.toolbox import as_tool
 from planloom.cli.console import explain, say
 from planloom.cli.options import Options
+from planloom.cli.startup import end_loading
 from planloom.errors import ConfigurationError, InputError
 from planloom.options import ToolOptions
 from planloom.session.settings import ApprovalRule
@@ -38,6 +39,7 @@ class Toolkit:
 @contextlib.contextmanager
 def open_toolkit(options: Options) -> Iterator[Toolkit]:
     """MCP servers run for as long as the block does."""
+    end_loading()
     kit = Toolkit([] if options.tools else [calculator, query_table])
     for name in options.tools or ():
         _add_module(kit, name)

@@ -1,0 +1,60 @@
+"""The plan that is being exported, and the rule that both of its forms keep."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from planloom.errors import InputError
+from planloom.tasks.records import TaskRecord, free_id, walk
+
+
+class NotExportableError(InputError):
+    """No plan file would do what the run did. The message completes "It cannot be exported: ..."."""
+
+
+@dataclass
+class Draft:
+    earlier: Mapping[str, TaskRecord]
+    """The tasks of earlier turns."""
+    inputs: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
+    """Where the file differs from the run, for whoever runs it."""
+
+    def add_input(self, wanted: str, value: Any) -> str:
+        """Keep a result of an earlier turn, whose work is not part of this plan. Gives the input's name."""
+        name = free_id(wanted, self.inputs)
+        self.inputs[name] = value
+        self.notes.append(f"The input {name!r} is a result of an earlier turn. It is not worked out again.")
+        return name
+
+
+def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str]) -> None:
+    """The `kept` tasks must make each call that the run made, once. Only calls that may act are remembered.
+
+    A revision takes over the calls of a plan that failed, and a single plan has no way to say that.
+    """
+    needed: dict[str, str] = {}
+    made: set[str] = set()
+    for top in tasks:
+        for path, task in walk([top]):
+            ids = [call["id"] for call in task["calls"] if "id" in call and "keys" in call]
+            if task["children"]:  # It holds the calls of parts that a revision has dropped.
+                needed = dict.fromkeys(ids, path) | needed
+            elif task["status"] != "completed":
+                continue
+            elif ids and "tool" in task["calls"][-1]:  # A model chose these calls, and will choose anew.
+                made.update(ids if top["id"] in kept else ())
+            elif ids and top["id"] not in kept:
+                needed[ids[-1]] = path
+            elif ids and ids[-1] in made:
+                raise NotExportableError(
+                    f"{path!r} took over the result of an earlier call to {task['tool']}, so the file would make "
+                    "that call twice"
+                )
+            else:
+                made.update(ids[-1:])
+    for path in (path for call, path in needed.items() if call not in made):
+        raise NotExportableError(
+            f"a call in {path!r} was made by work that then failed, and the repair does not list it again, so "
+            "the file would leave it out"
+        )

@@ -1,0 +1,116 @@
+"""The programs of a turn, joined into one. Variables last from each to the next, so the join means the same."""
+
+import ast
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from planloom.cli.export.draft import Draft, NotExportableError, check_calls
+from planloom.options import Limits
+from planloom.plans.revisions import is_settled
+from planloom.programs.names import called
+from planloom.programs.parsing import parse
+from planloom.programs.record import answer_of, bindings
+from planloom.programs.templates import Evaluator
+from planloom.programs.values import from_data, tag_of, to_data
+from planloom.tasks import references
+from planloom.tasks.links import reads
+from planloom.tasks.records import TaskRecord, walk
+
+
+@dataclass(frozen=True)
+class Stage:
+    source: str
+    tasks: Sequence[TaskRecord]
+
+
+def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
+    everything = [task for stage in stages for task in stage.tasks]
+    kept: list[Stage] = []
+    for index in reversed(range(len(stages))):
+        stage = stages[index]
+        if not all(map(_has_run, stage.tasks)):
+            stage = _before_repair(stage, [task for later in kept for task in later.tasks])
+            how = "Only its statements that completed are kept" if stage.tasks else "It is left out"
+            draft.notes.insert(0, f"Program {index + 1} of the run was replaced. {how}.")
+        if stage.tasks:
+            kept.insert(0, _going_on(stage) if kept else stage)
+    tasks = {task["id"]: task for stage in kept for task in stage.tasks}
+    check_calls(everything, tasks)
+    used = {name for task in tasks.values() for name in reads(task)}
+    for lost in (task for task in everything if task["id"] in used and task["id"] not in tasks):
+        raise NotExportableError(
+            f"a later program uses a value from `{lost['source']}`, which did not complete"
+        )
+    for _, task in walk(tasks.values()):
+        if task["edited_args"] is not None or any("edited_args" in call for call in task["calls"]):
+            raise NotExportableError(
+                f"a person changed the arguments in `{task['source']}`, so the program does not say what ran"
+            )
+    if len(kept) > 1:
+        draft.notes.append(
+            "Later stages were written after a look at results. What the model copied or chose then, in arguments "
+            "or in answer(...), stays as written."
+        )
+    program = "\n\n".join(textwrap.dedent(stage.source).strip() for stage in kept)
+    return "\n".join([*_earlier_variables(draft, program, used), program, ""])
+
+
+def _has_run(task: TaskRecord) -> bool:
+    return task["status"] != "deleted" and is_settled(task)
+
+
+def _before_repair(stage: Stage, later: Sequence[TaskRecord]) -> Stage:
+    """What stands of a program that fell short: nothing if the next began again, or else what completed."""
+    used = {name for task in later for name in reads(task)}
+    if used.isdisjoint(task["id"] for task in stage.tasks):
+        try:
+            check_calls([*stage.tasks, *later], {task["id"] for task in later})
+        except NotExportableError:
+            pass
+        else:
+            return Stage("", [])
+    stopped_at = min(task["line"] for task in stage.tasks if not _has_run(task))
+    statements: list[str] = []
+    kept: dict[str, TaskRecord] = {}
+    for statement in parse(stage.source):
+        lines = range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
+        tasks = [task for task in stage.tasks if task["line"] in lines]
+        if all(map(_has_run, tasks)) and (tasks or lines[-1] < stopped_at):
+            statements.append(ast.unparse(statement))
+            kept |= {task["id"]: task for task in tasks}
+    return Stage("\n".join(statements), list(kept.values()))
+
+
+def _going_on(stage: Stage) -> Stage:
+    """A stage may have reached `answer(...)` and been followed all the same. In the join, that must not end it."""
+    if answer_of(stage.tasks) is None:
+        return stage
+    *statements, last = parse(stage.source)
+    answers = [node for part in (*statements, last) for node in ast.walk(part) if _is_answer(node)]
+    if not (isinstance(last, ast.Expr) and isinstance(last.value, ast.Call) and answers == [last.value]):
+        raise NotExportableError("the run went on after a program had reached answer(...) in a branch")
+    # Its arguments may call tools.
+    values = [*last.value.args, *(keyword.value for keyword in last.value.keywords)]
+    printing = ast.Expr(ast.Call(ast.Name("print"), values, []))
+    return Stage("\n".join(map(ast.unparse, [*statements, printing])), stage.tasks)
+
+
+def _is_answer(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and called(node) == "answer"
+
+
+def _earlier_variables(draft: Draft, program: str, used: set[str]) -> Iterator[str]:
+    """Lines that bind what the program took from earlier turns."""
+    words = {node.id for part in parse(program) for node in ast.walk(part) if isinstance(node, ast.Name)}
+    evaluator = Evaluator(draft.earlier.get, {}, Limits().max_result_size)
+    for name, binding in bindings(draft.earlier.values()).items():
+        if name not in words or used.isdisjoint(found.name for found in references.find(binding.template)):
+            continue
+        value = evaluator.variables({name: binding.template})[name]
+        if tag_of(value) == "definition":
+            yield value["value"]
+        elif binding.group is None and (tag_of(value) == "json" or from_data(to_data(value)) == value):
+            yield f"{name} = inputs[{draft.add_input(name, to_data(value))!r}]"
+        else:
+            raise NotExportableError(f"it uses {name!r} from an earlier turn, which is not plain JSON")
