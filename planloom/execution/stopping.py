@@ -1,5 +1,6 @@
 """The flag that a task checks before it works. Without it, Ctrl-C would let a whole batch run on."""
 
+import gc
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from langgraph.runtime import Runtime
 from planloom.adapter.watched_saver import Saves
 
 _LOOK_EVERY = 0.02
+_LOOKING = threading.Lock()
 
 
 class StopFlag:
@@ -54,5 +56,15 @@ class StopFlag:
 
 
 def _main_thread_error() -> object:
-    held: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)  # type: ignore[attr-defined,unused-ignore]
+    # Python 3.11 may collect garbage while this call holds the lock on all threads. A finalizer can then hand
+    # over to a thread that wants the same lock, and the whole process hangs.
+    with _LOOKING:
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            errors = sys._current_exceptions()  # type: ignore[attr-defined,unused-ignore]
+        finally:
+            if was_collecting:
+                gc.enable()
+    held: Any = errors.get(threading.main_thread().ident or 0)
     return held[1] if isinstance(held, tuple) else held  # A tuple before Python 3.12.

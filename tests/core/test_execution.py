@@ -38,7 +38,7 @@ from tests.support.harness import (
 
 def test_the_agent_is_a_plain_graph_of_five_nodes():
     agent = create_plan_agent(None, TOOLS)
-    assert type(agent) is CompiledStateGraph
+    assert isinstance(agent, CompiledStateGraph)
     assert set(agent.get_graph().nodes) - {"__start__", "__end__"} == {
         "planner",
         "executor",

@@ -2,8 +2,10 @@
 
 import asyncio
 import collections
+import gc
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -279,3 +281,15 @@ def test_a_batch_that_ended_just_before_a_crash_is_not_run_again(run):
     assert agent.get_state(THREAD).next == ("executor",)
     out = run(agent, None)
     assert (results(out), len(spy.calls), out["usage"]["tool_calls"]) == ({"sum": 2, "each": [2, 2]}, 3, 3)
+
+
+def test_no_garbage_is_collected_while_the_run_looks_for_ctrl_c(run, monkeypatch):
+    """On Python 3.11, a collection inside `sys._current_exceptions` can deadlock a process with many threads."""
+    collecting, look = [], sys._current_exceptions
+    monkeypatch.setattr(sys, "_current_exceptions", lambda: collecting.append(gc.isenabled()) or look())
+
+    def step(n: int):
+        return n
+
+    run(agent_for([step]), CHAIN)
+    assert (set(collecting), gc.isenabled()) == ({False}, True)
