@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from planloom.execution.attempts import idempotency_key
     from planloom.files.plans import load_plan
     from planloom.graphs.agent import create_plan_agent
+    from planloom.graphs.preset import create_agent
     from planloom.planners.base import Planner
     from planloom.planners.hybrid import HybridPlanner
     from planloom.planners.llm import LLMPlanner
@@ -35,6 +36,7 @@ _HOMES = {
     "TemplatePlanner": "planners.templates",
     "aredo": "runs",
     "ashow": "runs",
+    "create_agent": "graphs.preset",
     "create_plan_agent": "graphs.agent",
     "idempotency_key": "execution.attempts",
     "load_plan": "files.plans",
@@ -62,6 +64,7 @@ __all__ = [
     "ToolOptions",
     "aredo",
     "ashow",
+    "create_agent",
     "create_plan_agent",
     "idempotency_key",
     "load_plan",

@@ -52,6 +52,10 @@ def without_readers(config: RunnableConfig) -> RunnableConfig:
     return _keeping(config, readers=False)
 
 
+def only_readers(config: RunnableConfig) -> RunnableConfig:
+    return _keeping(config, readers=True)
+
+
 def has_readers(config: RunnableConfig) -> bool:
     kept = _keeping(config, readers=True)["callbacks"]
     return bool(kept.handlers if isinstance(kept, BaseCallbackManager) else kept)

@@ -8,6 +8,7 @@ from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.tools import ToolException
 from langgraph.types import Command
 
+from planloom.calls.effects import POWERS, Effects, as_update
 from planloom.calls.media import Block, is_text_block
 from planloom.tasks.values import as_json, as_text, labels_left_out, to_json
 
@@ -113,16 +114,29 @@ def retyped(text: Any) -> Any:
 
 
 def _read_command(command: Command[Any]) -> Returned:
+    powers = POWERS.get()
+    if powers.can_steer and command.graph == Command.PARENT:
+        return _read_handoff(command)
     if command.goto:
         raise ToolException("the tool ran, but returned Command(goto=...), and a task cannot steer the graph")
     update = dict(command.update or {})
     tasks = update.pop("tasks_context", None)
     raw = update.pop("messages", [])
-    replies = [
-        m for m in convert_to_messages(raw if isinstance(raw, list) else [raw]) if isinstance(m, ToolMessage)
-    ]
+    messages = convert_to_messages(raw if isinstance(raw, list) else [raw])
+    replies = [message for message in messages if isinstance(message, ToolMessage)]
+    writes = [(key, update.pop(key)) for key in list(update) if key in powers.state_keys]
+    if powers.can_steer and (others := [message for message in messages if message not in replies]):
+        writes.append(("messages", others))
     reply = read_output(replies[-1]) if replies else Returned(None)
     value = reply.value
     if update:  # The agent's state has no such keys, so they go where later tasks can refer to them.
         value = {"content": value, **update} if replies else update
-    return Returned(value, [tasks] if tasks else [], content=reply.content)
+    updates = ([tasks] if tasks else []) + ([as_update(Effects(writes=writes))] if writes else [])
+    return Returned(value, updates, content=reply.content)
+
+
+def _read_handoff(command: Command[Any]) -> Returned:
+    messages = command.update.get("messages") if isinstance(command.update, dict) else None
+    last = convert_to_messages(messages[-1:]) if isinstance(messages, list) else []
+    said = last[0].text if last and isinstance(last[0], ToolMessage) else "Handed over to the parent graph."
+    return Returned(str(said), [as_update(Effects(handoff={"goto": command.goto, "update": command.update}))])

@@ -67,7 +67,7 @@ class Attempts:
                 outcome["patch"]["content"] = returned.content
             if returned.updates:
                 outcome["updates"] = [(self._call.path, plain(update)) for update in returned.updates]
-            if returned.text is not None and self._call.place:
+            if returned.text is not None and (self._call.place or self._batch.settings.tool_messages):
                 outcome["text"] = to_json(returned.text)
         except UnknownOutcomeError as unknown:
             outcome = Outcome(requests=[unknown.request])
@@ -156,6 +156,7 @@ class Attempts:
         if made:
             changed = made[-1][2].reworded(seen.value)
             seen.value, seen.content = changed.value, [*changed.content, *seen.content]
+            seen.updates = [*made[-1][2].updates, *seen.updates]
         elif (self._tool.returns or {}).get("type") not in (None, "string"):
             seen.value = retyped(seen.value)
         seen.value, seen.content = self._as_json(seen.value), self._as_json(seen.content)

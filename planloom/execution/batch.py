@@ -9,6 +9,7 @@ from typing import Any
 
 from planloom.adapter import run_config
 from planloom.adapter.watched_saver import Saves
+from planloom.calls.effects import effects_in
 from planloom.errors import InputError
 from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.pieces import Pieces
@@ -133,10 +134,14 @@ class Batch:
         self, updates: Sequence[dict[str, Any]] = (), messages: Sequence[Any] = ()
     ) -> dict[str, Any]:
         """The state as a tool sees it, with this batch's results so far."""
-        state: dict[str, Any] = dict(self.session.state)
+        journal = self.session.journal.fork()
+        for effects in effects_in(updates):
+            journal.write(effects.get("writes", ()))
+        app = {key: value for key, value in journal.values.items() if key in journal.app.keys}
+        state: dict[str, Any] = {**self.session.state, **app}
         tasks = {**state.get("tasks_context", {}), "tasks": list(self.scope.records.values())}
         state["tasks_context"] = merge_tasks(tasks, updates) if updates else tasks
-        state["messages"] = [*state.get("messages", ()), *messages]
+        state["messages"] = [*journal.messages, *messages]
         return state
 
     def started(self, path: str, task: TaskRecord) -> float:

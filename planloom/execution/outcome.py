@@ -15,6 +15,18 @@ from planloom.tasks.values import clean_text, shorten
 _MAX_ERROR = 4000
 
 
+class ShownCall(TypedDict):
+    """A call that has ended, as `tool_messages` shows it."""
+
+    id: str
+    message_id: str
+    """The message that holds the call. The calls of one reply share it."""
+    call: dict[str, Any]
+    content: str
+    artifact: Any
+    has_failed: bool
+
+
 class Outcome(TypedDict, total=False):
     batch: str
     key: str
@@ -35,6 +47,9 @@ class Outcome(TypedDict, total=False):
     review: list[str]
     """Nested tasks that wait for their review."""
     stop: Stop
+    shown: list[ShownCall]
+    noted: tuple[float, str]
+    """When hooks wrote to the app's state during this work, and what they wrote."""
 
 
 def completed(result: Any) -> Outcome:
@@ -83,6 +98,8 @@ def gathered(parts: Iterable[Outcome]) -> Outcome:
             whole.setdefault("updates", []).extend(part["updates"])
         if "review" in part:
             whole.setdefault("review", []).extend(part["review"])
+        if "shown" in part:
+            whole.setdefault("shown", []).extend(part["shown"])
         if "stop" in part:
             whole.setdefault("stop", part["stop"])
     return whole

@@ -139,14 +139,22 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         return verdict
 
     def _ask(self, tool: PreparedTool, request: Request, *, can_edit: bool = True) -> Decision:
-        action, note = approvals.call_action(request), None
+        session, note = self.batch.session, None
+        rules = (level.batch.settings.interrupt_on.get(tool.name) for level in self.levels())
+        action = approvals.guarded_action(
+            request, next(filter(None, rules), None), session.journal.state, session.runtime
+        )
         while True:
-            asked = approvals.question([action], note, can_edit=can_edit)
+            asked = approvals.question(
+                [action], note, barred=("respond",) if can_edit else ("respond", "edit")
+            )
             answer = interrupt(asked | {approvals.INSIDE_OWNER: self._owner})
             try:
                 [decision] = approvals.read_decisions(answer, [action])
                 if decision["type"] == "edit" and not can_edit:
                     raise InputError(f"{self._owner} makes this call in its own code, so it cannot be edited")
+                if fault := approvals.why_not_allowed(asked, [decision]):
+                    raise InputError(fault)
                 approvals.check_edit(decision, tool.name, tool.arguments.faults)
             except InputError as error:
                 note = f"The last answer was not used: {shorten(str(error), 1000)}."

@@ -6,16 +6,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from planloom.calls.guards import Guard
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.marks import Mark
-from planloom.execution.outcome import Outcome, failed
+from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.scope import Scope
 from planloom.people import approvals
 from planloom.session.session import Session
-from planloom.session.settings import Settings
-from planloom.state.turn import Approvals, Request
+from planloom.state.turn import Request
 from planloom.state.turn.approvals import Refusal
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord
@@ -74,6 +74,16 @@ class Deny:
 
 
 @dataclass(frozen=True)
+class Respond(Deny):
+    """The tool does not run, and a person's words are its result."""
+
+    result: Any = None
+
+    def outcome(self) -> Outcome:
+        return completed(self.result)
+
+
+@dataclass(frozen=True)
 class Reuse:
     """The call has been made, and this is what it gave."""
 
@@ -128,7 +138,7 @@ class Delegation:
             digests = _digests(tool, args)
             if not {*batch.refused, *(each["digest"] for each in level.refusals)}.isdisjoint(digests):
                 return _REFUSED_EARLIER
-            if _must_ask(batch.settings, batch.turn.approvals, tool, args):
+            if _must_ask(batch.session, tool, args):
                 verdict = _ask(f"{self.path}:{digests[0]}", self.path, name, args, digests[0])
         return verdict
 
@@ -165,6 +175,8 @@ def deny_unavailable(batch: Batch, tool: str) -> Deny | None:
     """The part of `decide` that needs no arguments, so that a model is not offered a tool that it cannot call."""
     if tool in batch.tools:
         return None
+    if tool in batch.turn.lock.hidden_tools:
+        return Deny(f"middleware has hidden {tool!r}")
     if tool in batch.settings.tools:
         return Deny(f"the plan is locked, and did not name {tool!r}")
     return Deny(f"unknown tool {tool!r}")
@@ -221,8 +233,8 @@ def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_appr
         if action["name"] == approvals.UNKNOWN_OUTCOME:
             name = action["args"]["tool"]
             return None if name in settings.at_most_once else f"at_most_once does not name {name!r}"
-        name, decided = action["name"], session.turn.approvals
-        if name in settings.tools and _must_ask(settings, decided, settings.tools[name], action["args"]):
+        name = action["name"]
+        if name in settings.tools and _must_ask(session, settings.tools[name], action["args"]):
             return None
         return f"it does not guard this call to {name!r}"
     if not at_approval or answer is None:
@@ -257,7 +269,7 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
         return _REFUSED_EARLIER
     if decided.was_settled(digests[0]) and not starts_at_most_once(batch, tool.name):
         return Deny(f"a person settled how this call ended, and at_most_once no longer names {tool.name!r}")
-    if not (isinstance(from_above, Ask) or _must_ask(batch.settings, decided, tool, call.args)):
+    if not (isinstance(from_above, Ask) or _must_ask(batch.session, tool, call.args)):
         return Allow()
     if batch.settings.never_saved:
         return Deny(f"{tool.name} needs approval, and this agent has checkpointer=False")
@@ -269,10 +281,13 @@ def _digests(tool: PreparedTool, args: dict[str, Any]) -> list[str]:
     return [digest(tool.name, tool.arguments.as_received(args)), digest(tool.name, args)]
 
 
-def _must_ask(settings: Settings, decided: Approvals, tool: PreparedTool, args: dict[str, Any]) -> bool:
+def _must_ask(session: Session, tool: PreparedTool, args: dict[str, Any]) -> bool:
+    decided = session.turn.approvals
     if decided.overruled and not set(_digests(tool, args)).isdisjoint(decided.overruled):
         return True
-    rule = settings.interrupt_on.get(tool.name)
+    rule: Any = session.settings.interrupt_on.get(tool.name)
+    if isinstance(rule, Guard):
+        rule = functools.partial(rule.applies, state=session.journal.state, runtime=session.runtime)
     return rule is not None and _applies(rule, tool.arguments.as_received(args))
 
 
@@ -284,6 +299,8 @@ def _verdict_of(decision: approvals.Decision, tool: str) -> Allow | Deny:
     if decision["type"] == "reject":
         reason = f": {decision['message']}" if decision.get("message") else ""
         return Deny(f"a person refused the call to {tool}{reason}", "rejected")
+    if decision["type"] == "respond":
+        return Respond(f"a person answered in place of {tool}", result=decision["result"])
     return Allow(decision["args"] if decision["type"] == "edit" else None)
 
 

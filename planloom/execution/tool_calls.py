@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from planloom.calls.effects import changes_the_plan
 from planloom.calls.media import separate
-from planloom.execution.attempts import Attempts
+from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed, is_final
 from planloom.execution.policy import Allow, Call, decide
@@ -53,10 +54,10 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
 async def _make(batch: Batch, call: Call) -> Outcome:
     verdict = decide(batch, call)
     if not isinstance(verdict, Allow):
-        return verdict.outcome()
+        return await as_the_app_sees_it(batch, call, verdict.outcome())
     if verdict.edited_args is not None:
         call = dataclasses.replace(call, args=verdict.edited_args)
-    outcome = await Attempts(batch, call, batch.tools[call.name]).run()
+    outcome = await as_the_app_sees_it(batch, call)
     if verdict.edited_args is not None and "patch" in outcome:  # The record shows what ran.
         outcome["patch"]["edited_args"] = call.args
     return outcome
@@ -123,7 +124,8 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
     is_done = patch["status"] == "completed"
     has_acted = is_done or patch["error"].startswith(_RAN_BUT)
     # Changes to the plan are not kept with a result, so a call that made some has to make them again.
-    is_remembered = key is not None and has_acted and "updates" not in outcome
+    edits_the_plan = any(changes_the_plan(update) for _, update in outcome.get("updates", ()))
+    is_remembered = key is not None and has_acted and not edits_the_plan
     if is_written and not is_remembered:
         return
     entry: CallRecord = {

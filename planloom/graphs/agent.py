@@ -1,5 +1,6 @@
 """`create_plan_agent`: the whole agent, as one graph."""
 
+import dataclasses
 import datetime
 import functools
 import logging
@@ -19,7 +20,7 @@ from planloom.adapter.start_channel import InputRewritingGraph
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import ToolLike, prepare_tools
 from planloom.errors import ConfigurationError
-from planloom.graphs.entry import read_input
+from planloom.graphs.app_input import with_app_input
 from planloom.graphs.gate import Gate
 from planloom.graphs.owners import warn_of_unguarded_owners
 from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
@@ -32,6 +33,7 @@ from planloom.nodes.planner import planner as planner_node
 from planloom.nodes.replanner import replanner
 from planloom.nodes.reviewer import reviewer
 from planloom.nodes.summarizer import summarizer
+from planloom.nodes.turn_hooks import closing_summarizer, opening_planner
 from planloom.options import Limits, ToolOptions
 from planloom.people.notices import Notice
 from planloom.planners.base import Planner
@@ -46,7 +48,8 @@ from planloom.session.settings import (
     StructuredOutput,
     local_time,
 )
-from planloom.state.agent_state import AgentInput, AgentOutput, AgentState
+from planloom.state.agent_state import AgentOutput, AgentState
+from planloom.state.app_state import AppState
 
 PlanAgent = CompiledStateGraph[AgentState, Any, Any, AgentOutput]
 
@@ -55,30 +58,31 @@ _RECURSION_LIMIT = 1_000_000
 
 
 def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentState, Any, Any, AgentOutput]:
+    state_schema, input_schema, output_schema = settings.app.schemas()
     graph = InputRewritingGraph(
-        AgentState,
+        state_schema,
         context_schema,
-        input_schema=AgentInput,
-        output_schema=AgentOutput,
-        rewrite=read_input,
+        input_schema=input_schema,
+        output_schema=output_schema,
+        rewrite=functools.partial(with_app_input, settings),
         gate=Gate(settings),
         # Every agent has the node, so that it can show what another agent, or the one above it, asks.
         undrawn=() if settings.asks_people else ("approval",),
         recursion_limit=_RECURSION_LIMIT,
     )
     nodes = {
-        "planner": planner_node,
+        "planner": opening_planner if settings.like_create_agent else planner_node,
         "executor": executor,
         "reviewer": reviewer,
         "replanner": replanner,
-        "summarizer": summarizer,
+        "summarizer": closing_summarizer if settings.like_create_agent else summarizer,
         "approval": approval,
     }
     onward: dict[Hashable, str] = {RUN: "executor", ANSWER: "summarizer", ASK: "approval"}
     for name, logic in nodes.items():
         graph.add_node(name, as_node(name, logic, settings))
 
-    def next_step(state: AgentState) -> str:
+    def next_step(state: Any) -> str:
         return route(state, settings.max_plan_revisions, settings.limits.max_stages)
 
     graph.add_edge(START, "planner")
@@ -118,6 +122,9 @@ def create_plan_agent(
     plan_format: PlanFormat | None = None,
     clock: Callable[[], datetime.datetime] | None = None,
     notice: Callable[[Notice], str | None] | None = None,
+    state_schema: type | None = None,
+    tool_messages: bool = False,
+    like_create_agent: bool = False,
 ) -> PlanAgent:
     """Build a plan-and-execute agent.
 
@@ -143,7 +150,8 @@ def create_plan_agent(
         limits: Budgets and size limits.
         tool_options: Timeouts, retries and concurrency caps, by tool name.
         approve_plan: Pause for a person before the plan runs, and after each revision.
-        interrupt_on: Pause before these tools: `True`, or a function of the resolved arguments.
+        interrupt_on: Pause before these tools: `True`, a function of the resolved arguments, or LangChain's
+            dict with `allowed_decisions`.
         at_most_once: Tools whose calls must never start twice in a turn. Needs a durable `store`.
         locked: Once the plan is fixed, allow only the tools and owners that it named.
         agents: Sub-agents or roles, by the name that a task's `owner` gives.
@@ -162,6 +170,10 @@ def create_plan_agent(
         clock: Gives the time, with its zone, for prompts and for a program's `now()` and `today()`.
         notice: Rewords the notice that follows the answer of a run that fell short, or drops it by giving
             `None`. It is passed the English text, which also has `status`, `stop_reason` and `failed`.
+        state_schema: A TypedDict of further keys for the state. Tools write them with `Command(update=...)`.
+        tool_messages: Show each call in `messages`, and to readers of the stream, as a tool call and its result.
+        like_create_agent: Give middleware, tools and replies the meanings that they have in LangChain's agent,
+            as `create_agent` does: hooks run around the whole turn, and a tool can end it.
     """
     if isinstance(tools, str) or not isinstance(tools or (), Collection):
         raise ConfigurationError(f"tools must be a list of tools, not a {type(tools).__name__}.")
@@ -174,11 +186,15 @@ def create_plan_agent(
     planner = planner or LLMPlanner()
     if not callable(getattr(planner, "create_plan", None)) or isinstance(planner, type):
         raise ConfigurationError(f"planner must be a Planner object, not {planner!r}.")
-    hooks = Middleware(middleware)
+    hooks = Middleware(middleware, around_turn=like_create_agent is True)
+    provider_tools = [
+        _provider_tool(tool) for tool in tools or () if like_create_agent and isinstance(tool, dict)
+    ]
+    tools = [tool for tool in tools or () if not (like_create_agent and isinstance(tool, dict))]
     once = frozenset([at_most_once] if isinstance(at_most_once, str) else at_most_once)
     settings = Settings(
         models=_models(model, models or {}, planner),
-        tools=prepare_tools([*(tools or ()), *hooks.tools], tool_options, once),
+        tools=prepare_tools([*tools, *hooks.tools], tool_options, once),
         kinds=KINDS,
         planner=planner,
         system_prompt=getattr(system_prompt, "text", system_prompt),
@@ -186,10 +202,10 @@ def create_plan_agent(
         review=review,
         max_plan_revisions=max_plan_revisions,
         max_concurrency=max_concurrency,
-        limits=limits or Limits(),
+        limits=_limits(limits or Limits(), hooks),
         tool_options=tool_options or {},
         approve_plan=approve_plan,
-        interrupt_on=interrupt_on or {},
+        interrupt_on=_rules(interrupt_on or {}, hooks),
         at_most_once=once,
         locked=locked,
         agents=agents or {},
@@ -202,9 +218,47 @@ def create_plan_agent(
         chosen_models=frozenset(models or ()),
         name=name,
         never_saved=checkpointer is False,
+        app=AppState([*hooks.state_schemas, *([] if state_schema is None else [state_schema])]),
+        tool_messages=tool_messages,
+        like_create_agent=like_create_agent,
+        provider_tools=provider_tools,
     )
+    if not like_create_agent and (missing := hooks.hooks_for_steps_only()):
+        logging.getLogger("planloom").warning(
+            "%s will run only inside model steps, and will miss direct tasks, the planner and the answer. Use "
+            "planloom.create_agent to run hooks around the whole turn, or wrap_tool_call to see every call.",
+            ", ".join(missing),
+        )
     warn_of_unguarded_owners(settings)
     return _build(settings, context_schema).compile(checkpointer, store=store, name=name or "planloom")
+
+
+def _provider_tool(tool: Any) -> dict[str, Any]:
+    if tool.get("type") == "function" or not tool.keys().isdisjoint(
+        ("parameters", "input_schema", "properties")
+    ):
+        name = (tool.get("function") or tool).get("name") or tool.get("title")
+        raise ConfigurationError(
+            f"The tool {name!r} is a schema with no function to run. Pass a tool or a function."
+        )
+    return dict(tool)
+
+
+def _limits(limits: Limits, hooks: Middleware) -> Limits:
+    """The middleware counts a call once it has ended, so parallel model steps could pass its limit together."""
+    if hooks.model_call_limit is None or not isinstance(limits, Limits) or limits.max_model_calls is not None:
+        return limits
+    return dataclasses.replace(limits, max_model_calls=hooks.model_call_limit)
+
+
+def _rules(given: Mapping[str, ApprovalRule], hooks: Middleware) -> Mapping[str, Any]:
+    if not (hooks.guards and isinstance(given, Mapping)):
+        return given
+    if both := sorted(given.keys() & hooks.guards.keys()):
+        raise ConfigurationError(
+            f"Both interrupt_on and HumanInTheLoopMiddleware name {both[0]!r}. Keep one."
+        )
+    return {**given, **hooks.guards}
 
 
 def _check_store(checkpointer: BaseCheckpointSaver[Any], store: BaseStore | None) -> None:

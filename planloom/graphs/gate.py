@@ -19,10 +19,11 @@ from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.start_channel import Arrival
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
-from planloom.graphs.entry import read_input
+from planloom.graphs.app_input import with_app_input
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.people import approvals
+from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, applied
@@ -87,7 +88,14 @@ def _session(settings: Settings, arrival: Arrival, state: AgentState) -> Session
     configurable = {**arrival.config["configurable"], "checkpointer": thread.saver}
     config = arrival.config.copy()
     config["configurable"] = configurable
-    return Session(settings, thread.driver, state, config, Runtime(store=arrival.store))
+    return Session(
+        settings,
+        thread.driver,
+        state,
+        config,
+        Runtime(store=arrival.store),
+        journal=Journal(settings.app, state),
+    )
 
 
 class _Delivery:
@@ -141,7 +149,8 @@ class _Delivery:
             note = {"names": names, "meaning": approvals.meaning(answer, names)}
             # Another's question may raise on an answer, and must then be open to a better one.
             is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
-            if is_ours and approvals.decisions_in(answer, names):
+            decisions = approvals.decisions_in(answer, names) if is_ours else []
+            if decisions and not approvals.why_not_allowed(asked, decisions):
                 with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
                     note["decisions"] = json.dumps(to_json(answer))
             self.notes["answers"][key] = note
@@ -214,7 +223,7 @@ async def _check_request(settings: Settings, arrival: Arrival) -> None:
     session = _session(rehearsal, arrival, cast(AgentState, snapshot.values))
     if session.run_id and session.run_id == (snapshot.metadata or {}).get("run_id"):
         return  # LangGraph takes an input that a server sends again for a resume.
-    state = applied(session.state, read_input(arrival.given))
+    state = applied(session.state, with_app_input(settings, arrival.given))
     with contextlib.suppress(_RequestIsSoundError):
         await planner(dataclasses.replace(session, state=state))
 

@@ -71,6 +71,7 @@ def _to_run(settings: StudioSettings, *, is_saved: bool) -> PlanAgent:
         TOOLS,
         planner=_planner(has_model=model is not None),
         review=settings.review,
+        tool_messages=True,
         approve_plan=settings.approve_plan,
         # This never asks. An agent with no approval option would refuse the answer to an earlier pause.
         interrupt_on={calculator.name: lambda args: False} if is_saved else None,

@@ -10,8 +10,10 @@ from langchain_core.tools import BaseTool
 
 from planloom.calls.middleware import Hook, StepStoppedError
 from planloom.calls.toolbox import PreparedTool
+from planloom.execution.app_calls import note_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
+from planloom.kinds.step_hooks import StepHooks
 from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import call_model
@@ -31,6 +33,7 @@ class StepModel:
         self._middleware = batch.settings.middleware
         self._instructions = batch.settings.instructions("executor", batch.session.state)
         self._state: dict[str, Any] = {}
+        self._hooks = StepHooks(batch.session)
         self._replies = 0
         self._last_call_raised = False
 
@@ -56,13 +59,15 @@ class StepModel:
                     raise  # What middleware raises about a reply is meant for the caller.
                 outcome = failed(rejected)
         outcome["patch"] |= {"started_at": started, "finished_at": time.time()}
+        if writes := self._hooks.take_writes():
+            outcome["noted"] = note_of(writes)
         return outcome | Outcome(spent=spent, leaf=True)
 
     async def _with_hooks(self, messages: list[AnyMessage], first: bool, spent: Usage) -> None:
         """Get one reply, with the hooks in the order, and with the jumps, that `create_agent` gives them."""
         is_resumed = not (first or self._state)
         self._state["messages"] = messages
-        if is_resumed:
+        if is_resumed and not self._batch.settings.like_create_agent:
             await self._middleware.rebuild(self._state, self._batch.driver, self._batch.session.runtime)
         jump = await self._run("before_agent") if first else None
         while True:
@@ -74,6 +79,7 @@ class StepModel:
             if jump is None:
                 self._state["messages"] = [*self._state["messages"], *await self._call(spent)]
                 jump = await self._run("after_model")
+                self._state["messages"] += self._hooks.refusals(self._reply(), self._tools)
             if jump != "model" and (not self._reply().tool_calls or self._is_one_call):
                 jump = await self._run("after_agent")
             if jump != "model":
@@ -82,7 +88,7 @@ class StepModel:
             call["id"] = call["id"] or f"call_{len(self._state['messages'])}_{index}"
 
     async def _run(self, name: Hook) -> str | None:
-        return await self._middleware.run(name, self._state, self._batch.driver, self._batch.session.runtime)
+        return await self._hooks.run(name, self._state)
 
     def _reply(self) -> AIMessage:
         for message in reversed(self._state["messages"]):
@@ -96,6 +102,7 @@ class StepModel:
 
         async def innermost(request: ModelRequest[Any], driver: Driver) -> ModelResponse[Any]:
             self._last_call_raised = True
+            self._hooks.offered = request.tools
             prompt = [_with_step_rules(request.system_message), *request.messages]
             reply = await call_model(
                 session, "executor", self._bound(request), prompt, spent=spent, driver=driver
@@ -104,16 +111,19 @@ class StepModel:
             return ModelResponse(result=[reply])
 
         model: Any = session.settings.models["executor"]
-        state: Any = dict(self._state)
+        state: Any = self._hooks.whole(self._state)
         request = ModelRequest(
             model=model,
             messages=state["messages"],
             system_message=SystemMessage(self._instructions) if self._instructions else None,
-            tools=[tool.tool for tool in self._tools.values()],
+            tools=[
+                *(tool.tool for tool in self._tools.values()),
+                *(() if self._is_one_call else session.settings.provider_tools),
+            ],
             state=state,
             runtime=session.runtime,
         )
-        response = await self._middleware.wrap("wrap_model_call", request, self._batch.driver, innermost)
+        response = await self._hooks.wrap(request, innermost)
         added = list(response.result)
         if self._last_call_raised and not any(map(_is_from_a_model, added)):
             # ModelRetryMiddleware, for one, words its last error as a reply. That must not pass for a result.

@@ -1,16 +1,17 @@
 """One call to a model, and asking again when the reply cannot be trusted."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
-from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from planloom.adapter.stream_readers import has_readers, without_readers
 from planloom.errors import PlanError, list_faults
+from planloom.models.hooked_call import HookedCall, Prompt, Split
 from planloom.models.listening import Hear, Listener
 from planloom.providers import native
 from planloom.providers.failures import rejection
@@ -18,6 +19,7 @@ from planloom.providers.native import Form
 from planloom.providers.replies import final_text
 from planloom.providers.requests import prepared
 from planloom.providers.streams import StreamWatch
+from planloom.providers.usage import as_first_given, usage_of
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import Usage, add_usage
 from planloom.runtime.secrets import redact_error, secrets_of
@@ -103,10 +105,10 @@ async def call_model(
     finally:
         listener.stop()
     message = watch.checked(model, _as_message(reply))
-    tokens = _tokens(messages, message)
+    tokens = await driver.call(functools.partial(usage_of, message, messages, model), None)
     session.meter.add(tokens)
     spent.update(add_usage(spent, tokens))
-    return message
+    return as_first_given(message)
 
 
 def _reply_in(error: Exception) -> AIMessage | None:
@@ -132,31 +134,55 @@ def _as_message(reply: Any) -> AIMessage:
     return reply if isinstance(reply, AIMessage) else AIMessage(getattr(reply, "content", reply) or "")
 
 
-def _tokens(messages: Sequence[AnyMessage], reply: AIMessage) -> Usage:
-    if (reported := reply.usage_metadata) and reported["input_tokens"] + reported["output_tokens"]:
-        return {"input_tokens": reported["input_tokens"], "output_tokens": reported["output_tokens"]}
-    # Without an estimate, a server that reports nothing would never reach max_tokens.
-    sent, received = count_tokens_approximately(messages), count_tokens_approximately([reply])
-    return {"input_tokens": sent, "output_tokens": received, "estimated_tokens": sent + received}
+async def reply_to(
+    session: Session,
+    node: Node,
+    model: Any,
+    prompt: Prompt,
+    correction: Sequence[AnyMessage] = (),
+    *,
+    split: Split | None = None,
+    **options: Any,
+) -> AIMessage:
+    """One reply, through the app's model hooks where it has any. `options` are those of `call_model`."""
+    if not session.settings.hooks_every_call:
+        messages = prompt(session) if callable(prompt) else prompt
+        return await call_model(session, node, model, [*messages, *correction], **options)
+    rejections: list[_RejectedError] = []
+
+    async def send(bound: Any, messages: Sequence[AnyMessage], driver: Driver) -> AIMessage:
+        try:
+            return await call_model(session, node, bound, [*messages, *correction], driver=driver, **options)
+        except _RejectedError as rejected:  # Hooks that retry or fall back know the client's own errors.
+            rejections.append(rejected)
+            raise rejected.__cause__ or rejected from None
+
+    try:
+        return await HookedCall(session, model, prompt, send, split).reply()
+    except Exception as error:
+        if rejections and rejections[-1].__cause__ is error:
+            raise rejections[-1] from error
+        raise
 
 
 async def ask(
     session: Session,
     node: Node,
     model: Any,
-    messages: Sequence[AnyMessage],
+    prompt: Prompt,
     read: Callable[[AIMessage], T],
     spent: Usage | None = None,
     *,
     form: Form | None = None,
     hear: Hear | None = None,
+    split: Split | None = None,
 ) -> T:
     """Ask until `read` accepts a reply. `read` raises `PlanError` with the faults to send back."""
     correction: list[AnyMessage] = []
     faults: list[str] = []
     for _ in range(MAX_REASKS + 1):
-        reply = await call_model(
-            session, node, model, [*messages, *correction], spent=spent, form=form, hear=hear
+        reply = await reply_to(
+            session, node, model, prompt, correction, split=split, spent=spent, form=form, hear=hear
         )
         try:
             return read(reply)

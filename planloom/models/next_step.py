@@ -1,18 +1,20 @@
 """Reads what a model wants to happen next: a plan, the words that end the turn, or only a verdict."""
 
 import contextvars
+import dataclasses
 import re
 import textwrap
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import ensure_config
 
 from planloom.adapter.stream_readers import Relay, has_readers
 from planloom.errors import PlanError
 from planloom.models.asking import UnusableReplyError, ask
+from planloom.models.hooked_call import Prompt
+from planloom.models.native_calls import as_program
 from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
 from planloom.providers import native
@@ -20,7 +22,7 @@ from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.session import early_calls
 from planloom.session.session import Session
 from planloom.session.settings import Node
-from planloom.state.turn import Reply
+from planloom.state.turn import Reply, Turn
 from planloom.tasks.spelling import fold
 from planloom.tasks.values import as_text, clean_text, shorten, to_json
 
@@ -29,6 +31,9 @@ _MARKER = re.compile(
 )
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
+_PLAN_KEY = re.compile(
+    r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
+)
 _FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UNABLE:"
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -60,7 +65,7 @@ async def ask_next_step(
     session: Session,
     node: Node,
     model: Any,
-    prompt: Sequence[AnyMessage],
+    prompt: Prompt,
     rules: Rules,
     *,
     plan_will_run: bool = True,
@@ -68,6 +73,7 @@ async def ask_next_step(
     """Ask until a reply can be used. Meanwhile an answer streams to the run's readers, and look-ups start."""
     settings = session.settings
     streams = has_readers(ensure_config()) and not settings.makes_own_call("summarizer", node)
+    is_live = streams and not settings.middleware.cleans_answers
     starts_early = plan_will_run and settings.plan_format == "program" and early_calls.is_possible(session)
     relay = Relay(session.driver, ensure_config(), "summarizer")
     context = contextvars.copy_context()
@@ -76,13 +82,13 @@ async def ask_next_step(
     def hear(text: str) -> None:
         nonlocal lines_heard
         if marker := _marker_in(text):
-            if streams:
+            if is_live:
                 relay.show(text[marker.end() :])
         elif starts_early and text.count("\n") != lines_heard and (opener := _OPENS_PROGRAM.search(text)):
             lines_heard = text.count("\n")
             early_calls.start(session, _block_at(text, opener.end())[0], context)
 
-    reader = _Reader(node, rules, asks_for_programs=settings.plan_format == "program")
+    reader = _Reader(session, node, rules)
     form = native.REVIEW if node == "reviewer" else native.PLAN
     try:
         step = await ask(
@@ -92,7 +98,8 @@ async def ask_next_step(
             prompt,
             reader.read,
             form=form,
-            hear=hear if streams or starts_early else None,
+            hear=hear if is_live or starts_early else None,
+            split=_split,
         )
         if isinstance(step, Ending) and streams:
             relay.show(step.reply["text"])
@@ -120,6 +127,17 @@ def _marker_in(text: str) -> re.Match[str] | None:
     )
 
 
+def _is_prose(text: str) -> bool:
+    """Whether a reply with no marker is plain words, and no attempt at a plan or a verdict."""
+    return bool(text) and not _OPENS_PROGRAM.search(text) and not _PLAN_KEY.search(text)
+
+
+def _split(text: str) -> tuple[str, str]:
+    if marker := _marker_in(text):
+        return f"{marker['word']}: ", text[marker.end() :]
+    return ("", text) if _is_prose(text) else (text, "")
+
+
 def _block_at(text: str, start: int) -> tuple[str, int | None]:
     """The code from `start` to its closing fence, and where that ends. A fence inside a long string is text."""
     for fence in _CLOSES_BLOCK.finditer(text, start):
@@ -130,14 +148,44 @@ def _block_at(text: str, start: int) -> tuple[str, int | None]:
 
 
 class _Reader:
-    def __init__(self, node: Node, rules: Rules, *, asks_for_programs: bool) -> None:
-        self._node, self._rules, self._asks_for_programs = node, rules, asks_for_programs
+    def __init__(self, session: Session, node: Node, rules: Rules) -> None:
+        self._session, self._node, self._given_rules = session, node, rules
+        self._asks_for_programs = session.settings.plan_format == "program"
         self._faulty_programs: set[str] = set()
 
+    @property
+    def _rules(self) -> Rules:
+        """The tools are those that middleware has just offered, which may not be those of the last plan."""
+        session, rules = self._session, self._given_rules
+        if not session.settings.hooks_every_call:
+            return rules
+        hidden = Turn(session.journal.turn).lock.hidden_tools
+        known = session.settings.tools
+        tools = {
+            **rules.tools,
+            **{name: known[name] for name in session.turn.lock.hidden_tools if name in known},
+        }
+        return dataclasses.replace(rules, tools={name: tools[name] for name in tools if name not in hidden})
+
     def read(self, reply: AIMessage) -> NextStep:
-        text = final_text(reply)
+        text, settings = final_text(reply), self._session.settings
+        if not ending_fault(reply) and (calls := as_program(reply, settings.tools)):
+            written = {"program": calls["program"]}
+            plan = checked_plan(written, self._rules, from_model=True)
+            self._session.journal.turn |= Turn.called_natively(calls)
+            return Proposal(plan, written)
+        if settings.like_create_agent and settings.response_format and len(reply.tool_calls) == 1:
+            [call] = reply.tool_calls
+            if call["name"] == settings.response_format.schema.get("title"):
+                return self._ending("ANSWER", as_text(to_json(call["args"])), reply)
         if marker := _marker_in(text):
             return self._ending(marker["word"], text[marker.end() :], reply)
+        if (
+            settings.like_create_agent
+            and _is_prose(text)
+            and not (reply.tool_calls or reply.invalid_tool_calls)
+        ):
+            return self._ending("ANSWER", text, reply)
         if fault := ending_fault(reply):
             raise PlanError([fault])
         opener = _OPENS_PROGRAM.search(text)
@@ -154,7 +202,7 @@ class _Reader:
                 and not re.search(r'[{\[]\s*["\'{]', text)
                 and not reply.tool_calls
             ):
-                raise PlanError([_FORMS]) from None
+                raise PlanError([f"the reply holds no plan; {_FORMS}"]) from None
             raise
         if self._node == "reviewer" and _is_verdict(data):
             return _verdict(data)

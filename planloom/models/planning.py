@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AnyMessage
 
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
@@ -42,18 +42,14 @@ class DirectReply(Plan):
 async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str, PreparedTool]) -> Plan:
     settings, state = session.settings, session.state
     rules = settings.rules(state, {task["id"]: task for task in all_tasks(state)}, tools=tools)
-    if settings.plan_format == "program":
-        prompt = conversation.opening(session, model, goal, tools)
-    else:
-        history, earlier = sections.conversation(session, goal), sections.earlier_results(session, model)
-        prompt = prompts.prompt(
-            _system(session, "planner", prompts.PLAN, tools, f"{goal}\n{history[-1000:]}"),
-            history,
-            earlier.text,
-            sections.inputs(session),
-            prompts.section("Request", goal),
-            attached=[*sections.attachments(session), *earlier.media],
+
+    def prompt(seen: Session) -> list[AnyMessage]:
+        hidden = settings.tools.keys() - seen.settings.tools.keys()
+        shown = {name: tool for name, tool in tools.items() if name not in hidden}
+        return _first_prompt(
+            seen, model, goal if seen.turn.goal == session.turn.goal else seen.turn.goal, shown
         )
+
     step = await ask_next_step(session, "planner", model, prompt, rules)
     assert not isinstance(step, Verdict)
     if isinstance(step, Proposal):
@@ -64,8 +60,30 @@ async def write_plan(session: Session, model: Any, goal: str, tools: Mapping[str
     return DirectReply(step, answer=references.escape(text))
 
 
+def _first_prompt(
+    session: Session, model: Any, goal: str, tools: Mapping[str, PreparedTool]
+) -> list[AnyMessage]:
+    if session.settings.plan_format == "program":
+        return conversation.opening(session, model, goal, tools)
+    history, earlier = sections.conversation(session, goal), sections.earlier_results(session, model)
+    return prompts.prompt(
+        _system(session, "planner", prompts.PLAN, tools, f"{goal}\n{history[-1000:]}"),
+        history,
+        earlier.text,
+        sections.inputs(session),
+        prompts.section("Request", goal),
+        attached=[*sections.attachments(session), *earlier.media],
+    )
+
+
 async def write_next_plan(session: Session, model: Any, rules: Rules) -> Proposal | Ending:
     """The replanner's own call, for a revision or for a stage."""
+    step = await ask_next_step(session, "replanner", model, lambda seen: _next_prompt(seen, model), rules)
+    assert not isinstance(step, Verdict)
+    return step
+
+
+def _next_prompt(session: Session, model: Any) -> list[AnyMessage]:
     turn = session.turn
     reason = prompts.section("Why it needs revising", turn.review.reason_to_revise)
     proposal = turn.review.proposal or {}
@@ -88,9 +106,7 @@ async def write_next_plan(session: Session, model: Any, rules: Rules) -> Proposa
             *closing,
             attached=record.media,
         )
-    step = await ask_next_step(session, "replanner", model, prompt, rules)
-    assert not isinstance(step, Verdict)
-    return step
+    return prompt
 
 
 async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, spent: Usage) -> Plan:

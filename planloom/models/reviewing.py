@@ -1,7 +1,10 @@
 """Shows a model what happened, and asks what follows from it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
+
+from langchain_core.messages import AnyMessage
 
 from planloom.models import conversation, prompts, sections
 from planloom.models.next_step import NextStep, ask_next_step
@@ -22,6 +25,11 @@ async def review(
     session: Session, model: Any, rules: Rules, *, draft: str | None, plan_will_run: bool
 ) -> NextStep:
     """`draft` is the program's own answer, where it has one. `plan_will_run` says that another plan could."""
+    prompt = functools.partial(_prompt, model=model, draft=draft, plan_will_run=plan_will_run)
+    return await ask_next_step(session, "reviewer", model, prompt, rules, plan_will_run=plan_will_run)
+
+
+def _prompt(session: Session, *, model: Any, draft: str | None, plan_will_run: bool) -> list[AnyMessage]:
     turn, tasks = session.turn, current_tasks(session.state)
     focus: Sequence[str] = turn.review.waiting
     finished = prompts.section("Just finished", shorten(", ".join(focus), 500))
@@ -51,4 +59,4 @@ async def review(
             finished,
             attached=record.media,
         )
-    return await ask_next_step(session, "reviewer", model, prompt, rules, plan_will_run=plan_will_run)
+    return prompt

@@ -34,7 +34,12 @@ async def approval(session: Session) -> Update:
     actions = (
         [approvals.plan_action(remaining_plan(state), state.get("inputs") or {}, session.turn.program)]
         if waiting.waiting_plan
-        else list(map(approvals.call_action, requests))
+        else [
+            approvals.guarded_action(
+                one, session.settings.interrupt_on.get(one["tool"]), session.journal.state, session.runtime
+            )
+            for one in requests
+        ]
     )
     asked = approvals.question(actions, waiting.unusable_answer_note)
     answer = interrupt(asked if DELEGATION.get() is None else asked | {approvals.FROM_BELOW: True})
@@ -44,6 +49,8 @@ async def approval(session: Session) -> Update:
         return {"turn": Approvals.answer_not_used(note)}
     try:
         decisions = approvals.read_decisions(answer, actions)
+        if fault := approvals.why_not_allowed(asked, decisions):
+            raise UnclearAnswerError(fault)
         if waiting.waiting_plan:
             update = _decide_plan(session, decisions[0])
         else:

@@ -5,18 +5,22 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
+from langgraph.types import Command
 
 from planloom.adapter.run_config import step_of
+from planloom.calls.effects import unpack
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Meter
 from planloom.runtime.node import SyncAsyncNode
+from planloom.session.journal import Journal, conversation_in
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, applied, current_tasks, turn_of
-from planloom.state.progress import todos
+from planloom.state.progress import about_to_start, todos
 from planloom.state.turn import Turn
 
 _MOST_CUTS_LISTED = 100
+_LEADS_TO_A_BATCH = ("planner", "replanner", "approval")
 
 NodeLogic = Callable[[Session], Coroutine[Any, Any, Update]]
 
@@ -24,9 +28,13 @@ NodeLogic = Callable[[Session], Coroutine[Any, Any, Update]]
 def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
     """Give a node its session, and add to its update what every node reports: usage and the todo list."""
 
-    async def run(state: AgentState, config: RunnableConfig, driver: Driver) -> Update:
+    async def run(state: AgentState, config: RunnableConfig, driver: Driver) -> Update | Command[Any]:
         used = {} if turn_of(state).incoming else state.get("usage") or {}
-        session = Session(settings, driver, state, config, get_runtime(), Meter(settings.limits, used))
+        journal = Journal(settings.app, state)
+        if settings.tool_messages:
+            state = state | {"messages": conversation_in(journal.messages)}
+        meter = Meter(settings.limits, used)
+        session = Session(settings, driver, state, config, get_runtime(), meter, journal=journal)
         try:
             with session.as_current():
                 update = await logic(session)
@@ -35,14 +43,30 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         update["turn"] = Turn.visited(step_of(config), found_edited=session.was_edited) | update.get(
             "turn", {}
         )
+        update["turn"] |= journal.turn
+        if (goal := journal.new_request()) and update["turn"].get("goal", session.turn.goal):
+            update["turn"] |= Turn.restated(goal)
         update["usage"] = session.meter.usage()
         if session.left_out or (turn_of(state).incoming and state.get("left_out")):
             update["left_out"] = _left_out(session)
-        if "tasks_context" in update and "todos" not in update:
+        if settings.tool_messages and name in _LEADS_TO_A_BATCH:
+            update["todos"] = todos(about_to_start(applied(state, update)))
+        elif "tasks_context" in update and "todos" not in update:
             update["todos"] = todos(current_tasks(applied(state, update)))
-        return update
+        if name == "summarizer" and session.turn.handoff is not None:
+            return Command(graph=Command.PARENT, **unpack(session.turn.handoff))
+        return _joined(update, journal.changes())
 
     return SyncAsyncNode(name, run)
+
+
+def _joined(update: Update, writes: list[tuple[str, Any]]) -> Update | Command[Any]:
+    """A dict holds one write for each key, and a key with a reducer may have had several."""
+    if len(dict(writes)) == len(writes):
+        if "messages" in update and writes and writes[0][0] == "messages":
+            writes = [("messages", writes[0][1] + update["messages"]), *writes[1:]]
+        return update | dict(writes)
+    return Command(update=[*update.items(), *writes])
 
 
 def _left_out(session: Session) -> list[dict[str, Any]]:

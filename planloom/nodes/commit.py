@@ -49,7 +49,7 @@ def revised_by(state: AgentState, plan: Plan) -> Revision:
     if plan.program is None:
         return revise(all_tasks(state), plan.tasks, turn.number)
     after_failure = bool(failures(latest_tasks(state)))
-    revision = follow(all_tasks(state), plan.tasks, turn.number, plan.program, after_failure=after_failure)
+    revision = follow(all_tasks(state), plan.tasks, turn.number, after_failure=after_failure)
     if all(map(is_background, plan.tasks)):  # A failure goes off the record only when a call replaces it.
         failed = {task["id"] for task in current_tasks(state) if task["status"] == "failed"}
         revision.patches = [patch for patch in revision.patches if patch["id"] not in failed]

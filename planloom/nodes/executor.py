@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from planloom.adapter import interrupts
+from planloom.calls.effects import changes_the_plan
 from planloom.errors import PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.edits import checked_edits
@@ -11,12 +12,13 @@ from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
 from planloom.kinds.perform import perform
+from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import commit_plan, outline
 from planloom.programs.record import is_background
 from planloom.session import early_calls
 from planloom.session.session import Session
-from planloom.state.agent_state import Update, all_tasks, current_tasks
-from planloom.state.progress import barred_by_review, next_batch, skips
+from planloom.state.agent_state import Update, all_tasks, applied, current_tasks
+from planloom.state.progress import barred_by_review, next_batch, skips, unneeded
 from planloom.state.reducers import merge_tasks
 from planloom.state.turn import Approvals, Lock, Turn, TurnChange
 from planloom.tasks import edges
@@ -27,6 +29,7 @@ async def executor(session: Session) -> Update:
     if session.turn.approvals.was_answered_by(session.run_id):
         # A server that takes over a run sends its answer again. No tool's own interrupt may receive it.
         interrupts.discard_answers()
+    await recall_hook_writes(session)
     lock = _lock(session)
     locked = session.after({"turn": lock})
     early_calls.keep_for(session, session.turn.program)
@@ -72,7 +75,9 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
             patches.append({"id": name, **outcome["patch"]})
             tasks[name] = patched(tasks[name], outcome["patch"])
     whole = gathered(outcomes.values())
-    edits = _apply_edits(session, tasks, whole.get("updates", []))
+    edits = _apply_edits(
+        session, tasks, [pair for pair in whole.get("updates", []) if changes_the_plan(pair[1])]
+    )
     skipped = skips(tasks)
     for patch in skipped:
         session.emit("task", **outline([tasks[patch["id"]]])[0] | patch)
@@ -91,7 +96,15 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         change |= turn.approvals.calls_held(whole["requests"])
     if "stop" in whole:
         change |= Turn.stopped(whole["stop"])
+    change |= apply_effects(session, whole)
     update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped}}
+    if Turn(change).was_ended_by_a_tool or turn.was_ended_by_a_tool:
+        # Nothing more starts, but a call that waits for a person is still put to them.
+        held = {
+            top_id(request["task"]) for request in Turn(change).approvals.requests or turn.approvals.requests
+        }
+        left = unneeded(applied(session.state, update))
+        update["tasks_context"]["tasks"] += [patch for patch in left if patch["id"] not in held]
     return commit_plan(session, update) if edits else update
 
 

@@ -9,6 +9,7 @@ from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import DirectReply
 from planloom.models.prompts import time_of
+from planloom.nodes.call_effects import apply_saved_effects
 from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
 from planloom.plans.checks import checked_plan
@@ -53,7 +54,9 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     tasks = all_tasks(session.state)
     if not admission.cancelled(tasks):
         return []
-    done = (await read_saved(session.checkpoints, session.turn.batch_key)).patches(tasks)
+    saved = await read_saved(session.checkpoints, session.turn.batch_key)
+    apply_saved_effects(session, saved.outcomes)
+    done = saved.patches(tasks)
     left = all_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
     return done + admission.cancelled(left, await unknown_outcomes(session))
 
@@ -73,8 +76,9 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         by_hand = (task for task in all_tasks(session.state) if task["turn"] is None)
         listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
     inputs = session.state.get("inputs") or {}
+    goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
     update: Update = {
-        "turn": Turn.opened(incoming["id"], session.turn.number + 1, incoming["goal"], inputs, now),
+        "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, inputs, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
     }
     plan = _checked(session.after(update), listed, is_plain=True)
@@ -125,6 +129,8 @@ def _checked(session: Session, plan: Any, *, is_plain: bool = False) -> Plan:
 async def _ask_planner(session: Session) -> Plan | Stop:
     """The planner's checked plan, or the reason why there is none."""
     settings, goal = session.settings, session.turn.goal
+    if stop := Turn(session.journal.turn).stop:  # A hook has ended the turn before it began.
+        return stop
     tools = [tool.tool for tool in settings.tools.values()]
     try:
         made = await session.driver.method(settings.planner, "create_plan", goal, tools, session.state)

@@ -17,7 +17,7 @@ from planloom.tasks.values import shorten
 async def reviewer(session: Session) -> Update:
     settings, state, turn = session.settings, session.state, session.turn
     at_end = not can_run(state) and not turn.approvals.requests
-    if turn.stop or is_in_doubt(state) or not (at_end or turn.review.waiting):
+    if turn.stop or turn.was_ended_by_a_tool or is_in_doubt(state) or not (at_end or turn.review.waiting):
         return {}
     if at_end and turn.approvals.was_refused_outright:
         return {"turn": Review.revision_wanted(None)}

@@ -1,6 +1,8 @@
 """The summarizer ends the turn: code sets the status, and the answer is delivered, or written from the record."""
 
+import contextlib
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,16 +10,17 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import ensure_config
 
 from planloom.adapter.stream_readers import Relay, has_readers
-from planloom.errors import ConfigurationError
+from planloom.errors import ConfigurationError, PlanError
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
-from planloom.models.asking import UnusableReplyError, ask, call_model
+from planloom.models.asking import UnusableReplyError, ask, reply_to
 from planloom.models.next_step import without_marker
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
 from planloom.providers.replies import ending_fault, final_text
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
+from planloom.session.journal import ENDED_BY_MIDDLEWARE
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, RunStatus, Update, applied, current_tasks, turn_of
@@ -62,10 +65,14 @@ async def summarizer(session: Session) -> Update:
     message = AIMessage(text, id=answer.streamed_as, name=settings.name, **answer.details)
     if status == "needs_input":
         message.response_metadata[prompts.QUESTION_MARK] = True
-    update |= {"messages": [message], "status": status, "stop_reason": stop and stop["reason"]}
+    update |= {"status": status, "stop_reason": stop and stop["reason"]}
+    if not _has_been_said(session, status, answer.stop):
+        update["messages"] = [message]
     if settings.response_format:
         # Some hosts show their model this in place of the answer, and it has no room to report a failure.
-        update["structured_response"] = answer.structured if status == "completed" else None
+        update["structured_response"] = (
+            _response(settings, answer.structured) if status == "completed" else None
+        )
     if session.turn.was_planned and hasattr(settings.planner, "on_finish"):
         await session.driver.method(settings.planner, "on_finish", applied(session.state, update))
     if (
@@ -77,6 +84,27 @@ async def summarizer(session: Session) -> Update:
     return update
 
 
+def _response(settings: Settings, value: Any) -> Any:
+    """LangChain's agent gives an instance of the type, and Planloom's own gives JSON."""
+    form = settings.response_format
+    if value is None or form is None or not settings.like_create_agent:
+        return value
+    return form.as_instance(value)
+
+
+def _words_of_a_hook(stop: Stop | None) -> str | None:
+    return stop["detail"] if stop and stop["reason"] == ENDED_BY_MIDDLEWARE else None
+
+
+def _has_been_said(session: Session, status: RunStatus, late_stop: Stop | None) -> bool:
+    """Whether the messages end with a hook's or a tool's last word already."""
+    turn, last = session.turn, session.journal.messages[-1:]
+    if words := _words_of_a_hook(late_stop or turn.stop):
+        return any(isinstance(one, AIMessage) and one.text in (words, "") for one in last)
+    is_direct = turn.tool_answer is not None and status == "completed"
+    return is_direct and any(one.type == "tool" and one.text == turn.tool_answer for one in last)
+
+
 def _concluded(settings: Settings, state: AgentState) -> tuple[RunStatus, Stop | None]:
     return conclude(state, settings.max_plan_revisions, settings.limits.max_stages)
 
@@ -84,6 +112,8 @@ def _concluded(settings: Settings, state: AgentState) -> tuple[RunStatus, Stop |
 def _notice(
     settings: Settings, state: AgentState, status: RunStatus, stop: Stop | None, answer: _Answer
 ) -> str | None:
+    if _words_of_a_hook(answer.stop or turn_of(state).stop) and not failures(current_tasks(state)):
+        return None
     reply = turn_of(state).reply or Reply()
     says_it_all = (
         reply.get("gives_up") and answer.text == reply["text"] and not failures(current_tasks(state))
@@ -98,6 +128,10 @@ def _notice(
 
 async def _answer(session: Session, notice: str | None) -> _Answer:
     turn, settings = session.turn, session.settings
+    if turn.handoff is not None:
+        return _Answer()
+    if (words := _words_of_a_hook(turn.stop) or turn.tool_answer) is not None:
+        return _Answer(words)
     if turn.question:
         return (
             _from_reply(turn.reply)
@@ -115,7 +149,7 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     try:
         written = await _from_the_model(session, model, notice, worded.text)
     except BudgetSpentError as spent:
-        return dataclasses.replace(plain, stop=spent.stop)
+        return dataclasses.replace(plain, text=_words_of_a_hook(spent.stop) or plain.text, stop=spent.stop)
     except UnusableReplyError as error:
         return dataclasses.replace(plain, stop=error.stop("invalid_response", "structured response"))
     if not written.text:
@@ -126,6 +160,10 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
 def _rewrites(settings: Settings, turn: Turn) -> bool:
     """Whether the summarizer makes its own call although the answer has been worded. A person's wording stands."""
     writer: Any = turn.reply["writer"] if turn.reply else None
+    hooks = settings.middleware
+    judges_replies = settings.like_create_agent and (hooks.has("after_model") or hooks.has("wrap_model_call"))
+    if judges_replies and writer in ("program", None):  # Words from inside a plan have passed no such hook.
+        return True
     if writer == "program":
         writer = "planner" if turn.was_planned or len(turn.rounds) > 1 else None
     return (
@@ -159,18 +197,21 @@ def _from_the_plan(state: AgentState) -> _Answer:
 
 
 async def _from_the_model(session: Session, model: Any, notice: str | None, draft: str) -> _Answer:
-    prompt = answer_prompt(session, model, notice, draft)
+    prompt = functools.partial(answer_prompt, model=model, notice=notice, draft=draft)
     if (form := session.settings.response_format) is not None:
+        if session.settings.like_create_agent and draft.startswith("{") and not session.settings.hooks_every_call:
+            with contextlib.suppress(PlanError):  # The answer may be the response already.
+                return _Answer(draft, is_by_model=True, structured=form.read(AIMessage(draft)))
         value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)
         return _Answer(as_text(value), is_by_model=True, structured=value)
     relay = Relay(session.driver, ensure_config(), "summarizer")
     hear = (
         (lambda text: relay.show(without_marker(text, is_whole=False)))
-        if has_readers(ensure_config())
+        if has_readers(ensure_config()) and not session.settings.middleware.cleans_answers
         else None
     )
     try:
-        reply = await call_model(session, "summarizer", model, prompt, hear=hear)
+        reply = await reply_to(session, "summarizer", model, prompt, hear=hear)
         text = without_marker(final_text(reply), is_whole=True)
         relay.show(text)
     finally:

@@ -2,9 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from langgraph.runtime import Runtime
+
+from planloom.calls.guards import Guard
 from planloom.errors import InputError
 from planloom.programs.record import is_background
 from planloom.state.turn import Request
@@ -58,14 +61,39 @@ def call_action(request: Request) -> Action:
     }
 
 
-def question(actions: Sequence[Action], note: str | None, *, can_edit: bool = True) -> dict[str, Any]:
+def guarded_action(request: Request, rule: Any, state: Any, runtime: Runtime[Any]) -> Action:
+    """As `call_action`, with the description and the choices of a rule in LangChain's dict form."""
+    action = call_action(request)
+    if request["kind"] != "call" or not isinstance(rule, Guard):
+        return action
+    review: dict[str, Any] = {"allowed_decisions": rule.allowed_decisions}
+    if rule.args_schema is not None:
+        review["args_schema"] = rule.args_schema
+    return action | {"description": rule.describe(request["args"], state, runtime), "review": review}
+
+
+def question(actions: Sequence[Action], note: str | None, *, barred: Collection[str] = ()) -> dict[str, Any]:
     """The value of the interrupt. `note` says why the last answer could not be used."""
     shown = [
         action | {"description": f"{note} {action['description']}"} if note else action for action in actions
     ]
-    allowed = ["approve", "edit", "reject"] if can_edit else ["approve", "reject"]
-    configs = [{"action_name": action["name"], "allowed_decisions": list(allowed)} for action in actions]
-    return {"action_requests": shown, "review_configs": configs}
+    configs = []
+    for action in actions:
+        config = {"action_name": action["name"], "allowed_decisions": ["approve", "edit", "reject"]}
+        config |= action.get("review", {})
+        possible = [kind for kind in config["allowed_decisions"] if kind not in barred]
+        configs.append(config | {"allowed_decisions": possible or ["reject"]})
+    requests = [{key: value for key, value in action.items() if key != "review"} for action in shown]
+    return {"action_requests": requests, "review_configs": configs}
+
+
+def why_not_allowed(asked: Mapping[str, Any], decisions: Sequence[Decision]) -> str | None:
+    """The fault, if one of the decisions is of a type that the question did not offer."""
+    for config, decision in zip(asked.get("review_configs", ()), decisions, strict=False):
+        name, allowed = config["action_name"], config["allowed_decisions"]
+        if decision["type"] not in allowed and name != UNKNOWN_OUTCOME:
+            return f"{name} takes a decision of the type {' or '.join(map(repr, allowed))}, not {decision['type']!r}"
+    return None
 
 
 def read_decisions(answer: Any, actions: Sequence[Action]) -> list[Decision]:
@@ -149,7 +177,7 @@ def _decision(given: Any, action: Action) -> Decision:
     if kind == "reject":
         return {"type": "reject", "message": to_json(str(given.get("message") or "").strip())}
     is_unknown = action["name"] == UNKNOWN_OUTCOME
-    if kind == "respond" and is_unknown and ("result" in given or "message" in given):
+    if kind == "respond" and ("result" in given or "message" in given):
         return {"type": "respond", "result": to_json(given.get("result", given.get("message")))}
     if kind != "edit":
         raise UnclearAnswerError(f"{preview(given)} has no type 'approve', 'edit' or 'reject'")

@@ -90,7 +90,7 @@ def revise(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) ->
 
 
 def follow(
-    known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, program: str, *, after_failure: bool
+    known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, *, after_failure: bool
 ) -> Revision:
     """Add a later program's tasks, whose ids are fresh, in place of what turn `number` has left undone.
 

@@ -59,6 +59,10 @@ class ResponseFormat:
     def form(self) -> Form:
         return Form("response", self.schema.get("description") or "Give the response.", self.schema)
 
+    def as_instance(self, value: Any) -> Any:
+        """What `read` gave, as the type that was asked for."""
+        return value if self._adapter is None else self._adapter.validate_python(value)
+
     def read(self, reply: AIMessage) -> Any:
         if self._adapter is None:
             return read_output(reply, self.schema)

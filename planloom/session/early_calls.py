@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from langchain_core.runnables import ensure_config
 from langgraph.errors import GraphBubbleUp
 
+from planloom.adapter.stream_readers import has_readers
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanloomError
@@ -49,12 +50,17 @@ def _may_start_early(settings: Settings, tool: PreparedTool) -> bool:
         or settings.locked
         or settings.limits.max_tool_calls is not None
         or settings.middleware.has("wrap_tool_call")
+        or (settings.like_create_agent and settings.middleware.has_model_hooks)
+        or settings.app.keys
         or tool.name in (*settings.interrupt_on, *settings.at_most_once, *settings.tool_slots)
     )
 
 
 def is_possible(session: Session) -> bool:
     settings = session.settings
+    # An early call is made before the front end could be told of it.
+    if settings.tool_messages and has_readers(session.config):
+        return False
     return session.turn.id is not None and any(
         _may_start_early(settings, tool) for tool in settings.tools.values()
     )

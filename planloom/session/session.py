@@ -15,6 +15,7 @@ from planloom.adapter.checkpoints import Checkpoints
 from planloom.options import Limits
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
+from planloom.session.journal import Journal, conversation_in
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, applied, turn_of
 from planloom.state.turn import Turn
@@ -30,6 +31,18 @@ class Session:
     meter: Meter = field(default_factory=lambda: Meter(Limits(), {}))
     left_out: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The results that this visit's prompts had to cut: for each task, the characters shown and those it has."""
+    journal: Journal = field(default_factory=Journal)
+
+    def current(self) -> "Session":
+        """The same visit, with the conversation, the request and the app's keys as hooks have left them."""
+        journal = self.journal
+        if journal.is_blank:
+            return self
+        goal = journal.new_request()
+        state: Any = applied(self.state, {"turn": Turn.restated(goal) if goal and self.turn.goal else {}})
+        state |= {key: journal.values[key] for key, _ in journal.writes}
+        state["messages"] = conversation_in(journal.messages)
+        return dataclasses.replace(self, state=state)
 
     def after(self, update: Update) -> "Session":
         """The same visit, with the state as it will be once `update` is written."""

@@ -2,13 +2,14 @@
 
 import datetime
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 
+from planloom.calls.guards import Guard
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError
@@ -17,6 +18,7 @@ from planloom.plans.checks import KindChecks, Rules
 from planloom.providers.structured import ResponseFormat
 from planloom.runtime.slots import Slots
 from planloom.state.agent_state import AgentState, turn_of
+from planloom.state.app_state import AppState
 from planloom.state.turn import Lock, Turn
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.spelling import suggest
@@ -25,7 +27,7 @@ Node = Literal["planner", "executor", "reviewer", "replanner", "summarizer"]
 ReviewMode = Literal["auto", "end", "each", "failures"]
 PlanFormat = Literal["program", "json"]
 StructuredOutput = Literal["text", "json_mode", "json_schema", "function_calling"]
-ApprovalRule = bool | Callable[[dict[str, Any]], bool]
+ApprovalRule = bool | Callable[[dict[str, Any]], bool] | Mapping[str, Any]
 
 NODES: tuple[Node, ...] = get_args(Node)
 
@@ -51,7 +53,7 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     tool_options: Mapping[str, ToolOptions] = field(default_factory=dict)
     approve_plan: bool = False
-    interrupt_on: Mapping[str, ApprovalRule] = field(default_factory=dict)
+    interrupt_on: Mapping[str, ApprovalRule | Guard] = field(default_factory=dict)
     at_most_once: Collection[str] = ()
     locked: bool = False
     agents: Mapping[str, Any] = field(default_factory=dict)
@@ -66,12 +68,21 @@ class Settings:
     name: str | None = None
     never_saved: bool = False
     """Set by `checkpointer=False`, with which a subgraph declines its parent's checkpointer."""
+    app: AppState = field(default_factory=AppState)
+    tool_messages: bool = False
+    like_create_agent: bool = False
+    provider_tools: Sequence[dict[str, Any]] = ()
+    """Tools that the model's provider runs, such as its web search."""
     tool_slots: dict[str, Slots] = field(init=False)
 
     def __post_init__(self) -> None:
         self._check_values()
         self._check_names()
-        self.interrupt_on = {name: rule for name, rule in self.interrupt_on.items() if rule is not False}
+        self.interrupt_on = {
+            name: Guard.read(name, rule) if isinstance(rule, Mapping) else rule
+            for name, rule in self.interrupt_on.items()
+            if rule is not False
+        }
         caps = {name: options.max_concurrency for name, options in self.tool_options.items()}
         self.tool_slots = {name: Slots(cap) for name, cap in caps.items() if cap}
 
@@ -93,6 +104,12 @@ class Settings:
         require_number("max_concurrency", self.max_concurrency, least=1)
         _require("limits", self.limits, Limits, "a Limits")
         _require("approve_plan", self.approve_plan, bool, "True or False")
+        _require("tool_messages", self.tool_messages, bool, "True or False")
+        _require("like_create_agent", self.like_create_agent, bool, "True or False")
+        if self.locked and self.provider_tools:
+            raise ConfigurationError(
+                "locked=True cannot hold a provider's built-in tool, which the provider runs."
+            )
         _require("locked", self.locked, bool, "True or False")
         _require("interrupt_on", self.interrupt_on, Mapping, 'a dict such as {"send_email": True}')
         for name, options in self.tool_options.items():
@@ -104,7 +121,7 @@ class Settings:
                 raise ConfigurationError(
                     f"interrupt_on[{name!r}] must be a plain function, not an async one."
                 )
-            if not callable(rule):
+            if not (callable(rule) or isinstance(rule, Mapping | Guard)):
                 _require(f"interrupt_on[{name!r}]", rule, bool, "True, False or a function of the arguments")
         for name, agent in self.agents.items():
             if not callable(getattr(agent, "invoke", None)):
@@ -166,7 +183,19 @@ class Settings:
         said = [message.text for message in state.get("messages", []) if isinstance(message, SystemMessage)]
         return "\n\n".join(filter(None, [self.system_prompt, self.prompts.get(node), *said]))
 
+    @property
+    def hooks_every_call(self) -> bool:
+        """Whether the calls of the planner, reviewer, replanner and summarizer are the app's to shape."""
+        return self.like_create_agent and bool(self.middleware.has_model_hooks or self.provider_tools)
+
     def usable_tools(self, lock: Lock) -> Mapping[str, PreparedTool]:
+        tools = self.locked_tools(lock)
+        if hidden := lock.hidden_tools:
+            return {name: tool for name, tool in tools.items() if name not in hidden}
+        return tools
+
+    def locked_tools(self, lock: Lock) -> Mapping[str, PreparedTool]:
+        """The tools that locked mode allows, whether or not middleware hides them."""
         if lock.tools is None:
             return self.tools
         return {name: self.tools[name] for name in lock.tools if name in self.tools}

@@ -221,6 +221,20 @@ def conclude(state: AgentState, max_revisions: int, max_stages: int) -> tuple[Ru
     return status, Stop(reason="task_failed", detail=f"not every task completed{review}")
 
 
+def about_to_start(state: AgentState) -> list[TaskRecord]:
+    """The turn's tasks, with those that the next batch begins with shown as `in_progress`."""
+    turn, left, held = turn_of(state), _unfinished(state), _held(state)
+    if turn.stop or turn.question or turn.approvals.waiting_plan:
+        return current_tasks(state)
+    ready = {
+        name for name, task in left.items() if name not in held and left.keys().isdisjoint(task["blocked_by"])
+    }
+    return [
+        patched(task, {"status": "in_progress"}) if task["id"] in ready else task
+        for task in current_tasks(state)
+    ]
+
+
 def todos(tasks: Sequence[TaskRecord]) -> list[dict[str, str]]:
     """The plan as chat UIs draw it. They know three statuses, so a failure stays `pending` and says why."""
     shown = [task for task in tasks if task["status"] != "deleted" and task["cause"] != "condition"]

@@ -6,7 +6,16 @@ joins its changes with `|` and returns them under `"turn"`.
 """
 
 from planloom.state.turn.approvals import Approvals
-from planloom.state.turn.keys import STATE_FORMAT, Reply, Request, Round, SavedTurn, Stop, TurnChange
+from planloom.state.turn.keys import (
+    STATE_FORMAT,
+    NativeCalls,
+    Reply,
+    Request,
+    Round,
+    SavedTurn,
+    Stop,
+    TurnChange,
+)
 from planloom.state.turn.lock import Lock
 from planloom.state.turn.review import Review
 from planloom.state.turn.turn import Turn
@@ -15,6 +24,7 @@ __all__ = [
     "STATE_FORMAT",
     "Approvals",
     "Lock",
+    "NativeCalls",
     "Reply",
     "Request",
     "Review",

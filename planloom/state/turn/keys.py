@@ -47,6 +47,16 @@ class Reply(TypedDict, total=False):
     usage: dict[str, Any] | None
 
 
+class NativeCalls(TypedDict):
+    """A reply's own tool calls, and the program that they were read as. It has one call on each line."""
+
+    program: str
+    first_line: int
+    call_ids: list[str]
+    message_id: str
+    text: str
+
+
 class SavedTurn(TypedDict, total=False):
     """Not part of the output, and not for callers to write. The views say what each key means."""
 
@@ -68,6 +78,9 @@ class SavedTurn(TypedDict, total=False):
     rounds: list[Round]
     stages: int
     reply: Reply | None
+    native: NativeCalls | None
+    handoff: str | None
+    tool_answer: str | None
     # Read through `Review`.
     wants_stage: bool
     proposal: dict[str, Any] | None
@@ -90,6 +103,7 @@ class SavedTurn(TypedDict, total=False):
     # Read through `Lock`.
     allowed_tools: list[str] | None
     allowed_owners: list[str] | None
+    hidden_tools: list[str]
 
 
 TurnChange = SavedTurn

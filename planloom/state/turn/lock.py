@@ -1,4 +1,4 @@
-"""What locked mode lets the rest of a turn call."""
+"""What locked mode and middleware let the rest of a turn call."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,15 @@ class Lock:
     @property
     def owners(self) -> list[str] | None:
         return self._saved.get("allowed_owners")
+
+    @property
+    def hidden_tools(self) -> list[str]:
+        """The tools that middleware kept from the model that wrote the plan."""
+        return self._saved.get("hidden_tools", [])
+
+    @staticmethod
+    def hiding(tools: list[str]) -> TurnChange:
+        return TurnChange(hidden_tools=tools)
 
     @staticmethod
     def set_to(tools: list[str] | None, owners: list[str] | None) -> TurnChange:

@@ -6,7 +6,7 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.state.turn.approvals import Approvals
-from planloom.state.turn.keys import STATE_FORMAT, Reply, Round, SavedTurn, Stop, TurnChange
+from planloom.state.turn.keys import STATE_FORMAT, NativeCalls, Reply, Round, SavedTurn, Stop, TurnChange
 from planloom.state.turn.lock import Lock
 from planloom.state.turn.review import Review
 from planloom.tasks.records import top_id
@@ -101,6 +101,26 @@ class Turn:
         return self._saved.get("reply")
 
     @property
+    def native_calls(self) -> NativeCalls | None:
+        """Set where the latest plan was read from a reply's own tool calls."""
+        native = self._saved.get("native")
+        return native if native and native["program"] == self.program else None
+
+    @property
+    def handoff(self) -> str | None:
+        """The command that a tool has for the parent graph, packed."""
+        return self._saved.get("handoff")
+
+    @property
+    def tool_answer(self) -> str | None:
+        """The result of a tool with `return_direct`."""
+        return self._saved.get("tool_answer")
+
+    @property
+    def was_ended_by_a_tool(self) -> bool:
+        return self.handoff is not None or self.tool_answer is not None
+
+    @property
     def batch_key(self) -> str:
         """Names the batch that runs next, or is running. Its outcomes are saved under this key."""
         return f"{self.id}-{self._saved.get('batch', 0)}"
@@ -145,8 +165,11 @@ class Turn:
             rounds=[],
             stages=1,
             reply=None,
+            native=None,
+            handoff=None,
+            tool_answer=None,
         )
-        return own | Review.cleared() | Approvals.cleared() | Lock.set_to(None, None)
+        return own | Review.cleared() | Approvals.cleared() | Lock.set_to(None, None) | Lock.hiding([])
 
     def reopened(self, turn_id: str, kept_tasks: Container[str], began_at: str) -> TurnChange:
         """A new turn that redoes a part of this one. What was known of `kept_tasks` and of the plan stands."""
@@ -158,6 +181,7 @@ class Turn:
             | self.worded(self.answer)
             | Review.cleared(revisable=review.plan_is_revisable, shortfall=review.shortfall, waiting=waiting)
             | Lock.set_to(self.lock.tools, self.lock.owners)
+            | Lock.hiding(self.lock.hidden_tools)
         )
 
     @staticmethod
@@ -178,6 +202,22 @@ class Turn:
     @staticmethod
     def replied(reply: Reply | None) -> TurnChange:
         return TurnChange(reply=reply)
+
+    @staticmethod
+    def restated(goal: str) -> TurnChange:
+        return TurnChange(goal=goal)
+
+    @staticmethod
+    def called_natively(calls: NativeCalls) -> TurnChange:
+        return TurnChange(native=calls)
+
+    @staticmethod
+    def handed_off(command: str) -> TurnChange:
+        return TurnChange(handoff=command)
+
+    @staticmethod
+    def answered_by_tool(text: str) -> TurnChange:
+        return TurnChange(tool_answer=text)
 
     @staticmethod
     def worded(answer: str | None) -> TurnChange:

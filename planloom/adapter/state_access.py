@@ -1,0 +1,44 @@
+"""Serves code that reaches the graph's state through its config, as deepagents' `StateBackend` does.
+
+A task runs inside the batch's private graph, which has none of the app's keys.
+
+Relies on: such code calls `configurable["__pregel_read"](key, fresh)` and `configurable["__pregel_send"](pairs)`.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._constants import CONFIG_KEY_READ, CONFIG_KEY_SEND
+
+
+def with_state_access(
+    config: RunnableConfig,
+    keys: Collection[str],
+    read: Callable[[str], Any],
+    write: Callable[[Sequence[tuple[str, Any]]], None],
+) -> RunnableConfig:
+    """Send the reads and writes of `keys` to these functions. Any other still goes to LangGraph."""
+    given = config["configurable"]
+
+    def reader(select: Any, fresh: bool = False) -> Any:
+        is_ours = isinstance(select, str) and select in keys
+        return read(select) if is_ours else given[CONFIG_KEY_READ](select, fresh)
+
+    def sender(writes: Sequence[tuple[str, Any]]) -> None:
+        write([pair for pair in writes if pair[0] in keys])
+        given[CONFIG_KEY_SEND]([pair for pair in writes if pair[0] not in keys])
+
+    return {**config, "configurable": {**given, CONFIG_KEY_READ: reader, CONFIG_KEY_SEND: sender}}
+
+
+@contextlib.contextmanager
+def as_current(config: RunnableConfig) -> Iterator[None]:
+    """Within the block, `get_config()` gives this one."""
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)

@@ -1,0 +1,60 @@
+"""What a call does to the agent besides giving a result: it may write to the state, or end the turn.
+
+Effects travel with a call's changes to the plan, under `updates`. So they are saved with its result and in its
+`at_most_once` mark, and the tasks that wait for the call start only once they have been applied.
+"""
+
+import base64
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from typing_extensions import TypedDict
+
+_KEY = "effects"
+_SERIALIZER = JsonPlusSerializer()
+
+
+class Effects(TypedDict, total=False):
+    writes: list[tuple[str, Any]]
+    handoff: dict[str, Any]
+    """The `goto` and `update` of a `Command` for the parent graph."""
+    answer: str
+    """The result of a tool with `return_direct`."""
+
+
+@dataclass(frozen=True)
+class Powers:
+    """What a tool's `Command` may do."""
+
+    state_keys: Collection[str] = ()
+    can_steer: bool = False
+    """Whether it may hand over to the parent graph, and change the conversation."""
+
+
+POWERS: ContextVar[Powers] = ContextVar("planloom_powers", default=Powers())  # noqa: B039
+
+
+def pack(value: Any) -> str:
+    """Anything that a checkpoint can hold, as text, which goes wherever JSON does."""
+    kind, data = _SERIALIZER.dumps_typed(value)
+    return f"{kind}:{base64.b64encode(data).decode()}"
+
+
+def unpack(text: str) -> Any:
+    kind, _, data = text.partition(":")
+    return _SERIALIZER.loads_typed((kind, base64.b64decode(data)))
+
+
+def as_update(effects: Effects) -> dict[str, Any]:
+    return {_KEY: pack(effects)}
+
+
+def changes_the_plan(update: Any) -> bool:
+    return not (isinstance(update, Mapping) and _KEY in update)
+
+
+def effects_in(updates: Iterable[Any]) -> Iterator[Effects]:
+    return (unpack(update[_KEY]) for update in updates if not changes_the_plan(update))

@@ -1,0 +1,209 @@
+"""A call as the app sees it: judged by its hooks, able to write its state, and shown in its messages."""
+
+import contextlib
+import dataclasses
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from langchain.agents.middleware import ToolCallLimitMiddleware
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langgraph.config import get_config
+
+from planloom.adapter.call_events import CallEvents, heard_only_within
+from planloom.adapter.state_access import as_current, with_state_access
+from planloom.adapter.stream_readers import has_readers
+from planloom.calls.effects import POWERS, Effects, Powers, as_update, effects_in, pack
+from planloom.calls.media import separate
+from planloom.execution.attempts import Attempts
+from planloom.execution.batch import Batch
+from planloom.execution.outcome import Outcome, ShownCall, failed, is_final, status_of
+from planloom.execution.policy import Call
+from planloom.session.hooks import ended_by_hook, run_hooks
+from planloom.session.journal import CALL_MESSAGE, Journal
+from planloom.state.agent_state import current_tasks
+from planloom.state.progress import todos
+from planloom.tasks.records import TaskRecord, patched
+from planloom.tasks.values import digest, to_json
+
+# The list is built anew for each change, which a larger plan would feel. Its list changes with each batch.
+_MOST_TASKS_FOLLOWED = 200
+_FOLLOWED: weakref.WeakKeyDictionary[Batch, dict[str, TaskRecord]] = weakref.WeakKeyDictionary()
+
+
+async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None = None) -> Outcome:
+    """Make the call, unless the policy has given a `verdict` in its place."""
+    settings = batch.settings
+    POWERS.set(Powers(settings.app.keys, settings.like_create_agent))  # Each call has a context of its own.
+    if not (settings.like_create_agent or settings.tool_messages or settings.app.keys):
+        return verdict or await Attempts(batch, call, batch.tools[call.name]).run()
+    seen = _SeenCall(batch, call)
+    outcome = verdict or await seen.judged() or await seen.made()
+    if seen.noted:
+        outcome["noted"] = seen.noted
+    return await seen.shown(outcome) if settings.tool_messages else outcome
+
+
+def result_message(shown: ShownCall) -> ToolMessage:
+    return ToolMessage(
+        shown["content"],
+        id=f"{shown['id']}-result",
+        tool_call_id=shown["call"]["id"],
+        name=shown["call"]["name"],
+        status="error" if shown["has_failed"] else "success",
+        artifact=shown["artifact"],
+    )
+
+
+def note_of(writes: list[tuple[str, Any]]) -> tuple[float, str]:
+    """What hooks wrote during a piece of work, to be saved with it, so that a resume can write it again."""
+    return time.time(), pack(writes)
+
+
+class _SeenCall:
+    def __init__(self, batch: Batch, call: Call) -> None:
+        self._batch, self._session = batch, batch.session
+        name = digest(batch.key, call.path, call.place, call.name, call.args)
+        self._id = self._message_id = CALL_MESSAGE + name
+        self._index, self._is_native, call_id = 0, False, call.call_id or f"call_{name}"
+        native = batch.turn.native_calls
+        if native and not call.place and call.path in batch.turn.rounds[-1]["ids"]:
+            self._index, self._is_native = int(call.task["line"] or 0) - native["first_line"], True
+            self._message_id, call_id = native["message_id"], native["call_ids"][self._index]
+        self._call = dataclasses.replace(call, call_id=call_id)
+        is_heard = batch.settings.tool_messages and has_readers(batch.session.config)
+        self._events = CallEvents(batch.driver, batch.session.config) if is_heard else None
+        self._run: Any = None
+        self.noted: tuple[float, str] | None = None
+
+    @property
+    def _tool_call(self) -> ToolCall:
+        call = self._call
+        tool = self._batch.settings.tools.get(call.name)
+        name = tool.wire_name if tool else call.name
+        return ToolCall(name=name, args=call.args, id=call.call_id, type="tool_call")
+
+    async def judged(self) -> Outcome | None:
+        """Put a plan's call to the `after_model` hooks, which would otherwise see only the calls in a reply.
+
+        Gives an outcome if they refuse it. A hook that counts replies must not count these, so only a call limit
+        keeps what it writes.
+        """
+        if self._call.place or self._is_native:
+            return None
+        journal = self._session.journal
+        for middleware in self._batch.settings.middleware.call_judges:
+            asked = AIMessage("", id=self._id, tool_calls=[self._tool_call])
+            counts = isinstance(middleware, ToolCallLimitMiddleware)
+            own = (journal if counts else journal.fork()).aside([*journal.messages, asked])
+            jump = await run_hooks(self._session, "after_model", own, [middleware])
+            if counts and own.own_writes:
+                self.noted = note_of(own.own_writes)
+            if (refusal := self._verdict(own, jump)) is not None:
+                return refusal
+        return None
+
+    def _verdict(self, after: Journal, jump: str | None) -> Outcome | None:
+        known = {message.id for message in self._session.journal.messages}
+        added = [message for message in after.messages if message.id not in known]
+        replies = [message for message in added if isinstance(message, AIMessage)]
+        answers = [message for message in added if isinstance(message, ToolMessage)]
+        wanted = self._tool_call
+        kept = [
+            call
+            for call in (replies[-1].tool_calls if replies else ())
+            if (call["id"], call["name"]) == (wanted["id"], wanted["name"])
+        ]
+        if kept and not answers and jump in (None, "tools"):
+            if kept[0]["args"] == wanted["args"]:
+                return None
+            # People and at_most_once have had their say on the arguments as they were.
+            return failed(f"middleware allows this call only with the arguments {to_json(kept[0]['args'])}")
+        said = answers[-1].text if answers else added[-1].text if added else ""
+        refusal = failed(f"middleware refused the call: {said}".removesuffix(": "))
+        is_over = jump == "end" or not (answers or jump)
+        return refusal | Outcome(stop=ended_by_hook(after).stop) if is_over else refusal
+
+    async def made(self) -> Outcome:
+        call, batch = self._call, self._batch
+        if not call.place:  # A tool that hands over looks for its own call in the messages.
+            asked = AIMessage("", id=self._message_id, tool_calls=[self._tool_call])
+            call = dataclasses.replace(call, messages=[asked])
+        await self._announce()
+        with self._in_context() as own:
+            outcome = await Attempts(batch, call, batch.tools[call.name]).run()
+        if status_of(outcome) != "completed":
+            return outcome
+        effects = Effects(writes=own.writes) if own.writes else Effects()
+        if batch.settings.like_create_agent and self._returns_directly():
+            effects["answer"] = _text_of(outcome)
+        if effects:
+            outcome["updates"] = [(call.path, as_update(effects)), *outcome.get("updates", ())]
+        return outcome
+
+    def _returns_directly(self) -> bool:
+        """As in LangChain, calls that a reply makes together end the turn only if each of them would."""
+        batch = self._batch
+        names = [self._call.name]
+        if self._is_native:
+            names = [
+                name for task in batch.turn.rounds[-1]["ids"] if (name := batch.scope.records[task]["tool"])
+            ]
+        return all(batch.settings.tools[name].tool.return_direct for name in names)
+
+    @contextlib.contextmanager
+    def _in_context(self) -> Iterator[Journal]:
+        """Gives the journal of what the tool writes to the state through its config."""
+        own = self._session.journal.fork()
+        for effects in effects_in(self._call.updates):
+            own.write(effects.get("writes", ()))
+        own = own.fork()
+        config = with_state_access(get_config(), own.app.keys, own.values.get, own.write)
+        with as_current(heard_only_within(config) if self._events else config):
+            yield own
+
+    async def _announce(self) -> None:
+        if self._events is None or self._run is not None:
+            return
+        # A reader follows one call's chunks at a time.
+        async with self._batch.lock_for("announcing").hold(self._batch.driver):
+            await self._events.called(self._message_id, self._tool_call, self._index)
+        self._run = await self._events.started(self._tool_call)
+        await self._show_progress("in_progress")
+
+    async def shown(self, outcome: Outcome) -> Outcome:
+        if not is_final(outcome):
+            return outcome
+        patch = outcome["patch"]
+        has_failed = patch["status"] != "completed"
+        shown = ShownCall(
+            id=self._id,
+            message_id=self._message_id,
+            call=dict(self._tool_call),
+            content=f"Error: {patch['error']}" if has_failed else _text_of(outcome),
+            artifact=patch["result"] if "text" in outcome else None,
+            has_failed=has_failed,
+        )
+        await self._announce()
+        if self._events is not None:
+            await self._events.ended(self._run, result_message(shown))
+            await self._show_progress(patch["status"])
+        return outcome | Outcome(shown=[shown])
+
+    async def _show_progress(self, status: str) -> None:
+        batch, call = self._batch, self._call
+        if self._events is None or call.place:
+            return
+        async with batch.lock_for("announcing").hold(batch.driver):
+            if batch not in _FOLLOWED:
+                _FOLLOWED[batch] = {task["id"]: task for task in current_tasks(self._session.state)}
+            tasks = _FOLLOWED[batch]
+            if call.path in tasks and len(tasks) <= _MOST_TASKS_FOLLOWED:
+                tasks[call.path] = patched(tasks[call.path], {"status": status})
+                await self._events.state_changed({"todos": todos(list(tasks.values()))})
+
+
+def _text_of(outcome: Outcome) -> str:
+    patch = outcome["patch"]
+    return outcome.get("text") or separate(patch["result"], patch.get("content")).text

@@ -1,0 +1,69 @@
+"""Applies what a batch's calls did to the app: their messages, their writes, and an end to the turn."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall
+
+from planloom.calls.effects import effects_in, pack, unpack
+from planloom.execution.app_calls import result_message
+from planloom.execution.outcome import Outcome, ShownCall
+from planloom.execution.saved import read_saved
+from planloom.session.session import Session
+from planloom.state.turn import Turn, TurnChange
+
+
+def apply_effects(session: Session, whole: Outcome) -> TurnChange:
+    """Write them to the session's journal. Gives what they change in the turn."""
+    journal, change = session.journal, TurnChange()
+    if shown := whole.get("shown"):
+        journal.write({"messages": _messages(session, shown)})
+    for effects in effects_in(update for _, update in whole.get("updates", ())):
+        journal.write(effects.get("writes", ()))
+        if "handoff" in effects and session.turn.handoff is None and "handoff" not in change:
+            change |= Turn.handed_off(pack(effects["handoff"]))
+        if "answer" in effects:
+            change |= Turn.answered_by_tool(effects["answer"])
+    return change
+
+
+def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
+    """For a batch that never ended, and whose turn a new request replaces. Its finished calls did happen."""
+    calls = [outcome for outcome in outcomes if outcome.get("leaf")]
+    journal = session.journal
+    shown = [one for call in calls for one in call.get("shown", ())]
+    # They belong before the request that has just arrived.
+    request = max((index for index, one in enumerate(journal.messages) if one.type == "human"), default=0)
+    if shown:
+        earlier = journal.aside(journal.messages[:request])
+        earlier.write({"messages": _messages(session, shown)})
+        journal.messages = [*earlier.messages, *journal.messages[request:]]
+    for effects in effects_in(update for call in calls for _, update in call.get("updates", ())):
+        journal.write(pair for pair in effects.get("writes", ()) if pair[0] != "messages")
+
+
+async def recall_hook_writes(session: Session) -> None:
+    """A resumed batch does not run the hooks of its saved work again, and what they counted must stand."""
+    middleware = session.settings.middleware
+    if session.settings.like_create_agent and middleware.has_model_hooks and session.settings.app.keys:
+        found = await read_saved(session.checkpoints, session.turn.batch_key)
+        if not (found.ended and session.was_edited):  # Else it is a fork, which does the work again.
+            for _, writes in sorted(tuple(one["noted"]) for one in found.outcomes if "noted" in one):
+                session.journal.write(unpack(cast(str, writes)))
+
+
+def _messages(session: Session, calls: Sequence[ShownCall]) -> list[AnyMessage]:
+    """Each call with its result right behind it, as every provider demands. One that waits has neither yet."""
+    native: Any = session.turn.native_calls or {}
+    groups: dict[str, list[ShownCall]] = {}
+    for shown in calls:
+        groups.setdefault(shown["message_id"], []).append(shown)
+    messages: list[AnyMessage] = []
+    for message_id, group in groups.items():
+        text, made = "", [cast(ToolCall, shown["call"]) for shown in group]
+        if message_id == native.get("message_id"):
+            earlier = (one for one in reversed(session.journal.messages) if one.id == message_id)
+            text, made = native["text"], [*getattr(next(earlier, None), "tool_calls", ()), *made]
+        messages.append(AIMessage(text, id=message_id, tool_calls=made, name=session.settings.name))
+        messages += map(result_message, group)
+    return messages

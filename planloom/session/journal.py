@@ -1,0 +1,116 @@
+"""What the app's hooks and tools write during one visit to a node. It joins the node's own update at the end."""
+
+import threading
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage, convert_to_messages
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from planloom.errors import ConfigurationError
+from planloom.runtime.meter import BudgetSpentError
+from planloom.runtime.slots import Slots
+from planloom.state.app_state import AppState
+from planloom.state.reducers import merge_messages
+from planloom.state.turn import Stop, TurnChange
+
+CALL_MESSAGE = "planloom-call-"
+"""How the id of a message that shows a call begins. Prompts leave these out, since they have the record."""
+ENDED_BY_MIDDLEWARE = "ended_by_middleware"
+
+
+class TurnEndedError(BudgetSpentError):
+    """A hook jumped to the end. Like a spent budget, that ends the turn with what it has."""
+
+    def __init__(self, words: str) -> None:
+        Exception.__init__(self, words)
+        self.stop = Stop(reason=ENDED_BY_MIDDLEWARE, detail=words)
+
+
+class Journal:
+    def __init__(self, app: AppState | None = None, state: Mapping[str, Any] | None = None) -> None:
+        self.app = app or AppState()
+        self.values: dict[str, Any] = dict(state or {})
+        self.messages: list[AnyMessage] = self.values.pop("messages", [])
+        self.writes: list[tuple[str, Any]] = []
+        self.own_writes: list[tuple[str, Any]] = []
+        """Those of `writes` that came through this journal, and not through one that shares its keys."""
+        self.turn = TurnChange()
+        self.one_hook_at_a_time = Slots(1)
+        """Hooks read a value and write the next, and those of parallel tasks would lose each other's writes."""
+        self.saved_steps = 0
+        self._first_messages = self.messages
+        self._lock = threading.Lock()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The state as the app sees it, with all that has been written so far."""
+        return {**self.values, "messages": list(self.messages)}
+
+    @property
+    def is_blank(self) -> bool:
+        return self.messages is self._first_messages and not self.writes
+
+    def aside(self, messages: Iterable[AnyMessage]) -> "Journal":
+        """For a conversation that is not the thread's, such as a model step's. The other keys are shared."""
+        other = Journal(self.app)
+        other.values, other.writes, other._lock = self.values, self.writes, self._lock
+        other.one_hook_at_a_time = self.one_hook_at_a_time
+        other.write({"messages": list(messages)})
+        return other
+
+    def fork(self) -> "Journal":
+        """A copy, whose writes go nowhere."""
+        return Journal(self.app, {**self.values, "messages": self.messages})
+
+    def write(self, update: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+        with self._lock:
+            for key, value in update.items() if isinstance(update, Mapping) else update:
+                if key == "messages":
+                    self.messages = merge_messages(self.messages, [_with_ids(value)])
+                elif key in self.app.keys or key == "structured_response":
+                    self.values[key] = self.app.merged(self.values, key, value)
+                    self.writes.append((key, value))
+                    self.own_writes.append((key, value))
+                elif key != "jump_to":
+                    raise ConfigurationError(
+                        f"Middleware wrote {key!r}, which is not one of the app's keys. Declare it in state_schema."
+                    )
+
+    def new_request(self) -> str | None:
+        """The request as it now stands, if a hook has changed it."""
+        if self.messages is self._first_messages:
+            return None
+        now = request_in(self.messages)
+        return None if now == request_in(self._first_messages) else now
+
+    def changes(self) -> list[tuple[str, Any]]:
+        """The writes for the graph. Hooks often return every message, and only those that changed are stored."""
+        last = {key: value for key, value in self.writes if self.app.keeps_last(key)}
+        writes = [(key, value) for key, value in self.writes if key not in last] + list(last.items())
+        changed = [] if self.messages is self._first_messages else _diff(self._first_messages, self.messages)
+        return [("messages", changed), *writes] if changed else writes
+
+
+def conversation_in(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    return [message for message in messages if not (message.id or "").startswith(CALL_MESSAGE)]
+
+
+def request_in(messages: Sequence[AnyMessage]) -> str | None:
+    requests = (message for message in reversed(messages) if isinstance(message, HumanMessage))
+    return next((str(message.text).strip() for message in requests), None)
+
+
+def _with_ids(given: Any) -> list[Any]:
+    messages = convert_to_messages(given if isinstance(given, list) else [given] if given else [])
+    return [one if one.id else one.model_copy(update={"id": str(uuid.uuid4())}) for one in messages]
+
+
+def _diff(old: Sequence[AnyMessage], new: Sequence[AnyMessage]) -> list[Any]:
+    before, ids = {message.id: message for message in old}, [message.id for message in new]
+    kept = set(ids)
+    if [name for name in before if name in kept] + [name for name in ids if name not in before] != ids:
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *new]
+    removed = [RemoveMessage(str(name)) for name in before if name not in kept]
+    return removed + [one for one in new if before.get(one.id) is not one and before.get(one.id) != one]
