@@ -50,7 +50,7 @@ class CallEvents:
             {"name": None, "args": as_json(call["args"]), "id": None, "index": index},
         ]
         for part in parts:
-            chunk = AIMessageChunk("", id=message_id, tool_call_chunks=[part])
+            chunk = AIMessageChunk(content="", id=message_id, tool_call_chunks=[part])
             await _done(run.on_llm_new_token("", chunk=ChatGenerationChunk(message=chunk)))
         whole = ChatGeneration(message=AIMessage("", id=message_id, tool_calls=[call]))
         await _done(run.on_llm_end(LLMResult(generations=[[whole]])))

@@ -15,6 +15,7 @@ from planloom.state.agent_state import AgentState, Update, all_tasks, applied, c
 from planloom.state.progress import failures, plan_digest, todos
 from planloom.state.rounds import latest_tasks
 from planloom.state.turn import Approvals, Review, Turn, TurnChange
+from planloom.tasks.origin import origin
 from planloom.tasks.records import TaskRecord, label, walk
 from planloom.tasks.values import shorten
 
@@ -30,7 +31,7 @@ def commit_plan(
     tasks = current_tasks(after)
     waiting = plan_digest(after) if session.settings.approve_plan and not by_person else None
     if revision is None:
-        session.emit("plan", goal=turn_of(after).goal, tasks=outline(tasks))
+        session.emit("plan", goal=turn_of(after).goal, stage=turn_of(after).stages, tasks=outline(tasks))
     else:
         session.emit("revision", **revision, tasks=outline(tasks))
     return update | {"turn": update["turn"] | Approvals.plan_replaced(waiting), "todos": todos(tasks)}
@@ -83,5 +84,6 @@ def outline(tasks: Sequence[TaskRecord]) -> list[dict[str, Any]]:
     return [
         {key: task[key] for key in ("id", "tool", "blocked_by", "status", "cause")}
         | {"subject": shorten(label(task), 200)}
+        | origin(task)
         for task in tasks
     ]

@@ -199,7 +199,11 @@ def _from_the_plan(state: AgentState) -> _Answer:
 async def _from_the_model(session: Session, model: Any, notice: str | None, draft: str) -> _Answer:
     prompt = functools.partial(answer_prompt, model=model, notice=notice, draft=draft)
     if (form := session.settings.response_format) is not None:
-        if session.settings.like_create_agent and draft.startswith("{") and not session.settings.hooks_every_call:
+        if (
+            session.settings.like_create_agent
+            and draft.startswith("{")
+            and not session.settings.hooks_every_call
+        ):
             with contextlib.suppress(PlanError):  # The answer may be the response already.
                 return _Answer(draft, is_by_model=True, structured=form.read(AIMessage(draft)))
         value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)

@@ -12,7 +12,8 @@ from langgraph.types import Command
 from planloom.adapter.state_access import as_current, with_state_access
 from planloom.adapter.task_calls import start_at
 from planloom.calls.effects import pack, unpack
-from planloom.calls.middleware import JUMPS, Hook, call_hook
+from planloom.calls.middleware import Hook, call_hook
+from planloom.calls.refusals import JUMPS
 from planloom.errors import ConfigurationError
 from planloom.session.journal import Journal, TurnEndedError
 from planloom.session.session import Session

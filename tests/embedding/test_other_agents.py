@@ -135,7 +135,7 @@ def test_a_structured_response_reaches_the_host(run, host):
 def test_a_structured_response_does_not_hide_a_failure(run, host):
     agent = create_plan_agent(tools=TOOLS, response_format=Total, **arithmetic({"total": 0}))
     [text] = replies(run(host(agent, "divide 1 0"), {"messages": "Go"}))
-    assert "ZeroDivisionError" in text
+    assert "t1 (divide) failed" in text
 
 
 def test_a_hosts_own_task_list_is_not_the_sub_agents_plan(run):

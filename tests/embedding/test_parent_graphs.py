@@ -72,7 +72,7 @@ def test_each_turn_adds_one_answer_and_keeps_its_own_status(run, state, own_memo
     outs = [run(app, ask(text)) for text in ("add 2 3", "divide 1 0", "add 2 3")]
     assert [message.type for message in outs[-1]["messages"]] == ["human", "ai"] * 3
     assert said(outs[-1])[1::4] == ["Five.", "Five again."]
-    assert "ZeroDivisionError" in answer(outs[1])
+    assert "t1 (divide) failed" in answer(outs[1])
     assert spy.names == ["add", "echo", "divide", "add", "echo"]
     if state is not MessagesState:
         assert [out["status"] for out in outs] == ["completed", "failed", "completed"]
