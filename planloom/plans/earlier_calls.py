@@ -92,7 +92,8 @@ class Wanted:
 class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two."""
 
-    def __init__(self, tasks: Iterable[TaskRecord]) -> None:
+    def __init__(self, tasks: Sequence[TaskRecord]) -> None:
+        self._plan = max(map(plan_of, tasks), default=0)
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
         self._lock = threading.Lock()
@@ -108,10 +109,14 @@ class EarlierCalls:
                 start.families.add(family_of(task))
 
     def reserve(self, entries: Iterable[Mapping[str, Any]], site: str) -> None:
-        """Note that the call at `site` has these, so that no other call is given them."""
+        """Note that the call at `site` has these, so that no other call is given them.
+
+        What a model chose under an earlier plan is never reserved: asked again, it may make the call anywhere.
+        """
         with self._lock:
             for entry in entries:
-                self._taken.setdefault(entry["id"], site)
+                if "tool" not in entry or entry["plan"] == self._plan:
+                    self._taken.setdefault(entry["id"], site)
 
     def take(self, wanted: Wanted) -> CallRecord | None:
         """The completed call that `wanted` is the same as, if there is one."""

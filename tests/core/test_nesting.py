@@ -1,5 +1,6 @@
 """`for_each`, `subtasks`, `when` and `on_error`."""
 
+import re
 import threading
 
 import pytest
@@ -244,7 +245,7 @@ def test_the_items_that_completed_are_not_lost_with_a_parent_that_failed(run):
     assert (out["status"], answer(out).splitlines()[0]) == ("partial", "- look/0 (1): 777")
     model = ScriptedModel([GO_ON, "."])
     run(create_plan_agent(model, TOOLS), steps)
-    assert '{"look/0":777.0}' in model.calls[1].text
+    assert re.search(r"look/0 .*-> 777\.0", model.calls[1].text)
 
 
 @pytest.mark.parametrize(

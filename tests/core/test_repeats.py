@@ -268,8 +268,15 @@ def test_a_step_is_not_asked_to_approve_a_kept_call_again(run, office):
     assert (run.resume(agent, True)["status"], office.sent) == ("completed", ["ann"])
 
 
-def test_planned_subtasks_that_are_tried_again_keep_their_calls_and_are_shown_them(run, office):
-    planned = step(subtasks="plan")
+@pytest.mark.parametrize(
+    "planned",
+    [
+        step(subtasks="plan"),
+        step(subtasks="plan", for_each=[1]),
+        {"id": "g", "subtasks": [step(subtasks="plan")]},
+    ],
+)
+def test_planned_subtasks_that_are_tried_again_keep_their_calls_and_are_shown_them(run, office, planned):
     subplans = [
         plan(mail("a"), call("x", "fail")),
         plan(call("a", "fail", message="no")),

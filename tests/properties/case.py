@@ -82,7 +82,8 @@ class Case:
             self._agent = self.world.agent()
         answer = Command(resume={pause.id: {"decisions": list(map(self._decide, _actions(self._out)))}})
         self._send(answer)
-        if rng.random() < 0.1:
+        was_lost = any(found.id == pause.id for found in self._out.get("__interrupt__", ()))
+        if rng.random() < 0.1 and not was_lost:
             self._send_again(answer)
 
     def _send_a_faulty_plan(self, pause):

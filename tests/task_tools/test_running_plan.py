@@ -139,7 +139,7 @@ def test_steps_that_keep_adding_steps_end_at_max_tasks(run):
 
 
 def test_a_call_that_the_executor_refuses_takes_no_id(run):
-    script = [together(create("Bad", blocked_by=[1]), create("Good", tool="echo"))]
+    script = [together(create("Bad", blocked_by=[{"id": "1"}]), create("Good", tool="echo"))]
     out = run(agent_for({"Scout": script})[0], given(SCOUT, call("1", "echo")))
     assert tasks(out)["scout-1"]["subject"] == "Good"
 
