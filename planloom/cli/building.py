@@ -24,6 +24,7 @@ def build_agent(options: Options, kit: Toolkit, database: Database) -> PlanAgent
     tables = describe_tables(Path.cwd().resolve()) if model and query_table in kit.tools else ""
     chosen: dict[str, Any] = {
         "review": options.review,
+        "plan_format": options.plan_format,
         "structured_output": options.structured_output,
         "max_plan_revisions": options.max_revisions,
         "max_concurrency": options.max_concurrency,

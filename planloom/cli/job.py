@@ -72,7 +72,7 @@ class Standing:
         if self.as_json:
             write_json(run, self.out)
         else:
-            print_plan(run["tasks"], self.out)
+            print_plan(run, self.out)
             questions.show_inputs(run["inputs"], self.out)
         has_run = any(task["status"] != "pending" for task in run["tasks"])
         say(

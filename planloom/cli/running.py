@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.types import Command
 
 from planloom.cli.building import build_agent
-from planloom.cli.checking import checked_file, warn_of_unused_in_templates
+from planloom.cli.checking import checked_file, read_plan_file, warn_of_unused_in_templates
 from planloom.cli.console import Exit, complain, read_line, reserved_stdout, say
 from planloom.cli.database import Database, open_database
 from planloom.cli.job import Job, Run, Standing
@@ -19,7 +19,6 @@ from planloom.cli.options import Options
 from planloom.cli.questions import Reply, actions_of
 from planloom.cli.toolkit import open_toolkit
 from planloom.errors import InputError, PlanloomError
-from planloom.files.document import read_document
 from planloom.graphs.entry import REDO
 from planloom.people.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.runs import check_redo
@@ -41,10 +40,10 @@ def run(
     goal = (goal or "").strip()
     if not goal and plan is None:
         raise InputError('There is nothing to run. Give a goal, as in planloom run "...", or --plan FILE.')
-    if plan is None and goal.lower().endswith((".yaml", ".yml", ".json")) and " " not in goal:
+    if plan is None and goal.lower().endswith((".yaml", ".yml", ".json", ".py")) and " " not in goal:
         raise InputError(f"The goal {goal!r} looks like a file. To run it as a plan, write --plan {goal}")
     options = _for_new_turn(options, plans=plan is None)
-    document = None if plan is None else read_document(plan)
+    document = None if plan is None else read_plan_file(plan)
     thread = _thread_id(thread)
     with (
         reserved_stdout() as out,
