@@ -12,7 +12,7 @@ from planloom.cli.toolkit import Toolkit, open_toolkit
 from planloom.display.mermaid import to_mermaid
 from planloom.display.terminal import print_plan
 from planloom.display.text import count, exact
-from planloom.errors import PlanError
+from planloom.errors import InputError, PlanError
 from planloom.files.document import Document, read_document
 from planloom.files.plans import placed
 from planloom.files.source import Spot, read_source
@@ -42,6 +42,8 @@ def read_plan_file(path: Path) -> Document:
     if not _is_python(path):
         return read_document(path)
     source = read_source(path, _MAX_BYTES)
+    if not source.text.strip():
+        raise InputError(f"{source.name}: The file is empty: it holds no program. Check that it was saved.")
     return Document(path, {"program": source.text}, source, lambda: Spot(0))
 
 

@@ -117,3 +117,8 @@ def test_the_models_flags_reach_the_agent(planloom, monkeypatch):
         prompts[form] = str(model.calls[0])
     assert "```python" in prompts["program"]
     assert "```python" not in prompts["json"]
+
+
+def test_an_empty_program_file_says_so(planloom, folder):
+    (folder / "empty.py").write_text("\n")
+    assert "empty.py: The file is empty" in planloom("check", "empty.py").err
