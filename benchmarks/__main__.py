@@ -20,26 +20,32 @@ from benchmarks.report import (
     read_region,
     verdict,
     with_region,
-    with_targets,
+    with_summary,
 )
-from benchmarks.sections import Options, agents, repeats, scale, startup, threads, workflows
+from benchmarks.sections import Options, agents, early, real_jobs, repeats, scale, startup, threads, workflows
 
 ROOT = Path(__file__).parents[1]
 DOCS_PAGE = ROOT / "docs" / "performance.md"
 SETUP = "setup"
 
-SECTIONS: dict[str, Callable[[Options], Report]] = {
-    "research": agents.research,
-    "gold": agents.gold,
-    "shapes": agents.shapes,
-    "repeats": repeats.repeats,
-    "workflows": workflows.workflows,
-    "overhead": scale.overhead,
-    "growth": threads.growth,
-    "concurrency": threads.concurrency,
-    "startup": startup.startup,
-    "scaling": scale.scaling,
-}
+_PARTS = (
+    ("real-jobs", "Real jobs", real_jobs.real_jobs),
+    ("research", "Research job", agents.research),
+    ("shapes", "Small jobs", agents.shapes),
+    ("gold", "Word problems", agents.gold),
+    ("early", "Starting early", early.early),
+    ("repeats", "Repeated requests", repeats.repeats),
+    ("workflows", "Workflows", workflows.workflows),
+    ("overhead", "Cost per task", scale.overhead),
+    ("computations", "Computations", scale.computations),
+    ("scaling", "Large plans", scale.scaling),
+    ("growth", "Long runs", threads.growth),
+    ("concurrency", "Concurrent runs", threads.concurrency),
+    ("startup", "Start-up", startup.startup),
+)
+SECTIONS: dict[str, Callable[[Options], Report]] = {name: measure for name, _, measure in _PARTS}
+TITLES = {name: title for name, title, _ in _PARTS}
+"""Each section's heading in the manual."""
 REGIONS = (SUMMARY, SETUP, *SECTIONS)
 
 
@@ -78,25 +84,26 @@ def _setup() -> str:
     )
 
 
-def _measure(name: str, options: Options) -> Report:
+def _measure(name: str, options: Options) -> tuple[Report, str]:
+    """The report, and a line that says how far to trust it."""
+    was_busy = not options.quick and machine.is_busy()
     started = time.perf_counter()
     report = SECTIONS[name](options)
     took = f"{time.perf_counter() - started:.0f} s"
     if options.quick:
-        report.targets = [dataclasses.replace(target, met=None) for target in report.targets]
-        report.blocks.append(f"*A smoke test at small sizes, in {took}. These are not results.*")
-    else:
-        report.blocks.append(f"*Measured on {datetime.date.today()} in {took}: {machine.hardware()}.*")
-    return report
+        for targets in (report.targets, report.headlines):
+            targets[:] = [dataclasses.replace(target, met=None) for target in targets]
+        return report, f"A smoke test at small sizes, in {took}. These are not results."
+    warning = " The machine was busy, so wall times are too high." if was_busy and machine.is_busy() else ""
+    return report, f"Section `{name}`, measured on {datetime.date.today()} in {took}.{warning}"
 
 
-def _unmeasured(reason: str, met: bool | None) -> Report:
-    return Report([reason], [Target("Every measure", "", reason, met)])
-
-
-def _write(page: Path, name: str, report: Report) -> None:
-    text = with_region(page.read_text(encoding="utf-8"), name, "\n\n".join(report.blocks))
-    page.write_text(with_targets(text, name, report.targets, list(SECTIONS)), encoding="utf-8")
+def _write(page: Path, name: str, report: Report, note: str) -> None:
+    text = page.read_text(encoding="utf-8")
+    if machine.hardware() not in read_region(text, SETUP):
+        note += f" Hardware: {machine.hardware()}."
+    text = with_region(text, name, f"{report.text}\n\n*{note}*".lstrip())
+    page.write_text(with_summary(text, TITLES[name], report.summary, list(TITLES.values())), encoding="utf-8")
     if report.draw:
         report.draw(page.parent / agents.CHART)
 
@@ -127,19 +134,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"\n## {name}\n", flush=True)
         pages = [results]  # A section that measured nothing leaves the manual's figures as they are.
         try:
-            report = _measure(name, options)
+            report, note = _measure(name, options)
             pages += docs
         except SkippedError as reason:
-            report = _unmeasured(f"Skipped: {reason}.", None)
+            report, note = Report([]), f"Skipped: {reason}."
         except Exception:
             traceback.print_exc()
             broken.append(name)
-            report = _unmeasured("Failed, with the error printed by the run.", False)
-        print("\n\n".join(report.blocks), end="\n\n")
-        for target in report.targets:
+            note = "Failed, with the error printed by the run."
+            report = Report([], [Target("Every measure", "a result", "none", False)])
+        print(report.text, note, sep="\n\n", end="\n\n", flush=True)
+        for target in report.summary:
             print(f"- {verdict(target)}: {target.measure}: {target.measured}", flush=True)
         for page in pages:
-            _write(page, name, report)
+            _write(page, name, report, note)
     print(f"\nWrote {' and '.join(map(str, [results, *docs]))}.")
     if broken:
         print(f"These sections failed: {', '.join(broken)}.", file=sys.stderr)

@@ -5,12 +5,13 @@ import math
 import operator
 import random
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from typing_extensions import TypedDict
 
-from benchmarks.trial import CURRENT, Call, Job, require
+from benchmarks.trial import CURRENT, REFERENCE, Call, Job, ready, require
 
 T = TypeVar("T")
 
@@ -97,8 +98,53 @@ def research(seed: int) -> Job:
         answer=" ".join(
             f"On {topic}, see {found['key']}." for topic, found in zip(topics, findings, strict=True)
         ),
+        program=(
+            f'print([verify(extract(fetch(search(t)["key"])["key"])["key"]) for t in {json.dumps(topics)}])'
+        ),
+        script=(
+            f"await Promise.all({json.dumps(topics)}.map(async key => {{let r = {{key}}; "
+            'for (const f of ["search", "fetch", "extract", "verify"]) r = await tools[f]({key: r.key}); '
+            "return r}))"
+        ),
         nested_plan=[{"id": "t1", "for_each": topics, "subtasks": lane}],
     )
+
+
+def searches(seed: int) -> Job:
+    """Eight look-ups that need nothing of each other, each written on a line of its own."""
+    topics = {topic: f"{topic} {2020 + seed}" for topic in _TOPICS}
+    calls = [Call(name, "search", {"key": key}) for name, key in topics.items()]
+    results = {name: page("search", key, PAGE_SIZE) for name, key in topics.items()}
+    return Job(
+        f"Search for each of these: {', '.join(topics.values())}.",
+        (search,),
+        calls,
+        results,
+        [found["text"] for found in results.values()],
+        f"All {len(calls)} searches found a source.",
+        *_line_by_line(calls, list(topics)),
+    )
+
+
+def _line_by_line(calls: Sequence[Call], wanted: Sequence[str]) -> tuple[str, str]:
+    """A program with a statement for each call, and a script with one for each wave of calls."""
+
+    def written(value: Any) -> str:
+        found = REFERENCE.fullmatch(str(value))
+        return json.dumps(value) if not found else f'{found[1]}["{found[2]}"]' if found[2] else found[1]
+
+    def in_script(call: Call) -> str:
+        return f"tools.{call.tool}({{{', '.join(f'{k}: {written(v)}' for k, v in call.args.items())}}})"
+
+    program = [f"{call.id} = {call.tool}({', '.join(map(written, call.args.values()))})" for call in calls]
+    script: list[str] = []
+    done: dict[str, None] = {}
+    while wave := ready(calls, done):
+        names, made = ", ".join(call.id for call in wave), ", ".join(map(in_script, wave))
+        script.append(f"[{names}] = await Promise.all([{made}]);" if wave[1:] else f"{names} = await {made};")
+        done |= dict.fromkeys(call.id for call in wave)
+    shown = ", ".join(wanted)
+    return "\n".join([*program, f"print({shown})"]), "\n".join([*(f"let {s}" for s in script), f"[{shown}]"])
 
 
 async def lookup(key: str) -> Page:
@@ -112,7 +158,16 @@ def chain(length: int, start: str = "K1") -> Job:
     for call in calls:
         results[call.id] = last = page("lookup", call.filled(results)["key"], RECORD_SIZE)
     goal = f"Follow {length} records starting at {start}"
-    return Job(goal, (lookup,), calls, results, [last["text"]], f"The last record is {last['key']}.")
+    if length <= 3:
+        program, script = _line_by_line(calls, [calls[-1].id])
+    else:
+        program = f'r = lookup("{start}")\nfor _ in range({length - 1}):\n    r = lookup(r["key"])\nprint(r)'
+        script = (
+            f'let r = {{key: "{start}"}};\n'
+            f"for (let n = 0; n < {length}; n++) r = await tools.lookup({{key: r.key}});\nr"
+        )
+    answer = f"The last record is {last['key']}."
+    return Job(goal, (lookup,), calls, results, [last["text"]], answer, program, script)
 
 
 def fan(width: int) -> Job:
@@ -126,6 +181,8 @@ def fan(width: int) -> Job:
         results=results,
         facts=[found["text"] for found in results.values()],
         answer=f"All {width} records were read.",
+        program=f'print([lookup(f"k{{n}}") for n in range({width})])',
+        script=f"await Promise.all(Array.from({{length: {width}}}, (_, n) => tools.lookup({{key: `k${{n}}`}})))",
         nested_plan=[{"id": "t1", "tool": "lookup", "for_each": keys, "args": {"key": "${item}"}}],
     )
 
@@ -175,4 +232,8 @@ def _word_problem(case: dict[str, Any]) -> Job:
     value = results[case["answer_task"]]
     require(math.isclose(value, case["answer"], abs_tol=1e-6), f"{case['id']} does not give its answer")
     tools = (add, subtract, multiply, divide)
-    return Job(case["goal"], tools, calls, results, [str(value)], f"The answer is {case['answer']}.")
+    # JavaScript writes 18.0 as 18.
+    facts, answer = [str(value).removesuffix(".0")], f"The answer is {case['answer']}."
+    return Job(
+        case["goal"], tools, calls, results, facts, answer, *_line_by_line(calls, [case["answer_task"]])
+    )

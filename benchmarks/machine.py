@@ -9,6 +9,7 @@ import re
 import resource
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_PACKAGES = ("planloom", "langgraph", "langchain", "deepagents", "agentscope")
+_PACKAGES = ("planloom", "langgraph", "langchain", "deepagents", "langchain-quickjs", "agentscope")
 _PRELOADED = ["planloom.graphs.agent", "benchmarks.sections.scale", "benchmarks.sections.workflows"]
 
 
@@ -39,6 +40,14 @@ def versions() -> str:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found.append(f"{name} {metadata.version(name)}")
     return ", ".join(found)
+
+
+def is_busy() -> bool:
+    """Whether other work takes processor time from this thread."""
+    started, used = time.perf_counter(), time.thread_time()
+    while time.perf_counter() - started < 0.2:
+        pass
+    return time.thread_time() - used < 0.8 * (time.perf_counter() - started)
 
 
 def peak_memory() -> int:

@@ -6,14 +6,15 @@ timed by the same code.
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_openai_messages
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -37,12 +38,19 @@ class Request:
         return "\n".join(map(_text, self.messages))
 
     @property
+    def flat(self) -> str:
+        """The prompt in the order that a provider reads it: the tools, then the messages."""
+        parts = [compact(tool["function"]) for tool in self.tools]
+        for message in self.messages:
+            calls = [call["function"] for call in message.get("tool_calls") or ()]
+            parts.append(
+                _text(message) + "".join(as_written(c["name"], json.loads(c["arguments"])) for c in calls)
+            )
+        return "\n".join(parts)
+
+    @property
     def tokens(self) -> int:
-        """Ids and the framing of tool calls are left out, which favours contenders that make many."""
-        calls = [call["function"] for message in self.messages for call in message.get("tool_calls") or ()]
-        written = "".join(call["name"] + compact(json.loads(call["arguments"])) for call in calls)
-        schemas = "".join(compact(tool["function"]) for tool in self.tools)
-        return count(self.text + written + schemas) + TOKENS_PER_MESSAGE * len(self.messages)
+        return count(self.flat) + TOKENS_PER_MESSAGE * len(self.messages)
 
 
 Reply = str | list[Call]
@@ -54,20 +62,31 @@ def count(text: str) -> int:
     return math.ceil(len(text) / CHARACTERS_PER_TOKEN)
 
 
+def as_written(tool: str, args: Mapping[str, Any]) -> str:
+    """A tool call as a model writes it. Its id is left out, which favours contenders that make many."""
+    return compact({"name": tool, "args": args})
+
+
 def _text(message: Mapping[str, Any]) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(block["text"] for block in content)
 
 
-async def complete(policy: Policy, request: Request) -> Reply:
+def _decide(policy: Policy, request: Request) -> tuple[Reply, int]:
+    """The reply and its length in tokens, both noted in the trial."""
     trial = CURRENT.get()
     require(trial.job.goal in request.text, f"the prompt of {request.role!r} lacks its own goal")
     reply = policy(trial.job, request)
-    written = count(reply if isinstance(reply, str) else "".join(c.tool + compact(c.args) for c in reply))
+    written = count(reply if isinstance(reply, str) else "".join(as_written(c.tool, c.args) for c in reply))
     trial.prompts.append((request.role, request.tokens))
     trial.output_tokens += written
     trial.facts_shown = _facts_in(trial.job, request)
-    await trial.wait(FIRST_TOKEN_SECONDS + written / TOKENS_PER_SECOND)
+    return reply, written
+
+
+async def complete(policy: Policy, request: Request) -> Reply:
+    reply, written = _decide(policy, request)
+    await CURRENT.get().wait(FIRST_TOKEN_SECONDS + written / TOKENS_PER_SECOND)
     return reply
 
 
@@ -96,6 +115,11 @@ def tool_loop(job: Job, request: Request) -> Reply:
     return next_calls(job, request) or answer(job, request)
 
 
+def _request(messages: list[BaseMessage], metadata: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
+    role = metadata.get("planloom_node") or metadata["langgraph_node"]
+    return Request(role, convert_to_openai_messages(messages), options.get("tools", ()))
+
+
 class SimulatedChatModel(BaseChatModel):
     """The simulated model, for LangChain."""
 
@@ -118,12 +142,33 @@ class SimulatedChatModel(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **options: Any,
     ) -> ChatResult:
-        metadata = run_manager.metadata if run_manager else {}
-        role = metadata.get("planloom_node") or metadata["langgraph_node"]
-        request = Request(role, convert_to_openai_messages(messages), options.get("tools", ()))
-        reply = await complete(self.policy, request)
+        reply = await complete(
+            self.policy, _request(messages, run_manager.metadata if run_manager else {}, options)
+        )
         if isinstance(reply, str):
             message = AIMessage(reply)
         else:
             message = AIMessage("", tool_calls=[{"id": c.id, "name": c.tool, "args": c.args} for c in reply])
         return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+class StreamingChatModel(SimulatedChatModel):
+    """Gives a reply of text token by token, in the same time as a whole one takes."""
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **options: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        # LangChain gives a stream no run manager, so the first call of a trial is taken for the planner's.
+        trial = CURRENT.get()
+        role = "reviewer" if trial.prompts else "planner"
+        reply, written = _decide(self.policy, _request(messages, {"planloom_node": role}, options))
+        assert isinstance(reply, str)
+        first_at = time.perf_counter() + FIRST_TOKEN_SECONDS
+        for number in range(written):
+            await trial.wait(first_at + (number + 1) / TOKENS_PER_SECOND - time.perf_counter())
+            start = number * CHARACTERS_PER_TOKEN
+            yield ChatGenerationChunk(message=AIMessageChunk(reply[start : start + CHARACTERS_PER_TOKEN]))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-SUMMARY = "targets"
-_SUMMARY_HEAD = ("Section", "Measure", "Target", "Measured", "Verdict")
+SUMMARY = "results"
+_SUMMARY_HEAD = ("Job", "Measure", "Planloom", "Target", "Verdict")
 
 
 class SkippedError(Exception):
@@ -17,6 +17,7 @@ class SkippedError(Exception):
 class Target:
     measure: str
     wanted: str
+    """Empty where no target was set."""
     measured: str
     met: bool | None
     """`None` where a figure is only reported."""
@@ -26,13 +27,30 @@ def at_most(measure: str, ratio: float, limit: float) -> Target:
     return Target(measure, f"at most {limit:.2f}×", f"{ratio:.3f}×", ratio <= limit)
 
 
+def compared(measure: str, ratio: float) -> Target:
+    """A ratio to a rival's figure, where less is better."""
+    return Target(measure, "", f"{ratio:.3f}×", ratio < 1)
+
+
 @dataclass
 class Report:
     blocks: list[str]
     """Tables and paragraphs, in Markdown."""
     targets: list[Target] = field(default_factory=list)
+    headlines: list[Target] = field(default_factory=list)
+    """The measures for the table that opens the page."""
     draw: Callable[[Path], None] | None = None
     """Saves the chart, for the section that has one."""
+
+    @property
+    def summary(self) -> list[Target]:
+        """A missed target is always among the first things that a reader sees."""
+        return [*self.headlines, *(target for target in self.targets if target.met is False)]
+
+    @property
+    def text(self) -> str:
+        rows = [_cells(target) for target in self.targets if target.met is not False]
+        return "\n\n".join([*self.blocks, *([table(_SUMMARY_HEAD[1:], rows)] if rows else [])])
 
 
 def _row(cells: Iterable[object]) -> str:
@@ -48,7 +66,14 @@ def megabytes(size: float) -> str:
 
 
 def verdict(target: Target) -> str:
-    return {True: "met", False: "**missed**", None: "reported"}[target.met]
+    if target.met is None:
+        return "reported"
+    good, bad = ("met", "**missed**") if target.wanted else ("win", "**loss**")
+    return good if target.met else bad
+
+
+def _cells(target: Target) -> list[str]:
+    return [target.measure, target.measured, target.wanted, verdict(target)]
 
 
 def _region(name: str) -> re.Pattern[str]:
@@ -68,11 +93,12 @@ def with_region(page: str, name: str, text: str) -> str:
     return _region(name).sub(lambda _: f"\n{text}\n\n", page)
 
 
-def with_targets(page: str, section: str, targets: Sequence[Target], order: Sequence[str]) -> str:
-    """Replace one section's rows in the table of targets, and keep the others' as they are."""
+def with_summary(page: str, title: str, targets: Sequence[Target], order: Sequence[str]) -> str:
+    """Replace the rows of the section with this title in the opening table, and keep the others'."""
     old = read_region(page, SUMMARY).splitlines()
-    rows = {name: [line for line in old if line.startswith(f"| `{name}` |")] for name in order}
-    rows[section] = [_row([f"`{section}`", t.measure, t.wanted, t.measured, verdict(t)]) for t in targets]
+    rows = {name: [line for line in old if line.startswith(f"| [{name}](")] for name in order}
+    link = f"[{title}](#{title.lower().replace(' ', '-')})"
+    rows[title] = [_row([link, *_cells(target)]) for target in targets]
     head = [_row(_SUMMARY_HEAD), _row(["---"] * len(_SUMMARY_HEAD))]
     return with_region(page, SUMMARY, "\n".join([*head, *(row for name in order for row in rows[name])]))
 

@@ -14,7 +14,7 @@ Tool = Callable[..., Awaitable[Any]]
 Agent = Callable[[str], Awaitable[str]]
 """Takes a goal and gives the answer."""
 
-_REFERENCE = re.compile(r"\$\{(\w+)(?:\.(\w+))?\}")
+REFERENCE = re.compile(r"\$\{(\w+)(?:\.(\w+))?\}")
 
 
 class WrongResultError(Exception):
@@ -40,11 +40,11 @@ class Call:
 
     @property
     def needs(self) -> set[str]:
-        return {found[1] for value in self.args.values() if (found := _REFERENCE.fullmatch(str(value)))}
+        return {found[1] for value in self.args.values() if (found := REFERENCE.fullmatch(str(value)))}
 
     def filled(self, results: Mapping[str, Any]) -> dict[str, Any]:
         def fill(value: Any) -> Any:
-            if not (found := _REFERENCE.fullmatch(str(value))):
+            if not (found := REFERENCE.fullmatch(str(value))):
                 return value
             return results[found[1]][found[2]] if found[2] else results[found[1]]
 
@@ -66,6 +66,10 @@ class Job:
     facts: Sequence[str]
     """What a prompt must hold, whole, before the model will answer."""
     answer: str
+    program: str
+    """The same calls in Python. It prints the results that the answer needs."""
+    script: str
+    """The same in JavaScript, whose last value is those results."""
     nested_plan: Sequence[Mapping[str, Any]] = ()
     """The same calls written with `for_each`, for a contender that has it."""
 

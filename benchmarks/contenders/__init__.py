@@ -24,16 +24,18 @@ class Contender:
 
 
 PLANLOOM = Contender("Planloom", "planloom", ours.planloom)
-PLANLOOM_FAILURES = Contender(
-    'Planloom, review="failures"', "planloom", functools.partial(ours.planloom, review="failures")
+PLANLOOM_JSON = Contender(
+    "Planloom, JSON plans", "planloom", functools.partial(ours.planloom, plan_format="json")
 )
+CODE_MODE = Contender("deepagents, code mode", "peer", peers.code_mode_agent, "langchain_quickjs")
 CREATE_AGENT = Contender("create_agent", "peer", peers.langchain_agent)
 
 CONTENDERS = (
     PLANLOOM,
-    PLANLOOM_FAILURES,
+    PLANLOOM_JSON,
     CREATE_AGENT,
     Contender("deepagents", "peer", peers.deep_agent, "deepagents"),
+    CODE_MODE,
     Contender("AgentScope", "peer", peers.agentscope_agent, "agentscope"),
     Contender("Step-by-step baseline", "baseline", baselines.step_by_step),
     Contender("Wave baseline", "baseline", baselines.waves),

@@ -11,7 +11,14 @@ from planloom import create_plan_agent
 _SHORT_PASS = '{"satisfied":true}'
 
 
-def _policy(job: Job, request: Request) -> str:
+def in_programs(job: Job, request: Request) -> str:
+    """The model never words an answer before it has seen the results, though `answer()` would save a call."""
+    if request.role == "planner":
+        return f"```python\n{job.program}\n```"
+    return f"ANSWER: {answer(job, request)}" if request.role == "reviewer" else answer(job, request)
+
+
+def _in_json(job: Job, request: Request) -> str:
     if request.role == "planner":
         return compact({"tasks": job.nested_plan or job.flat_plan})
     if request.role == "reviewer":
@@ -24,7 +31,8 @@ def _policy(job: Job, request: Request) -> str:
 
 
 def graph(tools: Sequence[Tool], **options: Any) -> Any:
-    return create_plan_agent(SimulatedChatModel(policy=_policy), tools, **options)
+    policy = _in_json if options.get("plan_format") == "json" else in_programs
+    return create_plan_agent(SimulatedChatModel(policy=policy), tools, **options)
 
 
 def on_thread(agent: Any, thread: str | None) -> Agent:

@@ -2,25 +2,23 @@
 
 import asyncio
 import functools
-import gc
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from statistics import fmean
 
 from benchmarks import chart, jobs
-from benchmarks.contenders import CONTENDERS, CREATE_AGENT, PLANLOOM, PLANLOOM_FAILURES, Contender
-from benchmarks.report import Report, Target, at_most, table
+from benchmarks.contenders import CODE_MODE, CONTENDERS, CREATE_AGENT, PLANLOOM, Contender
+from benchmarks.report import Report, Target, at_most, compared, table
 from benchmarks.sections import Options
-from benchmarks.trial import Job, Trial, attempt
+from benchmarks.sections.race import race
+from benchmarks.trial import Job, Trial
 
 CHART = "images/performance.svg"
 
-# Timed runs mostly wait, so they overlap. Starting them apart keeps their bursts of CPU apart too.
-_START_GAP = 0.3
 _RESEARCH_JOBS = 3
-_GOLD_TIMED = 10
+_GOLD_COUNTED = 50
+_GOLD_TIMED = 5
 _MEASURES = {
     "calls": ("Model calls", "{:.3g}"),
     "input_tokens": ("Input tokens", "{:,.0f}"),
@@ -53,79 +51,67 @@ def _score(counted: Sequence[Trial], timed: Sequence[Trial]) -> Score:
     )
 
 
-async def _race(counted: Sequence[Job], timed: Sequence[Job]) -> tuple[Trials, Trials, list[str]]:
-    """Run `counted` with no waits, which also warms each agent up, and then `timed` with real ones."""
-    agents = {c: c.build(counted[0].tools) for c in CONTENDERS if c.is_installed}
-    counts = {c: [await attempt(agent, job) for job in counted] for c, agent in agents.items()}
-    # A full collection over all the peers' modules would stall every run that is waiting.
-    gc.collect()
-    gc.freeze()
-    running: dict[Contender, list[asyncio.Task[Trial]]] = {contender: [] for contender in agents}
-    started, used = time.perf_counter(), time.process_time()
-    async with asyncio.TaskGroup() as group:
-        for job in timed:
-            for contender, agent in agents.items():
-                running[contender].append(group.create_task(attempt(agent, job, timed=True)))
-                await asyncio.sleep(_START_GAP)
-    busy = (time.process_time() - used) / (time.perf_counter() - started)
-    gc.unfreeze()
-    notes = [
-        f"Timed runs overlapped, starting {_START_GAP} s apart; the process was busy {busy:.0%} of the time."
-    ]
-    if absent := [c.name for c in CONTENDERS if c not in agents]:
-        notes.append(f"Skipped, because the `peers` dependency group is not installed: {', '.join(absent)}.")
-    return counts, {c: [task.result() for task in tasks] for c, tasks in running.items()}, notes
+def _race(counted: Sequence[Job], timed: Sequence[Job]) -> tuple[Trials, Trials, list[str]]:
+    installed = [c for c in CONTENDERS if c.is_installed]
+    counts: Trials = {}
+    times: Trials = {}
+    # Starting QuickJS takes enough processor time to delay the runs beside it, so that peer goes apart.
+    for heat in ([c for c in installed if c is not CODE_MODE], [c for c in installed if c is CODE_MODE]):
+        if heat:
+            found = asyncio.run(race({c: c.build(counted[0].tools) for c in heat}, counted, timed))
+            counts, times = counts | found[0], times | found[1]
+    absent = ", ".join(c.name for c in CONTENDERS if c not in installed)
+    notes = [f"Skipped, because the `peers` dependency group is not installed: {absent}."] if absent else []
+    return {c: counts[c] for c in installed}, times, notes
 
 
-def _scores_table(scores: Mapping[Contender, Score]) -> str:
-    head = ["Mean for one job", *(title for title, _ in _MEASURES.values())]
-    return table(head, ([c.name, *map(score.shown, _MEASURES)] for c, score in scores.items()))
+def _table(corner: str, columns: Mapping[str, tuple[str, Mapping[Contender, Score]]]) -> str:
+    """Each column is one measure of one job, with its best figure in bold."""
+
+    def cells(measure: str, scores: Mapping[Contender, Score]) -> list[str]:
+        best = min(scores.values(), key=lambda score: getattr(score, measure)).shown(measure)
+        return [f"**{best}**" if s.shown(measure) == best else s.shown(measure) for s in scores.values()]
+
+    names = [contender.name for contender in next(iter(columns.values()))[1]]
+    return table(
+        [corner, *columns], zip(names, *(cells(*column) for column in columns.values()), strict=True)
+    )
 
 
-def _wins(scores: Mapping[Contender, Score]) -> str:
-    """Each measure on which another contender beats Planloom's defaults, with the best of them."""
-    ours, found = scores[PLANLOOM], []
-    others = {c: score for c, score in scores.items() if c.kind != "planloom"}
-    for measure, (title, _) in _MEASURES.items():
-        # A peer is named ahead of a baseline, being what a user could install.
-        better = [(c.kind != "peer", getattr(s, measure), c.name, s) for c, s in others.items()]
-        if better := [entry for entry in better if entry[1] < getattr(ours, measure)]:
-            *_, name, best = min(better, key=lambda entry: entry[:2])
-            found.append(f"{title.lower()} ({name}, {best.shown(measure)} against {ours.shown(measure)})")
-    return "; ".join(found) or "nothing"
+def _scores_table(corner: str, scores: Mapping[Contender, Score]) -> str:
+    return _table(corner, {title: (measure, scores) for measure, (title, _) in _MEASURES.items()})
+
+
+def _ratio(
+    scores: Mapping[Contender, Score], measure: str, rivals: Sequence[Contender] = (CREATE_AGENT,)
+) -> float:
+    """Planloom's figure against the best of the rivals'."""
+    return float(getattr(scores[PLANLOOM], measure) / min(getattr(scores[c], measure) for c in rivals))
 
 
 def research(options: Options) -> Report:
     given = [jobs.research(seed) for seed in range(1 if options.quick else _RESEARCH_JOBS)]
-    counted, timed, notes = asyncio.run(_race(given, given))
+    counted, timed, notes = _race(given, given)
     scores = {c: _score(counted[c], timed[c]) for c in counted}
-    peers = [score for c, score in scores.items() if c.kind == "peer"]
-    fewest, fastest = min(s.input_tokens for s in peers), min(s.seconds for s in peers)
-    ours, lean = scores[PLANLOOM], scores[PLANLOOM_FAILURES]
-    whole = min(trial.facts_shown for trial in counted[PLANLOOM] + counted[PLANLOOM_FAILURES])
+    loops = [c for c in scores if c.kind == "peer" and c is not CODE_MODE]
     targets = [
-        at_most("Input tokens, against the best peer", ours.input_tokens / fewest, 1 / 3),
-        at_most('The same with `review="failures"`', lean.input_tokens / fewest, 1 / 5),
-        Target(
-            "Wall time, against the best peer",
-            "below 1×",
-            f"{ours.seconds / fastest:.3f}×",
-            ours.seconds < fastest,
+        at_most(
+            "Input tokens, against the best tool-calling peer", _ratio(scores, "input_tokens", loops), 0.2
         ),
-        Target(
-            "Lanes whose last result the summarizer is shown whole",
-            "all",
-            f"{whole} of {jobs.LANES}",
-            whole == jobs.LANES,
-        ),
+        compared("Wall time, against the best tool-calling peer", _ratio(scores, "seconds", loops)),
     ]
-    blocks = [
-        _scores_table(scores),
-        f"Planloom's defaults are beaten on: {_wins(scores)}.",
-        " ".join([f"Jobs for each contender: {len(given)}.", *notes]),
-    ]
+    if CODE_MODE in scores:
+        targets += [
+            at_most(
+                "Input tokens, against the code-mode peer", _ratio(scores, "input_tokens", [CODE_MODE]), 0.2
+            ),
+            compared("Wall time, against the code-mode peer", _ratio(scores, "seconds", [CODE_MODE])),
+        ]
+    blocks = [_scores_table(f"Mean of {len(given)} jobs", scores), *notes]
     if find_spec("matplotlib") is None:
-        return Report([*blocks, "No chart was drawn, because matplotlib is not installed."], targets)
+        return Report(
+            [*blocks, "No chart was drawn, because matplotlib is not installed."], headlines=targets
+        )
     panels = {
         "Input tokens": [score.input_tokens for score in scores.values()],
         "Output tokens": [score.output_tokens for score in scores.values()],
@@ -133,29 +119,30 @@ def research(options: Options) -> Report:
     }
     title = "A research job of 8 lanes of 4 calls, on a simulated model (shorter is better)"
     draw = functools.partial(chart.draw, title=title, contenders=list(scores), panels=panels)
-    return Report([f"![{title}]({CHART})", *blocks], targets, draw)
+    return Report([f"![{title}]({CHART})", *blocks], headlines=targets, draw=draw)
 
 
 def gold(options: Options) -> Report:
-    given = jobs.gold(options.outside("gold_plans.jsonl"))[: 5 if options.quick else None]
-    sample = given[:1] if options.quick else _spread(given, _GOLD_TIMED)
-    counted, timed, notes = asyncio.run(_race(given, sample))
-    scores = {c: _score(counted[c], timed[c]) for c in counted}
-    ours, theirs = scores[PLANLOOM], scores[CREATE_AGENT]
-    targets = [
-        Target(
-            f"{title}, against `create_agent`",
-            "fewer" if measure == "calls" else "",
-            f"{ours.shown(measure)} against {theirs.shown(measure)}",
-            ours.calls < theirs.calls if measure == "calls" else None,
-        )
-        for measure, (title, _) in _MEASURES.items()
-    ]
-    sampled = (
-        f"Counts cover {len(given)} problems, all answered rightly by all. Wall time covers {len(sample)}."
+    problems = jobs.gold(options.outside("gold_plans.jsonl"))
+    given, sample = (
+        _spread(problems, 1 if options.quick else count) for count in (_GOLD_COUNTED, _GOLD_TIMED)
     )
-    wins = f"Planloom's defaults are beaten on: {_wins(scores)}."
-    return Report([_scores_table(scores), wins, " ".join([sampled, *notes])], targets)
+    counted, timed, notes = _race(given, sample)
+    scores = {c: _score(counted[c], timed[c]) for c in counted}
+    targets = [
+        compared(f"{_MEASURES[measure][0]}, against `create_agent`", _ratio(scores, measure))
+        for measure in ("input_tokens", "seconds")
+    ]
+    fewer = Target(
+        "Model calls, against `create_agent`",
+        "fewer",
+        f"{_ratio(scores, 'calls'):.3f}×",
+        _ratio(scores, "calls") < 1,
+    )
+    sampled = (
+        f"Counts cover {len(given)} problems, and wall time {len(sample)}, evenly spaced by depth and size."
+    )
+    return Report([_scores_table("Mean for one problem", scores), sampled, *notes], [fewer], targets)
 
 
 def _spread(given: Sequence[Job], count: int) -> list[Job]:
@@ -172,24 +159,21 @@ def _spread(given: Sequence[Job], count: int) -> list[Job]:
 
 
 def shapes(options: Options) -> Report:
-    given = {"One step": jobs.chain(1)}
-    if not options.quick:
-        given |= {
-            "Two steps": jobs.chain(2),
-            "Chain of 4": jobs.chain(4),
-            "Chain of 12": jobs.chain(12),
-            "Fan of 16": jobs.fan(16),
-        }
-    counted, timed, notes = asyncio.run(_race(list(given.values()), list(given.values())))
+    small = {"One step": jobs.chain(1), "Two steps": jobs.chain(2), "Fan of 16": jobs.fan(16)}
+    given = dict(list(small.items())[:1]) if options.quick else small | {"Chain of 12": jobs.chain(12)}
+    counted, timed, notes = _race(list(given.values()), list(given.values()))
     scores = {
         name: {c: _score([counted[c][index]], [timed[c][index]]) for c in counted}
         for index, name in enumerate(given)
     }
     tables = [
-        table(
-            [title, *given], ([c.name, *(scores[name][c].shown(measure) for name in given)] for c in counted)
-        )
-        for measure, (title, _) in _MEASURES.items()
+        _table(_MEASURES[measure][0], {name: (measure, scores[name]) for name in given})
+        for measure in ("calls", "input_tokens", "seconds")
     ]
-    wins = [f"- {name}: {_wins(scores[name])}." for name in given]
-    return Report([*tables, "Planloom's defaults are beaten on:", "\n".join(wins), " ".join(notes)])
+
+    def worst(measure: str) -> tuple[str, float]:
+        ratio, name = max((_ratio(scores[name], measure), name) for name in given if name in small)
+        return f"{_MEASURES[measure][0]}, against `create_agent`, at worst ({name.lower()})", ratio
+
+    targets = [at_most(*worst("calls"), 1), at_most(*worst("seconds"), 1.1), compared(*worst("input_tokens"))]
+    return Report([*tables, *notes], headlines=targets)

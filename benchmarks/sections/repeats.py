@@ -55,13 +55,8 @@ def repeats(options: Options) -> Report:
         [name, planning_calls(t), t.model_calls, t.input_tokens, t.output_tokens, f"{t.seconds:.2f} s"]
         for name, t in trials.items()
     )
+    planned = [name for name, trial in list(trials.items())[1:] if planning_calls(trial)]
     targets = [
-        Target(
-            f"Planning calls for a repeated request, {name}",
-            "none",
-            str(planning_calls(t)),
-            not planning_calls(t),
-        )
-        for name, t in list(trials.items())[1:]
+        Target("Those of the two that plan again", "neither", ", ".join(planned) or "neither", not planned)
     ]
     return Report([table(head, rows)], targets)

@@ -12,9 +12,10 @@ from langgraph.func import entrypoint, task
 from benchmarks.direct import Run, run_graph, run_plan
 from benchmarks.jobs import RECORD_SIZE
 from benchmarks.machine import cores, in_children, peak_memory
-from benchmarks.report import Report, Target, at_most, megabytes, table
+from benchmarks.report import Report, at_most, megabytes, table
 from benchmarks.sections import Options
 from benchmarks.trial import require
+from planloom import create_plan_agent
 
 Shape = Literal["chain", "fan"]
 Runner = Literal["Bare `@task`", "`@task` that calls the LangChain tool", "Planloom"]
@@ -93,7 +94,37 @@ def overhead(options: Options) -> Report:
         for way, sync in ways.items()
     ]
     note = f"{size:,} tasks; median of {repeats}, one process at a time."
-    return Report([table(["Wall time per task", *ways], rows), note], targets)
+    return Report([table(["Wall time per task", *ways], rows), note], targets[1:], targets[:1])
+
+
+def chain_seconds(statement: str, size: int) -> float:
+    """The time of a program in which each of `size` statements adds one to the last one's value."""
+    tool = _instant(_successor)
+    for count in (_WARM_UP, size):
+        program = "\n".join(["x = work(-1)", *[statement] * count])
+        run = run_graph(
+            lambda saver: create_plan_agent(None, [tool], checkpointer=saver),
+            {"tasks_context": {"program": program}},
+        )
+        tasks = run.output["tasks_context"]["tasks"]
+        require(len(tasks) == count + 1, f"`{statement}` did not become one task each time")
+        require(tasks[-1]["result"] in (count, {"x": count}), f"a chain of `{statement}` gave a wrong result")
+    return run.seconds
+
+
+def computations(options: Options) -> Report:
+    size, repeats = (20, 1) if options.quick else (1000, 3)
+    statements = {"Direct tasks": "x = work(x)", "Computations": "x = x + 1"}
+    times = in_children(chain_seconds, [(statement, size) for statement in statements.values()] * repeats)
+    direct, computed = median(times[::2]), median(times[1::2])
+    rows = (
+        [f"{name}: `{statement}`", f"{seconds:.2f} s"]
+        for (name, statement), seconds in zip(statements.items(), (direct, computed), strict=True)
+    )
+    return Report(
+        [table([f"A chain of {size:,}", f"Wall time, median of {repeats}"], rows)],
+        headlines=[at_most("Wall time, against as many direct tasks", computed / direct, 2)],
+    )
 
 
 @dataclass(frozen=True)
@@ -120,40 +151,35 @@ def _median(runs: Sequence[Footprint]) -> Footprint:
 
 
 def scaling(options: Options) -> Report:
-    (small, large), repeats = ((20, 200), 1) if options.quick else ((1000, 10_000), 5)
+    runs_of = {20: 1, 200: 1} if options.quick else {1000: 3, 10_000: 1}
+    small, large = runs_of
     # A chain runs beside a fan of its own size, each on a core, so that both sizes meet the same conditions.
     shapes, at_once = get_args(Shape), min(cores(), 2)
     found: dict[tuple[Shape, int], Footprint] = {}
-    for size in (small, large):
+    for size, repeats in runs_of.items():
         runs = in_children(footprint, [(shape, size) for shape in shapes] * repeats, at_once=at_once)
         found |= {(shape, size): _median(runs[index :: len(shapes)]) for index, shape in enumerate(shapes)}
-    targets = []
-    for shape in shapes:
-        few, many = found[shape, small], found[shape, large]
-        label = f"{shape.capitalize()}, {small:,} to {large:,} tasks"
-        targets += [
-            at_most(f"{label}: time", many.seconds / few.seconds, 15),
-            at_most(f"{label}: memory added", many.added / max(few.added, 1), 12),
-            at_most(f"{label}: stored bytes", many.stored / few.stored, 12),
-        ]
-    stored = found["chain", small].stored
-    targets.append(
-        Target(
-            f"Stored by a chain of {small:,}",
-            f"under {megabytes(CHAIN_BYTES)}",
-            megabytes(stored),
-            stored < CHAIN_BYTES,
+
+    def growth(measure: str) -> float:
+        return float(
+            max(vars(found[s, large])[measure] / (vars(found[s, small])[measure] or 1) for s in shapes)
         )
-    )
+
+    label = "for ten times the tasks, in the worse shape"
+    targets = [
+        at_most(f"Time {label}", growth("seconds"), 15),
+        at_most(f"Memory added {label}", growth("added"), 12),
+        at_most(f"Stored bytes {label}", growth("stored"), 12),
+        at_most(
+            f"Stored by the shorter chain, against {megabytes(CHAIN_BYTES)}",
+            found["chain", small].stored / CHAIN_BYTES,
+            1,
+        ),
+    ]
     rows = (
         [shape, size, f"{run.seconds:.2f} s", *map(megabytes, (run.added, run.peak, run.stored))]
         for (shape, size), run in sorted(found.items())
     )
     head = ["Plan", "Tasks", "Wall time", "Memory added", "Peak memory", "Stored"]
-    return Report(
-        [
-            table(head, rows),
-            f"Median of {repeats}, each in a process of its own, {at_once} at a time on {cores()} cores.",
-        ],
-        targets,
-    )
+    note = f"The median of {runs_of[small]} runs of the smaller plans, and one of the larger; {at_once} at a time."
+    return Report([table(head, rows), note], targets)

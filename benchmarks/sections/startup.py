@@ -36,7 +36,7 @@ def startup(options: Options) -> Report:
         _run_help()
         times.append(time.perf_counter() - started)
     count = len(heavy(modules))
-    head = ["Command", "Modules loaded", "From LangChain or LangGraph", f"Wall time, median of {len(times)}"]
-    row = ["`planloom --help`", len(modules), count, f"{median(times):.2f} s"]
+    head = ["Command", "Modules loaded", f"Wall time, median of {len(times)}"]
+    row = ["`planloom --help`", len(modules), f"{median(times):.2f} s"]
     target = Target("LangChain and LangGraph modules that `--help` loads", "none", str(count), not count)
     return Report([table(head, [row])], [target])

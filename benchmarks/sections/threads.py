@@ -16,8 +16,9 @@ from benchmarks.report import Report, Target, at_most, megabytes, table
 from benchmarks.sections import Options
 from benchmarks.trial import Job, Trial, attempt
 from planloom import Limits
+from planloom.tasks.records import achieved
 
-# Beside its results, a prompt holds instructions, tools and a bounded piece of the conversation.
+# Beside its results and the conversation, a prompt holds instructions and tools.
 _OTHER_CHARACTERS = 8000
 _TASKS_IN_A_JOB = 3
 
@@ -30,8 +31,9 @@ class Growth:
     seconds: float
 
 
-def prompt_bound(limits: Limits) -> int:
-    return (limits.results_budget + _OTHER_CHARACTERS) // CHARACTERS_PER_TOKEN
+def prompt_bound(limits: Limits, *, is_thread: bool = False) -> int:
+    earlier = limits.conversation_budget if is_thread else 0
+    return (limits.results_budget + earlier + _OTHER_CHARACTERS) // CHARACTERS_PER_TOKEN
 
 
 def one_thread(turns: Sequence[Job], **options: Any) -> Growth:
@@ -47,7 +49,7 @@ def one_thread(turns: Sequence[Job], **options: Any) -> Growth:
 
 
 def reviewed_chain(size: int, **options: Any) -> Growth:
-    return one_thread([jobs.chain(size)], review="each", **options)
+    return one_thread([jobs.chain(size)], review="each", plan_format="json", **options)
 
 
 def conversation(turns: int, **options: Any) -> Growth:
@@ -56,7 +58,6 @@ def conversation(turns: int, **options: Any) -> Growth:
 
 def growth(options: Options) -> Report:
     tasks, turns = (4, 2) if options.quick else (100, 10)
-    bound = prompt_bound(Limits())
     rows, targets = [], []
     for name, unit, measure, size in (
         ('`review="each"`', "tasks", reviewed_chain, tasks),
@@ -65,12 +66,10 @@ def growth(options: Options) -> Report:
         found = {count: measure(count) for count in (size, size * 10)}
         few, many = found.values()
         label = f"{name}, {size:,} to {size * 10:,} {unit}"
-        largest = f"{few.largest_prompt:,} to {many.largest_prompt:,} tokens"
+        bound = prompt_bound(Limits(), is_thread=unit == "turns")
         targets += [
             at_most(f"{label}: stored bytes", many.stored / few.stored, 15),
-            Target(
-                f"{label}: largest prompt", f"at most {bound:,} tokens", largest, many.largest_prompt <= bound
-            ),
+            at_most(f"{label}: largest prompt, against {bound:,} tokens", many.largest_prompt / bound, 1),
         ]
         rows += [
             [
@@ -93,8 +92,11 @@ def crowd(count: int) -> tuple[int, float]:
 
     async def is_saved_unmixed(agent: Any, thread: str) -> bool:
         state, job = (await agent.aget_state({"configurable": {"thread_id": thread}})).values, given[thread]
-        results = {task["id"]: task["result"] for task in state["tasks_context"]["tasks"]}
-        return results == job.results and [m.text for m in state["messages"]] == [job.goal, job.answer]
+        saved = [part["result"] for _, part in achieved(state["tasks_context"]["tasks"]) if part["tool"]]
+        return saved == list(job.results.values()) and [m.text for m in state["messages"]] == [
+            job.goal,
+            job.answer,
+        ]
 
     async def run_all(path: str) -> tuple[int, float]:
         async with AsyncSqliteSaver.from_conn_string(path) as saver:
@@ -111,15 +113,5 @@ def crowd(count: int) -> tuple[int, float]:
 def concurrency(options: Options) -> Report:
     count = 20 if options.quick else 200
     right, seconds = crowd(count)
-    rate = f"{count / seconds:.1f}"
-    targets = [
-        Target(
-            "Concurrent runs of one agent that are right and unmixed",
-            "all",
-            f"{right} of {count}",
-            right == count,
-        ),
-        Target("Runs per second", "", rate, None),
-    ]
-    head = ["Runs at once", "Right and unmixed", "Wall time", "Runs per second"]
-    return Report([table(head, [[count, right, f"{seconds:.1f} s", rate]])], targets)
+    target = Target("Runs that are right and unmixed", "all", f"{right} of {count}", right == count)
+    return Report([], [target, Target("Runs a second", "", f"{count / seconds:.1f}", None)])

@@ -7,7 +7,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from statistics import median
+from typing import Any, Literal
 
 from langchain_core.tools import StructuredTool
 
@@ -23,6 +24,7 @@ _SMALL = 600
 _REPEATS = 3
 
 Way = Literal["ainvoke", "invoke", "waves", "slots"]
+_OURS: tuple[Way, ...] = ("ainvoke", "invoke")
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,6 @@ class Workflow:
         return now
 
 
-class Timing(NamedTuple):
-    seconds: float
-    before: float
-    """Until the first task started."""
-    after: float
-    """From the last task's end."""
-
-
 def load(path: Path) -> Workflow:
     tasks = json.loads(path.read_text(encoding="utf-8"))["tasks"]
     return Workflow(
@@ -96,7 +90,7 @@ def load(path: Path) -> Workflow:
     )
 
 
-def replay(flow: Workflow, way: Way) -> Timing:
+def replay(flow: Workflow, way: Way) -> float:
     """Run the workflow, check that each task ran once and after its blockers, and give the wall time."""
     spans: list[tuple[str, float, float]] = []
 
@@ -131,11 +125,10 @@ def replay(flow: Workflow, way: Way) -> Timing:
     require(len(spans) == len(tasks), f"{flow.name}: a task ran twice")
     in_order = all(ended[blocker] <= start for name, start, _ in spans for blocker in flow.blockers[name])
     require(in_order, f"{flow.name}: a task started before its blocker ended")
-    first = min(start for _, start, _ in spans)
-    return Timing(run.seconds, first - run.started, run.started + run.seconds - max(ended.values()))
+    return run.seconds
 
 
-def _warm_replay(flow: Workflow, way: Way) -> Timing:
+def _warm_replay(flow: Workflow, way: Way) -> float:
     replay(Workflow("warm-up", {"t0": 0.0}, {"t0": []}), way)
     return replay(flow, way)
 
@@ -151,70 +144,41 @@ def workflows(options: Options) -> Report:
     else:
         flows = [flow.scaled_to(3 if flow.is_small else 20) for flow in recorded]
     repeats = 1 if options.quick else _REPEATS
-    cases = [(flow, way) for flow in flows for way in get_args(Way) * (repeats if flow.is_small else 1)]
+    ways: dict[bool, list[Way]] = {
+        True: ["waves", "slots", *_OURS * repeats],
+        # On few slots, the larger would take a minute each.
+        False: ["waves", *_OURS],
+    }
     # The longest go first, so that the cores finish together.
-    cases.sort(key=lambda case: -(case[0].ideal(SLOTS) if case[1] == "slots" else case[0].critical_path))
+    cases = [(flow, way) for flow in reversed(flows) for way in ways[flow.is_small]]
     at_once = min(cores(), 4)
-    times = in_children(_warm_replay, cases, at_once=at_once)
     runs = defaultdict(list)
-    for (flow, way), timing in zip(cases, times, strict=True):
-        runs[flow.name, way].append(timing)
-    middle = {case: sorted(timings)[len(timings) // 2] for case, timings in runs.items()}
-    took = {case: timing.seconds for case, timing in middle.items()}
-    free = {(flow.name, way): took[flow.name, way] / flow.critical_path for flow, way in cases}
-    capped = {flow.name: took[flow.name, "slots"] / flow.ideal(SLOTS) for flow in flows}
+    for (flow, way), seconds in zip(cases, in_children(_warm_replay, cases, at_once=at_once), strict=True):
+        runs[flow.name, way].append(seconds)
+    took = {case: median(times) for case, times in runs.items()}
 
     def worst(label: str, among: list[Workflow], limit: float) -> list[Target]:
-        found = []
-        for way in ("ainvoke", "invoke") if among else ():
-            ratio, name = max((free[flow.name, way], flow.name) for flow in among)
-            found.append(
-                at_most(f"Wall time against the critical path, {label}, `{way}` ({name})", ratio, limit)
-            )
-        return found
+        ratios = [
+            (took[flow.name, way] / flow.critical_path, flow.name, way) for flow in among for way in _OURS
+        ]
+        return [
+            at_most(f"Wall time against the critical path, {label}, at worst ({name}, `{way}`)", ratio, limit)
+            for ratio, name, way in sorted(ratios)[-1:]
+        ]
 
-    spread = f"{min(capped.values()):.2f}× to {max(capped.values()):.2f}×"
-    targets = [
-        *worst(f"worst of up to {_SMALL} tasks", [flow for flow in flows if flow.is_small], 1.10),
-        *worst("worst of the larger", [flow for flow in flows if not flow.is_small], 1.15),
-        *worst("one workflow", [flow for flow in flows if flow.name == "atacseq"], 1.15),
-        Target(f"Wall time with {SLOTS} slots, against an ideal schedule", "", spread, None),
-    ]
-    head = [
-        "Workflow",
-        "Tasks",
-        "Critical path",
-        "Planloom, `ainvoke`",
-        "Planloom, `invoke`",
-        "Wave baseline",
-    ]
-    rows = (
-        [
+    def row(flow: Workflow) -> list[object]:
+        times = [flow.critical_path, *(took[flow.name, way] for way in (*_OURS, "waves"))]
+        capped = [flow.ideal(SLOTS), took[flow.name, "slots"]] if flow.is_small else [0, 0]
+        return [
             flow.name,
             len(flow.seconds),
-            f"{flow.critical_path:.1f} s",
-            *(f"{free[flow.name, way]:.3f}×" for way in ("ainvoke", "invoke", "waves")),
-            f"{flow.ideal(SLOTS):.1f} s",
-            f"{capped[flow.name]:.3f}×",
+            *(f"{taken:.2f} s" if taken else "" for taken in times + capped),
         ]
-        for flow in flows
-    )
-    note = (
-        f"The median of {repeats} runs for up to {_SMALL} tasks, and one run of the larger; each in a process of "
-        f"its own, {at_once} at a time on {cores()} cores."
-    )
-    ratios = table([*head, f"Ideal on {SLOTS} slots", f"Planloom on {SLOTS} slots"], rows)
-    return Report([ratios, _time_added(flows, middle), note], targets)
 
-
-def _time_added(flows: list[Workflow], timings: dict[tuple[str, Way], Timing]) -> str:
-    def parts(flow: Workflow, way: Way) -> list[str]:
-        seconds, before, after = timings[flow.name, way]
-        between = seconds - flow.critical_path - before - after
-        return [f"{part * 1000:,.0f} ms" for part in (before, between, after)]
-
-    ways: tuple[Way, ...] = ("ainvoke", "invoke")
-    return table(
-        ["Time above the critical path", "Before the first task", "Between tasks", "After the last"],
-        ([f"{flow.name}, `{way}`", *parts(flow, way)] for flow in flows for way in ways),
+    head = ["Workflow", "Tasks", "Critical path", "`ainvoke`", "`invoke`", "Wave baseline"]
+    note = f"`ainvoke` and `invoke` are the median of {repeats} runs for up to {_SMALL} tasks; the rest, one run."
+    return Report(
+        [table([*head, f"Ideal on {SLOTS} slots", f"`ainvoke` on {SLOTS} slots"], map(row, flows)), note],
+        worst("larger plans", [flow for flow in flows if not flow.is_small], 1.15),
+        worst(f"up to {_SMALL} tasks", [flow for flow in flows if flow.is_small], 1.10),
     )

@@ -7,7 +7,7 @@ import pytest
 from benchmarks import __main__ as command
 from benchmarks import chart
 from benchmarks.contenders import CONTENDERS
-from benchmarks.report import Report, at_most, read_region
+from benchmarks.report import Report, at_most, compared, read_region
 from benchmarks.trial import WrongResultError
 
 
@@ -27,7 +27,7 @@ def regions(page):
 
 
 def measure(monkeypatch, section, ratio):
-    report = Report([rf"A ratio of {ratio}, \1"], [at_most("Ratio", ratio, 2)])
+    report = Report([rf"A ratio of {ratio}, \1"], headlines=[at_most("Ratio", ratio, 2)])
     monkeypatch.setitem(command.SECTIONS, section, lambda options: report)
     assert command.main(["--only", section, "--write-docs"]) == 0
 
@@ -38,19 +38,35 @@ def test_a_section_rewrites_only_its_own_region_and_targets(page, monkeypatch):
     before = regions(page)
     measure(monkeypatch, "overhead", 2.5)
     after = regions(page)
-    assert {name for name in before if before[name] != after[name]} == {"overhead", "targets"}
+    assert {name for name in before if before[name] != after[name]} == {"overhead", "results"}
     assert r"A ratio of 2.5, \1" in after["overhead"]
-    assert [row for row in after["targets"].splitlines() if "| Ratio |" in row] == [
-        "| `overhead` | Ratio | at most 2.00× | 2.500× | **missed** |",
-        "| `scaling` | Ratio | at most 2.00× | 1.500× | met |",
+    assert [row for row in after["results"].splitlines() if "| Ratio |" in row] == [
+        "| [Cost per task](#cost-per-task) | Ratio | 2.500× | at most 2.00× | **missed** |",
+        "| [Large plans](#large-plans) | Ratio | 1.500× | at most 2.00× | met |",
     ]
+
+
+def test_a_miss_and_a_loss_open_the_page_and_each_figure_stands_once(page, monkeypatch):
+    minor = [at_most("Small hit", 1.234, 2), at_most("Small miss", 3.456, 2)]
+    monkeypatch.setitem(command.SECTIONS, "growth", lambda _: Report([], minor, [compared("Rival", 5.678)]))
+    assert command.main(["--only", "growth", "--write-docs"]) == 0
+    written = regions(page)
+    assert "| 3.456× | at most 2.00× | **missed** |" in written["results"]
+    assert "| 5.678× |  | **loss** |" in written["results"]
+    assert "| 1.234× | at most 2.00× | met |" in written["growth"]
+    assert [page.read_text(encoding="utf-8").count(f) for f in ("1.234", "3.456", "5.678")] == [1, 1, 1]
+
+
+def test_the_manual_has_the_heading_that_each_result_links_to():
+    text = command.DOCS_PAGE.read_text(encoding="utf-8")
+    assert [title for title in command.TITLES.values() if f"\n## {title}\n" not in text] == []
 
 
 def test_a_smoke_test_judges_nothing_and_leaves_the_manual_alone(page, tmp_path):
     before = page.read_bytes()
     assert command.main(["--quick", "--only", "concurrency", "--only", "scaling", "--out", "out"]) == 0
     written = regions(tmp_path / "out" / "results.md")
-    assert "| 20 of 20 | reported |" in written["targets"]
+    assert "| 20 of 20 | all | reported |" in written["concurrency"]
     assert "| chain | 200 |" in written["scaling"]
     assert page.read_bytes() == before
     with pytest.raises(SystemExit):
@@ -59,8 +75,8 @@ def test_a_smoke_test_judges_nothing_and_leaves_the_manual_alone(page, tmp_path)
 
 def test_absent_data_skips_with_a_reason_and_keeps_the_manuals_figures(page, capsys):
     before = page.read_bytes()
-    assert command.main(["--only", "gold", "--only", "workflows", "--write-docs"]) == 0
-    assert capsys.readouterr().out.count("set PLANLOOM_DATA") >= 2
+    assert command.main(["--only", "real-jobs", "--only", "gold", "--only", "workflows", "--write-docs"]) == 0
+    assert capsys.readouterr().out.count("set PLANLOOM_DATA") >= 3
     assert page.read_bytes() == before
 
 
@@ -78,7 +94,7 @@ def test_a_wrong_result_fails_the_command_but_not_the_other_sections(page, monke
 def test_a_page_without_its_markers_is_refused_before_anything_runs(page, capsys):
     page.write_text("# Performance\n")
     assert command.main(["--write-docs"]) == 2
-    assert "<!-- benchmark:targets -->" in capsys.readouterr().err
+    assert "<!-- benchmark:results -->" in capsys.readouterr().err
     assert page.read_text() == "# Performance\n"
 
 

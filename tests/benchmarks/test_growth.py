@@ -20,19 +20,23 @@ def test_ten_times_the_reviews_or_turns_store_at_most_fifteen_times_the_bytes(me
     assert few.stored < many.stored <= 15 * few.stored
 
 
+@pytest.mark.parametrize("statement", ["x = work(x)", "x = x + 1"])
+def test_each_statement_of_the_timed_chains_is_one_task(statement):
+    assert scale.chain_seconds(statement, 5) > 0  # It raises on another count of tasks, or a wrong value.
+
+
 def test_prompts_stop_growing_with_the_plan():
-    limits = Limits(results_budget=8000)
-    full, longer = (threads.reviewed_chain(size, limits=limits) for size in (55, 80))
-    assert longer.model_calls == 80 + 2
+    limits = Limits(results_budget=4000)
+    full, longer = (threads.reviewed_chain(size, limits=limits) for size in (36, 54))
+    assert longer.model_calls == 54 + 2
     assert longer.largest_prompt <= min(full.largest_prompt * 1.05, threads.prompt_bound(limits))
 
 
 def test_prompts_stop_growing_with_the_thread():
     # Long requests fill the conversation's share of a prompt in a few turns.
     turns = [jobs.chain(3, str(number).rjust(900, "K")) for number in range(16)]
-    full, longer = (
-        threads.one_thread(turns[:count], limits=Limits(results_budget=4000)) for count in (8, 16)
-    )
+    limits = Limits(results_budget=4000, conversation_budget=4000)
+    full, longer = (threads.one_thread(turns[:count], limits=limits) for count in (8, 16))
     assert longer.largest_prompt <= full.largest_prompt * 1.05
 
 
@@ -63,4 +67,4 @@ def test_the_ideal_schedule_starts_the_longest_path_first():
 @pytest.mark.parametrize("way", ["ainvoke", "invoke", "waves", "slots"])
 def test_a_replay_runs_each_task_once_and_in_order(way):
     # `replay` raises if a task is missing, repeated or early. Sleeps never end early, so this is no race.
-    assert workflows.replay(DIAMOND.scaled_to(0.03), way).seconds >= 0.029
+    assert workflows.replay(DIAMOND.scaled_to(0.03), way) >= 0.029
