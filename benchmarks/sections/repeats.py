@@ -13,7 +13,7 @@ from benchmarks.trial import Trial, attempt
 from planloom.planners.memory import PlanMemory
 from planloom.planners.templates import Template, TemplatePlanner
 
-_LENGTH = 4
+_LENGTH = 3
 
 
 def _planners() -> dict[str, dict[str, Any]]:
@@ -57,6 +57,6 @@ def repeats(options: Options) -> Report:
     )
     planned = [name for name, trial in list(trials.items())[1:] if planning_calls(trial)]
     targets = [
-        Target("Those of the two that plan again", "neither", ", ".join(planned) or "neither", not planned)
+        Target("Which of the template and the memory plans again", "neither", ", ".join(planned) or "neither", not planned)
     ]
     return Report([table(head, rows)], targets)
