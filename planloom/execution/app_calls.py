@@ -21,7 +21,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, ShownCall, failed, is_final, status_of
 from planloom.execution.policy import Call
 from planloom.session.hooks import ended_by_hook, run_hooks
-from planloom.session.journal import CALL_MESSAGE, Journal
+from planloom.session.journal import Journal, result_id
 from planloom.state.agent_state import current_tasks
 from planloom.state.progress import todos
 from planloom.tasks.records import TaskRecord, patched
@@ -48,7 +48,7 @@ async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None =
 def result_message(shown: ShownCall) -> ToolMessage:
     return ToolMessage(
         shown["content"],
-        id=f"{shown['id']}-result",
+        id=result_id(shown["id"], shown["content"]),
         tool_call_id=shown["call"]["id"],
         name=shown["call"]["name"],
         status="error" if shown["has_failed"] else "success",
@@ -65,7 +65,7 @@ class _SeenCall:
     def __init__(self, batch: Batch, call: Call) -> None:
         self._batch, self._session = batch, batch.session
         name = digest(batch.key, call.path, call.place, call.name, call.args)
-        self._id = self._message_id = CALL_MESSAGE + name
+        self._id = self._message_id = batch.turn.call_prefix + name
         self._index, self._is_native, call_id = 0, False, call.call_id or f"call_{name}"
         native = batch.turn.native_calls
         if native and not call.place and call.path in batch.turn.rounds[-1]["ids"]:

@@ -7,9 +7,8 @@ from langchain_core.messages import HumanMessage, ToolMessage, convert_to_messag
 from pydantic import BaseModel
 
 from planloom.graphs.entry import read_input
+from planloom.session.journal import GO_ON
 from planloom.session.settings import Settings
-
-_GO_ON = "Go on with the last request, from the results that have just arrived."
 
 
 def with_app_input(settings: Settings, given: Any) -> dict[str, Any]:
@@ -22,7 +21,7 @@ def with_app_input(settings: Settings, given: Any) -> dict[str, Any]:
     own = {key: given[key] for key in settings.app.input_keys if key in given}
     if not (settings.like_create_agent and _holds_only_results(given.get("messages"))):
         return read_input(given) | own
-    start = read_input({**given, "messages": [*given["messages"], HumanMessage(_GO_ON)]})
+    start = read_input({**given, "messages": [*given["messages"], HumanMessage(GO_ON)]})
     return start | own | {"messages": start["messages"][:-1]}
 
 

@@ -17,10 +17,11 @@ from langchain_core.tools import BaseTool
 
 from planloom.errors import ConfigurationError
 from planloom.models import prompts
+from planloom.models.edited_results import with_messages
 from planloom.providers.replies import final_text
 from planloom.runtime.driver import Driver
 from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
-from planloom.session.journal import conversation_in, request_in
+from planloom.session.journal import request_in
 from planloom.session.session import Session
 from planloom.state.turn import Lock, Turn
 
@@ -157,7 +158,7 @@ class HookedCall:
         goal = request_in(request.messages)
         is_same = not goal or not session.turn.goal or goal == request_in(session.journal.messages)
         seen = session.after({"turn": Lock.hiding([]) | ({} if is_same else Turn.restated(str(goal)))})
-        state: Any = {**seen.state, "messages": conversation_in(request.messages)}
+        state = with_messages(seen.state, request.messages)
         return self._prompt(dataclasses.replace(seen, settings=settings, state=state))
 
     async def _judged(self, made: dict[str, Any]) -> AIMessage | None:

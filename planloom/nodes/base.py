@@ -32,7 +32,7 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         used = {} if turn_of(state).incoming else state.get("usage") or {}
         journal = Journal(settings.app, state)
         if settings.tool_messages:
-            state = state | {"messages": conversation_in(journal.messages)}
+            state = state | {"messages": conversation_in(journal.messages, turn_of(state))}
         meter = Meter(settings.limits, used)
         session = Session(settings, driver, state, config, get_runtime(), meter, journal=journal)
         try:

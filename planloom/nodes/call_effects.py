@@ -18,6 +18,7 @@ def apply_effects(session: Session, whole: Outcome) -> TurnChange:
     journal, change = session.journal, TurnChange()
     if shown := whole.get("shown"):
         journal.write({"messages": _messages(session, shown)})
+        change |= session.turn.calls_shown()
     for effects in effects_in(update for _, update in whole.get("updates", ())):
         journal.write(effects.get("writes", ()))
         if "handoff" in effects and session.turn.handoff is None and "handoff" not in change:
@@ -38,6 +39,7 @@ def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
         earlier = journal.aside(journal.messages[:request])
         earlier.write({"messages": _messages(session, shown)})
         journal.messages = [*earlier.messages, *journal.messages[request:]]
+        journal.turn |= session.turn.calls_shown()
     for effects in effects_in(update for call in calls for _, update in call.get("updates", ())):
         journal.write(pair for pair in effects.get("writes", ()) if pair[0] != "messages")
 

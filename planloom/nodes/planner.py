@@ -8,13 +8,14 @@ from planloom.execution.marks import unknown_outcomes
 from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import DirectReply
-from planloom.models.prompts import time_of
+from planloom.models.prompts import join, time_of
 from planloom.nodes.call_effects import apply_saved_effects
 from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan
 from planloom.runtime.meter import BudgetSpentError
+from planloom.session.journal import GO_ON, request_in
 from planloom.session.session import Session
 from planloom.state import admission
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
@@ -77,6 +78,8 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
     inputs = session.state.get("inputs") or {}
     goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
+    if goal == GO_ON:
+        goal = join(request_in(session.journal.messages), GO_ON)
     update: Update = {
         "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, inputs, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},

@@ -13,10 +13,11 @@ from planloom.runtime.meter import BudgetSpentError
 from planloom.runtime.slots import Slots
 from planloom.state.app_state import AppState
 from planloom.state.reducers import merge_messages
-from planloom.state.turn import Stop, TurnChange
+from planloom.state.turn import Stop, Turn, TurnChange
+from planloom.tasks.values import digest
 
-CALL_MESSAGE = "planloom-call-"
-"""How the id of a message that shows a call begins. Prompts leave these out, since they have the record."""
+GO_ON = "The results of the calls that were made for the request have arrived. Go on from them."
+"""Stands for the request in an input that brings only a front end's results."""
 ENDED_BY_MIDDLEWARE = "ended_by_middleware"
 
 
@@ -93,8 +94,15 @@ class Journal:
         return [("messages", changed), *writes] if changed else writes
 
 
-def conversation_in(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    return [message for message in messages if not (message.id or "").startswith(CALL_MESSAGE)]
+def conversation_in(messages: Sequence[AnyMessage], turn: Turn) -> list[AnyMessage]:
+    """Prompts take this thread's calls from the record. Those that came with the input have none, and stay."""
+    prefix = turn.call_prefix
+    return [message for message in messages if not (message.id or "").startswith(prefix)]
+
+
+def result_id(call_message_id: str, text: str) -> str:
+    """The id of a result's message. It holds a digest of the text, which shows whether a hook has edited that."""
+    return f"{call_message_id}-{digest(text)[:8]}"
 
 
 def request_in(messages: Sequence[AnyMessage]) -> str | None:

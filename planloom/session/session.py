@@ -41,7 +41,7 @@ class Session:
         goal = journal.new_request()
         state: Any = applied(self.state, {"turn": Turn.restated(goal) if goal and self.turn.goal else {}})
         state |= {key: journal.values[key] for key, _ in journal.writes}
-        state["messages"] = conversation_in(journal.messages)
+        state["messages"] = conversation_in(journal.messages, self.turn)
         return dataclasses.replace(self, state=state)
 
     def after(self, update: Update) -> "Session":

@@ -382,6 +382,17 @@ def personal_data_in_results_and_the_answer(app):
 
 
 @scenario
+def a_result_that_a_hook_rewrites(app):
+    @mw.before_model
+    def censor(state, runtime):
+        results = [one for one in state["messages"] if one.type == "tool"]
+        return {"messages": [one.model_copy(update={"content": "Classified"}) for one in results]}
+
+    app.build([app.call("weather", city="Oslo"), "I cannot say."], censor)
+    return app.seen(app.ask()), app.prompts_hold("Sunny in"), app.prompts_hold("Classified")
+
+
+@scenario
 def personal_data_that_blocks(app):
     app.build([], mw.PIIMiddleware("email", strategy="block"))
     with pytest.raises(mw.PIIDetectionError) as raised:

@@ -1,5 +1,6 @@
 """A real `langgraph dev`, in a scratch copy of the project's folder, with no key and its blocking-call check on."""
 
+import json
 import os
 import shutil
 import signal
@@ -17,6 +18,12 @@ from tests.support.openai_server import OpenAIServer
 
 ROOT = Path(__file__).parents[2]
 START_SECONDS = 120
+# The server brings its own checkpointer.
+SUPPORT_GRAPH = """
+from examples.support_agent import build
+
+graph = build("openai:gpt-test").copy({"checkpointer": None})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +38,10 @@ def model_server():
 @pytest.fixture(scope="module")
 def client(tmp_path_factory, model_server):
     folder = tmp_path_factory.mktemp("studio")
-    shutil.copy(ROOT / "langgraph.json", folder)
+    served = json.loads((ROOT / "langgraph.json").read_text())
+    served["graphs"]["support"] = "./support.py:graph"
+    (folder / "langgraph.json").write_text(json.dumps(served))
+    (folder / "support.py").write_text(SUPPORT_GRAPH)
     for name in ("examples", "planloom"):
         shutil.copytree(ROOT / name, folder / name)
     with socket.create_server(("127.0.0.1", 0)) as spare:

@@ -66,7 +66,8 @@ def test_templates_run_with_no_model_over_several_turns(client, thread, model_se
     ]
     assert [out["status"] for out in outs] == ["completed", "completed", "needs_input", "completed", "failed"]
     assert said(outs[0]) == "15% of 240 is 36."
-    assert [message["type"] for message in outs[-1]["messages"]] == ["human", "ai"] * 5
+    spoken = [one for one in outs[-1]["messages"] if one["type"] != "tool" and not one.get("tool_calls")]
+    assert [message["type"] for message in spoken] == ["human", "ai"] * 5
     assert len(model_server.requests) == before
 
 
@@ -90,7 +91,14 @@ def test_a_run_streams_its_nodes_tasks_and_answer(client, thread):
     ]
     assert [event["id"] for event in data["custom"] if event.get("status") == "completed"] == ["t1", "t2"]
     state = client.threads.get_state(thread)["values"]
-    assert "".join(message["content"] for message, _ in data["messages"]) == said(state)
+    streamed = [message for message, _ in data["messages"]]
+    assert "".join(one["content"] for one in streamed if one["type"] != "tool") == said(state)
+    assert [
+        one["content"] if one["type"] == "tool" else one["tool_call_chunks"][0]["name"]
+        for one in streamed
+        if one["type"] == "tool" or any(part["name"] for part in one.get("tool_call_chunks", ()))
+    ] == ["calculator", "5", "calculator", "50"]
+    assert {one["id"] for one in streamed} == {one["id"] for one in state["messages"]}
     assert results(state) == {"t1": 5, "t2": 50}
 
 
@@ -134,7 +142,7 @@ def test_a_fork_runs_its_own_plan_and_leaves_the_first_run(client, thread):
     edit = given({"id": "t1", "args": {"expression": "7"}})
     fork = client.threads.update_state(thread, edit, checkpoint=planned["checkpoint"])
     out = client.runs.wait(thread, GRAPH, checkpoint=fork["checkpoint"])
-    assert (results(out), len(out["messages"])) == ({"t1": 7, "t2": 70}, 1)
+    assert (results(out), len(out["messages"])) == ({"t1": 7, "t2": 70}, 5)
     assert results(client.threads.get_state(thread, history[0]["checkpoint"])["values"]) == {
         "t1": 5,
         "t2": 50,
@@ -190,3 +198,29 @@ def test_bad_input_is_explained(client, thread):
     assert "no goal and no plan" in error_of(
         client, thread, GRAPH, input={"messages": [], "tasks_context": {}}
     )
+
+
+def test_todos_show_what_is_in_progress(client, thread):
+    parts = client.runs.stream(thread, GRAPH, input=SUMS, stream_mode="values")
+    lists = [
+        [todo["status"] for todo in part.data.get("todos", ())] for part in parts if part.event == "values"
+    ]
+    assert ["in_progress", "pending"] in lists
+    assert lists[-1] == ["completed", "completed"]
+
+
+def test_an_app_written_for_langchain_is_served(client, thread, model_server):
+    model_server.script += ["```python\nprint(refund(7, find_order(7)['price']))\n```", "ANSWER: Refunded."]
+    options = {"context": {"name": "Ann"}}
+    request = {
+        "messages": [{"role": "user", "content": "Refund order 7 for ann@example.com"}],
+        "refunded": [1],
+    }
+    [pause] = client.runs.wait(thread, "support", input=request, **options)["__interrupt__"]
+    assert pause["value"]["action_requests"][0]["args"] == {"number": 7, "amount": 40}
+    out = client.runs.wait(
+        thread, "support", command={"resume": {"decisions": [{"type": "approve"}]}}, **options
+    )
+    assert [message["type"] for message in out["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
+    assert (said(out), out["refunded"]) == ("Refunded.", [1, 7])
+    assert "ann@" not in str(model_server.requests[-2:])

@@ -80,6 +80,7 @@ class SavedTurn(TypedDict, total=False):
     reply: Reply | None
     native: NativeCalls | None
     handoff: str | None
+    call_prefix: str
     tool_answer: str | None
     # Read through `Review`.
     wants_stage: bool

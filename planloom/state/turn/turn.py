@@ -117,6 +117,14 @@ class Turn:
         return self._saved.get("tool_answer")
 
     @property
+    def call_prefix(self) -> str:
+        """How the ids of the messages that show this thread's calls begin. Later turns inherit it."""
+        return self._saved.get("call_prefix") or f"planloom-{self.id}-"
+
+    def calls_shown(self) -> TurnChange:
+        return TurnChange(call_prefix=self.call_prefix)
+
+    @property
     def was_ended_by_a_tool(self) -> bool:
         return self.handoff is not None or self.tool_answer is not None
 
@@ -147,7 +155,7 @@ class Turn:
     def opened(
         turn_id: str, number: int, goal: str, given_inputs: Iterable[str], began_at: str | None
     ) -> TurnChange:
-        """Sets every note, so that nothing is inherited from the last turn."""
+        """Sets every note, so that nothing but `call_prefix` is inherited from the last turn."""
         own = TurnChange(
             format=STATE_FORMAT,
             incoming=None,

@@ -1,0 +1,318 @@
+"""What hooks, state, handoffs and tool messages must never undo, and what is refused."""
+
+import logging
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import AgentState
+from langchain.agents import middleware as mw
+from langchain.agents.structured_output import ToolStrategy
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+
+from planloom import ConfigurationError, InputError, create_agent, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import THREAD
+
+GO = {"messages": "Go"}
+
+
+class Paid(AgentState):
+    paid: Annotated[list[str], operator.add]
+
+
+def program(*lines):
+    return "```python\n" + "\n".join(lines) + "\n```"
+
+
+@pytest.fixture
+def log():
+    return []
+
+
+@pytest.fixture
+def tools(log):
+    @tool
+    def pay(to: str, runtime: ToolRuntime) -> Command:
+        """Pay someone."""
+        log.append(to)
+        return Command(
+            update={"paid": [to], "messages": [ToolMessage(f"Paid {to}", tool_call_id=runtime.tool_call_id)]}
+        )
+
+    @tool
+    def ledger(runtime: ToolRuntime) -> list[str]:
+        """List who was paid."""
+        return runtime.state["paid"]
+
+    @tool
+    def confirm() -> str:
+        """Ask a person."""
+        return interrupt("Sure?")
+
+    @tool
+    def broken() -> str:
+        """Fail."""
+        raise ValueError("down")
+
+    return [pay, ledger, confirm, broken]
+
+
+@pytest.fixture
+def build(tools):
+    def built(replies, *middleware, **options):
+        model = replies if isinstance(replies, ScriptedModel) else ScriptedModel(replies)
+        return create_agent(
+            model, tools, middleware=middleware, state_schema=Paid, checkpointer=InMemorySaver(), **options
+        )
+
+    return built
+
+
+def results(out):
+    """The tools' messages, from a history in which every call is followed by its result and nothing else."""
+    waiting = set()
+    for message in out["messages"]:
+        if message.type == "tool":
+            waiting.remove(message.tool_call_id)
+        else:
+            assert not waiting
+            waiting = {call["id"] for call in getattr(message, "tool_calls", ())}
+    assert not waiting
+    return [message.text for message in out["messages"] if message.type == "tool"]
+
+
+def test_a_later_call_of_a_program_reads_what_earlier_ones_wrote(run, build):
+    plan = program('for name in ["a", "b"]:', "    pay(name)", "    print(ledger())", 'answer("Done")')
+    out = run(build([plan]), GO)
+    assert results(out) == ["Paid a", '["a"]', "Paid b", '["a", "b"]']
+    assert (out["paid"], out["status"]) == (["a", "b"], "completed")
+
+
+def test_a_model_step_reads_its_own_writes_and_shows_its_calls(run, build):
+    step = [tool_call("pay", to="a"), tool_call("ledger"), "Paid."]
+    model = ScriptedModel([program('answer(ask("Pay a", None, tools=[pay, ledger]))')], executor=step)
+    out = run(build(model), GO)
+    assert (results(out), out["paid"]) == (["Paid a", '["a"]'], ["a"])
+
+
+def test_a_revision_neither_repeats_a_call_nor_its_write(run, build, log):
+    out = run(build([program('pay("a")', "broken()"), program('pay("a")', 'pay("b")'), "Done."]), GO)
+    assert log == out["paid"] == ["a", "b"]
+    assert results(out) == ["Paid a", "Error: ValueError: down", "Paid b"]
+
+
+@pytest.mark.parametrize("once", [(), ["pay"]])
+def test_a_resumed_batch_shows_and_writes_a_finished_call_once(run, build, log, once):
+    agent = build([program('print(pay("a"), confirm())'), "Done."], at_most_once=once, store=InMemoryStore())
+    run(agent, GO)
+    out = run.resume(agent, "yes")
+    assert log == out["paid"] == ["a"]
+    assert sorted(results(out)) == ["Paid a", "yes"]
+
+
+def test_a_new_request_keeps_what_an_unfinished_batch_did(run, build):
+    agent = build([program('print(pay("a"), confirm())'), "Dropped."])
+    run(agent, GO)
+    out = run(agent, {"messages": "Never mind"})
+    assert (results(out), out["paid"]) == (["Paid a"], ["a"])
+    assert [one.text for one in out["messages"][-2:]] == ["Never mind", "Dropped."]
+
+
+def test_a_call_limit_counts_the_calls_before_a_pause(run, build, log):
+    limit = mw.ToolCallLimitMiddleware(tool_name="pay", thread_limit=1)
+    agent = build([program('print(pay("a"), confirm())', 'pay("b")'), "UNABLE: Limit."], limit)
+    run(agent, GO)
+    assert run.resume(agent, "yes")["status"] == "partial"
+    assert log == ["a"]
+
+
+def test_the_history_is_whole_while_one_of_a_replys_calls_waits(run, build, log):
+    both = AIMessage(
+        "On it.", tool_calls=[*tool_call("pay", to="a").tool_calls, *tool_call("ledger").tool_calls]
+    )
+    agent = build([both, "Done."], interrupt_on={"pay": {"allowed_decisions": ["approve"]}})
+    assert results(run(agent, GO)) == ["[]"]
+    again = run.resume(agent, {"decisions": [{"type": "respond", "message": "done"}]})
+    assert "not 'respond'" in again["__interrupt__"][0].value["action_requests"][0]["description"]
+    out = run.resume(agent, True)
+    assert results(out) == ["[]", "Paid a"]
+    assert [one.text for one in out["messages"] if one.type == "ai"] == ["On it.", "Done."]
+
+
+def test_a_refused_call_is_not_run_when_it_comes_again_as_a_native_call(run, build, log):
+    replies = [program('pay("a")'), tool_call("pay", to="a"), "UNABLE: Refused."]
+    agent = build(replies, mw.HumanInTheLoopMiddleware({"pay": True}))
+    run(agent, GO)
+    assert run.resume(agent, {"decisions": [{"type": "reject", "message": "No"}]})["status"] == "rejected"
+    assert log == []
+
+
+def test_turn_hooks_run_once_and_not_when_a_request_is_only_checked(run, build):
+    seen = []
+    hooks = [
+        getattr(mw, name)(lambda *_, name=name: seen.append(name), name=name)
+        for name in ("before_agent", "after_agent")
+    ]
+    agent = build([ConnectionError(), program('pay("a")'), "Dropped."], *hooks, interrupt_on={"pay": True})
+    with pytest.raises(ConnectionError):
+        run(agent, GO)
+    run(agent, None)
+    with pytest.raises(InputError):
+        run(agent, {"messages": ""})
+    assert seen == ["before_agent"]
+    run(agent, {"messages": "Never mind"})
+    assert seen == ["before_agent", "before_agent", "after_agent"]
+
+
+@mw.wrap_model_call
+def without_pay(request, handler):
+    return handler(request.override(tools=[one for one in request.tools if one.name != "pay"]))
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        program('pay("a")'),
+        tool_call("pay", to="a"),
+        {"tasks": [{"id": "t", "tool": "pay", "args": {"to": "a"}}]},
+    ],
+)
+def test_a_hidden_tool_cannot_be_planned(run, build, log, attempt):
+    assert run(build(lambda _: attempt, without_pay), GO)["stop_reason"] == "invalid_plan"
+    assert log == []
+
+
+def test_a_hidden_tool_cannot_be_called_in_a_model_step(run, build, log):
+    model = ScriptedModel(executor=[tool_call("pay", to="a"), "I could not."], reviewer=["UNABLE: No."])
+    run(build(model, without_pay), {"tasks_context": {"tasks": [{"id": "t", "description": "Pay a"}]}})
+    assert log == []
+
+
+def test_a_tool_that_a_hook_shows_later_can_be_planned_then(run, build, log):
+    @mw.wrap_model_call
+    def once_looked(request, handler):
+        has_looked = any(message.type == "tool" for message in request.messages)
+        return handler(request) if has_looked else without_pay.wrap_model_call(request, handler)
+
+    run(build([program("print(ledger())"), program('pay("a")'), "Done."], once_looked), GO)
+    assert log == ["a"]
+
+
+def test_nothing_runs_behind_a_handoff(run, tools, log):
+    @tool
+    def transfer() -> Command:
+        """Hand over."""
+        return Command(goto="sales", graph=Command.PARENT)
+
+    desk = create_agent(ScriptedModel([program('pay("a")', "transfer()", 'pay("b")')]), [*tools, transfer])
+    graph = StateGraph(MessagesState).add_node("desk", desk).add_edge(START, "desk")
+    graph.add_node("sales", lambda state: {"messages": [AIMessage("Sales.")]})
+    assert run(graph.compile(InMemorySaver()), GO)["messages"][-1].text == "Sales."
+    assert log == ["a"]
+
+
+def test_a_programs_own_answer_passes_the_output_hooks_and_the_stream_is_clean(run, build):
+    model = ScriptedModel(
+        [program('pay("a@example.com")', 'answer("Paid a@example.com")'), "Paid a@example.com"]
+    )
+    agent = build(model, mw.PIIMiddleware("email", apply_to_output=True, apply_to_tool_results=True))
+    text = "".join(message.text for message, _ in run.stream(agent, GO, stream_mode="messages"))
+    assert text == "Paid [REDACTED_EMAIL]" * 2
+    assert agent.get_state(THREAD).values["paid"] == ["a@example.com"]
+
+
+def test_a_result_is_in_a_later_prompt_once_whoever_keeps_the_history(run, build):
+    model = ScriptedModel([program('pay("a")', 'answer("Done")'), "Yes.", "Yes."])
+    agent = build(model)
+    history = run(agent, GO)["messages"]
+    run(agent, {"messages": "Did you?"})
+    run(build(model), {"messages": [*history, ("user", "Did you?")]})
+    assert [call.text.count("Paid a") for call in model.calls] == [0, 1, 1]
+
+
+def test_a_failure_that_middleware_words_as_a_reply_is_no_success(run, build):
+    agent = build(lambda _: ConnectionError("down"), mw.ModelRetryMiddleware(max_retries=0))
+    assert run(agent, GO)["status"] == "failed"
+
+
+def test_a_turn_that_a_hook_ends_is_not_completed(run, build):
+    out = run(build([program('pay("a")')], mw.ModelCallLimitMiddleware(run_limit=1)), GO)
+    assert (out["status"], out["stop_reason"]) == ("partial", "ended_by_middleware")
+
+
+def test_a_providers_tool_is_bound_for_a_model_step(run):
+    bound = []
+
+    class Searching(ScriptedModel):
+        def bind_tools(self, tools, **options):
+            bound.append(tools)
+            return self
+
+    model = Searching([program('answer(ask("Find the news", None))')], executor=["No news."])
+    assert run(create_agent(model, [{"type": "web_search"}]), GO)["messages"][-1].text == "No news."
+    assert bound == [[{"type": "web_search"}]] * 2
+
+
+def test_stored_bytes_grow_with_the_turns_and_not_with_their_square(tools):
+    saver = InMemorySaver()
+    model = ScriptedModel(planner=lambda _: program('pay("a")'), reviewer=lambda _: "Done.")
+    rewrites_all = mw.before_model(lambda state, runtime: {"messages": state["messages"]})
+    agent, sizes = create_agent(model, tools, middleware=[rewrites_all], checkpointer=saver), []
+    for _ in range(2):
+        for _ in range(6):
+            agent.invoke({"messages": "Go " * 500}, THREAD)
+        sizes.append(len(repr((saver.storage, saver.writes, saver.blobs))))
+    assert sizes[1] < 2.1 * sizes[0]
+
+
+class Clash(AgentState):
+    status: str
+
+
+class Custom(mw.HumanInTheLoopMiddleware):
+    def after_model(self, state, runtime):
+        return None
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"state_schema": Clash}, "'status'"),
+        ({"state_schema": int}, "TypedDict"),
+        ({"transformers": [object]}, "transformers"),
+        ({"interrupt_before": ["tool"]}, "'tool'"),
+        ({"response_format": ToolStrategy({"type": "object"}, handle_errors=False)}, "handle_errors"),
+        ({"tools": [{"name": "f", "parameters": {}}]}, "'f'"),
+        ({"tools": [{"type": "web_search"}], "locked": True}, "locked"),
+        (
+            {"middleware": [mw.after_agent(lambda *_: None, can_jump_to=["model"], name="again")]},
+            "again can jump",
+        ),
+        ({"middleware": [mw.TodoListMiddleware()]}, "TodoListMiddleware"),
+        ({"middleware": [Custom({"f": True})]}, "after_model"),
+        ({"middleware": [mw.HumanInTheLoopMiddleware({"f": True})]}, "'f'"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(options, named):
+    with pytest.raises(ConfigurationError, match=named):
+        create_agent(ScriptedModel(), **options)
+
+
+def test_the_preset_draws_the_same_five_nodes(build):
+    drawn = build([], without_pay).get_graph()
+    plain = create_plan_agent(ScriptedModel()).get_graph()
+    assert (set(drawn.nodes), set(drawn.edges)) == (set(plain.nodes), set(plain.edges))
+
+
+def test_create_plan_agent_warns_of_a_hook_that_would_miss_direct_tasks(caplog):
+    with caplog.at_level(logging.WARNING, "planloom"):
+        create_plan_agent(ScriptedModel(), middleware=[mw.ToolRetryMiddleware()])
+        assert not caplog.text
+        create_plan_agent(ScriptedModel(), middleware=[mw.before_agent(lambda *_: None, name="guard")])
+    assert "guard.before_agent" in caplog.text
