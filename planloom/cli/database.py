@@ -37,7 +37,7 @@ _LOCK_SECONDS = 1
 
 Lock = Callable[[str, float], AbstractContextManager[bool]]
 """Tries for some seconds to take a named lock, and gives whether it did. The lock ends with the process."""
-Backend = tuple[BaseCheckpointSaver[Any], BaseStore, Lock]
+Backend = tuple[BaseCheckpointSaver[Any], BaseStore, Lock, Path | None]
 
 
 @dataclass
@@ -45,6 +45,8 @@ class Database:
     checkpointer: BaseCheckpointSaver[Any]
     store: BaseStore
     lock: Lock
+    lock_folder: Path | None
+    """Where each lock has a file, if locks are files."""
     location: str | None
     """As the user gave it, password and all; `None` for the default."""
 
@@ -108,11 +110,16 @@ class Database:
         return [item.key for item in sorted(self._items(_RUNS), key=lambda item: -item.value["used_at"])]
 
     def delete(self, thread: str) -> None:
+        """The caller holds the thread's lock."""
         # The marks go last: a run that outlived them could start a call twice.
         self.checkpointer.delete_thread(thread)
         for mark in self._items(marks_namespace(thread)):
             self.store.delete(mark.namespace, mark.key)
         self.store.delete(_RUNS, thread)
+        if self.lock_folder:
+            # Whoever waits for the lock sees that its file is gone, and makes a new one.
+            with contextlib.suppress(OSError):
+                (self.lock_folder / digest(f"thread {thread}")).unlink()
 
     def _items(self, namespace: tuple[str, ...]) -> list[Item]:
         items: list[Item] = []
@@ -184,7 +191,7 @@ def _sqlite(path: Path, create: bool) -> Iterator[Backend]:
             raise InputError(
                 f"The database {path} cannot be opened: {error}. Name another with --db."
             ) from error
-        yield checkpointer, store, lock
+        yield checkpointer, store, lock, locks
 
 
 @contextlib.contextmanager
@@ -242,4 +249,4 @@ def _postgres(url: str) -> Iterator[Backend]:
         except psycopg.Error as error:
             cause = redact(str(error).splitlines()[0], [str(settings.get("password") or "")])
             raise InputError(f"The database {redact(url)} cannot be opened: {cause}") from None
-        yield checkpointer, store, lock
+        yield checkpointer, store, lock, None
