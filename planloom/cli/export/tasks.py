@@ -8,7 +8,7 @@ from typing import Any
 from planloom.cli.export.draft import Draft, NotExportableError, check_calls
 from planloom.people.answers import still_holds
 from planloom.plans.earlier_calls import plan_of
-from planloom.tasks import references
+from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed, value_of
 from planloom.tasks.records import Patch, TaskRecord, as_planned, is_direct, walk
 
@@ -36,7 +36,9 @@ def export_tasks(draft: Draft, tasks: Sequence[TaskRecord], answer: str | None) 
     inputs = {
         name: f"{references.INPUTS}.{draft.add_input(name, draft.earlier[name]['result'])}"
         for name in dict.fromkeys(wanted)
-        if name in draft.earlier and _is_read(name, written, answer)
+        if name in draft.earlier
+        and draft.earlier[name]["status"] != "deleted"
+        and _is_read(name, written, answer)
     }
     listed = [_standing_alone(task, inputs, written) for task in written.values()]
     return {"tasks": listed, "answer": references.rename(answer, inputs)}
@@ -92,9 +94,13 @@ def _edited(task: TaskRecord, results: Mapping[str, TaskRecord], inputs: Mapping
 
 def _keep_order(tasks: Mapping[str, TaskRecord], written: Mapping[str, Patch]) -> None:
     """A later plan began once the one before had ended, which no edge says."""
+    graph = {name: [other for other in task["blocked_by"] if other in tasks] for name, task in tasks.items()}
+    plans: dict[str, int] = {}
+    for name in edges.order(graph):  # A redo clears a task's plan, but it is never before what it waits for.
+        plans[name] = max([plan_of(tasks[name]), *(plans[other] for other in graph[name])])
     last: list[str] = []
-    for _, group in itertools.groupby(sorted(tasks.values(), key=plan_of), plan_of):
-        plan = {task["id"]: task for task in group}
+    for _, group in itertools.groupby(sorted(tasks, key=plans.__getitem__), plans.__getitem__):
+        plan = {name: tasks[name] for name in group}
         for name, task in plan.items():
             if last and plan.keys().isdisjoint(task["blocked_by"]):
                 written[name]["blocked_by"] = list(dict.fromkeys([*task["blocked_by"], *last]))
