@@ -11,6 +11,7 @@ import typer
 
 from planloom.cli.accuracy import accuracy
 from planloom.cli.options import CONTROL, LIMITS, MODEL, PLANNING, TOOLS, Options, read_inputs, with_options
+from planloom.cli.startup import begin_loading
 from planloom.errors import PlanloomError
 
 app = typer.Typer(
@@ -173,6 +174,34 @@ def report(
 
 
 @app.command()
+def export(
+    thread: Thread,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="YAML or JSON. Default: print YAML.")
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Write a completed run as a plan file, which runs again with no planning call."""
+    from planloom.cli.export import command
+
+    raise typer.Exit(command.export(thread, db, output))
+
+
+@app.command()
+def prune(
+    older_than: Annotated[str, typer.Option("--older-than", metavar="AGE", help="Such as 12h, 30d or 8w.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete none.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete them without asking.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Delete the finished runs that have not changed for a while."""
+    from planloom.cli import pruning
+
+    raise typer.Exit(pruning.prune(older_than, db, dry_run=dry_run, yes=yes, as_json=as_json))
+
+
+@app.command()
 def delete(
     threads: Annotated[list[str], typer.Argument(metavar="THREAD...", help="The runs' ids.")], db: Db = None
 ) -> None:
@@ -226,6 +255,7 @@ def main() -> None:
         # A file or a pipe gets UTF-8, because a locale's encoding may not hold the answer.
         is_chosen = sys.stdout.isatty() or "PYTHONIOENCODING" in os.environ
         sys.stdout.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
+    begin_loading()
     code = execute(sys.argv[1:])
     sys.stdout.flush()
     os.dup2(2, 1)  # What a tool prints as the process ends is no part of the result.
