@@ -57,6 +57,11 @@ def repeats(options: Options) -> Report:
     )
     planned = [name for name, trial in list(trials.items())[1:] if planning_calls(trial)]
     targets = [
-        Target("Which of the template and the memory plans again", "neither", ", ".join(planned) or "neither", not planned)
+        Target(
+            "Which of the template and the memory plans again",
+            "neither",
+            ", ".join(planned) or "neither",
+            not planned,
+        )
     ]
     return Report([table(head, rows)], targets)

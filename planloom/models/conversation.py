@@ -45,14 +45,16 @@ def so_far(
     system, pending = _front(session, node, model, turn.goal, tools, is_planned=turn.was_planned)
     messages: list[AnyMessage] = [system]
     views = _what_happened(session, model, rounds, focus)
-    for number, ((program, _), view) in enumerate(zip(rounds, views, strict=True)):
+    for number, ((program, tasks), view) in enumerate(zip(rounds, views, strict=True)):
         if program is not None:
             go_on = _GO_ON if number else None
             messages.append(prompts.from_user(pending.text, go_on, attached=pending.media))
             messages.append(AIMessage(f"```python\n{program.strip()}\n```"))
             pending = RecordView()
         title = "What happened" if program is not None else "These tasks were planned; each id is a variable"
-        text = prompts.section(title, view.text or ("It ran, and made no call." if program else None))
+        has_run = any(task["status"] != "deleted" for task in tasks)
+        nothing = "It ran, and made no call." if has_run else "It was not run."
+        text = prompts.section(title, view.text or (nothing if program else None))
         pending = RecordView(prompts.join(pending.text, text), pending.media + view.media)
     words = prompts.join(_time_passed(session), *closing) or _GO_ON
     messages.append(prompts.from_user(pending.text, words, attached=pending.media))

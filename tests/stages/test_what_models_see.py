@@ -76,8 +76,11 @@ def test_the_example_in_the_prompt_runs():
 
 
 def test_the_second_example_in_the_prompt_runs():
-    def list_orders(status: str) -> list[dict]:
-        return [{"id": number, "email": "a@example.org", "total": 60 * number} for number in (1, 2, 3)]
+    def find_shelf(name: str) -> dict:
+        return {"id": 7}
+
+    def list_loans(shelf_id: int) -> list[dict]:
+        return [{"title": "Odes", "email": "a@example.org", "days": days} for days in (20, 40, 60)]
 
     def send_reminder(email: str, text: str) -> str:
         return "sent"
@@ -85,8 +88,8 @@ def test_the_second_example_in_the_prompt_runs():
     def copy_it(made):
         return re.findall("```python\n.*?```", made.text, re.S)[1]
 
-    agent, _, _ = scripted(copy_it, functions=[list_orders, send_reminder])
-    assert answer(agent.invoke(GOAL)) == "I reminded 2 customers."
+    agent, _, _ = scripted(copy_it, functions=[find_shelf, list_loans, send_reminder])
+    assert answer(agent.invoke(GOAL)) == "I reminded 2 readers."
 
 
 def test_what_happened_shows_nothing_twice_and_names_the_calls_left_out():
