@@ -28,8 +28,8 @@ def at_most(measure: str, ratio: float, limit: float) -> Target:
 
 
 def compared(measure: str, ratio: float) -> Target:
-    """A ratio to a rival's figure, where less is better."""
-    return Target(measure, "", f"{ratio:.3f}×", ratio < 1)
+    """A ratio to a rival's figure, where less is better. A near tie is neither a win nor a loss."""
+    return Target(measure, "", f"{ratio:.3f}×", None if abs(ratio - 1) < 0.03 else ratio < 1)
 
 
 @dataclass

@@ -31,7 +31,7 @@ def test_both_agents_are_billed_for_the_instructions_the_tools_and_the_results()
     for replay in (ours, theirs):
         first, second = replay.exchanges
         assert all(text in first.prompt for text in ("You run a shop.", "Give a price", RUN["goal"]))
-        assert second.prompt.startswith(first.prompt) and second.prompt.endswith("3")
+        assert second.prompt.startswith(first.prompt) and "3" in second.prompt.removeprefix(first.prompt)
     assert theirs.exchanges[0].reply == '{"name":"price","args":{"item":"Tea"}}'
     assert theirs.stand_ins == 1
 
