@@ -70,7 +70,10 @@ class Middleware:
             (one.run_limit for one in given if isinstance(one, ModelCallLimitMiddleware) and one.run_limit),
             default=None,
         )
-        self.cleans_answers = any(isinstance(one, PIIMiddleware) and one.apply_to_output for one in given)
+        self.answer_cleaners = [
+            one for one in given if isinstance(one, PIIMiddleware) and one.apply_to_output
+        ]
+        """With any of these, the answer is not streamed before they have seen all of it."""
         self.tools: list[BaseTool] = [tool for one in given for tool in getattr(one, "tools", ())]
         self._with = {
             name: [one for one in given if own_hook(one, name) or own_hook(one, f"a{name}")]

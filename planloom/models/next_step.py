@@ -34,6 +34,7 @@ _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
 _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
+_BARE_CODE = re.compile(r"\s*(```\s*)?(\w+ = )?\w+\(")
 _FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UNABLE:"
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -73,7 +74,7 @@ async def ask_next_step(
     """Ask until a reply can be used. Meanwhile an answer streams to the run's readers, and look-ups start."""
     settings = session.settings
     streams = has_readers(ensure_config()) and not settings.makes_own_call("summarizer", node)
-    is_live = streams and not settings.middleware.cleans_answers
+    streams = streams and not settings.middleware.answer_cleaners
     starts_early = plan_will_run and settings.plan_format == "program" and early_calls.is_possible(session)
     relay = Relay(session.driver, ensure_config(), "summarizer")
     context = contextvars.copy_context()
@@ -82,7 +83,7 @@ async def ask_next_step(
     def hear(text: str) -> None:
         nonlocal lines_heard
         if marker := _marker_in(text):
-            if is_live:
+            if streams:
                 relay.show(text[marker.end() :])
         elif starts_early and text.count("\n") != lines_heard and (opener := _OPENS_PROGRAM.search(text)):
             lines_heard = text.count("\n")
@@ -98,7 +99,7 @@ async def ask_next_step(
             prompt,
             reader.read,
             form=form,
-            hear=hear if is_live or starts_early else None,
+            hear=hear if streams or starts_early else None,
             split=_split,
         )
         if isinstance(step, Ending) and streams:
@@ -129,7 +130,9 @@ def _marker_in(text: str) -> re.Match[str] | None:
 
 def _is_prose(text: str) -> bool:
     """Whether a reply with no marker is plain words, and no attempt at a plan or a verdict."""
-    return bool(text) and not _OPENS_PROGRAM.search(text) and not _PLAN_KEY.search(text)
+    return bool(text) and not (
+        _OPENS_PROGRAM.search(text) or _BARE_CODE.match(text) or _PLAN_KEY.search(text)
+    )
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -169,7 +172,8 @@ class _Reader:
 
     def read(self, reply: AIMessage) -> NextStep:
         text, settings = final_text(reply), self._session.settings
-        if not ending_fault(reply) and (calls := as_program(reply, settings.tools)):
+        reads_calls = settings.like_create_agent and not ending_fault(reply)
+        if reads_calls and (calls := as_program(reply, settings.tools)):
             written = {"program": calls["program"]}
             plan = checked_plan(written, self._rules, from_model=True)
             self._session.journal.turn |= Turn.called_natively(calls)

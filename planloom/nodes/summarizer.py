@@ -209,15 +209,13 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, draf
         value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)
         return _Answer(as_text(value), is_by_model=True, structured=value)
     relay = Relay(session.driver, ensure_config(), "summarizer")
-    hear = (
-        (lambda text: relay.show(without_marker(text, is_whole=False)))
-        if has_readers(ensure_config()) and not session.settings.middleware.cleans_answers
-        else None
-    )
+    streams = has_readers(ensure_config()) and not session.settings.middleware.answer_cleaners
+    hear = (lambda text: relay.show(without_marker(text, is_whole=False))) if streams else None
     try:
         reply = await reply_to(session, "summarizer", model, prompt, hear=hear)
         text = without_marker(final_text(reply), is_whole=True)
-        relay.show(text)
+        if streams:
+            relay.show(text)
     finally:
         await relay.close()
     return _Answer(

@@ -40,6 +40,8 @@ async def closing_summarizer(session: Session) -> Update:
     journal.write({"messages": update.pop("messages", [])})
     ours = applied(session.state, update).items()
     journal.values |= {key: value for key, value in ours if key in update}
+    # Code may have written the answer, or a notice after it, from results that no model hook has seen.
+    await run_hooks(session, "after_model", journal, session.settings.middleware.answer_cleaners)
     await run_hooks(session, "after_agent", journal)
     await _announce_open_calls(session)
     return update

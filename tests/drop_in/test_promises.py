@@ -15,7 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from planloom import ConfigurationError, InputError, create_agent, create_plan_agent
+from planloom import ConfigurationError, InputError, Limits, create_agent, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import THREAD
 
@@ -114,6 +114,30 @@ def test_a_resumed_batch_shows_and_writes_a_finished_call_once(run, build, log, 
     out = run.resume(agent, "yes")
     assert log == out["paid"] == ["a"]
     assert sorted(results(out)) == ["Paid a", "yes"]
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_a_run_that_dies_in_a_batch_shows_and_writes_each_finished_call_once(tools, log):
+    crashes = [Crash()]
+
+    @tool
+    def fragile() -> str:
+        """Take the run down, once."""
+        if crashes:
+            raise crashes.pop()
+        return "Survived"
+
+    model = ScriptedModel([program("ledger()", 'print(pay("a"), fragile())', 'pay("b")'), "Done."])
+    options = {"state_schema": Paid, "checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    agent = create_agent(model, [*tools, fragile], at_most_once=["pay"], max_concurrency=1, **options)
+    with pytest.raises(Crash):
+        agent.invoke(GO, THREAD)
+    out = agent.invoke(None, THREAD)
+    assert log == out["paid"] == ["a", "b"]
+    assert results(out) == ["[]", "Paid a", "Survived", "Paid b"]
 
 
 def test_a_new_request_keeps_what_an_unfinished_batch_did(run, build):
@@ -234,6 +258,19 @@ def test_a_result_is_in_a_later_prompt_once_whoever_keeps_the_history(run, build
     run(agent, {"messages": "Did you?"})
     run(build(model), {"messages": [*history, ("user", "Did you?")]})
     assert [call.text.count("Paid a") for call in model.calls] == [0, 1, 1]
+
+
+def test_an_answer_that_code_writes_is_cleaned_too(run, build):
+    cleaner = mw.PIIMiddleware("email", apply_to_output=True)
+    plan = program('pay("a@example.com")', 'answer("Paid a@example.com")')
+    out = run(build([plan], cleaner, limits=Limits(max_model_calls=1)), GO)
+    assert out["messages"][-1].text.startswith("Paid [REDACTED_EMAIL]")
+
+
+@pytest.mark.parametrize("slip", ['pay("a")', '```\nx = pay("a")\n```'])
+def test_a_program_without_its_fence_does_not_pass_for_an_answer(run, build, log, slip):
+    run(build([slip, program('pay("a")'), "Done (at last)."]), GO)
+    assert log == ["a"]
 
 
 def test_a_failure_that_middleware_words_as_a_reply_is_no_success(run, build):

@@ -22,7 +22,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import planloom
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import Runner
 
 SCENARIOS = []
@@ -209,6 +209,57 @@ def tools_hidden_by_role(app):
     out = app.ask()
     assert not any("send" in call.tools or "Send the report" in call.text for call in app.model.calls)
     return app.seen(out)
+
+
+@scenario
+def tools_chosen_by_another_model(app):
+    chooser = ScriptedModel(lambda _: tool_call("ToolSelectionResponse", tools=["weather"]))
+    app.build([app.call("weather", city="Oslo"), "Sunny."], mw.LLMToolSelectorMiddleware(model=chooser))
+    out = app.ask()
+    assert not any("send" in call.tools or "Send the report" in call.text for call in app.model.calls)
+    return app.seen(out)
+
+
+@scenario
+def tool_retries(app):
+    @tool
+    def flaky() -> str:
+        """Fail at first."""
+        app.log.append("try")
+        return str(1 // (len(app.log) - 1))
+
+    app.build(
+        [app.call("flaky"), "One."], mw.ToolRetryMiddleware(initial_delay=0, jitter=False), tools=[flaky]
+    )
+    return app.seen(app.ask())
+
+
+@scenario
+def old_results_cleared_from_the_context(app):
+    clearing = mw.ContextEditingMiddleware(edits=[mw.ClearToolUsesEdit(trigger=1, keep=1)])
+    app.build([app.call("weather", city="Oslo"), app.call("weather", city="Rome"), "Sunny."], clearing)
+    return app.seen(app.ask()), app.prompts_hold("Sunny in Oslo"), app.prompts_hold("Sunny in Rome")
+
+
+@scenario
+def steps_that_tools_move_between(app):
+    @mw.wrap_model_call(state_schema=Notes)
+    def by_step(request, handler):
+        step = "second" if request.state["notes"] else "first"
+        return handler(request.override(system_message=SystemMessage(f"This is the {step} step.")))
+
+    app.build([app.call("note", text="a"), "Moved on."], by_step, tools=[note])
+    return app.seen(app.ask()), app.prompts_hold("the first step"), app.prompts_hold("the second step")
+
+
+@scenario
+def a_model_hook_that_updates_the_state(app):
+    @mw.wrap_model_call(state_schema=Notes)
+    def track(request, handler):
+        return mw.ExtendedModelResponse(handler(request), Command(update={"notes": ["called"]}))
+
+    app.build([app.call("weather", city="Oslo"), "Sunny."], track)
+    return app.ask()["notes"]
 
 
 @scenario
