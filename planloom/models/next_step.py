@@ -34,8 +34,12 @@ _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
 _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
-_BARE_CODE = re.compile(r"\s*(```\s*)?(\w+ = )?\w+\(")
+_BARE_CODE = re.compile(r"^[ \t`]*(\w+ = )?\w+\(", re.MULTILINE)
 _FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UNABLE:"
+_NO_PLAN = (
+    "the reply holds no plan, so nothing was run; put code in one ```python block, or else begin with ANSWER:, "
+    "QUESTION: or UNABLE:"
+)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -131,7 +135,7 @@ def _marker_in(text: str) -> re.Match[str] | None:
 def _is_prose(text: str) -> bool:
     """Whether a reply with no marker is plain words, and no attempt at a plan or a verdict."""
     return bool(text) and not (
-        _OPENS_PROGRAM.search(text) or _BARE_CODE.match(text) or _PLAN_KEY.search(text)
+        _OPENS_PROGRAM.search(text) or _BARE_CODE.search(text) or _PLAN_KEY.search(text)
     )
 
 
@@ -203,10 +207,10 @@ class _Reader:
             if (
                 self._asks_for_programs
                 and text
-                and not re.search(r'[{\[]\s*["\'{]', text)
+                and (_BARE_CODE.search(text) or not re.search(r'[{\[]\s*["\'{]', text))
                 and not reply.tool_calls
             ):
-                raise PlanError([f"the reply holds no plan; {_FORMS}"]) from None
+                raise PlanError([_NO_PLAN]) from None
             raise
         if self._node == "reviewer" and _is_verdict(data):
             return _verdict(data)

@@ -267,9 +267,11 @@ def test_an_answer_that_code_writes_is_cleaned_too(run, build):
     assert out["messages"][-1].text.startswith("Paid [REDACTED_EMAIL]")
 
 
-@pytest.mark.parametrize("slip", ['pay("a")', '```\nx = pay("a")\n```'])
+@pytest.mark.parametrize("slip", ['pay("a")', '```\nx = pay("a")\n```', 'for to in ["a"]:\n    pay(to)'])
 def test_a_program_without_its_fence_does_not_pass_for_an_answer(run, build, log, slip):
-    run(build([slip, program('pay("a")'), "Done (at last)."]), GO)
+    model = ScriptedModel([slip, program('pay("a")'), "Done (at last)."])
+    run(build(model), GO)
+    assert "nothing was run; put code in one" in model.calls[1].messages[-1].text
     assert log == ["a"]
 
 
