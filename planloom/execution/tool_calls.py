@@ -10,6 +10,7 @@ from planloom.calls.effects import changes_the_plan
 from planloom.calls.media import separate
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
+from planloom.execution.known_calls import call_key, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.saved import read_saved
@@ -29,7 +30,7 @@ _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictio
 
 async def call_tool(batch: Batch, call: Call) -> Outcome:
     top = _top_task(batch, call.path)
-    key = _key(batch, call.name, call.args)
+    key = call_key(batch, call.name, call.args)
     same = await _same_call(batch, call, top, key) if key and plan_of(top) else None
     outcome = await _make(batch, call) if same is None else _reuse(same)
     if is_final(outcome):
@@ -67,18 +68,10 @@ def _top_task(batch: Batch, path: str) -> TaskRecord:
     return batch.scope.records[top_id(path)]
 
 
-def _key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
-    """What a call is known by. A tool that changes nothing needs no memory, and gives a fresh result instead."""
-    tool = batch.tools.get(name)
-    if tool is None or tool.side_effects is False:
-        return None
-    return digest(name, tool.arguments.as_received(args))
-
-
 async def _earlier_calls(batch: Batch) -> EarlierCalls:
     async with batch.lock_for("earlier calls").hold(batch.driver):
         if batch not in _EARLIER:
-            earlier = EarlierCalls(current_tasks(batch.session.state))
+            earlier = EarlierCalls([with_calls(batch, task) for task in current_tasks(batch.session.state)])
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
             for outcome in (await read_saved(batch.session.checkpoints, batch.key)).outcomes:
                 if outcome.get("leaf") and is_final(outcome):
@@ -138,7 +131,10 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
         if not is_done:
             entry |= {"result": None, "error": patch["error"], "unfit": True}
         if "edited_args" in patch:
-            entry |= {"keys": list(dict.fromkeys([key, _key(batch, call.name, args)])), "edited_args": args}
+            entry |= {
+                "keys": list(dict.fromkeys([key, call_key(batch, call.name, args)])),
+                "edited_args": args,
+            }
     if not is_written:
         entry |= {"tool": call.name, "args": _short(args), "status": patch["status"]}
         if not is_done:

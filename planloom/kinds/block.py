@@ -64,12 +64,21 @@ class _Rounds:
             raise
         for index in list(self._ahead):  # What they did stays on the record.
             await self._finish(index, in_full=False)
+        if is_final(ending) and self._waits_for_a_person():
+            ending = Outcome()
         patch = {"status": "in_progress", **ending.get("patch", {}), "started_at": started}
         if is_final(ending):
             saved = changes.as_saved(self._task["args"] or {}, self._given, self._variables)
             patch["result"] = saved | patch.get("result", {})
         rounds = sorted(self._records.values(), key=lambda record: int(record["id"]))
         return self._whole | Outcome(patch=patch | {"children": list(map(compact, rounds))})
+
+    def _waits_for_a_person(self) -> bool:
+        """For a block that has ended. Rounds that went ahead never make their calls, but must settle any they made."""
+        asked = self._whole.pop("requests", [])
+        if kept := [request for request in asked if request["kind"] == "unknown" or "decision" in request]:
+            self._whole["requests"] = kept
+        return any(request["kind"] == "unknown" for request in kept)
 
     async def _repeat(self) -> Outcome:
         catches, items = self._form.get("catches"), self._items

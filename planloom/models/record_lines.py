@@ -7,8 +7,9 @@ from enum import IntEnum
 from typing import Any
 
 from planloom.programs.record import is_background
+from planloom.programs.values import SHARED
 from planloom.tasks.links import reads
-from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct
+from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct, walk
 from planloom.tasks.values import as_json, shorten
 
 _FAILURES_SHOWN = 10
@@ -77,7 +78,11 @@ class LineWriter:
                 yield line
             yield from inner.lines(task["children"], f"{path}/", is_used=is_used)
             return
-        if is_done:
+        if task["block"] is not None or not is_done:
+            line.head += _calls_inside(task)
+        if is_done and task["block"] is not None:
+            line.has_value, line.value = True, _variables_in(task["result"])
+        elif is_done:
             line.has_value, line.value, line.content = True, task["result"], task.get("content")
         elif parts := {inner: part["result"] for inner, part in achieved([task]) if not is_background(part)}:
             line.head += "; its parts that completed"
@@ -119,6 +124,19 @@ class LineWriter:
         if not (self.by_variable and (task["line"] or self.in_program)):
             return path
         return f"{', '.join(task['binds'])} =" if task["binds"] and task["call"] else ""
+
+
+def _calls_inside(task: TaskRecord) -> str:
+    """For a task that gets one line. Its variables, or its parts' results, do not say which calls were made."""
+    made = [
+        part["call"] for _, part in walk(task["children"]) if part["call"] and part["status"] == "completed"
+    ]
+    return f"; its completed calls ({len(made)}): {shorten(', '.join(made), 600)}" if made else ""
+
+
+def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:
+    """Without the compiler's own, which steer the tasks after a block."""
+    return {name: value for name, value in saved.items() if name == SHARED or not name.startswith("__")}
 
 
 def _has_failed(task: TaskRecord) -> bool:

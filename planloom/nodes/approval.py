@@ -100,7 +100,9 @@ def _edit_plan(session: Session, edited: Mapping[str, Any]) -> Update:
         raise UnclearAnswerError("an edit cannot change 'inputs'; write the values into the tasks")
     revision = revised_by(session.state, plan)
     change = after_revision(turn, revision, plan)
-    change |= turn.plan_added(plan.program or turn.program, (task["id"] for task in plan.tasks))
+    if plan.program is None and turn.program is not None:
+        has_changed = revision.added or revision.changed or revision.removed
+        change |= turn.program_outdated(revision.added) if has_changed else turn.program_kept()
     return commit_plan(
         session, {"turn": change, "tasks_context": {"tasks": revision.patches}}, by_person=True
     )

@@ -19,6 +19,7 @@ from planloom.session.journal import GO_ON, request_in
 from planloom.session.session import Session
 from planloom.state import admission
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
+from planloom.state.rounds import latest_tasks
 from planloom.state.turn import Stop, Turn
 from planloom.tasks.records import Patch, as_planned
 
@@ -68,7 +69,10 @@ def _redo(state: AgentState, incoming: Mapping[str, Any], now: str) -> Update:
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
     patches = admission.redone(tasks, incoming["redo"], last.number + 1)
     kept = {patch["id"] for patch in patches if "status" not in patch}
-    return {"turn": last.reopened(incoming["id"], kept, now), "tasks_context": {"tasks": patches}}
+    change = last.reopened(incoming["id"], kept, now)
+    if last.program is not None and all(task["id"] != incoming["redo"] for task in latest_tasks(state)):
+        change |= last.program_outdated()
+    return {"turn": change, "tasks_context": {"tasks": patches}}
 
 
 async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Update:

@@ -77,11 +77,13 @@ def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnCha
         has_failed_before(state, plan.program)
         or (turn.approvals.plan_was_rejected and plan.program == turn.program)
     ):
-        return Revision(), Review.stalled()
+        return Revision(), turn.review.stalled()
     revision = revised_by(state, plan)
     if not (revision.has_new_work(turn.review.retried) or (revision.removed and not revision.retried)):
         # While work is left, a later failure may still be worth a revision.
-        return Revision(), TurnChange() if can_run(state) or turn.approvals.requests else Review.stalled()
+        return Revision(), TurnChange() if can_run(
+            state
+        ) or turn.approvals.requests else turn.review.stalled()
     change = after_revision(turn, revision, plan)
     # A program's answer was written with the failure in view. A JSON plan that drops one is reviewed.
     if revision.has_new_work(()) and (plan.program is not None or not revision.drops_a_failure):

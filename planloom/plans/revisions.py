@@ -90,19 +90,15 @@ def revise(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) ->
 
 
 def follow(
-    known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, *, after_failure: bool
+    known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, *, restates: int | None
 ) -> Revision:
     """Add a later program's tasks, whose ids are fresh, in place of what turn `number` has left undone.
 
-    A program that follows a failure tends to restate its first lines, so it repeats no call of the plans that
-    failed.
+    A program that follows a failure tends to restate its first lines, so it repeats no call that was completed
+    under the plan `restates` or since.
     """
     reviser = _Reviser(known, listed, number)
-    listing = {"plan": reviser.plan}
-    if after_failure:
-        last = (task for task in known if task["turn"] == number and plan_of(task) == reviser.plan - 1)
-        since = (task["listing"].get("restates") for task in last)
-        listing["restates"] = next((plan for plan in since if isinstance(plan, int)), reviser.plan - 1)
+    listing = {"plan": reviser.plan} | ({} if restates is None else {"restates": restates})
     revision = reviser.revision
     revision.patches += [as_planned(task) | {"turn": number, "listing": listing} for task in listed]
     revision.added = [task["id"] for task in listed]

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from planloom.plans.earlier_calls import plan_of
 from planloom.programs.record import answer_of, is_background
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
-from planloom.tasks.records import TaskRecord, walk
+from planloom.tasks.records import Patch, TaskRecord, named, walk
 
 
 def rounds_of(state: AgentState) -> list[tuple[str | None, list[TaskRecord]]]:
@@ -33,28 +34,68 @@ def ran_clean(state: AgentState) -> bool:
 
 
 def has_failed_before(state: AgentState, program: str) -> bool:
-    """Whether this turn has had the same program, and it fell short. Its tasks may have been dropped since."""
-    return any(
-        source is not None and source.strip() == program.strip() and any(map(_fell_short, tasks))
-        for source, tasks in rounds_of(state)
-    )
+    """Whether the same program fell short in this turn, and no call since then can have removed the cause."""
+    for source, tasks in reversed(rounds_of(state)):
+        if source is not None and source.strip() == program.strip() and any(map(_fell_short, tasks)):
+            return True
+        if any(call["status"] == "completed" and call["attempts"] for call in _calls(tasks)):
+            break
+    return False
 
 
 def _fell_short(task: TaskRecord) -> bool:
+    """It may have been dropped since."""
     return bool(failures([task]) or (task["status"] == "deleted" and task["error"]))
 
 
+def first_restated(state: AgentState, listed: Sequence[Patch]) -> int | None:
+    """The number of the first plan whose lines the next program may be restating, if there is one.
+
+    That is a plan which did not reach its end, if nothing has been called since or the program tries its failed
+    tool again.
+    """
+    tools, is_last = set(named(listed, "tool")), True
+    plans: list[int] = []
+    for program, tasks in reversed(rounds_of(state)):
+        broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
+        failed = (call["tool"] for call in _calls(filter(_fell_short, tasks)) if call["error"])
+        if (is_last and (broke_off or not_run(tasks))) or not tools.isdisjoint(failed):
+            last = max(map(plan_of, tasks))
+            since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
+            plans.append(next((plan for plan in since if isinstance(plan, int)), last))
+        tools -= {call["tool"] for call in _calls(tasks) if call["status"] == "completed"}
+        is_last = is_last and all(map(is_background, tasks))
+    return min(plans, default=None)
+
+
 def program_answer(state: AgentState) -> str | None:
-    """The text of the latest program's `answer(...)`, unless a person's edit has made its wording doubtful."""
-    program, tasks = rounds_of(state)[-1]
-    if program is None or any(task["edited_args"] is not None for _, task in walk(tasks)):
-        return None
-    return answer_of(tasks)
+    """The text of the latest program's `answer(...)`, unless it was worded for other calls than those that ran."""
+    turn, (program, tasks) = turn_of(state), rounds_of(state)[-1]
+    # A call in a model step has no task of its own, so only the decision shows that it was edited.
+    was_edited = any(decision["type"] == "edit" for decision in turn.approvals.decisions.values()) or any(
+        task["edited_args"] is not None for _, task in walk(tasks)
+    )
+    return None if program is None or was_edited or turn.program_is_outdated else answer_of(tasks)
 
 
-def anything_amiss(tasks: Iterable[TaskRecord]) -> bool:
-    """Whether a call failed, even one that the program caught, or returned what looks like an error."""
-    return any(call["status"] == "failed" or _looks_like_error(call["result"]) for call in _calls(tasks))
+def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:
+    """Whether a call failed, even one that the program caught, or returned what looks like an error or is stale."""
+    in_steps = (made for call in _calls(tasks) for made in call["calls"] if "tool" in made)
+    return _took_an_old_result(tasks) or any(
+        call["status"] == "failed" or _looks_like_error(call.get("result"))
+        for call in (*_calls(tasks), *in_steps)
+    )
+
+
+def _took_an_old_result(tasks: Sequence[TaskRecord]) -> bool:
+    """Whether a call that was meant to run got an earlier call's result. Restated first lines expect one."""
+    is_restating = all("restates" in task["listing"] for task in tasks)
+    for task in tasks:
+        done = [call for call in _calls([task]) if call["status"] == "completed" and call["tool"]]
+        if not is_restating and any(call["calls"] and not call["attempts"] for call in done):
+            return True
+        is_restating = is_restating and not any(call["attempts"] and call["calls"] for call in done)
+    return False
 
 
 def _calls(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:

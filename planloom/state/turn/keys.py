@@ -1,6 +1,6 @@
 """The saved form of a turn. A key's name and meaning are part of the saved format."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -32,6 +32,8 @@ class Round(TypedDict):
     """Its source; or `None` for the turn's JSON plan, which its revisions change in place."""
     ids: list[str]
     """The program's tasks. The JSON plan has all the others."""
+    outdated: NotRequired[bool]
+    """Set once its tasks were edited, or a result that its writer had seen was redone."""
 
 
 class Reply(TypedDict, total=False):

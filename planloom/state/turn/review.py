@@ -96,6 +96,7 @@ class Review:
     def shortfall_addressed() -> TurnChange:
         return TurnChange(shortfall=None)
 
-    @staticmethod
-    def stalled() -> TurnChange:
-        return TurnChange(stalled=True)
+    def stalled(self) -> TurnChange:
+        """A model that wanted another stage was not satisfied, so the turn falls short without it."""
+        unfinished = TurnChange(shortfall="there is more to do") if self.wants_stage else TurnChange()
+        return TurnChange(stalled=True) | unfinished

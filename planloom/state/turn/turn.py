@@ -92,6 +92,11 @@ class Turn:
         return self.rounds[-1]["program"]
 
     @property
+    def program_is_outdated(self) -> bool:
+        """Whether the latest program's answer was worded for calls or results that have changed since."""
+        return self.rounds[-1].get("outdated", False)
+
+    @property
     def stages(self) -> int:
         """The first plan, and each that followed a clean one."""
         return self._saved.get("stages", 1)
@@ -203,6 +208,15 @@ class Turn:
         return TurnChange(
             rounds=[*kept, Round(program=program, ids=list(ids) if program else [])], reply=None
         )
+
+    def program_outdated(self, added: Iterable[str] = ()) -> TurnChange:
+        """`added` are tasks that a person has put into the latest program."""
+        *earlier, last = self.rounds
+        changed = Round(program=last["program"], ids=[*last["ids"], *added], outdated=True)
+        return TurnChange(rounds=[*earlier, changed])
+
+    def program_kept(self) -> TurnChange:
+        return TurnChange(rounds=self.rounds)
 
     def stage_begun(self) -> TurnChange:
         return TurnChange(stages=self.stages + 1)

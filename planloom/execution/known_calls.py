@@ -1,0 +1,61 @@
+"""What a call is known by, and how that is found for a task whose record does not say."""
+
+import contextlib
+from typing import Any
+
+from planloom.errors import InputError
+from planloom.execution.batch import Batch
+from planloom.execution.scope import Scope
+from planloom.tasks import references
+from planloom.tasks.records import TaskRecord, is_direct
+from planloom.tasks.values import digest
+
+
+def call_key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
+    """A tool that changes nothing needs no memory, and gives a fresh result instead."""
+    tool = batch.tools.get(name)
+    if tool is None or tool.side_effects is False:
+        return None
+    return digest(name, tool.arguments.as_received(args))
+
+
+def with_calls(batch: Batch, task: TaskRecord) -> TaskRecord:
+    """The task, with the entries under `calls` that one saved by the first release, or passed in as done, lacks."""
+    is_older = batch.turn.began_at is None or task["digest"] is None
+    return _with_calls(batch, batch.scope, task) if is_older and task["line"] is None else task
+
+
+def _with_calls(batch: Batch, scope: Scope, task: TaskRecord) -> TaskRecord:
+    with contextlib.suppress(InputError):  # Arguments that cannot be resolved were never called with.
+        if task["children"]:
+            return task | {"children": _parts(batch, scope, task)}
+        if (
+            is_direct(task)
+            and task["status"] == "completed"
+            and task["for_each"] is None
+            and not task["calls"]
+        ):
+            forms = [scope.resolve(task["args"]), task["edited_args"]]
+            keys = [call_key(batch, task["tool"] or "", args) for args in forms if args is not None]
+            if all(keys):
+                edit = {} if task["edited_args"] is None else {"edited_args": task["edited_args"]}
+                entry = {"id": digest(scope.path(task))[:12], "plan": 0, "keys": list(dict.fromkeys(keys))}
+                return task | {"calls": [entry | edit]}
+    return task
+
+
+def _parts(batch: Batch, scope: Scope, task: TaskRecord) -> list[TaskRecord]:
+    children: list[TaskRecord] = task["children"]
+    if task["for_each"] is None:
+        inner = scope.inside(task, records={child["id"]: child for child in children})
+        return [_with_calls(batch, inner, child) for child in children]
+    items = scope.resolve(task["for_each"])
+    if not isinstance(items, list) or len(items) != len(children):
+        return children
+    args = task["args"]
+    return [
+        _with_calls(
+            batch, scope.inside(task, bound={**scope.bound, references.ITEM: item}), child | {"args": args}
+        )
+        for child, item in zip(children, items, strict=True)
+    ]
