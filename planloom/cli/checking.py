@@ -18,7 +18,6 @@ from planloom.files.plans import placed
 from planloom.files.source import Spot, read_source
 from planloom.kinds import KINDS
 from planloom.options import Limits
-from planloom.planners.templates import load_templates
 from planloom.plans.checks import Rules, checked_plan, count_tasks
 from planloom.plans.plan import Fault, Plan, read_plan
 from planloom.programs.compiler import compile_alone
@@ -106,6 +105,8 @@ def _warn_of_unused(inputs: Mapping[str, Any], plan: Plan) -> None:
 
 
 def warn_of_unused_in_templates(inputs: Mapping[str, Any], path: str) -> None:
+    from planloom.planners.templates import load_templates
+
     plans = [template.plan(dict.fromkeys(template.slots, "")) for template in load_templates(path)]
     for plan in plans:
         plan.tasks = compile_alone(plan.program) if plan.program else plan.tasks
@@ -157,6 +158,8 @@ def _defines_templates(document: Document, kit: Toolkit) -> bool:
 
 def _checked_templates(path: Path, kit: Toolkit) -> dict[str, Plan]:
     """Loading checks all but the tools."""
+    from planloom.planners.templates import load_templates
+
     plans: dict[str, Plan] = {}
     faults: list[str] = []
     rules = _rules(kit)

@@ -11,6 +11,7 @@ from planloom.display.svg import draw
 from planloom.display.tasks import doer, programs_of, questions, seconds_of, shown_tasks, state_of
 from planloom.display.templating import render
 from planloom.display.timeline import critical_path, timeline_of
+from planloom.display.usage import model_lines
 from planloom.errors import InputError
 from planloom.tasks.records import TaskRecord, failures_in
 
@@ -41,6 +42,7 @@ def render_report(run: Mapping[str, Any]) -> str:
         "report.html",
         run=dict.fromkeys(("goal", "answer", "stop_reason", "updated_at")) | dict(run),
         usage=usage,
+        models=list(model_lines(usage)),
         tally=Counter(map(state_of, tasks)),
         failures=[hole for task in tasks if task["id"] not in replaced for hole in failures_in(task)],
         inputs=details.value(run["inputs"]) if run.get("inputs") else None,

@@ -13,6 +13,7 @@ from planloom.display.progress import Progress
 from planloom.display.screen import Screen, summary
 from planloom.display.tasks import doer, place_of, programs_of, questions, rules, shown_revisions, shown_tasks
 from planloom.display.text import changes, count, duration, exact, one_line, safe, spent, written
+from planloom.display.usage import cost, model_lines
 from planloom.tasks.records import TaskRecord, full
 
 __all__ = ["Progress", "print_plan", "print_run", "safe"]
@@ -91,7 +92,11 @@ def _run(screen: Screen, run: Mapping[str, Any]) -> Iterator[Text]:
     if run.get("goal"):
         yield from note("Goal    ", one_line(run["goal"], 1000))
     yield from note("Status  ", status + reason, f"bold {_STATUS_STYLES.get(status, 'yellow')}")
-    yield from note("Usage   ", ", ".join(filter(None, [duration(usage.get("seconds", 0)), spent(usage)])))
+    yield from note(
+        "Usage   ", ", ".join(filter(None, [duration(usage.get("seconds", 0)), spent(usage), cost(usage)]))
+    )
+    for line in model_lines(usage):
+        yield from note("Model   ", line)
     if tasks := shown_tasks(run):
         yield Text()
         yield from _tasks(screen, Board(tasks))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.openai_server import HttpError, OpenAIServer, unauthorized
+from tests.support.openai_server import HttpError, OpenAIServer, Reply, unauthorized
 from tests.support.services import free_port
 
 SATISFIED = {"satisfied": True, "needs_revision": False, "reason": "Done."}
@@ -163,3 +163,19 @@ def test_an_answer_keeps_the_callers_inputs_and_not_the_last_requests_slots(plan
             == 3
         )
         assert planloom("resume", "job", "--answer", "share among 4", "--json").tasks["t1"]["result"] == 3
+
+
+def test_a_tasks_error_is_shown_although_a_models_answer_does_not_quote_it(planloom):
+    with OpenAIServer([calculating("1 / 0"), "UNABLE: That did not work."]) as server:
+        result = planloom("run", "Divide", "--model", "m", "--base-url", server.url, "--thread", "job")
+    error = planloom("show", "job", "--json").tasks["t1"]["error"]
+    assert (result.code, "That did not work." in result.out, error in result.out) == (1, True, False)
+    assert f"t1 failed: {error}" in result.err
+
+
+def test_a_saved_run_shows_each_models_tokens_and_price(planloom):
+    with OpenAIServer([Reply("ANSWER: Hello.", usage=(2000, 100))]) as server:
+        planloom("run", "Hi", "--model", "gpt-5", "--base-url", server.url, "--thread", "job")
+    line = "gpt-5: 1 call, 2,000 tokens in, 100 out, $0.0035"
+    assert line in planloom("show", "job").out
+    assert line in Path(planloom("report", "job").out.strip()).read_text(encoding="utf-8")
