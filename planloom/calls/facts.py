@@ -1,7 +1,8 @@
 """What is known of a tool before it is called: whether it has side effects, and what it returns."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from langchain_core.tools import BaseTool
 from pydantic import TypeAdapter
@@ -79,7 +80,14 @@ def _schema_of(hint: Any) -> dict[str, Any] | None:
 
 
 def _dict_fields(hint: Any) -> dict[str, Any] | None:
-    """Describe a `typing.TypedDict`, which Pydantic refuses before Python 3.12."""
+    """Describe a `typing.TypedDict`, alone or inside another type. Pydantic refuses it before Python 3.12."""
+    origin, inner = get_origin(hint), [_schema_of(part) or {} for part in get_args(hint)]
+    if origin in (Union, UnionType):
+        return {"anyOf": inner}
+    if origin in (list, Sequence) and inner:
+        return {"type": "array", "items": inner[0]}
+    if origin in (dict, Mapping) and inner:
+        return {"type": "object", "additionalProperties": inner[-1]}
     if not (isinstance(hint, type) and issubclass(hint, dict) and getattr(hint, "__annotations__", None)):
         return None
     properties = {name: _schema_of(kind) or {} for name, kind in hint.__annotations__.items()}

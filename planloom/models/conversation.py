@@ -15,6 +15,7 @@ from planloom.models.fitting import shares
 from planloom.models.record_lines import LineWriter
 from planloom.models.record_view import RecordView, describe_tasks
 from planloom.models.tool_view import python_tools
+from planloom.programs.record import variables
 from planloom.session.session import Session
 from planloom.session.settings import Node, Settings
 from planloom.state.rounds import rounds_of
@@ -55,10 +56,18 @@ def so_far(
         has_run = any(task["status"] != "deleted" for task in tasks)
         nothing = "It ran, and made no call." if has_run else "It was not run."
         text = prompts.section(title, view.text or (nothing if program else None))
+        text = prompts.join(text, _variables_left(tasks) if program else None)
         pending = RecordView(prompts.join(pending.text, text), pending.media + view.media)
     words = prompts.join(_time_passed(session), *closing) or _GO_ON
     messages.append(prompts.from_user(pending.text, words, attached=pending.media))
     return messages
+
+
+def _variables_left(tasks: Sequence[TaskRecord]) -> str | None:
+    """After a failure, a model cannot tell from its program which assignments were reached."""
+    if not any(task["status"] in ("failed", "deleted") and task["error"] for task in tasks):
+        return None
+    return f"It stopped there. Variables that it had set: {', '.join(variables(tasks)) or 'none'}."
 
 
 def _front(

@@ -36,6 +36,7 @@ class Line:
     value: Any = None
     content: Any = None
     """What the tool sent beside its value."""
+    call: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,12 @@ class LineWriter:
             need = (Need.USED if is_used else Need.FINAL) if is_done else Need.NOT_RUN
         if task["status"] != "deleted" and failures_in(task):
             need = Need.FAILED
-        line = Line(path, self._head(task, path), need, task["status"])
+        line = Line(path, self._head(task, path), need, task["status"], call=task["call"] or "")
         if task["children"] and not self.whole_tasks:
             # A program's structure shows in its source, and an inner task's in the lines of its parts.
             inner = dataclasses.replace(self, in_program=self.in_program or task["line"] is not None)
             if inner.in_program:
-                if task["binds"] and task["block"] is None:
+                if task["binds"] and task["block"] is None and is_done:
                     yield line
             elif "/" not in path or task["status"] == "failed":
                 yield line

@@ -50,9 +50,10 @@ def describe_tasks(
     view = RecordView()
     shown = [lines[index] for index in sorted(kept)]
     for line in (line for line in shown if line.has_value):
-        apart = separate(line.value, line.content, profile)
+        apart = separate(_parsed(line.value) if writer.by_variable else line.value, line.content, profile)
         line.value = {"result": apart.value, "text": apart.note} if apart.note else apart.value
         view.media += [block for block in apart.media if block not in view.media]
+    _drop_repeats(shown)
     del view.media[:-_MOST_MEDIA]
     texts = _written(shown, budget - sum(len(line.head) + 5 for line in shown), view)
     hidden = [line for index, line in enumerate(lines) if index not in kept]
@@ -98,6 +99,15 @@ def _with_printed(lines: list[Line], tasks: Sequence[TaskRecord]) -> list[Line]:
                 Line(one.path, f"line {one.line} printed", Need.UNDER_REVIEW, "printed", True, value)
             )
     return lines
+
+
+def _drop_repeats(lines: Sequence[Line]) -> None:
+    """A long result that the same call gave before is shown once."""
+    first: dict[tuple[str, str], Line] = {}
+    for line in (line for line in lines if line.has_value and line.call):
+        earlier = first.setdefault((line.call, text := as_json(line.value)), line)
+        if earlier is not line and len(text) > _WORTH_POINTING_AT:
+            earlier.need, line.value = min(earlier.need, line.need), _ABOVE
 
 
 def _least_size(line: Line) -> int:

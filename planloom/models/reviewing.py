@@ -10,14 +10,19 @@ from planloom.models import conversation, prompts, sections
 from planloom.models.next_step import NextStep, ask_next_step
 from planloom.models.record_lines import LineWriter
 from planloom.plans.checks import Rules
+from planloom.programs.record import answer_of
 from planloom.session.session import Session
 from planloom.state.agent_state import current_tasks
+from planloom.state.rounds import latest_tasks
 from planloom.tasks.records import UNFINISHED
 from planloom.tasks.values import shorten
 
 _MID_RUN = """\
 The tasks not run yet wait for your review. To let them go on, reply {"satisfied":false,"needs_revision":false}. \
 A program replaces them, and ANSWER: drops them."""
+_HELD_BACK = (
+    "The program's answer was not sent, because a call failed, was edited or gave an error. Answer anew."
+)
 _NO_MORE_PLANS = "No further program can run, so reply with ANSWER:, QUESTION: or UNABLE:."
 
 
@@ -40,6 +45,7 @@ def _prompt(session: Session, *, model: Any, draft: str | None, plan_will_run: b
             "reviewer",
             model,
             prompts.section("The program's answer, which has not been sent", draft),
+            _HELD_BACK if draft is None and answer_of(latest_tasks(session.state)) is not None else None,
             sections.refused_calls(session),
             prompts.join(finished, _MID_RUN) if is_mid_run else None,
             sections.lock(session) if plan_will_run else _NO_MORE_PLANS,

@@ -76,7 +76,7 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
     view = describe_tasks(done, session.settings.limits.results_budget // 4, writer, profile_of(model))
     if for_programs:
         names = ", ".join(variables(earlier)[-50:])
-        title = f"Results of earlier turns (variables that you can use: {names})"
+        title = "Results of earlier turns" + (f" (variables that you can use: {names})" if names else "")
     else:
         title = "Results of earlier turns; refer to them by id, and give new tasks other ids"
     view.text = prompts.section(title, view.text)

@@ -2,7 +2,9 @@
 
 import datetime
 import itertools
+import json
 import re
+import typing
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -99,6 +101,31 @@ def test_what_happened_shows_nothing_twice_and_names_the_calls_left_out():
     happened = model.calls[1].messages[-1].text
     assert happened.count(page(7, 500)) == 1 and str(len(page(7, 500))) in happened
     assert re.search(r"page\(.*8.*NOT TAKEN", happened)
+
+
+def test_a_model_is_told_why_its_answer_was_held_and_what_a_failed_program_left():
+    caught = program("try:", "    fail()", "except Exception:", "    pass", 'answer("Fine.")')
+    broken = program("kept = add(1, 1)", "lost = [divide(1, n) for n in [1, 0]]")
+    agent, model, _ = scripted(caught, broken, "UNABLE: No.")
+    agent.invoke(GOAL)
+    assert "answer was not sent" in model.calls[1].messages[-1].text
+    happened = model.calls[2].messages[-1].text
+    assert "Variables that it had set: kept." in happened and happened.count("FAILED") == 1
+
+
+def test_json_text_is_shown_as_the_program_gets_it_and_a_repeated_result_once():
+    class Alert(typing.TypedDict):
+        host: str
+
+    def alerts() -> list[Alert] | None:
+        return json.dumps([{"host": "h" * 100}])
+
+    agent, model, _ = scripted(program("alerts()", "again = alerts()"), "ANSWER: One.", functions=[alerts])
+    agent.invoke(GOAL)
+    assert model.calls[1].text.count(f'[{{"host":"{"h" * 100}"}}]') == 1
+    plain = ScriptedModel(["ANSWER: None."])
+    create_plan_agent(plain, [alerts]).invoke(GOAL)
+    assert '"host":str' in plain.calls[0].text
 
 
 @FORMATS
