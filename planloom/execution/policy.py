@@ -99,6 +99,8 @@ class Delegation:
         self.path: str = path if self.above is None else f"{self.above.path}/{path}"
         self.refusals: list[Refusal] = []
         """The calls that a person refused inside the owner, for the turn's record."""
+        self.edits: list[Refusal] = []
+        """Likewise those that a person edited."""
 
     def levels(self) -> Iterator["Delegation"]:
         """Outermost first."""
@@ -143,9 +145,10 @@ class Delegation:
         return verdict
 
     def decided(self, request: Request, decision: approvals.Decision) -> Allow | Deny:
-        if decision["type"] == "reject":
+        if decision["type"] in ("reject", "edit"):
             for level in self.levels():
-                level.refusals.append(Refusal(**request, decision=decision))
+                record = level.refusals if decision["type"] == "reject" else level.edits
+                record.append(Refusal(**request, decision=decision))
         return _verdict_of(decision, request["tool"])
 
 

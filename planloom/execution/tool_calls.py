@@ -11,11 +11,12 @@ from planloom.calls.media import separate
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, with_calls
-from planloom.execution.outcome import Outcome, completed, failed, is_final
+from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
+from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import TaskRecord, top_id, walk
 from planloom.tasks.values import as_json, as_text, digest, shorten
@@ -38,6 +39,33 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
     if "updates" in outcome:
         outcome["updates"] = [(path, _signed(update, top["id"])) for path, update in outcome["updates"]]
     return outcome
+
+
+async def unless_restated(
+    batch: Batch, scope: Scope, task: TaskRecord, key: str, work: Work[Outcome]
+) -> Outcome:
+    """Ask a model or an owner, unless a program that this one restates has had the reply.
+
+    Asked again, an owner would act again, and other words from a model would make each call after it a new one.
+    """
+    path = scope.path(task)
+    top = _top_task(batch, path)
+    wanted = Wanted(key=key, site=path, top=top, own=task["calls"], is_written=True, has_side_effects=False)
+    same = (await _earlier_calls(batch)).take(wanted) if plan_of(top) else None
+    outcome = await work() if same is None else _reuse(same)
+    if status_of(outcome) == "completed" and not _edits_the_plan(outcome):
+        entry = {
+            "id": same["id"] if same else digest(batch.key, path)[:12],
+            "plan": plan_of(top),
+            "keys": [key],
+        }
+        outcome["patch"]["calls"] = merged(outcome["patch"].get("calls", ()), [entry])
+    return outcome
+
+
+def _edits_the_plan(outcome: Outcome) -> bool:
+    """Changes to the plan are not kept with a result, so a call that made some has to make them again."""
+    return any(changes_the_plan(update) for _, update in outcome.get("updates", ()))
 
 
 async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) -> None:
@@ -116,9 +144,7 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
     patch, is_written = outcome["patch"], _is_written(call)
     is_done = patch["status"] == "completed"
     has_acted = is_done or patch["error"].startswith(_RAN_BUT)
-    # Changes to the plan are not kept with a result, so a call that made some has to make them again.
-    edits_the_plan = any(changes_the_plan(update) for _, update in outcome.get("updates", ()))
-    is_remembered = key is not None and has_acted and not edits_the_plan
+    is_remembered = key is not None and has_acted and not _edits_the_plan(outcome)
     if is_written and not is_remembered:
         return
     entry: CallRecord = {

@@ -1,11 +1,13 @@
 """A program's call to `ask` or to an agent, which is shown what the call was given and no other result."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import unless_restated
 from planloom.kinds.base import Kind, evaluator
 from planloom.kinds.model_step import ModelStep
 from planloom.kinds.owner import Owner
@@ -36,4 +38,6 @@ class Ask(Kind):
         bound = {name: value for name, value in scope.bound.items() if name != references.ITEM}
         shown = {} if data["result"] is None else {"data": data}
         alone = dataclasses.replace(scope, bound=bound, inherited=shown, within=None)
-        return await (Owner() if task["owner"] else ModelStep()).run(batch, alone, step, fingerprint)
+        kind = Owner() if task["owner"] else ModelStep()
+        work = functools.partial(kind.run, batch, alone, step, fingerprint)
+        return await unless_restated(batch, scope, task, fingerprint, work)

@@ -7,7 +7,7 @@ from typing import Any
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.dispatch import Dispatcher, Part
-from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.outcome import Outcome, failed, is_final
 from planloom.execution.pieces import Ending
 from planloom.execution.scheduler import outcomes_of
 from planloom.execution.scope import Scope
@@ -76,7 +76,10 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         items = []
     if not isinstance(items, list):
         raise InputError(f"'for_each' needs a list, and {task['for_each']} is {shorten(as_json(items), 100)}")
-    batch.make_room(len(items) - len(task["children"]))
+    try:
+        batch.make_room(len(items) - len(task["children"]))
+    except InputError as error:  # With this cause, a program's `try` does not catch it.
+        return failed(error, "stopped" if task["line"] else None)
     started = batch.started(scope.path(task), task)
     # An item is its task done once. It does not see the list that it came from, which may be large.
     source = {found.name for found in references.find(task["for_each"])}

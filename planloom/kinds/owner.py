@@ -113,8 +113,8 @@ async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter:
             outcome = failed(rejected)
     if guard.denied is not None:
         outcome = guard.denied.outcome()
-    if guard.refusals:
-        outcome["requests"] = list(guard.refusals)
+    if decided := [*guard.refusals, *guard.edits]:
+        outcome["requests"] = list(decided)
     if counter.stop is None:
         return outcome
     # The owner caught the error and answered all the same, from work that was cut short.

@@ -91,7 +91,11 @@ def _took_an_old_result(tasks: Sequence[TaskRecord]) -> bool:
     """Whether a call that was meant to run got an earlier call's result. Restated first lines expect one."""
     is_restating = all("restates" in task["listing"] for task in tasks)
     for task in tasks:
-        done = [call for call in _calls([task]) if call["status"] == "completed" and call["tool"]]
+        done = [
+            call
+            for call in _calls([task])
+            if call["status"] == "completed" and (call["tool"] or call["owner"])
+        ]
         if not is_restating and any(call["calls"] and not call["attempts"] for call in done):
             return True
         is_restating = is_restating and not any(call["attempts"] and call["calls"] for call in done)

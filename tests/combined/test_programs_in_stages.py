@@ -1,11 +1,13 @@
 """Programs where they meet failures, approvals, redo and later turns."""
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from planloom import ToolOptions, redo
+from planloom import Limits, ToolOptions, redo
+from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, nodes, program, scripted
 from tests.support.harness import GO_ON, THREAD, answer, call, echo, ending, fail, given, plan, requests
 
@@ -186,3 +188,42 @@ def test_the_next_turn_is_shown_the_calls_of_a_loop_however_it_ended(run, last, 
     run(agent, GOAL)
     run(agent, {"messages": "Go on"})
     assert "pay(amount=1)" in model.calls[-1].text and "__exit" not in model.calls[-1].text
+
+
+def test_a_restated_ask_keeps_its_reply_so_the_call_after_it_is_the_same(run):
+    first = ('amount = ask("How much?", returns=int)', "pay(amount)")
+    agent, _, _, paid = bank(program(*first, "fail()"), "5", program(*first, 'answer(f"{amount}")'))
+    assert (answer(run(agent, GOAL)), paid) == ("5", [5])
+
+
+def test_a_stage_asks_anew(run):
+    agent, _, _, _ = bank(program('ask("Pick")'), "a", program('answer(ask("Pick"))'), "b")
+    assert answer(run(agent, GOAL)) == "b"
+
+
+def clerk(amount, paid):
+    def pay(amount: int) -> str:
+        """Pay."""
+        paid.append(amount)
+        return "paid"
+
+    return {"clerk": create_agent(ScriptedModel([calls(pay={"amount": amount}), "Done."] * 2), [pay])}
+
+
+def test_a_restated_call_to_an_owner_is_not_made_again(run):
+    paid, first = [], 'said = clerk("Pay 1")'
+    agent, _, _, _ = bank(program(first, "fail()"), program(first, "answer(said)"), agents=clerk(1, paid))
+    assert (answer(run(agent, GOAL)), paid) == ("Done.", [1])
+
+
+def test_an_edit_inside_an_owner_is_reviewed(run):
+    paid, source = [], program('clerk("Pay 250")', 'answer("Paid 250")')
+    agent, _, _, _ = bank(source, LOOKED, agents=clerk(250, paid), interrupt_on=LARGE)
+    run(agent, GOAL)
+    assert (answer(run.resume(agent, edit("pay", {"amount": 90}))), paid) == ("Looked.", [90])
+
+
+def test_try_does_not_catch_the_limit_on_tasks(run):
+    source = program("try:", "    [echo(x) for x in range(50)]", "except Exception:", "    pay(1)")
+    agent, _, _, paid = bank(source, "UNABLE: No.", limits=Limits(max_tasks=20))
+    assert (ending(run(agent, GOAL)), paid) == (("failed", "task_failed"), [])

@@ -11,7 +11,7 @@ Decision = dict[str, Any]
 
 
 class Refusal(Request):
-    """A request that was put to a person from inside an owner, and refused."""
+    """A request that was put to a person from inside an owner, and refused or edited."""
 
     decision: Decision
 
