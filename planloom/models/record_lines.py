@@ -85,7 +85,7 @@ class LineWriter:
             line.has_value, line.value = True, _variables_in(task["result"])
         elif is_done:
             line.has_value, line.value, line.content = True, task["result"], task.get("content")
-        elif parts := {inner: part["result"] for inner, part in achieved([task]) if not is_background(part)}:
+        elif parts := {inner: part["result"] for inner, part in _done_inside(task)}:
             line.head += "; its parts that completed"
             line.has_value, line.value = True, parts
         yield line
@@ -127,11 +127,21 @@ class LineWriter:
         return f"{', '.join(task['binds'])} =" if task["binds"] and task["call"] else ""
 
 
+def _done_inside(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
+    """The parts that completed. In a loop these are its calls, since a round has no result."""
+    if task["block"] is None:
+        return list(achieved([task]))
+    return [
+        (path, part)
+        for path, part in walk([task])
+        if part["status"] == "completed" and not (part["children"] or is_background(part))
+        if part["call"] or part["line"]
+    ]
+
+
 def _calls_inside(task: TaskRecord) -> str:
     """For a task that gets one line. Its variables, or its parts' results, do not say which calls were made."""
-    made = [
-        part["call"] for _, part in walk(task["children"]) if part["call"] and part["status"] == "completed"
-    ]
+    made = [text for _, part in _done_inside(task) if (text := part["call"] or part["source"])]
     return f"; its completed calls ({len(made)}): {shorten(', '.join(made), 600)}" if made else ""
 
 

@@ -186,7 +186,9 @@ def _from_reply(reply: Reply) -> _Answer:
 def _from_the_plan(state: AgentState) -> _Answer:
     """A JSON plan's own wording, if it gave one and it is still true."""
     turn, tasks = turn_of(state), current_tasks(state)
-    if not turn.answer or turn.review.shortfall or not answers.still_holds(turn.answer, tasks):
+    # A call that a person edited inside a model step or an owner leaves no trace on its task.
+    is_doubtful = turn.review.shortfall or turn.approvals.overruled
+    if not turn.answer or is_doubtful or not answers.still_holds(turn.answer, tasks):
         return _Answer()
     try:
         return _Answer(answers.render_template(turn.answer, state))

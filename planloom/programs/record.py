@@ -88,6 +88,14 @@ def bindings(tasks: Iterable[TaskRecord]) -> dict[str, Binding]:
     for position, task in enumerate(tasks):
         if holds_variables(task) and isinstance(task["result"], dict):
             found.update(_saved_by(task, str(position)))
+        elif task["block"] is not None and task["children"]:
+            # It was cut off before it saved what it had changed, so the values from before it are out of date.
+            changed = task["binds"] or []
+            found = {
+                name: binding
+                for name, binding in found.items()
+                if name not in changed and not (binding.group and SHARED in changed)
+            }
         elif task["status"] == "completed":
             own = [task["id"]] if task["line"] is None else task["binds"] or []
             found.update(dict.fromkeys(own, Binding(f"${{{task['id']}}}")))

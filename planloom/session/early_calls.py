@@ -61,6 +61,8 @@ def is_possible(session: Session) -> bool:
     # An early call is made before the front end could be told of it.
     if settings.tool_messages and has_readers(session.config):
         return False
+    if session.turn.approvals.has_any:  # A decision holds even where this agent guards nothing.
+        return False
     return session.turn.id is not None and any(
         _may_start_early(settings, tool) for tool in settings.tools.values()
     )

@@ -227,3 +227,30 @@ def test_try_does_not_catch_the_limit_on_tasks(run):
     source = program("try:", "    [echo(x) for x in range(50)]", "except Exception:", "    pay(1)")
     agent, _, _, paid = bank(source, "UNABLE: No.", limits=Limits(max_tasks=20))
     assert (ending(run(agent, GOAL)), paid) == (("failed", "task_failed"), [])
+
+
+def test_a_variable_that_a_cancelled_loop_was_changing_is_not_passed_off_as_current(run):
+    source = program("sent = []", "for x in [1, 200]:", "    pay(x)", "    sent.append(x)")
+    agent, model, _, _ = bank(source, program('answer(f"{sent}")'), LOOKED, interrupt_on=LARGE)
+    run(agent, GOAL)
+    assert answer(run(agent, {"messages": "What was sent?"})) == "Looked."
+    assert '{"for/0/pay":"paid"}' in model.calls[1].text
+
+
+def test_a_json_plans_answer_is_dropped_after_an_edit_in_a_model_step(run):
+    step = plan({"id": "s", "description": "Pay 250", "tools": ["pay"]}, answer="Paid 250")
+    replies = step, calls(pay={"amount": 250}), "Done.", "Paid 90"
+    agent, _, _, _ = bank(*replies, interrupt_on=LARGE, review="failures")
+    run(agent, GOAL)
+    assert answer(run.resume(agent, edit("pay", {"amount": 90}))) == "Paid 90"
+
+
+def test_a_refused_call_does_not_start_early_once_it_is_no_longer_guarded(run):
+    options = {"checkpointer": InMemorySaver(), "tool_options": {"echo": ToolOptions(side_effects=False)}}
+    first, _, _ = scripted(program("echo(1)"), interrupt_on={"echo": True}, **options)
+    run(first, GOAL)
+    later, _, spy = scripted(
+        program("echo(1)", "add(1, 2)"), "UNABLE: No.", interrupt_on={"add": True}, **options
+    )
+    out = run.resume(later, {"decisions": [{"type": "reject", "message": "Not that."}]})
+    assert (out["status"], spy.calls) == ("rejected", [])
