@@ -45,7 +45,7 @@ from planloom.runtime.secrets import redact_error
 from planloom.state.turn import Stop
 from planloom.tasks import schemas
 from planloom.tasks.records import Patch, TaskRecord
-from planloom.tasks.values import to_json
+from planloom.tasks.values import shorten, to_json
 
 
 class Owner(Kind):
@@ -113,6 +113,11 @@ async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter:
             outcome = failed(rejected)
     if guard.denied is not None:
         outcome = guard.denied.outcome()
+    if status_of(outcome) == "failed" and counter.calls:  # Whoever tries again must know what may be done.
+        patch, made = outcome["patch"], shorten(", ".join(counter.calls), 1000)
+        outcome = failed(
+            f"{patch['error'].rstrip('.')}. It had started these calls: {made}", patch.get("cause")
+        )
     if decided := [*guard.refusals, *guard.edits]:
         outcome["requests"] = list(decided)
     if counter.stop is None:
@@ -206,6 +211,7 @@ class _Counter(BaseCallbackHandler):
         self._asked: dict[uuid.UUID, tuple[Sequence[BaseMessage], str | None]] = {}
         """The prompt and the model's name, for each call in flight."""
         self.spent: Usage = {}
+        self.calls: list[str] = []
         self.stop: Stop | None = None
         self.model_errors: list[BaseException] = []
 
@@ -227,8 +233,9 @@ class _Counter(BaseCallbackHandler):
         self._reserve("model_calls")
         self._asked[run_id] = messages[0], (kwargs.get("metadata") or {}).get("ls_model_name")
 
-    def on_tool_start(self, *args: Any, **kwargs: Any) -> None:
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         self._reserve("tool_calls")
+        self.calls.append(f"{serialized.get('name')}({shorten(input_str, 200)})")
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         self.model_errors.append(error)

@@ -201,13 +201,13 @@ def test_a_stage_asks_anew(run):
     assert answer(run(agent, GOAL)) == "b"
 
 
-def clerk(amount, paid):
+def clerk(amount, paid, last_words="Done."):
     def pay(amount: int) -> str:
         """Pay."""
         paid.append(amount)
         return "paid"
 
-    return {"clerk": create_agent(ScriptedModel([calls(pay={"amount": amount}), "Done."] * 2), [pay])}
+    return {"clerk": create_agent(ScriptedModel([calls(pay={"amount": amount}), last_words] * 2), [pay])}
 
 
 def test_a_restated_call_to_an_owner_is_not_made_again(run):
@@ -254,3 +254,10 @@ def test_a_refused_call_does_not_start_early_once_it_is_no_longer_guarded(run):
     )
     out = run.resume(later, {"decisions": [{"type": "reject", "message": "Not that."}]})
     assert (out["status"], spy.calls) == ("rejected", [])
+
+
+def test_the_model_is_told_what_an_owner_did_before_it_failed(run):
+    owners = clerk(1, [], last_words="")
+    agent, model, _, _ = bank(program('clerk("Pay 1")'), "UNABLE: No.", agents=owners)
+    run(agent, GOAL)
+    assert "It had started these calls: pay({'amount': 1})" in model.calls[-1].text
