@@ -104,7 +104,7 @@ def test_the_index_lists_every_page():
 
 
 def test_every_public_name_loads_and_is_in_the_reference():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    reference = (DOCS / "reference" / "api.md").read_text(encoding="utf-8")
     for name in planloom.__all__:
         assert getattr(planloom, name).__doc__
         assert f"`{name}" in reference

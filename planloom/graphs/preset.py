@@ -40,7 +40,7 @@ def create_agent(
     """Build a plan-and-execute agent from the arguments of `langchain.agents.create_agent`.
 
     It is `create_plan_agent` with `like_create_agent=True` and `tool_messages=True`, and `options` are that
-    function's other arguments. docs/from-langchain.md lists what is the same and what differs.
+    function's other arguments. docs/how-to/switch-from-create-agent.md lists what differs.
     """
     if transformers:
         raise ConfigurationError(

@@ -82,7 +82,7 @@ def test_the_schema_takes_good_plans_and_marks_slips(planloom):
 
 
 def test_the_manuals_plan_gives_the_result_and_the_faults_that_it_shows(planloom):
-    page = (ROOT / "docs" / "plan-files.md").read_text()
+    page = (ROOT / "docs" / "reference" / "plan-files.md").read_text()
     plan, faults = (page.partition(f"```{kind}\n")[2].partition("```")[0] for kind in ("yaml", "text"))
     Path("order.yaml").write_text(plan)
     assert planloom("run", "--plan", "order.yaml", "--input", "count=8").out == "8 items cost 120.\n"

@@ -32,7 +32,7 @@ class ScriptedClassifier(BaseDecisionModel):
 
 
 def test_the_manual_rules_on_every_shipped_middleware():
-    page = (Path(__file__).parents[2] / "docs" / "embedding.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/middleware.md").read_text(encoding="utf-8")
     shipped = [getattr(mw, name) for name in mw.__all__]
     names = [
         kind.__name__ for kind in shipped if isinstance(kind, type) and issubclass(kind, mw.AgentMiddleware)

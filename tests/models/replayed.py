@@ -1,4 +1,4 @@
-"""One agent run through the recording of docs/testing.md: `python -m tests.models.replayed FOLDER URL HOW`."""
+"""One agent run through the manual's `Recording`: `python -m tests.models.replayed FOLDER URL HOW`."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ def stock(item: str) -> int:
 
 def converse(folder, url, how):
     """Two turns, and what came of each. `how` is record, invoke or astream."""
-    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/test-your-agent.md").read_text(encoding="utf-8")
     exec(re.search(r"import hashlib\n.*?(?=\ndef stock)", page, re.DOTALL)[0], snippet := {})
     cache = snippet["Recording"](folder, record=how == "record")
     model = ChatOpenAI(model="gpt-5", base_url=url, api_key=f"made-up-{how}", max_retries=0, cache=cache)

@@ -1,4 +1,4 @@
-"""Opt-in: a real model under a real `llama-server`. docs/models.md says how to set it up.
+"""Opt-in: a real model under a real `llama-server`. CONTRIBUTING.md says how to set it up.
 
 SmolLM2-135M-Instruct plans badly. These tests check the protocol, and that a run ends within its limits
 with a true status, whatever the model writes.
