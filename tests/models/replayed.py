@@ -24,7 +24,7 @@ def stock(item: str) -> int:
 def converse(folder, url, how):
     """Two turns, and what came of each. `how` is record, invoke or astream."""
     page = (Path(__file__).parents[2] / "docs/how-to/test-your-agent.md").read_text(encoding="utf-8")
-    exec(re.search(r"import hashlib\n.*?(?=\ndef stock)", page, re.DOTALL)[0], snippet := {})
+    exec(re.search(r"import hashlib\n.*?(?=\ndef answer_with)", page, re.DOTALL)[0], snippet := {})
     cache = snippet["Recording"](folder, record=how == "record")
     model = ChatOpenAI(model="gpt-5", base_url=url, api_key=f"made-up-{how}", max_retries=0, cache=cache)
     agent = create_plan_agent(
