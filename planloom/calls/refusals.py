@@ -1,5 +1,6 @@
 """Which middleware cannot keep its promise here, and what to use in its place."""
 
+import inspect
 from typing import Any, Literal
 
 from langchain.agents.middleware import (
@@ -31,6 +32,7 @@ _NEEDS_THE_TURN = (HumanInTheLoopMiddleware, ModelCallLimitMiddleware, ToolCallL
 _PLAIN_STATE = frozenset(AgentState.__annotations__)
 # These keep state, but only what they can work out again from a step's messages.
 REBUILDS_ITS_STATE = (ModelRouterMiddleware, PIIMiddleware)
+_USUAL_EDIT_NOTICE = inspect.signature(HumanInTheLoopMiddleware).parameters["edit_notice"].default
 _ELSEWHERE = "put it on a create_agent and pass that in agents="
 _REFUSED: dict[type, str] = {
     HumanInTheLoopMiddleware: "sees only the calls that a model makes, so direct tasks would pass it by. "
@@ -77,6 +79,12 @@ def _why_refused_around_turn(middleware: AgentMiddleware[Any, Any, Any]) -> str 
         }
         if own := sorted(name for name in changed if not name.startswith("__") and name != "name"):
             return f"changes {own[0]}, which would not run: Planloom asks by its own means, from interrupt_on"
+        can_edit = any("edit" in rule["allowed_decisions"] for rule in middleware.interrupt_on.values())
+        if can_edit and middleware.edit_notice and middleware.edit_notice != _USUAL_EDIT_NOTICE:
+            return (
+                "has an edit_notice, which would not be shown: the model is told of an edit in Planloom's own "
+                'words. Leave it out, or pass interrupt_mode="per_call"'
+            )
     return None
 
 

@@ -1,16 +1,19 @@
 """Reads a tool's own value out of whatever it returned."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.tools import ToolException
 from langgraph.types import Command
 
-from planloom.calls.effects import POWERS, Effects, as_update
+from planloom.calls.effects import POWERS, Effects, as_update, changes_the_plan
 from planloom.calls.media import Block, is_text_block
 from planloom.tasks.values import as_json, as_text, labels_left_out, to_json
+
+# What `HumanInTheLoopMiddleware` puts between its `edit_notice` and the result.
+_AFTER_EDIT_NOTICE = "\n\nTool response:\n"
 
 
 @dataclass
@@ -29,6 +32,9 @@ class Returned:
 
     def reworded(self, text: Any) -> "Returned":
         """The result once a middleware has changed `for_middleware()` to `text`. The value keeps its type."""
+        if isinstance(text, str) and text.endswith(tail := _AFTER_EDIT_NOTICE + self.for_middleware()):
+            # The notice is for the model. Later calls must be given the tool's own value.
+            return Returned(self.value, text=text, content=[*_blocks(text.removesuffix(tail)), *self.content])
         media = [block for block in self.content if not is_text_block(block)]
         if not isinstance(text, str) or isinstance(self.value, str):
             return Returned(text, content=media)
@@ -39,10 +45,20 @@ class Returned:
         return Returned(retyped(text), content=media)
 
 
+class FailedWithWritesError(ToolException):
+    """A `Command` reported an error and wrote to the app's state, as one that counts wrong tries does."""
+
+    def __init__(self, message: str, updates: list[dict[str, Any]]) -> None:
+        super().__init__(message)
+        self.updates = updates
+
+
 def read_output(output: Any) -> Returned:
     """Unwrap a `ToolMessage` or a `Command`. A message with `status="error"` is a failure."""
     if isinstance(output, Command):
         return _read_command(output)
+    if _is_command_list(output):
+        return _read_commands(output)
     if not isinstance(output, ToolMessage):
         labels = labels_left_out(output)
         return Returned(output, content=_blocks(labels and f"index: {as_json(to_json(labels))}"))
@@ -127,12 +143,41 @@ def _read_command(command: Command[Any]) -> Returned:
     writes = [(key, update.pop(key)) for key in list(update) if key in powers.state_keys]
     if powers.can_steer and (others := [message for message in messages if message not in replies]):
         writes.append(("messages", others))
-    reply = read_output(replies[-1]) if replies else Returned(None)
+    effects = [as_update(Effects(writes=writes))] if writes else []
+    try:
+        reply = read_output(replies[-1]) if replies else Returned(None)
+    except ToolException as error:
+        if effects:
+            raise FailedWithWritesError(str(error), effects) from None
+        raise
     value = reply.value
     if update:  # The agent's state has no such keys, so they go where later tasks can refer to them.
         value = {"content": value, **update} if replies else update
-    updates = ([tasks] if tasks else []) + ([as_update(Effects(writes=writes))] if writes else [])
-    return Returned(value, updates, content=reply.content)
+    return Returned(value, ([tasks] if tasks else []) + effects, content=reply.content)
+
+
+def _is_command_list(output: Any) -> bool:
+    return (
+        isinstance(output, list)
+        and all(isinstance(one, Command | ToolMessage) for one in output)
+        and any(isinstance(one, Command) for one in output)
+    )
+
+
+def _read_commands(outputs: list[Any]) -> Returned:
+    """Every update applies, and the one part that answers the call gives the result."""
+    parts: list[Returned] = []
+    failure: str | None = None
+    for output in outputs:
+        try:
+            parts.append(read_output(output))
+        except ToolException as error:
+            failure = str(error)
+            parts.append(Returned(None, error.updates if isinstance(error, FailedWithWritesError) else []))
+    updates = [update for part in parts for update in part.updates]
+    if failure is not None:
+        raise FailedWithWritesError(failure, [one for one in updates if not changes_the_plan(one)])
+    return replace(next((part for part in parts if part.value is not None), parts[0]), updates=updates)
 
 
 def _read_handoff(command: Command[Any]) -> Returned:

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from langchain.agents.middleware import ToolCallLimitMiddleware
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 
@@ -24,6 +23,7 @@ from planloom.session.hooks import ended_by_hook, run_hooks
 from planloom.session.journal import Journal, result_id
 from planloom.state.agent_state import current_tasks
 from planloom.state.progress import todos
+from planloom.state.turn import Turn
 from planloom.tasks.records import TaskRecord, patched
 from planloom.tasks.values import digest, to_json
 
@@ -87,22 +87,42 @@ class _SeenCall:
     async def judged(self) -> Outcome | None:
         """Put a plan's call to the `after_model` hooks, which would otherwise see only the calls in a reply.
 
-        Gives an outcome if they refuse it. A hook that counts replies must not count these, so only a call limit
-        keeps what it writes.
+        Gives an outcome if they refuse it.
         """
-        if self._call.place or self._is_native:
-            return None
         journal = self._session.journal
+        if stop := Turn(journal.turn).stop:  # A hook has ended the turn at another call of this batch.
+            return Outcome(stop=stop)
+        # They have seen a model step's call in its reply, unless it was read from the reply's text.
+        if self._is_native or any(getattr(message, "tool_calls", None) for message in self._call.messages):
+            return None
+        kept: list[tuple[str, Any]] = []
         for middleware in self._batch.settings.middleware.call_judges:
-            asked = AIMessage("", id=self._id, tool_calls=[self._tool_call])
-            counts = isinstance(middleware, ToolCallLimitMiddleware)
-            own = (journal if counts else journal.fork()).aside([*journal.messages, asked])
-            jump = await run_hooks(self._session, "after_model", own, [middleware])
-            if counts and own.own_writes:
-                self.noted = note_of(own.own_writes)
+            one_at_a_time = journal.one_hook_at_a_time.hold(self._batch.driver)
+            async with one_at_a_time if journal.app.keys else contextlib.nullcontext():
+                own, jump = await self._put_to(middleware, [self._tool_call])
+                if writes := await self._due_to_the_call(middleware, own.own_writes):
+                    journal.write(writes)
+                    kept += writes
+                    self.noted = note_of(kept)
             if (refusal := self._verdict(own, jump)) is not None:
+                if "stop" in refusal:
+                    journal.turn |= Turn.stopped(refusal["stop"])
                 return refusal
         return None
+
+    async def _put_to(self, middleware: Any, calls: list[ToolCall]) -> tuple[Journal, str | None]:
+        """Run one hook on a reply with these calls, in a copy of the state."""
+        journal = self._session.journal
+        own = journal.fork().aside([*journal.messages, AIMessage("", id=self._id, tool_calls=calls)])
+        return own, await run_hooks(self._session, "after_model", own, [middleware])
+
+    async def _due_to_the_call(self, middleware: Any, writes: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """Leave out what the hook writes for any reply, such as a count of them. It has seen the real one."""
+        if not writes:
+            return []
+        without_call, _ = await self._put_to(middleware, [])
+        for_any_reply = set(map(pack, without_call.own_writes))
+        return [write for write in writes if pack(write) not in for_any_reply]
 
     def _verdict(self, after: Journal, jump: str | None) -> Outcome | None:
         known = {message.id for message in self._session.journal.messages}

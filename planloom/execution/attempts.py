@@ -11,14 +11,16 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from planloom.adapter.run_config import with_stream_writer
+from planloom.calls.effects import changes_the_plan
 from planloom.calls.reading import ResultTooLargeError
-from planloom.calls.results import Returned, read_output, retyped
+from planloom.calls.results import FailedWithWritesError, Returned, read_output, retyped
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
@@ -57,6 +59,7 @@ class Attempts:
         self._count = 0
         self._last_error: Exception | None = None
         self._started: float | None = None
+        self._writes_of_failures: list[dict[str, Any]] = []
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
 
     async def run(self) -> Outcome:
@@ -85,6 +88,9 @@ class Attempts:
             if is_invalid_resume(error):
                 raise
             outcome = failed(error)
+        if self._writes_of_failures:
+            writes = [(self._call.path, update) for update in self._writes_of_failures]
+            outcome["updates"] = [*writes, *outcome.get("updates", ())]
         if "patch" in outcome:
             outcome["patch"] |= {
                 "attempts": self._count,
@@ -149,13 +155,20 @@ class Attempts:
         reply: ToolMessage | Command[Any] = await batch.settings.middleware.wrap(
             "wrap_tool_call", request, batch.driver, innermost
         )
-        seen = read_output(reply)
+        try:
+            seen = read_output(reply)
+        except ToolException as error:  # Middleware failed the call, but what the tool wrote did happen.
+            written = made[-1][2].updates if made else []
+            self._writes_of_failures += [update for update in written if not changes_the_plan(update)]
+            self._keep_writes_of(error)
+            raise
         for _, text, returned in reversed(made):
             if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
-                return returned
+                return dataclasses.replace(returned, updates=[*returned.updates, *seen.updates])
         if made:
             changed = made[-1][2].reworded(seen.value)
             seen.value, seen.content = changed.value, [*changed.content, *seen.content]
+            seen.text = changed.text or seen.text
             seen.updates = [*made[-1][2].updates, *seen.updates]
         elif (self._tool.returns or {}).get("type") not in (None, "string"):
             seen.value = retyped(seen.value)
@@ -204,8 +217,13 @@ class Attempts:
             if getattr(error, "returncode", None) in _DIED_OF_CTRL_C:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
             self._batch.stop.check_outside()
+            self._keep_writes_of(error)
             raise
         return returned
+
+    def _keep_writes_of(self, error: Exception) -> None:
+        if isinstance(error, FailedWithWritesError):
+            self._writes_of_failures += error.updates
 
     def _as_json(self, value: Any) -> Any:
         try:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
@@ -38,6 +39,7 @@ from planloom.options import Limits, ToolOptions
 from planloom.people.notices import Notice
 from planloom.planners.base import Planner
 from planloom.planners.llm import LLMPlanner
+from planloom.providers.caching import mark_in
 from planloom.providers.structured import ResponseFormat
 from planloom.session.settings import (
     NODES,
@@ -98,7 +100,7 @@ def create_plan_agent(
     model: ModelLike | None,
     tools: Sequence[ToolLike] = (),
     *,
-    system_prompt: str | None = None,
+    system_prompt: str | SystemMessage | None = None,
     planner: Planner | None = None,
     review: ReviewMode = "auto",
     max_plan_revisions: int = 3,
@@ -197,7 +199,8 @@ def create_plan_agent(
         tools=prepare_tools([*tools, *hooks.tools], tool_options, once),
         kinds=KINDS,
         planner=planner,
-        system_prompt=getattr(system_prompt, "text", system_prompt),
+        system_prompt=str(system_prompt.text) if isinstance(system_prompt, BaseMessage) else system_prompt,
+        system_mark=mark_in(system_prompt) if like_create_agent else None,
         prompts=prompts or {},
         review=review,
         max_plan_revisions=max_plan_revisions,
@@ -210,7 +213,9 @@ def create_plan_agent(
         locked=locked,
         agents=agents or {},
         middleware=hooks,
-        response_format=None if response_format is None else ResponseFormat(response_format),
+        response_format=None
+        if response_format is None
+        else ResponseFormat(response_format, follows_strategy=like_create_agent),
         structured_output=structured_output,
         plan_format=plan_format or ("program" if structured_output == "text" else "json"),
         clock=clock or local_time,

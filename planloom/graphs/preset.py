@@ -47,10 +47,11 @@ def create_agent(
             'transformers is not supported, and LangChain has deprecated it. Use stream_mode="custom".'
         )
     _check_response_format(response_format)
+    _check_system_prompt(system_prompt)
     agent = create_plan_agent(
         model,
         tools or (),
-        system_prompt=str(system_prompt.text) if isinstance(system_prompt, SystemMessage) else system_prompt,
+        system_prompt=system_prompt,
         middleware=middleware,
         response_format=response_format,
         state_schema=state_schema,
@@ -68,6 +69,15 @@ def create_agent(
             "cache": cache,
         }
     )
+
+
+def _check_system_prompt(given: Any) -> None:
+    for block in given.content if isinstance(given, SystemMessage) else ():
+        if isinstance(block, dict) and block.get("type") != "text" and "cachePoint" not in block:
+            raise ConfigurationError(
+                f"system_prompt has a block of the type {block.get('type')!r}, and takes only text. "
+                "Send that with the request."
+            )
 
 
 def _check_response_format(given: Any) -> None:

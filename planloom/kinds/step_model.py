@@ -78,6 +78,7 @@ class StepModel:
                 jump = await self._run("before_model")
             if jump is None:
                 self._state["messages"] = [*self._state["messages"], *await self._call(spent)]
+                self._check_the_one_tool_is_shown()
                 jump = await self._run("after_model")
                 self._state["messages"] += self._hooks.refusals(self._reply(), self._tools)
             if jump != "model" and (not self._reply().tool_calls or self._is_one_call):
@@ -86,6 +87,13 @@ class StepModel:
                 break
         for index, call in enumerate(self._reply().tool_calls):
             call["id"] = call["id"] or f"call_{len(self._state['messages'])}_{index}"
+
+    def _check_the_one_tool_is_shown(self) -> None:
+        """Such a step reads the call from the reply's text if need be, where no refusal would meet it."""
+        offered = self._hooks.offered
+        if self._is_one_call and self._batch.settings.like_create_agent and offered is not None:
+            for name in self._tools.keys() - {tool.name for tool in offered if isinstance(tool, BaseTool)}:
+                raise StepStoppedError(f"middleware has hidden {name!r}")
 
     async def _run(self, name: Hook) -> str | None:
         return await self._hooks.run(name, self._state)

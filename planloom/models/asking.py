@@ -14,6 +14,7 @@ from planloom.errors import PlanError, list_faults
 from planloom.models.hooked_call import HookedCall, Prompt, Split
 from planloom.models.listening import Hear, Listener
 from planloom.providers import native
+from planloom.providers.caching import with_system_mark
 from planloom.providers.failures import rejection
 from planloom.providers.native import Form
 from planloom.providers.replies import final_text
@@ -72,7 +73,8 @@ async def call_model(
     With `hear`, the reply is streamed to it. With `form`, it asks by the agent's `structured_output` method.
     A transport error is raised as it is, less any key in it, and leaves the run resumable.
     """
-    method = session.settings.structured_output
+    method = (form and form.method) or session.settings.structured_output
+    messages = with_system_mark(messages, session.settings.system_mark)
     is_native = form is not None and native.applies(method, form)
     target = prepared(model, method, form, grows=node != "executor")
     session.meter.reserve("model_calls")
@@ -96,7 +98,7 @@ async def call_model(
             session.meter.check_time()
         if (reply := _reply_in(error)) is None:
             redact_error(error, secrets_of(model))
-            if is_native and (refused := native.refusal(error, method)):
+            if is_native and (refused := native.refusal(error, method, form)):
                 raise refused from error
             # A model step's middleware must see the client's own error, so the step does this itself.
             if node != "executor" and (rejected := rejection(error)):

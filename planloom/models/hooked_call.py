@@ -18,6 +18,7 @@ from langchain_core.tools import BaseTool
 from planloom.errors import ConfigurationError
 from planloom.models import prompts
 from planloom.models.edited_results import with_messages
+from planloom.providers.caching import mark_in, with_system_mark
 from planloom.providers.replies import final_text
 from planloom.runtime.driver import Driver
 from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
@@ -31,6 +32,8 @@ Send = Callable[[Any, Sequence[AnyMessage], Driver], Awaitable[AIMessage]]
 Split = Callable[[str], tuple[str, str]]
 """Parts a reply into what only Planloom reads, and the words that are for the user."""
 
+HIDDEN = "planloom_hidden"
+"""Where a reply's `additional_kwargs` name the tools that hooks hid from the call."""
 _HEAD = "planloom_head"
 _MOST_JUMPS = 25
 
@@ -86,7 +89,8 @@ class HookedCall:
             made["hidden"] = [name for name in self._tools if name not in offered]
             made["foreign"] = [_name_of(tool) for tool in request.tools if isinstance(tool, dict)]
             has_failed = True
-            reply = await self._send(self._bound(request), self._built(request, offered), driver)
+            prompt = with_system_mark(self._built(request, offered), mark_in(request.system_message))
+            reply = await self._send(self._bound(request), prompt, driver)
             has_failed = False
             if self._split and not reply.tool_calls:
                 made["head"], words = self._split(final_text(reply))
@@ -197,8 +201,10 @@ class HookedCall:
         if reply.text and not head.endswith(": "):  # A hook put words in place of the plan.
             head = ""
         is_marked = head and not calls
+        notes = reply.additional_kwargs | {HIDDEN: made["hidden"]}
         return reply.model_copy(
-            update={"tool_calls": calls} | ({"content": head + reply.text} if is_marked else {})
+            update={"tool_calls": calls, "additional_kwargs": notes}
+            | ({"content": head + reply.text} if is_marked else {})
         )
 
 

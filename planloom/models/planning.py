@@ -1,5 +1,6 @@
 """Asks a model for a plan, a nested plan or a revision, and checks what it writes."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
 from planloom.models import conversation, prompts, sections
 from planloom.models.asking import ask
+from planloom.models.hooked_call import HIDDEN
 from planloom.models.next_step import Ending, Proposal, Verdict, ask_next_step, with_task_list
 from planloom.models.record_lines import LineWriter
 from planloom.models.tool_view import describe_tools
@@ -111,7 +113,11 @@ def _next_prompt(session: Session, model: Any) -> list[AnyMessage]:
 
 async def write_subplan(session: Session, model: Any, rules: Rules, brief: str, spent: Usage) -> Plan:
     def read(reply: AIMessage) -> Plan:
-        plan = checked_plan(with_task_list(read_json(reply, looks_like_plan, "plan")), rules, from_model=True)
+        hidden = reply.additional_kwargs.get(HIDDEN, ())
+        shown = dataclasses.replace(
+            rules, tools={name: rules.tools[name] for name in rules.tools if name not in hidden}
+        )
+        plan = checked_plan(with_task_list(read_json(reply, looks_like_plan, "plan")), shown, from_model=True)
         if not plan.tasks:  # Its "answer" may be an excuse or a question, and would pass for a result.
             raise PlanError(
                 ['the plan is empty, and nobody reads an answer or a question here; give "tasks"']

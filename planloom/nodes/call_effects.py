@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall
+from langgraph.types import Send
 
 from planloom.calls.effects import effects_in, pack, unpack
 from planloom.execution.app_calls import result_message
@@ -21,11 +22,22 @@ def apply_effects(session: Session, whole: Outcome) -> TurnChange:
         change |= session.turn.calls_shown()
     for effects in effects_in(update for _, update in whole.get("updates", ())):
         journal.write(effects.get("writes", ()))
-        if "handoff" in effects and session.turn.handoff is None and "handoff" not in change:
-            change |= Turn.handed_off(pack(effects["handoff"]))
+        if "handoff" in effects:
+            earlier = Turn(change).handoff or session.turn.handoff
+            change |= Turn.handed_off(pack(_one_handoff(earlier and unpack(earlier), effects["handoff"])))
         if "answer" in effects:
             change |= Turn.answered_by_tool(effects["answer"])
     return change
+
+
+def _one_handoff(first: Any, second: dict[str, Any]) -> Any:
+    """As in LangChain, handoffs that are lists of `Send` all take place. Of any others, the first does."""
+    if not first:
+        return second
+    gotos = first["goto"], second["goto"]
+    if all(isinstance(goto, list) and all(isinstance(one, Send) for one in goto) for goto in gotos):
+        return first | {"goto": gotos[0] + gotos[1]}
+    return first
 
 
 def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
@@ -40,6 +52,7 @@ def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
         earlier.write({"messages": _messages(session, shown)})
         journal.messages = [*earlier.messages, *journal.messages[request:]]
         journal.turn |= session.turn.calls_shown()
+    journal.write(pair for pair in _hook_writes(calls) if journal.app.outlives_a_run(pair[0]))
     for effects in effects_in(update for call in calls for _, update in call.get("updates", ())):
         journal.write(pair for pair in effects.get("writes", ()) if pair[0] != "messages")
 
@@ -50,8 +63,12 @@ async def recall_hook_writes(session: Session) -> None:
     if session.settings.like_create_agent and middleware.has_model_hooks and session.settings.app.keys:
         found = await read_saved(session.checkpoints, session.turn.batch_key)
         if not (found.ended and session.was_edited):  # Else it is a fork, which does the work again.
-            for _, writes in sorted(tuple(one["noted"]) for one in found.outcomes if "noted" in one):
-                session.journal.write(unpack(cast(str, writes)))
+            session.journal.write(_hook_writes(found.outcomes))
+
+
+def _hook_writes(outcomes: Iterable[Outcome]) -> list[tuple[str, Any]]:
+    notes = sorted(tuple(one["noted"]) for one in outcomes if "noted" in one)
+    return [write for _, writes in notes for write in unpack(cast(str, writes))]
 
 
 def _messages(session: Session, calls: Sequence[ShownCall]) -> list[AnyMessage]:

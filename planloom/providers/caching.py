@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage, ToolMessage
 
 from planloom.providers.clients import is_a
 
@@ -50,6 +50,26 @@ def has_marks(value: Any) -> bool:
     if isinstance(value, dict):
         return "cache_control" in value or "cachePoint" in value or has_marks(list(value.values()))
     return isinstance(value, list | tuple) and any(map(has_marks, value))
+
+
+def mark_in(system: Any) -> dict[str, Any] | None:
+    """The last mark that the user has placed in a system message."""
+    blocks = system.content if isinstance(system, SystemMessage) else ()
+    marks = [
+        {key: block[key]}
+        for block in blocks
+        for key in ("cache_control", "cachePoint")
+        if isinstance(block, dict) and key in block
+    ]
+    return marks[-1] if marks else None
+
+
+def with_system_mark(messages: Sequence[AnyMessage], mark: dict[str, Any] | None) -> Sequence[AnyMessage]:
+    """The user's instructions are a part of a longer system message, so their mark goes at the end of that."""
+    if not (mark and messages and isinstance(messages[0], SystemMessage)) or has_marks(messages[0].content):
+        return messages
+    text = {"type": "text", "text": str(messages[0].text)}
+    return [SystemMessage([text, mark] if "cachePoint" in mark else [text | mark]), *messages[1:]]
 
 
 def _bedrock_id(model: Any) -> str:

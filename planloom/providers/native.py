@@ -25,6 +25,8 @@ class Form:
     name: str
     description: str
     schema: Mapping[str, Any]
+    method: str | None = None
+    """How to ask for it, where that is not the agent's `structured_output`."""
 
 
 _TEXT = {"type": "string"}
@@ -88,11 +90,11 @@ def constrained(model: Any, method: str, form: Form) -> Any:
         return bind(schema, method=method, include_raw=True, **({"strict": False} if says_strict else {}))
     except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
         raise ConfigurationError(
-            f'{type(model).__name__} cannot be asked with structured_output="{method}": {error} {_ADVICE}'
+            f'{type(model).__name__} cannot be asked with structured_output="{method}": {error} {_advice(form)}'
         ) from error
 
 
-def refusal(error: Exception, method: str) -> ConfigurationError | None:
+def refusal(error: Exception, method: str, form: Form | None = None) -> ConfigurationError | None:
     """The error to raise in place of `error`, if that is a server turning the method down."""
     said = what_the_server_said(error)
     if http_status(error) not in _REFUSING or not _ABOUT_THE_METHOD.search(said):
@@ -100,5 +102,13 @@ def refusal(error: Exception, method: str) -> ConfigurationError | None:
     if isinstance(error, ContextOverflowError):  # Its message may count the tokens of the tools.
         return None
     return ConfigurationError(
-        f'The model\'s server refused structured_output="{method}", saying: {shorten(said, 300)} {_ADVICE}'
+        f'The model\'s server refused structured_output="{method}", saying: {shorten(said, 300)} {_advice(form)}'
     )
+
+
+def _advice(form: Form | None) -> str:
+    if form and form.method:
+        return (
+            "The strategy in response_format chose that. Pass the bare schema, which works with every model."
+        )
+    return _ADVICE

@@ -13,6 +13,8 @@ from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.tasks import schemas
 from planloom.tasks.values import as_json, to_json
 
+_METHODS = {ToolStrategy: "function_calling", ProviderStrategy: "json_schema"}
+
 
 def asks_for(schema: Mapping[str, Any]) -> str:
     return f"Reply with only a JSON value that fits this schema:\n{as_json(schema)}"
@@ -40,7 +42,9 @@ def read_output(reply: AIMessage, schema: Mapping[str, Any]) -> Any:
 class ResponseFormat:
     """The shape of `structured_response`: a Pydantic model, dataclass, TypedDict or JSON Schema."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, *, follows_strategy: bool = False) -> None:
+        methods = (method for strategy, method in _METHODS.items() if isinstance(given, strategy))
+        self._method = next(methods, None) if follows_strategy else None
         if isinstance(given, AutoStrategy | ProviderStrategy | ToolStrategy):
             given = given.schema
         self._adapter: TypeAdapter[Any] | None = None
@@ -57,7 +61,9 @@ class ResponseFormat:
 
     @property
     def form(self) -> Form:
-        return Form("response", self.schema.get("description") or "Give the response.", self.schema)
+        return Form(
+            "response", self.schema.get("description") or "Give the response.", self.schema, self._method
+        )
 
     def as_instance(self, value: Any) -> Any:
         """What `read` gave, as the type that was asked for."""

@@ -46,6 +46,8 @@ class Settings:
     planner: Any = None
     """Any object with `create_plan`; see `Planner`."""
     system_prompt: str | None = None
+    system_mark: dict[str, Any] | None = None
+    """The mark for the provider's cache that `system_prompt` came with."""
     prompts: Mapping[str, str] = field(default_factory=dict)
     review: ReviewMode = "auto"
     max_plan_revisions: int = 3

@@ -51,6 +51,9 @@ class AppState:
         """Whether the key has no reducer, and so takes one write in a step."""
         return key not in self._channels or isinstance(self._channels[key], LastValue | UntrackedValue)
 
+    def outlives_a_run(self, key: str) -> bool:
+        return not isinstance(self._channels.get(key), UntrackedValue)
+
     def _shown(self, side: str) -> dict[str, Any]:
         return {
             key: hint

@@ -1,0 +1,240 @@
+"""Where hooks, commands and LangChain's options meet programs, stages and pauses."""
+
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import AgentState
+from langchain.agents import middleware as mw
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel
+
+from planloom import ConfigurationError, create_agent
+from planloom.testing import ScriptedModel, tool_call
+
+GO = {"messages": "Go"}
+
+
+class Books(AgentState):
+    notes: Annotated[list[str], operator.add]
+    spent: int
+    replies: int
+
+
+def program(*lines):
+    return "```python\n" + "\n".join(lines) + "\n```"
+
+
+def given(**task):
+    return {"tasks_context": {"tasks": [{"id": "t", "description": "Pay 1", **task}]}}
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def build(paid):
+    def pay(amount: int) -> dict:
+        """Pay an amount."""
+        paid.append(amount)
+        return {"amount": amount}
+
+    def confirm() -> str:
+        """Ask a person."""
+        return interrupt("Sure?")
+
+    def built(replies, *middleware, tools=(), **options):
+        model = replies if isinstance(replies, ScriptedModel) else ScriptedModel(replies)
+        options |= {"state_schema": Books, "checkpointer": InMemorySaver()}
+        return create_agent(model, [pay, confirm, *tools], middleware=middleware, **options)
+
+    return built
+
+
+@mw.after_model(state_schema=Books, can_jump_to=["end"])
+def budget(state, runtime):
+    calls = state["messages"][-1].tool_calls
+    spent = state.get("spent", 0) + sum(call["args"].get("amount", 0) for call in calls)
+    if spent > 10:
+        return {"jump_to": "end", "messages": [AIMessage("Over budget.")]}
+    return {"spent": spent, "replies": state.get("replies", 0) + 1}
+
+
+def test_a_hook_keeps_what_it_counts_of_a_programs_calls_and_counts_no_extra_reply(run, build, paid):
+    out = run(build([program("pay(4)", "pay(5)", "pay(6)")], budget), GO)
+    assert (paid, out["spent"], out["replies"]) == ([4, 5], 9, 1)
+
+
+@pytest.mark.parametrize("next_input", [Command(resume="yes"), {"messages": "Never mind"}])
+def test_a_hooks_count_outlives_a_pause(run, build, paid, next_input):
+    agent = build([program("print(pay(4), confirm())"), "Done."], budget)
+    run(agent, GO)
+    assert (run(agent, next_input)["spent"], paid) == (4, [4])
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        program("try:", "    pay(20)", "except Exception:", "    pay(2)", "pay(1)"),
+        {
+            "tasks": [
+                {"id": "a", "tool": "pay", "args": {"amount": 20}, "on_error": "continue"},
+                {"id": "b", "tool": "pay", "args": {"amount": 1}, "blocked_by": ["a"]},
+            ]
+        },
+    ],
+)
+def test_nothing_runs_behind_a_call_at_which_a_hook_ends_the_turn(run, build, paid, plan):
+    assert run(build([plan], budget), GO)["stop_reason"] == "ended_by_middleware"
+    assert paid == []
+
+
+def test_a_tool_hook_can_add_a_write_to_a_result(run, build):
+    @mw.wrap_tool_call
+    def audit(request, handler):
+        return Command(update={"messages": [handler(request)], "notes": [request.tool_call["name"]]})
+
+    out = run(build([program('answer(pay(1)["amount"])')], audit), GO)
+    assert (out["notes"], out["messages"][-1].text) == (["pay"], "1")
+
+
+@mw.wrap_tool_call
+def fails_every_call(request, handler):
+    return handler(request).model_copy(update={"status": "error"})
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+@pytest.mark.parametrize(
+    ("status", "hooks"), [("success", []), ("error", []), ("success", [fails_every_call])]
+)
+def test_a_commands_write_stands_however_the_call_ends(run, build, as_list, status, hooks):
+    @tool
+    def unlock(runtime: ToolRuntime):
+        """Try the code."""
+        said = ToolMessage("Tried", tool_call_id=runtime.tool_call_id, status=status)
+        if as_list:
+            return [Command(update={"notes": ["try"]}), said]
+        return Command(update={"notes": ["try"], "messages": [said]})
+
+    out = run(build([tool_call("unlock"), "Done."], *hooks, tools=[unlock]), GO)
+    assert out["notes"] == ["try"]
+    assert out["messages"][2].text.endswith("Tried")
+    assert (out["status"] == "completed") == (status == "success" and not hooks)
+
+
+def test_handoffs_made_together_all_take_place(run):
+    def send(to: str) -> Command:
+        """Hand over."""
+        return Command(goto=[Send("team", {"name": to})], graph=Command.PARENT)
+
+    both = [*tool_call("send", to="a").tool_calls, *tool_call("send", to="b").tool_calls]
+    desk = create_agent(ScriptedModel([AIMessage("", tool_calls=both)]), [send])
+    graph = StateGraph(MessagesState).add_node("desk", desk).add_edge(START, "desk")
+    graph.add_node("team", lambda state: {"messages": [AIMessage(state["name"])]})
+    assert [one.text for one in run(graph.compile(InMemorySaver()), GO)["messages"]] == ["Go", "a", "b"]
+
+
+def hiding_pay(when=lambda request: True):
+    @mw.wrap_model_call
+    def hide(request, handler):
+        others = [one for one in request.tools if one.name != "pay"]
+        return handler(request.override(tools=others) if when(request) else request)
+
+    return hide
+
+
+def test_a_tool_that_is_hidden_later_cannot_be_called_by_a_later_stage(run, build, paid):
+    once_paid = hiding_pay(lambda request: bool(paid))
+    model = ScriptedModel(lambda _: program(f"print(pay({len(paid) + 1}))"))
+    assert run(build(model, once_paid), GO)["status"] == "partial"
+    assert paid == [1]
+
+
+def test_a_hidden_tool_is_not_called_with_arguments_from_a_steps_text(run, build, paid):
+    model = ScriptedModel(executor=['{"amount": 1}'], reviewer=["UNABLE: No."])
+    out = run(build(model, hiding_pay()), given(tool="pay"))
+    assert (paid, out["tasks_context"]["tasks"][0]["error"]) == ([], "middleware has hidden 'pay'")
+
+
+def test_a_hidden_tool_cannot_be_called_by_a_nested_plan(run, build, paid):
+    nested = {"tasks": [{"id": "a", "tool": "pay", "args": {"amount": 1}}]}
+    model = ScriptedModel(planner=lambda _: nested, reviewer=["UNABLE: No."])
+    assert run(build(model, hiding_pay()), given(subtasks="plan"))["status"] == "failed"
+    assert paid == []
+
+
+def test_an_edit_notice_that_would_not_be_shown_is_refused(build):
+    with pytest.raises(ConfigurationError, match="edit_notice"):
+        build([], mw.HumanInTheLoopMiddleware({"pay": True}, edit_notice="Changed!"))
+
+
+def test_an_edit_notice_reaches_the_model_and_leaves_the_value_alone(run, build):
+    asks = mw.HumanInTheLoopMiddleware({"pay": True}, edit_notice="Changed!", interrupt_mode="per_call")
+    model = ScriptedModel([program("receipt = pay(1)", 'print(receipt["amount"] * 1111)'), "Done."])
+    agent = build(model, asks)
+    [pause] = run(agent, GO)["__interrupt__"]
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 2}}}
+    out = run.resume(agent, {pause.id: edit})
+    assert out["status"] == "completed"
+    assert out["messages"][2].text.startswith("Changed!")
+    assert "2222" in model.calls[-1].text
+    assert "Changed!" in model.calls[-1].text
+
+
+@pytest.mark.parametrize("by_hook", [False, True])
+def test_a_system_messages_cache_mark_reaches_every_call(run, build, by_hook):
+    mark = {"type": "ephemeral", "ttl": "1h"}
+    system = SystemMessage([{"type": "text", "text": "Be brief.", "cache_control": mark}])
+    hook = mw.wrap_model_call(lambda request, handler: handler(request.override(system_message=system)))
+    model = ScriptedModel([program('print(ask("Say hi", None))'), "Done."], executor=["Hi"])
+    run(build(model, hook) if by_hook else build(model, system_prompt=system), GO)
+    assert [call.messages[0].content[-1]["cache_control"] for call in model.calls] == [mark] * 3
+    assert all("Be brief." in call.messages[0].text for call in model.calls)
+
+
+def test_an_image_in_the_system_prompt_is_refused(build):
+    with pytest.raises(ConfigurationError, match="'image'"):
+        build(
+            [], system_prompt=SystemMessage([{"type": "image", "base64": "AA==", "mime_type": "image/png"}])
+        )
+
+
+@pytest.mark.parametrize(
+    ("strategy", "method"), [(ToolStrategy, "function_calling"), (ProviderStrategy, "json_schema")]
+)
+def test_a_strategy_chooses_how_the_response_is_asked_for(run, build, strategy, method):
+    class Total(BaseModel):
+        total: int
+
+    asked = []
+
+    class Native(ScriptedModel):
+        def with_structured_output(self, schema, **options):
+            asked.append(options["method"])
+            return RunnableLambda(lambda _: {"raw": AIMessage('{"total": 1}')})
+
+    out = run(build(Native([program("pay(1)", 'answer("Paid")')]), response_format=strategy(Total)), GO)
+    assert (asked, out["structured_response"]) == ([method], Total(total=1))
+
+
+def test_a_later_reply_that_repeats_a_call_gets_a_fresh_result(run, build, paid):
+    def total() -> int:
+        """Add up the payments."""
+        return sum(paid)
+
+    replies = [tool_call("total"), tool_call("pay", amount=3), tool_call("total"), "Done."]
+    out = run(build(replies, tools=[total]), GO)
+    assert [one.text for one in out["messages"] if one.name == "total"] == ["0", "3"]
+
+
+def test_a_call_that_a_step_writes_as_text_is_put_to_the_hooks(run, build, paid):
+    out = run(build(ScriptedModel(executor=['{"amount": 20}']), budget), given(tool="pay"))
+    assert (paid, out["stop_reason"]) == ([], "ended_by_middleware")
