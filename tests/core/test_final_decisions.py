@@ -178,12 +178,13 @@ def test_a_repeated_answer_does_not_answer_the_same_calls_next_question(run, bui
 @pytest.mark.parametrize("change", [None, "program", "tasks"])
 def test_a_program_is_shown_beside_its_tasks_and_either_can_be_edited(run, spy, build, change):
     program = 'send("everyone")\nanswer("Sent.")'
-    agent = build(ScriptedModel([f"```python\n{program}\n```"]), approve_plan=True)
+    agent = build(ScriptedModel([f"```python\n{program}\n```", "ANSWER: Sent to you."]), approve_plan=True)
     [action] = run(agent, {"messages": "Mail"})["__interrupt__"][0].value["action_requests"]
     assert action["description"].startswith('Run this plan of 1 task?\n\n    send("everyone")')
     args = action["args"]
     if change:
         args[change] = json.loads(json.dumps(args[change]).replace("everyone", "me"))
     out = run.resume(agent, {"type": "edit", "edited_action": {"args": args}})
-    assert (out["messages"][-1].text, sent(spy)) == ("Sent.", ["me" if change else "everyone"])
+    wording = "Sent to you." if change == "tasks" else "Sent."  # Edited tasks outdate the program's words.
+    assert (out["messages"][-1].text, sent(spy)) == (wording, ["me" if change else "everyone"])
     assert show(agent, THREAD)["programs"][-1] == args["program"]
