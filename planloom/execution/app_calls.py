@@ -95,6 +95,9 @@ class _SeenCall:
         # They have seen a model step's call in its reply, unless it was read from the reply's text.
         if self._is_native or any(getattr(message, "tool_calls", None) for message in self._call.messages):
             return None
+        # They let it start once already, and to count it again could report it as refused.
+        if self._call.name in self._batch.settings.at_most_once and self._is_in_doubt():
+            return None
         kept: list[tuple[str, Any]] = []
         for middleware in self._batch.settings.middleware.call_judges:
             one_at_a_time = journal.one_hook_at_a_time.hold(self._batch.driver)
@@ -109,6 +112,13 @@ class _SeenCall:
                     journal.turn |= Turn.stopped(refusal["stop"])
                 return refusal
         return None
+
+    def _is_in_doubt(self) -> bool:
+        """Whether this call was started before, and a person was asked how it ended."""
+        call = self._call
+        args = self._batch.tools[call.name].arguments.as_received(call.args)
+        prefix = f"unknown:{digest(call.name, args)}:"
+        return any(key.startswith(prefix) for key in self._batch.turn.approvals.decisions)
 
     async def _put_to(self, middleware: Any, calls: list[ToolCall]) -> tuple[Journal, str | None]:
         """Run one hook on a reply with these calls, in a copy of the state."""

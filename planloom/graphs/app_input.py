@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from planloom.graphs.entry import read_input
 from planloom.session.journal import GO_ON
 from planloom.session.settings import Settings
+from planloom.state.turn import Turn
 
 
 def with_app_input(settings: Settings, given: Any) -> dict[str, Any]:
@@ -20,9 +21,15 @@ def with_app_input(settings: Settings, given: Any) -> dict[str, Any]:
         return read_input(given)
     own = {key: given[key] for key in settings.app.input_keys if key in given}
     if not (settings.like_create_agent and _holds_only_results(given.get("messages"))):
-        return read_input(given) | own
+        return _with_own(read_input(given), own)
     start = read_input({**given, "messages": [*given["messages"], HumanMessage(GO_ON)]})
-    return start | own | {"messages": start["messages"][:-1]}
+    return _with_own(start, own) | {"messages": start["messages"][:-1]}
+
+
+def _with_own(start: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The request notes which keys it sets, so that an unfinished turn's writes do not land on top of them."""
+    request = Turn(start["turn"]).incoming or {}
+    return start | own | ({"turn": Turn.arrived(request | {"app_keys": sorted(own)})} if own else {})
 
 
 def _holds_only_results(messages: Any) -> bool:

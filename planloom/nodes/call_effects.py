@@ -52,9 +52,13 @@ def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
         earlier.write({"messages": _messages(session, shown)})
         journal.messages = [*earlier.messages, *journal.messages[request:]]
         journal.turn |= session.turn.calls_shown()
-    journal.write(pair for pair in _hook_writes(calls) if journal.app.outlives_a_run(pair[0]))
+    writes = _hook_writes(calls)
     for effects in effects_in(update for call in calls for _, update in call.get("updates", ())):
-        journal.write(pair for pair in effects.get("writes", ()) if pair[0] != "messages")
+        writes += effects.get("writes", ())
+    # What the new request and `before_agent` have set is newer than any of these.
+    newer = {*(session.turn.incoming or {}).get("app_keys", ()), *(key for key, _ in journal.writes)}
+    outdated = {"messages", *filter(journal.app.keeps_last, newer)}
+    journal.write(pair for pair in writes if pair[0] not in outdated and journal.app.outlives_a_run(pair[0]))
 
 
 async def recall_hook_writes(session: Session) -> None:

@@ -53,7 +53,7 @@ def state_access(journal: Journal) -> contextlib.AbstractContextManager[None]:
 
 
 def ended_by_hook(journal: Journal) -> TurnEndedError:
-    last = journal.messages[-1] if journal.messages else None
+    last = journal.last_new_message()  # An older one would be the answer to an earlier request.
     return TurnEndedError((isinstance(last, AIMessage) and last.text) or "Middleware ended the turn.")
 
 

@@ -79,6 +79,11 @@ class Journal:
                         f"Middleware wrote {key!r}, which is not one of the app's keys. Declare it in state_schema."
                     )
 
+    def last_new_message(self) -> AnyMessage | None:
+        """The last message, if it was written or changed in this visit."""
+        is_new = self.messages and self.messages[-1] not in self._first_messages
+        return self.messages[-1] if is_new else None
+
     def new_request(self) -> str | None:
         """The request as it now stands, if a hook has changed it."""
         if self.messages is self._first_messages:

@@ -12,11 +12,13 @@ from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from planloom import ConfigurationError, create_agent
 from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import THREAD
 
 GO = {"messages": "Go"}
 
@@ -238,3 +240,45 @@ def test_a_later_reply_that_repeats_a_call_gets_a_fresh_result(run, build, paid)
 def test_a_call_that_a_step_writes_as_text_is_put_to_the_hooks(run, build, paid):
     out = run(build(ScriptedModel(executor=['{"amount": 20}']), budget), given(tool="pay"))
     assert (paid, out["stop_reason"]) == ([], "ended_by_middleware")
+
+
+def test_a_new_requests_own_value_is_not_overwritten_by_the_turn_that_it_replaces(run, build):
+    def book() -> Command:
+        """Book a cost."""
+        return Command(update={"spent": 4, "notes": ["booked"]})
+
+    agent = build([program("print(book(), confirm())"), "Dropped."], tools=[book])
+    run(agent, GO)
+    out = run(agent, {"messages": "Start again", "spent": 0, "notes": ["new"]})
+    assert (out["spent"], sorted(out["notes"])) == (0, ["booked", "new"])
+
+
+def test_a_turn_that_a_hook_ends_does_not_give_the_last_turns_answer(run, build):
+    guard = mw.before_agent(
+        lambda state, _: {"jump_to": "end"} if len(state["messages"]) > 1 else None, can_jump_to=["end"]
+    )
+    agent = build(["All paid."], guard)
+    run(agent, GO)
+    assert (
+        run(agent, given(tool="pay", args={"amount": 1}))["messages"][-1].text == "Middleware ended the turn."
+    )
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_a_call_whose_outcome_was_unknown_counts_once_against_a_limit(build):
+    def wire() -> str:
+        """Take the run down."""
+        raise Crash
+
+    limit = mw.ToolCallLimitMiddleware(thread_limit=1)
+    agent = build(
+        [program("wire()"), "Done."], limit, tools=[wire], at_most_once=["wire"], store=InMemoryStore()
+    )
+    with pytest.raises(Crash):
+        agent.invoke(GO, THREAD)
+    agent.invoke(None, THREAD)
+    out = agent.invoke(Command(resume={"decisions": [{"type": "respond", "message": "Sent"}]}), THREAD)
+    assert (out["status"], out["messages"][2].text) == ("completed", "Sent")
