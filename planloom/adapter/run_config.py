@@ -35,9 +35,16 @@ def checkpoints_above(config: RunnableConfig) -> list[tuple[str, str]]:
 
 
 def failed_save(config: RunnableConfig) -> BaseException | None:
-    """Why the node's graph could not save a checkpoint, if so. LangGraph raises it only before its next step."""
-    loop = config["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
-    return getattr(loop, "_put_checkpoint_error", None)
+    """Why the node's graph, or one above it, could not save a checkpoint, if so.
+
+    LangGraph raises it only before that graph's next step.
+    """
+    start = config.get("configurable", {}).get("__pregel_call")
+    loop = getattr(getattr(start, "keywords", {}).get("schedule_task"), "__self__", None)
+    if loop is None:
+        return None
+    # A subgraph's loop keeps the config of the node that runs it.
+    return getattr(loop, "_put_checkpoint_error", None) or failed_save(loop.config)
 
 
 def step_of(config: RunnableConfig) -> int:
