@@ -15,6 +15,7 @@ _TYPES_WITH_METHODS = ("str", "list", "dict", "set")
 # With no import to say which, `datetime` is taken for the class as often as for the module.
 _OF_THE_DATETIME_CLASS = ("now", "today", "strptime", "fromisoformat", "fromtimestamp", "combine")
 _CLASS_METHODS = ("fromkeys", "maketrans")
+_GIVE_A_LIST = ("zip", "enumerate", "reversed", "map", "filter")
 
 
 def adapted(program: list[ast.stmt], vocabulary: Vocabulary, earlier: Collection[str]) -> list[ast.stmt]:
@@ -22,8 +23,26 @@ def adapted(program: list[ast.stmt], vocabulary: Vocabulary, earlier: Collection
     module = ast.Module(program, [])
     bound = {*earlier, *names.binds(*(node for node in program if not isinstance(node, ast.Import)))}
     functions = {found[0] for node in ast.walk(module) if (found := names.defined(node))}
+    _keep_places(module)
     _Adapter({*IN_SANDBOX} - vocabulary.callable - functions, bound).visit(module)
     return module.body
+
+
+def _keep_places(module: ast.Module) -> None:
+    """The sandbox's `zip` and its like give a list, from which `next` would take the first item every time."""
+    nodes = list(ast.walk(module))
+    stepped = {
+        ast.unparse(node.args[0])
+        for node in nodes
+        if isinstance(node, ast.Call) and called(node) == "next" and node.args
+    }
+    for node in nodes:
+        if (
+            isinstance(node, ast.Assign)
+            and called(node.value) in _GIVE_A_LIST
+            and ast.unparse(node.targets[0]) in stepped
+        ):
+            node.value = expression(node, "__iter(ITEMS)", ITEMS=node.value)
 
 
 class _Adapter(ast.NodeTransformer):
