@@ -3,12 +3,16 @@
 import contextlib
 from typing import Any
 
+from planloom.calls.media import separate
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, is_direct
-from planloom.tasks.values import digest
+from planloom.tasks.values import as_text, digest, shorten
+
+SHOWN = 200
+"""How many characters of an argument or a result the record of a call shows."""
 
 
 def call_key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
@@ -17,6 +21,16 @@ def call_key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
     if tool is None or tool.side_effects is False:
         return None
     return digest(name, tool.arguments.as_received(args))
+
+
+def start_of(value: Any) -> Any:
+    """A small value as it is, and the start of a large one as text."""
+    text = as_text(value)
+    return value if shorten(text, SHOWN) == text else shorten(separate(value).text, SHOWN)
+
+
+def short_args(args: dict[str, Any]) -> dict[str, Any]:
+    return {name: start_of(value) for name, value in args.items()}
 
 
 def with_calls(batch: Batch, task: TaskRecord) -> TaskRecord:

@@ -10,22 +10,27 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import json
 import logging
+import uuid
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.tools import ToolException
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import Execute, WrappedTool, with_hook
-from planloom.calls.results import Returned, read_output
+from planloom.calls.facts import side_effects_of
+from planloom.calls.results import Returned, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
+from planloom.execution.owner_calls import OwnerCalls
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.options import Limits
 from planloom.people import approvals
@@ -47,8 +52,8 @@ class CallDeniedError(PlanloomError):
 class OwnerGuard(Delegation, BaseCallbackHandler):
     raise_error = True
 
-    def __init__(self, batch: Batch, path: str, owner: str) -> None:
-        super().__init__(batch, path)
+    def __init__(self, batch: Batch, path: str, owner: str, calls: OwnerCalls) -> None:
+        super().__init__(batch, path, calls)
         self._owner = owner
         self._can_pause = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
         self.denied: Deny | None = None
@@ -60,7 +65,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         agent = self.batch.settings.agents[self._owner]
         tokens = DELEGATION.set(self), ADMITTED.set(None)
         try:
-            yield with_hook(agent, self._in_tool_node) if self.guarded_tools else agent
+            yield with_hook(agent, self._in_tool_node)
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])
@@ -78,33 +83,50 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     ) -> Any:
         """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
         first = next(iter(tool.parameters), "text")
+        known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, is_declared=False)
+        if (same := known.take_earlier()) is not None:
+            return same.get("error", same["result"])
         verdict = self._admit(tool, {first: text})
         if isinstance(verdict, Deny):
             raise CallDeniedError(verdict.reason)
         text = as_text((verdict.edited_args or {}).get(first, text))
         with _admitted(tool):
-            return await self._once(tool, {first: text}, driver, lambda value: value, lambda: work(text))
+            output = await self._once(tool, {first: text}, driver, lambda value: value, lambda: work(text))
+        if known.is_remembered:
+            known.completed(_for_the_mark(output).value, verdict.edited_args)
+        return output
 
     async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         call = request.tool_call
-        if (tool := self.guarded_tools.get(call["name"])) is None or request.tool is None:
+        tool = self.guarded_tools.get(call["name"])
+        is_declared = request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
+        if request.tool is None or not (tool or is_declared):
             return await execute(request)
-        reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=tool.name)
-        verdict = self._admit(tool, call["args"])
+        reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=call["name"])
+        known = self.owners_call(call["name"], to_json(call["args"]), str(call["id"]), is_declared)
+        if (same := known.take_earlier()) is not None:
+            if "error" in same:
+                return reply(same["error"], status="error")
+            return _with_edit(reply(as_text(same["result"])), same.get("edited_args"))
+        verdict = Allow() if tool is None else self._admit(tool, call["args"])
         if isinstance(verdict, Deny):
             # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
             denial = {"reason": verdict.reason, "cause": verdict.cause, "refusals": list(self.refusals)}
             return reply(verdict.reason, status="error", artifact={_DENIAL: denial})
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
-        around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
-        wrapped: Any = WrappedTool(request.tool, around)
-        with _admitted(tool):
-            output = await execute(
-                dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
-            )
-        if verdict.edited_args is not None and isinstance(getattr(output, "content", None), str):
-            output.content = f"A person changed the arguments to {as_json(args)}. {output.content}"
-        return output
+        if tool is None:
+            output = await execute(request)
+        else:
+            around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
+            wrapped: Any = WrappedTool(request.tool, around)
+            with _admitted(tool):
+                output = await execute(
+                    dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
+                )
+        if known.is_remembered:
+            with contextlib.suppress(ToolException):  # The call failed, so it may be made again.
+                known.completed(_result_in(output), verdict.edited_args)
+        return _with_edit(output, verdict.edited_args)
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         tool = self.guarded_tools.get(serialized.get("name", ""))
@@ -210,6 +232,25 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         position = int(digest(request["key"])[:8], 16)
         return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+
+
+def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:
+    if edited_args is not None and isinstance(getattr(output, "content", None), str):
+        output.content = f"A person changed the arguments to {as_json(edited_args)}. {output.content}"
+    return output
+
+
+def _result_in(output: Any) -> Any:
+    """A tool node writes a result as JSON, and a task that takes the result over needs the value."""
+    if isinstance(output, Command) and isinstance(output.update, dict):
+        replies = (each for each in output.update.get("messages", ()) if isinstance(each, ToolMessage))
+        output = next(replies, "Done.")
+    content = _for_the_mark(output).value
+    with contextlib.suppress(InputError):
+        value = to_json(retyped(content))
+        if not isinstance(value, str) and json.dumps(value, ensure_ascii=False) == content:
+            return value
+    return content
 
 
 def _for_the_mark(output: Any) -> Returned:

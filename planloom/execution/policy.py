@@ -12,6 +12,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, completed, failed
+from planloom.execution.owner_calls import OwnerCalls, OwnersCall
 from planloom.execution.scope import Scope
 from planloom.people import approvals
 from planloom.session.session import Session
@@ -93,8 +94,9 @@ class Reuse:
 class Delegation:
     """A task in the hands of its owner. The guards of its agent, and of any agent above, hold for the owner."""
 
-    def __init__(self, batch: Batch, path: str) -> None:
+    def __init__(self, batch: Batch, path: str, calls: OwnerCalls) -> None:
         self.batch = batch
+        self.calls = calls
         self.above = DELEGATION.get()
         self.path: str = path if self.above is None else f"{self.above.path}/{path}"
         self.refusals: list[Refusal] = []
@@ -117,12 +119,16 @@ class Delegation:
             names = {
                 *settings.interrupt_on,
                 *settings.at_most_once,
+                *(name for name, tool in settings.tools.items() if tool.side_effects),
                 *(settings.tools.keys() - batch.tools.keys()),
             }
             if batch.turn.approvals.has_any:
                 names = set(settings.tools)
             found |= {name: settings.tools[name] for name in names}
         return found
+
+    def owners_call(self, name: str, args: dict[str, Any], place: str, is_declared: bool) -> OwnersCall:
+        return OwnersCall([level.calls for level in self.levels()], name, args, place, is_declared)
 
     def keeper_of(self, tool: str) -> "Delegation | None":
         """The outermost level that names the tool in `at_most_once`."""

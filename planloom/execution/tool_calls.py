@@ -7,22 +7,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from planloom.calls.effects import changes_the_plan
-from planloom.calls.media import separate
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import call_key, with_calls
+from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
-from planloom.execution.policy import Allow, Call, decide
+from planloom.execution.owner_calls import OwnerCalls
+from planloom.execution.policy import DELEGATION, Allow, Call, decide
 from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import TaskRecord, top_id, walk
-from planloom.tasks.values import as_json, as_text, digest, shorten
-
-SHOWN = 200
-"""How many characters of an argument or a result the record of a call shows."""
+from planloom.tasks.values import as_json, digest, shorten
 
 # How the error begins when a call worked, and what it returned could not be used.
 _RAN_BUT = "the tool ran, but"
@@ -33,7 +30,7 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
     top = _top_task(batch, call.path)
     key = call_key(batch, call.name, call.args)
     same = await _same_call(batch, call, top, key) if key and plan_of(top) else None
-    outcome = await _make(batch, call) if same is None else _reuse(same)
+    outcome = await _make_unless_known_above(batch, call) if same is None else _reuse(same)
     if is_final(outcome):
         _record(batch, call, outcome, key, same)
     if "updates" in outcome:
@@ -80,6 +77,25 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
                 earlier.reserve(part["calls"], path)
 
 
+async def owner_calls(batch: Batch, path: str) -> OwnerCalls:
+    """The memory for one attempt at an owner's task."""
+    return OwnerCalls(batch, path, await _earlier_calls(batch) if plan_of(_top_task(batch, path)) else None)
+
+
+async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
+    """This agent may be an owner that is asked again, and then only the agents above know its first try."""
+    if (above := DELEGATION.get()) is None or call.name not in batch.tools:
+        return await _make(batch, call)
+    place = digest(batch.key, call.path, call.place)
+    known = above.owners_call(call.name, call.args, place, bool(batch.tools[call.name].side_effects))
+    if (same := known.take_earlier()) is not None:
+        return _reuse(same)
+    outcome = await _make(batch, call)
+    if status_of(outcome) == "completed" and not _edits_the_plan(outcome):
+        known.completed(outcome["patch"]["result"], outcome["patch"].get("edited_args"))
+    return outcome
+
+
 async def _make(batch: Batch, call: Call) -> Outcome:
     verdict = decide(batch, call)
     if not isinstance(verdict, Allow):
@@ -104,6 +120,8 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
             for outcome in (await read_saved(batch.session.checkpoints, batch.key)).outcomes:
                 if outcome.get("leaf") and is_final(outcome):
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
+                for made in outcome.get("patch", {}).get("owner_calls", ()):
+                    earlier.reserve([made["entry"]], made["site"])
             _EARLIER[batch] = earlier
         return _EARLIER[batch]
 
@@ -162,7 +180,7 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
                 "edited_args": args,
             }
     if not is_written:
-        entry |= {"tool": call.name, "args": _short(args), "status": patch["status"]}
+        entry |= {"tool": call.name, "args": short_args(args), "status": patch["status"]}
         if not is_done:
             entry.setdefault("error", shorten(patch["error"], SHOWN))
         else:
@@ -171,16 +189,6 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
         outcome["call"] = f"{call.name}({shorten(as_json(args), SHOWN)})"
     before = [] if call.place else [old for old in call.task["calls"] if "result" in old]
     patch["calls"] = merged((old for old in before if old["id"] != entry["id"]), [entry])
-
-
-def start_of(value: Any) -> Any:
-    """A small value as it is, and the start of a large one as text."""
-    text = as_text(value)
-    return value if shorten(text, SHOWN) == text else shorten(separate(value).text, SHOWN)
-
-
-def _short(args: dict[str, Any]) -> dict[str, Any]:
-    return {name: start_of(value) for name, value in args.items()}
 
 
 def _signed(update: Any, author: str) -> dict[str, Any]:

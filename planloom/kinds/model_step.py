@@ -21,11 +21,12 @@ from langchain_core.messages import (
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanError
 from planloom.execution.batch import Batch
+from planloom.execution.known_calls import start_of
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
 from planloom.execution.policy import Call, deny_unavailable
 from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import call_tool, start_of
+from planloom.execution.tool_calls import call_tool
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far

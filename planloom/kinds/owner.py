@@ -30,11 +30,13 @@ from planloom.execution.outcome import Outcome, completed, failed, status_of
 from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import owner_calls
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.model_step import ModelStep
 from planloom.models import prompts
 from planloom.plans.checks import FieldFault, Rules
+from planloom.plans.earlier_calls import merged
 from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.providers.replies import ending_fault, final_text
@@ -45,7 +47,7 @@ from planloom.runtime.secrets import redact_error
 from planloom.state.turn import Stop
 from planloom.tasks import schemas
 from planloom.tasks.records import Patch, TaskRecord
-from planloom.tasks.values import shorten, to_json
+from planloom.tasks.values import as_json, shorten, to_json
 
 
 class Owner(Kind):
@@ -66,22 +68,43 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     form = structured.asks_for(task["output"]) if task["output"] is not None else None
     request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
     counter, started = _Counter(batch.session.meter), None
+    guard = OwnerGuard(batch, path, task["owner"] or "", await owner_calls(batch, path))
     try:
         async with batch.slot(scope.urgency(task)):
             started = batch.started(path, task)
-            outcome = await _ask(batch, path, task, request, counter)
+            outcome = await _ask(batch, path, task, request, guard, counter)
     except GraphDrained:
         raise
     except Exception:  # A pause, or a model's transport error.
-        await _save_usage(batch, path, counter.spent, started)
+        await _save_attempt(batch, path, guard, counter, started)
         raise
+    attempts = await _save_attempt(batch, path, guard, counter, started)
     if "patch" in outcome:
+        outcome = _with_what_was_done(outcome, task, [attempt.get("patch", {}) for attempt in attempts])
         outcome["patch"]["started_at"] = started
-    return outcome | Outcome(spent=await _save_usage(batch, path, counter.spent, started))
+    return outcome | Outcome(spent=add_usage(*(attempt.get("spent", {}) for attempt in attempts)))
 
 
-async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter: "_Counter") -> Outcome:
-    guard, meter = OwnerGuard(batch, path, task["owner"] or ""), batch.session.meter
+def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[Patch]) -> Outcome:
+    def of_all(field: str) -> list[Any]:
+        return [each for attempt in attempts for each in attempt.get(field, ())]
+
+    patch = outcome["patch"]
+    if status_of(outcome) == "failed" and (begun := of_all("begun")):
+        # Whoever tries again must know what may be done.
+        error = f"{patch['error'].rstrip('.')}. It had started these calls: {shorten(', '.join(begun), 1000)}"
+        outcome |= failed(error, patch.get("cause"))
+    if decided := {as_json(each): each for each in of_all("decided")}:
+        outcome["requests"] = list(decided.values())
+    if made := of_all("owner_calls"):
+        outcome["patch"]["calls"] = merged(task["calls"], (each["entry"] for each in made))
+    return outcome
+
+
+async def _ask(
+    batch: Batch, path: str, task: TaskRecord, request: str, guard: OwnerGuard, counter: "_Counter"
+) -> Outcome:
+    meter = batch.session.meter
     config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [guard, counter]})
     try:
         try:
@@ -113,38 +136,39 @@ async def _ask(batch: Batch, path: str, task: TaskRecord, request: str, counter:
             outcome = failed(rejected)
     if guard.denied is not None:
         outcome = guard.denied.outcome()
-    if status_of(outcome) == "failed" and counter.calls:  # Whoever tries again must know what may be done.
-        patch, made = outcome["patch"], shorten(", ".join(counter.calls), 1000)
-        outcome = failed(
-            f"{patch['error'].rstrip('.')}. It had started these calls: {made}", patch.get("cause")
-        )
-    if decided := [*guard.refusals, *guard.edits]:
-        outcome["requests"] = list(decided)
     if counter.stop is None:
         return outcome
     # The owner caught the error and answered all the same, from work that was cut short.
     return (Outcome() if status_of(outcome) == "completed" else outcome) | Outcome(stop=counter.stop)
 
 
-async def _save_usage(batch: Batch, path: str, spent: Usage, started: float | None) -> Usage:
-    """Save what this attempt took, and give what all attempts took.
+async def _save_attempt(
+    batch: Batch, path: str, guard: OwnerGuard, counter: "_Counter", started: float | None
+) -> list[Outcome]:
+    """Save what this attempt took and did, and give the same for every attempt so far.
 
-    An owner that resumes makes only its remaining calls, so the earlier ones would drop out of the budgets.
+    An owner that resumes makes only its remaining calls, so the earlier ones would be forgotten.
     LangGraph answers a saved call with its first result: the first place that takes this entry is the next free one.
     """
     times = {"started_at": started, "finished_at": time.time()}
-    entry = Outcome(patch=times, spent=spent, leaf=True, digest=uuid.uuid4().hex)
+    done: dict[str, list[Any]] = {
+        "begun": counter.calls,
+        "decided": [*guard.refusals, *guard.edits],
+        "owner_calls": guard.calls.made,
+    }
+    patch: Patch = times | {field: list(found) for field, found in done.items() if found}
+    entry = Outcome(patch=patch, spent=counter.spent, leaf=True, digest=uuid.uuid4().hex)
 
     async def write() -> Outcome:
         return entry
 
-    total: Usage = {}
+    attempts = []
     for place in itertools.count():
         saved = await batch.driver.wait(await batch.spawn(f"{path}#usage{place}", "", write))
-        total = add_usage(total, saved.get("spent", {}))
+        attempts.append(saved)
         if saved.get("digest") == entry["digest"]:
             break
-    return total
+    return attempts
 
 
 def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:

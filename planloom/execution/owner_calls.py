@@ -1,0 +1,69 @@
+"""Remembers an owner's calls that have side effects, so that a later plan does not have them made again."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from planloom.execution.batch import Batch
+from planloom.execution.known_calls import call_key, short_args
+from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, plan_of
+from planloom.tasks.records import top_id
+from planloom.tasks.values import digest
+
+
+class OwnerCalls:
+    """The calls of one attempt at an owner's task. `earlier` is `None` under a turn's first plan."""
+
+    def __init__(self, batch: Batch, path: str, earlier: EarlierCalls | None) -> None:
+        self.batch, self.path, self.earlier = batch, path, earlier
+        self.top = batch.scope.records[top_id(path)]
+        self.made: list[dict[str, Any]] = []
+        """Each call's `site`, and its `entry` for the task's `calls`."""
+
+    def key(self, name: str, args: dict[str, Any], is_declared: bool) -> str | None:
+        """`is_declared` says whether the owner's own tool is known to have side effects."""
+        if (tool := self.batch.settings.tools.get(name)) is None:
+            return digest(name, args) if is_declared else None
+        return call_key(self.batch, name, args) if tool.side_effects or is_declared else None
+
+
+class OwnersCall:
+    """One call by an owner, as each agent above it knows it. `place` stays the same when the owner resumes."""
+
+    def __init__(
+        self, levels: Sequence[OwnerCalls], name: str, args: dict[str, Any], place: str, is_declared: bool
+    ) -> None:
+        self._name, self._args, self._place, self._is_declared = name, args, place, is_declared
+        self._keys = {level: key for level in levels if (key := level.key(name, args, is_declared))}
+
+    def take_earlier(self) -> CallRecord | None:
+        """The completed call that this one is the same as, if there is one."""
+        for level, key in self._keys.items():
+            wanted = Wanted(key, self._site(level), level.top, (), is_written=False, has_side_effects=True)
+            if level.earlier is not None and (same := level.earlier.take(wanted)) is not None:
+                self._note(same, same.get("edited_args"))
+                return same
+        return None
+
+    @property
+    def is_remembered(self) -> bool:
+        return bool(self._keys)
+
+    def completed(self, result: Any, edited_args: dict[str, Any] | None) -> None:
+        self._note({"id": uuid.uuid4().hex[:12], "result": result}, edited_args)
+
+    def _site(self, level: OwnerCalls) -> str:
+        return f"{level.path}#{self._place}"
+
+    def _note(self, start: CallRecord, edited_args: dict[str, Any] | None) -> None:
+        args = self._args if edited_args is None else edited_args
+        for level, key in self._keys.items():
+            entry = start | {
+                "plan": plan_of(level.top),
+                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._is_declared)])),
+                "tool": self._name,
+                "args": short_args(args),
+                "status": "failed" if "error" in start else "completed",
+            }
+            edit = {} if edited_args is None else {"edited_args": edited_args}
+            level.made.append({"site": self._site(level), "entry": entry | edit})

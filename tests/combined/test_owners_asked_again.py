@@ -1,0 +1,133 @@
+"""Owners where they meet failures, revisions and more than one pause."""
+
+import asyncio
+import threading
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.roles import Action, Role
+from planloom.state.agent_state import AgentState
+from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import answer, call, echo, fail, given, plan
+
+ASKS = program('clerk("Pay Ann")')
+LOOKED = "ANSWER: Looked."
+
+
+def payments(**metadata):
+    paid = []
+
+    @tool
+    def pay(to: str) -> dict:
+        """Pay."""
+        paid.append(to)
+        return {"receipt": len(paid)}
+
+    pay.metadata = metadata
+    return pay, paid
+
+
+def pays(*names):
+    return [tool_call("pay", to=name) for name in names]
+
+
+def graph(pay):
+    return create_agent(ScriptedModel([*pays("ann"), "", *pays("ann"), "Done."]), [pay])
+
+
+def nested(pay):
+    first = call("p", "pay", to="ann")
+    plans = [plan(first, call("f", "fail") | {"blocked_by": ["p"]}), plan(first)]
+    model = ScriptedModel(planner=plans, reviewer=["UNABLE: No."], summarizer=["Done."])
+    return create_plan_agent(model, [pay, fail], max_plan_revisions=0, review="failures")
+
+
+def role(pay):
+    tries = iter([fail, lambda: "Done."])
+    actions = [
+        Action("pick", run=lambda _: "ann"),
+        Action("pay", run=pay.func),
+        Action("end", run=lambda _: next(tries)()),
+    ]
+    return Role("clerk", actions=actions, mode="by_order")
+
+
+def boss(replies, tools, clerk, **options):
+    model = ScriptedModel(replies)
+    return create_plan_agent(
+        model, tools, agents={"clerk": clerk}, checkpointer=InMemorySaver(), **options
+    ), model
+
+
+@pytest.mark.parametrize("owner", [graph, role])
+def test_an_owner_that_is_asked_again_does_not_repeat_a_side_effect(run, owner):
+    pay, paid = payments()
+    acts = {"pay": ToolOptions(side_effects=True)}
+    agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [pay], owner(pay), tool_options=acts)
+    assert (answer(run(agent, GOAL)), paid) == ("Done.", ["ann"])
+
+
+@pytest.mark.parametrize("owner", [graph, nested])
+def test_nor_one_that_only_its_own_tool_declares(run, owner):
+    pay, paid = payments(side_effects=True)
+    agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [echo], owner(pay))
+    assert (answer(run(agent, GOAL)), paid) == ("Done.", ["ann"])
+
+
+def test_a_later_plan_that_makes_the_call_itself_gets_the_owners_result(run):
+    pay, paid = payments(side_effects=True)
+    agent, _ = boss([ASKS, program("""answer(f"No. {pay('ann')['receipt']}")"""), LOOKED], [pay], graph(pay))
+    out = run(agent, GOAL)
+    assert (out["status"], paid) == ("completed", ["ann"])
+    assert {"receipt": 1} in [task.get("result") for task in out["tasks_context"]["tasks"]]
+
+
+def test_calls_are_remembered_across_pauses_and_a_second_equal_call_is_made(run):
+    pay, paid = payments(side_effects=True)
+    clerk = create_agent(ScriptedModel([*pays("ann", "bob"), "", *pays("ann", "bob", "ann"), "Done."]), [pay])
+    agent, model = boss(
+        [ASKS, program('answer(clerk("Again"))'), LOOKED], [pay], clerk, interrupt_on={"pay": True}
+    )
+    run(agent, GOAL)
+    for _ in range(3):
+        out = run.resume(agent, True)
+    assert (out["status"], paid) == ("completed", ["ann", "bob", "ann"])
+    assert "started these calls: pay({'to': 'ann'}), pay({'to': 'bob'})" in model.calls[1].text
+
+
+def test_an_edit_is_reviewed_though_the_owner_paused_again(run):
+    pay, paid = payments()
+    clerk = create_agent(ScriptedModel([*pays("ann", "bob"), "Done."]), [pay])
+    replies = [program('clerk("Pay both")', 'answer("Paid Ann and Bob")'), LOOKED]
+    agent, _ = boss(replies, [pay], clerk, interrupt_on={"pay": True})
+    run(agent, GOAL)
+    run.resume(agent, {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "cy"}}})
+    assert (answer(run.resume(agent, True)), paid) == ("Looked.", ["cy", "bob"])
+
+
+def test_a_failed_save_of_the_parent_graph_alone_is_the_error_that_is_raised(run):
+    class FullAtTheTop(InMemorySaver):
+        def put(self, config, checkpoint, metadata, versions):
+            if not config["configurable"]["checkpoint_ns"] and metadata["step"] == 0:
+                assert entered.wait(30)
+                raise OSError("the disk is full")
+            return super().put(config, checkpoint, metadata, versions)
+
+        async def aput(self, *args):
+            return await asyncio.to_thread(self.put, *args)
+
+    def node(state):
+        entered.set()
+        return create_plan_agent(None, [echo])
+
+    entered = threading.Event()
+    parent = StateGraph(AgentState).add_node("agent", RunnableLambda(node)).add_edge(START, "agent")
+    with pytest.raises(OSError, match="disk is full"):
+        run(parent.compile(checkpointer=FullAtTheTop()), given(call("e", "echo")))
