@@ -87,6 +87,16 @@ def test_the_readmes_first_command_runs_the_program_that_it_shows(tmp_path):
     assert done.stdout == "It was late, so I refunded $6.50 for shipping.\n", done.stderr
 
 
+@pytest.mark.slow
+def test_a_scheduled_job_that_is_retried_takes_one_turn(tmp_path):
+    [(*_, job)] = blocks(DOCS / "how-to" / "run-on-a-schedule.md")
+    job = job.replace("$(date +%F)", "today")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    first, again = (shell(f"{job}planloom show refunds-today --json", tmp_path) for _ in range(2))
+    assert first.stdout.startswith("It was late"), first.stderr
+    assert again.stdout == first.stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for linked, anchor in links(page):
