@@ -24,7 +24,7 @@ from planloom.session.journal import Journal, result_id
 from planloom.state.agent_state import current_tasks
 from planloom.state.progress import todos
 from planloom.state.turn import Turn
-from planloom.tasks.records import TaskRecord, patched
+from planloom.tasks.records import UNFINISHED, TaskRecord, patched, top_id
 from planloom.tasks.values import digest, to_json
 
 # The list is built anew for each change, which a larger plan would feel. Its list changes with each batch.
@@ -229,8 +229,16 @@ class _SeenCall:
             if batch not in _FOLLOWED:
                 _FOLLOWED[batch] = {task["id"]: task for task in current_tasks(self._session.state)}
             tasks = _FOLLOWED[batch]
-            if call.path in tasks and len(tasks) <= _MOST_TASKS_FOLLOWED:
-                tasks[call.path] = patched(tasks[call.path], {"status": status})
+            top = top_id(call.path)
+            if top in tasks and len(tasks) <= _MOST_TASKS_FOLLOWED:
+                # No one call ends a loop, so its end is read from what the tasks behind it were given.
+                known = batch.scope.records
+                tasks |= {
+                    name: known[name]
+                    for name in tasks
+                    if name in known and known[name]["status"] not in UNFINISHED
+                }
+                tasks[top] = patched(tasks[top], {"status": status if top == call.path else "in_progress"})
                 await self._events.state_changed({"todos": todos(list(tasks.values()))})
 
 

@@ -9,10 +9,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
+from planloom.adapter.state_access import as_current
 from planloom.adapter.stream_readers import has_readers, without_readers
 from planloom.errors import PlanError, list_faults
 from planloom.models.hooked_call import HookedCall, Prompt, Split
-from planloom.models.listening import Hear, Listener
+from planloom.models.listening import Hear, Listener, on_this_loop
 from planloom.providers import native
 from planloom.providers.caching import with_system_mark
 from planloom.providers.failures import rejection
@@ -90,9 +91,11 @@ async def call_model(
     )
     config = merge_configs(without_readers(outer), own)
     try:
-        reply = await driver.method(
-            target, "invoke", list(messages), config, timeout=session.meter.seconds_left()
-        )
+        # A bound model adds the callbacks of the current config to those that it is given.
+        with as_current(without_readers(outer)):
+            reply = await driver.method(
+                target, "invoke", list(messages), config, timeout=session.meter.seconds_left()
+            )
     except Exception as error:
         if isinstance(error, TimedOutError):
             session.meter.check_time()
@@ -150,6 +153,8 @@ async def reply_to(
     if not session.settings.hooks_every_call:
         messages = prompt(session) if callable(prompt) else prompt
         return await call_model(session, node, model, [*messages, *correction], **options)
+    if options.get("hear") and session.driver.is_async:
+        options["hear"] = on_this_loop(options["hear"])
     rejections: list[_RejectedError] = []
 
     async def send(bound: Any, messages: Sequence[AnyMessage], driver: Driver) -> AIMessage:

@@ -40,6 +40,19 @@ class Listener(TokenHandler):
             self._hear(text)
 
 
+def on_this_loop(hear: Hear) -> Hear:
+    """`hear`, for a call that a sync hook makes from another thread of an async run."""
+    loop = asyncio.get_running_loop()
+
+    def pass_on(text: str) -> None:
+        if _running_loop() is loop:
+            hear(text)
+        else:
+            loop.call_soon_threadsafe(hear, text)
+
+    return pass_on
+
+
 def _running_loop() -> asyncio.AbstractEventLoop | None:
     try:
         return asyncio.get_running_loop()

@@ -62,11 +62,17 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
 
 def _joined(update: Update, writes: list[tuple[str, Any]]) -> Update | Command[Any]:
     """A dict holds one write for each key, and a key with a reducer may have had several."""
-    if len(dict(writes)) == len(writes):
+    if len(dict(writes)) == len(writes) and not _holds_front_end_calls(dict(writes)):
         if "messages" in update and writes and writes[0][0] == "messages":
             writes = [("messages", writes[0][1] + update["messages"]), *writes[1:]]
         return update | dict(writes)
     return Command(update=[*update.items(), *writes])
+
+
+def _holds_front_end_calls(writes: dict[str, Any]) -> bool:
+    """CopilotKit announces the calls that it finds in a node's dict. The summarizer does, so they would run twice."""
+    own = writes.get("copilotkit")
+    return isinstance(own, dict) and bool(own.get("intercepted_tool_calls"))
 
 
 def _left_out(session: Session) -> list[dict[str, Any]]:

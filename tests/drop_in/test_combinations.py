@@ -1,5 +1,6 @@
 """Where hooks, commands and LangChain's options meet programs, stages and pauses."""
 
+import asyncio
 import operator
 from typing import Annotated
 
@@ -282,3 +283,14 @@ def test_a_call_whose_outcome_was_unknown_counts_once_against_a_limit(build):
     agent.invoke(None, THREAD)
     out = agent.invoke(Command(resume={"decisions": [{"type": "respond", "message": "Sent"}]}), THREAD)
     assert (out["status"], out["messages"][2].text) == ("completed", "Sent")
+
+
+def test_a_bound_models_plan_is_not_heard_as_chat(build):
+    cold = mw.wrap_model_call(lambda request, handler: handler(request.override(model_settings={"seed": 1})))
+    agent = build([program("pay(1)"), "ANSWER: Done."], cold)
+
+    async def heard():
+        events = [event async for event in agent.astream_events(GO, THREAD)]
+        return "".join(one["data"]["chunk"].text for one in events if one["event"] == "on_chat_model_stream")
+
+    assert asyncio.run(heard()) == "Done."
