@@ -13,17 +13,19 @@ import functools
 import json
 import logging
 import uuid
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
+from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
 from planloom.adapter.task_calls import start_at
-from planloom.adapter.tool_nodes import Execute, WrappedTool, with_hook
+from planloom.adapter.tool_nodes import Execute, WrappedTool, is_langchain_agent, with_hook
 from planloom.calls.facts import side_effects_of
 from planloom.calls.results import Returned, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
@@ -56,6 +58,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         super().__init__(batch, path, calls)
         self._owner = owner
         self._can_pause = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
+        self._tries: Counter[tuple[str, str]] = Counter()
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
 
@@ -63,9 +66,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def watching(self) -> Iterator[Any]:
         """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
         agent = self.batch.settings.agents[self._owner]
+        is_guarded = any(level.batch.settings.asks_people for level in self.levels())
+        # `create_agent` gives each call a node to itself.
+        shares_nodes = is_guarded and self._can_pause and not is_langchain_agent(agent)
         tokens = DELEGATION.set(self), ADMITTED.set(None)
         try:
-            yield with_hook(agent, self._in_tool_node)
+            yield with_hook(agent, self._saved_apart if shares_nodes else self._in_tool_node)
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])
@@ -95,6 +101,18 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if known.is_remembered:
             known.completed(_for_the_mark(output).value, verdict.edited_args)
         return output
+
+    async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
+        """A node that pauses runs again whole. Its finished calls must not, and no call may get another's answer."""
+        call = request.tool_call
+        place = (
+            get_config()["configurable"].get("checkpoint_ns", ""),
+            f"{call['name']} {call['id']} {call['args']}",
+        )
+        self._tries[place] += 1  # The node's own wrapper may try a call again.
+        position = int(digest(place[1], self._tries[place])[:8], 16)
+        work = functools.partial(self._in_tool_node, request, driver, execute)
+        return await driver.wait(start_at(position, call["name"], work, driver))
 
     async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         call = request.tool_call

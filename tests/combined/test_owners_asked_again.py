@@ -5,10 +5,14 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.roles import Action, Role
@@ -131,3 +135,49 @@ def test_a_failed_save_of_the_parent_graph_alone_is_the_error_that_is_raised(run
     parent = StateGraph(AgentState).add_node("agent", RunnableLambda(node)).add_edge(START, "agent")
     with pytest.raises(OSError, match="disk is full"):
         run(parent.compile(checkpointer=FullAtTheTop()), given(call("e", "echo")))
+
+
+def one_tool_node(tools, *wanted):
+    """A graph of its own, whose one tool node makes all the calls."""
+    asks = AIMessage("", tool_calls=[made.tool_calls[0] | {"id": str(n)} for n, made in enumerate(wanted)])
+    steps = [
+        ("ask", lambda _: {"messages": [asks]}),
+        ("tools", ToolNode(tools)),
+        ("end", lambda _: {"messages": [AIMessage("Done.")]}),
+    ]
+    return StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
+
+
+@pytest.mark.parametrize("order", [("ann", "bob"), ("bob", "ann")])
+@pytest.mark.parametrize("refused", [None, "ann", "bob"])
+def test_each_call_of_a_tool_node_gets_its_own_answer_and_runs_once(run, order, refused):
+    pay, paid = payments()
+    clerk = one_tool_node([pay], *pays("ann", "bob"))
+    replies = [program('answer(clerk("Pay"))'), "UNABLE: No."]
+    agent, _ = boss(replies, [pay], clerk, interrupt_on={"pay": True})
+    ids = {p.value["action_requests"][0]["args"]["to"]: p.id for p in run(agent, GOAL)["__interrupt__"]}
+    for name in order:
+        out = run.resume(agent, {ids[name]: name != refused})
+    assert paid == [name for name in order if name != refused]
+    assert out["status"] == ("rejected" if refused else "completed")
+
+
+def test_a_pause_for_an_unknown_outcome_does_not_repeat_the_call_beside_it(run):
+    noted = []
+
+    @tool
+    def note() -> Command:
+        """Note."""
+        noted.append(1)
+        return Command(update={"messages": [ToolMessage("Noted.", tool_call_id="0")]})
+
+    @tool
+    def send() -> str:
+        """Send."""
+        raise TimeoutError
+
+    clerk = one_tool_node([note, send], tool_call("note"), tool_call("send"))
+    options = {"at_most_once": ["send"], "store": InMemoryStore()}
+    agent, _ = boss([program('answer(clerk("Send"))'), "ANSWER: Done."], [send], clerk, **options)
+    run(agent, GOAL)
+    assert (answer(run.resume(agent, {"type": "respond", "result": "sent"})), noted) == ("Done.", [1])
