@@ -28,12 +28,23 @@ SLOW_FIXTURES = {"browser", "data_dir", "postgres_url", "spawn"}
 SLOW_TESTS = [
     "benchmarks/",
     "cli/test_run.py::test_an_mcp_servers_tools_run",
+    "cli/test_models.py::test_what_the_model_is_told_of_a_crowded",
+    "core/test_resume.py::test_random_plans",
     "core/test_execution.py::test_a_chain_longer_than_a_batch",
     "durability/test_kills.py",
+    "drop_in/test_front_ends.py",
+    "durability/test_saves.py",
     "durability/test_storage.py::test_the_same_scenarios_pass_with_the_strict_serializer",
     "durability/test_workers.py",
+    "display/test_report.py::test_large_values",
+    "examples/test_refund_api.py::test_a_crash",
+    "files/test_documents.py::test_a_large_yaml",
     "mcp_servers/test_mcp_tools.py",
     "models/test_llama_server.py",
+    "models/test_native_methods.py",
+    "models/test_openai_client.py::test_the_budgets",
+    "programs/test_contract.py::test_a_loop_saves",
+    "providers/",
     "studio/test_server.py",
     "test_docs.py::test_the_snippets",
     "test_install.py",
@@ -131,6 +142,23 @@ def run(request):
     else:
         with asyncio.Runner() as loop:
             yield Runner(loop)
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def drive(request, run):
+    """Runs an agent to its last state. When tokens are asked for, every model call is streamed."""
+
+    def go(agent, given):
+        if request.param == "whole":
+            return run(agent, given)
+        chunks = run.stream(agent, given, stream_mode=["messages", "values"])
+        go.tokens = [chunk[0].text for mode, chunk in chunks if mode == "messages"]
+        go.heard = "".join(go.tokens)
+        return [chunk for mode, chunk in chunks if mode == "values"][-1]
+
+    go.heard = None
+    go.streams = request.param == "streamed"
+    return go
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from planloom.cli.streaming import Answer, NotSavedError, Stopped, advance
 from planloom.display.terminal import print_plan
 from planloom.errors import PlanloomError
 from planloom.graphs.agent import PlanAgent
+from planloom.people.approvals import UNKNOWN_OUTCOME
 from planloom.runtime.secrets import redact
 from planloom.state.progress import failures
 from planloom.tasks.values import shorten
@@ -90,9 +91,16 @@ class Standing:
             questions.show_pause(pause, run["inputs"])
             # With the id, a command that is run twice cannot answer the next request too.
             resume = self.resume_command("--id", pause["id"])
-            if questions.actions_of(pause):
+            actions = questions.actions_of(pause)
+            if any(action["name"] == UNKNOWN_OUTCOME for action in actions):
+                say(
+                    "\nWaiting for a person. Find out whether the call took effect. If it did, give its result:"
+                )
+                say(f"""  {resume} --edit '{{"result": "..."}}'""")
+                say("If it did not, use --approve to make the call again, or --reject to fail it.")
+            elif actions:
                 say(f"\nWaiting for a person. To approve:\n  {resume} --approve")
-                say("Or end it with --reject, --message TEXT or --edit FILE_OR_JSON.")
+                say("In place of --approve, you can give --reject, --message TEXT or --edit FILE_OR_JSON.")
             else:
                 say(f"\nWaiting for a person. To answer:\n  {resume} --answer TEXT_OR_JSON")
         if not run["waiting_for"] and not self.in_chat:

@@ -11,7 +11,8 @@ from langchain_core.tools import ToolException
 from planloom.tools import table_tool
 from planloom.tools.folder import walk
 
-_KINDS = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json")  # The likeliest to be data come first.
+# The likeliest to be data come first.
+_KINDS = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
 _FILES_SEEN = 5_000
 _FILES_LISTED = 20
 _COLUMNS_LISTED = 40
@@ -43,7 +44,7 @@ def _kind(name: str) -> str:
 
 def _columns(folder: Path, name: str) -> list[str]:
     try:
-        if _kind(name) == ".parquet" or (folder / name).stat().st_size <= _SAMPLE_BYTES:
+        if _kind(name) in (".parquet", ".xlsx") or (folder / name).stat().st_size <= _SAMPLE_BYTES:
             return _describe(folder, name)
         # A text file is read whole for each query, so a large one is described by its first lines.
         with tempfile.TemporaryDirectory() as scratch, (folder / name).open("rb") as file:

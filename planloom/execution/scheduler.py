@@ -82,8 +82,8 @@ def _lets_dependents_start(task: TaskRecord, ending: Ending) -> bool:
 
 
 def _holds_back(task: TaskRecord, outcome: Outcome) -> bool:
-    """Whether the graph has to see this outcome, to review it or to edit the plan, before dependents start."""
-    return "updates" in outcome or "review" in outcome or needs_review(task, outcome)
+    """Whether the graph has to see this outcome, to review it, edit the plan or stop, before dependents start."""
+    return not outcome.keys().isdisjoint(("updates", "review", "stop")) or needs_review(task, outcome)
 
 
 def needs_review(task: TaskRecord, outcome: Outcome) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph_sdk.runtime import ServerRuntime
 from pydantic import BaseModel, Field, ValidationError
 
+from planloom.adapter.run_config import checkpointer_in
 from planloom.errors import ConfigurationError
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models.resolve import resolve_model
@@ -51,7 +51,7 @@ async def make_graph(config: RunnableConfig, runtime: ServerRuntime[Any]) -> Pla
     given = config.get("configurable", {})
     if run := runtime.execution_runtime:
         settings = _read(run.context or {})  # `config` also holds the settings of the thread's earlier runs.
-        is_saved = any(isinstance(value, BaseCheckpointSaver) for value in given.values())
+        is_saved = checkpointer_in(config) is not None
         return await asyncio.to_thread(_to_run, settings, is_saved=is_saved)
     # A thread may be waiting for approval whatever the settings say now, and only that node can show it.
     asks = given.get("approve_plan") is True

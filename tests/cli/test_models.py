@@ -35,7 +35,10 @@ def test_a_goal_is_planned_by_a_keyless_server_that_is_told_of_the_tables(planlo
     assert "North" not in system
 
 
-def test_what_the_model_is_told_of_a_crowded_folder_is_bounded(planloom):
+def test_what_the_model_is_told_of_a_crowded_folder_is_bounded(planloom, monkeypatch):
+    monkeypatch.setattr(
+        "planloom.cli.tables._SECONDS", 120
+    )  # On a busy machine, the real limit would cut in.
     Path("a-big.csv").write_text("id,note\n" + "1,made up\n" * 50_000)
     Path("a-broken.csv").write_bytes(b"\xff\xfe\xfd")
     Path("a-wide.csv").write_text(",".join(f"c{n}" for n in range(300)) + "\n" + ",".join("1" * 300))

@@ -161,7 +161,9 @@ def test_no_key_or_password_is_saved(database, saving, run, monkeypatch):
 
     def connect():
         """Fail as careless clients do."""
-        raise OSError(f"cannot reach postgresql://shop:{password}@127.0.0.1/shop with {tool_key}")
+        raise ConnectionRefusedError(
+            f"cannot reach postgresql://shop:{password}@127.0.0.1/shop with {tool_key}"
+        )
 
     with OpenAIServer([HttpError(401, f"Incorrect API key provided: {model_key}")]) as server:
         model = ChatOpenAI(model="scripted", base_url=server.url, api_key=model_key, max_retries=0)

@@ -19,18 +19,3 @@ def serve():
             return server, ChatOpenAI(model="scripted", base_url=server.url, **options)
 
         yield start
-
-
-@pytest.fixture(params=["whole", "streamed"])
-def drive(request, run):
-    """Runs an agent to its last state. When tokens are asked for, every model call is streamed."""
-
-    def go(agent, given):
-        if request.param == "whole":
-            return run(agent, given)
-        chunks = run.stream(agent, given, stream_mode=["messages", "values"])
-        go.tokens = [chunk[0].text for mode, chunk in chunks if mode == "messages"]
-        return [chunk for mode, chunk in chunks if mode == "values"][-1]
-
-    go.streams = request.param == "streamed"
-    return go

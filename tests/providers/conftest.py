@@ -31,18 +31,3 @@ def serve(monkeypatch):
 @pytest.fixture(params=PROVIDERS, ids=lambda provider: provider.__name__)
 def provider(request):
     return request.param
-
-
-@pytest.fixture(params=["whole", "streamed"])
-def drive(request, run):
-    """Runs an agent to its last state. When tokens are asked for, every model call is streamed."""
-
-    def go(agent, given):
-        if request.param == "whole":
-            return run(agent, given)
-        chunks = run.stream(agent, given, stream_mode=["messages", "values"])
-        go.heard = "".join(chunk[0].text for mode, chunk in chunks if mode == "messages")
-        return [chunk for mode, chunk in chunks if mode == "values"][-1]
-
-    go.heard = None
-    return go
