@@ -113,13 +113,14 @@ def test_a_lost_reply_leaves_the_outcome_unknown(run, tools, log, name):
     assert (asked, log.read_text()) == ("unknown_outcome", f"{name}\n")
 
 
-def test_an_error_that_the_server_reports_is_a_plain_failure(run, tools):
-    saved = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
-    out = run(
-        create_plan_agent(None, tools, at_most_once=["pay_badly"], **saved), given(call("pay", "pay_badly"))
-    )
+def test_a_servers_own_error_is_quoted_and_does_not_show_that_nothing_happened(run, tools):
+    pay = given(call("pay", "pay_badly"))
+    out = run(create_plan_agent(None, tools), pay)
     assert statuses(out) == {"pay": "failed"}
     assert "the card has expired" in tasks(out)["pay"]["error"]
+    saved = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    [pause] = run(create_plan_agent(None, tools, at_most_once=["pay_badly"], **saved), pay)["__interrupt__"]
+    assert pause.value["action_requests"][0]["name"] == "unknown_outcome"
 
 
 def test_hints_are_kept(tools):
