@@ -85,10 +85,10 @@ class Dispatcher:
     def _start(self, index: int, *, has_place: bool) -> None:
         part, _ = self._waiting.pop(index)
         self._running += 1
-        ending = self._batch.pieces.start(self._positions[index], part.key, part.title, part.work)
+        ending = self._batch.pieces.start(
+            self._positions[index], part.key, part.title, part.work, part.places if has_place else None
+        )
         ending.add_done_callback(lambda _: self._news.put((index, ending)))
-        if has_place:
-            ending.add_done_callback(lambda _: part.places.release())
 
     def _drop_waiting(self) -> None:
         self._has_failed = True

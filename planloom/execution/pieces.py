@@ -8,7 +8,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,33 @@ class _Piece:
 _RUNNING: ContextVar[_Piece] = ContextVar("planloom_piece")
 
 
+class _Bursts:
+    """Makes room for new work in bursts while saves are queued.
+
+    Starting one task after each save costs far more processor time than starting many together.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._saves_queued = 0
+        self._waiting: list[Callable[[], None]] = []
+        self._lock = threading.Lock()
+
+    def save_began(self) -> None:
+        with self._lock:
+            self._saves_queued += 1
+
+    def put_off(self, free_room: Callable[[], None], *, save_ended: bool) -> None:
+        with self._lock:
+            self._saves_queued -= save_ended
+            self._waiting.append(free_room)
+            if self._saves_queued and len(self._waiting) < self._size:
+                return
+            due, self._waiting = self._waiting, []
+        for free in due:
+            free()
+
+
 class Pieces:
     def __init__(
         self, batch_key: str, driver: Driver, stop: StopFlag, saves: Saves | None, max_concurrency: int
@@ -45,6 +73,7 @@ class Pieces:
         """`saves` is `None` where outcomes are not saved as they come."""
         self._batch_key, self._driver, self._stop, self._saves = batch_key, driver, stop, saves
         self._unsaved_calls = Slots(UNSAVED_PER_SLOT * max_concurrency)
+        self._bursts = _Bursts(max_concurrency)
 
     @contextlib.contextmanager
     def outermost(self) -> Iterator[None]:
@@ -61,7 +90,10 @@ class Pieces:
         piece.positions_taken += count
         return range(piece.positions_taken - count, piece.positions_taken)
 
-    def start(self, position: int, key: str, title: str, work: Work[Outcome]) -> Ending:
+    def start(
+        self, position: int, key: str, title: str, work: Work[Outcome], place: Slots | None = None
+    ) -> Ending:
+        """`place` is released once the piece has ended."""
         piece, ending = _Piece(), Ending()
 
         async def labelled() -> Outcome:
@@ -78,12 +110,18 @@ class Pieces:
             piece.saved = self._saves.of_running_task() if self._saves else None
             return outcome
 
+        def free_room() -> None:
+            self._release(piece)
+            if place is not None:
+                place.release()
+
         def end(last_step: Future[Any]) -> None:
             error = asyncio.CancelledError() if last_step.cancelled() else last_step.exception()
             if error is None and last_step is call and piece.saved:
+                self._bursts.save_began()
                 piece.saved.add_done_callback(end)
                 return
-            self._release(piece)
+            self._bursts.put_off(free_room, save_ended=last_step is not call)
             if error is None:
                 ending.set_result(call.result())
             else:

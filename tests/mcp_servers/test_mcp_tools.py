@@ -133,7 +133,10 @@ def test_the_planner_sees_return_types_and_a_step_calls_the_tools(run, tools):
         planner=[plan({"id": "find", "description": "Find tea", "tool": "lookup"}, answer="${find.price}")],
         executor=[tool_call("lookup", name="tea")],
     )
-    out = run(create_plan_agent(model, tools, review="failures", plan_format="json"), {"messages": "What does tea cost?"})
+    out = run(
+        create_plan_agent(model, tools, review="failures", plan_format="json"),
+        {"messages": "What does tea cost?"},
+    )
     assert (out["status"], out["messages"][-1].text) == ("completed", "2.5")
     assert "items() -> [{name: string, price: number, tags: [string]}]" in model.calls[0].text
     assert "price.total(price: number, count: integer) -> number" in model.calls[0].text
