@@ -1,12 +1,10 @@
 """Work that goes on beside its caller, and that LangGraph neither waits for nor saves."""
 
 import asyncio
-import concurrent.futures
 import contextvars
-import threading
 from typing import Any, TypeVar
 
-from planloom.runtime.driver import Driver, Future, Work, run_blocking
+from planloom.runtime.driver import Driver, Future, Work, in_thread, run_blocking
 
 T = TypeVar("T")
 
@@ -20,17 +18,7 @@ def in_background(driver: Driver, work: Work[T], context: contextvars.Context) -
         _running.add(task)
         task.add_done_callback(_forget)
         return task
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(run_blocking(work()))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=context.copy().run, args=[run], name="planloom-background", daemon=True).start()
-    return future
+    return context.copy().run(in_thread, lambda: run_blocking(work()))
 
 
 def _forget(task: asyncio.Task[Any]) -> None:

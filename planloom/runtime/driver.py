@@ -73,7 +73,7 @@ class _Blocking(Driver):
             ).result()
         if timeout is None:
             return sync()
-        future = _in_thread(sync)
+        future = in_thread(sync)
         if not concurrent.futures.wait([future], timeout).done:
             raise TimedOutError(timeout)
         return future.result()
@@ -100,7 +100,7 @@ class _Awaiting(Driver):
                     return await async_()
                 assert sync is not None
                 # The loop's own pool has cpu + 4 threads, which would cap max_concurrency unseen.
-                return await asyncio.wrap_future(_in_thread(sync))
+                return await asyncio.wrap_future(in_thread(sync))
         except TimeoutError:
             if timeout is not None and limit.expired():
                 raise TimedOutError(timeout) from None
@@ -153,7 +153,7 @@ def _signal_of(future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
     return signal
 
 
-def _in_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:
+def in_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:
     """Run `call` on a daemon thread, so that one which never returns cannot keep the process alive."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
