@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 from planloom.programs.values import tagged
 from planloom.programs.vocabulary import EXCEPTIONS
 
-_ERROR = re.compile(r"(?:line \d+: )?(?:(?:\w+\.)*(?P<name>[A-Z]\w+)(?:: |$))?(?P<text>.*)", re.DOTALL)
+_ERROR = re.compile(
+    r"(?:line \d+: )?(?:(?:\w+\.)*(?P<name>_?[A-Z]\w+)(?:\((?P<parents>\w+(?:, \w+)*)\))?(?:: |$))?(?P<text>.*)",
+    re.DOTALL,
+)
 _VALUE_ERRORS = ("JSONDecodeError", "ValidationError")
 
 
@@ -19,14 +22,29 @@ class Raised(NamedTuple):
     """What `except ... as` binds: the nearest exception that the sandbox has, with the message."""
 
 
+def with_parents(error: BaseException, described: str) -> str:
+    """Write `NotFound: ...` as `NotFound(ApiError, ValueError): ...`, so that `except` can go by the record."""
+    kind = type(error)
+    parents = [parent.__name__ for parent in kind.__mro__[1:] if parent not in Exception.__mro__]
+    if not parents or _built_in(kind.__name__) is kind or described.partition(":")[0] != kind.__name__:
+        return described
+    return f"{kind.__name__}({', '.join(parents)}){described.removeprefix(kind.__name__)}"
+
+
+def _built_in(name: str) -> type[Exception] | None:
+    kind = ValueError if name in _VALUE_ERRORS else getattr(builtins, name, None)
+    return kind if isinstance(kind, type) and issubclass(kind, Exception) else None
+
+
 def raised_by(error: str) -> Raised:
     found = _ERROR.fullmatch(error)
     assert found is not None
     name, text = found["name"] or "Exception", found["text"]
-    kind = ValueError if name in _VALUE_ERRORS else getattr(builtins, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception)):
-        kind = Exception
-        if not re.search("[a-z][A-Z]", name):  # The first word of a message, and not the name of a class.
+    own = [name, *(found["parents"].split(", ") if found["parents"] else ())]
+    known = [kind for kind in map(_built_in, own) if kind]
+    kind = known[0] if known else Exception
+    if not known:
+        if own == [name] and not re.search("[a-z][A-Z]", name):  # A message's first word, and not a class.
             text = error[found.start("name") :]
     elif not found["name"] and text.startswith("timed out after"):
         kind = TimeoutError
@@ -37,4 +55,5 @@ def raised_by(error: str) -> Raised:
             text = text.strip("'\"")
     family = [parent.__name__ for parent in kind.__mro__]
     nearest = next(parent for parent in family if parent in EXCEPTIONS)
-    return Raised(frozenset((name, *family)), tagged("error", [nearest, text]))
+    aliases = ["IOError", "EnvironmentError"] if "OSError" in (*own, *family) else []
+    return Raised(frozenset((*own, *family, *aliases)), tagged("error", [nearest, text]))
