@@ -96,6 +96,9 @@ class _Rounds:
             way_out = self._hand_on(index, parts)
             if failures := [failure for part in parts for _, failure in failures_in(part)]:
                 return self._catch(failures)
+            if way_out == "end" and index:  # Only the test of the `while` ran, so no call was passed over.
+                last = self._records[str(index)]
+                last["children"] = [part for part in last["children"] if part["cause"] != "condition"]
             index += 1
             if catches is not None or way_out not in (None, "continue"):
                 break

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.calls.media import Block, separate
-from planloom.calls.results import retyped
 from planloom.models.fitting import fit, shares
 from planloom.models.record_lines import Line, LineWriter, Need
-from planloom.programs.record import printed
+from planloom.programs.record import Printed, printed
+from planloom.programs.values import as_parsed
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import as_json
 
@@ -43,14 +43,12 @@ def describe_tasks(
     printed values, share the rest.
     """
     writer = writer or LineWriter()
-    lines = _with_printed(list(writer.lines(tasks)), tasks)
-    if sum(map(_least_size, lines)) > budget // 2:
-        lines = _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), tasks)
+    lines = _lines_that_fit(tasks, writer, budget // 2)
     kept = _most_needed(lines, budget // 2, is_mid_run=bool(writer.focus) and not writer.editable)
     view = RecordView()
     shown = [lines[index] for index in sorted(kept)]
     for line in (line for line in shown if line.has_value):
-        apart = separate(_parsed(line.value) if writer.by_variable else line.value, line.content, profile)
+        apart = separate(as_parsed(line.value) if writer.by_variable else line.value, line.content, profile)
         line.value = {"result": apart.value, "text": apart.note} if apart.note else apart.value
         view.media += [block for block in apart.media if block not in view.media]
     _drop_repeats(shown)
@@ -65,13 +63,22 @@ def describe_tasks(
     return view
 
 
-def _with_printed(lines: list[Line], tasks: Sequence[TaskRecord]) -> list[Line]:
+def _lines_that_fit(tasks: Sequence[TaskRecord], writer: LineWriter, budget: int) -> list[Line]:
+    """A line for each call or, where those are too many, for each whole task."""
+    prints = printed(tasks)
+    lines = _with_printed(list(writer.lines(tasks)), prints)
+    if writer.whole_tasks or sum(map(_least_size, lines)) <= budget:
+        return lines
+    return _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), prints)
+
+
+def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:
     """Add the printed values. A result that was printed is shown once, beside the call that gave it."""
-    if not (prints := printed(tasks)):
+    if not prints:
         return lines
     results: dict[str, list[Line]] = {}
     for line in (line for line in lines if line.has_value):
-        for form in {as_json(line.value), as_json(_parsed(line.value))}:
+        for form in {as_json(line.value), as_json(as_parsed(line.value))}:
             results.setdefault(form, []).append(line)
 
     def without_results(value: Any, depth: int) -> Any:
@@ -148,8 +155,3 @@ def _written(lines: Sequence[Line], budget: int, view: RecordView) -> list[str]:
         if text is not None and line.need is not Need.USED and text != as_json(line.value):
             view.left_out[line.path] = rooms[index], sizes[index]
     return texts
-
-
-def _parsed(value: Any) -> Any:
-    """A program gets JSON text already parsed, and prints it so."""
-    return retyped(value) if isinstance(value, str) and value.lstrip().startswith(("{", "[")) else value

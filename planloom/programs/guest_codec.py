@@ -3,6 +3,7 @@
 A value that JSON has no form for is `{"$py": kind, "value": ...}`.
 """
 
+import collections
 import datetime
 import json
 import math
@@ -60,12 +61,15 @@ def encode(value: Any, seen: dict[int, str] | None = None, path: str = "") -> An
         return value if abs(value) < 2**63 else tagged("int", hex(value))
     if kind is float:
         return value if math.isfinite(value) else tagged("float", repr(value))
-    if kind not in (list, dict, set, tuple, frozenset):
+    is_counter = kind.__name__ == "Counter"
+    if kind not in (list, dict, set, tuple, frozenset) and not is_counter:
         return encode_object(value)
-    if seen is not None and kind in (list, dict, set):
+    if seen is not None and kind not in (tuple, frozenset):
         if id(value) in seen:
             return tagged("same", seen[id(value)])
         seen[id(value)] = path
+    if is_counter:
+        return tagged("counter", {"keys": encode(list(value)), "values": encode(list(value.values()))})
     if seen is None and id(value) in texts and json.loads(texts[id(value)][1]) == value:
         return tagged("json", texts[id(value)][1])
     items = [
@@ -163,6 +167,7 @@ def decode_object(kind: str, inner: Any) -> Any:
         "pattern": lambda: re.compile(*inner),
         "match": lambda: Match(inner),
         "keys": lambda: keys_of(decode(inner)),
+        "counter": lambda: collections.Counter(decode(tagged("dict", inner))),
         "iterator": lambda: iter(decode(inner)),
         "error": lambda: eval(
             "ValueError" if inner[0].endswith(("DecodeError", "PatternError")) else inner[0]

@@ -83,9 +83,12 @@ def result_value(task: Mapping[str, Any]) -> Any:
 
 
 def bindings(tasks: Iterable[TaskRecord]) -> dict[str, Binding]:
-    """Each variable that these tasks bound, as the last of them left it. A task of a JSON plan binds its id."""
+    """Each variable that these tasks bound, as the last of them left it. A task of a JSON plan binds its id.
+
+    `inputs` is not among them: a later request must not be given what a program made of an earlier one's.
+    """
     found: dict[str, Binding] = {}
-    for position, task in enumerate(tasks):
+    for position, task in enumerate(_as_far_as_reached(tasks)):
         if holds_variables(task) and isinstance(task["result"], dict):
             found.update(_saved_by(task, str(position)))
         elif task["block"] is not None and task["children"]:
@@ -103,7 +106,22 @@ def bindings(tasks: Iterable[TaskRecord]) -> dict[str, Binding]:
         name: binding
         for name, binding in found.items()
         if name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
+        if name != references.INPUTS
     }
+
+
+def _as_far_as_reached(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
+    """Without the computations and loops that went ahead of where their program stopped.
+
+    Python would not have run them, and the next program, which writes what remains, would apply them twice.
+    """
+    stopped: set[tuple[int | None, int]] = set()
+    for task in tasks:
+        program = task["turn"], task["listing"].get("plan", 0)
+        if not (program in stopped and holds_variables(task)):
+            yield task
+        if task["line"] is not None and task["status"] != "completed" and task["cause"] != "condition":
+            stopped.add(program)
 
 
 def _saved_by(task: TaskRecord, group: str) -> Iterator[tuple[str, Binding]]:

@@ -16,6 +16,7 @@ from planloom.programs.vocabulary import (
     Vocabulary,
     ask_option,
 )
+from planloom.tasks.references import INPUTS
 from planloom.tasks.spelling import suggest
 
 STOPS_EARLY = ("any", "all", "next")
@@ -24,6 +25,13 @@ _TAKES_ALL_METHODS = ("join", "extend", "update")
 _MAX_SUGGESTIONS = 50
 
 _NO_ASYNC = "there is no async or await; call tools plainly, and calls in one statement run in parallel"
+# Reading a defaultdict changes it, which the compiler could not tell from any other look-up.
+_NOT_IN_COLLECTIONS = ("defaultdict", "OrderedDict", "deque", "namedtuple", "ChainMap")
+_ONLY_COUNTER = (
+    "collections has only Counter here; use a plain dict or list, as in d.setdefault(key, []).append(value) "
+    "or d[key] = d.get(key, 0) + 1"
+)
+_INPUTS_ARE_GIVEN = f"{INPUTS} holds the run's inputs; give your variable another name"
 _UNSUPPORTED: dict[type | tuple[type, ...], str] = {
     ast.ClassDef: "a program cannot define a class; use a dict",
     (ast.AsyncFunctionDef, ast.AsyncFor, ast.AsyncWith, ast.Await): _NO_ASYNC,
@@ -35,7 +43,6 @@ _UNSUPPORTED: dict[type | tuple[type, ...], str] = {
 }
 _IN_PLACE_OF_MODULE = {
     "time": "write sleep(seconds), or datetime.datetime.now()",
-    "collections": "use a plain dict or list",
     "typing": "write list[str], dict and so on",
 }
 _NO_WAY_OUT = "a program reaches files, the network and the environment only through its tools"
@@ -44,6 +51,8 @@ _IN_PLACE_OF_NAME = {
     **dict.fromkeys(("eval", "exec", "compile", "globals", "locals", "vars"), "write the code itself"),
     **dict.fromkeys(("exit", "quit"), "end with answer(text)"),
     **{name: f"write datetime.{name}" for name in ("date", "timedelta", "timezone")},
+    **dict.fromkeys(_NOT_IN_COLLECTIONS, _ONLY_COUNTER),
+    "Counter": "begin with: from collections import Counter",
     "input": "a program cannot ask the user; reply with a question instead",
     "true": "write True",
     "false": "write False",
@@ -61,6 +70,7 @@ def refusals(program: Sequence[ast.stmt], vocabulary: Vocabulary, earlier: Colle
         for node in ast.iter_child_nodes(parent)
         for problem in (*_in_form(node), *_in_calls(node, parent, vocabulary))
     ]
+    found += [(node.lineno, _INPUTS_ARE_GIVEN) for node in program if INPUTS in names.binds(node)]
     found += [(node.lineno, problem) for node, problem in _out_of_place(program, in_loop=False)]
     if not any(isinstance(node, ast.ClassDef | ast.With | ast.Match) for node in ast.walk(module)):
         found += [(node.lineno, problem) for node, problem in _unknown_names(module, vocabulary, earlier)]
@@ -74,7 +84,9 @@ def _in_form(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Import | ast.ImportFrom):
         modules = [alias.name for alias in node.names]
         for name in ["." * node.level + (node.module or "")] if isinstance(node, ast.ImportFrom) else modules:
-            if name not in MODULES:
+            if name == "collections":
+                yield from (_ONLY_COUNTER for part in modules if part not in ("Counter", name))
+            elif name not in MODULES:
                 advice = _IN_PLACE_OF_MODULE.get(
                     name, "use plain Python, and the tools, which need no import"
                 )
@@ -87,6 +99,8 @@ def _in_form(node: ast.AST) -> Iterator[str]:
         yield "'del' works only on an item, as in del d[key]; leave it out"
     elif isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
         yield f"values have no attributes to set; write [{node.attr!r}]"
+    elif isinstance(node, ast.Attribute) and node.attr in _NOT_IN_COLLECTIONS:
+        yield _ONLY_COUNTER
     elif isinstance(node, ast.comprehension) and node.is_async:
         yield _NO_ASYNC
     elif isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value.bit_length() > 10_000:
@@ -102,8 +116,8 @@ def _in_calls(node: ast.AST, parent: ast.AST, vocabulary: Vocabulary) -> Iterato
         yield f"{definition[0]} exists already; call it, and do not define it"
     elif isinstance(node, names.Function) and (calls := vocabulary.calls_in(node)):
         yield (
-            f"a def or lambda cannot call {called(calls[0])}; make the call outside it, in a loop or a list "
-            "comprehension if there are many"
+            f"a def or lambda cannot call {called(calls[0])}; write its statements at the top level, in a for "
+            "loop or a list comprehension if there are many items"
         )
     elif isinstance(node, ast.GeneratorExp) and calls_per_item(node, vocabulary):
         takes_it = called(parent) in (*STOPS_EARLY, *_TAKES_ALL) or method(parent) in _TAKES_ALL_METHODS

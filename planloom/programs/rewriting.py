@@ -50,7 +50,8 @@ class _Adapter(ast.NodeTransformer):
         self._provided, self._bound = provided, bound
 
     def visit_Import(self, node: ast.Import) -> Any:
-        node.names = [alias for alias in node.names if alias.asname or alias.name in self._bound]
+        given = set(MODULES).difference(self._bound)
+        node.names = [alias for alias in node.names if alias.asname or alias.name not in given]
         return node if node.names else snippet(node, "pass")
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:

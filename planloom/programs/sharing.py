@@ -16,7 +16,7 @@ from planloom.programs.parsing import fault
 from planloom.programs.vocabulary import MODULES, Vocabulary
 
 _STORING = {"append", "extend", "insert", "add", "update", "setdefault"}
-_CHANGING = _STORING | {"pop", "popitem", "remove", "discard", "clear", "sort", "reverse"}
+_CHANGING = _STORING | {"pop", "popitem", "remove", "discard", "clear", "sort", "reverse", "subtract"}
 _CHANGING |= {"difference_update", "intersection_update", "symmetric_difference_update"}
 _TO_SCALARS = {"len", "str", "int", "float", "bool", "round", "abs", "any", "all", "repr", "range", "format"}
 _TO_SCALARS |= {"isinstance", "type", "__loads", "__print", "__now", "__today"}
@@ -52,6 +52,8 @@ class Sharing:
         self.shared: set[str] = set()
         self._deadline = time.thread_time() + MAX_COMPILE_SECONDS
         self._vocabulary, self._helpers = vocabulary, helpers
+        self._modules = set(MODULES) - {*earlier, *names.binds(*program)}
+        """A program may use a module's name, such as `math`, for a variable."""
         self._groups: dict[str, set[str]] = {}
         self._exposed: set[str] = set()
         """The variables whose own object another variable may reach."""
@@ -60,7 +62,7 @@ class Sharing:
             self._join(dict.fromkeys(group, True))
         for statement in program:  # A link that is made after the last change does no harm.
             self._follow(statement)
-        self.shared -= {*helpers, *MODULES}
+        self.shared -= {*helpers, *self._modules}
 
     def is_helper(self, name: str) -> bool:
         return name in self._helpers
@@ -92,7 +94,7 @@ class Sharing:
             return {}
         if isinstance(node, ast.Name):
             helper = self.needs(node) if node.id in self._helpers else [node.id]
-            return {} if node.id in MODULES else dict.fromkeys(helper, True)
+            return {} if node.id in self._modules else dict.fromkeys(helper, True)
         if isinstance(node, ast.Subscript | ast.Starred | ast.Attribute):
             return self._parts(node.value)
         if isinstance(node, ast.BinOp):
@@ -151,12 +153,19 @@ class Sharing:
             if not isinstance(target, ast.Name) or target.id in self._exposed
             for name in self.flows(target)
         ]
+        changed += [name for loop in _own_nodes(statement) for name in self._changed_and_rebound(loop)]
         changed += [name for operand in _told_apart(statement) for name in self.flows(operand)]
         if self._changes_through_a_function(statement):
             changed += [*self.needs(statement), *names.binds(statement)]
             self._join(dict.fromkeys(changed, True))
         for name in changed:
             self.shared |= self._groups.get(name, {name})
+
+    def _changed_and_rebound(self, loop: ast.AST) -> set[str]:
+        """A `for` holds on to its list, as a second name would. `queue += more` may be either kind of change."""
+        if not (isinstance(loop, ast.For) and isinstance(loop.iter, ast.Name)):
+            return set()
+        return {loop.iter.id}.intersection(names.binds(loop), self.changed(*loop.body))
 
     def _assign(self, target: ast.expr, value: ast.expr) -> None:
         if (

@@ -1,5 +1,6 @@
 """A program's values outside the sandbox: JSON, in which `{"$py": kind, "value": ...}` is anything else."""
 
+import contextlib
 import datetime
 import json
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,7 @@ MORE_KEYWORDS: Final = "**"
 """Keys in a call's `args`, whose values are spread out when it is made."""
 
 _SEQUENCES = ("tuple", "set", "frozenset", "keys", "iterator")
+_MAPPINGS = ("dict", "counter")
 _LONGEST_RANGE = 100_000
 
 
@@ -62,13 +64,15 @@ def from_data(data: Any) -> Any:
 
 def from_result(result: Any) -> Any:
     """A tool's result as a program's value. Text that holds a JSON object or list arrives parsed."""
+    return from_data(result) if as_parsed(result) is result else tagged("json", result)
+
+
+def as_parsed(result: Any) -> Any:
+    """The object or list that a result's text holds as JSON, or else the result itself."""
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
-        try:
-            to_json(json.loads(result))
-        except (ValueError, RecursionError):
-            return result
-        return tagged("json", result)
-    return from_data(result)
+        with contextlib.suppress(ValueError, RecursionError):
+            return to_json(json.loads(result))
+    return result
 
 
 def part_of(value: Any, key: str | int) -> Any:
@@ -78,10 +82,12 @@ def part_of(value: Any, key: str | int) -> Any:
     try:
         if kind == "json":
             return from_data(to_json(json.loads(inner)[key]))
-        if kind == "dict":
-            if key not in inner["keys"]:
-                raise KeyError(key)
-            return inner["values"][inner["keys"].index(key)]
+        if kind in _MAPPINGS:
+            if key in inner["keys"]:
+                return inner["values"][inner["keys"].index(key)]
+            if kind == "counter":
+                return 0
+            raise KeyError(key)
         if kind == "match":
             return inner["named" if isinstance(key, str) else "groups"][key]
         if kind in ("range", "bytes"):
@@ -118,7 +124,7 @@ def _plain(value: Any, schemas: list[Any], root: Mapping[str, Any]) -> Any:
         types = {name for option in options for name in _as_list(option.get("type"))}
         fits = ("array" if isinstance(parsed, list) else "object") in types
         return inner if "string" in types and not fits else parsed
-    if kind == "dict":
+    if kind in _MAPPINGS:
         keys = [as_text(to_data(key)) for key in inner["keys"]]
         inner = dict(zip(keys, inner["values"], strict=True))
     elif kind is not None and kind not in _SEQUENCES:

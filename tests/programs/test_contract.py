@@ -301,3 +301,25 @@ def test_a_loop_saves_each_item_a_fixed_number_of_times(body):
         return len(json.dumps(out["tasks_context"]))
 
     assert saved(24) < 2.1 * saved(12)
+
+
+def test_a_later_request_gets_its_own_inputs_whatever_a_program_did_to_the_last(run):
+    bench = Bench(checkpointer=InMemorySaver())
+    source = "to = inputs['to']\nto.append('boss')\nwrite(to)"
+    for name in ("ann", "bob"):
+        run(bench.agent, program(source, inputs={"to": [name]}))
+    assert bench.seen.writes == [["ann", "boss"], ["bob", "boss"]]
+
+
+def test_a_computation_that_went_ahead_of_a_failure_is_not_applied_twice(run):
+    bench = Bench(checkpointer=InMemorySaver())
+    rest = "total += 10\nfor n in [1]:\n    out.append(number(n))\n"
+    run(bench.agent, program(f"total, out = 0, []\na = flaky(5)\nb = number(2)\n{rest}"))
+    assert printed(run(bench.agent, program(f"a = flaky(2)\n{rest}print(total, out, b)"))) == [[10, [0], 7]]
+
+
+@pytest.mark.parametrize(("start", "expected"), [(0, ["completed"] * 2), (2, ["skipped"])])
+def test_the_test_that_ends_a_while_is_no_round_that_was_passed_over(run, start, expected):
+    out = run(Bench().agent, program(f"n = {start}\nwhile n < 2:\n    n = write(n + 1)"))
+    parts = [part for each in tasks(out)["while"]["children"] for part in each["children"]]
+    assert [part["status"] for part in parts if part["tool"]] == expected

@@ -105,6 +105,20 @@ PROGRAMS = {
         "d = {'a': 2, 'B': number(0)}\nprint(max(d, key=d.get), sorted(d, key=str.lower), list(map(str.upper, d)))\n"
         "x: list = [1, 2, 3]\ndel d['a'], x[:2]\nwrite([d, x])"
     ),
+    "a queue that grows by +=": (
+        "q = [1]\nfor n in q:\n write(n)\n if n < 3: q += [n + 1]\n"
+        "t = (1,)\nfor n in t:\n t += (write(n),)\n"
+        "r = [1, 2]\nfor n in r:\n r = [7, 8]\n r.append(write(n))\nprint(q, t, r)"
+    ),
+    "a variable with a module's name": (
+        "math = look([1])\nre = math\nre.append(2)\njson = {}\njson['a'] = 1\nwrite([math, json])"
+    ),
+    "a Counter": (
+        "from collections import Counter\nimport collections\nc = Counter('abb')\nwrite(c)\nwrite([c['b'], c['z']])\n"
+        "d = collections.Counter()\nfor n in range(4):\n d[number(n) % 2, 'k'] += 1\n c['n'] += n\n c.update('a')\n"
+        "e = Counter([1])\nsame = e\nsame.subtract([1, 2])\nprint(c.most_common(2), d.most_common(), str(c + c), e)"
+    ),
+    "another name for an exception": "try:\n look(1)\n raise OSError('x')\nexcept IOError as e:\n write(str(e))",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
