@@ -52,14 +52,15 @@ def first_restated(state: AgentState, listed: Sequence[Patch]) -> int | None:
     """The number of the first plan whose lines the next program may be restating, if there is one.
 
     That is a plan which did not reach its end, if nothing has been called since or the program tries its failed
-    tool again.
+    tool again. A program that only looked at such a plan's results passes it on.
     """
     tools, is_last = set(named(listed, "tool")), True
     plans: list[int] = []
     for program, tasks in reversed(rounds_of(state)):
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         failed = (call["tool"] for call in _calls(filter(_fell_short, tasks)) if call["error"])
-        if (is_last and (broke_off or not_run(tasks))) or not tools.isdisjoint(failed):
+        put_off = bool(tasks) and all(is_background(task) and "restates" in task["listing"] for task in tasks)
+        if (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed):
             last = max(map(plan_of, tasks))
             since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
             plans.append(next((plan for plan in since if isinstance(plan, int)), last))
