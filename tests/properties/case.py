@@ -110,7 +110,7 @@ class Case:
         oracle, rng = self.oracle, self.rng
         oracle.seen[f"asked about {action['name']}"] += 1
         if action["name"] == "approve_plan":
-            return rng.choice([True, True, True, False, {"type": "reject", "message": "not that"}])
+            return self._decide_on_a_plan(action["args"].get("program"))
         if action["name"] == "unknown_outcome":
             found = {
                 "type": "edit",
@@ -129,6 +129,17 @@ class Case:
             oracle.asked(("pay", amount + 100))
             return {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": amount + 100}}}
         return {"type": "reject", "message": "too much" if verdict == "why" else ""}
+
+    def _decide_on_a_plan(self, program):
+        choices = ["approve"] * 6 + ["reject", "why", "why"] + ["edit"] * (2 if program else 0)
+        verdict, writer = self.rng.choice(choices), self.world.writer
+        self.oracle.seen[f"plan: {verdict}"] += 1
+        self.oracle.decided_on_the_plan(is_rejected=verdict in ("reject", "why"))
+        writer.shown(program, is_turned_down=verdict != "approve")
+        if verdict == "edit":
+            edited = {"name": "approve_plan", "args": {"program": writer.program()}}
+            return {"type": "edit", "edited_action": edited}
+        return {"type": "reject", "message": "not that"} if verdict == "why" else verdict == "approve"
 
     def _send(self, request):
         """Send a request, and resume after each crash."""

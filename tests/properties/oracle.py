@@ -32,6 +32,7 @@ class Oracle:
         self._starts = []
         self._approved, self._forbidden = set(), set()
         self._restarts = Counter()
+        self._plan_is_rejected = False
         self._unreviewed, self._faulted = set(), set()
 
     def expect(self, holds, promise):
@@ -45,6 +46,7 @@ class Oracle:
             self.calls_by_receipt[receipt] = call
             self.seen[call[0]] += 1
             self.expect(call not in self._forbidden, f"{call} ran after a person refused or edited it")
+            self.expect(not self._plan_is_rejected, f"{call} ran after a person rejected the plan")
             self.expect(call in self._approved or not is_guarded, f"{call} ran without approval")
             if call[0] == "charge":
                 before = sum(start.call == call for start in self._starts)
@@ -78,6 +80,9 @@ class Oracle:
     def forbade(self, call):
         self._forbidden.add(call)
 
+    def decided_on_the_plan(self, *, is_rejected):
+        self._plan_is_rejected = is_rejected
+
     def allowed_a_restart(self, call):
         self._restarts[call] += 1
 
@@ -91,6 +96,7 @@ class Oracle:
 
     def revised(self):
         """A revision has seen the verdict, and may decide to use the result after all."""
+        self._plan_is_rejected = False
         self._faulted.clear()
 
     def published(self, draft):

@@ -56,7 +56,7 @@ class World:
         self.options = {
             "review": rng.choice(["auto", "end", "each", "failures"]),
             "interrupt_on": {"pay": lambda args: args["amount"] in GUARDED} if rng.random() < 0.7 else None,
-            "approve_plan": rng.random() < 0.1,
+            "approve_plan": rng.random() < 0.2,
             "max_concurrency": rng.choice([1, 2, 8]),
             "max_plan_revisions": rng.choice([0, 2, 3, 3]),
             "limits": Limits(max_stages=4, max_tool_calls=rng.choice([None] * 7 + [4])),
@@ -130,27 +130,30 @@ class World:
 
     def _plan(self, made):
         if "Your task" not in made.text:
-            return self._program() if self.rng.random() < 0.4 else plan(*self.writer.fresh())
+            return (
+                self._program(self.writer.program) if self.rng.random() < 0.4 else plan(*self.writer.fresh())
+            )
         rng = self._chance(made)
         parts = [call(f"s{rng.randint(0, 2)}{n}", "pay", amount=n) for n in amounts_in(made.text)]
         return plan(*parts, *rng.choice([[], [call("x", "fail")]]))
 
-    def _program(self):
+    def _program(self, write):
         self.oracle.seen["program by the model"] += 1
-        return f"```python\n{self.writer.program()}\n```"
+        return f"```python\n{write()}\n```"
 
     def _revise(self, _):
         self.oracle.revised()
         self.last_revision = []
         if self.rng.random() < (0.1 if self.writer.last else 0.7):
-            return self._program()
+            return self._program(self.writer.next_program)
         self.last_revision = self.writer.revision()
         return plan(*self.last_revision)
 
     def _review(self, _):
         if not self.writer.last and self.rng.random() < 0.6:
             self.oracle.revised()
-            return self._program()  # A stage, or a revision if the last plan fell short.
+            # A stage, or a revision if the last plan fell short.
+            return self._program(self.writer.next_program)
         verdict = self.rng.choice([REVISE, REVISE, REVISE, GO_ON, SATISFIED])
         self.oracle.reviewed(is_faulted=verdict is REVISE)
         return verdict

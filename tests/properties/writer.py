@@ -1,6 +1,7 @@
 """Writes random plans and revisions. Within one plan each side effect is named once, so the oracle can count."""
 
 import copy
+import itertools
 import re
 
 from tests.properties.oracle import TWIN
@@ -21,6 +22,13 @@ _STATEMENTS = [
     "flaky(0)",
     "fail()",
 ]
+# A stage may mean to make these calls again, so they are restated only after a program that did not reach its end.
+_NOTES = [
+    "note('{0}')",
+    "note('{0}')",
+    "[note(text) for text in ['{0}a', '{0}b']]",
+    "for text in ['{0}a', '{0}b']:\n    note(text)",
+]
 
 
 class Writer:
@@ -29,6 +37,10 @@ class Writer:
         self.last = []
         self._free = []
         self._lines = []
+        self._notes = []
+        self._numbers = itertools.count()
+        self._source = None
+        self._ends_in_failure = self._was_turned_down = False
 
     def first(self):
         """A plan that the caller gives."""
@@ -40,16 +52,36 @@ class Writer:
         self._lines = self._lines[: rng.randint(0, len(self._lines))]
         used = {amount for _, amounts in self._lines for amount in amounts}
         self._free = [amount for amount in rng.sample(AMOUNTS, len(AMOUNTS)) if amount not in used]
-        for _ in range(rng.randint(0 if self._lines else 1, 3)):
+        for _ in range(rng.randint(0 if self._lines else 1, 2)):
             text = rng.choice(_STATEMENTS)
             amounts = self._amounts(text.count("{}"))
             if len(amounts) == text.count("{}"):
                 self._lines.append((text.format(*amounts), amounts))
         self.last = []
+        if not (self._ends_in_failure or self._was_turned_down):
+            self._notes = []
+        if not self._notes and rng.random() < 0.6:
+            self._notes = [rng.choice(_NOTES).format(f"n{next(self._numbers)}")]
+        self._ends_in_failure, self._was_turned_down = bool(self._notes) and rng.random() < 0.5, False
         twins = [f"pay({TWIN})"] * rng.choice([0, 0, 0, 2])
-        return "\n".join([text for text, _ in self._lines] + twins) or "look(1)"
+        lines = [*self._notes, *(text for text, _ in self._lines), *twins]
+        self._source = "\n".join(lines + ["fail()"] * self._ends_in_failure) or "look(1)"
+        return self._source
+
+    def next_program(self):
+        """After a failure, a model may first take a look, and put the mended program off."""
+        if self._ends_in_failure and self._rng.random() < 0.25:
+            return f"print({next(self._numbers)})"
+        return self.program()
+
+    def shown(self, source, *, is_turned_down):
+        """A person has decided on a plan. It is not the last one written if a crash lost that, or if it is a look."""
+        self._was_turned_down = is_turned_down
+        if (source or "").strip() != self._source:
+            self._notes = []
 
     def fresh(self):
+        self._notes, self._ends_in_failure = [], False
         self._free = self._rng.sample(AMOUNTS, len(AMOUNTS))
         self.last = self._tasks("abcde", self._rng.randint(1, 3)) + self._extras()
         return self.last
