@@ -18,7 +18,6 @@ from planloom.people import approvals
 from planloom.session.session import Session
 from planloom.state.turn import Request
 from planloom.state.turn.approvals import Refusal
-from planloom.tasks import references
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.task import Cause
 from planloom.tasks.values import as_json, digest, shorten
@@ -42,13 +41,6 @@ class Call:
     @property
     def path(self) -> str:
         return self.scope.path(self.task)
-
-    @property
-    def sources(self) -> list[str]:
-        """The references that the arguments came from. A model that wrote them saw every result it was shown."""
-        if self.place or self.target == "owner":
-            return [f"${{{name}}}" for name in self.scope.context_of(self.task)]
-        return [found.text for found in references.find(self.task["args"])]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
   It still beats repeating a known side effect.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
 
+A computation that may have read the clock has one entry, with the `time` and `zone` that it was given.
+
 `listing` says how a top-level task came into the plan:
 
 - `plan` is the last plan that listed it, and `written` the one that first listed this very work.
