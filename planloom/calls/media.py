@@ -44,6 +44,11 @@ class Shown:
     def text(self) -> str:
         return f"{as_text(self.value)}\n{self.note}" if self.note else as_text(self.value)
 
+    @property
+    def whole(self) -> Any:
+        """The value and the note, as one value."""
+        return {"result": self.value, "text": self.note} if self.note else self.value
+
 
 def separate(
     result: Any, content: Sequence[Block] | None = None, profile: Mapping[str, Any] | None = None

@@ -53,6 +53,10 @@ class FailedWithWritesError(ToolException):
         self.updates = updates
 
 
+class UnusableCommandError(FailedWithWritesError):
+    """The tool worked, and asks for what a task cannot do."""
+
+
 def read_output(output: Any) -> Returned:
     """Unwrap a `ToolMessage` or a `Command`. A message with `status="error"` is a failure."""
     if isinstance(output, Command):
@@ -134,7 +138,9 @@ def _read_command(command: Command[Any]) -> Returned:
     if powers.can_steer and command.graph == Command.PARENT:
         return _read_handoff(command)
     if command.goto:
-        raise ToolException("the tool ran, but returned Command(goto=...), and a task cannot steer the graph")
+        raise UnusableCommandError(
+            "the tool ran, but returned Command(goto=...), and a task cannot steer the graph", []
+        )
     update = dict(command.update or {})
     tasks = update.pop("tasks_context", None)
     raw = update.pop("messages", [])
@@ -167,16 +173,17 @@ def _is_command_list(output: Any) -> bool:
 def _read_commands(outputs: list[Any]) -> Returned:
     """Every update applies, and the one part that answers the call gives the result."""
     parts: list[Returned] = []
-    failure: str | None = None
+    failure: ToolException | None = None
     for output in outputs:
         try:
             parts.append(read_output(output))
         except ToolException as error:
-            failure = str(error)
+            failure = error
             parts.append(Returned(None, error.updates if isinstance(error, FailedWithWritesError) else []))
     updates = [update for part in parts for update in part.updates]
     if failure is not None:
-        raise FailedWithWritesError(failure, [one for one in updates if not changes_the_plan(one)])
+        kind = UnusableCommandError if isinstance(failure, UnusableCommandError) else FailedWithWritesError
+        raise kind(str(failure), [one for one in updates if not changes_the_plan(one)])
     return replace(next((part for part in parts if part.value is not None), parts[0]), updates=updates)
 
 

@@ -162,11 +162,13 @@ class _SeenCall:
             call = dataclasses.replace(call, messages=[asked])
         await self._announce()
         with self._in_context() as own:
-            outcome = await Attempts(batch, call, batch.tools[call.name]).run()
-        if status_of(outcome) != "completed":
-            return outcome
+            outcome = await Attempts(batch, call, batch.tools[call.name], own).run()
         effects = Effects(writes=own.writes) if own.writes else Effects()
-        if batch.settings.like_create_agent and self._returns_directly():
+        if (
+            status_of(outcome) == "completed"
+            and batch.settings.like_create_agent
+            and self._returns_directly()
+        ):
             effects["answer"] = _text_of(outcome)
         if effects:
             outcome["updates"] = [(call.path, as_update(effects)), *outcome.get("updates", ())]

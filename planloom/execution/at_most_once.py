@@ -6,6 +6,7 @@ it is put, and acknowledged, before the call is made.
 
 import dataclasses
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
@@ -22,6 +23,8 @@ from planloom.runtime.driver import Driver
 from planloom.state.turn import Request
 from planloom.tasks.values import digest, to_json
 
+Invoke = Callable[[], Awaitable[Returned]]
+
 
 class UnknownOutcomeError(GraphBubbleUp):
     """The call was started and nobody knows how it ended, so a person has to say what happens next."""
@@ -31,9 +34,13 @@ class UnknownOutcomeError(GraphBubbleUp):
 
 
 async def once(
-    batch: Batch, driver: Driver, call: Call, tool: PreparedTool, invoke: Callable[[], Awaitable[Returned]]
+    batch: Batch, driver: Driver, call: Call, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
 ) -> Returned:
-    """Make the call unless it was started before in this turn."""
+    """Make the call unless it was started before in this turn.
+
+    `writes` is where `invoke` leaves what a failing tool wrote to the state. If it failed before a crash, they are
+    put there from its mark.
+    """
     turn_id, within = mark_scope(batch, tool.name)
     new = Mark(
         call=digest(tool.name, tool.arguments.as_received(call.args)),
@@ -63,10 +70,11 @@ async def once(
             case Deny(reason):
                 if not is_settled:
                     await marks.put(state="failed", starts=last.starts, error=reason)
+                writes[:] = writes or last.updates
                 raise ToolException(reason)
         batch.stop.check_saves()
         batch.session.meter.reserve("tool_calls")
-        return await _start(marks, last.starts + 1, tool, invoke)
+        return await _start(marks, last.starts + 1, tool, invoke, writes)
 
 
 def _if_expired(batch: Batch, new: Mark) -> Mark:
@@ -79,7 +87,7 @@ def _if_expired(batch: Batch, new: Mark) -> Mark:
 
 
 async def _start(
-    marks: Marks, starts: int, tool: PreparedTool, invoke: Callable[[], Awaitable[Returned]]
+    marks: Marks, starts: int, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
 ) -> Returned:
     started = await marks.put(state="started", starts=starts)
     if not await marks.is_claim_held():
@@ -95,7 +103,9 @@ async def _start(
         elif may_have_acted(error, tool.tool):
             raise UnknownOutcomeError(started.question) from error
         else:
-            await marks.put(state="failed", starts=starts, error=failed(error)["patch"]["error"])
+            await marks.put(
+                state="failed", starts=starts, error=failed(error)["patch"]["error"], updates=writes
+            )
         raise
     await marks.put(
         state="done",

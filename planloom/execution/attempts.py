@@ -11,28 +11,29 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.tools import ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from planloom.adapter.run_config import with_stream_writer
-from planloom.calls.effects import changes_the_plan
+from planloom.calls.effects import Effects, as_update, changes_the_plan
 from planloom.calls.reading import ResultTooLargeError
-from planloom.calls.results import FailedWithWritesError, Returned, read_output, retyped
+from planloom.calls.results import FailedWithWritesError, Returned, UnusableCommandError, read_output, retyped
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import InputError, PlanloomError
-from planloom.execution.at_most_once import UnknownOutcomeError, once
+from planloom.execution.at_most_once import Invoke, UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
-from planloom.execution.outcome import Outcome, completed, failed
+from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
 from planloom.execution.policy import Call, starts_at_most_once
 from planloom.options import ToolOptions
 from planloom.plans.plan import plain
+from planloom.programs.exceptions import with_parents
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
+from planloom.session.journal import Journal
 from planloom.tasks.values import digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
@@ -53,10 +54,13 @@ def idempotency_key() -> str:
 
 
 class Attempts:
-    def __init__(self, batch: Batch, call: Call, tool: PreparedTool) -> None:
+    def __init__(self, batch: Batch, call: Call, tool: PreparedTool, journal: Journal | None = None) -> None:
+        """`journal` receives what the call writes to the app's state through its config."""
         self._batch, self._call, self._tool = batch, call, tool
+        self._written = [] if journal is None else journal.writes
         self._options = batch.settings.tool_options.get(tool.name, _DEFAULT_OPTIONS)
         self._count = 0
+        self._has_returned = False
         self._last_error: Exception | None = None
         self._started: float | None = None
         self._writes_of_failures: list[dict[str, Any]] = []
@@ -87,7 +91,9 @@ class Attempts:
         except (Exception, SystemExit) as error:
             if is_invalid_resume(error):
                 raise
-            outcome = failed(error)
+            outcome = failed(with_parents(error, describe(error)) if self._call.task["line"] else error)
+        if self._has_returned and status_of(outcome) == "failed":
+            outcome["has_acted"] = True
         if self._writes_of_failures:
             writes = [(self._call.path, update) for update in self._writes_of_failures]
             outcome["updates"] = [*writes, *outcome.get("updates", ())]
@@ -113,7 +119,11 @@ class Attempts:
             except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError):
                 raise
             except options.retry_on as error:
-                if retry == retries or is_invalid_resume(error):
+                if (
+                    retry == retries
+                    or is_invalid_resume(error)
+                    or (self._has_returned and self._tool.side_effects)
+                ):
                     raise
                 self._last_error = error
             await self._back_off(
@@ -152,15 +162,15 @@ class Attempts:
         request = ToolCallRequest(
             tool_call=tool_call, tool=self._tool.tool, state=runtime.state, runtime=runtime
         )
-        reply: ToolMessage | Command[Any] = await batch.settings.middleware.wrap(
-            "wrap_tool_call", request, batch.driver, innermost
-        )
+        reply: ToolMessage | Command[Any] | None = None
         try:
+            reply = await batch.settings.middleware.wrap("wrap_tool_call", request, batch.driver, innermost)
             seen = read_output(reply)
-        except ToolException as error:  # Middleware failed the call, but what the tool wrote did happen.
+        except Exception as error:  # Middleware failed the call, but what the tool wrote did happen.
             written = made[-1][2].updates if made else []
             self._writes_of_failures += [update for update in written if not changes_the_plan(update)]
-            self._keep_writes_of(error)
+            if reply is not None:
+                self._keep_writes_of(error)
             raise
         for _, text, returned in reversed(made):
             if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
@@ -185,17 +195,33 @@ class Attempts:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
         tool.check(args)
         batch = self._batch
-        invoke = functools.partial(self._invoke, driver, tool, args, runtime)
+        invoke: Invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if starts_at_most_once(batch, tool.name):
-            return await once(batch, driver, dataclasses.replace(self._call, args=args), tool, invoke)
+            call = dataclasses.replace(self._call, args=args)
+            invoke = functools.partial(self._with_its_writes, invoke)
+            return await once(batch, driver, call, tool, invoke, self._writes_of_failures)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
+
+    async def _with_its_writes(self, invoke: Invoke) -> Returned:
+        """Move what the tool writes through its config to where the call's mark will find it."""
+        first = len(self._written)
+
+        def taken() -> list[dict[str, Any]]:
+            writes, self._written[first:] = self._written[first:], []
+            return [as_update(Effects(writes=writes))] if writes else []
+
+        try:
+            returned = await invoke()
+        except Exception:
+            self._writes_of_failures[:0] = taken()
+            raise
+        return dataclasses.replace(returned, updates=[*taken(), *returned.updates])
 
     async def _invoke(
         self, driver: Driver, tool: PreparedTool, args: dict[str, Any], runtime: ToolRuntime[Any, Any] | None
     ) -> Returned:
         meter = self._batch.session.meter
-        limits = [limit for limit in (self._options.timeout, meter.seconds_left()) if limit is not None]
         config = self._config()
         self._count += 1
         try:
@@ -205,7 +231,7 @@ class Attempts:
                 args,
                 lambda: runtime or self._runtime(config),
                 config,
-                min(limits, default=None),
+                self._batch.session.seconds_for(self._tool.name),
                 self._batch.settings.limits.max_result_size,
             )
         except TimedOutError:
@@ -218,7 +244,9 @@ class Attempts:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
             self._batch.stop.check_outside()
             self._keep_writes_of(error)
+            self._has_returned |= isinstance(error, ResultTooLargeError | UnusableCommandError)
             raise
+        self._has_returned = True
         return returned
 
     def _keep_writes_of(self, error: Exception) -> None:

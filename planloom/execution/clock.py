@@ -83,12 +83,16 @@ class _Readings:
         return self._statements.get(_place(path)), *_ROUND.findall(path)
 
     def _last_uses(self, batch: Batch, tasks: Iterable[TaskRecord]) -> dict[str, float]:
-        """For each part of the programs, when its value last went into a call that must not be made again."""
+        """For each part of the programs, when its value last went into a call that must not be made under a new time."""
         ended: dict[str, float] = {}
-        for path, part in walk(tasks):
-            was_started_once = part["tool"] in batch.settings.at_most_once and part["started_at"]
-            if was_started_once or any("keys" in entry for entry in part["calls"]):
-                ended[_place(path)] = max(ended.get(_place(path), 0), part["finished_at"] or float("inf"))
+        for path, task in walk(tasks):
+            was_started_once = task["tool"] in batch.settings.at_most_once and task["started_at"]
+            if (
+                was_started_once
+                or task["cause"] == "rejected"
+                or any("keys" in entry for entry in task["calls"])
+            ):
+                ended[_place(path)] = max(ended.get(_place(path), 0), task["finished_at"] or float("inf"))
         # A variable passes through blocks and shared groups under its name, so names are followed as well as ids.
         by_name: dict[str, list[str]] = {}
         for place, part in self._parts.items():

@@ -23,6 +23,7 @@ from planloom.state.turn import Request
 from planloom.tasks.values import digest
 
 _PAGE = 500
+_OLDER_ID_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,10 @@ class Marks:
         self._turn_id = turn_id
         self._namespace = marks_namespace(session.thread_id)
         self._keys = [digest(self._turn_id, name) for name in (new.call, new.site)]
-        self._unmasked_keys = [f"{self._turn_id}-{name}" for name in (new.call, new.site)]
-        """Where releases that did not mask their marks filed them."""
+        # Releases that did not mask their marks filed them under the turn's id, which was shorter. A newer id is
+        # never sent to the store, whose logs would then hold the key to the masks.
+        is_older = len(turn_id) == _OLDER_ID_LENGTH
+        self._unmasked_keys = [f"{turn_id}-{name}" for name in (new.call, new.site) if is_older]
         # `batch`, unlike `put` and `get`, does not apply the store's settings.
         self._ttl = getattr(self._store, "ttl_config", None) or {}
         self._claim = self._put_op(f"{self._keys[0]}-claim", {"by": secrets.token_hex(16)})
@@ -90,7 +93,8 @@ class Marks:
         await self._send(self._claim)
         items = await self._send(*map(self._get_op, [*self._keys, *self._unmasked_keys]))
         own, at_site = (
-            item and _read(item, self._turn_id) for item in (items[0] or items[2], items[1] or items[3])
+            next((_read(item, self._turn_id) for item in filed if item), None)
+            for filed in (items[::2], items[1::2])
         )
         mark: Mark = own or self._new
         if not own and at_site and at_site.state in ("started", "done"):

@@ -38,6 +38,8 @@ class Outcome(TypedDict, total=False):
     leaf: bool
     """Set on a single call, as against work made of calls, so that usage is counted once."""
     reused: bool
+    has_acted: bool
+    """Set on a call that failed after its tool had returned."""
     text: str
     call: str
     """A model step's tool call, as people read it."""

@@ -52,6 +52,9 @@ class OwnersCall:
     def completed(self, result: Any, edited_args: dict[str, Any] | None) -> None:
         self._note({"id": uuid.uuid4().hex[:12], "result": result}, edited_args)
 
+    def failed_after_acting(self, error: str, edited_args: dict[str, Any] | None) -> None:
+        self._note({"id": uuid.uuid4().hex[:12], "result": None, "error": error, "unfit": True}, edited_args)
+
     def _site(self, level: OwnerCalls) -> str:
         return f"{level.path}#{self._place}"
 

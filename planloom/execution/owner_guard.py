@@ -34,6 +34,7 @@ from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
+from planloom.execution.saved_errors import saved_with_its_error
 from planloom.options import Limits
 from planloom.people import approvals
 from planloom.people.approvals import Decision
@@ -112,7 +113,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._tries[place] += 1  # The node's own wrapper may try a call again.
         position = int(digest(place[1], self._tries[place])[:8], 16)
         work = functools.partial(self._in_tool_node, request, driver, execute)
-        return await driver.wait(start_at(position, call["name"], work, driver))
+        return await saved_with_its_error(position, call["name"], work, driver)
 
     async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         call = request.tool_call
@@ -229,6 +230,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                     Call(batch.scope, full({"id": self.path}), tool.name, args, place),
                     tool,
                     call,
+                    writes=[],
                 )
             except UnknownOutcomeError as unknown:
                 request = unknown.request

@@ -21,8 +21,6 @@ from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import TaskRecord, top_id, walk
 from planloom.tasks.values import as_json, digest, shorten
 
-# How the error begins when a call worked, and what it returned could not be used.
-_RAN_BUT = "the tool ran, but"
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
 
 
@@ -65,6 +63,11 @@ def _edits_the_plan(outcome: Outcome) -> bool:
     return any(changes_the_plan(update) for _, update in outcome.get("updates", ()))
 
 
+def _is_worth_remembering(batch: Batch, call: Call, outcome: Outcome) -> bool:
+    """Not to repeat a known side effect matters more than the changes that it made to the plan."""
+    return bool(batch.tools[call.name].side_effects) or not _edits_the_plan(outcome)
+
+
 async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) -> None:
     """Leave to parts that a revision has kept the calls that they made, so that an equal new part makes its own.
 
@@ -91,8 +94,10 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     if (same := known.take_earlier()) is not None:
         return _reuse(same)
     outcome = await _make(batch, call)
-    if status_of(outcome) == "completed" and not _edits_the_plan(outcome):
+    if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
         known.completed(outcome["patch"]["result"], outcome["patch"].get("edited_args"))
+    elif outcome.get("has_acted"):
+        known.failed_after_acting(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
     return outcome
 
 
@@ -161,8 +166,8 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
     """Put the call under `calls`, as the last entry."""
     patch, is_written = outcome["patch"], _is_written(call)
     is_done = patch["status"] == "completed"
-    has_acted = is_done or patch["error"].startswith(_RAN_BUT)
-    is_remembered = key is not None and has_acted and not _edits_the_plan(outcome)
+    has_acted = is_done or same is not None or outcome.get("has_acted", False)
+    is_remembered = key is not None and has_acted and _is_worth_remembering(batch, call, outcome)
     if is_written and not is_remembered:
         return
     entry: CallRecord = {

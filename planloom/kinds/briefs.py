@@ -53,11 +53,7 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = 
 
 
 def _fitted(view: StepView, values: dict[str, Any], contents: dict[str, Any], budget: int) -> str:
-    apart = {name: view.separated(value, contents.get(name)) for name, value in values.items()}
-    plain = {
-        name: {"result": one.value, "text": one.note} if one.note else one.value
-        for name, one in apart.items()
-    }
+    plain = {name: view.separated(value, contents.get(name)).whole for name, value in values.items()}
     return "\n".join(
         f"{name} = {view.with_way_on(text, as_json(plain[name]))}"
         for name, text in fit_all(plain, budget).items()

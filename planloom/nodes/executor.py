@@ -1,28 +1,32 @@
 """The executor runs one batch: every task that may run before the next review or approval."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan
-from planloom.errors import PlanError
+from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.edits import checked_edits
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.scheduler import needs_review
+from planloom.execution.scope import Scope
+from planloom.kinds import KINDS
 from planloom.kinds.perform import perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import commit_plan, outline
 from planloom.programs.record import is_background
 from planloom.session import early_calls
 from planloom.session.session import Session
-from planloom.state.agent_state import Update, all_tasks, applied, current_tasks
+from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import barred_by_review, next_batch, skips, unneeded
 from planloom.state.reducers import merge_tasks
 from planloom.state.turn import Approvals, Lock, Turn, TurnChange
 from planloom.tasks import edges
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, named, patched, top_id
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, kind_of, named, patched, top_id
+from planloom.tasks.references import INPUTS
 
 
 async def executor(session: Session) -> Update:
@@ -103,9 +107,31 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         held = {
             top_id(request["task"]) for request in Turn(change).approvals.requests or turn.approvals.requests
         }
-        left = unneeded(applied(session.state, update))
+        left = _ended_by_a_tool(applied(session.state, update))
         update["tasks_context"]["tasks"] += [patch for patch in left if patch["id"] not in held]
     return commit_plan(session, update) if edits else update
+
+
+def _ended_by_a_tool(state: AgentState) -> list[Patch]:
+    """Close what is left. A handoff passes the work on, but a tool's answer leaves the plan's later calls undone."""
+    scope = Scope({task["id"]: task for task in all_tasks(state)}, {INPUTS: state.get("inputs") or {}})
+
+    def was_due(task: TaskRecord) -> bool:
+        with contextlib.suppress(InputError):  # Its condition has not been worked out.
+            is_call = task["status"] == "pending" and not is_background(task)
+            return is_call and KINDS[kind_of(task)].is_taken(scope, task)
+        return False
+
+    undone = {
+        "status": "skipped",
+        "cause": "stopped",
+        "error": "a tool with return_direct ended the turn first",
+    }
+    is_answered = turn_of(state).handoff is None
+    return [
+        patch | undone if is_answered and was_due(scope.records[patch["id"]]) else patch
+        for patch in unneeded(state)
+    ]
 
 
 def _apply_edits(

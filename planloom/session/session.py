@@ -86,6 +86,12 @@ class Session:
         saver = None if self.settings.never_saved else run_config.checkpointer_in(self.config)
         return None if saver is None else Checkpoints(saver, self.thread_id, self.driver)
 
+    def seconds_for(self, tool: str) -> float | None:
+        """How long a call to the tool may take: its own timeout, within the run's."""
+        options = self.settings.tool_options.get(tool)
+        limits = (options.timeout if options else None, self.meter.seconds_left())
+        return min((limit for limit in limits if limit is not None), default=None)
+
     def emit(self, event: str, **fields: Any) -> None:
         """Send an event to `stream_mode="custom"`."""
         self.runtime.stream_writer({"event": event, **fields})

@@ -37,7 +37,7 @@ def incoming(messages: Sequence[BaseMessage], plan: Any = None) -> dict[str, Any
     goal = str(requests[-1].text).strip() if requests else ""
     if not goal and requests and isinstance(requests[-1].content, list) and requests[-1].content:
         goal = "(The request is in what is attached.)"
-    return {"id": uuid.uuid4().hex[:16], "goal": goal, "plan": plan}
+    return {"id": uuid.uuid4().hex, "goal": goal, "plan": plan}
 
 
 def incoming_from(state: AgentState) -> dict[str, Any]:

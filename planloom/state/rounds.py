@@ -1,12 +1,11 @@
 """A turn's plans, each with its tasks, and how the latest one went."""
 
-import contextlib
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from planloom.plans.earlier_calls import plan_of
 from planloom.programs.record import answer_of, is_background
+from planloom.programs.values import as_parsed
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
 from planloom.tasks.records import Patch, TaskRecord, named, walk
@@ -108,9 +107,7 @@ def _calls(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
 
 
 def _looks_like_error(result: Any) -> bool:
-    if isinstance(result, str):
-        if result.lstrip().lower().startswith("error"):
-            return True
-        with contextlib.suppress(ValueError, RecursionError):
-            result = json.loads(result) if result.lstrip().startswith("{") else None
+    if isinstance(result, str) and result.lstrip().lower().startswith("error"):
+        return True
+    result = as_parsed(result)
     return isinstance(result, dict) and bool(result.get("error"))

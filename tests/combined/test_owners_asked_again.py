@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 from langchain.agents import create_agent
@@ -19,7 +20,7 @@ from planloom.roles import Action, Role
 from planloom.state.agent_state import AgentState
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import answer, call, echo, fail, given, plan
+from tests.support.harness import WAIT, answer, call, echo, fail, given, plan
 
 ASKS = program('clerk("Pay Ann")')
 LOOKED = "ANSWER: Looked."
@@ -154,7 +155,15 @@ def test_each_call_of_a_tool_node_gets_its_own_answer_and_runs_once(run, order, 
     pay, paid = payments()
     clerk = one_tool_node([pay], *pays("ann", "bob"))
     replies = [program('answer(clerk("Pay"))'), "UNABLE: No."]
-    agent, _ = boss(replies, [pay], clerk, interrupt_on={"pay": True})
+    has_begun = threading.Event()
+
+    def is_guarded(args):
+        """Under `invoke`, a pause would cancel the second call if its thread had not started."""
+        if args["to"] == "bob" or run.loop:
+            has_begun.set()
+        return has_begun.wait(WAIT)
+
+    agent, _ = boss(replies, [pay], clerk, interrupt_on={"pay": is_guarded})
     ids = {p.value["action_requests"][0]["args"]["to"]: p.id for p in run(agent, GOAL)["__interrupt__"]}
     for name in order:
         out = run.resume(agent, {ids[name]: name != refused})
@@ -181,3 +190,25 @@ def test_a_pause_for_an_unknown_outcome_does_not_repeat_the_call_beside_it(run):
     agent, _ = boss([program('answer(clerk("Send"))'), "ANSWER: Done."], [send], clerk, **options)
     run(agent, GOAL)
     assert (answer(run.resume(agent, {"type": "respond", "result": "sent"})), noted) == ("Done.", [1])
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_call_that_raised_beside_a_paused_one_is_not_made_again(run, is_first):
+    pay, _ = payments()
+    tries = []
+
+    @tool
+    def ship() -> str:
+        """Ship."""
+        tries.append(1)
+        time.sleep(0.05)  # The pause beside it comes first.
+        raise LookupError("no label")
+
+    wanted = [tool_call("ship"), *pays("ann")][:: 1 if is_first else -1]
+    replies = [program('answer(clerk("Pay"))'), "UNABLE: No."]
+    agent, _ = boss(replies, [pay], one_tool_node([pay, ship], *wanted), interrupt_on={"pay": True})
+    out = run(agent, GOAL)
+    if "__interrupt__" in out:
+        out = run.resume(agent, True)
+    assert (tries, out["status"]) == ([1], "failed")
+    assert "LookupError: no label" in out["tasks_context"]["tasks"][0]["error"]

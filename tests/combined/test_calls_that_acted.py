@@ -1,0 +1,156 @@
+"""A tool that has acted is not run again, and what it wrote is kept, however its call goes on to end."""
+
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import AgentState
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+
+from planloom import ToolOptions, create_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, program, scripted
+from tests.support.harness import THREAD, Spy, answer, echo, fail
+
+ACTS = {"pay": ToolOptions(side_effects=True, retries=2, backoff=0)}
+
+
+def _raises(request, handler):
+    handler(request)
+    raise OSError("the audit log is full")
+
+
+def _withholds(request, handler):
+    handler(request)
+    return ToolMessage("Withheld.", tool_call_id=request.tool_call["id"], status="error")
+
+
+@pytest.mark.parametrize(
+    ("result", "hook"), [("paid", _raises), ("paid", _withholds), (Command(goto="end"), None)]
+)
+def test_a_call_that_failed_after_its_tool_returned_is_not_repeated(run, result, hook):
+    def pay():
+        return result
+
+    replies = program("pay()"), program("paid = pay()"), "UNABLE: No."
+    middleware = [wrap_tool_call(hook)] if hook else []
+    agent, _, spy = scripted(*replies, functions=[pay], tool_options=ACTS, middleware=middleware)
+    assert (run(agent, GOAL)["status"], spy.names) == ("failed", ["pay"])
+
+
+def test_nor_is_a_side_effect_that_also_changed_the_plan(run):
+    def pay():
+        return Command(update={"tasks_context": {"tasks": [{"id": "log", "tool": "echo", "args": {}}]}})
+
+    replies = program("pay()", "fail()"), program("pay()", "echo(2)"), "ANSWER: Paid."
+    agent, _, spy = scripted(*replies, functions=[pay, echo, fail], tool_options=ACTS)
+    assert (answer(run(agent, GOAL)), spy.names.count("pay")) == ("Paid.", 1)
+
+
+class Logged(AgentState):
+    log: Annotated[list[str], operator.add]
+
+
+class DiesAfterTheMark(InMemoryStore):
+    """Keeps the mark that says how a call ended, and then stops the run before the call's outcome is saved."""
+
+    is_armed = True
+
+    def batch(self, ops):
+        results = super().batch(ops)
+        marks = [(getattr(op, "value", None) or {}).get("mark") for op in ops]
+        if self.is_armed and any(mark and '"started"' not in mark for mark in marks):
+            self.is_armed = False
+            raise ConnectionError("lost")
+        return results
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+
+def _write_through_config():
+    """As deepagents' files do."""
+    get_config()["configurable"]["__pregel_send"]([("log", ["tried"])])
+
+
+def _write_and_raise():
+    _write_through_config()
+    raise ToolException("declined")
+
+
+def _fail_by_command():
+    declined = ToolMessage("declined", tool_call_id="1", status="error")
+    return Command(update={"log": ["tried"], "messages": [declined]})
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("body", [_write_through_config, _write_and_raise, _fail_by_command])
+def test_what_an_at_most_once_call_wrote_is_kept_once(run, body, crashes):
+    def pay():
+        return body()
+
+    spy, store = Spy(pay), DiesAfterTheMark()
+    store.is_armed = crashes
+    model = ScriptedModel([program("pay()"), "UNABLE: No."])
+    options = {"checkpointer": InMemorySaver(), "store": store, "at_most_once": ["pay"]}
+    agent = create_agent(model, spy.tools, state_schema=Logged, **options)
+    if crashes:
+        with pytest.raises(ConnectionError):
+            run(agent, GOAL)
+    assert (run(agent, None if crashes else GOAL)["log"], spy.names) == (["tried"], ["pay"])
+
+
+def test_the_store_is_never_sent_the_key_to_its_marks(run):
+    sent = []
+
+    class Overheard(InMemoryStore):
+        def batch(self, ops):
+            sent.append(repr(ops))
+            return super().batch(ops)
+
+        async def abatch(self, ops):
+            return self.batch(ops)
+
+    options = {"checkpointer": InMemorySaver(), "store": Overheard(), "at_most_once": ["echo"]}
+    agent, _, _ = scripted(program("answer(echo(1))"), **options)
+    run(agent, GOAL)
+    key = agent.get_state(THREAD).values["turn"]["id"]
+    assert sent and len(key) == 32 and key not in "".join(sent)
+
+
+@pytest.mark.parametrize(
+    ("lines", "status"),
+    [
+        (["receipt()", "echo(1)"], "partial"),
+        (["if echo(1):", "    receipt()", "    echo(2)"], "partial"),
+        (["if echo(1):", "    receipt()", "else:", "    echo(2)"], "completed"),
+        (["try:", "    receipt()", "except Exception:", "    echo(2)"], "completed"),
+        (["text = receipt()", "answer(text.upper())"], "completed"),
+    ],
+)
+def test_a_tools_own_answer_does_not_pass_off_later_calls_as_made(run, lines, status):
+    @tool(return_direct=True)
+    def receipt() -> str:
+        """Give the receipt."""
+        return "Receipt 12"
+
+    out = run(create_agent(ScriptedModel([program(*lines)]), [receipt, echo]), GOAL)
+    assert out["status"] == status and answer(out).startswith("Receipt 12")
+
+
+def test_an_owner_that_is_asked_again_does_not_repeat_a_call_that_failed_after_it_acted(run):
+    def pay():
+        return Command(goto="end")
+
+    tries = [program("pay()"), "UNABLE: No."] * 2
+    clerk, _, spy = scripted(*tries, functions=[pay], tool_options=ACTS)
+    boss, model, _ = scripted(
+        program('clerk("Pay")'), program('clerk("Pay now")'), "UNABLE: No.", agents={"clerk": clerk}
+    )
+    assert (run(boss, GOAL)["status"], len(model.calls), spy.names) == ("failed", 3, ["pay"])
