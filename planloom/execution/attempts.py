@@ -38,6 +38,7 @@ from planloom.tasks.values import digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
 _MAX_BACKOFF = 60.0
+_RAN_BUT = "the tool ran, but"
 _DIED_OF_CTRL_C = (-signal.SIGINT, 128 + signal.SIGINT)
 
 
@@ -61,6 +62,8 @@ class Attempts:
         self._options = batch.settings.tool_options.get(tool.name, _DEFAULT_OPTIONS)
         self._count = 0
         self._has_returned = False
+        self._unusable: dict[str, Exception] = {}
+        """Why a call's result could not be used, for middleware that would try that call again."""
         self._last_error: Exception | None = None
         self._started: float | None = None
         self._writes_of_failures: list[dict[str, Any]] = []
@@ -91,7 +94,7 @@ class Attempts:
         except (Exception, SystemExit) as error:
             if is_invalid_resume(error):
                 raise
-            outcome = failed(with_parents(error, describe(error)) if self._call.task["line"] else error)
+            outcome = self._failed(error)
         if self._has_returned and status_of(outcome) == "failed":
             outcome["has_acted"] = True
         if self._writes_of_failures:
@@ -104,6 +107,12 @@ class Attempts:
                 "finished_at": time.time(),
             }
         return outcome | Outcome(spent={"tool_calls": self._count} if self._count else {}, leaf=True)
+
+    def _failed(self, error: BaseException) -> Outcome:
+        text = describe(error)
+        if self._has_returned and self._tool.side_effects and not text.startswith(_RAN_BUT):
+            return failed(f"{_RAN_BUT} middleware failed the call: {text}")
+        return failed(with_parents(error, text) if self._call.task["line"] else text)
 
     async def _with_retries(self) -> Returned:
         batch, call, options = self._batch, self._call, self._options
@@ -200,6 +209,8 @@ class Attempts:
             call = dataclasses.replace(self._call, args=args)
             invoke = functools.partial(self._with_its_writes, invoke)
             return await once(batch, driver, call, tool, invoke, self._writes_of_failures)
+        if self._unusable and (known := self._unusable.get(digest(tool.name, args))):
+            raise known
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 
@@ -244,7 +255,8 @@ class Attempts:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
             self._batch.stop.check_outside()
             self._keep_writes_of(error)
-            self._has_returned |= isinstance(error, ResultTooLargeError | UnusableCommandError)
+            if isinstance(error, ResultTooLargeError | UnusableCommandError):
+                self._has_returned, self._unusable[digest(tool.name, args)] = True, error
             raise
         self._has_returned = True
         return returned

@@ -83,7 +83,7 @@ class _Readings:
         return self._statements.get(_place(path)), *_ROUND.findall(path)
 
     def _last_uses(self, batch: Batch, tasks: Iterable[TaskRecord]) -> dict[str, float]:
-        """For each part of the programs, when its value last went into a call that must not be made under a new time."""
+        """For each part of the programs, when its value last went into a call that acted or was refused."""
         ended: dict[str, float] = {}
         for path, task in walk(tasks):
             was_started_once = task["tool"] in batch.settings.at_most_once and task["started_at"]

@@ -8,10 +8,12 @@ so a store that is shared, or that outlives the thread, gives away no argument a
 """
 
 import base64
+import contextlib
 import dataclasses
 import hashlib
 import json
 import secrets
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -147,6 +149,15 @@ async def unknown_outcomes(session: Session) -> list[Request]:
         for mark in (_read(item, turn_id) for item in items):
             found.setdefault(mark.call, dataclasses.replace(mark, task=mark.within + mark.task).question)
     return list(found.values())
+
+
+def marks_of(turn_id: str, items: Iterable[Item]) -> Iterator[Mark]:
+    """The marks of one turn, among the items of its thread. Those of other turns do not unmask."""
+    for item in items:
+        stored = item.value.get("mark", "")
+        if '"masked"' in stored or (stored and item.key.startswith(turn_id)):
+            with contextlib.suppress(ValueError):
+                yield _read(item, turn_id)
 
 
 def _tag(turn_id: str) -> str:

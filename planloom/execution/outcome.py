@@ -50,6 +50,8 @@ class Outcome(TypedDict, total=False):
     """Nested tasks that wait for their review."""
     stop: Stop
     shown: list[ShownCall]
+    left_out: dict[str, list[int]]
+    """For each task whose model saw values cut: how many characters it was shown, and of how many."""
     noted: tuple[float, str]
     """When hooks wrote to the app's state during this work, and what they wrote."""
 
@@ -102,6 +104,8 @@ def gathered(parts: Iterable[Outcome]) -> Outcome:
             whole.setdefault("review", []).extend(part["review"])
         if "shown" in part:
             whole.setdefault("shown", []).extend(part["shown"])
+        if "left_out" in part:
+            whole.setdefault("left_out", {}).update(part["left_out"])
         if "stop" in part:
             whole.setdefault("stop", part["stop"])
     return whole

@@ -26,6 +26,8 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         outcome = await kind.run(batch, scope, task, fingerprint)
     except InputError as error:
         return _recorded(task, None, failed(error))
+    if cut := batch.session.left_out.get(scope.path(task)):
+        outcome["left_out"] = outcome.get("left_out", {}) | {scope.path(task): list(cut)}
     if status_of(outcome) == "completed" and (faults := kind.output_faults(task, outcome["patch"]["result"])):
         outcome["patch"] |= failed(f"the result does not fit 'output': {'; '.join(faults[:5])}")["patch"]
     return _recorded(task, fingerprint, outcome)

@@ -79,6 +79,9 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
             patches.append({"id": name, **outcome["patch"]})
             tasks[name] = patched(tasks[name], outcome["patch"])
     whole = gathered(outcomes.values())
+    session.left_out.update(
+        (path, (shown, size)) for path, (shown, size) in whole.get("left_out", {}).items()
+    )
     edits = _apply_edits(
         session, tasks, [pair for pair in whole.get("updates", []) if changes_the_plan(pair[1])]
     )

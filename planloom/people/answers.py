@@ -55,7 +55,17 @@ def render_results(state: AgentState) -> str:
     lines = [_entry(path, task) for path, task in shown]
     if len(done) > len(shown):
         lines.append(f"- and {len(done) - len(shown):,} more results")
-    return "\n".join(lines).strip()
+    return "\n".join([*_edits(tasks), *lines]).strip()
+
+
+def _edits(tasks: Sequence[TaskRecord]) -> list[str]:
+    """An edit drops the plan's own wording, which may name the old arguments. This says what ran in its place."""
+    edited = [(path, task) for path, task in walk(tasks) if task["edited_args"] is not None]
+    lines = [
+        f"A person changed the arguments of {task_name(path, task)} to {shorten(as_json(task['edited_args']), 500)}."
+        for path, task in edited[:_LISTED]
+    ]
+    return [*lines, "The results:"] if lines else []
 
 
 def _entry(path: str, task: TaskRecord) -> str:

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import AgentState
-from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,26 +20,12 @@ from tests.support.harness import THREAD, Spy, answer, echo, fail
 ACTS = {"pay": ToolOptions(side_effects=True, retries=2, backoff=0)}
 
 
-def _raises(request, handler):
-    handler(request)
-    raise OSError("the audit log is full")
-
-
-def _withholds(request, handler):
-    handler(request)
-    return ToolMessage("Withheld.", tool_call_id=request.tool_call["id"], status="error")
-
-
-@pytest.mark.parametrize(
-    ("result", "hook"), [("paid", _raises), ("paid", _withholds), (Command(goto="end"), None)]
-)
-def test_a_call_that_failed_after_its_tool_returned_is_not_repeated(run, result, hook):
+def test_a_call_whose_command_is_refused_is_not_repeated(run):
     def pay():
-        return result
+        return Command(goto="end")
 
     replies = program("pay()"), program("paid = pay()"), "UNABLE: No."
-    middleware = [wrap_tool_call(hook)] if hook else []
-    agent, _, spy = scripted(*replies, functions=[pay], tool_options=ACTS, middleware=middleware)
+    agent, _, spy = scripted(*replies, functions=[pay], tool_options=ACTS)
     assert (run(agent, GOAL)["status"], spy.names) == ("failed", ["pay"])
 
 

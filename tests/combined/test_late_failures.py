@@ -1,0 +1,85 @@
+"""What must hold when something goes wrong, or is changed, after a part of the work has been done."""
+
+import pytest
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import Limits, ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import TOOLS, answer, call, given, tasks
+
+
+@pytest.fixture
+def sent():
+    return []
+
+
+@pytest.fixture
+def send(sent):
+    def send(to: str) -> str:
+        """Send a letter."""
+        sent.append(to)
+        return f"a letter went to {to}"
+
+    return send
+
+
+@wrap_tool_call
+def raising(request, handler):
+    handler(request)
+    raise ValueError("the audit log is down")
+
+
+@wrap_tool_call
+def blocking(request, handler):
+    return ToolMessage("the audit log is down", tool_call_id=handler(request).tool_call_id, status="error")
+
+
+@pytest.mark.parametrize("hook", [raising, blocking])
+def test_a_side_effect_that_middleware_then_fails_is_not_retried_or_revised(run, send, sent, hook):
+    replies = [program("answer(send('Ada'))"), program("x = send('Ada')\nanswer(x)"), "UNABLE: No."]
+    options = {"send": ToolOptions(side_effects=True, retries=2, backoff=0)}
+    out = run(
+        create_plan_agent(ScriptedModel(replies), [send], middleware=[hook], tool_options=options), GOAL
+    )
+    assert (sent, out["status"]) == (["Ada"], "failed")
+    assert "the tool ran, but middleware failed the call" in str(out["tasks_context"])
+
+
+def test_middleware_that_retries_does_not_repeat_a_call_whose_result_was_too_large(run, send, sent):
+    retry = ToolRetryMiddleware(initial_delay=0)
+    agent = create_plan_agent(None, [send], middleware=[retry], limits=Limits(max_result_size=10))
+    assert "max_result_size" in tasks(run(agent, given(call("a", "send", to="Ada"))))["a"]["error"]
+    assert sent == ["Ada"]
+
+
+def test_what_a_saved_step_was_not_shown_is_still_reported_after_a_resume(run):
+    def long() -> str:
+        """Give a long text."""
+        return "word " * 1000
+
+    model = ScriptedModel(["Short.", ConnectionError("down"), "Shorter."])
+    agent = create_plan_agent(
+        model, [long], limits=Limits(results_budget=500), review="failures", checkpointer=InMemorySaver()
+    )
+    steps = [
+        {"id": "first", "description": "Sum it up", "tools": [], "blocked_by": ["text"]},
+        {"id": "second", "description": "Shorten it", "tools": [], "blocked_by": ["first"]},
+    ]
+    with pytest.raises(ConnectionError):
+        run(agent, {"tasks_context": {"tasks": [call("text", "long"), *steps], "answer": "${second}"}})
+    assert [cut["task"] for cut in run(agent, None)["left_out"]] == ["first"]
+
+
+def test_with_no_model_the_answer_after_an_edit_says_what_ran(run, send):
+    agent = create_plan_agent(None, [send, *TOOLS], interrupt_on={"send": True}, checkpointer=InMemorySaver())
+    run(agent, {"tasks_context": {"program": "n = add(1, 2)\nr = send('Ada')\nanswer('Ada has it.')"}})
+    edit = {"type": "edit", "edited_action": {"name": "send", "args": {"to": "Bo"}}}
+    assert answer(run.resume(agent, {"decisions": [edit]})).splitlines() == [
+        'A person changed the arguments of r (send) to {"to":"Bo"}.',
+        "The results:",
+        "- n (add): 3",
+        "- r (send): a letter went to Bo",
+    ]
