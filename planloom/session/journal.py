@@ -81,8 +81,10 @@ class Journal:
 
     def last_new_message(self) -> AnyMessage | None:
         """The last message, if it was written or changed in this visit."""
-        is_new = self.messages and self.messages[-1] not in self._first_messages
-        return self.messages[-1] if is_new else None
+        last = self.messages[-1] if self.messages else None
+        # Two messages with the same words are equal if LangChain made up their ids.
+        is_old = last is not None and any(one.id == last.id and one == last for one in self._first_messages)
+        return None if is_old else last
 
     def new_request(self) -> str | None:
         """The request as it now stands, if a hook has changed it."""
