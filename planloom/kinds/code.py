@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from planloom.execution import clock
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.scope import Scope
@@ -25,7 +26,7 @@ class Code(Kind):
             batch.session.meter.check_time()
             if task["code"]:
                 given = evaluator(batch, scope).variables(task["args"])
-                work = functools.partial(_compute, batch, task, given, f"{batch.key} {scope.path(task)}")
+                work = functools.partial(_compute, batch, task, given, scope.path(task))
                 outcome = await batch.driver.call(work, None)
             else:
                 outcome = completed(values := evaluator(batch, scope).kept(task["args"]))
@@ -38,13 +39,14 @@ class Code(Kind):
         return outcome
 
 
-def _compute(batch: Batch, task: TaskRecord, given: Mapping[str, Any], seed: str) -> Outcome:
+def _compute(batch: Batch, task: TaskRecord, given: Mapping[str, Any], path: str) -> Outcome:
+    now = clock.time_for(batch, path)
     run = functools.partial(
         sandbox.compute,
         task["code"],
         names=task["binds"] or [],
-        now=batch.settings.now(),
-        seed=seed,
+        now=now,
+        seed=f"{batch.key} {path}",
         max_size=batch.settings.limits.max_result_size,
     )
     # A statement that only adds to a value is given an empty one, so a long loop does not slow down.
@@ -56,13 +58,14 @@ def _compute(batch: Batch, task: TaskRecord, given: Mapping[str, Any], seed: str
         values = computed.values
     whole = {name: value for name, value in given.items() if name not in empty}
     result = changes.as_saved(task["args"] or {}, whole, values)
-    if computed.error is None:
-        return completed(result)
-    outcome = failed(
-        f"line {computed.line or task['line'] or 1}: {computed.error}",
-        "stopped" if computed.hit_a_limit else None,
-    )
-    outcome["patch"]["result"] = result  # What it had bound by then stays bound, as in Python.
+    outcome = completed(result)
+    if computed.error is not None:
+        outcome = failed(
+            f"line {computed.line or task['line'] or 1}: {computed.error}",
+            "stopped" if computed.hit_a_limit else None,
+        )
+        outcome["patch"]["result"] = result  # What it had bound by then stays bound, as in Python.
+    clock.keep_time(outcome, task, given, now)
     return outcome
 
 
