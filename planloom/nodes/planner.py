@@ -12,7 +12,7 @@ from planloom.models.prompts import join, time_of
 from planloom.nodes.call_effects import apply_saved_effects
 from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
-from planloom.plans.checks import checked_plan
+from planloom.planners.llm import checked_for_thread
 from planloom.plans.plan import Plan
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session.journal import GO_ON, request_in
@@ -88,7 +88,7 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, inputs, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
     }
-    plan = _checked(session.after(update), listed, is_plain=True)
+    plan = checked_for_thread(session.after(update), listed, is_plain=True)
     update = _with_plan(session.state, update, plan, by_planner=False)
     if any(map(admission.is_unfinished, plan.tasks)):
         return update
@@ -128,11 +128,6 @@ def _with_plan(before: AgentState, update: Update, plan: Plan, *, by_planner: bo
     }
 
 
-def _checked(session: Session, plan: Any, *, is_plain: bool = False) -> Plan:
-    earlier = {task["id"]: task for task in all_tasks(session.state)}
-    return checked_plan(plan, session.settings.rules(session.state, earlier), is_plain=is_plain)
-
-
 async def _ask_planner(session: Session) -> Plan | Stop:
     """The planner's checked plan, or the reason why there is none."""
     settings, goal = session.settings, session.turn.goal
@@ -147,7 +142,7 @@ async def _ask_planner(session: Session) -> Plan | Stop:
         return spent.stop
     if isinstance(made, DirectReply) and made.is_unchanged():
         return made
-    plan = Plan() if made is None else _checked(session, made)
+    plan = Plan() if made is None else checked_for_thread(session, made)
     if plan.tasks or plan.answer or plan.question:
         return plan
     return Stop(reason="no_plan", detail=why_no_plan(settings.planner, goal))

@@ -15,6 +15,10 @@ from planloom.state.agent_state import AgentState
 PlanLike = Plan | dict[str, Any] | list[Any]
 
 
+class StoredProgram(Plan):
+    """A program that was written before this conversation, so no variable of an earlier turn is its own."""
+
+
 class Planner(ABC):
     """Turns a goal into a plan. The agent checks whatever it returns before any tool runs.
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from langchain_core.tools import BaseTool
 
@@ -10,13 +11,14 @@ from planloom.errors import ConfigurationError
 from planloom.kinds import KINDS
 from planloom.models.planning import write_plan
 from planloom.models.resolve import ModelLike, resolve_model
-from planloom.planners.base import DrivenPlanner
-from planloom.plans.checks import Rules
+from planloom.planners.base import DrivenPlanner, StoredProgram
+from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan
 from planloom.runtime.driver import Driver
 from planloom.session.session import CURRENT, Session
 from planloom.session.settings import Settings
-from planloom.state.agent_state import AgentState
+from planloom.state.agent_state import AgentState, all_tasks
+from planloom.tasks.records import full
 
 
 def session_for(driver: Driver, state: AgentState) -> Session:
@@ -34,6 +36,14 @@ def prepared(session: Session, tools: Sequence[BaseTool]) -> dict[str, PreparedT
 def rules_for(session: Session, tools: Sequence[BaseTool]) -> Rules:
     """What a stored plan is checked against: today's tools, and no results from earlier turns."""
     return session.settings.rules(session.state, {}, tools=prepared(session, tools))
+
+
+def checked_for_thread(session: Session, plan: Any, *, is_plain: bool = False) -> Plan:
+    """Check a turn's first plan, which may use the results of earlier turns."""
+    earlier = {task["id"]: task for task in all_tasks(session.state)}
+    if isinstance(plan, StoredProgram):  # A name that it leaves unset must not hold the last request's value.
+        earlier = {name: full({"id": name, "status": "deleted"}) for name in earlier}
+    return checked_plan(plan, session.settings.rules(session.state, earlier), is_plain=is_plain)
 
 
 class LLMPlanner(DrivenPlanner):

@@ -7,10 +7,10 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from planloom import PlanMemory, create_plan_agent
+from planloom import PlanMemory, Template, TemplatePlanner, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import program
-from tests.support.harness import Spy
+from tests.support.harness import THREAD, Spy
 
 MISS = "planned afresh"
 FIXTURE = Path(__file__).with_name("fixtures") / "remembered_plan_v2.json"
@@ -189,3 +189,20 @@ def test_the_stored_form_holds_no_old_value_and_goes_on_opening():
     later = Agent()
     later.store.put(PlanMemory.namespace("u"), "key", json.loads(FIXTURE.read_text()))
     assert later.ask("Weather in Oslo") == "The weather in Oslo is sun over Oslo."
+
+
+def test_a_name_that_a_remembered_program_leaves_unset_does_not_hold_the_last_requests_value():
+    agent = Agent(checkpointer=InMemorySaver())
+    agent.ask("Add 2 and 3", "total = add(2, 3)", "if total:", "    to = str(total)", "send(to)")
+    for request in ("Add 4 and 5", "Add 0 and 0"):
+        agent.ask(request)
+    assert [args for name, args in agent.spy.calls if name == "add"][-1] == {"a": 0, "b": 0}
+    assert [args["to"] for name, args in agent.spy.calls if name == "send"] == ["5", "9"]
+
+
+def test_nor_does_a_name_that_a_template_leaves_unset():
+    source = "for name in ['Ann']:\n    if name == inputs['who']:\n        to = name\nsend(to)"
+    planner, spy = TemplatePlanner(Template("greet", patterns="greet {who}", program=source)), Spy(send)
+    agent = create_plan_agent(None, spy.tools, planner=planner, checkpointer=InMemorySaver())
+    ends = [agent.invoke({"messages": f"greet {who}"}, THREAD)["status"] for who in ("Ann", "Bob")]
+    assert (ends, [args["to"] for _, args in spy.calls]) == (["completed", "failed"], ["Ann"])

@@ -15,8 +15,8 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanError
 from planloom.models import prompts
 from planloom.options import require_number
-from planloom.planners.base import DrivenPlanner, PlanLike, Planner, why_no_plan
-from planloom.planners.llm import LLMPlanner, prepared, rules_for, session_for
+from planloom.planners.base import DrivenPlanner, PlanLike, Planner, StoredProgram, why_no_plan
+from planloom.planners.llm import LLMPlanner, checked_for_thread, prepared, rules_for, session_for
 from planloom.planners.memory import forms, programs, vocabulary
 from planloom.planners.memory.generalise import UnsureError, generalise
 from planloom.plans.checks import checked_plan
@@ -94,7 +94,7 @@ class PlanMemory(DrivenPlanner):
                     plan.metadata = {NOTE: _note(session, shelf, plan) | {"reused": True, "key": item.key}}
                     return plan
         made: PlanLike | None = await driver.method(self.planner, "create_plan", goal, tools, state)
-        if made is None or not (shelf and is_plain):
+        if made is None or isinstance(made, StoredProgram) or not (shelf and is_plain):
             return made
         plan, faults = read_plan(made)
         # A plan with inputs of its own is a template's, and costs nothing to make again.
@@ -209,8 +209,7 @@ def _user(session: Session) -> object:
 
 def _note(session: Session, shelf: _Shelf, plan: Plan) -> dict[str, Any]:
     if plan.program is not None:  # The ids of its tasks depend on those that the thread has.
-        earlier = {task["id"]: task for task in all_tasks(session.state)}
-        plan = checked_plan(plan, session.settings.rules(session.state, earlier))
+        plan = checked_for_thread(session, plan)
     return {
         "turn": session.turn.id,
         "namespace": list(shelf.namespace),
@@ -272,7 +271,7 @@ def _recall(session: Session, entry: Mapping[str, Any], goal: str, tools: Sequen
         # With the values in place, the tools' schemas judge them too: 2.5 is no count.
         if entry["format"] == PROGRAM_FORMAT:
             checked_plan(Plan(program=programs.filled(entry["program"], values), inputs=values), rules)
-            return checked_plan(Plan(program=entry["program"], inputs=values), rules)
+            return StoredProgram(**vars(checked_plan(Plan(program=entry["program"], inputs=values), rules)))
         checked_plan(Plan(_filled(entry["tasks"], values), inputs=values), rules)
         return checked_plan(Plan(entry["tasks"], inputs=values), rules)
     except PlanError as error:

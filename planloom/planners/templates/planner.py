@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from planloom.errors import ConfigurationError, InputError, PlanError
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.planners import language
-from planloom.planners.base import DrivenPlanner
+from planloom.planners.base import DrivenPlanner, StoredProgram
 from planloom.planners.llm import rules_for, session_for
 from planloom.planners.templates.dialogue import ASKED, Question, note_in, open_question
 from planloom.planners.templates.files import TemplateSource, gather
@@ -129,7 +129,7 @@ def _plan_for(session: Session, intent: Intent, tools: Sequence[BaseTool]) -> Pl
         return Question(intent, template.slots[missing[0]]).as_plan()
     if note_in(session.state):
         plan.metadata = {ASKED: None}
-    return plan
+    return plan if plan.program is None else StoredProgram(**vars(plan))
 
 
 def _from_input(slot: Slot, given: Any) -> Any:
