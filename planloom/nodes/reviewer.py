@@ -4,13 +4,14 @@ from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
 from planloom.nodes.commit import ended_with, revision_rules
+from planloom.programs.record import wording_tasks
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, current_tasks, turn_of
-from planloom.state.progress import can_run, failures, is_in_doubt, unneeded, work_built_on
+from planloom.state.progress import can_run, failures, is_in_doubt, not_run, unneeded, work_built_on
 from planloom.state.rounds import anything_amiss, latest_tasks, program_answer, ran_clean
 from planloom.state.turn import Approvals, Reply, Review, Stop, Turn, TurnChange
-from planloom.tasks.records import TaskRecord, unblocks_dependents
+from planloom.tasks.records import Patch, TaskRecord, given_up, unblocks_dependents
 from planloom.tasks.values import shorten
 
 
@@ -23,7 +24,7 @@ async def reviewer(session: Session) -> Update:
         return {"turn": Review.revision_wanted(None)}
     model = settings.models.get("reviewer")
     wording = program_answer(state) if at_end else None
-    if model is not None and wording is not None and anything_amiss(latest_tasks(state)):
+    if model is not None and wording is not None and _went_otherwise(state):
         wording = None  # It was written for a run in which every call works.
     worded = Turn.replied(Reply(text=wording, writer="program")) if wording is not None else TurnChange()
     if not _is_due(settings, state, is_answered=wording is not None):
@@ -47,9 +48,29 @@ async def reviewer(session: Session) -> Update:
     if not verdict.satisfied:
         return {"turn": change}
     change = worded | change
-    if not (dropped := unneeded(state)):
+    if not (dropped := _reworded(state) or unneeded(state)):
         return {"turn": change}
     return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}
+
+
+def _went_otherwise(state: AgentState) -> bool:
+    """A call for which a person replied completes like any other, although its tool never ran."""
+    decisions = turn_of(state).approvals.decisions.items()
+    return anything_amiss(latest_tasks(state)) or any(
+        decision["type"] == "respond" and not key.startswith("unknown:") for key, decision in decisions
+    )
+
+
+def _reworded(state: AgentState) -> list[Patch]:
+    """Drop a program's `answer(...)` that failed, where nothing else did: the model's own words replace it.
+
+    The program had come to its end, so what the failure kept from running would not have run anyway.
+    """
+    tasks = current_tasks(state)
+    failed = [task for _, task in failures(tasks)]
+    if len(failed) != 1 or failed[0]["id"] not in wording_tasks(latest_tasks(state)):
+        return []
+    return [given_up(task, "deleted", task["error"]) for task in (*failed, *not_run(latest_tasks(state)))]
 
 
 def _broken(state: AgentState) -> list[tuple[str, TaskRecord]]:

@@ -1,7 +1,7 @@
 """Reads what a program did from its tasks' records."""
 
 import keyword
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,6 +45,18 @@ def answer_of(tasks: Iterable[TaskRecord]) -> str | None:
         if is_background(task) and task["status"] == "completed" and ANSWER in task["result"]:
             return as_text(to_data(task["result"][ANSWER], {"type": "string"}))
     return None
+
+
+def wording_tasks(tasks: Sequence[TaskRecord]) -> set[str]:
+    """The ids of the tasks that work out the text of an `answer(...)`, and do nothing else."""
+    answers = [task for task in tasks if task["code"] == "" and ANSWER in (task["args"] or {})]
+    used = {found.name for task in answers for found in references.find(task["args"])}
+    texts = [
+        task
+        for task in tasks
+        if task["id"] in used and task["code"] and all(name.startswith("__") for name in task["binds"] or ())
+    ]
+    return {task["id"] for task in (*answers, *texts)}
 
 
 def printed(tasks: Iterable[TaskRecord]) -> list[Printed]:

@@ -258,3 +258,31 @@ def test_giving_up_in_mid_run_runs_nothing_more(run):
         ),
     )
     assert (*ending(out), spy.names) == ("partial", "review_unsatisfied", ["echo"])
+
+
+@pytest.mark.parametrize(
+    ("slip", "status"),
+    [
+        (['answer(f"{total.value}")'], "completed"),
+        (['answer(total["value"])'], "completed"),
+        (["if total:", '    answer(f"{total.value}")', "add(5, 5)"], "completed"),
+        (['answer(f"{add(total.value, 1)}")'], "partial"),
+        (["value = total.value", "answer(value)"], "partial"),
+    ],
+)
+def test_a_models_own_words_replace_an_answer_that_failed_and_no_other_work(run, slip, status):
+    agent, _, spy = scripted(program("total = add(1, 2)", *slip), "ANSWER: Three.")
+    out = run(agent, GOAL)
+    assert (out["status"], spy.names, answer(out) == "Three.") == (status, ["add"], status == "completed")
+
+
+def test_a_programs_answer_is_held_back_if_a_person_replied_in_place_of_a_tool(run):
+    agent, _, spy = scripted(
+        program('echo("a")', 'answer("Sent.")'),
+        "ANSWER: It was not sent.",
+        checkpointer=InMemorySaver(),
+        interrupt_on={"echo": {"allowed_decisions": ["approve", "respond"]}},
+    )
+    run(agent, GOAL)
+    out = run.resume(agent, {"decisions": [{"type": "respond", "message": "Not today."}]})
+    assert (answer(out), spy.calls) == ("It was not sent.", [])
