@@ -96,9 +96,6 @@ class _Rounds:
             way_out = self._hand_on(index, parts)
             if failures := [failure for part in parts for _, failure in failures_in(part)]:
                 return self._catch(failures)
-            if way_out == "end" and index:  # Only the test of the `while` ran, so no call was passed over.
-                last = self._records[str(index)]
-                last["children"] = [part for part in last["children"] if part["cause"] != "condition"]
             index += 1
             if catches is not None or way_out not in (None, "continue"):
                 break
@@ -142,11 +139,14 @@ class _Rounds:
             state = self._form["state"]
             scope.bound = {**scope.bound, state: dict(self._variables)}
             scope.records[state] = full({"id": state, "code": "", "status": "completed", "digest": stamp})
-            ran = await run_tasks(self._batch, scope, late)
-            outcomes |= {part["id"]: outcome for part, outcome in zip(late, ran, strict=True)}
-            _apply(scope, outcomes)
+            test = _test_of(late) if index else []
+            outcomes |= await _run_in(self._batch, scope, test)
+            if test and (scope.records[test[-1]["id"]]["result"] or {}).get(values.EXIT):
+                parts = test  # The `while` is over. This is no round, so it passes over no call.
+            elif _have_ended(outcomes, len(parts) - len(late) + len(test)):
+                outcomes |= await _run_in(self._batch, scope, late[len(test) :])
         self._whole = gathered([self._whole, *outcomes.values()])
-        parts = [scope.records[part["id"]] for part in self._body]
+        parts = [scope.records[part["id"]] for part in parts]
         if _have_ended(outcomes, len(parts)):
             status = "failed" if any(map(failures_in, parts)) else "completed"
         else:
@@ -198,6 +198,21 @@ class _Rounds:
 async def _run_ahead(batch: Batch, scope: Scope, tasks: Sequence[TaskRecord]) -> Outcome:
     outcomes = await run_tasks(batch, scope, tasks)
     return Outcome(patch={"outcomes": {t["id"]: found for t, found in zip(tasks, outcomes, strict=True)}})
+
+
+async def _run_in(batch: Batch, scope: Scope, tasks: Sequence[TaskRecord]) -> dict[str, Outcome]:
+    ran = await run_tasks(batch, scope, tasks) if tasks else []
+    outcomes = {task["id"]: outcome for task, outcome in zip(tasks, ran, strict=True)}
+    _apply(scope, outcomes)
+    return outcomes
+
+
+def _test_of(body: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The first tasks of a round, if they work out the test of a `while`."""
+    ends = (
+        place for place, part in enumerate(body, 1) if part["code"] and values.EXIT in (part["binds"] or ())
+    )
+    return list(body[: next(ends, 0)])
 
 
 def _have_ended(outcomes: Mapping[str, Outcome], count: int) -> bool:

@@ -52,11 +52,11 @@ class Builder:
     def __init__(self, source: str, vocabulary: Vocabulary, sharing: Sharing, taken: Iterable[str]) -> None:
         self.vocabulary, self.sharing = vocabulary, sharing
         self.faults: list[str] = []
-        self.order = Order(is_strict=False)
+        self.order = Order()
         self.variables: Variables = {}
         self.guard: Guard = ()
         self.depth = 0
-        self.in_loop = False
+        self.in_loop = self.in_try = False
         self._lines = re.split(r"\r\n?|\n", source)
         self._taken = {*taken, references.INPUTS, references.ITEM}
         self._uses = Counter[str]()
@@ -233,12 +233,12 @@ class Builder:
     @contextlib.contextmanager
     def body(self, *, is_loop: bool) -> Iterator[Order]:
         """Collect the tasks of a block apart from those around it."""
-        outer = (self.order, self.variables, self.guard, self.depth, self.in_loop)
-        self.order = Order(is_strict=self.order.is_strict or not is_loop)
+        outer = (self.order, self.variables, self.guard, self.depth, self.in_loop, self.in_try)
+        self.order, self.in_try = Order(), self.in_try or not is_loop
         self.variables, self.guard = dict(self.variables), ()
         self.depth, self.in_loop = self.depth + 1, self.in_loop or is_loop
         yield self.order
-        self.order, self.variables, self.guard, self.depth, self.in_loop = outer
+        self.order, self.variables, self.guard, self.depth, self.in_loop, self.in_try = outer
 
 
 def _literal(node: ast.AST) -> Any:

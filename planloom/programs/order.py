@@ -14,10 +14,8 @@ Role = Literal["computes", "reads", "prints", "acts"]
 class Order:
     """The tasks of the program, or of one block's body."""
 
-    def __init__(self, *, is_strict: bool) -> None:
+    def __init__(self) -> None:
         self.tasks: list[Patch] = []
-        self.is_strict = is_strict
-        """Whether no statement may overtake another, as under `try`, where a handler would notice."""
         self._barrier: list[str] = []
         """What every task waits for."""
         self._last: dict[str, None] = {}
@@ -46,7 +44,7 @@ class Order:
         yield
         self._before = None
         added = [task["id"] for task in self.tasks[start:]]
-        if self._acts or self.is_strict:
+        if self._acts:
             self._barrier, self._slow = list(self._last), set()
         elif added and self._slow.isdisjoint(added):  # They take no time, so waiting for them costs none.
             self._barrier = [name for name in added if name in self._last]

@@ -82,6 +82,9 @@ def _after_error(session: "MontySession", error: "MontyRuntimeError", code: str,
     lines = code.split("\n")
     # The outermost frame of the code counts, since a helper may come from an earlier program.
     inside = [frame.line for frame in error.traceback() if frame.filename == "<string>"]
+    loops = [number for number, text in enumerate(lines, 1) if text.lstrip().startswith("while ")]
+    if not inside and len(loops) == 1:  # The time limit comes with no frames.
+        inside = loops
     note = _LINE_NOTE.search(lines[inside[0] - 1]) if inside and inside[0] <= len(lines) else None
     line = int(note[1]) if note else None
     raised = error.exception()

@@ -155,8 +155,12 @@ class Lowering:
             for top in node.body
             for part in ast.walk(top)
         )
-        overlaps = in_parallel or (is_quiet and not builder.order.is_strict)
-        self._loop(node, {"overlaps": True} if overlaps else {}, for_each, is_statement=not in_parallel)
+        self._loop(
+            node,
+            {"overlaps": True} if in_parallel or is_quiet else {},
+            for_each,
+            is_statement=not in_parallel,
+        )
 
     def _loop_by_index(self, node: ast.For, items: ast.expr | None) -> None:
         """Go through a list that the body may change, or whose items it may."""
@@ -259,6 +263,8 @@ class Lowering:
         only_reads = all(map(builder.vocabulary.only_reads, self._calls_in(*parts))) and not any(
             isinstance(part, ast.Raise | ast.Assert) for top in parts for part in ast.walk(top)
         )
+        # After a failure that is caught, the run goes on, and must not show what was printed ahead of it.
+        must_wait = builder.in_try and "__print" in builder.sharing.needs(*parts)
         task = builder.new_task(node, word, block=form, args=builder.inputs(carried, carried), binds=carried)
         with builder.body(is_loop=word != "try") as order:
             state = builder.new_task(node, "variables", code="")
@@ -273,7 +279,7 @@ class Lowering:
             found.path[0] for found in references.find(_arguments(order.tasks)) if found.name == state["id"]
         }
         task["args"] = {name: template for name, template in task["args"].items() if name in read}
-        builder.add(task, "reads" if only_reads else "acts")
+        builder.add(task, "acts" if not only_reads else "prints" if must_wait else "reads")
         builder.bind_outputs(task, task["args"])
 
 

@@ -1,5 +1,6 @@
 """Runs a program through an agent and through CPython, over the same pure tools."""
 
+import ast
 import datetime
 import json
 import math
@@ -59,7 +60,8 @@ class Observed:
     answer: str | None = None
     error: str | None = None
     """The name of the exception that ended the program."""
-    a_call_failed: bool = False
+    something_failed: bool = False
+    """Whether a call failed, or anything inside a `try`."""
 
 
 def program(source, **more):
@@ -129,6 +131,14 @@ class _Answered(BaseException):
     pass
 
 
+def _noting_failures(source):
+    tree = ast.parse(source)
+    for node in [node for node in ast.walk(tree) if isinstance(node, ast.Try)]:
+        [noting] = ast.parse("try: pass\nexcept Exception:\n __seen.something_failed = True\n raise").body
+        noting.body, node.body = node.body, [noting]
+    return compile(tree, "<program>", "exec")
+
+
 def in_cpython(source):
     """What CPython does with the program. The tools take and give copies, as JSON."""
     seen = Observed()
@@ -148,7 +158,7 @@ def in_cpython(source):
             try:
                 return _plain(function(value))
             except Exception:
-                seen.a_call_failed = True
+                seen.something_failed = True
                 raise
 
         return call
@@ -161,7 +171,10 @@ def in_cpython(source):
     functions |= {"answer": answer, "print": lambda *values: seen.printed.append(_plain(values))}
     space = {name: unless_answered(function) for name, function in functions.items()}
     try:
-        exec(source, space | {"json": json, "re": re, "math": math, "datetime": datetime})
+        exec(
+            _noting_failures(source),
+            space | {"__seen": seen, "json": json, "re": re, "math": math, "datetime": datetime},
+        )
     except _Answered:
         pass
     except Exception as error:
@@ -175,7 +188,7 @@ def assert_same(ours, theirs, *, may_repeat=False):
     shown = ours.printed[: len(theirs.printed)] if theirs.error else ours.printed
     assert json.dumps(shown) == json.dumps(theirs.printed)
     assert json.dumps(ours.writes) == json.dumps(theirs.writes)
-    if theirs.error or theirs.a_call_failed:
+    if theirs.error or theirs.something_failed:
         assert set(ours.reads) >= set(theirs.reads)
     elif may_repeat:
         assert set(ours.reads) == set(theirs.reads)

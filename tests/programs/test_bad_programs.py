@@ -129,3 +129,9 @@ def test_code_that_bypassed_the_compiler_reaches_no_file_environment_or_tool(tmp
     [error] = errors(bench.agent.invoke({"tasks_context": {"tasks": [task]}}))
     assert any(words in error for words in ("Permission denied", "not supported", "not defined"))
     assert (path.read_text(), bench.seen.writes) == ("kept", [])
+
+
+def test_the_time_limit_names_the_loop_inside_a_longer_statement(monkeypatch):
+    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.2)
+    source = "try:\n    n = 0\n    while True:\n        n += 1\nexcept Exception:\n    pass"
+    assert errors(Bench().agent.invoke(program(source)))[0].startswith("line 3: the computation ran for")

@@ -16,7 +16,7 @@ from planloom import Limits, Plan, PlanError, TaskContext, ToolOptions, load_pla
 from planloom.programs import record, sandbox
 from planloom.testing import ScriptedModel, tool_call
 from tests.programs.support import Bench, answer_of, errors, printed, program, this_turn
-from tests.support.harness import WAIT, call, ending, given, requests, statuses, tasks
+from tests.support.harness import THREAD, WAIT, call, ending, given, requests, statuses, tasks
 
 APPROVE = {"decisions": [{"type": "approve"}]}
 
@@ -59,6 +59,10 @@ def test_literals_and_plain_paths_need_no_sandbox(run, monkeypatch):
         (True, "x = [meet(n) for n in range(3)]"),
         (True, "x = {n: meet(number(n)) for n in range(4) if number(n)}"),
         (False, "a = meet(1)\nb = a + 1\nprint(b)\nn = 2 * 2\nprint(meet(n + 1))\nmeet(3)"),
+        (
+            False,
+            "try:\n    a = meet(1)\n    for n in range(2):\n        meet(n)\nexcept ValueError:\n    pass",
+        ),
         (False, "out = []\nfor n in range(3):\n    r = meet(n * 2)\n    print(r)\n    out.append(r)"),
         (
             False,
@@ -320,6 +324,11 @@ def test_a_computation_that_went_ahead_of_a_failure_is_not_applied_twice(run):
 
 @pytest.mark.parametrize(("start", "expected"), [(0, ["completed"] * 2), (2, ["skipped"])])
 def test_the_test_that_ends_a_while_is_no_round_that_was_passed_over(run, start, expected):
-    out = run(Bench().agent, program(f"n = {start}\nwhile n < 2:\n    n = write(n + 1)"))
+    agent = Bench(checkpointer=InMemorySaver()).agent
+    source = f"n = {start}\nwhile n < 2:\n    n = write(n + 1)"
+    events = list(run.stream(agent, program(source), stream_mode="custom"))
+    ended = [event["status"] for event in events if event.get("tool") and event["status"] != "in_progress"]
+    assert ended == expected
+    out = agent.get_state(THREAD).values
     parts = [part for each in tasks(out)["while"]["children"] for part in each["children"]]
     assert [part["status"] for part in parts if part["tool"]] == expected

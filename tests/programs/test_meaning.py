@@ -60,6 +60,12 @@ PROGRAMS = {
         " except LookupError as e:\n  out.append(str(e))\n except Exception:\n  continue\n write(n)\nprint(out)"
     ),
     "a loop in try": "out = []\ntry:\n for n in [2, 3, 5, 4]:\n  out.append(flaky(n))\nexcept ValueError:\n print(out)",
+    "nothing that went ahead of a caught failure shows": (
+        "t = 0\nout = []\ntry:\n flaky(5)\n t += 1\n b = flaky(6)\n for n in [1, 2]:\n  print(number(n))\n"
+        "  out.append(n)\nexcept ValueError:\n print(t, out)\n"
+        "try:\n for n in [2, 5, 6, 3]:\n  try:\n   print(flaky(n))\n  except KeyError:\n   print('key')\n"
+        "except ValueError:\n print(n)\nprint(b)"
+    ),
     "a computation in try": (
         "out = []\ntry:\n r = rows(3)\n for n in [1, 0]: out.append(1 // n)\nexcept ArithmeticError:\n print(out, r)"
     ),
