@@ -194,8 +194,8 @@ def test_the_stored_form_holds_no_old_value_and_goes_on_opening():
 def test_a_name_that_a_remembered_program_leaves_unset_does_not_hold_the_last_requests_value():
     agent = Agent(checkpointer=InMemorySaver())
     agent.ask("Add 2 and 3", "total = add(2, 3)", "if total:", "    to = str(total)", "send(to)")
-    for request in ("Add 4 and 5", "Add 0 and 0"):
-        agent.ask(request)
+    agent.ask("Add 4 and 5")
+    agent.graph.invoke({"messages": "Add 0 and 0"}, {"configurable": {"user_id": "u", "thread_id": "t"}})
     assert [args for name, args in agent.spy.calls if name == "add"][-1] == {"a": 0, "b": 0}
     assert [args["to"] for name, args in agent.spy.calls if name == "send"] == ["5", "9"]
 
