@@ -9,6 +9,7 @@ step's calls.
 """
 
 import inspect
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from langgraph.config import get_config
@@ -18,6 +19,22 @@ from planloom.runtime.driver import Driver, Future, Work, run_blocking
 T = TypeVar("T")
 
 _NO_ARGUMENTS = inspect.Signature()
+
+
+class _Scheduler:
+    """Stands in for `schedule_task`, and gives each call from `start_at` its position.
+
+    LangGraph hands it down to the calls that such a call makes, so a tool's own `@task` must keep its number.
+    """
+
+    def __init__(self, schedule: Callable[..., Any], calls: Callable[[], dict[Any, Any]]) -> None:
+        self._schedule, self._calls = schedule, calls
+
+    def __call__(self, parent: Any, count: int, call: Any) -> Any:
+        return self._schedule(parent, getattr(call.func, "planloom_position", count), call)
+
+    def unsearched(self) -> "_Unsearched":
+        return _Unsearched(self._calls())
 
 
 class _Unsearched:
@@ -39,24 +56,33 @@ class _Unsearched:
 
 def start_at(position: int, name: str, work: Work[T], driver: Driver) -> Future[T]:
     """Start `work` as the running task's call number `position`, or give the result that was saved for it."""
-
-    def blocking() -> T:
-        return run_blocking(work())
-
-    async def awaited() -> T:
-        return await work()
-
-    function: Any = awaited if driver.is_async else blocking
+    function: Any = _as_task(work, driver)
     function.__name__ = name
     function.__signature__ = _NO_ARGUMENTS  # LangGraph would work it out twice for every call.
+    function.planloom_position = position
     config = get_config()
     start = config["configurable"]["__pregel_call"]
-    schedule = start.keywords["schedule_task"]
+    scheduler = start.keywords["schedule_task"]
+    if not isinstance(scheduler, _Scheduler):
+        scheduler = _Scheduler(scheduler, start.keywords["futures"])
     future: Future[T] = start(
         function,
         ((), {}),
         callbacks=config["callbacks"],
-        futures=lambda: _Unsearched(start.keywords["futures"]()),
-        schedule_task=lambda parent, _count, call: schedule(parent, position, call),
+        futures=scheduler.unsearched,
+        schedule_task=scheduler,
     )
     return future
+
+
+def _as_task(work: Work[T], driver: Driver) -> Callable[[], Any]:
+    """LangGraph holds the function until the step ends, so it lets go of `work` as it starts."""
+    held = [work]
+
+    def blocking() -> T:
+        return run_blocking(held.pop()())
+
+    async def awaited() -> T:
+        return await held.pop()()
+
+    return awaited if driver.is_async else blocking

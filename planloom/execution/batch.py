@@ -1,5 +1,6 @@
 """What the tasks of one batch share."""
 
+import concurrent.futures
 import contextlib
 import functools
 import threading
@@ -12,7 +13,7 @@ from planloom.adapter.watched_saver import Saves
 from planloom.calls.effects import effects_in
 from planloom.errors import InputError
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.pieces import Pieces
+from planloom.execution.pieces import Ending, Pieces
 from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
@@ -86,7 +87,13 @@ class Batch:
         The order in which one parent spawns must never depend on timing.
         """
         [position] = self.pieces.take_positions(1)
-        return self.pieces.start(position, key, title, work)
+        future: concurrent.futures.Future[Outcome] = concurrent.futures.Future()
+
+        def resolve(ending: Ending) -> None:
+            future.set_exception(ending) if isinstance(ending, BaseException) else future.set_result(ending)
+
+        self.pieces.start(position, key, title, work, resolve)
+        return future
 
     @contextlib.asynccontextmanager
     async def slot(self, priority: int, tool: str | None = None) -> AsyncIterator[None]:

@@ -7,6 +7,7 @@ could lose. And only so many calls may be started and not yet saved, which is al
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -25,15 +26,18 @@ from planloom.runtime.slots import Slots
 
 # For each call that may run, one more may be on its way to the database.
 UNSAVED_PER_SLOT = 2
+_NOT_IN_NAMES = re.compile(r"[|:\s]+")
 
-Ending = concurrent.futures.Future[Outcome]
+Ending = Outcome | BaseException
+"""How a piece ended: with an outcome that is saved, or with what it raised."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Piece:
     positions_taken: int = 0
     is_unsaved_call: bool = False
     saved: concurrent.futures.Future[None] | None = None
+    place: Slots | None = None
 
 
 _RUNNING: ContextVar[_Piece] = ContextVar("planloom_piece")
@@ -91,47 +95,56 @@ class Pieces:
         return range(piece.positions_taken - count, piece.positions_taken)
 
     def start(
-        self, position: int, key: str, title: str, work: Work[Outcome], place: Slots | None = None
-    ) -> Ending:
+        self,
+        position: int,
+        key: str,
+        title: str,
+        work: Work[Outcome],
+        on_end: Callable[[Ending], None],
+        place: Slots | None = None,
+    ) -> None:
         """`place` is released once the piece has ended."""
-        piece, ending = _Piece(), Ending()
-
-        async def labelled() -> Outcome:
-            _RUNNING.set(piece)
-            try:
-                outcome = await work() | Outcome(batch=self._batch_key, key=key)
-                if status_of(outcome) == "failed":
-                    self._stop.check_saves()  # An owner fails with the database, and that is not for keeps.
-            except GraphInterrupt:
-                raise
-            except BaseException:
-                self._stop.set()  # The error is on its way to the caller, so nothing new should start.
-                raise
-            piece.saved = self._saves.of_running_task() if self._saves else None
-            return outcome
-
-        def free_room() -> None:
-            self._release(piece)
-            if place is not None:
-                place.release()
-
-        def end(last_step: Future[Any]) -> None:
-            error = asyncio.CancelledError() if last_step.cancelled() else last_step.exception()
-            if error is None and last_step is call and piece.saved:
-                self._bursts.save_began()
-                piece.saved.add_done_callback(end)
-                return
-            self._bursts.put_off(free_room, save_ended=last_step is not call)
-            if error is None:
-                ending.set_result(call.result())
-            else:
-                ending.set_exception(error)
-
+        piece = _Piece(place=place)
         # The name shows in traces, and is part of a namespace in which "|" and ":" have meanings.
-        name = re.sub(r"[|:\s]+", " ", f"{key} {title[:40]}").strip()
-        call = start_at(position, name, labelled, self._driver)
-        call.add_done_callback(end)
-        return ending
+        name = _NOT_IN_NAMES.sub(" ", f"{key} {title[:40]}").strip()
+        call = start_at(position, name, functools.partial(self._run, piece, key, work), self._driver)
+        call.add_done_callback(functools.partial(self._after_work, piece, on_end))
+
+    async def _run(self, piece: _Piece, key: str, work: Work[Outcome]) -> Outcome:
+        _RUNNING.set(piece)
+        try:
+            outcome = await work() | Outcome(batch=self._batch_key, key=key)
+            if status_of(outcome) == "failed":
+                self._stop.check_saves()  # An owner fails with the database, and that is not for keeps.
+        except GraphInterrupt:
+            raise
+        except BaseException:
+            self._stop.set()  # The error is on its way to the caller, so nothing new should start.
+            raise
+        piece.saved = self._saves.of_running_task() if self._saves else None
+        return outcome
+
+    def _after_work(self, piece: _Piece, on_end: Callable[[Ending], None], call: Future[Outcome]) -> None:
+        saved, piece.saved = piece.saved, None
+        error = _error_of(call)
+        if error is None and saved:
+            self._bursts.save_began()
+            saved.add_done_callback(functools.partial(self._after_save, piece, on_end, call.result()))
+        else:
+            self._bursts.put_off(functools.partial(self._free_room, piece), save_ended=False)
+            on_end(call.result() if error is None else error)
+
+    def _after_save(
+        self, piece: _Piece, on_end: Callable[[Ending], None], outcome: Outcome, save: Future[None]
+    ) -> None:
+        self._bursts.put_off(functools.partial(self._free_room, piece), save_ended=True)
+        error = _error_of(save)
+        on_end(outcome if error is None else error)
+
+    def _free_room(self, piece: _Piece) -> None:
+        self._release(piece)
+        if piece.place is not None:
+            piece.place.release()
 
     async def begin_call(self, priority: int) -> None:
         """Wait until the saves have caught up enough for the running piece to make its call."""
@@ -147,3 +160,7 @@ class Pieces:
         if piece.is_unsaved_call:
             piece.is_unsaved_call = False
             self._unsaved_calls.release()
+
+
+def _error_of(done: Future[Any]) -> BaseException | None:
+    return asyncio.CancelledError() if done.cancelled() else done.exception()

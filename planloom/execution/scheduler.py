@@ -49,10 +49,12 @@ async def run_tasks(
     while ended := await dispatcher.next_ended():
         index, ending = ended
         endings[index], name = ending, tasks[index]["id"]
-        if isinstance(ending.exception(), GraphInterrupt):
+        if isinstance(ending, GraphInterrupt):
             behind_a_pause.update(dependents[name])
-        elif dependents[name] and _lets_dependents_start(scope.records[name], ending):
-            scope.records[name] = patched(scope.records[name], ending.result()["patch"])
+        elif isinstance(ending, BaseException) or not dependents[name]:
+            continue
+        elif is_final(ending) and not _holds_back(scope.records[name], ending):
+            scope.records[name] = patched(scope.records[name], ending["patch"])
         else:
             continue
         for dependent in dependents[name]:
@@ -77,10 +79,6 @@ async def _run(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     return outcome
 
 
-def _lets_dependents_start(task: TaskRecord, ending: Ending) -> bool:
-    return not ending.exception() and is_final(ending.result()) and not _holds_back(task, ending.result())
-
-
 def _holds_back(task: TaskRecord, outcome: Outcome) -> bool:
     """Whether the graph has to see this outcome, to review it, edit the plan or stop, before dependents start."""
     return not outcome.keys().isdisjoint(("updates", "review", "stop")) or needs_review(task, outcome)
@@ -101,27 +99,28 @@ def _blocked(scope: Scope, task: TaskRecord) -> Outcome | None:
 
 
 async def outcomes_of(batch: Batch, endings: Mapping[int, Ending], count: int) -> list[Outcome]:
-    """What `collect` gives for the parts that started, by index, with an empty outcome for each of the rest."""
-    started = sorted(endings)
-    outcomes = dict(zip(started, await collect(batch, [endings[index] for index in started]), strict=True))
-    return [outcomes.get(index, Outcome()) for index in range(count)]
+    """The outcomes of the parts that started, by index, with an empty one for each of the rest."""
+    return _outcomes_unless_raised([endings.get(index, Outcome()) for index in range(count)])
 
 
 async def collect(batch: Batch, futures: Sequence[Future[Outcome]]) -> list[Outcome]:
     """Wait for all of them, so that whatever can finish is saved; then raise an error, or the interrupts."""
-    outcomes: list[Outcome] = []
-    errors: list[Exception] = []
+    endings: list[Ending] = []
     for future in futures:
         try:
-            outcomes.append(await batch.driver.wait(future))
+            endings.append(await batch.driver.wait(future))
         except Exception as error:
-            errors.append(error)
-    pauses = [error for error in errors if isinstance(error, GraphInterrupt)]
-    for found in errors:
-        if not isinstance(found, GraphInterrupt | GraphDrained):
-            raise found
-    if pauses:
+            endings.append(error)
+    return _outcomes_unless_raised(endings)
+
+
+def _outcomes_unless_raised(endings: Sequence[Ending]) -> list[Outcome]:
+    errors = [ending for ending in endings if isinstance(ending, BaseException)]
+    for error in errors:
+        if not isinstance(error, GraphInterrupt | GraphDrained):
+            raise error
+    if pauses := [error for error in errors if isinstance(error, GraphInterrupt)]:
         raise interrupts.joined(pauses)
     if errors:
         raise errors[0]
-    return outcomes
+    return [ending for ending in endings if not isinstance(ending, BaseException)]

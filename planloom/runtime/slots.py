@@ -17,11 +17,15 @@ class Slots:
         self._arrivals = itertools.count()
         self._lock = threading.Lock()
 
-    async def acquire(self, driver: Driver, priority: int = 0) -> None:
+    def take_if_free(self) -> bool:
         with self._lock:
-            if self._free:
-                self._free -= 1
-                return
+            is_free = self._free > 0
+            self._free -= is_free
+        return is_free
+
+    async def acquire(self, driver: Driver, priority: int = 0) -> None:
+        if self.take_if_free():
+            return
         turn = self.request(priority)
         try:
             await driver.wait(turn)
