@@ -35,6 +35,8 @@ class Coercion:
         self.faults: list[str] = []
 
     def mend(self, value: Any, spec: Any, path: tuple[str | int, ...] = ()) -> Any:
+        if not isinstance(value, dict | list) and _is_plainly(value, spec):
+            return value
         choices = self._choices(spec)
         if not _fitting(value, choices):
             value = self._converted(value, choices, path)
@@ -91,6 +93,11 @@ class Coercion:
         if type(value) is float and not self._written and abs(value) < _EXACT_FLOATS:
             return str(int(value) if value.is_integer() else value)
         return str(value) if type(value) is int else None
+
+
+def _is_plainly(value: Any, spec: Any) -> bool:
+    """Whether the schema names the value's own type, as it does for most arguments."""
+    return isinstance(spec, dict) and spec.get("type", "") == _KINDS.get(type(value))
 
 
 def _fitting(value: Any, choices: list[dict[str, Any]]) -> list[dict[str, Any]]:

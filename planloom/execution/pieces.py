@@ -9,7 +9,6 @@ import concurrent.futures
 import contextlib
 import functools
 import re
-import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -43,33 +42,6 @@ class _Piece:
 _RUNNING: ContextVar[_Piece] = ContextVar("planloom_piece")
 
 
-class _Bursts:
-    """Makes room for new work in bursts while saves are queued.
-
-    Starting one task after each save costs far more processor time than starting many together.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._saves_queued = 0
-        self._waiting: list[Callable[[], None]] = []
-        self._lock = threading.Lock()
-
-    def save_began(self) -> None:
-        with self._lock:
-            self._saves_queued += 1
-
-    def put_off(self, free_room: Callable[[], None], *, save_ended: bool) -> None:
-        with self._lock:
-            self._saves_queued -= save_ended
-            self._waiting.append(free_room)
-            if self._saves_queued and len(self._waiting) < self._size:
-                return
-            due, self._waiting = self._waiting, []
-        for free in due:
-            free()
-
-
 class Pieces:
     def __init__(
         self, batch_key: str, driver: Driver, stop: StopFlag, saves: Saves | None, max_concurrency: int
@@ -77,7 +49,6 @@ class Pieces:
         """`saves` is `None` where outcomes are not saved as they come."""
         self._batch_key, self._driver, self._stop, self._saves = batch_key, driver, stop, saves
         self._unsaved_calls = Slots(UNSAVED_PER_SLOT * max_concurrency)
-        self._bursts = _Bursts(max_concurrency)
 
     @contextlib.contextmanager
     def outermost(self) -> Iterator[None]:
@@ -128,23 +99,16 @@ class Pieces:
         saved, piece.saved = piece.saved, None
         error = _error_of(call)
         if error is None and saved:
-            self._bursts.save_began()
-            saved.add_done_callback(functools.partial(self._after_save, piece, on_end, call.result()))
+            outcome = call.result()
+            saved.add_done_callback(lambda save: self._end(piece, on_end, _error_of(save) or outcome))
         else:
-            self._bursts.put_off(functools.partial(self._free_room, piece), save_ended=False)
-            on_end(call.result() if error is None else error)
+            self._end(piece, on_end, error or call.result())
 
-    def _after_save(
-        self, piece: _Piece, on_end: Callable[[Ending], None], outcome: Outcome, save: Future[None]
-    ) -> None:
-        self._bursts.put_off(functools.partial(self._free_room, piece), save_ended=True)
-        error = _error_of(save)
-        on_end(outcome if error is None else error)
-
-    def _free_room(self, piece: _Piece) -> None:
+    def _end(self, piece: _Piece, on_end: Callable[[Ending], None], ending: Ending) -> None:
         self._release(piece)
         if piece.place is not None:
             piece.place.release()
+        on_end(ending)
 
     async def begin_call(self, priority: int) -> None:
         """Wait until the saves have caught up enough for the running piece to make its call."""

@@ -103,6 +103,55 @@ def test_a_subgraphs_task_is_saved_under_its_id_while_its_step_runs(run):
     )
 
 
+def test_a_resume_finds_each_result_that_was_saved_with_others(run):
+    made, puts, queued = [], [], threading.Semaphore(0)
+
+    class Slow(InMemorySaver):
+        def put_writes(self, config, writes, *args):
+            if "result" in repr(writes):
+                puts.append(len(writes))
+                assert len(puts) > 1 or all(queued.acquire(timeout=WAIT) for _ in range(3))
+            super().put_writes(config, writes, *args)
+
+        async def aput_writes(self, *args):
+            await asyncio.to_thread(self.put_writes, *args)
+
+    class Watched(WatchedSaver):
+        def put_writes(self, config, writes, task_id, task_path=""):
+            super().put_writes(config, writes, task_id, task_path)
+            if "result" in repr(writes):
+                queued.release()
+
+        async def aput_writes(self, config, writes, task_id, task_path=""):
+            await super().aput_writes(config, writes, task_id, task_path)
+            if "result" in repr(writes):
+                queued.release()
+
+    saves = Saves()
+
+    async def inner(state, config, driver):
+        async def work():
+            made.append(saves.of_running_task())
+            return {"result": len(made)}
+
+        found = [await driver.wait(start_at(position, "call", work, driver)) for position in range(4)]
+        interrupt("go on?")
+        return {"out": found}
+
+    async def outer(state, config, driver):
+        watched = Watched(run_config.checkpointer_in(config), saves)
+        return await driver.method(
+            graph_of(inner), "invoke", state, run_config.with_checkpointer(config, watched)
+        )
+
+    graph = graph_of(outer, Slow())
+    run(graph, {"out": []})
+    assert puts == [1, 3]
+    assert (run.resume(graph, True)["out"], len(made)) == ([{"result": n} for n in (1, 2, 3, 4)], 4), (
+        "LangGraph no longer reads a `@task`'s result through `get_tuple`; see adapter/watched_saver.py"
+    )
+
+
 def test_a_node_can_learn_that_its_graph_failed_to_save(run):
     started, seen = threading.Event(), []
 

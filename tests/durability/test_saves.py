@@ -6,8 +6,11 @@ import threading
 from typing import TypedDict
 
 import pytest
+from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -82,6 +85,44 @@ def test_at_most_twice_max_concurrency_calls_are_started_and_unsaved(run, shape,
     out = run(build([send], saver, host, max_concurrency=3), given(*fan(shape, "send", 6)))
     assert (out["status"], len(started)) == ("completed", 36)
     assert max(unsaved) <= 6
+
+
+def test_results_that_queue_for_the_database_are_saved_together_and_none_runs_again(run):
+    saver, spy = Database(lag=0.1), Spy(echo)
+
+    def confirm():
+        """Ask."""
+        return interrupt("Go on?")
+
+    agent = create_plan_agent(None, [*spy.tools, confirm], checkpointer=saver)
+    run(agent, given(*fan("flat", "echo", 6), call("ask", "confirm")))
+    assert len(saver.saved) == 36
+    assert saver.count < 36
+    out = run.resume(agent, "yes")
+    assert results(out) == {f"t{n}": n for n in range(36)} | {"ask": "yes"}
+    assert len(spy.calls) == 36
+
+
+def test_a_tools_own_task_calls_each_get_their_own_result(run):
+    @task
+    def double(value):
+        return 2 * value
+
+    def double_both(first: int, second: int):
+        """Double each."""
+        return [double(first).result(), double(second).result()]
+
+    @task
+    async def adouble(value):
+        return 2 * value
+
+    async def adouble_both(first: int, second: int):
+        """Double each."""
+        return [await adouble(first), await adouble(second)]
+
+    tool = StructuredTool.from_function(double_both, adouble_both)
+    agent = create_plan_agent(None, [tool], checkpointer=InMemorySaver())
+    assert results(run(agent, given(call("t", "double_both", first=1, second=5)))) == {"t": [2, 10]}
 
 
 def test_a_call_starts_only_once_what_led_to_it_is_saved(run):
