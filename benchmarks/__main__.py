@@ -22,7 +22,18 @@ from benchmarks.report import (
     with_region,
     with_summary,
 )
-from benchmarks.sections import Options, agents, early, real_jobs, repeats, scale, startup, threads, workflows
+from benchmarks.sections import (
+    Options,
+    agents,
+    early,
+    real_jobs,
+    repeats,
+    scale,
+    startup,
+    threads,
+    wide,
+    workflows,
+)
 
 ROOT = Path(__file__).parents[1]
 DOCS_PAGE = ROOT / "docs" / "performance.md"
@@ -39,6 +50,7 @@ _PARTS = (
     ("overhead", "Cost per task", scale.overhead),
     ("computations", "Computations", scale.computations),
     ("scaling", "Large plans", scale.scaling),
+    ("wide", "Wide fans", wide.wide),
     ("growth", "Long runs", threads.growth),
     ("concurrency", "Concurrent runs", threads.concurrency),
     ("startup", "Start-up", startup.startup),
