@@ -21,6 +21,7 @@ from planloom.tasks.records import RUN_FIELDS, Patch, TaskRecord, compact, failu
 from planloom.tasks.values import digest
 
 _ROUNDS_AHEAD = 64
+_NOT_REACHED = {"status": "skipped", "cause": "dependency", "error": "a line before it failed"}
 _KEPT_FIELDS = ("id", "tool", "owner", "line", "source", "block", *RUN_FIELDS)
 
 
@@ -149,6 +150,9 @@ class _Rounds:
         parts = [scope.records[part["id"]] for part in parts]
         if _have_ended(outcomes, len(parts)):
             status = "failed" if any(map(failures_in, parts)) else "completed"
+        elif _has_broken_off(parts, outcomes):
+            status = "failed"
+            parts = [part | _NOT_REACHED if part["status"] == "pending" else part for part in parts]
         else:
             status = "in_progress" if in_full else "skipped"
         record = {"id": str(index), "status": status, "digest": stamp, "children": list(_kept(parts))}
@@ -218,6 +222,17 @@ def _test_of(body: Sequence[TaskRecord]) -> list[TaskRecord]:
 def _have_ended(outcomes: Mapping[str, Outcome], count: int) -> bool:
     """Edits to the plan are applied between batches, so the rest of the loop waits for the next."""
     return count == sum(is_final(outcome) and "updates" not in outcome for outcome in outcomes.values())
+
+
+def _has_broken_off(parts: Sequence[TaskRecord], outcomes: Mapping[str, Outcome]) -> bool:
+    """Whether all has ended up to a failure. Nobody need then be asked about a call that was to go ahead of it."""
+    reached = next((place for place, part in enumerate(parts, 1) if part["status"] == "failed"), 0)
+    has_ended = all(is_final(outcomes.get(part["id"], Outcome())) for part in parts[:reached])
+    return (
+        bool(reached)
+        and has_ended
+        and not any("updates" in one or "stop" in one for one in outcomes.values())
+    )
 
 
 def _apply(scope: Scope, outcomes: Mapping[str, Outcome]) -> None:

@@ -332,3 +332,9 @@ def test_the_test_that_ends_a_while_is_no_round_that_was_passed_over(run, start,
     out = agent.get_state(THREAD).values
     parts = [part for each in tasks(out)["while"]["children"] for part in each["children"]]
     assert [part["status"] for part in parts if part["tool"]] == expected
+
+
+def test_nobody_is_asked_about_a_look_up_that_a_caught_failure_passes_over(run):
+    bench = Bench(checkpointer=InMemorySaver(), interrupt_on={"look": True})
+    out = run(bench.agent, program("try:\n    flaky(5)\n    look(1)\nexcept ValueError:\n    write(2)"))
+    assert (ending(out), bench.seen.reads, bench.seen.writes) == (("completed", None), ["flaky 5"], [2])
