@@ -49,7 +49,7 @@ def describe_tasks(
     shown = [lines[index] for index in sorted(kept)]
     for line in (line for line in shown if line.has_value):
         apart = separate(as_parsed(line.value) if writer.by_variable else line.value, line.content, profile)
-        line.value = {"result": apart.value, "text": apart.note} if apart.note else apart.value
+        line.value = apart.whole
         view.media += [block for block in apart.media if block not in view.media]
     _drop_repeats(shown)
     del view.media[:-_MOST_MEDIA]

@@ -94,16 +94,13 @@ def start(session: Session, source_so_far: str, context: contextvars.Context) ->
 
 
 async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> Returned:
-    settings = session.settings
-    options = settings.tool_options.get(tool.name)
-    limits = [limit for limit in (options and options.timeout, session.meter.seconds_left()) if limit]
     return await tool.call(
         session.driver,
         args,
         _no_runtime,
         ensure_config(),
-        min(limits, default=None),
-        settings.limits.max_result_size,
+        session.seconds_for(tool.name),
+        session.settings.limits.max_result_size,
     )
 
 

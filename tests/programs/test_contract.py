@@ -338,3 +338,23 @@ def test_nobody_is_asked_about_a_look_up_that_a_caught_failure_passes_over(run):
     bench = Bench(checkpointer=InMemorySaver(), interrupt_on={"look": True})
     out = run(bench.agent, program("try:\n    flaky(5)\n    look(1)\nexcept ValueError:\n    write(2)"))
     assert (ending(out), bench.seen.reads, bench.seen.writes) == (("completed", None), ["flaky 5"], [2])
+
+
+class ShopError(Exception):
+    pass
+
+
+class SoldOutError(ShopError, ValueError):
+    pass
+
+
+@pytest.mark.parametrize("call", ["buy()", "[buy() for n in [1]]"])
+@pytest.mark.parametrize("name", ["SoldOutError", "ShopError", "ValueError", "KeyError"])
+def test_a_handler_takes_a_tools_exception_by_any_of_its_parents(run, call, name):
+    def buy():
+        """Fail."""
+        raise SoldOutError("none: left")
+
+    out = run(Bench(buy).agent, program(f"try:\n    {call}\nexcept {name} as e:\n    print(str(e))"))
+    uncaught = ([], ["line 2: SoldOutError(ShopError, ValueError): none: left"])
+    assert (printed(out), errors(out)) == (uncaught if name == "KeyError" else ([["none: left"]], []))
