@@ -21,6 +21,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
@@ -34,6 +35,7 @@ from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
+from planloom.execution.running_calls import RunningCalls
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.options import Limits
 from planloom.people import approvals
@@ -60,6 +62,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._owner = owner
         self._can_pause = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
         self._tries: Counter[tuple[str, str]] = Counter()
+        self.running = RunningCalls()
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
 
@@ -116,6 +119,13 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         return await saved_with_its_error(position, call["name"], work, driver)
 
     async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
+        try:
+            return await self._by_the_policy(request, driver, execute)
+        except Exception as error:
+            self.running.one_has_raised |= not isinstance(error, GraphBubbleUp)
+            raise
+
+    async def _by_the_policy(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         call = request.tool_call
         tool = self.guarded_tools.get(call["name"])
         is_declared = request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
@@ -133,19 +143,23 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             denial = {"reason": verdict.reason, "cause": verdict.cause, "refusals": list(self.refusals)}
             return reply(verdict.reason, status="error", artifact={_DENIAL: denial})
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
-        if tool is None:
-            output = await execute(request)
-        else:
+        if tool is not None:
             around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
             wrapped: Any = WrappedTool(request.tool, around)
-            with _admitted(tool):
-                output = await execute(
-                    dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
-                )
-        if known.is_remembered:
-            with contextlib.suppress(ToolException):  # The call failed, so it may be made again.
-                known.completed(_result_in(output), verdict.edited_args)
-        return _with_edit(output, verdict.edited_args)
+            request = dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
+        edited_args = verdict.edited_args
+
+        async def make() -> Any:
+            with contextlib.nullcontext() if tool is None else _admitted(tool):
+                output = await execute(request)
+            if known.is_remembered:
+                with contextlib.suppress(ToolException):  # The call failed, so it may be made again.
+                    known.completed(_result_in(output), edited_args)
+            return _with_edit(output, edited_args)
+
+        # An `at_most_once` call has its mark, and could not ask about it once its node has gone.
+        must_end = driver.is_async and known.is_remembered and self.keeper_of(call["name"]) is None
+        return await (self.running.run(make) if must_end else make())
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         tool = self.guarded_tools.get(serialized.get("name", ""))

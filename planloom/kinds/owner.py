@@ -116,6 +116,12 @@ async def _ask(
         except TimedOutError:
             meter.check_time()
             raise
+        except Exception:
+            if batch.driver.is_async:
+                await guard.running.finish(meter.seconds_left())
+            raise
+        finally:
+            guard.running.cancel()
         if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
             guard.recall_denials(reply["messages"])
         outcome = _read(reply, task, batch.settings.limits.max_result_size)

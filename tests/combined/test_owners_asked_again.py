@@ -212,3 +212,32 @@ def test_a_call_that_raised_beside_a_paused_one_is_not_made_again(run, is_first)
         out = run.resume(agent, True)
     assert (tries, out["status"]) == ([1], "failed")
     assert "LookupError: no label" in out["tasks_context"]["tasks"][0]["error"]
+
+
+@pytest.mark.parametrize("is_hand_built", [False, True])
+def test_a_call_that_was_running_when_the_one_beside_it_raised_is_remembered(run, is_hand_built):
+    paid, has_begun, outages = [], threading.Event(), [ValueError("no label")]
+
+    @tool
+    def pay() -> str:
+        """Pay."""
+        paid.append(1)
+        has_begun.set()
+        time.sleep(0.1)
+        return "paid"
+
+    @tool
+    def ship() -> str:
+        """Ship."""
+        has_begun.wait(WAIT)
+        if outages:
+            raise outages.pop()
+        return "shipped"
+
+    pay.metadata = {"side_effects": True}
+    both = AIMessage("", tool_calls=[{"name": name, "args": {}, "id": name} for name in ("pay", "ship")])
+    clerk = create_agent(ScriptedModel([both, both, "Done."]), [pay, ship])
+    if is_hand_built:
+        clerk = one_tool_node([pay, ship], tool_call("pay"), tool_call("ship"))
+    agent, _ = boss([ASKS, program('clerk("Try again")'), LOOKED], [], clerk)
+    assert (run(agent, GOAL)["status"], paid) == ("completed", [1])
