@@ -3,7 +3,7 @@
 A mark is filed twice: under the call, and under its site, which is the task or the place in a model step that
 made it. After a crash the site may come back with other arguments, as when a middleware adds the time to them.
 
-Only a mark's state is readable. The rest is masked with the turn's id, which is kept in the checkpoints alone,
+Only a mark's state is readable. The rest is masked with the turn's id, which the store is never sent,
 so a store that is shared, or that outlives the thread, gives away no argument and no result.
 """
 

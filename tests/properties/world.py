@@ -100,7 +100,7 @@ class World:
         return receipt
 
     def note(self, text):
-        return self.oracle.started(("note", text))
+        return self.oracle.started(("note", text.split()[0]))  # The time may follow.
 
     def publish(self, text):
         self.oracle.published(text)

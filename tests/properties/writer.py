@@ -26,6 +26,7 @@ _STATEMENTS = [
 _NOTES = [
     "note('{0}')",
     "note('{0}')",
+    "note(f'{0} {{now()}}')",
     "[note(text) for text in ['{0}a', '{0}b']]",
     "for text in ['{0}a', '{0}b']:\n    note(text)",
 ]
