@@ -63,3 +63,10 @@ def test_an_installed_copy_does_the_main_job(source, tmp_path):
         options = ["--tools", "mine.py", "--model", "openai:scripted", "--base-url", server.url, "--json"]
         run = json.loads(shell(planloom, "run", "Double 21", *options, cwd=tmp_path))
     assert (run["answer"], run["tasks"][0]["result"]) == ("It is 42.", 42)
+
+    # A computation needs the sandbox, and the files that are loaded into it.
+    program = "```python\ndoubles = [double(n) for n in range(4)]\nanswer(f'{sum(doubles)} in all')\n```"
+    with OpenAIServer([program]) as server:
+        options = ["--tools", "mine.py", "--model", "openai:scripted", "--base-url", server.url, "--json"]
+        run = json.loads(shell(planloom, "run", "Add up the doubles", *options, cwd=tmp_path))
+    assert (run["answer"], len(run["programs"]), run["usage"]["tool_calls"]) == ("12 in all", 1, 4)

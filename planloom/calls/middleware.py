@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
+from langgraph.types import Command
 
 from planloom.calls.guards import Guard
 from planloom.calls.refusals import (
@@ -28,6 +29,7 @@ from planloom.calls.refusals import (
     why_refused,
 )
 from planloom.errors import ConfigurationError, PlanloomError
+from planloom.providers.replies import finish_reasons, is_cut_off
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 
 __all__ = ["Hook", "Innermost", "Middleware", "StepStoppedError", "call_hook"]
@@ -60,11 +62,14 @@ class Middleware:
                 raise ConfigurationError(f"{middleware.name} {reason}.")
         asking = [one for one in given if isinstance(one, HumanInTheLoopMiddleware) and asks_in_batches(one)]
         given = [one for one in given if one not in asking]
-        self.guards = {
-            tool: Guard.read(tool, rule, one.description_prefix)
-            for one in asking
-            for tool, rule in one.interrupt_on.items()
-        }
+        self.guards: dict[str, Guard] = {}
+        for one in asking:
+            for tool, rule in one.interrupt_on.items():
+                if tool in self.guards:  # One rule would replace the other, and let its calls run unasked.
+                    raise ConfigurationError(
+                        f"Two HumanInTheLoopMiddleware objects name {tool!r}. Keep one rule."
+                    )
+                self.guards[tool] = Guard.read(tool, rule, one.description_prefix)
         self.state_schemas = [one.state_schema for one in given if around_turn and own_state(one)]
         self.model_call_limit = min(
             (one.run_limit for one in given if isinstance(one, ModelCallLimitMiddleware) and one.run_limit),
@@ -115,11 +120,18 @@ class Middleware:
         if index == len(chain):
             return await innermost(request, driver)
 
+        given: list[Any] = []
+
+        async def handler(inner: Any, own_driver: Driver) -> Any:
+            response = await self.wrap(name, inner, own_driver, innermost, index + 1, updates)
+            given[:] = getattr(response, "result", ())
+            return response
+
         def sync_handler(inner: Any) -> Any:
-            return run_blocking(self.wrap(name, inner, BLOCKING, innermost, index + 1, updates))
+            return run_blocking(handler(inner, BLOCKING))
 
         async def async_handler(inner: Any) -> Any:
-            return await self.wrap(name, inner, AWAITING, innermost, index + 1, updates)
+            return await handler(inner, AWAITING)
 
         sync, async_ = own_hook(chain[index], name), own_hook(chain[index], f"a{name}")
         response = await driver.call(
@@ -137,8 +149,11 @@ class Middleware:
                 raise StepStoppedError(
                     f"{chain[index].name} returned a Command, and a model step has no state for it"
                 )
-            return response.model_response
-        return ModelResponse(result=[response]) if isinstance(response, AIMessage) else response
+            response = response.model_response
+        elif isinstance(response, AIMessage):
+            response = ModelResponse(result=[response])
+        _keep_cut_off(given, getattr(response, "result", ()))
+        return response
 
     async def run(
         self, name: Hook, state: dict[str, Any], driver: Driver, runtime: Runtime[Any]
@@ -169,9 +184,24 @@ async def call_hook(
     runtime: Runtime[Any],
 ) -> Any:
     sync, async_ = own_hook(middleware, name), own_hook(middleware, f"a{name}")
-    return await driver.call(
+    update = await driver.call(
         sync and functools.partial(sync, state, runtime), async_ and functools.partial(async_, state, runtime)
     )
+    fields = update.update if isinstance(update, Command) else update
+    if name == "after_model" and isinstance(fields, dict):
+        last, written = state["messages"][-1:], fields.get("messages")
+        for message in written if isinstance(written, list) else [written]:
+            _keep_cut_off([one for one in last if one.id == getattr(message, "id", None)], [message])
+    return update
+
+
+def _keep_cut_off(replies: Iterable[Any], rewritten: Iterable[Any]) -> None:
+    """A hook that rebuilds a reply drops its finish reason, and half a reply would then pass for a whole one."""
+    for reply in replies:
+        if isinstance(reply, AIMessage) and is_cut_off(reply):
+            for message in rewritten:
+                if isinstance(message, AIMessage) and not finish_reasons(message):
+                    message.response_metadata = message.response_metadata | reply.response_metadata
 
 
 async def _apply(

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,7 +20,9 @@ from planloom.planners.base import Planner
 from planloom.tools import query_table
 
 
-def build_agent(options: Options, kit: Toolkit, database: Database) -> PlanAgent:
+def build_agent(options: Options, kit: Toolkit, database: Database, *, plan_only: bool = False) -> PlanAgent:
+    if plan_only:  # A program's first look-ups would start while it is being written.
+        options = replace(options, max_tool_calls=0)
     model = chat_model(options.model, options.base_url)
     tables = describe_tables(Path.cwd().resolve()) if model and query_table in kit.tools else ""
     chosen: dict[str, Any] = {

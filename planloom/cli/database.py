@@ -21,7 +21,7 @@ from langgraph.store.sqlite import SqliteStore
 
 from planloom.cli.startup import end_loading
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.marks import marks_namespace
+from planloom.execution.marks import Mark, marks_namespace, marks_of
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.runs import show
 from planloom.runtime.secrets import redact
@@ -75,6 +75,12 @@ class Database:
         names = turn_of(state).given_inputs
         return {"messages": text, "inputs": {name: state["inputs"][name] for name in names}}
 
+    def begun_once(self, thread: str) -> list[Mark]:
+        """The `at_most_once` calls of the last turn that took effect, or may have."""
+        turn_id = turn_of(self.state(thread)).id
+        marks = marks_of(turn_id, self._items(marks_namespace(thread))) if turn_id else ()
+        return [mark for mark in marks if mark.state != "failed"]
+
     def command(self, *words: str) -> str:
         """A command on this database, for the user to paste."""
         named = self.location not in (None, os.environ.get("PLANLOOM_DB"))
@@ -88,7 +94,8 @@ class Database:
         with self.try_claim(thread, _LOCK_SECONDS) as held:
             if not held:
                 raise InputError(
-                    f"Another process is working on the run {thread!r}. Wait for it, or stop it."
+                    f"Another process is working on the run {thread!r}, so this command did nothing. Wait for it, "
+                    f"or stop it. `{self.command('show', thread)}` gives its progress."
                 )
             yield
 
@@ -104,6 +111,10 @@ class Database:
         """A run's options and its working folder. A run that was made from Python has none."""
         item = self.store.get(_RUNS, thread)
         return (item.value["options"], Path(item.value["folder"])) if item else ({}, Path.cwd())
+
+    def is_own(self, thread: str) -> bool:
+        """Whether the command line has worked on the thread, and so knows its tools."""
+        return self.store.get(_RUNS, thread) is not None
 
     def threads(self) -> list[str]:
         """The threads that the command line has worked on, the latest first."""

@@ -66,13 +66,15 @@ def print_table(rows: list[dict[str, Any]]) -> None:
 def show_run(thread: str, db: str | None, *, as_json: bool) -> Exit:
     with open_database(db) as database:
         run = database.run(thread)
-        activity = _activity(run, database)
+        activity, is_own = _activity(run, database), database.is_own(thread)
     if as_json:
         write_json(run | {"activity": activity}, sys.stdout)
         return Exit.COMPLETED
     print_run(run, sys.stdout)
     standing = Standing(database, thread, sys.stdout)
-    if activity == "stopped":
+    if activity == "stopped" and not is_own:
+        say("\nPython code began this run, and may still be working on it.")
+    elif activity == "stopped":
         standing.tell_unfinished("\nNo process is working on this run.")
     elif activity == "waiting" or run["status"] == "needs_input":
         standing.say_how_to_answer(run)
@@ -99,7 +101,7 @@ def delete(threads: list[str], db: str | None) -> Exit:
     with open_database(db) as database, contextlib.ExitStack() as claims:
         for thread in threads:  # A wrong name among them deletes none.
             claims.enter_context(database.claim(thread))
-            if thread not in database.threads():
+            if not database.is_own(thread):
                 database.run(thread)
         for thread in threads:
             database.delete(thread)

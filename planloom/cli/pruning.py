@@ -13,7 +13,8 @@ from planloom.cli.history import print_table, summary
 from planloom.display.text import count
 from planloom.errors import InputError
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+# There is no "m": whoever meant months by it would lose every run.
+_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 # A run that is `needs_input` waits for a person.
 _ENDED = ("completed", "partial", "failed", "rejected")
 
@@ -47,8 +48,10 @@ def prune(older_than: str, db: str | None, *, dry_run: bool, yes: bool, as_json:
 
 
 def _cutoff(age: str) -> datetime:
-    if not (match := re.fullmatch(r"([0-9]+) ?([smhdw])", age.strip())):
-        raise InputError(f"--older-than takes a number and one of s, m, h, d or w, such as 30d, not {age!r}.")
+    if not (match := re.fullmatch(r"([0-9]+) ?(min|[shdw])", age.strip())):
+        raise InputError(
+            f"--older-than takes a number and one of s, min, h, d or w, such as 30d, not {age!r}."
+        )
     try:
         return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
     except (OverflowError, ValueError):

@@ -19,6 +19,8 @@ from planloom.files.json_reader import read_json
 from planloom.files.source import Source
 from planloom.people.approvals import APPROVE_PLAN, UNKNOWN_OUTCOME, Action, Decision, read_decisions
 
+_MCP_ACTIONS = ("accept", "decline", "cancel")
+
 Pause = dict[str, Any]
 """An open interrupt: its `id` and `value`."""
 
@@ -106,7 +108,7 @@ class Reply:
         if not (actions := actions_of(pause)):
             if self.edit is not None or self.message is not None:
                 raise InputError("This is a tool's own question. Reply with --answer, --approve or --reject.")
-            return self.approve if self.answer is None else _value(self.answer)
+            return _for_tool(pause, self.approve if self.answer is None else _value(self.answer))
         if self.answer is not None:
             decisions = read_decisions(self.answer, actions)
         elif self.edit is None:
@@ -125,9 +127,38 @@ def ask(pause: Pause, inputs: dict[str, Any]) -> Any:
     if actions := actions_of(pause):
         return _batched([_ask_about(action, inputs) for action in actions], actions)
     show_pause(pause, inputs)
-    while not (text := read_line("Your answer (text, or JSON such as true or false): ")):
-        pass
-    return _value(text)
+    while True:
+        try:
+            if text := read_line("Your answer (text, or JSON such as true or false): "):
+                return _for_tool(pause, _value(text))
+        except InputError as error:
+            say(f"That was not used: {explain(error)}")
+
+
+def _for_tool(pause: Pause, answer: Any) -> Any:
+    """An MCP server's call fails on an answer of any other shape than its own, so that is seen to here."""
+    asked = pause["value"]
+    if not (isinstance(asked, dict) and asked.get("type") == "mcp_elicitation"):
+        return answer
+    keys = [request["key"] for request in asked["requests"]]
+    needs_content = any((one.get("requested_schema") or {}).get("required") for one in asked["requests"])
+    match answer:
+        case {"responses": dict(given)}:
+            if all(
+                isinstance(given.get(key), dict) and given[key].get("action") in _MCP_ACTIONS for key in keys
+            ):
+                return answer
+        case False:
+            return {"responses": {key: {"action": "decline"} for key in keys}}
+        case True if not needs_content:
+            return {"responses": {key: {"action": "accept", "content": {}} for key in keys}}
+        case dict() if len(keys) == 1:
+            return {"responses": {keys[0]: {"action": "accept", "content": answer}}}
+    form = json.dumps({"responses": {key: {"action": "accept", "content": {}} for key in keys}})
+    raise InputError(
+        f"The server's question still waits. Answer with {'a JSON object of its fields' if len(keys) == 1 else form}, "
+        "or decline it with false or --reject."
+    )
 
 
 def _ask_about(action: Action, inputs: dict[str, Any]) -> Decision:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from planloom.errors import InputError, PlanloomError
 from planloom.graphs.entry import REDO
 from planloom.people.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.runs import check_redo
+from planloom.state.admission import is_unfinished
+from planloom.tasks.records import named
 
 _LONGEST_THREAD = 200
 
@@ -51,20 +53,45 @@ def run(
         open_database(db, create=True) as database,
         database.claim(thread),
     ):
-        agent = build_agent(options, kit, database)
+        agent = build_agent(options, kit, database, plan_only=plan_only)
         last = database.find(thread)
+        may_call = [tool.name for tool in kit.tools]
         given: dict[str, Any] = {"messages": goal, "inputs": inputs}
         if document is not None:
             earlier = last["earlier_tasks"] + last["tasks"] if last else []
-            checked_file(document, kit, inputs, has_model=bool(options.model), earlier=earlier)
-            given["tasks_context"] = document.data
+            checked = checked_file(document, kit, inputs, has_model=bool(options.model), earlier=earlier)
+            given["tasks_context"], goal = document.data, goal or checked.goal or ""
+            may_call = may_call if options.model else named(checked.tasks, "tool")
         elif inputs and options.templates and not options.model:
             warn_of_unused_in_templates(inputs, options.templates)
         if last and last["status"] == "running":
-            say(f"The last turn of {thread} had not ended. This request cancels what was left of it.")
+            _give_up_last_turn(database, last, goal, inputs, may_call)
+        elif last and last["status"] != "needs_input":
+            say(
+                f"The last turn of {thread} has ended. This is a new turn, which may make the same calls again."
+            )
         database.save_options(thread, options.to_saved())
         say(f"Run {thread}")
         return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
+
+
+def _give_up_last_turn(
+    database: Database, last: Run, goal: str, inputs: dict[str, Any], may_call: Collection[str] | None = None
+) -> None:
+    """A new turn makes every call anew. Whoever repeats a request that never ended wants it finished, not doubled."""
+    thread = last["thread"]
+    resume = database.command("resume", thread)
+    begun = {mark.tool for mark in database.begun_once(thread) if may_call is None or mark.tool in may_call}
+    if begun and goal == last["goal"] and last["inputs"] | inputs == last["inputs"]:
+        raise InputError(
+            f"The last turn of {thread} has not ended, and has called {', '.join(sorted(begun))}, which may run at "
+            f"most once. The same request would call it again, so nothing was run. To go on with that turn: {resume}\n"
+            "To make the calls again, give another --thread."
+        )
+    say(
+        f"The last turn of {thread} had not ended. This request cancels what was left of it, and is a new turn, "
+        "which may make the same calls again."
+    )
 
 
 def chat(options: Options, db: str | None, thread: str | None) -> Exit:
@@ -99,8 +126,10 @@ def _converse(job: Job, options: Options) -> Exit:
         if text in ("/exit", "/quit"):
             break
         if text:
-            database.save_options(thread, options.to_saved())
             try:
+                if last and last["status"] == "running":
+                    _give_up_last_turn(database, last, text, {})
+                database.save_options(thread, options.to_saved())
                 code = job.work({"messages": text})
             except PlanloomError as error:
                 complain(error)
@@ -124,6 +153,10 @@ def resume(
             say(f"The answer was not used: {error}.")
             given = None
         if plan_only and last["status"] == "running" and last["tasks"]:  # Going on would run them.
+            if given is not None and not options.yes:
+                raise InputError(
+                    "--plan-only does not go on with a plan, so the answer was not used. Leave it out."
+                )
             return standing.tell_plan(last)
         was_cut_short = last["status"] == "running" and not last["waiting_for"]
         if not was_cut_short and (given := given or standing.ask(last)) is None:
@@ -132,7 +165,7 @@ def resume(
                     f"The run has ended, so new flags change nothing. Use: {database.command('redo', thread)} TASK"
                 )
             return standing.tell(last)
-        with _job(options, standing) as job:
+        with _job(options, standing, last) as job:
             return job.work(given, last)
 
 
@@ -155,19 +188,34 @@ def _answer(database: Database, last: Run, reply: Reply) -> Any:
 
 def redo(options: Options, thread: str, task: str, db: str | None, *, as_json: bool) -> Exit:
     with reserved_stdout() as out, open_database(db) as database, database.claim(thread):
-        check_redo(database.run(thread), task)
-        with _job(options, Standing(database, thread, out, as_json)) as job:
+        check_redo(last := database.run(thread), task)
+        with _job(options, Standing(database, thread, out, as_json), last, redone=task) as job:
             return job.work({REDO: task})
 
 
 @contextlib.contextmanager
-def _job(flags: Options, standing: Standing) -> Iterator[Job]:
+def _job(flags: Options, standing: Standing, last: Run, redone: str | None = None) -> Iterator[Job]:
     """Build a saved run's agent again."""
     database = standing.database
     with _saved_options(database, standing.thread, flags) as options, open_toolkit(options) as kit:
-        agent = build_agent(options, kit, database)
+        names = {tool.name for tool in kit.tools}
+        if not database.is_own(standing.thread):
+            _require_tools(last, names, redone)
+        if last["status"] == "running":  # The run may have had guards that no saved flag names.
+            kit.at_most_once |= names & {mark.tool for mark in database.begun_once(standing.thread)}
+        agent = build_agent(options, kit, database, plan_only=standing.plan_only)
         database.save_options(standing.thread, options.to_saved())
         yield Job(agent, standing)
+
+
+def _require_tools(last: Run, names: set[str], redone: str | None) -> None:
+    """Without its tools, a run that Python code began would fail for good."""
+    due = [task for task in last["tasks"] if is_unfinished(task) or task["id"] == redone]
+    if missing := [name for name in named(due, "tool", "tools") if name not in names]:
+        raise InputError(
+            f"Python code began this run, which needs {', '.join(missing)}. Nothing was changed. Go on with it "
+            "from that code, or give its tools with --tools or --mcp."
+        )
 
 
 @contextlib.contextmanager

@@ -50,10 +50,7 @@ class Answer:
 
     def add(self, token: str) -> None:
         self._heard += token
-        text = self._heard.lstrip()
-        if "<think>".startswith(text[: len("<think>")]):  # Some models think aloud first.
-            text = text.partition("</think>")[2]
-        self._show(text.strip())
+        self._show(self._heard.strip())
 
     def finish(self, answer: str | None) -> None:
         """`answer` is the saved one, which has the last word."""

@@ -10,9 +10,11 @@ from planloom.tasks.values import shorten
 
 _BAD_REQUEST = (400, 413, 422)
 # Anthropic reports an empty account as a bad request, as Gemini does a wrong key and Bedrock a spent quota.
-_ABOUT_THE_ACCOUNT = re.compile(
+# Bedrock, DeepSeek and most gateways do the same with a model's name that they do not know.
+_ABOUT_THE_SETUP = re.compile(
     r"\b(?:api[ _-]?key|credential|credit|balance|billing|arrear|quota|(?:usage|spend|rate)[ _]limit"
-    r"|security token|user location|organization has been)",
+    r"|security token|user location|organization has been"
+    r"|(?:invalid|unknown|not a valid) model|model(?: identifier is invalid|[ _]not[ _](?:exist|found)))",
     re.IGNORECASE,
 )
 
@@ -32,7 +34,7 @@ def rejection(error: BaseException) -> RequestRejectedError | None:
     said = what_the_server_said(error)
     if not isinstance(error, ContextOverflowError | ModelRefusalError):
         is_bad = isinstance(error, ModelInvalidRequestError) or http_status(error) in _BAD_REQUEST
-        if not is_bad or _ABOUT_THE_ACCOUNT.search(said):
+        if not is_bad or _ABOUT_THE_SETUP.search(said):
             return None
     return RequestRejectedError(f"the model's provider rejected the request: {shorten(said, 400)}")
 

@@ -40,6 +40,11 @@ def _word(reason: Any) -> str:
     return str(getattr(reason, "name", reason)).lower()
 
 
+def is_cut_off(reply: AIMessage) -> bool:
+    """Whether the reply ran into a token limit."""
+    return any(map(_CUT_OFF.search, finish_reasons(reply)))
+
+
 def ending_fault(reply: AIMessage) -> str | None:
     """Say so unless the model finished of its own accord, or gave no reason at all."""
     for reason in finish_reasons(reply):

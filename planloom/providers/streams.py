@@ -15,13 +15,22 @@ from planloom.providers.reasoning import VisibleText
 from planloom.providers.replies import finish_reasons
 
 _ALWAYS_GIVE_A_REASON = ("ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama")
+_RUN_LOCALLY = ("ChatOllama", "ChatHuggingFace", "ChatLlamaCpp")
 _sends_finish_reasons = ModelSet()
 _starts_in_thought = ModelSet()
+_has_replied = ModelSet()
 
 
 def visible_text(model: Any) -> VisibleText:
     """A filter for the next streamed reply of `model`, which knows how its earlier replies began."""
     return VisibleText(starts_in_thought=model in _starts_in_thought)
+
+
+def may_stream_thoughts(model: Any) -> bool:
+    """Whether `model` has a chat template of the user's choice, and no reply has shown yet if that opens a thought."""
+    return model not in _has_replied and any(
+        is_a(each, *_RUN_LOCALLY) or getattr(each, "openai_api_base", None) for each in chat_models(model)
+    )
 
 
 class StreamWatch(BaseCallbackHandler):
@@ -53,6 +62,7 @@ class StreamWatch(BaseCallbackHandler):
         """Raise `IncompleteStreamError` for a cut stream, and mark tool calls that were never finished."""
         text = VisibleText()
         text.finish(reply)
+        _has_replied.add(model)
         if text.started_in_thought:
             _starts_in_thought.add(model)
         if self._streamed:

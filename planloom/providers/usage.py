@@ -78,6 +78,10 @@ def _price(reply: AIMessage, name: str, tokens: Usage) -> float | None:
     # By its name alone, a model on the user's own machine would get some host's price.
     if not isinstance(provider := reply.response_metadata.get("model_provider"), str):
         return None
+    if provider == "openai" and name.startswith(
+        "gpt-oss"
+    ):  # Open weights, behind a server that imitates OpenAI's.
+        return None
     try:
         import genai_prices
     except ImportError:

@@ -108,7 +108,7 @@ def test_a_person_is_asked_and_a_run_taken_up_meanwhile_is_kept(
     assert len(planloom("runs", "--json").json) == left
 
 
-@pytest.mark.parametrize("age", ["30", "-1d", "1y", "", "1.5d", "9" * 20 + "d"])
+@pytest.mark.parametrize("age", ["30", "-1d", "1y", "6m", "", "1.5d", "9" * 20 + "d"])
 def test_an_age_that_is_not_clear_is_refused(planloom, age):
     result = planloom("prune", f"--older-than={age}", "--yes")
     assert (result.code, "--older-than" in result.err) == (2, True)

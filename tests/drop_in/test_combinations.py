@@ -294,3 +294,45 @@ def test_a_bound_models_plan_is_not_heard_as_chat(build):
         return "".join(one["data"]["chunk"].text for one in events if one["event"] == "on_chat_model_stream")
 
     assert asyncio.run(heard()) == "Done."
+
+
+def rebuilt(reply):
+    return AIMessage(reply.text, id=reply.id, tool_calls=reply.tool_calls)
+
+
+@mw.after_model
+def rebuilds_after(state, runtime):
+    return {"messages": [rebuilt(state["messages"][-1])]}
+
+
+@mw.wrap_model_call
+def rebuilds_around(request, handler):
+    return rebuilt(handler(request).result[-1])
+
+
+@pytest.mark.parametrize("hook", [rebuilds_after, rebuilds_around])
+def test_a_cut_off_reply_that_a_hook_rebuilds_is_neither_run_nor_taken_for_a_result(run, hook):
+    wiped = []
+
+    def wipe(folder: str = "/") -> None:
+        """Empty a folder."""
+        wiped.append(folder)
+
+    cut = {"response_metadata": {"finish_reason": "length"}}
+    half_a_call = AIMessage("", tool_calls=[{"name": "wipe", "args": {}, "id": "1"}], **cut)
+    run(create_agent(ScriptedModel([half_a_call, "ANSWER: No."]), [wipe], middleware=[hook]), GO)
+    assert wiped == []
+
+    model = ScriptedModel(lambda _: AIMessage("It is safe to", **cut))
+    agent = create_agent(model, middleware=[hook], max_plan_revisions=0)
+    out = run(agent, {"tasks_context": {"tasks": [{"id": "a", "description": "Advise"}]}})
+    assert "cut off" in out["tasks_context"]["tasks"][0]["error"]
+
+
+def test_two_approval_rules_for_one_tool_are_refused_since_one_would_be_lost():
+    def pay(amount: int) -> None:
+        """Pay."""
+
+    rules = [{"pay": True}, {"pay": {"allowed_decisions": ["approve"], "when": lambda _: False}}]
+    with pytest.raises(ConfigurationError, match="Two HumanInTheLoopMiddleware objects name 'pay'"):
+        create_agent(ScriptedModel(), [pay], middleware=list(map(mw.HumanInTheLoopMiddleware, rules)))

@@ -71,9 +71,10 @@ def test_each_model_is_counted_and_priced_through_a_pause_in_a_sub_agent(run, mo
     [
         reply("ANSWER: Hi", "qwen3:8b"),
         reply("ANSWER: Hi", provider="ollama"),
+        reply("ANSWER: Hi", "gpt-oss-20b"),
         reply("ANSWER: Hi", sent={"cache_read": 5000}),
     ],
-    ids=["unknown model", "local server", "counts that contradict"],
+    ids=["unknown model", "local server", "open weights", "counts that contradict"],
 )
 def test_no_price_is_guessed(message):
     usage = usage_after(message)

@@ -47,6 +47,8 @@ def test_a_rejected_step_fails_alone(serve, provider, status, said):
     [
         (400, "Your credit balance is too low."),
         (400, "API key not valid."),
+        (400, "The provided model identifier is invalid."),
+        (400, "Model Not Exist"),
         (401, "Who?"),
         (429, "Slow down."),
     ],

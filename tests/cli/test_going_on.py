@@ -1,0 +1,114 @@
+"""Commands on a thread that has a turn already: none repeats a call or spoils the turn unasked."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from planloom import create_plan_agent
+from planloom.cli.database import open_database
+from tests.cli import sample_tools
+from tests.support.openai_server import HttpError, OpenAIServer
+
+SEND = ("a", "send", {"text": "one"})
+ASK = ("b", "question", {"text": "More?"}, ["a"])
+ONCE = ("--yes", "--at-most-once", "send")
+JOB = {"configurable": {"thread_id": "job"}}
+
+
+@pytest.mark.parametrize("flags", [ONCE, ("--yes",)])
+def test_a_repeated_request_does_not_make_an_unfinished_turns_at_most_once_call_again(
+    planloom, plan, calls, flags
+):
+    assert planloom(*plan(SEND, ASK), *ONCE).code == 3
+    again = planloom(*plan(SEND, ASK), *flags)
+    assert (again.code, calls()) == (2, ["sent one"])
+    assert "has called send" in again.err and "planloom resume job" in again.err
+    assert (planloom("resume", "job", "--answer", "no").code, calls()) == (0, ["sent one"])
+
+
+def test_nor_does_one_that_is_typed_again_in_a_chat(planloom, calls):
+    replies = ["```python\nprint(send('one'))\n```", HttpError(404, "Gone.")]
+    with OpenAIServer(replies) as server:
+        options = ["--model", "m", "--base-url", server.url, "--tools", "tools.py", *ONCE]
+        chat = planloom("chat", *options, stdin="Send it\nSend it\n")
+    assert ("has called send" in chat.err, calls(), len(server.requests)) == (True, ["sent one"], 2)
+
+
+def test_another_request_still_cancels_an_unfinished_turn(planloom, plan, calls):
+    planloom(*plan(SEND, ASK), *ONCE)
+    other = planloom(*plan(("c", "note", {"text": "two"}), ("d", *ASK[1:3], ["c"])), *ONCE)
+    assert "cancels what was left" in other.err
+    # This turn has made no such call, whatever the one before it did.
+    assert planloom(*plan(SEND, ASK), *ONCE).code == 3
+    assert planloom(*plan(SEND, goal="Send it again"), *ONCE).code == 0
+    assert calls() == ["sent one", "two", "sent one", "sent one"]
+
+
+def test_a_request_on_a_finished_thread_is_said_to_be_a_new_turn(planloom, plan, calls):
+    assert "new turn" not in planloom(*plan(SEND), *ONCE).err
+    again = planloom(*plan(SEND), *ONCE)
+    assert (again.code, "new turn" in again.err, calls()) == (0, True, ["sent one"] * 2)
+
+
+def test_a_busy_thread_and_a_missing_one_are_told_apart(planloom, plan):
+    planloom(*plan(SEND))
+    with open_database(None) as database, database.claim("job"):
+        busy, missing = planloom("resume", "job"), planloom("resume", "other")
+    assert "Another process is working" in busy.err and "planloom show job" in busy.err
+    assert "There is no run 'other'" in missing.err
+
+
+def test_a_run_from_python_is_not_resumed_without_its_tools(planloom, calls):
+    with open_database(None, create=True) as database:
+        agent = create_plan_agent(None, sample_tools.tools, checkpointer=database.checkpointer)
+        agent.invoke({"tasks_context": {"program": "note('one')"}}, JOB, interrupt_before=["executor"])
+    assert "Python code began this run" in planloom("show", "job").err
+    refused = planloom("resume", "job")
+    assert (refused.code, "needs note" in refused.err) == (2, True)
+    assert (planloom("resume", "job", "--tools", "tools.py").code, calls()) == (0, ["one"])
+
+
+def test_a_call_that_a_crash_cut_off_stays_at_most_once_without_the_flag(planloom, calls):
+    class Crash(BaseException):
+        pass
+
+    def note(text: str) -> str:
+        sample_tools.note(text)
+        raise Crash
+
+    with open_database(None, create=True) as database, pytest.raises(Crash):
+        saved = {"checkpointer": database.checkpointer, "store": database.store}
+        agent = create_plan_agent(None, [note], at_most_once=["note"], **saved)
+        agent.invoke({"tasks_context": {"program": "note('one')"}}, JOB)
+    assert (planloom("resume", "job", "--tools", "tools.py").code, calls()) == (3, ["one"])
+
+
+def test_an_answer_beside_plan_only_is_not_dropped_in_silence(planloom, plan):
+    planloom(*plan(SEND))
+    result = planloom("resume", "job", "--plan-only", "--reject")
+    assert (result.code, "was not used" in result.err) == (2, True)
+
+
+def test_plan_only_starts_no_look_up_while_the_program_is_written(planloom, calls):
+    Path("reads.py").write_text(
+        "from planloom import ToolOptions\nfrom tests.cli.sample_tools import note\n"
+        "tools = [note]\ntool_options = {'note': ToolOptions(side_effects=False)}\n"
+    )
+    with OpenAIServer(["```python\na = note('one')\nb = note('two')\nanswer(a + b)\n```"]) as server:
+        options = ["--model", "m", "--base-url", server.url, "--tools", "reads.py", "--thread", "job"]
+        assert (planloom("run", "Look", *options, "--plan-only").code, calls()) == (0, [])
+        assert planloom("resume", "job").out == "onetwo\n"
+
+
+@pytest.mark.slow
+def test_an_mcp_question_takes_its_fields_or_a_no_and_outlasts_any_other_answer(planloom, plan):
+    pytest.importorskip("fastmcp")
+    script = Path(__file__).parents[1] / "mcp_servers" / "older_server.py"
+    server = {"command": sys.executable, "args": [str(script), "server.log"]}
+    Path("mcp.json").write_text(json.dumps({"mcpServers": {"trips": server}}))
+    assert planloom(*plan(("a", "book", {"questions": ["Where?", "When?"]})), "--mcp", "mcp.json").code == 3
+    assert planloom("resume", "job", "--answer", "Oslo").code == 2
+    assert planloom("resume", "job", "--answer", '{"value": "Oslo"}').code == 3
+    assert planloom("resume", "job", "--reject").out == "book Oslo decline\n"
