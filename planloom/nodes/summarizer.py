@@ -18,6 +18,7 @@ from planloom.models.next_step import without_marker
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
 from planloom.providers.replies import ending_fault, final_text
+from planloom.providers.streams import may_stream_thoughts
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
 from planloom.session.journal import ENDED_BY_MIDDLEWARE
@@ -211,7 +212,8 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, draf
         value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)
         return _Answer(as_text(value), is_by_model=True, structured=value)
     relay = Relay(session.driver, ensure_config(), "summarizer")
-    streams = has_readers(ensure_config()) and not session.settings.middleware.answer_cleaners
+    is_held_back = session.settings.middleware.answer_cleaners or may_stream_thoughts(model)
+    streams = has_readers(ensure_config()) and not is_held_back
     hear = (lambda text: relay.show(without_marker(text, is_whole=False))) if streams else None
     try:
         reply = await reply_to(session, "summarizer", model, prompt, hear=hear)
