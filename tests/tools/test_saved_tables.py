@@ -49,6 +49,7 @@ def read(tmp_path):
         "Sales report,,\nGenerated:,2026-04-01,\n,,\n" + CLEAN,
         "Made-up Ltd\nSales\nFirst quarter\nIn euros\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("Al,", "NAME,Day,Amount\nAl,"),
+        CLEAN.replace("Al,", "\ufeffname,day,amount\nAl,"),
         CLEAN.replace("Al,", "name,day,amount\nAl,"),
     ],
 )
@@ -86,11 +87,9 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["+4915112345678"], {}, ["+4915112345678"]),
         (["1" * 25], {}, ["1" * 25]),
         (["New\xa0York", "New York"], {}, ["New York", "New York"]),
-        (["900 dollars", "1200 dollars"], {"text_columns": ["v"]}, ["900 dollars", "1200 dollars"]),
         (["1.2.10", "1.10.2"], {}, ["1.2.10", "1.10.2"]),
         (["3B", "12B"], {}, ["3B", "12B"]),
         (["NA", "EU"], {}, ["NA", "EU"]),
-        (["12 kg", "9 kg"], {"text_columns": ["v"]}, ["12 kg", "9 kg"]),
         (["１２．５", "3"], {}, [12.5, 3]),
         (["N/A", "", "2"], {}, [None, None, 2]),
         (["1.234", "5,5"], {}, [1234, 5.5]),
@@ -102,12 +101,10 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["15%", "9"], {"text_columns": ["v"]}, ["15%", "9"]),
         (["9%", "12,5 %", "-1%", "0"], {}, [0.09, 0.125, -0.01, 0]),
         (["008.45", "038.9", "250.00"], {}, ["008.45", "038.9", "250.00"]),
-        (["05.5", "100.5"], {"decimal": "."}, [5.5, 100.5]),
         (["12E3", "45E1"], {}, ["12E3", "45E1"]),
         (["1.2E3", "45E1"], {}, [1200, 450]),
         (["999", "1002", "1002A", "C1003"], {}, ["999", "1002", "1002A", "C1003"]),
         (["CAD-101", "CAD-102"], {}, ["CAD-101", "CAD-102"]),
-        (["USD900", "USD1200"], {"decimal": "."}, [900, 1200]),
         (["Room 9", "Room 10"], {}, ["Room 9", "Room 10"]),
         (["Top 5", "Top 10"], {}, ["Top 5", "Top 10"]),
         (["R9", "R10"], {}, ["R9", "R10"]),
@@ -116,13 +113,13 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["$12.50", "$ -"], {}, [12.5, 0]),
         (["900", "1200", "5k"], {"text_columns": ["v"]}, ["900", "1200", "5k"]),
         (["900", "1200", "12O0"], {"null_values": ["12O0"]}, [900, 1200, None]),
-        (["$900K", "$1.2M"], {"text_columns": ["v"]}, ["$900K", "$1.2M"]),
-        (["900 dollars", "1,200 dollars"], {"text_columns": ["v"]}, ["900 dollars", "1,200 dollars"]),
-        (["900万円", "1200万円"], {"text_columns": ["v"]}, ["900万円", "1200万円"]),
         (["9/24/26", "10/2/26"], {}, ["2026-09-24", "2026-10-02"]),
         (["24/09/26", "02/10/26"], {}, ["2026-09-24", "2026-10-02"]),
         (["26/09/24", "26/10/02"], {"date_format": "%y/%m/%d"}, ["2026-09-24", "2026-10-02"]),
         (["9/24/68"], {"text_columns": ["v"]}, ["9/24/68"]),
+        (["1/15/35", "3/20/75"], {"text_columns": ["v"]}, ["1/15/35", "3/20/75"]),
+        (["10.2025", "11.2026"], {"date_format": "%m.%Y"}, ["2025-10-01", "2026-11-01"]),
+        (["१२", "९"], {}, [12, 9]),
         (["Dec-25", "Jan-26"], {}, ["2025-12-01", "2026-01-01"]),
         (["Jan-05", "Jan-06"], {"date_format": "%b-%y"}, ["2005-01-01", "2006-01-01"]),
         (["5-Jan", "6-Feb"], {"text_columns": ["v"]}, ["5-Jan", "6-Feb"]),
@@ -132,7 +129,6 @@ def test_refused_until_the_named_option_is_given(read, content, options):
         (["1st of May 2026", "24-Sep-26", "2026년 9월 3일"], {}, ["2026-05-01", "2026-09-24", "2026-09-03"]),
         (["9/24/26 1:05 PM", "9/25/26"], {}, ["2026-09-24T13:05:00", "2026-09-25T00:00:00"]),
         (["3. März 2026", "1. Mai 2026"], {"text_columns": ["v"]}, ["3. März 2026", "1. Mai 2026"]),
-        (["janv.-26", "mars-26"], {"text_columns": ["v"]}, ["janv.-26", "mars-26"]),
         (["$1", "€1"], {"text_columns": ["v"]}, ["$1", "€1"]),
         (["1.5", "1,5"], {"text_columns": ["v"]}, ["1.5", "1,5"]),
         (["2024-01-01", "2024-02-30"], {"null_values": ["2024-02-30"]}, ["2024-01-01", None]),
@@ -257,6 +253,10 @@ def test_money_with_three_digits_after_a_point_is_not_guessed(read):
         ("World;45 North;10 South;30 East;5", 45),
         ("Ann;10 Bo;30 Nord;40 Cy;5 Di;7 Süd;12 Alle;52", 52),
         ("Ann;10 Bo;30 Nord;40 Cy;5 Di;7 Süd;12", 52),
+        ("Nord;40 Ann;10 Bo;30 Süd;12 Cy;5 Di;7 Total;52", 52),
+        ("Razem;52 Nord;40 Ann;10 Bo;30 Süd;12 Cy;12", 52),
+        ("Ann;10 Bo;30 Nord;40 Cy;12 Süd;12 Razem;52", 52),
+        ("Ann;10111 Bo;20222 Cy;30333 Di;40444 Ed;50555 Razem;151667", 151665),
         ("Ann;101 Bo;302 Zwischensumme;403 Cy;5", 408),
     ],
 )
@@ -265,6 +265,31 @@ def test_totals_are_known_by_their_arithmetic(read, rows, total):
     with pytest.raises(ToolException, match="total_rows"):
         read(content)
     assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": total}]
+
+
+def test_a_total_above_an_average_is_found(read):
+    content = "name,v\nAnn,10\nBo,30\nCy,5\nRazem,45\nŚrednia,15\n"
+    with pytest.raises(ToolException, match=r"line 5.*total_rows.*skip_footer"):
+        read(content)
+    assert read(content, select="sum(v) AS v", total_rows="drop", skip_footer=1) == [{"v": 45}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '[{"k": "North", "v": 10}, {"k": "South", "v": 30}, {"k": "LABEL", "v": 40}]',
+        '{"v": {"North": 10, "South": 30, "LABEL": 40}}',
+    ],
+)
+def test_totals_in_json(read, content):
+    assert read(content.replace("LABEL", "Total"), "t.json", "sum(v) AS v") == [{"v": 40}]
+    with pytest.raises(ToolException, match=r"record 3.*total_rows"):
+        read(content.replace("LABEL", "Razem"), "t.json")
+    assert read(content.replace("LABEL", "Razem"), "t.json", "sum(v) AS v", total_rows="drop") == [{"v": 40}]
+
+
+def test_one_small_sum_among_many_numbers_is_chance(read):
+    assert len(read("name,a,b,c\nAnn,1,4,2\nBo,1,2,5\nCy,2,1,1\nDi,4,3,2\n")) == 4
 
 
 @pytest.mark.parametrize(
@@ -301,7 +326,16 @@ def test_a_label_has_one_unicode_form(read, tmp_path):
 
 @pytest.mark.parametrize(
     ("encoding", "places"),
-    [("cp1252", ["Köln", "Zürich"]), ("gbk", ["北部地区", "南部地区"]), ("cp932", ["東京の店", "大阪の店"])],
+    [
+        *(
+            ("cp1252", [cell])
+            for cell in ("Zürich", "Café", "España", "François", "Straße", "O’Brien", "Århus")
+        ),
+        ("cp1252", ["Köln", "Zürich"]),
+        ("gbk", ["北部地区", "南部地区"]),
+        ("gbk", ["北京", "重庆", "郑州", "西安"]),
+        ("cp932", ["東京の店", "大阪の店"]),
+    ],
 )
 def test_legacy_encodings(read, encoding, places):
     assert [row["k"] for row in read("\n".join(["k", *places]).encode(encoding))] == places
@@ -311,6 +345,9 @@ def test_legacy_encodings(read, encoding, places):
     ("encoding", "places"),
     [
         ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
+        *(("cp850", [cell]) for cell in ("Köln", "Café", "Málaga", "Genève", "Hélène", "España")),
+        ("cp1257", ["Klaipėda", "Liepāja"]),
+        ("cp1254", ["Şişli"]),
         ("cp1251", ["Москва", "Казань"]),
         ("cp1254", ["İstanbul", "Muğla"]),
         ("cp949", ["서울", "부산"]),

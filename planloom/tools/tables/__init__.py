@@ -48,14 +48,8 @@ def table_tool(
 
         pairs = enumerate(params, 1) if isinstance(params, list) else (params or {}).items()
         named = {str(key).lstrip("$").lower(): value for key, value in pairs}
-        return run_query(
-            root or Path.cwd().resolve(),
-            sql,
-            named,
-            ReadOptions(**options),
-            max_rows=max_rows,
-            timeout=timeout,
-        )
+        here = root or Path.cwd().resolve()
+        return run_query(here, sql, named, ReadOptions(**options), max_rows=max_rows, timeout=timeout)
 
     query_table.description = " ".join(query_table.description.split())
     query_table.metadata = {"side_effects": False}

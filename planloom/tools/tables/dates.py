@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import date, datetime
 from itertools import product
 
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTH = f"(?:sept|{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in _MONTHS)})"
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH = f"(?:sept|{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in MONTHS)})"
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
 _TIME = re.compile(r"(?:T|,? +(?:at )?)\d\d?:\d\d.*")
 _TIME_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%H:%M:%S %z")
@@ -27,11 +27,12 @@ _SHAPES = {
     r"\d{4}[年년] ?\d\d?[月월]": ("Ym",),
     r"MONTH(?:-| ?')\d\d": ("by",),
     r"MONTH\.?[-/ ]\d\d?|\d\d?[-/ ]MONTH": (),  # A day with no year.
+    r"\d\d?\.?[-/ ](?:de )?[^\W\d]{3,}\.?[-/ ](?:de )?(?:19|20)\d\d(?: г\.)?": (),  # Another language.
+    r"(?:0?[1-9][-/]|(?:0[1-9]|1[0-2])[-/.])(?:19|20)\d\d": (),  # A month, or an invoice's number.
 }
 _SHAPE = re.compile("|".join(f"({shape})" for shape in _SHAPES).replace("MONTH", _MONTH), re.IGNORECASE)
 _ORDERS = list(_SHAPES.values())
 _FIELD = re.compile(r"\d+|[a-z]+", re.IGNORECASE)
-_FOREIGN = re.compile(r"(\d\d?\.?[-/ ](?:de )?)?([^\W\d]{3,})\.?[-/ ](?:de )?(?:19|20)?\d\d(?: г\.)?")
 
 Reading = dict[str, datetime]
 
@@ -39,17 +40,6 @@ Reading = dict[str, datetime]
 def looks_like_date(text: str) -> bool:
     """Tell whether a cell has the shape of a date, valid or not."""
     return len(text) < 60 and bool(_SHAPE.fullmatch(_day(text)))
-
-
-def are_foreign_dates(values: list[str]) -> bool:
-    """Tell dates whose months are in another language from labels such as "Budget 2026"."""
-    found = [_FOREIGN.fullmatch(_day(value)) for value in values if _FOREIGN.match(value)]
-    if len(found) < len(values) or not all(found):
-        return False
-    # Most European languages share the first letters of some months with English.
-    familiar = {match[2][:3].lower() for match in found if match} & {name[:3] for name in _MONTHS}
-    with_day = all(match and match[1] and re.search(r"\d{4}", match[0]) for match in found)
-    return with_day or len(familiar) > 1
 
 
 def read_date(text: str, layout: str) -> datetime | None:
@@ -64,7 +54,7 @@ def read_dates(values: list[str]) -> tuple[dict[str, Reading], str]:
     """Return each reading of all `values` under its format, and the value that ruled out the last one."""
     readings: dict[str, Reading] = {}
     stopped = 0
-    for order in ("dmy", "mdy", "ymd"):
+    for order in ("ymd",) if all(map(_ISO.fullmatch, values)) else ("dmy", "mdy", "ymd"):
         found: Reading = {}
         for value in values:
             if not (moment := _read_iso(value) or next(_read(value, order), ("", None))[1]):
@@ -72,13 +62,9 @@ def read_dates(values: list[str]) -> tuple[dict[str, Reading], str]:
                 break
             found[value] = moment
         else:
-            if order == "ymd" and readings and _year_is_last(values):
-                continue
-            if found not in readings.values():
+            if found not in readings.values() and not (order == "ymd" and readings and _year_is_last(values)):
                 layouts = (layout for value in values for layout, _ in _read(value, order))
                 readings[next(layouts, "%Y-%m-%d")] = found
-        if found and len(found) == len(values) and all(map(_ISO.fullmatch, values)):
-            break
     return readings, values[stopped]
 
 
@@ -93,7 +79,9 @@ def doubt(layout: str, dates: Reading) -> tuple[str, str] | None:
         if not max(years) - min(years) + 1 == len(years) <= len(months):
             return next(iter(dates)), "could end in a year or in a day"
     latest = max(dates, key=dates.__getitem__)
-    return (latest, "could be in either century") if max(years) > date.today().year + 15 else None
+    # Beside a birthday in 1975, one in "35" is hardly in the future.
+    limit = date.today().year + (15 if min(years) >= 2000 else 0)
+    return (latest, "could be in either century") if max(years) > limit else None
 
 
 def _day(text: str) -> str:

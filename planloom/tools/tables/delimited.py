@@ -16,7 +16,8 @@ _DELIMITERS = "\t;|,"
 
 def read_delimited(text: str, options: ReadOptions) -> list[Column]:
     """Read the text of a CSV or TSV file into typed columns."""
-    lines = io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
+    # Files that were joined keep a byte-order mark before each header.
+    lines = io.StringIO(text.rstrip("\x1a").replace("\ufeff", ""), newline=None).readlines()
     start = options.skip_rows or 0
     delimiter = {"\\t": "\t", "tab": "\t"}.get(options.delimiter or "", options.delimiter)
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
@@ -39,10 +40,8 @@ def _rows(lines: list[str], delimiter: str, skipped: int = 0) -> Iterator[Row]:
                 yield Row(line, cells)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise Unreadable(
-            f"line {line} has broken quotes or an overlong cell ({error}). "
-            "Pass the right delimiter, or correct the line."
-        ) from None
+        fix = "Pass the right delimiter, or correct the line"
+        raise Unreadable(f"line {line} has broken quotes or an overlong cell ({error}). {fix}.") from None
 
 
 def _find_delimiter(lines: list[str]) -> str:

@@ -13,12 +13,13 @@ from typing import Any
 import duckdb
 from langchain_core.tools import ToolException
 
-from planloom.tools.tables.model import ReadOptions
-from planloom.tools.tables.sources import create_view, find_file, quoted
+from planloom.tools.tables.model import ReadOptions, quoted
+from planloom.tools.tables.ranking import check_ranking
+from planloom.tools.tables.sources import create_view, find_file
 from planloom.tools.tables.statement import Source, Statement
 
 _MEMORY_MB = 512
-_MAX_RESULT_CHARACTERS = 10_000_000
+_MAX_CHARACTERS = 10_000_000
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -55,7 +56,9 @@ def run_query(
             for source, path in zip(statement.sources, paths, strict=True):
                 create_view(database, source, path, Path(scratch))
                 ready.append(source)
-            return _fetch(database, statement, max_rows)
+            rows = _fetch(database, statement, max_rows)
+            check_ranking(database, statement)
+            return rows
         except duckdb.InterruptException:
             raise ToolException(f"The query ran for more than {timeout:g} seconds and was stopped.") from None
         except (duckdb.OutOfMemoryException, MemoryError):
@@ -75,22 +78,15 @@ def _fetch(database: duckdb.DuckDBPyConnection, statement: Statement, max_rows: 
         names = [column[0] for column in database.description]
         raise ToolException(f"The result repeats a column name: {names}. Give each its own with AS.")
     if any(map(_AS_TEXT.search, types.values())):
-        fields = ", ".join(
-            f"{_fetchable(quoted(name), kind)} AS {quoted(name)}" for name, kind in types.items()
-        )
+        fields = ", ".join(f"{_fetchable(quoted(n), kind)} AS {quoted(n)}" for n, kind in types.items())
         database.execute(f"SELECT {fields} FROM ({statement.sql})", statement.params)
     rows: list[dict[str, Any]] = []
     size = 0
     while (row := database.fetchone()) is not None:
-        if len(rows) == max_rows:
-            raise ToolException(
-                f"The result has more than {max_rows:,} rows. Aggregate, filter or add LIMIT."
-            )
         size += len(str(row))
-        if size > _MAX_RESULT_CHARACTERS:
-            raise ToolException(
-                f"The result has more than {_MAX_RESULT_CHARACTERS:,} characters. Select less."
-            )
+        if len(rows) == max_rows or size > _MAX_CHARACTERS:
+            limit = f"{max_rows:,} rows" if len(rows) == max_rows else f"{_MAX_CHARACTERS:,} characters"
+            raise ToolException(f"The result has more than {limit}. Aggregate, filter or add LIMIT.")
         rows.append({name: _plain(value, name) for name, value in zip(types, row, strict=True)})
     return rows
 
@@ -104,10 +100,8 @@ def _fetchable(name: str, kind: str) -> str:
 def _plain(value: Any, column: str) -> Any:
     match value:
         case float() if not math.isfinite(value):
-            raise ToolException(
-                f"The column {column!r} holds {value}, which is usually a division by zero. "
-                "Divide by nullif(x, 0), or filter with isfinite(x)."
-            )
+            fix = "Divide by nullif(x, 0), or filter with isfinite(x)"
+            raise ToolException(f"The column {column!r} holds {value}, as after a division by zero. {fix}.")
         case None | bool() | int() | float() | str():
             return value
         case Decimal():
@@ -136,5 +130,5 @@ def _explain(error: duckdb.Error, sources: list[Source], database: duckdb.DuckDB
             columns = database.execute(f"DESCRIBE {source.view}").fetchall()
             listed = ", ".join(f"{quoted(name)} {kind}" for name, kind, *_ in columns)
             message += f"\nThe columns of {source.name!r} are: {listed[:4_000]}."
-            message += "".join(f"\nNote {fault}" for fault in list(source.faults.values())[:5])
+            message += "".join(f"\nNote {fault}" for fault in source.faults[:5])
     return message

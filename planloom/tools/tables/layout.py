@@ -33,7 +33,7 @@ def read_rows(rows: list[Row], options: ReadOptions, *, usual_mark: str | None) 
             rows = [row for row in rows if [cell.casefold() for cell in row.cells] != names]
     if options.skip_footer is None:
         _check_footer(header, rows)
-    rows = without_totals(header, rows, options)
+    rows = without_totals(header.filled, rows, options, "line")
     _check_widths(header, rows, options)
 
     columns = []
@@ -61,7 +61,7 @@ def _count_titles(rows: list[Row]) -> int:
     """Count the lines above the header: those narrower than the table, if something sets them apart."""
     # Lines with no number in them, above a gap and a plain header, are titles however wide they are.
     for first, (above, header) in enumerate(pairwise(rows[:10]), 1):
-        if any(looks_like_value(cell) and not looks_like_date(cell) for cell in above.cells):
+        if any(map(_is_number, above.cells)):
             break
         plain = header.filled >= max(2, *(row.filled for row in rows)) and not _value_in(header, [])
         # One such line alone may be the header itself, above a row that says "tbd".
@@ -74,20 +74,21 @@ def _count_titles(rows: list[Row]) -> int:
     wide = (index for index, row in enumerate(rows) if row.filled + (not row.cells[0]) >= width)
     first = next((index for index in wide if not _REMARK.fullmatch(rows[index].cells[0])), 0)
     titles, header, below = rows[:first], rows[first], rows[first + 1 :]
-    if not titles:
-        return 0
-    if header.line > titles[-1].line + 1 and all(title.filled == 1 for title in titles):
+    gap, lone = bool(titles) and header.line > titles[-1].line + 1, all(row.filled == 1 for row in titles)
+    if not titles or (gap and lone):
         return first
-    numbered = any(looks_like_value(row.cells[0]) and not looks_like_date(row.cells[0]) for row in titles[1:])
-    if numbered or _value_in(header, below):
-        return 0
-    if header.line > titles[-1].line + 1 and titles[-1].filled < header.filled - 1:
-        return first
-    if titles[-1].filled > 1 and not titles[-1].cells[0]:
-        return 0  # This is the upper row of a header that has two.
-    if all(title.filled == 1 for title in titles) and (header.filled > 2 or len(titles[-1].cells) > 1):
-        return first
-    return first if _heads_values(header, below) else 0
+    numbered = any(_is_number(row.cells[0]) for row in titles[1:])
+    last = titles[-1]
+    upper_header = last.filled > 1 and not last.cells[0]
+    set_apart = (gap and last.filled < header.filled - 1) or (
+        lone and (header.filled > 2 or len(last.cells) > 1)
+    )
+    is_header = set_apart or (not upper_header and _heads_values(header, below))
+    return first if is_header and not numbered and not _value_in(header, below) else 0
+
+
+def _is_number(text: str) -> bool:
+    return looks_like_value(text) and not looks_like_date(text)
 
 
 def _heads_values(header: Row, rows: list[Row]) -> int:
@@ -117,14 +118,12 @@ def _value_in(header: Row, rows: list[Row]) -> str | None:
 
 
 def _check_header(header: Row, rows: list[Row], options: ReadOptions) -> None:
-    unnamed = [index for index, name in enumerate(header.cells) if not name]
+    used = [i for i, name in enumerate(header.cells) if not name and any(row.cell(i) for row in rows)]
     # The first column of the table may go unnamed, and the table need not start in the sheet's first.
     start = next(index for index, name in enumerate(header.cells) if name)
     if value := _value_in(header, rows):
         cause = f"holds the value {value!r}"
-    elif len(used := [i for i in unnamed if any(row.cell(i) for row in rows)]) > 1 or (
-        used and used[0] > start
-    ):
+    elif len(used) > 1 or (used and used[0] > start):
         cause = "leaves a column with no name"
     elif rows and not (options.null_values or options.text_columns) and _is_second_header(header, rows):
         fix = f"to replace both rows, pass column_names with skip_rows={rows[0].line}"
@@ -166,10 +165,8 @@ def _check_footer(header: Row, rows: list[Row]) -> None:
     )
     set_apart = len(note.cells) == 1 or note.line > above.line + 1
     if set_apart or (not like_the_others and (header.filled > 2 or ":" in text)):
-        raise Unreadable(
-            f"line {note.line}, {text[:60]!r}, looks like a note under the table. "
-            f"Pass skip_footer={notes} to leave it out, or skip_footer=0 if it is data."
-        )
+        fix = f"Pass skip_footer={notes} to leave it out, or skip_footer=0 if it is data"
+        raise Unreadable(f"line {note.line}, {text[:60]!r}, looks like a note under the table. {fix}.")
 
 
 def _check_widths(header: Row, rows: list[Row], options: ReadOptions) -> None:

@@ -39,9 +39,14 @@ class Row(NamedTuple):
         return self.cells[index] if index < len(self.cells) else ""
 
 
-def show_rows(rows: list[Row]) -> str:
+def show_rows(rows: list[Row], unit: str = "line") -> str:
     """Quote rows in an error, so that its reader can choose an option without opening the file."""
-    return " ".join(f"Line {row.line}: {str(row.cells)[:120]}." for row in rows if row.line)
+    return " ".join(f"{unit.title()} {row.line}: {str(row.cells)[:120]}." for row in rows if row.line)
+
+
+def quoted(name: str) -> str:
+    """Write a column's name for SQL."""
+    return '"' + name.replace('"', '""') + '"'
 
 
 @dataclass

@@ -4,11 +4,8 @@ import re
 import unicodedata
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
 
-_ASCII = str.maketrans(
-    "０１２３４５６７８９．，％（）－−–\xa0\u202f\u2009’٠١٢٣٤٥٦٧٨٩٫٬", "0123456789.,%()---   '0123456789.,"
-)
+_ASCII = str.maketrans("．，％（）－−–\xa0\u202f\u2009’٫٬", ".,%()---   '.,")
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _PARTS = re.compile(
     r"(?P<opening>[-+(]?) *(?P<before>[^0-9()+-]*?) *(?P<sign>[-+(]?) *"
@@ -30,54 +27,44 @@ _MORE_CURRENCIES = {"元", "R", "S/", "บาท", "din", "ر.س", "د.إ"}
 _MAX_LENGTH = 80
 
 
-class Parts(NamedTuple):
-    """A cell that holds one number, with any words or symbols on either side."""
-
-    sign: str
-    before: str
-    digits: str
-    after: str
-
-    @property
-    def unit(self) -> str:
-        return f"{self.before} {self.after}".strip()
-
-
 @lru_cache(maxsize=1024)
-def split_number(text: str) -> Parts | None:
-    """Take a cell apart, or return None if it does not hold exactly one number."""
-    found = _PARTS.fullmatch(text.strip().translate(_ASCII)) if len(text) <= _MAX_LENGTH else None
-    if not found:
+def _split(text: str) -> tuple[str, str, str, str] | None:
+    """Take a cell that holds one number apart: its sign, any word before, its digits and any word after."""
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text.strip().translate(_ASCII))
+    if len(text) > _MAX_LENGTH or not (found := _PARTS.fullmatch(text)):
         return None
     sign = _SIGNS.get("".join(found.group("opening", "sign", "closing", "end")))
-    parts = Parts(sign or "", *found.group("before", "digits", "after"))
-    if parts.digits == "-":  # Accountants write zero as "$ -".
-        return parts._replace(digits="0") if is_currency(parts.unit) else None
-    if found["mark"]:
-        parts = parts._replace(digits=f"{parts.digits}{found['mark']}00")
-    return None if sign is None else parts
+    before, digits, after = found.group("before", "digits", "after")
+    if digits == "-":  # Accountants write zero as "$ -".
+        return ("", before, "0", after) if _is_currency(before + after) else None
+    cents = f"{found['mark']}00" if found["mark"] else ""
+    return None if sign is None else (sign, before, digits + cents, after)
+
+
+def unit_of(text: str) -> str:
+    """Return the currency or percent sign beside a number."""
+    _, before, _, after = _split(text) or ("", "", "", "")
+    return f"{before} {after}".strip()
 
 
 def read_number(text: str, mark: str) -> str | None:
     """Rewrite a number whose decimal mark is `mark` in plain form, or return None if it is not one."""
     if _PLAIN.fullmatch(text) and (mark == "." or "." not in text):
         return text
-    parts = split_number(text)
-    found = parts and _DIGITS[mark].fullmatch(parts.digits)
-    if not parts or not found or (mark == "," and "," in found[1]):
+    sign, before, digits, after = _split(text) or ("", "", "", "")
+    if not digits or not (found := _DIGITS[mark].fullmatch(digits)) or (mark == "," and "," in found[1]):
         return None
     whole, fraction, exponent = found.groups("")
-    number = parts.sign + (re.sub(r"\D", "", whole) or "0") + (fraction and f".{fraction}") + exponent
-    if parts.unit == "%":
+    number = sign + (re.sub(r"\D", "", whole) or "0") + (fraction and f".{fraction}") + exponent
+    if before + after == "%":
         return f"{Decimal(number).scaleb(-2):f}"
     # "12 usd" is an amount, but "Top 10" is not one of Tonga's.
-    before = not parts.before or is_currency(parts.before)
-    after = not parts.after or is_currency(parts.after) or is_currency(parts.after.upper())
-    return number if before and after else None
+    is_amount = not after or _is_currency(after) or _is_currency(after.upper())
+    return number if is_amount and (not before or _is_currency(before)) else None
 
 
 @lru_cache(maxsize=1024)
-def is_currency(word: str) -> bool:
+def _is_currency(word: str) -> bool:
     """Tell whether `word` names a currency, by Unicode's signs or by price-parser's abbreviations."""
     letters = "".join(character for character in word if unicodedata.category(character) != "Sc")
     if letters != word:

@@ -1,17 +1,22 @@
 """Read JSON and JSON Lines into columns."""
 
 import json
+import math
 import re
+from collections import Counter
 from typing import Any
 
 from planloom.tools.tables.cells import Typist
-from planloom.tools.tables.model import Column, ReadOptions, Unreadable
+from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable
+from planloom.tools.tables.totals import without_totals
 
 _SPACE = re.compile(r"\s*")
+# Python and pandas write NaN for a missing number.
+_CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_CELLS = 20_000_000
 
 
-def read_records(text: str, options: ReadOptions, *, frames: bool = True) -> list[Column]:
+def read_records(text: str, options: ReadOptions, *, frames: bool) -> list[Column]:
     """Read a list of objects, an object that wraps one such list, one object to a line, or a data frame."""
     records = _documents(text)
     if len(records) == 1:
@@ -24,12 +29,14 @@ def read_records(text: str, options: ReadOptions, *, frames: bool = True) -> lis
     names = dict.fromkeys(name for record in records for name in record)
     if len(names) * len(records) > _MAX_CELLS:
         raise Unreadable(f"its {len(names):,} different keys make more than {_MAX_CELLS:,} cells.")
-    typist = Typist(options, range(1, len(records) + 1), "record")
-    return [_column(name, [record.get(name) for record in records], typist) for name in names]
+    rows = [Row(n, [_text(record.get(name)) or "" for name in names]) for n, record in enumerate(records, 1)]
+    kept = [row.line for row in without_totals(len(names), rows, options, "record")]
+    typist = Typist(options, kept, "record")
+    return [_column(name, [records[n - 1].get(name) for n in kept], typist) for name in names]
 
 
 def _documents(text: str) -> list[Any]:
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_CONSTANTS.get)
     documents, position = [], 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         try:
@@ -44,55 +51,39 @@ def _documents(text: str) -> list[Any]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        keys = [key for key, _ in pairs]
-        twice = next(key for key in keys if keys.count(key) > 1)
+    if len(found := dict(pairs)) < len(pairs):
+        twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise Unreadable(f"an object has the key {twice!r} twice. Remove one.")
     return found
 
 
-def _constant(name: str) -> float | None:
-    # Python and pandas write NaN for a missing number.
-    return None if name == "NaN" else float(name)
-
-
 def _unwrap(document: Any, frames: bool) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    if isinstance(document, dict):
-        lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        if len(lists) == 1:
-            return lists[0]
-        if frames:
-            return _data_frame(document) or [document]
-    return [document]
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(lists) == 1:
+        return lists[0]
+    return (frames and not lists and _data_frame(document)) or [document]
 
 
 def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     """Read the shapes in which pandas writes a table, other than a list of records."""
     parts = list(document.values())
-    if parts and all(isinstance(part, list) for part in parts):
-        if document.keys() - {"index"} == {"columns", "data"}:
-            names, rows = list(map(str, document["columns"])), document["data"]
-            if not all(isinstance(row, list) and len(row) == len(set(names)) == len(names) for row in rows):
-                raise Unreadable('each row of "data" needs one cell for each distinct name in "columns".')
-        elif len(parts) > 1 and len({len(part) for part in parts}) == 1:
-            names, rows = list(document), list(zip(*parts, strict=True))
-        else:
-            return None
-        labels = document["index"] if "index" in document and "index" not in names else range(len(rows))
-        if len(labels) != len(rows):
-            raise Unreadable('"index" and "data" differ in length. Correct the file.')
+    kinds = set(map(type, parts))
+    if kinds == {list} and document.keys() - {"index"} == {"columns", "data"}:
+        names, rows = list(map(str, document["columns"])), document["data"]
+        labels = document.get("index", range(len(rows)))
+        fits = all(isinstance(row, list) and len(row) == len(set(names)) == len(names) for row in rows)
+        if not fits or len(labels) != len(rows):
+            raise Unreadable('"data" needs one cell for each distinct name in "columns" and each "index".')
         records = [dict(zip(names, row, strict=True)) for row in rows]
-    elif parts and all(isinstance(part, dict) and part for part in parts):
-        if _is_keyed_by_row(document):
-            labels, records = list(document), parts
-        elif all(part.keys() == parts[0].keys() for part in parts):
-            labels = list(parts[0])
-            records = [{name: part[label] for name, part in document.items()} for label in labels]
-        else:
-            return None
+    elif kinds == {list} and len(parts) > 1 and len(set(map(len, parts))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
+    elif kinds == {dict} and all(parts) and _is_keyed_by_row(document):
+        labels, records = list(document), parts
+    elif kinds == {dict} and all(part.keys() == parts[0].keys() for part in parts):
+        labels = list(parts[0])
+        records = [{name: part[label] for name, part in document.items()} for label in labels]
     else:
         return None
     if list(map(str, labels)) == list(map(str, range(len(records)))):
@@ -112,16 +103,18 @@ def _is_keyed_by_row(document: dict[str, dict[str, Any]]) -> bool:
     return len(document) > 1 and all(len(found) > 1 for found in kinds)
 
 
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
 def _column(name: str, values: list[Any], typist: Typist) -> Column:
-    kinds = {type(value) for value in values} - {type(None)}
+    kinds = set(map(type, values))
     if kinds & {list, dict}:
         return Column(name, [None if value is None else json.dumps(value) for value in values], "JSON")
-    cells = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
-    column = Column(name, cells)
-    # Many exports quote their numbers, which as text would sort 9 above 10.
-    if str in kinds:
-        typist.type_all([column], usual_mark=None)
-    else:
+    column = Column(name, list(map(_text, values)))
+    # Many exports quote their numbers, in any style. Those with no quotes have JSON's own.
+    if str not in kinds:
         plain = typist.options.model_copy(update={"decimal": ".", "date_format": None})
-        Typist(plain, typist.places, typist.unit).type_all([column], usual_mark=".")
+        typist = Typist(plain, typist.places, typist.unit)
+    typist.type_all([column], usual_mark=None)
     return column

@@ -4,37 +4,27 @@ DuckDB's CSV sniffer skips rows and picks date orders without saying so. Text fi
 here, and DuckDB is given a clean copy.
 """
 
-from __future__ import annotations
-
 import shutil
 from collections import Counter
-from collections.abc import Callable
 from difflib import get_close_matches
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import orjson
+from duckdb import DuckDBPyConnection
 from langchain_core.tools import ToolException
 
 from planloom.tools.folder import locate, walk
+from planloom.tools.tables.cells import is_named_as_text, sample
 from planloom.tools.tables.delimited import read_delimited
-from planloom.tools.tables.model import Column, ReadOptions, Unreadable
+from planloom.tools.tables.encoding import detect_encoding
+from planloom.tools.tables.model import Column, Unreadable, quoted
 from planloom.tools.tables.records import read_records
 from planloom.tools.tables.statement import Source
 from planloom.tools.tables.workbook import read_workbook
-from planloom.tools.text import decode, detect_encoding
+from planloom.tools.text import decode
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-_READERS: dict[str, Callable[[str, ReadOptions], list[Column]]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
-    **dict.fromkeys((".jsonl", ".ndjson"), partial(read_records, frames=False)),
-    ".json": read_records,
-}
-_SUFFIXES = (*_READERS, ".xlsx", ".parquet")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".parquet")
 _MAX_TEXT_BYTES = 50_000_000
 _MAX_COLUMNS = 2_000
 
@@ -55,22 +45,30 @@ def find_file(root: Path, name: str) -> Path:
 def create_view(database: DuckDBPyConnection, source: Source, path: Path, scratch: Path) -> None:
     """Create the view that stands for `source`. Copies that it needs go in `scratch`."""
     copy = scratch / source.view
+    columns: list[Column] = []
     if source.name.lower().endswith(".parquet"):
         # DuckDB would take these characters for a pattern.
         if set(str(path)) & set("*?["):
             path = shutil.copyfile(path, copy)
         query = f"FROM read_parquet({_text(str(path))}, hive_partitioning = false)"
         described = database.execute(f"DESCRIBE {query}").fetchall()
-        # As in text files, each label gets one Unicode form.
-        if texts := [quoted(name) for name, kind, *_ in described if kind == "VARCHAR"]:
-            fields = ", ".join(f"replace(nfc_normalize({name}), chr(160), ' ') AS {name}" for name in texts)
+        if texts := [name for name, kind, *_ in described if kind == "VARCHAR"]:
+            names = list(map(quoted, texts))
+            head = database.execute(f"SELECT {', '.join(names)} {query} LIMIT 1000").fetchall()
+            columns = [Column(name, [row[index] for row in head]) for index, name in enumerate(texts)]
+            # As in text files, each label gets one Unicode form.
+            fields = ", ".join(f"replace(nfc_normalize({name}), chr(160), ' ') AS {name}" for name in names)
             query = f"SELECT * REPLACE ({fields}) {query}"
     else:
         try:
-            query = _load(database, source, _read(source, path), copy)
+            columns = _read(source, path)
+            query = _load(database, source, columns, copy)
         except (Unreadable, orjson.JSONEncodeError) as error:
             raise ToolException(f"Cannot read {source.name!r}: {error}") from None
     database.execute(f"CREATE VIEW {source.view} AS {query}")
+    for column in columns:
+        if column.type == "VARCHAR" and column.name and not is_named_as_text(column.name, source.options):
+            source.texts[column.name] = sample(list(dict.fromkeys(column.cells)))
 
 
 def _read(source: Source, path: Path) -> list[Column]:
@@ -81,7 +79,10 @@ def _read(source: Source, path: Path) -> list[Column]:
         columns = read_workbook(data, options)
     else:
         text = decode(data, source.name, options.encoding or detect_encoding(data))
-        columns = _READERS[suffix](text, options)
+        if "json" in suffix:
+            columns = read_records(text, options, frames=suffix == ".json")
+        else:
+            columns = read_delimited(text, options)
     if not 0 < len(columns) <= _MAX_COLUMNS:
         raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
     name, count = Counter(column.name.lower() for column in columns).most_common(1)[0]
@@ -97,30 +98,21 @@ def _load(database: DuckDBPyConnection, source: Source, columns: list[Column], c
         for cells in zip(*(column.cells for column in columns), strict=True):
             stream.write(orjson.dumps(dict(zip(keys, cells, strict=True)), option=orjson.OPT_APPEND_NEWLINE))
     layout = ", ".join(f"{key}: 'VARCHAR'" for key in keys)
-    table = (
-        f"read_json({_text(str(copy))}, format = 'newline_delimited', records = true, columns = {{{layout}}})"
-    )
+    table = f"read_ndjson({_text(str(copy))}, records = true, columns = {{{layout}}})"
     fields = []
     for key, column in zip(keys, columns, strict=True):
         if column.fault:
             # DuckDB evaluates this only for a query that needs the column.
             message = _text(f"Cannot read {source.name!r}: {column.fault}")
-            source.faults[column.name] = column.fault
+            source.faults.append(column.fault)
             value = f"CASE WHEN {key} IS NOT NULL THEN error({message}) ELSE {key} END"
         elif column.type == "JSON":
-            shape = database.execute(f"SELECT json_group_structure({key}::JSON) FROM {table}").fetchall()[0][
-                0
-            ]
-            value = f"json_transform({key}, {_text(shape)})"
+            shapes = database.execute(f"SELECT json_group_structure({key}::JSON) FROM {table}").fetchall()
+            value = f"json_transform({key}, {_text(shapes[0][0])})"
         else:
             value = "NULL" if column.type == "NULL" else f"{key}::{column.type}"
         fields.append(f"{value} AS {quoted(column.name or key)}")
     return f"SELECT {', '.join(fields)} FROM {table}"
-
-
-def quoted(name: str) -> str:
-    """Write a column's name for SQL."""
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _text(value: str) -> str:

@@ -1,29 +1,22 @@
 """Check a query with DuckDB's own parser, and swap each file that it names for a view."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from duckdb import DuckDBPyConnection
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from planloom.tools.tables.cells import composed
 from planloom.tools.tables.model import ReadOptions
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
 Node = dict[str, Any]
 
-_READERS = {
-    *("read_csv", "read_csv_auto", "read_parquet", "parquet_scan"),
-    *("read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"),
-}
+_READERS = re.compile(r"read_(?:csv|json|ndjson)(?:_auto)?|read_parquet|parquet_scan")
 _GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 # The first few reveal the process. The rest build one value of any size, outside DuckDB's memory limit.
 _REFUSED = {
@@ -49,7 +42,8 @@ class Source:
     view: str
     name: str
     options: ReadOptions
-    faults: dict[str, str] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    texts: dict[str, list[str]] = field(default_factory=dict)  # Some values of each text column.
 
 
 class Statement:
@@ -67,9 +61,8 @@ class Statement:
             )
         self._visit(tree, frozenset())
         self.params = {name: _composed(params[name]) for name in _parameters(tree)}
-        self.sql: str = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][
-            0
-        ]
+        rewritten = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)])
+        self.sql: str = rewritten.fetchall()[0][0]
 
     def _visit(self, node: Any, ctes: frozenset[str]) -> None:
         if isinstance(node, list):
@@ -86,7 +79,7 @@ class Statement:
         if node.get("type") == "TABLE_FUNCTION":
             call = node["function"]
             function = call.get("function_name", "").lower()
-            if function in _READERS:
+            if _READERS.fullmatch(function):
                 self._swap(node, *self._reader_arguments(call))
                 return
             if function not in _GENERATORS:
@@ -120,15 +113,9 @@ class Statement:
             source = Source(f"planloom_file_{len(self.sources)}", name, options)
             self.sources.append(source)
         kept: Node = {key: node[key] for key in ("sample", "column_name_alias") if key in node}
-        alias = node.get("alias") or PurePath(name).stem
+        kept["alias"] = node.get("alias") or PurePath(name).stem
         node.clear()
-        node.update(
-            kept,
-            type="BASE_TABLE",
-            alias=alias,
-            table_name=source.view,
-            qualified_name={"path": [source.view]},
-        )
+        node.update(kept, type="BASE_TABLE", table_name=source.view, qualified_name={"path": [source.view]})
 
     def _reader_arguments(self, call: Node) -> tuple[str, ReadOptions]:
         """Read `read_csv('file', option=value)`, whose options are the tool's own, for that file alone."""
@@ -186,13 +173,14 @@ def _parse(database: DuckDBPyConnection, sql: str) -> Node:
 
 
 def _parameters(tree: Node) -> set[str]:
-    return {node["identifier"].lower() for node in _nodes(tree) if node.get("class") == "PARAMETER"}
+    return {node["identifier"].lower() for node in nodes(tree) if node.get("class") == "PARAMETER"}
 
 
-def _nodes(value: Any) -> Iterator[Node]:
+def nodes(value: Any) -> Iterator[Node]:
+    """Yield every object in a tree of JSON."""
     if isinstance(value, dict):
         yield value
         value = list(value.values())
     if isinstance(value, list):
         for child in value:
-            yield from _nodes(child)
+            yield from nodes(child)

@@ -1,5 +1,6 @@
 """Find total rows, which would double every sum. Arithmetic finds them in any language."""
 
+import math
 import re
 from functools import cache, partial
 from itertools import accumulate
@@ -17,29 +18,29 @@ _TOTAL = re.compile(
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
 
 
-def without_totals(header: Row, rows: list[Row], options: ReadOptions) -> list[Row]:
+def without_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -> list[Row]:
     """Drop a last row that is called a total and adds up. Any other suspect needs `total_rows`."""
-    if options.total_rows == "keep" or header.filled == 1 or not rows:
+    if options.total_rows == "keep" or width < 2 or not rows:
         return rows
     sums = _Sums(rows, options.decimal or ".,")
     suspects, last = sums.find(), len(rows) - 1
     for index, row in enumerate(rows):
-        label = next(filter(None, row.cells))
+        label = next(filter(None, row.cells), "")
         named = _TOTAL.search(label)
         bare = named and named[0] == label.strip(":： *")
         if index == last and named and sums.agreeing(last, 0, last):
             if bare and suspects <= {last}:
                 return rows[:-1]
             suspects.add(index)
-        elif bare or (named and row.filled < header.filled):
+        elif bare or (named and row.filled < rows[index - 1].filled):
             suspects.add(index)
     if suspects and options.total_rows is None:
         found = [rows[index] for index in sorted(suspects)]
         lines = ", ".join(str(row.line) for row in found[:20]) + (" and more" if found[20:] else "")
         raise Unreadable(
-            f"there seem to be totals among the data, by their sums or their labels, on line {lines}. "
-            f'{show_rows(found[:3])} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
-            "are data."
+            f"there seem to be totals among the data, by their sums or their labels, at {unit} {lines}. "
+            f'{show_rows(found[:3], unit)} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
+            "are data. Leave out other figures under a total, such as an average, with skip_footer."
         )
     return [row for index, row in enumerate(rows) if index not in suspects]
 
@@ -53,18 +54,16 @@ class _Series:
         self.sums = list(accumulate(self.values, initial=0.0))
         self.counts = list(accumulate(map(bool, self.values), initial=0))
 
-    def is_sum(self, index: int, start: int, stop: int, times: int) -> bool:
+    def is_sum(self, index: int, start: int, stop: int, times: int, least: int) -> bool:
         """Tell whether the rows from `start` to `stop` add up to `times` the row at `index`."""
-        value = self.values[index]
+        value, parts = self.values[index], self.counts[stop] - self.counts[start]
         gap = abs((self.sums[stop] - self.sums[start]) / times - value)
-        if not value or gap > 1 or self.counts[stop] - self.counts[start] < 2:
+        if not value or parts < least or gap > abs(value) / 900:
             return False
         # The parts may have been rounded after they were added.
         number = self.numbers[index] or ""
-        decimals = len(number.partition(".")[2])
-        precise = len(number) >= 5 if decimals else _digits(number) >= 5
-        rounding = 10**-decimals if precise else 0
-        return gap <= rounding + abs(value) * 1e-9
+        precise = len(number) >= 5 if "." in number else _digits(number) >= 5
+        return gap <= precise * 0.1 ** len(number.partition(".")[2]) * math.sqrt(parts) + abs(value) * 1e-9
 
 
 class _Sums:
@@ -83,48 +82,58 @@ class _Sums:
                 self.columns.append([_Series(cells, mark) for mark in fitting])
 
     def find(self) -> set[int]:
+        """Look for totals under their parts, and then above them, where a pivot table puts them."""
         last = len(self.rows) - 1
         if last < 2:
             return set()
+        for total, start, stop in ((last, 0, last), (0, 1, last + 1)):
+            # With subtotals among them, the other rows add up to twice the grand total.
+            if self.agreeing(total, start, stop, times=2):
+                for order in (range(start, stop), range(start, stop)[::-1]):
+                    if len(found := self.subtotals(order, least=1)) > 1 and order[-1] in found:
+                        return {total, *found}
         # Subtotals are believed on little proof when they run on to the end of the table.
-        found = self.subtotals(sure=False)
-        if last - 1 in found and self.agreeing(last, 0, last, times=2):
-            return {*found, last}
-        if len(found) > 1 and last in found:
-            return found
-        if self.is_total(last, 0, last, sure=False):
-            return {last}
+        for order in (range(last + 1), range(last, -1, -1)):
+            if len(found := self.subtotals(order)) > 1 and order[-1] in found:
+                return found
+        # An average or a tax may follow the total.
+        for index in range(last, max(last - 4, 1), -1):
+            if self.is_total(index, 0, index, least=2 if index == last else 3):
+                return {index}
         if self.is_total(0, 1, last + 1, sure=last < 3):
             return {0}
-        found = found and self.subtotals(sure=True)
+        found = self.subtotals(range(last + 1), sure=True)
         return {*found, last} if found and self.agreeing(last, 0, last, times=2) else found
 
-    def subtotals(self, *, sure: bool) -> set[int]:
-        found, start = set(), 0
-        for index in range(2, len(self.rows)):
-            if self.is_total(index, start, index, sure=sure):
+    def subtotals(self, order: range, *, least: int = 2, sure: bool = False) -> set[int]:
+        """Find, in `order`, each row that is the sum of `least` or more rows since the one before."""
+        found, first = set(), order[0]
+        for index in order:
+            start, stop = (first, index) if order.step > 0 else (index + 1, first + 1)
+            if self.is_total(index, start, stop, sure=sure, least=least):
                 found.add(index)
-                start = index + 1
+                first = index + order.step
         return found
 
-    def is_total(self, index: int, start: int, stop: int, *, sure: bool) -> bool:
-        numbers = self.agreeing(index, start, stop)
+    def is_total(self, index: int, start: int, stop: int, *, sure: bool = False, least: int = 2) -> bool:
+        numbers = self.agreeing(index, start, stop, least=least)
         if not numbers or not _stands_out(self.rows[index], self.rows[start]):
             return False
         if sure:
             return 2 * len(numbers) >= len(self.columns) and sum(map(_digits, numbers)) >= 3
-        # That 1 and 2 make 3 is chance.
-        return stop - start > 2 or sum(map(len, numbers)) > 1 or not self.rows[index].cells[0]
+        # That 1 and 2 make 3 is chance, and so is one small sum among many numbers.
+        own = sum(bool(readings[0].values[index]) for readings in self.columns)
+        if 2 * len(numbers) <= own and max(map(len, numbers)) < 2:
+            return False
+        return stop - start != 2 or sum(map(len, numbers)) > 1 or not self.rows[index].cells[0]
 
-    def agreeing(self, index: int, start: int, stop: int, times: int = 1) -> list[str]:
+    def agreeing(self, index: int, start: int, stop: int, times: int = 1, least: int = 2) -> list[str]:
         """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""
-        numbers = []
-        for readings in self.columns:
-            for series in readings:
-                if series.is_sum(index, start, stop, times):
-                    numbers.append(series.numbers[index] or "")
-                    break
-        return numbers
+        found = (
+            {s.numbers[index] or "" for s in readings if s.is_sum(index, start, stop, times, least)}
+            for readings in self.columns
+        )
+        return [max(numbers) for numbers in found if numbers]
 
 
 def _stands_out(row: Row, other: Row) -> bool:

@@ -4,32 +4,27 @@ import io
 import re
 from collections.abc import Iterator
 from datetime import date, time, timedelta
+from xml.etree.ElementTree import ParseError, fromstring, iterparse
+from zipfile import BadZipFile, ZipFile
 
 from planloom.tools.tables.layout import read_rows
 from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable
 
-_MAX_UNPACKED_BYTES = 250_000_000
+_MAX_UNPACKED_MB = 250
 _ERROR_OR_FORMULA = re.compile(rb't="e"|<(?:\w+:)?f[ >]')
 
 
 def read_workbook(data: bytes, options: ReadOptions) -> list[Column]:
     """Read the sheet that `options` names, or else the only visible one that holds a table."""
-    from xml.etree.ElementTree import ParseError
-    from zipfile import BadZipFile, ZipFile
-
     from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 
     try:
         with ZipFile(io.BytesIO(data)) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise Unreadable(
-                    f"it unpacks to over {_MAX_UNPACKED_BYTES // 10**6} MB. Convert it to Parquet."
-                )
+            if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_MB * 10**6:
+                raise Unreadable(f"it unpacks to over {_MAX_UNPACKED_MB} MB. Convert it to Parquet.")
         book = load_workbook(io.BytesIO(data))
         if options.sheet is None:
-            visible = [
-                sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
-            ]
+            visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             widths = {name: book.get_sheet_by_name(name).width for name in visible}
             # Beside a table, a sheet with one column is taken for notes.
             least = min(max(widths.values(), default=0), 2)
@@ -72,9 +67,6 @@ def _error_cells(data: bytes, sheet: str) -> Iterator[tuple[int, int, str]]:
 
     Calamine reports both as empty, so a sum would leave them out without a word.
     """
-    from xml.etree.ElementTree import fromstring, iterparse
-    from zipfile import ZipFile
-
     with ZipFile(io.BytesIO(data)) as archive:
         sheets = fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
         ids = {v for s in sheets if s.get("name") == sheet for key, v in s.items() if key.endswith("}id")}
@@ -89,10 +81,8 @@ def _error_cells(data: bytes, sheet: str) -> Iterator[tuple[int, int, str]]:
         for cell in row:
             place, value = cell.get("r", ""), cell.findtext("{*}v")
             if cell.find("{*}f") is not None and not value and cell.get("t") != "str":
-                raise Unreadable(
-                    f"the formula in cell {place} has no saved result. Open the workbook in a spreadsheet "
-                    "program and save it."
-                )
+                fix = "Open the workbook in a spreadsheet program and save it"
+                raise Unreadable(f"the formula in cell {place} has no saved result. {fix}.")
             if cell.get("t") == "e" and (found := re.fullmatch(r"([A-Z]+)(\d+)", place)):
                 column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(found[1][::-1]))
                 yield int(found[2]) - 1, column - 1, value or "#ERROR"

@@ -1,0 +1,106 @@
+"""Text that holds numbers or dates can be listed, but a query cannot rank by its letters unawares."""
+
+import duckdb
+import pytest
+from langchain_core.tools import ToolException
+
+from planloom.tools import table_tool
+
+REFUSAL = r"column 'v' of 't\.\w+' is text.*text_columns=\['v'\]"
+
+
+@pytest.fixture
+def ask(tmp_path):
+    def ask(cells, sql, **options):
+        rows = "".join(f"x;{cell};Lot {9 + n};\n" for n, cell in enumerate(cells.split("|")))
+        (tmp_path / "t.csv").write_text("k;v;lot;empty\n" + rows, encoding="utf-8")
+        return [next(iter(row.values())) for row in table_tool(tmp_path).invoke({"sql": sql, **options})]
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *("R900|R1200", "USD900|USD1200", "900 soʻm|1 200 soʻm", "900万円|1200万円", "$900K|$1.2M"),
+        *("900 dollars|1200 dollars", "900 dollars|1,200 dollars", "12 kg|9 kg", "05.5|100.5", "999|1002A"),
+        *("janv.-26|mars-26", "styczeń 2026|luty 2026", "Q4 2025|Q1 2026", "2月|10月", "Jan|Feb"),
+        *("Januar|Februar|März", "1h 30m|45m", "9:30|10:15", "09:30 AM|01:00 PM", "5-9|10-14"),
+    ],
+)
+def test_text_that_would_rank_wrongly(ask, cells):
+    for sql in ("SELECT max(v) FROM t.csv", "FROM t.csv ORDER BY v DESC"):
+        with pytest.raises(ToolException, match=REFUSAL):
+            ask(cells, sql)
+    assert ask(cells, "SELECT v FROM t.csv") == cells.split("|")
+    assert ask(cells, "SELECT max(v) FROM t.csv", text_columns=["v"]) == [max(cells.split("|"))]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    ["Mary|Jane|Julia", "1001|1002|1002A", "A12|B07", "INV-001|INV-002", "09:30|10:15", "2025-Q4|2026-Q1"],
+)
+def test_text_that_ranks_rightly(ask, cells):
+    assert ask(cells, "SELECT max(v) FROM t.csv") == [max(cells.split("|"))]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT v AS w FROM t.csv ORDER BY 1",
+        "WITH a AS (SELECT upper(v) AS w FROM t.csv) FROM a ORDER BY w",
+        "FROM t.csv WHERE v BETWEEN 'R1' AND 'R5'",
+        "SELECT a.k FROM t.csv a JOIN t.csv b ON a.v < b.v",
+        "SELECT arg_max(k, v) FROM t.csv",
+        "SELECT rank() OVER (ORDER BY v) FROM t.csv",
+        "SELECT sum(TRY_CAST(v AS INT)) FROM t.csv",
+        "SUMMARIZE 't.csv'",
+    ],
+)
+def test_every_way_to_rank_is_refused(ask, sql):
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask("R900|R1200", sql)
+
+
+@pytest.mark.parametrize(
+    ("sql", "params", "expected"),
+    [
+        ("SELECT max(replace(v, 'R', '')::INT) FROM t.csv", None, [1200]),
+        ("SELECT arg_max(v, length(v)) FROM t.csv", None, ["R1200"]),
+        (
+            "SELECT v FROM t.csv WHERE v = $v AND k <> '$v' ORDER BY k LIMIT $n",
+            {"v": "R900", "n": 1},
+            ["R900"],
+        ),
+        ("SELECT count(*) FROM t.csv WHERE v IN ? AND empty IS NULL GROUP BY v", [["it's", "R900"]], [1]),
+        ("SELECT DISTINCT coalesce(empty, 'none') FROM t.csv", None, ["none"]),
+    ],
+)
+def test_other_uses_are_answered(ask, sql, params, expected):
+    assert ask("R900|R1200", sql, params=params) == expected
+
+
+def test_labels_may_order_a_whole_result_but_not_choose_from_it(ask):
+    assert ask("Store 9|Store 10", "SELECT v FROM t.csv ORDER BY v") == ["Store 10", "Store 9"]
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask("Store 9|Store 10", "SELECT v FROM t.csv ORDER BY v LIMIT 1")
+
+
+def test_labels_may_break_ties(ask):
+    assert ask("USB 2 hub|Cable 3m|Mouse", "SELECT v FROM t.csv ORDER BY k, v LIMIT 1") == ["Cable 3m"]
+
+
+@pytest.mark.parametrize(
+    "cells", ["enero 2026|abril 2026", "sty-26|lut-26", "Jan|Feb", "Birr 900|Birr 1,200"]
+)
+@pytest.mark.parametrize("order", ["v", "k, v"])
+def test_months_and_amounts_are_not_labels(ask, cells, order):
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask(cells, f"FROM t.csv ORDER BY {order}")
+
+
+def test_parquet_text_is_checked_too(ask, tmp_path):
+    with duckdb.connect() as database:
+        database.execute("COPY (SELECT unnest(['900', '1200']) AS v) TO ?", [str(tmp_path / "t.parquet")])
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask("", "SELECT max(v) FROM t.parquet")
