@@ -1,5 +1,7 @@
 """Checks a call's arguments against a tool's schema, Pydantic or JSON Schema."""
 
+import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -101,15 +103,29 @@ class Arguments:
         if self._model is None:
             return received
         try:
-            parsed = self._model.model_validate(args).model_dump(
-                mode="json", by_alias=True, exclude_unset=True
+            dump = functools.partial(
+                self._model.model_validate(args).model_dump, by_alias=True, exclude_unset=True
             )
+            parsed = dump(mode="json")
         except Exception:
             return received
+        with contextlib.suppress(Exception):  # A set of models has no Python form.
+            parsed = _with_sets_sorted(parsed, dump(warnings=False))
         return {
             name: parsed[name] if name in parsed and "*****" not in as_json(parsed[name]) else value
             for name, value in received.items()
         }
+
+
+def _with_sets_sorted(plain: Any, typed: Any) -> Any:
+    """`plain` is `typed` as JSON. A set's order differs between processes, and must not make a call another."""
+    if isinstance(typed, set | frozenset) and isinstance(plain, list):
+        return sorted(plain, key=lambda one: (one, "") if isinstance(one, int | float) else (0, as_json(one)))
+    if isinstance(typed, dict) and isinstance(plain, dict):
+        return dict(zip(plain, map(_with_sets_sorted, plain.values(), typed.values()), strict=True))
+    if isinstance(typed, list | tuple) and isinstance(plain, list):
+        return [_with_sets_sorted(*pair) for pair in zip(plain, typed, strict=True)]
+    return plain
 
 
 def _as_one_object(schema: dict[str, Any]) -> dict[str, Any]:

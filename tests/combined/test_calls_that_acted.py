@@ -139,3 +139,14 @@ def test_an_owner_that_is_asked_again_does_not_repeat_a_call_that_failed_after_i
         program('clerk("Pay")'), program('clerk("Pay now")'), "UNABLE: No.", agents={"clerk": clerk}
     )
     assert (run(boss, GOAL)["status"], len(model.calls), spy.names) == ("failed", 3, ["pay"])
+
+
+def test_the_order_of_a_set_does_not_make_a_call_another(run):
+    """A set of text has another order in each process. These two numbers keep the order that they are given in."""
+
+    def pay(accounts: dict[str, set[int]]):
+        return "paid"
+
+    replies = program("pay({'a': [0, 8]})", "fail()"), program("pay({'a': [8, 0]})"), "ANSWER: Paid."
+    agent, _, spy = scripted(*replies, functions=[pay, fail], tool_options=ACTS)
+    assert (answer(run(agent, GOAL)), spy.names) == ("Paid.", ["pay", "fail"])
