@@ -1,7 +1,6 @@
 """Turn a file's bytes into text, or say which encodings it could be in."""
 
 import codecs
-import re
 
 from langchain_core.tools import ToolException
 
@@ -14,36 +13,6 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _LEGACY = ("cp1252", "gbk", "shift_jis", "cp1251", "cp1250")
-_DETECTED = ("cp1252", "gbk", "cp932")
-# These are tried only so that a file in one of them is not mistaken for one of the above.
-_RIVALS = (
-    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("mac_roman", "big5", "euc_kr", "euc_jp"),
-)
-# On charset-normalizer's scales of 0 to 1: the most chaos in a likely reading, and the lead that is sure.
-_MAX_CHAOS, _LEAD = 0.28, 0.11
-
-
-def detect_encoding(data: bytes) -> str | None:
-    """Name the encoding of a table that is not Unicode, if one reading is clearly better than the rest."""
-    if data.startswith(tuple(_MARKS)) or data.decode("utf-8", "ignore").encode() == data:
-        return None
-    from charset_normalizer import from_bytes
-
-    # Digits and ASCII cells tell nothing, and the library does not score the language of a short text.
-    cells = dict.fromkeys(cell for cell in re.split(rb'[,;\t\r\n"]', data) if not cell.isascii())
-    sample = b" ".join(cells) + b" "
-    sample *= 1 + 200 // len(sample)
-    matches = list(from_bytes(sample, cp_isolation=[*_DETECTED, *_RIVALS], threshold=_MAX_CHAOS))
-    if not matches:
-        return None
-    best, *rivals = matches
-    for rival in rivals:
-        # Less chaos is proof only for Chinese and Japanese. Polish misread as cp1252 can have none.
-        calmer = best.multi_byte_usage > 0 and rival.chaos - best.chaos >= _LEAD
-        if not calmer and best.coherence - rival.coherence < _LEAD:
-            return None
-    return next((codec for codec in _DETECTED if codec in best.could_be_from_charset), None)
 
 
 def decode(data: bytes, name: str, encoding: str | None) -> str:
