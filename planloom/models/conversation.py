@@ -24,6 +24,11 @@ from planloom.tasks.records import TaskRecord
 # A small model takes a message that ends in signatures for a request to implement them.
 _TOOLS_EXIST = "These tools are already defined. Write only the calls, with no def and no import."
 _GO_ON = "Reply with ANSWER: and the answer, or with the next program."
+# A small model takes the first choice that it is offered, and would give up on an error that names its cure.
+_AFTER_FAILURE = (
+    "If the error shows a way to meet the request, write a corrected program now. Only if it does not, reply "
+    "with ANSWER: or UNABLE:."
+)
 _ONE_PLAN = (
     "You get one program and no more, so make it do the whole job. Use ask() where a result must be read."
 )
@@ -48,7 +53,7 @@ def so_far(
     views = _what_happened(session, model, rounds, focus)
     for number, ((program, tasks), view) in enumerate(zip(rounds, views, strict=True)):
         if program is not None:
-            go_on = _GO_ON if number else None
+            go_on = _go_on(rounds[:number]) if number else None
             messages.append(prompts.from_user(pending.text, go_on, attached=pending.media))
             messages.append(AIMessage(f"```python\n{program.strip()}\n```"))
             pending = RecordView()
@@ -58,14 +63,24 @@ def so_far(
         text = prompts.section(title, view.text or (nothing if program else None))
         text = prompts.join(text, _variables_left(tasks) if program else None)
         pending = RecordView(prompts.join(pending.text, text), pending.media + view.media)
-    words = prompts.join(_time_passed(session), *closing) or _GO_ON
+    words = prompts.join(_time_passed(session), *closing) or _go_on(rounds)
     messages.append(prompts.from_user(pending.text, words, attached=pending.media))
     return messages
 
 
+def _go_on(rounds: Sequence[tuple[str | None, list[TaskRecord]]]) -> str:
+    """What is asked of the model after these rounds."""
+    program, tasks = rounds[-1] if rounds else (None, [])
+    return _AFTER_FAILURE if program is not None and _broke_off(tasks) else _GO_ON
+
+
+def _broke_off(tasks: Sequence[TaskRecord]) -> bool:
+    return any(task["status"] in ("failed", "deleted") and task["error"] for task in tasks)
+
+
 def _variables_left(tasks: Sequence[TaskRecord]) -> str | None:
     """After a failure, a model cannot tell from its program which assignments were reached."""
-    if not any(task["status"] in ("failed", "deleted") and task["error"] for task in tasks):
+    if not _broke_off(tasks):
         return None
     return f"It stopped there. Variables that it had set: {', '.join(variables(tasks)) or 'none'}."
 

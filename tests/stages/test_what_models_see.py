@@ -46,6 +46,13 @@ def test_each_prompt_of_a_turn_begins_with_the_last():
     assert "Tuesday 2031-07-01, 12:30 UTC+0900 (Asia/Tokyo)" in model.calls[0].messages[1].text
 
 
+def test_after_a_failure_the_model_is_asked_first_for_a_correction():
+    agent, model, _ = scripted(program("fail()"), program("print(echo(2))"), "ANSWER: Two.")
+    agent.invoke(GOAL)
+    asks_for_a_correction = ["corrected program" in made.messages[-1].text for made in model.calls]
+    assert asks_for_a_correction == [False, True, False]
+
+
 def test_the_system_message_is_the_same_for_every_request():
     times = itertools.count()
     agent, model, _ = scripted(
