@@ -14,6 +14,7 @@ from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
 from planloom.planners.llm import checked_for_thread
 from planloom.plans.plan import Plan
+from planloom.programs import redoing
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session.journal import GO_ON, request_in
 from planloom.session.session import Session
@@ -28,9 +29,7 @@ async def planner(session: Session) -> Update:
     _check_setup(session)
     incoming = session.turn.incoming or admission.incoming_from(session.state)
     now = time_of(session.settings.now())
-    update = (
-        _redo(session.state, incoming, now) if "redo" in incoming else await _plan(session, incoming, now)
-    )
+    update = _redo(session, incoming, now) if "redo" in incoming else await _plan(session, incoming, now)
     if session.settings.response_format:
         update["structured_response"] = None
     return commit_plan(session, update) | {"status": "running", "stop_reason": None, "revisions": 0}
@@ -63,11 +62,14 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     return done + admission.cancelled(left, await unknown_outcomes(session))
 
 
-def _redo(state: AgentState, incoming: Mapping[str, Any], now: str) -> Update:
+def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
+    state = session.state
     last, tasks = turn_of(state), current_tasks(state)
     if any(map(admission.is_unfinished, tasks)):
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
-    patches = admission.redone(tasks, incoming["redo"], last.number + 1)
+    readers = [name for name, tool in session.settings.tools.items() if tool.side_effects is False]
+    linked = redoing.linked_by_use(tasks, incoming["redo"], readers)
+    patches = redoing.kept_in_order(tasks, admission.redone(linked, incoming["redo"], last.number + 1))
     kept = {patch["id"] for patch in patches if "status" not in patch}
     change = last.reopened(incoming["id"], kept, now)
     if last.program is not None and all(task["id"] != incoming["redo"] for task in latest_tasks(state)):
