@@ -12,6 +12,7 @@ from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.scope import Scope
 from planloom.kinds.base import Kind, evaluator
 from planloom.programs import changes, sandbox
+from planloom.programs.exceptions import as_first_raised
 from planloom.programs.limits import MAX_SLEEP
 from planloom.programs.values import SLEEP, ProgramError, to_data
 from planloom.runtime.meter import BudgetSpentError
@@ -60,8 +61,9 @@ def _compute(batch: Batch, task: TaskRecord, given: Mapping[str, Any], path: str
     result = changes.as_saved(task["args"] or {}, whole, values)
     outcome = completed(result)
     if computed.error is not None:
+        error = as_first_raised(computed.error, task["code"], given)
         outcome = failed(
-            f"line {computed.line or task['line'] or 1}: {computed.error}",
+            f"line {computed.line or task['line'] or 1}: {error}",
             "stopped" if computed.hit_a_limit else None,
         )
         outcome["patch"]["result"] = result  # What it had bound by then stays bound, as in Python.

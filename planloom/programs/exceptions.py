@@ -3,15 +3,17 @@
 import ast
 import builtins
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from planloom.programs.values import tagged
+from planloom.programs.values import tag_of, tagged
 from planloom.programs.vocabulary import EXCEPTIONS
 
 _ERROR = re.compile(
     r"(?:line \d+: )?(?:(?:\w+\.)*(?P<name>_?[A-Z]\w+)(?:\((?P<parents>\w+(?:, \w+)*)\))?(?:: |$))?(?P<text>.*)",
     re.DOTALL,
 )
+_LINE = re.compile(r"^line \d+: ")
 _VALUE_ERRORS = ("JSONDecodeError", "ValidationError")
 
 
@@ -19,7 +21,7 @@ class Raised(NamedTuple):
     kinds: frozenset[str]
     """The names by which `except` catches it."""
     value: Any
-    """What `except ... as` binds: the nearest exception that the sandbox has, with the message."""
+    """What `except ... as` binds: the nearest exception that the sandbox has, the message, and the error."""
 
 
 def with_parents(error: BaseException, described: str) -> str:
@@ -56,4 +58,15 @@ def raised_by(error: str) -> Raised:
     family = [parent.__name__ for parent in kind.__mro__]
     nearest = next(parent for parent in family if parent in EXCEPTIONS)
     aliases = ["IOError", "EnvironmentError"] if "OSError" in (*own, *family) else []
-    return Raised(frozenset((*own, *family, *aliases)), tagged("error", [nearest, text]))
+    return Raised(
+        frozenset((*own, *family, *aliases)), tagged("error", [nearest, text, _LINE.sub("", error)])
+    )
+
+
+def as_first_raised(error: str, code: str, given: Mapping[str, Any]) -> str:
+    """The error of a computation. If it raised a caught exception again, that has its own class back."""
+    for name in re.findall(r"\braise (\w+)(?: |$)", code, re.MULTILINE):
+        parts = given[name]["value"] if tag_of(given.get(name)) == "error" else []
+        if len(parts) == 3 and parts[:2] == raised_by(error).value["value"][:2]:
+            return str(parts[2])
+    return error

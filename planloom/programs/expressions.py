@@ -63,6 +63,8 @@ class Expressions:
             operands = [operand for operand in operands if operand not in options]
         elif isinstance(node, ast.Call) and self._calls_in(node.func) and not isinstance(node.func, _PARTS):
             operands.insert(0, node.func)
+        elif isinstance(node, ast.AugAssign):
+            self._check_target(node)
         has_changes = bool(builder.writes(*operands))
         hoisted = {}
         for index, operand in enumerate(operands):
@@ -72,6 +74,17 @@ class Expressions:
             hoisted[operand] = value
         _replace(node, lambda part: hoisted.get(part))
         return node
+
+    def _check_target(self, node: ast.AugAssign) -> None:
+        """Python reads the target of `+=` before the right side, and here it is read after the calls."""
+        sharing = self._builder.sharing
+        changed = names.binds(node.value)
+        if not isinstance(node.target, ast.Name):
+            changed += sharing.changed(node.value)
+        if set(changed).intersection([*names.binds(node.target), *sharing.needs(node.target)]):
+            self._builder.refuse(
+                node, "its right side changes its left; work the right out on an earlier line"
+            )
 
     def _must_precede(self, value: ast.expr, later: Sequence[ast.expr]) -> bool:
         """Whether it matters that this is evaluated before the calls that follow it."""

@@ -19,6 +19,8 @@ space: dict[str, Any] = {
     "datetime": datetime,
     "__zip": zip,
     "__len": len,
+    "__length": lambda items, at_first: length(items, at_first),
+    "__text": lambda *values: str(values[0] if len(values) == 1 else values),
     "__iter": iter,
     "__lazily": lambda each, items: itertools.chain.from_iterable(map(each, items)),
     "__listed": lambda items: items if isinstance(items, list) else list(items),
@@ -34,6 +36,15 @@ def from_codec(name: str) -> Any:
     if name not in codec:
         exec(codec["source"], codec)
     return codec[name]
+
+
+def length(items: Any, at_first: int) -> int:
+    """How many items a loop now has to go through. Only a list may gain or lose some on the way."""
+    if len(items) != at_first and not isinstance(items, list):
+        raise RuntimeError(
+            f"{'Set' if isinstance(items, set) else 'dictionary'} changed size during iteration"
+        )
+    return len(items)
 
 
 def loads(text: Any) -> Any:

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Collection, Iterator, Sequence
 
 from planloom.programs import names
+from planloom.programs.differences import differences
 from planloom.programs.names import called, method
 from planloom.programs.parsing import fault
 from planloom.programs.vocabulary import (
@@ -72,6 +73,7 @@ def refusals(program: Sequence[ast.stmt], vocabulary: Vocabulary, earlier: Colle
     ]
     found += [(node.lineno, _INPUTS_ARE_GIVEN) for node in program if INPUTS in names.binds(node)]
     found += [(node.lineno, problem) for node, problem in _out_of_place(program, in_loop=False)]
+    found += [(getattr(node, "lineno", 1), problem) for node, problem in differences(module, vocabulary)]
     if not any(isinstance(node, ast.ClassDef | ast.With | ast.Match) for node in ast.walk(module)):
         found += [(node.lineno, problem) for node, problem in _unknown_names(module, vocabulary, earlier)]
     return [fault(line, problem) for line, problem in sorted(found, key=lambda item: item[0])]

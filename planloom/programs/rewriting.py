@@ -9,7 +9,7 @@ from planloom.programs import names
 from planloom.programs.names import called, method
 from planloom.programs.parsing import expression, snippet
 from planloom.programs.refusals import STOPS_EARLY
-from planloom.programs.vocabulary import IN_SANDBOX, MODULES, Vocabulary
+from planloom.programs.vocabulary import EXCEPTIONS, IN_SANDBOX, MODULES, Vocabulary
 
 _TYPES_WITH_METHODS = ("str", "list", "dict", "set")
 # With no import to say which, `datetime` is taken for the class as often as for the module.
@@ -67,6 +67,11 @@ class _Adapter(ast.NodeTransformer):
             return snippet(node, "pass")
         return self.visit(snippet(node, "TARGET = VALUE", TARGET=node.target, VALUE=node.value)[0])
 
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        self.generic_visit(node)
+        node.msg = node.msg and expression(node, "__text(WHY)", WHY=node.msg)
+        return node
+
     def visit_Delete(self, node: ast.Delete) -> Any:
         self.generic_visit(node)
         written = []
@@ -96,6 +101,9 @@ class _Adapter(ast.NodeTransformer):
             node.args[0] = _as_lambda(node.args[0])
         if isinstance(node.func, ast.Attribute) and self._is_unbound(node.func) and node.args:
             node.func.value = node.args.pop(0)
+        if called(node) in EXCEPTIONS and called(node) not in self._bound and node.args:
+            text = ast.copy_location(ast.Call(expression(node, "__text"), node.args, []), node)
+            node.args = [text]  # There an exception holds one text, and nothing else.
         if called(node) in self._provided:
             node.func = expression(node, f"__{called(node)}")
         return self.generic_visit(node)

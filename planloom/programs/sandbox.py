@@ -56,7 +56,6 @@ def compute(
     checkout = pool.checkout(
         limits={"max_feed_duration_secs": MAX_SECONDS, "max_memory": MAX_MEMORY},
         os_policy={"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"},
-        assert_message_annotations=False,
     )
     texts = {name: json.dumps(value) for name, value in given.items()}
     tagged = {name: given[name] for name, text in texts.items() if f'"{TAG}"' in text}
@@ -132,7 +131,8 @@ def _started() -> tuple["Monty", bytes]:
             guest, codec = (
                 (files / name).read_text(encoding="utf-8") for name in ("guest.py", "guest_codec.py")
             )
-            with pool.checkout() as session:
+            # The saved state carries this option, whatever a later checkout is given.
+            with pool.checkout(assert_message_annotations=False) as session:
                 session.feed_run(guest, inputs={"codec_source": codec})
                 _pools[os.getpid()] = (pool, session.dump())
         return _pools[os.getpid()]

@@ -57,12 +57,28 @@ class Sharing:
         self._groups: dict[str, set[str]] = {}
         self._exposed: set[str] = set()
         """The variables whose own object another variable may reach."""
+        self._lists: set[str] = set()
+        """The variables so far that were given a list as written, or another of these."""
         self._scalars = _bound_only_to(program, _is_number_or_text) - set(earlier)
         for group in together:
             self._join(dict.fromkeys(group, True))
         for statement in program:  # A link that is made after the last change does no harm.
             self._follow(statement)
+        self._check_names(program)
         self.shared -= {*helpers, *self._modules}
+
+    def _check_names(self, program: Sequence[ast.stmt]) -> None:
+        """A helper is saved as its source, on its own, so a variable of the same name could not stay linked."""
+        nodes = [node for statement in program for node in _own_nodes(statement)]
+        lambdas = {node.targets[0] for node in nodes if isinstance(node, ast.Assign) and names.defined(node)}
+        faults = [
+            fault(node, f"{node.id} also names a helper or an import; give the variable another name")
+            for node in nodes
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in lambdas
+            if node.id in self._helpers and node.id in self.shared
+        ]
+        if faults:
+            raise PlanError(faults)
 
     def is_helper(self, name: str) -> bool:
         return name in self._helpers
@@ -168,6 +184,8 @@ class Sharing:
         return {loop.iter.id}.intersection(names.binds(loop), self.changed(*loop.body))
 
     def _assign(self, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(value, ast.List | ast.ListComp) or getattr(value, "id", None) in self._lists:
+            self._lists.update([target.id] if isinstance(target, ast.Name) else [])
         if (
             isinstance(target, ast.Tuple)
             and isinstance(value, ast.Tuple)
@@ -175,6 +193,8 @@ class Sharing:
         ):
             for pair in zip(target.elts, value.elts, strict=True):
                 self._assign(*pair)
+        elif isinstance(target, ast.Tuple | ast.List) and _may_repeat(value):
+            self._join(_merged(self.flows(value), self.flows(target)))
         elif sources := self.flows(value):
             own = (
                 self._parts(target) if isinstance(target, ast.Name) and _is_new(value) else self.flows(target)
@@ -209,6 +229,8 @@ class Sharing:
         """Whether `x += y` makes a new value, as it does of numbers and text."""
         if isinstance(node.target, ast.Name) and node.target.id in self._scalars:
             return True
+        if getattr(node.target, "id", None) in self._lists:  # A list takes the letters of a text.
+            return False
         return isinstance(node.op, ast.Add | ast.Sub) and _is_number_or_text(node.value)
 
     def _changes_through_a_function(self, root: ast.AST) -> bool:
@@ -271,6 +293,11 @@ def _is_number_or_text(node: ast.AST) -> bool:
 def _is_scalar(node: ast.AST) -> bool:
     """Whether the value holds no object of any variable."""
     return _is_number_or_text(node) or called(node) in _TO_SCALARS or method(node) in _TEXT_METHODS
+
+
+def _may_repeat(node: ast.AST) -> bool:
+    """Whether it may hold one new object several times, as `[[]] * 2` does."""
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
 
 
 def _is_new(node: ast.AST) -> bool:

@@ -18,6 +18,14 @@ from planloom.tasks import references
 from planloom.tasks.records import Patch
 
 _TEST = f"{THEN} = True if TEST else False\n{ELSE} = not {THEN}"
+_BY_INDEX = """
+INDEX = 0
+SIZE = __len(ITEMS)
+while INDEX < __length(ITEMS, SIZE):
+    TARGET = __listed(ITEMS)[INDEX]
+    INDEX += 1
+    BODY
+"""
 _Branch = tuple[str, Sequence[ast.stmt]]
 """A reference that is true when the branch is taken, and its statements."""
 
@@ -165,16 +173,17 @@ class Lowering:
     def _loop_by_index(self, node: ast.For, items: ast.expr | None) -> None:
         """Go through a list that the body may change, or whose items it may."""
         builder = self._builder
-        index = builder.temporary()
+        index, size = builder.temporary(), builder.temporary()
         if items is None:
             name = builder.temporary(like=node.iter)
             self.lower(snippet(node, "NAME = __listed(ITEMS)", NAME=name, ITEMS=node.iter))
             items = expression(node, "NAME", NAME=name)
-        code = "INDEX = 0\nwhile INDEX < __len(ITEMS):\n TARGET = __listed(ITEMS)[INDEX]\n INDEX += 1\n BODY"
-        start, loop = snippet(node, code, INDEX=index, ITEMS=items, TARGET=node.target, BODY=node.body)
+        *start, loop = snippet(
+            node, _BY_INDEX, INDEX=index, SIZE=size, ITEMS=items, TARGET=node.target, BODY=node.body
+        )
         assert isinstance(loop, ast.While)
         loop.orelse = node.orelse
-        self.lower([start])
+        self.lower(start)
         self._loop(loop, {})
 
     def _loop(

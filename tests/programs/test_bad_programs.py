@@ -46,6 +46,14 @@ REFUSED = [
     ("x = " + "1 + " * 20_000 + "1", "nests more than 100 levels"),
     ("x = " + "-" * 90_000 + "1", "nests more than 100 levels"),
     ("x = '" + "a" * 100_000 + "'", "limit of 100,000 characters"),
+    ("x = 1; x += look(x := 5)", "its right side changes its left"),
+    ("q = [1, 2]; q[0] += look(q.pop(0))", "its right side changes its left"),
+    ("from math import e; e = []; f = e; f.append(1)", "e also names a helper or an import"),
+    ("g = (n for n in [1]); write(list(g)); write(list(g))", "the iterator g is used more than once"),
+    ("g = iter([1]); [write(sum(g)) for n in [1, 2]]", "the iterator g is used more than once"),
+    ("for k, v in inputs.items(): del inputs[k]", "loop over list(inputs.items())"),
+    ("def add(n, to=[]): to.append(n)", "this default may change"),
+    ("k = 1; f = lambda n=k: n\nk = 2", "this default may change"),
     ("x = 0x" + "f" * 9_000, "the number is too long"),
     ("x = " + "[" * 12 + "number(1)" + " for a in [1]]" * 12, "nest more than 10 deep"),
 ]
@@ -135,3 +143,9 @@ def test_the_time_limit_names_the_loop_inside_a_longer_statement(monkeypatch):
     monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.2)
     source = "try:\n    n = 0\n    while True:\n        n += 1\nexcept Exception:\n    pass"
     assert errors(Bench().agent.invoke(program(source)))[0].startswith("line 3: the computation ran for")
+
+
+@pytest.mark.parametrize("line", ["Bad = (KeyError, ValueError)", "from json import JSONDecodeError as Bad"])
+def test_except_around_calls_takes_no_other_name_for_an_exception(line):
+    with pytest.raises(PlanError, match="line 4: except cannot go by Bad"):
+        Bench().agent.invoke(program(f"{line}\ntry:\n flaky(5)\nexcept Bad:\n write(1)"))

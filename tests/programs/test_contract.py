@@ -178,6 +178,60 @@ def test_redo_runs_a_call_again_with_what_follows_from_it(run):
     assert (bench.seen.reads, bench.seen.writes) == (["number 2"], [7, 8])
 
 
+def counting_bench(*results):
+    left = list(results)
+    count = StructuredTool.from_function(lambda: 10 // left.pop(0), name="count", description="Count.")
+    return Bench(count, checkpointer=InMemorySaver())
+
+
+def test_redo_repeats_no_call_that_only_stands_after_the_task(run):
+    bench = counting_bench(1, 2, 0, 5)
+    run(bench.agent, program("n = count()\nwrite('paid')\nwrite(n)\nwrite('told')\nwrite([n])\nanswer('ok')"))
+    del bench.seen.writes[:]
+    out = run(bench.agent, {"redo": "n"})
+    assert (out["status"], answer_of(out), bench.seen.writes) == ("completed", "ok", [5, [5]])
+    assert "write_2" in tasks(out)["write_4"]["blocked_by"]
+    out = run(bench.agent, {"redo": "n"})
+    assert (out["status"] == "completed", answer_of(out)) == (False, None)
+    out = run(bench.agent, {"redo": "n"})
+    assert (out["status"], answer_of(out), bench.seen.writes) == ("completed", "ok", [5, [5], 2, [2]])
+
+
+def test_redo_refreshes_the_later_look_ups_that_no_side_effect_uses(run):
+    bench = counting_bench(1, 2)
+    run(bench.agent, program("n = count()\nwrite(look('who'))\nanswer(f'{look(1)} left')"))
+    assert answer_of(run(bench.agent, {"redo": "n"})) == "1 left"
+    assert (bench.seen.reads, bench.seen.writes) == (['look "who"', "look 1", "look 1"], ["who"])
+
+
+def test_redo_of_a_failed_call_runs_what_it_had_kept_from_running(run):
+    bench = counting_bench(0, 1)
+    run(bench.agent, program("write(1)\nn = count()\nwrite(2)\nwrite(3)"))
+    assert (run(bench.agent, {"redo": "n"})["status"], bench.seen.writes) == ("completed", [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "finally:\n  write(0)",
+        "except Exception:\n  write(0)\n  raise",
+        "except Exception as e:\n  write(0)\n  raise e",
+    ],
+)
+def test_a_tools_exception_keeps_its_class_when_it_is_raised_again(run, inner):
+    class MissingError(Exception):
+        pass
+
+    def find() -> str:
+        """Find nothing."""
+        raise MissingError("no such row")
+
+    bench = Bench(find)
+    handlers = "except MissingError as e:\n write(str(e))\nexcept Exception:\n write('other')"
+    run(bench.agent, program(f"try:\n try:\n  find()\n {inner}\n{handlers}"))
+    assert bench.seen.writes == [0, "no such row"]
+
+
 def test_sleep_waits_between_rounds(run):
     out = run(Bench().agent, program("for n in range(2):\n    sleep(0.02)\n    number(n)"))
     for each in tasks(out)["for"]["children"]:

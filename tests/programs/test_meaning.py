@@ -125,6 +125,19 @@ PROGRAMS = {
         "e = Counter([1])\nsame = e\nsame.subtract([1, 2])\nprint(c.most_common(2), d.most_common(), str(c + c), e)"
     ),
     "another name for an exception": "try:\n look(1)\n raise OSError('x')\nexcept IOError as e:\n write(str(e))",
+    "a dict that shrinks in its loop": "d = {'a': 1, 'b': 2, 'c': 3}\nfor k in d:\n write(k)\n del d[k]",
+    "a set that shrinks in its loop": "s = {1, 2, 3}\nfor k in s:\n write(k)\n s.discard(k)",
+    "a loop that sets the items it is at": (
+        "d = {'a': 1}\nfor k in d:\n d[k] = write(k)\nfor k, v in d.items():\n d[k] = write(v + k)\nprint(d)"
+    ),
+    "exceptions that hold no text": (
+        "try:\n raise ValueError(look({'a': 1}))\nexcept ValueError as e:\n write(str(e))\n"
+        "try:\n assert look(0), [1]\nexcept AssertionError as e:\n write(str(e))\nraise KeyError(5)"
+    ),
+    "an iterator's rest": "i = iter(rows(3))\nwrite(next(i))\nfor r in i:\n write(r)\ni = zip('a', 'b')\nprint(*i)",
+    "removing one item": "q = [1, 2]\nfor i, n in enumerate(q):\n if write(n):\n  q.pop(i)\n  break\nprint(q)",
+    "one list, unpacked twice": "a, b = [[]] * 2\na.append(1)\nwrite(b)",
+    "a list that takes a text": "x = [1]\ny = x\ny += 'c'\nwrite(x)",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
