@@ -58,6 +58,9 @@ async def summarizer(session: Session) -> Update:
     closed = session.after(update)
     status, stop = _concluded(settings, closed.state)
     answer = await _answer(closed, shortfall_notice(closed.state, status, stop, quotes=True))
+    if status == "completed" and answer.remark == _CUT_SHORT:  # Half an answer is no success.
+        cut = Stop(reason="invalid_response", detail="the model's answer was cut short")
+        answer = dataclasses.replace(answer, remark="", stop=cut)
     if answer.stop and stop is None:
         status, stop = _concluded(settings, applied(closed.state, {"turn": Turn.stopped(answer.stop)}))
     added = prompts.join(answer.remark, _notice(settings, closed.state, status, stop, answer))
