@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
+from planloom.adapter.watched_saver import taken_apart
 from planloom.runtime.driver import Driver
 
 
@@ -51,7 +52,7 @@ class Checkpoints:
         found = await self.driver.call(lambda: list(self.saver.list(config, filter=metadata)), list_async)
         found.sort(key=lambda saved: saved.checkpoint["id"])
         return SavedWork(
-            [value for saved in found for _, _, value in saved.pending_writes or ()],
+            [value for saved in found for _, _, value in taken_apart(saved).pending_writes or ()],
             {key for saved in found for key in saved.checkpoint["channel_versions"]},
         )
 

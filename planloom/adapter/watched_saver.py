@@ -104,7 +104,7 @@ def _together(puts: list[_Put]) -> _Put:
     return _Put(str(uuid.uuid4()), writes, [saved for put in puts for saved in put.waiting])
 
 
-def _taken_apart(saved: CheckpointTuple) -> CheckpointTuple:
+def taken_apart(saved: CheckpointTuple) -> CheckpointTuple:
     """The checkpoint as LangGraph wrote it, with each result under its own task."""
     writes = []
     for task_id, channel, value in saved.pending_writes or ():
@@ -143,19 +143,19 @@ class WatchedSaver(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved = self._saver.get_tuple(config)
-        return saved and _taken_apart(saved)
+        return saved and taken_apart(saved)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved = await self._saver.aget_tuple(config)
-        return saved and _taken_apart(saved)
+        return saved and taken_apart(saved)
 
     def list(self, *args: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
         for saved in self._saver.list(*args, **kwargs):
-            yield _taken_apart(saved)
+            yield taken_apart(saved)
 
     async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
         async for saved in self._saver.alist(*args, **kwargs):
-            yield _taken_apart(saved)
+            yield taken_apart(saved)
 
     def put(self, *args: Any, **kwargs: Any) -> RunnableConfig:
         with self._saves.saving():

@@ -81,12 +81,16 @@ class Batch:
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         return self._known.get((key, work_digest)) if self._known else None
 
-    async def spawn(self, key: str, title: str, work: Work[Outcome]) -> Future[Outcome]:
+    async def spawn(
+        self, key: str, title: str, work: Work[Outcome], position: int | None = None
+    ) -> Future[Outcome]:
         """Start work whose outcome is saved on its own, under `key`. The future resolves once it is saved.
 
-        The order in which one parent spawns must never depend on timing.
+        A resume knows the work by its key and its `position`, which by default is its parent's next. So give a
+        position wherever the order could depend on timing or on an option.
         """
-        [position] = self.pieces.take_positions(1)
+        if position is None:
+            [position] = self.pieces.take_positions(1)
         future: concurrent.futures.Future[Outcome] = concurrent.futures.Future()
 
         def resolve(ending: Ending) -> None:

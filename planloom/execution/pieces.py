@@ -18,6 +18,7 @@ from langgraph.errors import GraphInterrupt
 
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.watched_saver import Saves
+from planloom.errors import InputError
 from planloom.execution.outcome import Outcome, status_of
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Driver, Future, Work
@@ -87,10 +88,10 @@ class Pieces:
             outcome = await work() | Outcome(batch=self._batch_key, key=key)
             if status_of(outcome) == "failed":
                 self._stop.check_saves()  # An owner fails with the database, and that is not for keeps.
-        except GraphInterrupt:
+        except (GraphInterrupt, InputError):  # These pause or fail one task, and the others go on.
             raise
-        except BaseException:
-            self._stop.set()  # The error is on its way to the caller, so nothing new should start.
+        except BaseException as error:
+            self._stop.set(error)  # The error is on its way to the caller, so nothing new should start.
             raise
         piece.saved = self._saves.of_running_task() if self._saves else None
         return outcome

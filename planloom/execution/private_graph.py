@@ -18,7 +18,7 @@ from langgraph.graph import START, StateGraph
 from typing_extensions import TypedDict
 
 from planloom.adapter import interrupts, run_config
-from planloom.adapter.watched_saver import WatchedSaver
+from planloom.adapter.watched_saver import Saves, WatchedSaver
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.execution.saved import BATCH_LABEL, wait_for_checkpoints
@@ -90,8 +90,8 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
     start = _State(attempt=attempt.id, order=[(task["id"], _pin(batch, task)) for task in tasks])
     own = RunnableConfig(max_concurrency=_POOL_SIZE, tags=[TAG_NOSTREAM], metadata={BATCH_LABEL: batch.key})
     config = merge_configs(batch.session.config, own)
-    if batch.saves and (checkpoints := batch.session.checkpoints):
-        config = run_config.with_checkpointer(config, WatchedSaver(checkpoints.saver, batch.saves))
+    if checkpoints := batch.session.checkpoints:  # Even if nothing is watched: it reads what it once wrote.
+        config = run_config.with_checkpointer(config, WatchedSaver(checkpoints.saver, batch.saves or Saves()))
     token = _RUNNING.set(attempt)
     try:
         while True:
@@ -102,8 +102,8 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
             # finds every call in what was saved.
             await batch.recover(all_of_it=True)
     except GraphBubbleUp as stopped:
-        if batch.saves and batch.saves.error:  # LangGraph would drop it, and report a clean stop or a pause.
-            raise batch.saves.error from None
+        if error := batch.stop.error:  # It would be dropped, and a clean stop or a pause reported.
+            raise error from error.__cause__
         if isinstance(stopped, GraphInterrupt):
             raise interrupts.joined([stopped]) from None
         raise

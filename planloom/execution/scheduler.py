@@ -61,7 +61,7 @@ async def run_tasks(
             blockers_left[dependent] -= 1
             if not blockers_left[dependent]:
                 start(dependent)
-    return await outcomes_of(batch, endings, len(tasks))
+    return outcomes_of(endings, len(tasks))
 
 
 async def _later() -> Outcome:
@@ -98,7 +98,7 @@ def _blocked(scope: Scope, task: TaskRecord) -> Outcome | None:
     return None
 
 
-async def outcomes_of(batch: Batch, endings: Mapping[int, Ending], count: int) -> list[Outcome]:
+def outcomes_of(endings: Mapping[int, Ending], count: int) -> list[Outcome]:
     """The outcomes of the parts that started, by index, with an empty one for each of the rest."""
     return _outcomes_unless_raised([endings.get(index, Outcome()) for index in range(count)])
 

@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from langgraph.errors import GraphDrained
+from langgraph.errors import GraphBubbleUp, GraphDrained
 from langgraph.runtime import Runtime
 
 from planloom.adapter.watched_saver import Saves
@@ -19,10 +19,22 @@ class StopFlag:
     def __init__(self, runtime: Runtime[Any], saves: Saves | None) -> None:
         self._runtime, self._saves = runtime, saves
         self._set = False
+        self._first_error: Exception | None = None
         self._handled_before = _main_thread_error()
         self._looked = time.monotonic()
 
-    def set(self) -> None:
+    @property
+    def error(self) -> Exception | None:
+        """The failure that stopped the batch, if one did. The tasks that it stopped cannot tell."""
+        return (self._saves and self._saves.error) or self._first_error
+
+    def set(self, cause: BaseException | None = None) -> None:
+        if (
+            self._first_error is None
+            and isinstance(cause, Exception)
+            and not isinstance(cause, GraphBubbleUp)
+        ):
+            self._first_error = cause
         self._set = True
 
     def check(self) -> None:

@@ -111,7 +111,7 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     endings: dict[int, Ending] = {}
     while ended := await dispatcher.next_ended():
         endings[ended[0]] = ended[1]
-    outcomes = await outcomes_of(batch, endings, len(parts))
+    outcomes = outcomes_of(endings, len(parts))
     parts = [patched(part, outcome.get("patch", {})) for part, outcome in zip(parts, outcomes, strict=True)]
     whole = combined(parts, outcomes, [result_or_null(part) for part in parts], started)
     whole["patch"]["children"] = [_item_record(part, item) for part, item in zip(parts, items, strict=True)]

@@ -19,7 +19,7 @@ from langchain_core.messages import (
 )
 
 from planloom.calls.toolbox import PreparedTool
-from planloom.errors import PlanError
+from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import start_of
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
@@ -267,9 +267,13 @@ class _Loop:
         return [self._transcript.get(self._path + piece[0], Outcome()) for piece in pieces]
 
     async def _recall_or_do(self, place: str, fingerprint: str, work: Work[Outcome]) -> Outcome:
-        return self._batch.recall(self._path + place, fingerprint) or (
-            await work() | Outcome(digest=fingerprint)
-        )
+        if saved := self._batch.recall(self._path + place, fingerprint):
+            return saved
+        try:
+            outcome = await work()
+        except InputError as error:  # Raised further, it would leave the step's calls off the record.
+            outcome = failed(error)
+        return outcome | Outcome(digest=fingerprint)
 
 
 def _arguments_in_text(reply: AIMessage, name: str) -> dict[str, Any]:

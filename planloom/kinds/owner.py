@@ -74,6 +74,9 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
             started = batch.started(path, task)
             outcome = await _ask(batch, path, task, request, guard, counter)
     except GraphDrained:
+        # After Ctrl-C or a failed save, nothing may be left to save it.
+        if started is not None and batch.session.runtime.drain_requested:
+            await _save_attempt(batch, path, guard, counter, started)
         raise
     except Exception:  # A pause, or a model's transport error.
         await _save_attempt(batch, path, guard, counter, started)

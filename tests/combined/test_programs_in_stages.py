@@ -75,6 +75,14 @@ def test_nor_does_replacing_a_program_in_mid_run(run):
     assert (answer(run(agent, GOAL)), paid) == ("Looked.", [1])
 
 
+def test_nor_do_two_programs_that_only_print_after_one_was_replaced(run):
+    looks = program("print(paid)"), program("print(paid, 2)")
+    agent, _, _, paid = bank(
+        RESTATED, *looks, program("paid = pay(1)", "echo(2)"), GO_ON, LOOKED, review="each"
+    )
+    assert (answer(run(agent, GOAL)), paid) == ("Looked.", [1])
+
+
 def test_a_failed_program_runs_again_after_a_fix_but_not_what_it_had_completed(run):
     first = program("pay(1)", "deploy()")
     agent, _, spy, paid = bank(first, program("pay(5)"), first, LOOKED)

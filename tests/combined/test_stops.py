@@ -1,0 +1,95 @@
+"""A batch that stops, for an error or on request, and then goes on."""
+
+import threading
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphDrained
+from langgraph.runtime import RunControl
+
+from planloom import InputError, ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import REVISE, SATISFIED, answer, call, echo, given, plan, statuses, tasks
+
+ACTS = {"pay": ToolOptions(side_effects=True)}
+
+
+def test_a_nested_plan_that_cannot_be_asked_for_fails_alone(run):
+    def slow(value):
+        threading.Event().wait(0.1)
+
+    nested = {"id": "n", "description": "Handle ${a.missing}", "subtasks": "plan"}
+    rest = call("b", "slow", value="${a}"), call("c", "echo", value="${b}")
+    model = ScriptedModel(summarizer=["Partly done."])
+    agent = create_plan_agent(model, [echo, slow], max_plan_revisions=0, models={"reviewer": None})
+    out = run(agent, given(call("a", "echo", value={}), nested, *rest))
+    assert statuses(out) == {"a": "completed", "n": "failed", "b": "completed", "c": "completed"}
+    assert "cannot resolve ${a.missing}" in tasks(out)["n"]["error"]
+
+
+def test_a_step_that_middleware_fails_as_bad_input_keeps_its_calls(run):
+    paid, refusals = [], [InputError("too long")]
+
+    def pay(to: str):
+        paid.append(to)
+
+    @wrap_model_call
+    def check(request, handler):
+        if paid and refusals:
+            raise refusals.pop()
+        return handler(request)
+
+    step = {"id": "s", "subject": "Pay Ann"}
+    model = ScriptedModel(
+        executor=[tool_call("pay", to="ann"), tool_call("pay", to="ann"), "Paid."],
+        reviewer=[REVISE, SATISFIED],
+        replanner=[plan(step)],
+        summarizer=["Done."],
+    )
+    agent = create_plan_agent(model, [pay], middleware=[check], tool_options=ACTS)
+    assert (run(agent, given(step))["status"], paid) == ("completed", ["ann"])
+
+
+def test_a_models_error_in_a_loop_reaches_the_caller_although_it_stops_the_rounds_ahead(run):
+    down = [ConnectionError("the model is down")]
+
+    def reply(made):
+        threading.Event().wait(0.05)
+        return down.pop() if down else "Fine."
+
+    model = ScriptedModel(executor=reply)
+    agent = create_plan_agent(model, [echo], max_concurrency=1, checkpointer=InMemorySaver())
+    source = "said = [ask('Reword it', echo(n)) for n in range(4) if echo(1)]\nanswer(str(len(said)))"
+    with pytest.raises(ConnectionError):
+        run(agent, {"tasks_context": {"program": source}})
+    assert answer(run(agent, None)) == "4"
+
+
+@pytest.mark.parametrize("kind", ["graph", "planloom"])
+def test_an_owner_that_was_drained_does_not_repeat_a_side_effect_when_it_is_asked_again(run, kind):
+    control, paid = RunControl(), []
+
+    @tool
+    def pay(to: str):
+        """Pay."""
+        paid.append(to)
+        control.request_drain()
+
+    if kind == "graph":
+        pays = tool_call("pay", to="ann")
+        clerk = create_agent(ScriptedModel([pays, "", tool_call("pay", to="ann"), "Done."]), [pay])
+    else:
+        model = ScriptedModel([program("pay('ann')", "1 / 0"), program("pay('ann')", "answer('Done.')")])
+        quiet = {"reviewer": None, "summarizer": None}
+        clerk = create_plan_agent(model, [pay], max_plan_revisions=0, models=quiet)
+    model = ScriptedModel([program('clerk("Pay Ann")'), program('answer(clerk("Try again"))')])
+    agent = create_plan_agent(
+        model, [pay], agents={"clerk": clerk}, tool_options=ACTS, checkpointer=InMemorySaver()
+    )
+    with pytest.raises(GraphDrained):
+        run(agent, GOAL, control=control)
+    assert (answer(run(agent, None)), paid) == ("Done.", ["ann"])
