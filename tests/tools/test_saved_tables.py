@@ -4,6 +4,7 @@ import io
 import re
 from datetime import date
 
+import duckdb
 import openpyxl
 import pytest
 from langchain_core.tools import ToolException
@@ -422,3 +423,32 @@ def test_one_of_several_sheets_must_be_named(read):
 def test_a_cell_with_no_value_is_not_left_out_of_a_sum(read, cell, cause):
     with pytest.raises(ToolException, match=cause):
         read(workbook(Sales=[["k", "v"], ["x", 1], ["y", 5], ["z", cell]]), "t.xlsx", "sum(v)")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.json", "t.parquet"])
+def test_a_total_is_left_out_of_a_sum_but_found_by_its_label(tmp_path, name):
+    with duckdb.connect() as database:
+        rows = "FROM (VALUES ('North', 15), ('South', 27), ('Total', 42)) t(k, v)"
+        database.execute(f"COPY ({rows}) TO '{tmp_path / name}'")
+
+    def ask(sql, **more):
+        return table_tool(tmp_path).invoke({"sql": sql.replace("FILE", f"'{name}'"), **more})
+
+    assert ask("SELECT 'Total' AS k, sum(v) AS v FROM FILE") == [{"k": "Total", "v": 42}]
+    assert ask("SELECT sum(v) AS v FROM FILE GROUP BY k = 'Total'") == [{"v": 42}]
+    assert ask("SELECT v FROM FILE WHERE k = 'Total'") == [{"v": 42}]
+    assert ask("SELECT v FROM FILE WHERE k IN (?, 'x')", params=["Total"]) == [{"v": 42}]
+    assert ask("SELECT sum(v) AS v FROM FILE WHERE k <> 'Total'") == [{"v": 42}]
+    assert ask("SELECT sum(v) AS v FROM FILE", total_rows="keep") == [{"v": 84}]
+
+
+def test_section_numbers_stay_apart(read):
+    assert [row["v"] for row in read("k,v\nx,1.1\nx,1.10\n")] == ["1.1", "1.10"]
+    assert read("k,v\nx,1.1\nx,1.10\n", select="sum(v) AS v", decimal=".") == [{"v": 2.2}]
+    assert read("k,v\nx,1.1\nx,1.10\nx,1.05\n", select="sum(v) AS v") == [{"v": 3.25}]
+
+
+def test_padding_in_json_is_dropped_only_where_it_splits_a_label(read):
+    content = '[{"k": "North ", "note": " a"}, {"k": "North", "note": "b\\n"}]'
+    assert read(content, "t.json") == [{"k": "North", "note": " a"}, {"k": "North", "note": "b\n"}]
+    assert read(content, "t.json", text_columns=["k"])[0]["k"] == "North "

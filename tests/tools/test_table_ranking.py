@@ -104,3 +104,24 @@ def test_parquet_text_is_checked_too(ask, tmp_path):
         database.execute("COPY (SELECT unnest(['900', '1200']) AS v) TO ?", [str(tmp_path / "t.parquet")])
     with pytest.raises(ToolException, match=REFUSAL):
         ask("", "SELECT max(v) FROM t.parquet")
+
+
+@pytest.mark.parametrize(
+    ("cells", "sql", "expected"),
+    [
+        ("USB 2 hub|Cable 3m", "SELECT max(v) FROM t.csv", ["USB 2 hub"]),
+        ("Pixel 8|Galaxy S24", "SELECT v FROM t.csv ORDER BY v LIMIT 1", ["Galaxy S24"]),
+        ("Store 9|Store 10", "SUMMARIZE SELECT k, v FROM t.csv", ["k", "v"]),
+        ("R900|R1200", "SELECT sum(TRY_CAST(replace(v, 'R', '') AS INT)) FROM t.csv", [2100]),
+        ("R1200|R900", "SELECT v FROM t.csv ORDER BY length(v), v", ["R900", "R1200"]),
+        ("Q1 2026|Q4 2025", "SELECT v FROM t.csv ORDER BY right(v, 4), v", ["Q4 2025", "Q1 2026"]),
+        ("Q1 2026|Q4 2025", "SELECT v FROM t.csv ORDER BY v[4:], v", ["Q4 2025", "Q1 2026"]),
+    ],
+)
+def test_a_query_whose_order_is_right_is_answered(ask, cells, sql, expected):
+    assert ask(cells, sql) == expected
+
+
+def test_a_conversion_that_loses_a_value_is_refused(ask):
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask("R900|R1200|R1 300 net", "SELECT sum(TRY_CAST(replace(v, 'R', '') AS INT)) FROM t.csv")

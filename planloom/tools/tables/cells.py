@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import TypeVar
 
 from planloom.tools.tables.dates import doubt, looks_like_date, read_date, read_dates
@@ -67,6 +68,9 @@ class Typist:
         values = _values(column)
         if is_named_as_text(column.name, self.options):
             return False
+        if len({value.strip() for value in values}) < len(values):  # "North " beside "North" is one label.
+            column.cells = [cell and cell.strip() for cell in column.cells]
+            values = _values(column)
         if not values:
             # With nothing in it, the column should still take part in sums and comparisons.
             column.type = "VARCHAR" if any(column.cells) else "NULL"
@@ -74,15 +78,12 @@ class Typist:
         if all(value.lower() in _TRUTHS for value in values):
             _convert(column, "BOOLEAN", {value: value.lower() for value in values})
             return False
-        return not self.set_dates(column, values) and not _are_codes(values)
+        return not self.set_dates(column, values) and not _are_codes(values, self.options)
 
     def numbers(self, column: Column) -> dict[str, dict[str, str]]:
         """Read the column with each decimal mark under which all of it makes sense."""
-        values = _values(column)
-        marks = self.options.decimal or ".,"
-        return {
-            mark: found for mark in marks if (found := _read_all(values, partial(read_number, mark=mark)))
-        }
+        values, marks = _values(column), self.options.decimal or ".,"
+        return {m: found for m in marks if (found := _read_all(values, partial(read_number, mark=m)))}
 
     def set_numbers(self, column: Column, numbers: dict[str, str]) -> None:
         nonzero = {text: plain for text, plain in numbers.items() if plain.strip("-0.")}
@@ -94,22 +95,16 @@ class Typist:
             self.refuse(column, units[named[1]], f"mixes currencies ({', '.join(named)})")
         else:
             scale = max(len(number.partition(".")[2]) for number in numbers.values())
-            if scale > 6 or any(len(number) > 19 or "e" in number.lower() for number in numbers.values()):
-                _convert(column, "DOUBLE", numbers)
-            else:
-                # Money adds up exactly as DECIMAL, where DOUBLE gives 0.30000000000000004.
-                _convert(column, f"DECIMAL(38, {scale})" if scale else "BIGINT", numbers)
+            is_long = scale > 6 or any(len(n) > 19 or "e" in n.lower() for n in numbers.values())
+            # Money adds up exactly as DECIMAL, where DOUBLE gives 0.30000000000000004.
+            _convert(column, "DOUBLE" if is_long else f"DECIMAL(38, {scale})" if scale else "BIGINT", numbers)
 
     def refuse_mixture(self, column: Column) -> None:
         """Refuse a column that is mostly numbers, since whoever gets it as text would not expect that."""
         if _mostly(column, looks_like_value):
             values, marks = _values(column), self.options.decimal or ".,"
             odd = min(([v for v in values if not read_number(v, mark)] for mark in marks), key=len)[0]
-            fix = (
-                "the right decimal"
-                if looks_like_value(odd)
-                else f"null_values=[{odd[:60]!r}] to leave it out"
-            )
+            fix = "the right decimal" if looks_like_value(odd) else f"null_values=[{odd[:60]!r}] to omit it"
             self.refuse(column, odd, "is not a number written like the others", fix)
 
     def set_dates(self, column: Column, values: list[str]) -> bool:
@@ -121,9 +116,7 @@ class Typist:
             if not readings:
                 if _mostly(column, looks_like_date):
                     fix = "a date_format (as for strptime), or null_values to leave it out"
-                    self.refuse(
-                        column, odd, "is not plainly a whole date, in English and like the others", fix
-                    )
+                    self.refuse(column, odd, "is not plainly a whole date in English, like the others", fix)
                 return column.fault is not None
             (layout, found), *others = readings.items()
             unclear = [value for value in values for _, other in others if other[value] != found[value]]
@@ -158,10 +151,12 @@ def is_named_as_text(name: str, options: ReadOptions) -> bool:
     return name.casefold() in (composed(text).casefold() for text in options.text_columns or ())
 
 
-def _are_codes(values: list[str]) -> bool:
+def _are_codes(values: list[str], options: ReadOptions) -> bool:
     """Tell ids from numbers. 1002A beside 1002 is an id, but 5k beside 900 is an amount."""
     ids = all(map(_ID.fullmatch, values)) and not all(re.fullmatch(r"\d+[kKmM]?", v) for v in values)
-    return ids or any(map(_CODE.fullmatch, values))
+    # Amounts are seldom written as both 1.1 and 1.10, and no section is 1.05.
+    sections = {v[:-1] for v in values if v.endswith(".10")} & {*values} and ".0" not in " ".join(values)
+    return ids or bool(sections and not options.decimal) or any(map(_CODE.fullmatch, values))
 
 
 def _values(column: Column) -> list[str]:
@@ -180,12 +175,8 @@ def _mostly(column: Column, test: Callable[[str], bool]) -> bool:
 
 
 def _read_all(values: list[str], read: Callable[[str], T | None]) -> dict[str, T] | None:
-    found = {}
-    for value in values:
-        if (result := read(value)) is None:
-            return None
-        found[value] = result
-    return found
+    found = dict(zip(values, filter(None, takewhile(bool, map(read, values))), strict=False))
+    return found if len(found) == len(values) else None
 
 
 def _convert(column: Column, kind: str, converted: dict[str, str]) -> None:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime
-from itertools import product
+from itertools import product, takewhile
 
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = f"(?:sept|{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in MONTHS)})"
@@ -42,12 +43,12 @@ def looks_like_date(text: str) -> bool:
     return len(text) < 60 and bool(_SHAPE.fullmatch(_day(text)))
 
 
-def read_date(text: str, layout: str) -> datetime | None:
-    """Read a date in a `strptime` format, or return None."""
-    try:
-        return datetime.strptime(text, layout)
-    except (ValueError, re.error):
-        return None
+def read_date(text: str, layout: str | None = None) -> datetime | None:
+    """Read a date in a `strptime` format, or with no `layout` in ISO's, or return None."""
+    with suppress(ValueError, re.error):
+        if layout or _ISO.fullmatch(text):
+            return datetime.strptime(text, layout) if layout else datetime.fromisoformat(text)
+    return None
 
 
 def read_dates(values: list[str]) -> tuple[dict[str, Reading], str]:
@@ -55,16 +56,13 @@ def read_dates(values: list[str]) -> tuple[dict[str, Reading], str]:
     readings: dict[str, Reading] = {}
     stopped = 0
     for order in ("ymd",) if all(map(_ISO.fullmatch, values)) else ("dmy", "mdy", "ymd"):
-        found: Reading = {}
-        for value in values:
-            if not (moment := _read_iso(value) or next(_read(value, order), ("", None))[1]):
-                stopped = max(stopped, len(found))
-                break
-            found[value] = moment
-        else:
-            if found not in readings.values() and not (order == "ymd" and readings and _year_is_last(values)):
-                layouts = (layout for value in values for layout, _ in _read(value, order))
-                readings[next(layouts, "%Y-%m-%d")] = found
+        moments = (read_date(value) or next(_read(value, order), ("", None))[1] for value in values)
+        found = dict(zip(values, filter(None, takewhile(bool, moments)), strict=False))
+        if len(found) < len(values):
+            stopped = max(stopped, len(found))
+        elif found not in readings.values() and not (order == "ymd" and readings and _year_is_last(values)):
+            layouts = (layout for value in values for layout, _ in _read(value, order))
+            readings[next(layouts, "%Y-%m-%d")] = found
     return readings, values[stopped]
 
 
@@ -90,8 +88,7 @@ def _day(text: str) -> str:
 
 def _read(text: str, order: str) -> Iterator[tuple[str, datetime]]:
     """Yield the formats that read `text`, with their dates. `order` settles a date that is all digits."""
-    day = _day(text)
-    if not (shape := _SHAPE.fullmatch(day)):
+    if not (shape := _SHAPE.fullmatch(day := _day(text))):
         return
     orders = _ORDERS[(shape.lastindex or 0) - 1]
     if len(orders) > 1 and "m" in orders[0]:
@@ -113,10 +110,3 @@ def _year_is_last(values: list[str]) -> bool:
     fields = [_FIELD.findall(_day(value)) for value in values]
     firsts, lasts = {found[0] for found in fields}, {found[-1] for found in fields}
     return len(lasts) < len(firsts) and lasts != {"01"}
-
-
-def _read_iso(text: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text) if _ISO.fullmatch(text) else None
-    except ValueError:
-        return None

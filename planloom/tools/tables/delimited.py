@@ -35,8 +35,7 @@ def _rows(lines: list[str], delimiter: str, skipped: int = 0) -> Iterator[Row]:
     line = skipped + 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells):
+            if any(cells := [cell.strip() for cell in cells]):
                 yield Row(line, cells)
             line = skipped + reader.line_num + 1
     except csv.Error as error:

@@ -50,9 +50,8 @@ def run_query(
             paths = [find_file(root, source.name) for source in statement.sources]
             database.execute("SET allowed_paths = ?", [[str(path) for path in paths]])
             database.execute("SET allowed_directories = ?", [[scratch]])
-            database.execute("SET enable_external_access = false")
             database.execute(f"SET max_execution_time = {math.ceil(timeout * 1000)}")
-            database.execute("SET lock_configuration = true")
+            database.execute("SET enable_external_access = false; SET lock_configuration = true")
             for source, path in zip(statement.sources, paths, strict=True):
                 create_view(database, source, path, Path(scratch))
                 ready.append(source)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import count, pairwise
+from itertools import count, pairwise, takewhile
 
 from planloom.tools.tables.cells import Typist, is_missing, looks_like_value
 from planloom.tools.tables.dates import looks_like_date
@@ -36,11 +36,9 @@ def read_rows(rows: list[Row], options: ReadOptions, *, usual_mark: str | None) 
     rows = without_totals(header.filled, rows, options, "line")
     _check_widths(header, rows, options)
 
-    columns = []
-    for index, name in enumerate(_names(header)):
-        cells = [row.cell(index) or None for row in rows]
-        if header.cells[index] or any(cells):
-            columns.append(Column(name, cells))
+    named = enumerate(_names(header))
+    every = [Column(name, [row.cell(index) or None for row in rows]) for index, name in named]
+    columns = [column for column, name in zip(every, header.cells, strict=True) if name or any(column.cells)]
     Typist(options, [row.line for row in rows], "line").type_all(columns, usual_mark=usual_mark)
     return columns
 
@@ -148,9 +146,7 @@ def _is_second_header(header: Row, rows: list[Row]) -> bool:
 
 def _check_footer(header: Row, rows: list[Row]) -> None:
     start = next((index for index, name in enumerate(header.cells) if name), 0)
-    notes = 0
-    while notes < len(rows) and rows[-1 - notes].filled == 1 and any(rows[-1 - notes].cells[: start + 1]):
-        notes += 1
+    notes = len([*takewhile(lambda row: row.filled == 1 and any(row.cells[: start + 1]), reversed(rows))])
     if header.filled == 1 or not 0 < notes < len(rows):
         return
     note, above = rows[-notes], rows[-notes - 1]

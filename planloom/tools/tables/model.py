@@ -23,6 +23,7 @@ class ReadOptions(BaseModel):
     text_columns: list[str] | None = None
     null_values: list[str] | None = None
     sheet: str | None = None
+    _sought: frozenset[str] = frozenset()  # The values in the query's WHERE clauses.
 
 
 class Row(NamedTuple):

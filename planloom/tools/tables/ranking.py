@@ -2,8 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 
-from duckdb import ConstantExpression, DuckDBPyConnection
+from duckdb import ConstantExpression, ConversionException, DuckDBPyConnection
 from langchain_core.tools import ToolException
 
 from planloom.tools.tables.dates import MONTHS
@@ -15,6 +16,7 @@ _YEAR_LAST = re.compile(r"(?!\D*\d{4})\D*\d.*?(?<![\d:])((?:19|20)?\d\d)\D*")
 # Store 9, USB 2 hub, INV-9, A9 and 1002A. R900 and Birr 1,200 may be amounts.
 _LABEL = re.compile(r"(?!.*\d[,. ]\d{3})(?:(?=\D)(?:[\W\d]*[^\W\d]){4}.*|\D+[-_#]\d+|[A-QS-Z]?\d+[A-J]?)")
 _RANKS = re.compile(r"[<>]=?|(?:arg_?)?(?:min|max).*|greatest|least|median|quantile.*|.*between|.*sort")
+_TAKES_APART = re.compile(r"'(?:left|right|substr\w*|split_part|regexp_extract|len\w*|ARRAY_SLICE|CASE)'")
 
 
 def _misorders(values: list[str]) -> bool:
@@ -27,6 +29,9 @@ def _misorders(values: list[str]) -> bool:
     numbered = [value for value in values if len(value) <= 30 and re.search(r"\d", value)]
     # Units and months are few. Names and addresses bring ever more words.
     if 2 * len(numbered) < len(values) or len(set(re.findall(r"[^\W\d]{2,}", " ".join(numbered)))) > 30:
+        return False
+    by_value = sorted(values, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(30), value))
+    if _are_labels(values) and by_value == sorted(values):
         return False
     # Cells of one shape sort rightly, whatever letters tell codes apart, unless the year comes last.
     shapes = {re.sub(r"\d", "0", re.sub(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$", "", v)) for v in numbered}
@@ -43,14 +48,24 @@ def _are_labels(values: list[str]) -> bool:
 def check_ranking(database: DuckDBPyConnection, statement: Statement) -> None:
     """Raise a ToolException if `statement` sorts, compares or takes an extreme of such a column."""
     suspects = [(s, name) for s in statement.sources for name in s.texts if _misorders(s.texts[name])]
+    # A query that sorts by a part of the text, as in ORDER BY right(quarter, 4), knows what it holds.
+    keys = [str(node) for node in nodes(statement.tree) if "null_order" in node]
+    parts = " ".join(key for key in keys if _TAKES_APART.search(key) and "try_cast': True" not in key).lower()
+    suspects = [(source, name) for source, name in suspects if f"{name.lower()!r}]" not in parts]
     if not suspects or not _ranks(_plan(database, statement, suspects)):
         return
+    if (strict := statement.sql.replace("TRY_CAST(", "CAST(")) != statement.sql:
+        with suppress(ConversionException):  # If CAST works too, TRY_CAST has lost nothing.
+            database.execute(strict, statement.params).fetchall()
+            statement.sql = strict
     for source, name in suspects:
         plan = top = _plan(database, statement, [(source, name)])
         while top["type"] == "LOGICAL_PROJECTION":
             top = top["children"][0]
         # Nothing is hidden when labels only break ties, or put a whole result in alphabetical order.
         if _are_labels(source.texts[name]):
+            if any(node.get("show_type") == "SUMMARY" for node in nodes(statement.tree)):
+                continue
             for node in [node for node in nodes(plan) if "orders" in node]:
                 first = [] if node is top else node["orders"][:1]
                 node["orders"] = first + [key for key in node["orders"] if key["type"] == "DESCENDING"]

@@ -18,9 +18,10 @@ from planloom.tools.folder import locate, walk
 from planloom.tools.tables.cells import is_named_as_text, sample
 from planloom.tools.tables.delimited import read_delimited
 from planloom.tools.tables.encoding import detect_encoding
-from planloom.tools.tables.model import Column, Unreadable, quoted
+from planloom.tools.tables.model import Column, Row, Unreadable, quoted
 from planloom.tools.tables.records import read_records
 from planloom.tools.tables.statement import Source
+from planloom.tools.tables.totals import TOTAL, without_totals
 from planloom.tools.tables.workbook import read_workbook
 from planloom.tools.text import decode
 
@@ -45,44 +46,48 @@ def find_file(root: Path, name: str) -> Path:
 def create_view(database: DuckDBPyConnection, source: Source, path: Path, scratch: Path) -> None:
     """Create the view that stands for `source`. Copies that it needs go in `scratch`."""
     copy = scratch / source.view
-    columns: list[Column] = []
-    if source.name.lower().endswith(".parquet"):
-        # DuckDB would take these characters for a pattern.
-        if set(str(path)) & set("*?["):
-            path = shutil.copyfile(path, copy)
-        query = f"FROM read_parquet({_text(str(path))}, hive_partitioning = false)"
-        described = database.execute(f"DESCRIBE {query}").fetchall()
-        if texts := [name for name, kind, *_ in described if kind == "VARCHAR"]:
-            names = list(map(quoted, texts))
-            head = database.execute(f"SELECT {', '.join(names)} {query} LIMIT 1000").fetchall()
-            columns = [Column(name, [row[index] for row in head]) for index, name in enumerate(texts)]
-            # As in text files, each label gets one Unicode form.
-            fields = ", ".join(f"replace(nfc_normalize({name}), chr(160), ' ') AS {name}" for name in names)
-            query = f"SELECT * REPLACE ({fields}) {query}"
-    else:
-        try:
-            columns = _read(source, path)
-            query = _load(database, source, columns, copy)
-        except (Unreadable, orjson.JSONEncodeError) as error:
-            raise ToolException(f"Cannot read {source.name!r}: {error}") from None
+    try:
+        if source.name.lower().endswith(".parquet"):
+            # DuckDB would take these characters for a pattern.
+            path = shutil.copyfile(path, copy) if set(str(path)) & set("*?[") else path
+            query, columns = _parquet(database, source, path)
+        else:
+            query = _load(database, source, columns := _read(source, path), copy)
+    except (Unreadable, orjson.JSONEncodeError) as error:
+        raise ToolException(f"Cannot read {source.name!r}: {error}") from None
     database.execute(f"CREATE VIEW {source.view} AS {query}")
     for column in columns:
         if column.type == "VARCHAR" and column.name and not is_named_as_text(column.name, source.options):
             source.texts[column.name] = sample(list(dict.fromkeys(column.cells)))
 
 
+def _parquet(database: DuckDBPyConnection, source: Source, path: Path) -> tuple[str, list[Column]]:
+    """Return the query that reads the file in place, and the first cells of its text columns."""
+    query = f"FROM read_parquet({_text(str(path))}, hive_partitioning = false)"
+    described = database.execute(f"DESCRIBE {query}").fetchall()
+    head = database.execute(f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') {query} LIMIT 1001").fetchall()
+    columns = [Column(d[0], [row[i] for row in head]) for i, d in enumerate(described) if d[1] == "VARCHAR"]
+    # Only a short report has totals, and with no label a row that adds up is chance.
+    if len(head) <= 1000 and any(TOTAL.match(cell or "") for column in columns for cell in column.cells):
+        rows = [Row(number, list(cells)) for number, cells in enumerate(head, 1)]
+        kept = [row.line for row in without_totals(len(described), rows, source.options, "row")]
+        query += f" QUALIFY row_number() OVER () IN {kept}"
+    # As in text files, each label gets one Unicode form.
+    fields = [f"replace(nfc_normalize({quoted(c.name)}), chr(160), ' ') AS {quoted(c.name)}" for c in columns]
+    return f"SELECT * REPLACE ({', '.join(fields)}) {query}" if fields else query, columns
+
+
 def _read(source: Source, path: Path) -> list[Column]:
     if path.stat().st_size > _MAX_TEXT_BYTES:
         raise Unreadable(f"it is larger than {_MAX_TEXT_BYTES // 10**6} MB. Convert it to Parquet.")
     data, options, suffix = path.read_bytes(), source.options, "." + source.name.lower().rpartition(".")[2]
+    text = "" if suffix == ".xlsx" else decode(data, source.name, options.encoding or detect_encoding(data))
     if suffix == ".xlsx":
         columns = read_workbook(data, options)
+    elif "json" in suffix:
+        columns = read_records(text, options, frames=suffix == ".json")
     else:
-        text = decode(data, source.name, options.encoding or detect_encoding(data))
-        if "json" in suffix:
-            columns = read_records(text, options, frames=suffix == ".json")
-        else:
-            columns = read_delimited(text, options)
+        columns = read_delimited(text, options)
     if not 0 < len(columns) <= _MAX_COLUMNS:
         raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
     name, count = Counter(column.name.lower() for column in columns).most_common(1)[0]

@@ -52,15 +52,17 @@ class Statement:
     def __init__(self, database: DuckDBPyConnection, sql: str, params: Node, options: ReadOptions) -> None:
         self.sources: list[Source] = []
         self._given, self._options = params, options
-        tree = _parse(database, sql)
-        before = _parameters(tree)
-        if before != params.keys():
+        self.tree = tree = _parse(database, sql)
+        if (before := _parameters(tree)) != params.keys():
             raise ToolException(
                 f"The query has the placeholders {sorted(before)}, but params gives {sorted(params)}. "
                 "Write $name or ? with no quotes round it."
             )
         self._visit(tree, frozenset())
         self.params = {name: _composed(params[name]) for name in _parameters(tree)}
+        filters = [node.get("where_clause") for node in nodes(tree)]
+        for source in self.sources:
+            source.options._sought = frozenset(str(self._constant(node)) for node in nodes(filters))
         rewritten = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)])
         self.sql: str = rewritten.fetchall()[0][0]
 

@@ -10,7 +10,7 @@ from planloom.tools.tables.model import ReadOptions, Row, Unreadable, show_rows
 from planloom.tools.tables.numbers import read_number
 
 # A label is a second witness: it lets a total be dropped unasked, and betrays one that does not add up.
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"\b(?:(?:grand |sub-?)?totals?|sum|summe|gesamt(?:summe)?|totale|totaal|итого)\b"
     r"|合计|总计|小计|合計|總計",
     re.IGNORECASE,
@@ -26,9 +26,11 @@ def without_totals(width: int, rows: list[Row], options: ReadOptions, unit: str)
     suspects, last = sums.find(), len(rows) - 1
     for index, row in enumerate(rows):
         label = next(filter(None, row.cells), "")
-        named = _TOTAL.search(label)
+        named = TOTAL.search(label)
         bare = named and named[0] == label.strip(":： *")
-        if index == last and named and sums.agreeing(last, 0, last):
+        if named and label in options._sought and not options.total_rows:  # The query sees to it itself.
+            suspects.discard(index)
+        elif index == last and named and sums.agreeing(last, 0, last):
             if bare and suspects <= {last}:
                 return rows[:-1]
             suspects.add(index)
