@@ -18,8 +18,7 @@ from planloom.files.document import read_document
 from planloom.files.json_reader import read_json
 from planloom.files.source import Source
 from planloom.people.approvals import APPROVE_PLAN, UNKNOWN_OUTCOME, Action, Decision, read_decisions
-
-_MCP_ACTIONS = ("accept", "decline", "cancel")
+from planloom.people.mcp_answers import check_answer, questions_in
 
 Pause = dict[str, Any]
 """An open interrupt: its `id` and `value`."""
@@ -136,29 +135,33 @@ def ask(pause: Pause, inputs: dict[str, Any]) -> Any:
 
 
 def _for_tool(pause: Pause, answer: Any) -> Any:
-    """An MCP server's call fails on an answer of any other shape than its own, so that is seen to here."""
-    asked = pause["value"]
-    if not (isinstance(asked, dict) and asked.get("type") == "mcp_elicitation"):
+    """An MCP server's question also takes a yes, a no, or just its fields."""
+    if not (questions := questions_in(pause["value"])):
         return answer
-    keys = [request["key"] for request in asked["requests"]]
-    needs_content = any((one.get("requested_schema") or {}).get("required") for one in asked["requests"])
+    fields = (questions[0].get("requested_schema") or {}).get("properties") or {}
     match answer:
-        case {"responses": dict(given)}:
-            if all(
-                isinstance(given.get(key), dict) and given[key].get("action") in _MCP_ACTIONS for key in keys
-            ):
-                return answer
+        case {"responses": dict()}:
+            full = answer
         case False:
-            return {"responses": {key: {"action": "decline"} for key in keys}}
-        case True if not needs_content:
-            return {"responses": {key: {"action": "accept", "content": {}} for key in keys}}
-        case dict() if len(keys) == 1:
-            return {"responses": {keys[0]: {"action": "accept", "content": answer}}}
-    form = json.dumps({"responses": {key: {"action": "accept", "content": {}} for key in keys}})
-    raise InputError(
-        f"The server's question still waits. Answer with {'a JSON object of its fields' if len(keys) == 1 else form}, "
-        "or decline it with false or --reject."
-    )
+            full = _for_each(questions, action="decline")
+        case True:
+            full = _for_each(questions, action="accept", content={})
+        # Other keys may well be a refusal, as in {"action": "decline"}, and must not be sent as consent.
+        case dict() if len(questions) == 1 and answer.keys() <= fields.keys():
+            full = _for_each(questions, action="accept", content=answer)
+        case _:
+            form = json.dumps(_for_each(questions, action="accept", content={}))
+            if len(questions) == 1:
+                form = f"a JSON object of its fields ({', '.join(fields)})" if fields else "true or --approve"
+            raise InputError(
+                f"The server's question still waits. Answer with {form}, or decline it with false or --reject."
+            )
+    check_answer(pause["value"], full)
+    return full
+
+
+def _for_each(questions: list[dict[str, Any]], **response: Any) -> dict[str, Any]:
+    return {"responses": {question["key"]: response for question in questions}}
 
 
 def _ask_about(action: Action, inputs: dict[str, Any]) -> Decision:

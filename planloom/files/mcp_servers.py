@@ -40,6 +40,9 @@ class ServerEntry(BaseModel):
             raise ValueError('it must be a mapping with a "command" or a "url"')
         renamed = {"transport": "type", "serverUrl": "url", "httpUrl": "url", "disabledTools": "excludeTools"}
         entry = {renamed.get(key, key): value for key, value in given.items()}
+        hidden = given.get("excludeTools"), given.get("disabledTools")
+        if all(isinstance(names, list | tuple) for names in hidden):
+            entry["excludeTools"] = [*given["excludeTools"], *given["disabledTools"]]
         known = [field.alias or name for name, field in cls.model_fields.items()] + ["disabled"]
         for key in map(str, entry.keys() - known):
             if close := difflib.get_close_matches(key, known, 1, 0.85):

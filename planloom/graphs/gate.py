@@ -22,7 +22,7 @@ from planloom.execution.policy import why_answer_is_unusable
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
-from planloom.people import approvals
+from planloom.people import approvals, mcp_answers
 from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
@@ -198,6 +198,8 @@ class _Delivery:
 
     def _check_usable(self, answers: Mapping[str, Any]) -> None:
         for key, pause in self._waiting.items():
+            if key in answers:
+                mcp_answers.check_answer(pause.value, answers[key])
             reason = why_answer_is_unusable(
                 self._session, pause.value, answers.get(key), at_approval=self._is_at_approval
             )

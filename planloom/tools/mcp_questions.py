@@ -2,7 +2,7 @@
 
 Newer servers end a call in order to ask, and LangChain makes that an interrupt. Older ones ask while the call
 is open. Here the call stays open during the pause, and the resumed task picks it up. After a restart there is
-no call to pick up, so it is made again and the saved answers are given as the server asks for them.
+no call to pick up, so it is made again and each saved answer is given if its question is the same.
 """
 
 import asyncio
@@ -17,10 +17,10 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from planloom.errors import InputError
+from planloom.people.mcp_answers import check_answer
 from planloom.tasks.values import digest
 
 _SECONDS_TO_FIND_THE_CALL = 5.0
-_ACTIONS = ("accept", "decline", "cancel")
 
 
 @dataclass
@@ -68,7 +68,7 @@ class OpenCalls:
                 if not run.get("checkpoint_ns"):
                     raise InputError(f"{tool} asked a question, which only a graph can put to a person.")
                 asked = {"type": "mcp_elicitation", "tool_name": tool, "requests": [question.request]}
-                answer = _read_answer(interrupt(asked), question.request["key"])
+                answer = _answer_to(asked, question.request["key"])
                 if not question.answer.done():
                     question.answer.set_result(answer)
         except GraphInterrupt:
@@ -82,11 +82,13 @@ class OpenCalls:
     async def on_question(self, message: str, _: Any, params: Any, context: Any) -> Any:
         """The client's elicitation handler. What it raises goes to the server as an error."""
         call = await self._asking_call()
-        request = {"key": f"question_{len(call.questions) + 1}", "message": message, "mode": params.mode}
+        request = {"message": message, "mode": params.mode}
         if params.mode == "url":
             request["url"] = str(params.url)
         else:
             request["requested_schema"] = params.requested_schema
+        # The key holds the wording, so that a yes to one price is no answer when the server names another.
+        request["key"] = f"question_{len(call.questions) + 1}_{digest(request)[:8]}"
         question = _Question(request, asyncio.get_running_loop().create_future())
         call.questions.append(question)
         call.changed.set()
@@ -135,15 +137,14 @@ def _abandon(call: _Call) -> None:
             question.answer.set_result(ElicitResult(action="cancel"))
 
 
-def _read_answer(resume: Any, key: str) -> Any:
+def _answer_to(asked: dict[str, Any], key: str) -> Any:
+    """Pass over the saved answers that do not fit this question, and pause when none is left."""
     from mcp.types import ElicitResult
 
-    try:
-        answer = resume["responses"][key]
-        content = answer.get("content") if answer["action"] == "accept" else None
-        return ElicitResult(action=answer["action"], content=content)
-    except (LookupError, TypeError, AttributeError, ValueError):
-        raise InputError(
-            f'Answer with {{"responses": {{"{key}": {{"action": ..., "content": {{...}}}}}}}}, where the action '
-            f"is one of {', '.join(_ACTIONS)}."
-        ) from None
+    while True:
+        resume = interrupt(asked)
+        with contextlib.suppress(InputError, ValueError):
+            check_answer(asked, resume)
+            answer = resume["responses"][key]
+            content = answer.get("content") if answer["action"] == "accept" else None
+            return ElicitResult(action=answer["action"], content=content)

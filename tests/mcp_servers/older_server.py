@@ -45,8 +45,9 @@ def call(key, name, arguments):
         both_running.wait()
     if name == "work_meanwhile":
         refused.wait()
+    calls = Path(sys.argv[1]).read_text().count("\n")
     try:
-        said = [ask(question) for question in arguments.get("questions", ())]
+        said = [ask(question.format(calls=calls)) for question in arguments.get("questions", ())]
     except RuntimeError as error:
         refused.set()
         return send(id=key, result={"content": [{"type": "text", "text": str(error)}], "isError": True})

@@ -147,6 +147,8 @@ def test_a_servers_question_pauses_the_run(run, tools):
     [pause] = run(agent, given(call("ship", "ship")))["__interrupt__"]
     [request] = pause.value["requests"]
     assert request["message"] == "Where to?"
+    with pytest.raises(InputError, match="still waits"):
+        run.resume(agent, {"city": "Oslo"})
     out = run.resume(
         agent, {"responses": {request["key"]: {"action": "accept", "content": {"city": "Oslo"}}}}
     )
@@ -160,7 +162,8 @@ def test_the_tools_serve_create_agent_too(run, tools):
 
 
 def test_servers_stay_apart_and_stop_with_the_block():
-    first = SHOP | {"includeTools": ["pid", "crash", "motto"], "disabledTools": ["motto"]}
+    first = SHOP | {"includeTools": ["pid", "crash", "motto", "ship"], "disabledTools": ["motto"]}
+    first["excludeTools"] = ["ship"]
     second = SHOP | {"includeTools": ["pid"], "prefix": "other_"}
     with pytest.raises(KeyError), mcp_tools({"servers": {"first": first, "second": second}}) as tools:
         assert [tool.name for tool in tools] == ["pid", "crash", "other_pid"]

@@ -67,6 +67,20 @@ def test_after_a_restart_the_call_is_made_again_with_the_saved_answers(run, conf
     assert results(out) == {"trip": "book Oslo May"}
 
 
+def test_after_a_restart_a_question_whose_wording_changed_is_asked_again(run, config):
+    saver = InMemorySaver()
+    with mcp_tools(config) as tools:
+        priced = given(call("trip", "book", questions=["Pay {calls}00?", "When?"]))
+        out = run(create_plan_agent(None, tools, checkpointer=saver), priced)
+        assert question(out) == "Pay 100?"
+    with mcp_tools(config) as tools:
+        agent = create_plan_agent(None, tools, checkpointer=saver)
+        out = run.resume(agent, reply(out, "yes"))
+        assert question(out) == "Pay 200?"
+        out = run.resume(agent, reply(out, "no"))
+        assert results(run.resume(agent, reply(out, "May"))) == {"trip": "book no May"}
+
+
 def test_paused_threads_keep_their_own_calls_and_hold_up_no_other(run, tools):
     agent = create_plan_agent(None, tools, checkpointer=InMemorySaver())
     threads = {name: {"configurable": {"thread_id": name}} for name in ("Oslo", "Rome")}
@@ -98,8 +112,11 @@ def test_a_question_that_could_be_either_calls_is_refused(tools, monkeypatch):
 
 def test_a_bad_answer_or_no_graph_is_a_clear_error(run, tools):
     agent = create_plan_agent(None, tools, checkpointer=InMemorySaver())
-    run(agent, BOOK)
-    assert 'Answer with {"responses"' in tasks(run.resume(agent, "yes"))["trip"]["error"]
+    out = run(agent, BOOK)
+    for bad in ("yes", reply(out, "Oslo", "agree"), reply(out, 3)):
+        with pytest.raises(InputError, match=r'still waits.*Answer with \{"responses"'):
+            run.resume(agent, bad)
+    assert question(run.resume(agent, reply(out, "Oslo"))) == "When?"
     with pytest.raises(InputError, match="only a graph"):
         next(tool for tool in tools if tool.name == "book").invoke({"questions": ["Where?"]})
 
