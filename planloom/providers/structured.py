@@ -45,6 +45,7 @@ class ResponseFormat:
     def __init__(self, given: Any, *, follows_strategy: bool = False) -> None:
         methods = (method for strategy, method in _METHODS.items() if isinstance(given, strategy))
         self._method = next(methods, None) if follows_strategy else None
+        self._gives_instances = follows_strategy
         if isinstance(given, AutoStrategy | ProviderStrategy | ToolStrategy):
             given = given.schema
         self._adapter: TypeAdapter[Any] | None = None
@@ -73,7 +74,11 @@ class ResponseFormat:
         if self._adapter is None:
             return read_output(reply, self.schema)
         try:
-            parsed = self._adapter.validate_python(read_value(reply, self.schema))
+            parsed = self._adapter.validate_python(value := read_value(reply, self.schema))
         except ValidationError as error:
             raise PlanError(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()) from None
+        if (
+            self._gives_instances
+        ):  # A dump that is read again would lose secrets and run each validator twice.
+            return value
         return to_json(self._adapter.dump_python(parsed, mode="json", by_alias=True))

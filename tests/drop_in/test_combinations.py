@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr, field_validator
 
 from planloom import ConfigurationError, create_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -336,3 +336,18 @@ def test_two_approval_rules_for_one_tool_are_refused_since_one_would_be_lost():
     rules = [{"pay": True}, {"pay": {"allowed_decisions": ["approve"], "when": lambda _: False}}]
     with pytest.raises(ConfigurationError, match="Two HumanInTheLoopMiddleware objects name 'pay'"):
         create_agent(ScriptedModel(), [pay], middleware=list(map(mw.HumanInTheLoopMiddleware, rules)))
+
+
+def test_a_structured_response_is_validated_from_what_the_model_wrote(run):
+    class Bill(BaseModel):
+        dollars: float
+        code: SecretStr
+
+        @field_validator("dollars")
+        @classmethod
+        def from_cents(cls, value):
+            return value / 100
+
+    model = ScriptedModel(lambda _: {"dollars": 1200, "code": "made-up"})
+    bill = run(create_agent(model, [], response_format=Bill), GO)["structured_response"]
+    assert (bill.dollars, bill.code.get_secret_value()) == (12, "made-up")
