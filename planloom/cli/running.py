@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -55,17 +55,19 @@ def run(
     ):
         agent = build_agent(options, kit, database, plan_only=plan_only)
         last = database.find(thread)
-        may_call = [tool.name for tool in kit.tools]
+        may_repeat = [tool.name for tool in kit.tools]
         given: dict[str, Any] = {"messages": goal, "inputs": inputs}
         if document is not None:
             earlier = last["earlier_tasks"] + last["tasks"] if last else []
             checked = checked_file(document, kit, inputs, has_model=bool(options.model), earlier=earlier)
             given["tasks_context"], goal = document.data, goal or checked.goal or ""
-            may_call = may_call if options.model else named(checked.tasks, "tool")
+            inputs = checked.inputs | inputs
+            if last and not options.model:
+                may_repeat = _tools_called_alike(checked.tasks, last["tasks"])
         elif inputs and options.templates and not options.model:
             warn_of_unused_in_templates(inputs, options.templates)
         if last and last["status"] == "running":
-            _give_up_last_turn(database, last, goal, inputs, may_call)
+            _give_up_last_turn(database, last, goal, inputs, may_repeat)
         elif last and last["status"] != "needs_input":
             say(
                 f"The last turn of {thread} has ended. This is a new turn, which may make the same calls again."
@@ -75,13 +77,38 @@ def run(
         return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
 
 
+def _tools_called_alike(new: Sequence[Any], old: Sequence[Any]) -> list[str]:
+    """The tools that both plans name, less those for which they write out different arguments."""
+    ours, theirs = list(_calls(new)), list(_calls(old))
+    return [
+        tool
+        for tool, args in ours
+        if any(tool == other and (None in (args, given) or args == given) for other, given in theirs)
+    ]
+
+
+def _calls(tasks: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Each task's tool and arguments, which are `None` where only running it would tell."""
+    for task in tasks:
+        args = task.get("args")
+        yield task.get("tool"), None if "${" in str(args) else args or None
+        if isinstance(task.get("subtasks"), list):
+            yield from _calls(task["subtasks"])
+
+
 def _give_up_last_turn(
-    database: Database, last: Run, goal: str, inputs: dict[str, Any], may_call: Collection[str] | None = None
+    database: Database,
+    last: Run,
+    goal: str,
+    inputs: dict[str, Any],
+    may_repeat: Collection[str] | None = None,
 ) -> None:
     """A new turn makes every call anew. Whoever repeats a request that never ended wants it finished, not doubled."""
     thread = last["thread"]
     resume = database.command("resume", thread)
-    begun = {mark.tool for mark in database.begun_once(thread) if may_call is None or mark.tool in may_call}
+    begun = {
+        mark.tool for mark in database.begun_once(thread) if may_repeat is None or mark.tool in may_repeat
+    }
     if begun and goal == last["goal"] and last["inputs"] | inputs == last["inputs"]:
         raise InputError(
             f"The last turn of {thread} has not ended, and has called {', '.join(sorted(begun))}, which may run at "

@@ -46,6 +46,16 @@ def test_another_request_still_cancels_an_unfinished_turn(planloom, plan, calls)
     assert calls() == ["sent one", "two", "sent one", "sent one"]
 
 
+def test_a_plan_that_calls_the_same_tool_with_other_arguments_is_another_request(planloom, plan, calls):
+    planloom(*plan(SEND, ASK), *ONCE)
+    assert planloom(*plan(("z", *SEND[1:])), *ONCE).code == 2
+    assert planloom(*plan(("a", "send", {"text": "two"}), ASK), *ONCE).code == 3
+    from_inputs = ("a", "send", {"text": "${inputs.text}"})
+    assert planloom(*plan(from_inputs, ASK, inputs={"text": "three"}), *ONCE).code == 3
+    assert planloom(*plan(from_inputs, ASK, inputs={"text": "three"}), *ONCE).code == 2
+    assert calls() == ["sent one", "sent two", "sent three"]
+
+
 def test_a_request_on_a_finished_thread_is_said_to_be_a_new_turn(planloom, plan, calls):
     assert "new turn" not in planloom(*plan(SEND), *ONCE).err
     again = planloom(*plan(SEND), *ONCE)
@@ -110,5 +120,7 @@ def test_an_mcp_question_takes_its_fields_or_a_no_and_outlasts_any_other_answer(
     Path("mcp.json").write_text(json.dumps({"mcpServers": {"trips": server}}))
     assert planloom(*plan(("a", "book", {"questions": ["Where?", "When?"]})), "--mcp", "mcp.json").code == 3
     assert planloom("resume", "job", "--answer", "Oslo").code == 2
+    for refusal in ('{"action": "decline"}', '{"responses": "decline"}', '{"value": 3}'):
+        assert planloom("resume", "job", "--answer", refusal).code == 2
     assert planloom("resume", "job", "--answer", '{"value": "Oslo"}').code == 3
     assert planloom("resume", "job", "--reject").out == "book Oslo decline\n"

@@ -246,7 +246,9 @@ def test_cut_arguments_are_never_completed(serve, drive):
 
 def test_an_answer_cut_at_the_token_limit_says_so(serve, drive):
     _, model = serve([plan(SUM), SATISFIED, Reply("The sum is", finish_reason="length")])
-    assert "cut short" in answer(drive(create_plan_agent(model, TOOLS), GOAL))
+    out = drive(create_plan_agent(model, TOOLS), GOAL)
+    assert answer(out).startswith("The sum is") and "cut short" in answer(out)
+    assert (out["status"], out["stop_reason"]) == ("partial", "invalid_response")
 
 
 @pytest.mark.parametrize(
