@@ -119,7 +119,7 @@ class _Rounds:
         future = None
         if early := [records[part["id"]] for part in self._body if part["id"] not in self._late]:
             work = functools.partial(_run_ahead, self._batch, scope, early)
-            future = await self._batch.spawn(f"{scope.prefix}#ahead", "", work)
+            future = await self._batch.spawn(f"{scope.prefix}#ahead", "", work, position=index)
         self._ahead[index] = (scope, future)
 
     async def _finish(self, index: int, *, in_full: bool) -> list[TaskRecord]:

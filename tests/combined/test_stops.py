@@ -9,6 +9,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
+from langgraph.types import interrupt
 
 from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -93,3 +94,18 @@ def test_an_owner_that_was_drained_does_not_repeat_a_side_effect_when_it_is_aske
     with pytest.raises(GraphDrained):
         run(agent, GOAL, control=control)
     assert (answer(run(agent, None)), paid) == ("Done.", ["ann"])
+
+
+def test_a_loop_that_resumes_under_another_max_concurrency_keeps_its_paused_call(run):
+    saver, asked = InMemorySaver(), []
+
+    def confirm(n: int):
+        if n == 65:
+            asked.append(interrupt("Go on?"))
+
+    def agent(limit):
+        return create_plan_agent(None, [confirm], max_concurrency=limit, checkpointer=saver)
+
+    source = "done = [confirm(n) for n in range(66) if confirm(0) is None]"
+    [pause] = run(agent(66), {"tasks_context": {"program": source}})["__interrupt__"]
+    assert (run.resume(agent(8), {pause.id: "yes"})["status"], asked) == ("completed", ["yes"])
