@@ -1,8 +1,9 @@
 """Tasks and their results as a model sees them, within a size budget."""
 
 import dataclasses
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,9 @@ _MOST_MEDIA = 20
 # A shorter value costs no more to repeat than to point at.
 _WORTH_POINTING_AT = 60
 _ABOVE = "<result above>"
+_DEEPEST = 2
+# The part of a path that tells the rounds or items of one call apart.
+_ROUND = re.compile(r"/\d+(?=/|$)")
 
 
 @dataclass
@@ -73,25 +77,21 @@ def _lines_that_fit(tasks: Sequence[TaskRecord], writer: LineWriter, budget: int
 
 
 def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:
-    """Add the printed values. A result that was printed is shown once, beside the call that gave it."""
+    """Add the printed values. A long result that was printed is shown once, beside the call that gave it."""
     if not prints:
         return lines
-    results: dict[str, list[Line]] = {}
-    for line in (line for line in lines if line.has_value):
-        for form in {as_json(line.value), as_json(as_parsed(line.value))}:
-            results.setdefault(form, []).append(line)
+    results = [line for line in lines if line.has_value]
+    whole = _printed_whole(results, prints)
+    by_text = _by_text(whole)
 
     def without_results(value: Any, depth: int) -> Any:
-        text = as_json(value)
-        if text in results and (depth == 0 or len(text) > _WORTH_POINTING_AT):
-            for line in results[text]:
+        if len(as_json(value)) <= _WORTH_POINTING_AT:  # It may equal a result by chance, as a count does.
+            return value
+        if found := _results_in(value, by_text):
+            for line in found:
                 line.need = min(line.need, Need.FINAL)
             return _ABOVE
-        if isinstance(value, list) and value and all(as_json(part) in results for part in value):
-            for part in value:
-                without_results(part, 0)
-            return _ABOVE
-        if depth == 2 or not value or not isinstance(value, list | dict):
+        if depth == _DEEPEST or not isinstance(value, list | dict):
             return value
         if isinstance(value, dict):
             return {key: without_results(part, depth + 1) for key, part in value.items()}
@@ -106,6 +106,48 @@ def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:
                 Line(one.path, f"line {one.line} printed", Need.UNDER_REVIEW, "printed", True, value)
             )
     return lines
+
+
+def _printed_whole(results: Sequence[Line], prints: Sequence[Printed]) -> list[Line]:
+    """The results of each call in the source whose results were all printed, in order.
+
+    Where a program picked or sorted them, that is what it found out, and the calls' lines do not show it.
+    """
+    by_text = _by_text(results)
+
+    def reached(value: Any, depth: int) -> Iterator[Line]:
+        if found := _results_in(value, by_text):
+            yield from found
+        elif depth < _DEEPEST and isinstance(value, list | dict):
+            for part in value.values() if isinstance(value, dict) else value:
+                yield from reached(part, depth + 1)
+
+    def by_call(lines: Iterable[Line]) -> dict[str, list[str]]:
+        texts: dict[str, dict[str, None]] = {}
+        for line in {line.path: line for line in lines}.values():
+            texts.setdefault(_ROUND.sub("", line.path), {})[as_json(line.value)] = None
+        return {call: list(own) for call, own in texts.items()}
+
+    given = by_call(results)
+    shown = by_call(line for one in prints for value in one.values for line in reached(value, 0))
+    whole = {call for call, texts in shown.items() if texts == given[call]}
+    return [line for line in results if _ROUND.sub("", line.path) in whole]
+
+
+def _by_text(results: Iterable[Line]) -> dict[str, list[Line]]:
+    found: dict[str, list[Line]] = {}
+    for line in results:
+        for form in {as_json(line.value), as_json(as_parsed(line.value))}:
+            found.setdefault(form, []).append(line)
+    return found
+
+
+def _results_in(value: Any, by_text: Mapping[str, list[Line]]) -> list[Line]:
+    """The lines whose result is this value, or whose results are all its items."""
+    if found := by_text.get(as_json(value)):
+        return found
+    items = list(dict.fromkeys(map(as_json, value))) if isinstance(value, list) else []
+    return [line for item in items for line in by_text[item]] if by_text.keys() >= set(items) else []
 
 
 def _drop_repeats(lines: Sequence[Line]) -> None:

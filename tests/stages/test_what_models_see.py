@@ -110,6 +110,22 @@ def test_what_happened_shows_nothing_twice_and_names_the_calls_left_out():
     assert re.search(r"page\(.*8.*NOT TAKEN", happened)
 
 
+@pytest.mark.parametrize(
+    ("lines", "shown"),
+    [
+        (["found = [add(n, 1) for n in [1, 5, 2]]", "print(max(found))"], 6),
+        (["found = [page(n, 90) for n in [1, 5, 2]]", "print(max(found))"], page(5, 90)),
+        (["found = [page(n, 90) for n in [1, 5]]", "print(found[::-1])"], [page(5, 90), page(1, 90)]),
+        (["found = [page(n, 90) for n in [1, 5]]", "print([p for p in found if '5' in p])"], [page(5, 90)]),
+        (["found = echo([])", "print([n for n in [1] if n > 1])"], []),
+    ],
+)
+def test_a_printed_choice_among_results_is_shown(lines, shown):
+    agent, model, _ = scripted(program(*lines), "ANSWER: Read.", functions=[*TOOLS, page])
+    agent.invoke(GOAL)
+    assert json.loads(re.search("line 2 printed -> (.*)", model.calls[1].messages[-1].text)[1]) == shown
+
+
 def test_a_model_is_told_why_its_answer_was_held_and_what_a_failed_program_left():
     caught = program("try:", "    fail()", "except Exception:", "    pass", 'answer("Fine.")')
     broken = program("kept = add(1, 1)", "lost = [divide(1, n) for n in [1, 0]]")
