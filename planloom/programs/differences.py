@@ -118,8 +118,29 @@ def _gone_through(node: ast.expr) -> Iterator[str]:
 
 def _changing_defaults(function: names.Function, stores: list[ast.Name]) -> _Found:
     """A helper is defined anew for each statement that uses it, and its defaults with it."""
-    for default in (*function.args.defaults, *filter(None, function.args.kw_defaults)):
+    args = function.args
+    positional = zip(reversed([*args.posonlyargs, *args.args]), reversed(args.defaults), strict=False)
+    for parameter, default in (*positional, *zip(args.kwonlyargs, args.kw_defaults, strict=True)):
+        if default is None or _stays_as_written(function, parameter.arg, default):
+            continue
         used = names.read_names(default)
         is_rebound = any(name.id in used and name.lineno > (function.end_lineno or 0) for name in stores)
         if is_rebound or isinstance(default, ast.List | ast.Dict | ast.Set | names.Comprehension):
             yield default, "this default may change between calls; use None, or pass the value as an argument"
+
+
+def _stays_as_written(function: names.Function, parameter: str, default: ast.expr) -> bool:
+    """Whether the default holds only constants, and the helper only goes through it or looks things up in it."""
+    if not all(isinstance(part, ast.Constant | ast.Load) for part in ast.iter_child_nodes(default)):
+        return False
+    looked_at: list[ast.AST] = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.For | ast.comprehension):
+            looked_at.append(node.iter)
+        elif isinstance(node, ast.Compare):
+            looked_at += node.comparators
+        elif isinstance(node, ast.Subscript):
+            looked_at += [node.value] if isinstance(node.ctx, ast.Load) else []
+        elif isinstance(node, ast.Attribute) and node.attr in ("get", *_VIEWS):
+            looked_at.append(node.value)
+    return all(node in looked_at for node in ast.walk(function) if getattr(node, "id", None) == parameter)

@@ -412,3 +412,12 @@ def test_a_handler_takes_a_tools_exception_by_any_of_its_parents(run, call, name
     out = run(Bench(buy).agent, program(f"try:\n    {call}\nexcept {name} as e:\n    print(str(e))"))
     uncaught = ([], ["line 2: SoldOutError(ShopError, ValueError): none: left"])
     assert (printed(out), errors(out)) == (uncaught if name == "KeyError" else ([["none: left"]], []))
+
+
+def test_a_helper_may_have_a_default_list_that_it_only_reads(run):
+    bench = Bench()
+    run(
+        bench.agent,
+        program("def pick(r, keys=['id']):\n return [r[k] for k in keys]\nwrite(pick(rows(1)[0]))"),
+    )
+    assert bench.seen.writes == [[0]]
