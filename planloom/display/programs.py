@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from planloom.programs import values
-from planloom.programs.record import is_background
+from planloom.programs.record import is_background, program_of
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, full
 
@@ -148,8 +148,8 @@ def stage_names(tasks: Sequence[TaskRecord], revisions: Sequence[Mapping[str, An
     names: list[str] = []
     number, stages, current = 0, 1, f"{word} 1"
     for task in tasks:
-        if task["line"] is not None and task["listing"].get("plan", 0) > number:
-            number = task["listing"]["plan"]
+        if task["line"] is not None and (plan := program_of(task)[1]) > number:
+            number = plan
             stages += bool(names) and task["id"] not in revised
             current = revised.get(task["id"], f"{word} {stages}")
         names.append(current)

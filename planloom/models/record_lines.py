@@ -50,6 +50,8 @@ class LineWriter:
     whole_tasks: bool = False
     """Give a task that has parts one line, with its whole result."""
     in_program: bool = False
+    in_old_task: bool = False
+    """The tasks are parts of one that `redo` passed over."""
 
     def lines(
         self, tasks: Sequence[TaskRecord], prefix: str = "", *, is_used: bool = False
@@ -71,7 +73,8 @@ class LineWriter:
         line = Line(path, self._head(task, path), need, task["status"], call=task["call"] or "")
         if task["children"] and not self.whole_tasks:
             # A program's structure shows in its source, and an inner task's in the lines of its parts.
-            inner = dataclasses.replace(self, in_program=self.in_program or task["line"] is not None)
+            in_program = self.in_program or task["line"] is not None
+            inner = dataclasses.replace(self, in_program=in_program, in_old_task=self._is_old(task))
             if inner.in_program:
                 if task["binds"] and task["block"] is None and is_done:
                     yield line
@@ -101,7 +104,9 @@ class LineWriter:
         if self.editable and is_open and "/" not in path:
             what = shorten(as_json(as_planned(task)), 2000)
         else:
-            what = " ".join(filter(None, [self._name(task, path), _work(task, self.in_program)]))
+            what = " ".join(
+                filter(None, [self._name(task, path), _work(task, self.in_program, self._is_old(task))])
+            )
         if status == "completed":
             failed = [(inner, part) for inner, part in failures_in(task) if part is not task]
             errors = [
@@ -120,6 +125,12 @@ class LineWriter:
             )
         word = "FAILED, THEN DROPPED OR REPLACED" if status == "deleted" else status.upper()
         return f"{what} {word}: {shorten(task['error'] or '', 1000)}"
+
+    def _is_old(self, task: TaskRecord) -> bool:
+        """Whether the task's result is that of an earlier call, or from before a `redo` of a task ahead of it."""
+        took_one = is_direct(task) and task["calls"] and not task["attempts"]
+        is_old = took_one or self.in_old_task or task["listing"].get("predates_redo")
+        return bool(task["status"] == "completed" and is_old)
 
     def _name(self, task: TaskRecord, path: str) -> str:
         if not (self.by_variable and (task["line"] or self.in_program)):
@@ -172,7 +183,7 @@ def _call_in_a_step(path: str, made: dict[str, Any]) -> Line:
     return Line(path, f"{head} FAILED: {shorten(made.get('error') or '', 300)}", Need.USED, "failed")
 
 
-def _work(task: TaskRecord, in_program: bool) -> str:
+def _work(task: TaskRecord, in_program: bool, is_old: bool) -> str:
     if task["line"] is not None or in_program:
         words = [task["call"] or shorten(task["source"] or task["subject"] or task["tool"] or "", 200)]
     else:
@@ -184,7 +195,7 @@ def _work(task: TaskRecord, in_program: bool) -> str:
             words.append(shorten(" > ".join(sub.get("tool") or sub["id"] for sub in task["subtasks"]), 120))
         if task["for_each"] is not None:
             words.append(f"for each of {shorten(as_json(task['for_each']), 300)}")
-    if is_direct(task) and task["status"] == "completed" and task["calls"] and not task["attempts"]:
+    if is_old:
         words.append("(not run again; this is the earlier call's result)")
     if task["edited_args"] is not None:
         words.append(f"(a person changed the arguments to {shorten(as_json(task['edited_args']), 200)})")

@@ -14,13 +14,13 @@ from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
 from planloom.planners.llm import checked_for_thread
 from planloom.plans.plan import Plan
-from planloom.programs import redoing
+from planloom.plans.redoing import Redo
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session.journal import GO_ON, request_in
 from planloom.session.session import Session
 from planloom.state import admission
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
-from planloom.state.rounds import latest_tasks
+from planloom.state.rounds import latest_tasks, rounds_of
 from planloom.state.turn import Stop, Turn
 from planloom.tasks.records import Patch, as_planned
 
@@ -68,11 +68,13 @@ def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
     if any(map(admission.is_unfinished, tasks)):
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
     readers = [name for name, tool in session.settings.tools.items() if tool.side_effects is False]
-    linked = redoing.linked_by_use(tasks, incoming["redo"], readers)
-    patches = redoing.kept_in_order(tasks, admission.redone(linked, incoming["redo"], last.number + 1))
+    task_id = incoming["redo"]
+    redo = Redo(tasks, [own for _, own in rounds_of(state)], task_id)
+    patches = redo.as_written(admission.redone(redo.linked_by_use(readers), task_id, last.number + 1))
     kept = {patch["id"] for patch in patches if "status" not in patch}
     change = last.reopened(incoming["id"], kept, now)
-    if last.program is not None and all(task["id"] != incoming["redo"] for task in latest_tasks(state)):
+    is_earlier = all(task["id"] != task_id for task in latest_tasks(state))
+    if last.program is not None and (is_earlier or redo.outdates_the_answer(patches)):
         change |= last.program_outdated()
     return {"turn": change, "tasks_context": {"tasks": patches}}
 

@@ -122,6 +122,12 @@ def bindings(tasks: Iterable[TaskRecord]) -> dict[str, Binding]:
     }
 
 
+def program_of(task: TaskRecord) -> tuple[int | None, int]:
+    """The turn and plan in which a task was written. `redo` moves it to another turn, and notes these."""
+    turn, plan = task["listing"].get("program") or (task["turn"], task["listing"].get("plan", 0))
+    return turn, plan
+
+
 def _as_far_as_reached(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
     """Without the computations and loops that went ahead of where their program stopped.
 
@@ -129,7 +135,7 @@ def _as_far_as_reached(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
     """
     stopped: set[tuple[int | None, int]] = set()
     for task in tasks:
-        program = task["turn"], task["listing"].get("plan", 0)
+        program = program_of(task)
         if not (program in stopped and holds_variables(task)):
             yield task
         if task["line"] is not None and task["status"] != "completed" and task["cause"] != "condition":

@@ -1,0 +1,129 @@
+"""What `redo` runs again of a program: what used the task's value, and not what only stands after it.
+
+It adds three keys to a task's `listing`, and they are saved:
+
+- `program` is the turn and the plan in which a statement was written.
+- `predates_redo` marks a call that stood after a redone task, and kept its result.
+- `is_double` marks a task whose calls another task restated, and makes in its place.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from planloom.plans.earlier_calls import completed_in, plan_of
+from planloom.programs.record import is_background, program_of
+from planloom.programs.values import ANSWER
+from planloom.tasks import edges
+from planloom.tasks.links import dependencies
+from planloom.tasks.records import Patch, TaskRecord
+
+
+class Redo:
+    """The redo of one of a turn's `tasks`. `programs` are the same tasks, by the plan that they came with."""
+
+    def __init__(
+        self, tasks: Sequence[TaskRecord], programs: Iterable[Sequence[TaskRecord]], task_id: str
+    ) -> None:
+        self._tasks, self._task_id = {task["id"]: task for task in tasks}, task_id
+        self._order = edges.graph_of(tasks) | _one_after_another(programs)
+        self._later = edges.downstream(self._order, [task_id])
+        self._uses = {task["id"]: dependencies({**task, "blocked_by": []}) for task in tasks}
+        self._doubles = {task["id"] for task in tasks if task["listing"].get("is_double")}
+        """The tasks whose calls another task stands for."""
+
+    def linked_by_use(self, readers: Collection[str]) -> list[TaskRecord]:
+        """The tasks, without the edges that would repeat a side effect only because of where it stands.
+
+        A later computation, or a call to one of the `readers`, runs again unless a side effect uses its value.
+        """
+        acting = [name for name, task in self._tasks.items() if not _only_reads(task, readers)]
+        harmless = self._later - edges.downstream(edges.invert(self._uses), acting)
+
+        def blockers(name: str, task: TaskRecord) -> list[str]:
+            has_had_its_turn = task["status"] in ("completed", "failed") or task["cause"] == "condition"
+            if task["line"] is None or name == self._task_id or not has_had_its_turn:
+                return list(task["blocked_by"])
+            return [self._task_id] if name in harmless else self._uses[name]
+
+        live = {name: task for name, task in self._tasks.items() if task["status"] != "deleted"}
+        graph = self._each_call_once({name: blockers(name, task) for name, task in live.items()})
+        return [task | {"blocked_by": graph[name]} for name, task in live.items()]
+
+    def _each_call_once(self, graph: dict[str, list[str]]) -> dict[str, list[str]]:
+        """A call that a later plan restated was made once for two tasks, so only one of them runs again."""
+        graph |= {name: [] for name in graph if name in self._doubles and name != self._task_id}
+        made = {name: _calls_of(self._tasks[name]) for name in graph}
+
+        def holders() -> tuple[set[str], Counter[str]]:
+            again = edges.downstream(graph, [self._task_id])
+            return again, Counter(call for name in again for call in made.get(name, ()))
+
+        again, count = holders()
+        for name, calls in made.items():
+            if name in again and name != self._task_id and calls and all(count[call] > 1 for call in calls):
+                self._doubles.add(name)
+                graph[name] = []
+                again, count = holders()
+        return graph
+
+    def as_written(self, patches: Sequence[Patch]) -> list[Patch]:
+        """The patches of the redo, in which each statement keeps its program and its place in the order.
+
+        A later call that does not run again is marked, since its result may no longer be true.
+        """
+        by_id = {patch["id"]: dict(patch) for patch in patches}
+        nearest: dict[str, list[str]] = {}
+        for name in edges.order(self._order):
+            task, patch = self._tasks[name], by_id.get(name)
+            before = list(dict.fromkeys(one for other in self._order[name] for one in nearest.get(other, ())))
+            is_again = patch is not None and patch.get("status") == "pending"
+            nearest[name] = [name] if is_again else before
+            if patch is None or patch.get("status") == "deleted":
+                continue
+            notes: dict[str, Any] = {} if task["line"] is None else {"program": list(program_of(task))}
+            if name in self._doubles:
+                notes["is_double"] = True
+            if is_again and task["line"] is not None:
+                patch["blocked_by"] = list(dict.fromkeys([*task["blocked_by"], *before]))
+            is_call = task["status"] == "completed" and not is_background(task)
+            if is_call and not is_again and name in self._later:
+                notes["predates_redo"] = True
+            if notes:
+                patch["listing"] = {**(patch["listing"] if is_again else task["listing"]), **notes}
+        return list(by_id.values())
+
+    def outdates_the_answer(self, patches: Sequence[Patch]) -> bool:
+        """Whether an `answer(...)` depends on a later call that did not run again."""
+        old = [patch["id"] for patch in patches if patch.get("listing", {}).get("predates_redo")]
+        return any(_answers(self._tasks[name]) for name in edges.downstream(self._uses, old))
+
+
+def _one_after_another(programs: Iterable[Sequence[TaskRecord]]) -> dict[str, list[str]]:
+    """Edges that put each program behind the one before it. It needed none, as it was planned when that had ended."""
+    graph: dict[str, list[str]] = {}
+    ends: list[str] = []
+    for program in programs:
+        own = edges.graph_of(task for task in program if task["line"] is not None)
+        for name, blockers in own.items():
+            graph[name] = [*blockers, *ends] if own.keys().isdisjoint(blockers) else blockers
+        ends = [name for name, waiting in edges.invert(own).items() if not waiting] or ends
+    return graph
+
+
+def _calls_of(task: TaskRecord) -> set[str]:
+    """The calls that a task made or took over, without those that it only remembers of a task before it."""
+    own = [entry for entry in task["calls"] if "keys" in entry and entry["plan"] >= plan_of(task)]
+    return {entry["id"] for entry in completed_in(task | {"calls": own})}
+
+
+def _only_reads(task: Mapping[str, Any], readers: Collection[str]) -> bool:
+    if task.get("block") is not None:
+        return all(_only_reads(part, readers) for part in task["subtasks"])
+    return is_background(task) or task.get("tool") in readers
+
+
+def _answers(task: Mapping[str, Any]) -> bool:
+    if task.get("block") is not None:
+        return any(map(_answers, task["subtasks"]))
+    return is_background(task) and ANSWER in (task.get("args") or {})

@@ -1,0 +1,92 @@
+"""`redo` in a turn that had several plans, or calls that are not made again. The model is scripted."""
+
+import itertools
+
+import pytest
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ToolOptions
+from planloom.testing import ScriptedModel
+from tests.programs.support import Bench, answer_of, program
+from tests.stages.scripts import program as reply
+from tests.support.harness import answer, call, given, plan, tasks
+
+OLD = "(not run again; this is the earlier call's result)"
+
+
+def counting(*reviews, **options):
+    """`count` gives 1, 2, 3 and so on, and nothing is known of its side effects."""
+    numbers = itertools.count(1)
+    count = StructuredTool.from_function(lambda: next(numbers), name="count", description="Count.")
+    model = ScriptedModel(reviewer=list(reviews)) if reviews else None
+    return Bench(count, model=model, checkpointer=InMemorySaver(), **options), model
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "n = count()\nanswer(f'{n} left')",
+        "for k in [1]:\n    n = count()\nanswer(f'{n} left')",
+        "for k in [1]:\n    answer(f'{count()} left')",
+        "if count() == 1:\n    answer('1 left')",
+    ],
+)
+def test_an_answer_that_rests_on_a_call_which_was_not_made_again_is_dropped(run, rest):
+    bench, model = counting("ANSWER: Ordered again.")
+    assert answer(run(bench.agent, program(f"order = write(1)\n{rest}"))) == "1 left"
+    assert answer(run(bench.agent, {"redo": "order"})) == "Ordered again."
+    [marked] = [line for line in model.calls[0].messages[-1].text.splitlines() if OLD in line]
+    assert "count()" in marked
+
+
+def test_an_answer_that_uses_no_old_result_stands(run):
+    bench, _ = counting()
+    run(bench.agent, program("n = count()\nwrite('paid')\nanswer(f'{n} left')"))
+    assert answer(run(bench.agent, {"redo": "n"})) == "2 left"
+
+
+def test_a_call_that_a_later_program_restated_is_made_once_by_each_redo(run):
+    bench, _ = counting(reply("write(n)", "flaky(2)", "answer('ok')"), "ANSWER: Two.", "ANSWER: Three.")
+    run(bench.agent, program("n = count()\nwrite(n)\nflaky(5)"))
+    statuses = [run(bench.agent, {"redo": "n"})["status"] for _ in range(2)]
+    assert (statuses, bench.seen.writes) == (["completed"] * 2, [1, 2, 3])
+
+
+def test_a_call_that_a_json_revision_restated_is_made_once(run):
+    widened = plan(call("all", "write", value="${item}") | {"for_each": ["${n}", "more"]})
+    acts = {"write": ToolOptions(side_effects=True)}
+    bench, _ = counting(widened, "ANSWER: One.", "ANSWER: Two.", tool_options=acts, max_concurrency=1)
+    run(bench.agent, given(call("n", "count"), call("one", "write", value="${n}")))
+    run(bench.agent, {"redo": "n"})
+    assert bench.seen.writes == [1, "more", 2, "more"]
+
+
+@pytest.mark.parametrize(
+    ("first", "revised", "writes"),
+    [
+        ({"for_each": ["${n}"]}, {"for_each": ["${n}", 0]}, ["2", "0"]),
+        ({"args": {"value": "${n}"}}, {"args": {"value": ["${n}"]}}, ["2", "[2]"]),
+    ],
+)
+def test_a_task_that_a_json_revision_changed_makes_each_of_its_calls_once(run, first, revised, writes):
+    task = call("send", "write", value="${item}")
+    bench, _ = counting(plan(task | revised), "ANSWER: One.", "ANSWER: Two.", max_concurrency=1)
+    run(bench.agent, given(call("n", "count"), task | first))
+    del bench.seen.writes[:]
+    run(bench.agent, {"redo": "n"})
+    assert sorted(map(str, bench.seen.writes)) == sorted(writes)
+
+
+def test_a_later_stage_waits_for_the_earlier_one(run):
+    bench, _ = counting(reply("write(n)", "answer('ok')"), "ANSWER: Again.")
+    run(bench.agent, program("n = count()\nfirst = write(number(number(n)) + 10)"))
+    out = run(bench.agent, {"redo": "n"})
+    assert (bench.seen.writes, "first" in tasks(out)["write"]["blocked_by"]) == ([13, 1, 12, 2], True)
+
+
+def test_a_computation_that_overtook_a_revised_failure_still_does_not_count(run):
+    bench, _ = counting(reply("n = count()", "total += n", "answer('ok')"))
+    run(bench.agent, program("total, extra = 0, 0\nflaky(5)\nextra += 1"))
+    run(bench.agent, {"redo": "n"})
+    assert answer_of(run(bench.agent, program("answer(f'{total} {extra}')"))) == "2 0"
