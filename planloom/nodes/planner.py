@@ -74,7 +74,13 @@ def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
     kept = {patch["id"] for patch in patches if "status" not in patch}
     change = last.reopened(incoming["id"], kept, now)
     is_earlier = all(task["id"] != task_id for task in latest_tasks(state))
-    if last.program is not None and (is_earlier or redo.outdates_the_answer(patches)):
+    # The new turn forgets the decisions, and keeps the results of the calls that they changed.
+    was_changed = last.approvals.overruled or any(
+        decision["type"] == "respond" for decision in last.approvals.decisions.values()
+    )
+    if was_changed:
+        change |= Turn.worded(None)
+    if last.program is not None and (is_earlier or was_changed or redo.outdates_the_answer(patches)):
         change |= last.program_outdated()
     return {"turn": change, "tasks_context": {"tasks": patches}}
 

@@ -90,3 +90,11 @@ def test_a_computation_that_overtook_a_revised_failure_still_does_not_count(run)
     run(bench.agent, program("total, extra = 0, 0\nflaky(5)\nextra += 1"))
     run(bench.agent, {"redo": "n"})
     assert answer_of(run(bench.agent, program("answer(f'{total} {extra}')"))) == "2 0"
+
+
+def test_an_answer_stays_dropped_where_a_person_responded_in_a_tools_place(run):
+    guard = {"write": {"allowed_decisions": ["approve", "respond"]}}
+    bench, _ = counting("ANSWER: Not paid.", "ANSWER: Still not paid.", interrupt_on=guard)
+    run(bench.agent, program("n = count()\nwrite('pay')\nanswer('Paid.')"))
+    run.resume(bench.agent, {"decisions": [{"type": "respond", "message": "I will pay it myself."}]})
+    assert (answer(run(bench.agent, {"redo": "n"})), bench.seen.writes) == ("Still not paid.", [])
