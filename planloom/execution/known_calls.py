@@ -7,6 +7,7 @@ from planloom.calls.media import separate
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
+from planloom.plans.earlier_calls import plan_of
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, is_direct
 from planloom.tasks.values import as_text, digest, shorten
@@ -35,7 +36,7 @@ def short_args(args: dict[str, Any]) -> dict[str, Any]:
 
 def with_calls(batch: Batch, task: TaskRecord) -> TaskRecord:
     """The task, with the entries under `calls` that one saved by the first release, or passed in as done, lacks."""
-    is_older = batch.turn.began_at is None or task["digest"] is None
+    is_older = batch.turn.began_at is None or (task["digest"] is None and not plan_of(task))
     return _with_calls(batch, batch.scope, task) if is_older and task["line"] is None else task
 
 
@@ -48,6 +49,7 @@ def _with_calls(batch: Batch, scope: Scope, task: TaskRecord) -> TaskRecord:
             and task["status"] == "completed"
             and task["for_each"] is None
             and not task["calls"]
+            and _ran_as_written(scope, task)
         ):
             forms = [scope.resolve(task["args"]), task["edited_args"]]
             keys = [call_key(batch, task["tool"] or "", args) for args in forms if args is not None]
@@ -58,6 +60,11 @@ def _with_calls(batch: Batch, scope: Scope, task: TaskRecord) -> TaskRecord:
     return task
 
 
+def _ran_as_written(scope: Scope, task: TaskRecord) -> bool:
+    """A revision hands old parts to new work, and their results are not those of the calls that it would make."""
+    return task["digest"] in (None, digest(task["tool"], scope.resolve(task["args"]), task["output"]))
+
+
 def _parts(batch: Batch, scope: Scope, task: TaskRecord) -> list[TaskRecord]:
     children: list[TaskRecord] = task["children"]
     if task["for_each"] is None:
@@ -66,10 +73,12 @@ def _parts(batch: Batch, scope: Scope, task: TaskRecord) -> list[TaskRecord]:
     items = scope.resolve(task["for_each"])
     if not isinstance(items, list) or len(items) != len(children):
         return children
-    args = task["args"]
+    args, output = task["args"], task["output"]
     return [
         _with_calls(
-            batch, scope.inside(task, bound={**scope.bound, references.ITEM: item}), child | {"args": args}
+            batch,
+            scope.inside(task, bound={**scope.bound, references.ITEM: item}),
+            child | {"args": args, "output": output},
         )
         for child, item in zip(children, items, strict=True)
     ]
