@@ -95,11 +95,12 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
     token = _RUNNING.set(attempt)
     try:
         while True:
-            await batch.driver.method(_GRAPH, "invoke", start, config)
+            ended = await batch.driver.method(_GRAPH, "invoke", start, config)
             if attempt.outcomes is not None:
                 return attempt.outcomes
             # That attempt had ended, and the process died before the executor could report it. Another
-            # finds every call in what was saved.
+            # finds every call in what was saved. It has the same tasks, whichever today's options would pick.
+            start = _State(attempt=ended["attempt"], order=ended["order"])
             await batch.recover(all_of_it=True)
     except GraphBubbleUp as stopped:
         if error := batch.stop.error:  # It would be dropped, and a clean stop or a pause reported.

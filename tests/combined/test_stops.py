@@ -14,7 +14,7 @@ from langgraph.types import interrupt
 from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import REVISE, SATISFIED, answer, call, echo, given, plan, statuses, tasks
+from tests.support.harness import GO_ON, REVISE, SATISFIED, answer, call, echo, given, plan, statuses, tasks
 
 ACTS = {"pay": ToolOptions(side_effects=True)}
 
@@ -109,3 +109,35 @@ def test_a_loop_that_resumes_under_another_max_concurrency_keeps_its_paused_call
     source = "done = [confirm(n) for n in range(66) if confirm(0) is None]"
     [pause] = run(agent(66), {"tasks_context": {"program": source}})["__interrupt__"]
     assert (run.resume(agent(8), {pause.id: "yes"})["status"], asked) == ("completed", ["yes"])
+
+
+def test_a_batch_that_ended_before_a_crash_keeps_its_results_under_another_review(run):
+    paid = []
+
+    class Failing(InMemorySaver):
+        is_mended = False
+
+        def put(self, config, *args):
+            self._check(config)
+            return super().put(config, *args)
+
+        def put_writes(self, config, *args):
+            self._check(config)
+            return super().put_writes(config, *args)
+
+        def _check(self, config):
+            if paid and not self.is_mended and not config["configurable"]["checkpoint_ns"]:
+                raise OSError("the database is down")
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    def agent(review):
+        model = ScriptedModel(reviewer=lambda _: GO_ON, summarizer=lambda _: "Done.")
+        return create_plan_agent(model, [echo, pay], review=review, checkpointer=saver)
+
+    saver = Failing()
+    with pytest.raises(OSError, match="is down"):
+        run(agent("failures"), given(call("a", "echo", value=5), call("b", "pay", amount="${a}")))
+    saver.is_mended = True
+    assert (statuses(run(agent("each"), None)), paid) == ({"a": "completed", "b": "completed"}, [5])
