@@ -12,9 +12,9 @@ from langgraph.func import task
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
-from planloom import ToolOptions, create_plan_agent
+from planloom import ToolOptions, create_plan_agent, show
 from planloom.testing import ScriptedModel, tool_call
-from tests.support.harness import WAIT, Spy, call, echo, given, results
+from tests.support.harness import THREAD, WAIT, Spy, call, echo, given, results
 
 
 class Database(InMemorySaver):
@@ -101,6 +101,22 @@ def test_results_that_queue_for_the_database_are_saved_together_and_none_runs_ag
     out = run.resume(agent, "yes")
     assert results(out) == {f"t{n}": n for n in range(36)} | {"ask": "yes"}
     assert len(spy.calls) == 36
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_results_that_were_saved_together_are_all_found_after_a_crash(run, durability):
+    spy, saver = Spy(echo), Database(lag=0.05, fails=lambda path: path == "last")
+    agent = create_plan_agent(None, spy.tools, checkpointer=saver)
+    done = {f"t{n}": n for n in range(36)}
+    last = call("last", "echo", value=36) | {"blocked_by": list(done)}
+    with pytest.raises(OSError, match="disk is full"):
+        run(agent, given(*fan("flat", "echo", 6), last))
+    assert saver.count < len(saver.saved) == 36
+    shown = show(agent, THREAD)["tasks"]
+    assert {task["id"]: task["result"] for task in shown if task["status"] == "completed"} == done
+    saver.lag, saver.fails = 0, lambda path: False
+    assert results(run(agent, None, durability=durability)) == done | {"last": 36}
+    assert len(spy.calls) == 36 + 2
 
 
 def test_a_tools_own_task_calls_each_get_their_own_result(run):
