@@ -81,6 +81,10 @@ class Writer:
         if (source or "").strip() != self._source:
             self._notes = []
 
+    def end_was_dropped(self):
+        """A review ended the program before its last line. A redo of what is left has no failure to mend."""
+        self._ends_in_failure = False
+
     def fresh(self):
         self._notes, self._ends_in_failure = [], False
         self._free = self._rng.sample(AMOUNTS, len(AMOUNTS))
