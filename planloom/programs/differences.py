@@ -131,7 +131,8 @@ def _changing_defaults(function: names.Function, stores: list[ast.Name]) -> _Fou
 
 def _stays_as_written(function: names.Function, parameter: str, default: ast.expr) -> bool:
     """Whether the default holds only constants, and the helper only goes through it or looks things up in it."""
-    if not all(isinstance(part, ast.Constant | ast.Load) for part in ast.iter_child_nodes(default)):
+    parts = ast.iter_child_nodes(default)
+    if isinstance(default, ast.Name) or not all(isinstance(part, ast.Constant | ast.Load) for part in parts):
         return False
     looked_at: list[ast.AST] = []
     for node in ast.walk(function):

@@ -421,3 +421,9 @@ def test_a_helper_may_have_a_default_list_that_it_only_reads(run):
         program("def pick(r, keys=['id']):\n return [r[k] for k in keys]\nwrite(pick(rows(1)[0]))"),
     )
     assert bench.seen.writes == [[0]]
+
+
+def test_a_default_that_names_a_variable_which_changes_later_is_refused(run):
+    source = "cap = 1\ndef over(n, most=cap):\n return n > most\ncap = 9\nwrite(over(number(5)))"
+    with pytest.raises(PlanError, match="this default may change"):
+        run(Bench().agent, program(source))
