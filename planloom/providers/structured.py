@@ -1,5 +1,6 @@
 """A reply that has to fit a schema: a model step's `output`, or the agent's `response_format`."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -73,12 +74,14 @@ class ResponseFormat:
     def read(self, reply: AIMessage) -> Any:
         if self._adapter is None:
             return read_output(reply, self.schema)
+        value = read_value(reply, self.schema)
         try:
-            parsed = self._adapter.validate_python(value := read_value(reply, self.schema))
+            parsed = self._adapter.validate_python(
+                copy.deepcopy(value)
+            )  # A validator may change it in place.
         except ValidationError as error:
             raise PlanError(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()) from None
-        if (
-            self._gives_instances
-        ):  # A dump that is read again would lose secrets and run each validator twice.
+        # A dump that is read again would lose secrets and run each validator twice.
+        if self._gives_instances:
             return value
         return to_json(self._adapter.dump_python(parsed, mode="json", by_alias=True))

@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
-from pydantic import BaseModel, SecretStr, field_validator
+from pydantic import BaseModel, SecretStr, field_validator, model_validator
 
 from planloom import ConfigurationError, create_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -351,3 +351,17 @@ def test_a_structured_response_is_validated_from_what_the_model_wrote(run):
     model = ScriptedModel(lambda _: {"dollars": 1200, "code": "made-up"})
     bill = run(create_agent(model, [], response_format=Bill), GO)["structured_response"]
     assert (bill.dollars, bill.code.get_secret_value()) == (12, "made-up")
+
+
+def test_a_validator_that_changes_its_input_in_place_acts_once(run):
+    class Bill(BaseModel):
+        dollars: float
+
+        @model_validator(mode="before")
+        @classmethod
+        def from_cents(cls, data):
+            data["dollars"] /= 100
+            return data
+
+    model = ScriptedModel(lambda _: {"dollars": 1200})
+    assert run(create_agent(model, [], response_format=Bill), GO)["structured_response"].dollars == 12
