@@ -156,6 +156,8 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
         return dataclasses.replace(plain, text=_words_of_a_hook(spent.stop) or plain.text, stop=spent.stop)
     except UnusableReplyError as error:
         return dataclasses.replace(plain, stop=error.stop("invalid_response", "structured response"))
+    if not written.text and plain.remark == _CUT_SHORT:
+        return plain
     if not written.text:
         return dataclasses.replace(plain, remark="(The model wrote no answer, so these are the results.)")
     return written

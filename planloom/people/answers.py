@@ -44,6 +44,14 @@ def render_template(template: str, state: AgentState) -> str:
 
 def render_results(state: AgentState) -> str:
     tasks = current_tasks(state)
+    old = [task_name(task["id"], task) for task in tasks if task["listing"].get("predates_redo")]
+    if not old:
+        return _results(tasks)
+    names = ", ".join(old[:_LISTED]) + (f" and {len(old) - _LISTED:,} more" if old[_LISTED:] else "")
+    return f"{_results(tasks)}\n\nNot run again, so their results are from before the redo: {names}.".lstrip()
+
+
+def _results(tasks: Sequence[TaskRecord]) -> str:
     if prints := printed(tasks):  # A program has said what it wants seen.
         texts = (" ".join(map(readable, one.values)) for one in prints[-_LISTED:])
         return "\n".join(shorten(text, _MAX_RESULT) for text in texts)

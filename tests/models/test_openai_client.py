@@ -275,3 +275,10 @@ def test_a_key_that_the_server_echoes_reaches_no_error_or_checkpoint(serve, tmp_
     secret = key() if callable(key) else key
     assert b"Incorrect API key" in saved
     assert secret not in told and secret.encode() not in saved
+
+
+def test_a_cut_answer_that_the_summarizer_does_not_rewrite_is_still_cut(serve, drive):
+    _, model = serve([plan(SUM), Reply("ANSWER: The sum is", finish_reason="length"), Reply("")])
+    out = drive(create_plan_agent(model, TOOLS, prompts={"summarizer": "Be brief."}), GOAL)
+    assert answer(out).startswith("The sum is") and "cut short" in answer(out)
+    assert (out["status"], out["stop_reason"]) == ("partial", "invalid_response")

@@ -98,3 +98,12 @@ def test_an_answer_stays_dropped_where_a_person_responded_in_a_tools_place(run):
     run(bench.agent, program("n = count()\nwrite('pay')\nanswer('Paid.')"))
     run.resume(bench.agent, {"decisions": [{"type": "respond", "message": "I will pay it myself."}]})
     assert (answer(run(bench.agent, {"redo": "n"})), bench.seen.writes) == ("Still not paid.", [])
+
+
+@pytest.mark.parametrize("last", ["answer(f'{n} left')", "print(n)"])
+def test_with_no_model_the_answer_names_the_results_from_before_the_redo(run, last):
+    bench, _ = counting()
+    assert "before" not in answer(run(bench.agent, program(f"order = write(1)\nn = count()\n{last}")))
+    note = answer(run(bench.agent, {"redo": "order"})).splitlines()[-1]
+    assert note.startswith("Not run again, so their results are from before the redo: n ")
+    assert "order" not in note
