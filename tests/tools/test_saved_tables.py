@@ -452,3 +452,19 @@ def test_padding_in_json_is_dropped_only_where_it_splits_a_label(read):
     content = '[{"k": "North ", "note": " a"}, {"k": "North", "note": "b\\n"}]'
     assert read(content, "t.json") == [{"k": "North", "note": " a"}, {"k": "North", "note": "b\n"}]
     assert read(content, "t.json", text_columns=["k"])[0]["k"] == "North "
+
+
+def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(tmp_path):
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text("k,v\nNorth,15\nSouth,27\nTotal,42\n")
+
+    def ask(sql):
+        return [value for row in table_tool(tmp_path).invoke({"sql": sql}) for value in row.values()]
+
+    total = "(SELECT v FROM a.csv WHERE k = 'Total')"
+    assert ask(f"SELECT (SELECT sum(v) FROM a.csv) AS s, {total} AS t") == [42, 42]
+    assert ask("SELECT v, (SELECT sum(v) FROM a.csv) AS s FROM a.csv WHERE k = 'Total'") == [42, 42]
+    assert ask(f"SELECT sum(v) FROM a.csv WHERE v <= {total}") == [42]
+    assert ask("SELECT sum(v) FROM a.csv WHERE k <> 'Total' UNION ALL SELECT sum(v) FROM b.csv") == [42, 42]
+    assert ask("SELECT v FROM (FROM a.csv) WHERE k = 'Total'") == [42]
+    assert ask("WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total') AS v") == [42]

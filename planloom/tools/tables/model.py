@@ -23,7 +23,7 @@ class ReadOptions(BaseModel):
     text_columns: list[str] | None = None
     null_values: list[str] | None = None
     sheet: str | None = None
-    _sought: frozenset[str] = frozenset()  # The values in the query's WHERE clauses.
+    _sought: frozenset[str] = frozenset()  # The labels of totals that a WHERE on this file names.
 
 
 class Row(NamedTuple):

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from planloom.tools.tables.cells import composed
 from planloom.tools.tables.model import ReadOptions
+from planloom.tools.tables.totals import TOTAL
 
 Node = dict[str, Any]
 
@@ -60,29 +61,27 @@ class Statement:
             )
         self._visit(tree, frozenset())
         self.params = {name: _composed(params[name]) for name in _parameters(tree)}
-        filters = [node.get("where_clause") for node in nodes(tree)]
-        for source in self.sources:
-            source.options._sought = frozenset(str(self._constant(node)) for node in nodes(filters))
         rewritten = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)])
         self.sql: str = rewritten.fetchall()[0][0]
 
-    def _visit(self, node: Any, ctes: frozenset[str]) -> None:
+    def _visit(self, node: Any, ctes: frozenset[str], sought: frozenset[str] = frozenset()) -> None:
+        """`sought` are the values in the WHERE clauses that filter the rows of `node`."""
         if isinstance(node, list):
             for child in node:
-                self._visit(child, ctes)
+                self._visit(child, ctes, sought)
         if not isinstance(node, dict):
             return
         ctes |= {entry["key"].lower() for entry in node.get("cte_map", {}).get("map", [])}
         if node.get("type") == "BASE_TABLE":
             name = ".".join(node["qualified_name"]["path"])
             if name.lower() not in ctes:
-                self._swap(node, name, self._options)
+                self._swap(node, name, self._options, sought)
             return
         if node.get("type") == "TABLE_FUNCTION":
             call = node["function"]
             function = call.get("function_name", "").lower()
             if _READERS.fullmatch(function):
-                self._swap(node, *self._reader_arguments(call))
+                self._swap(node, *self._reader_arguments(call), sought)
                 return
             if function not in _GENERATORS:
                 raise ToolException(f"{function}() is not allowed. Name a file, as in FROM 'sales.csv'.")
@@ -96,7 +95,19 @@ class Statement:
             # DuckDB would spell the key as the file does, and a plan refers to it as the query does.
             if item.get("class") == "COLUMN_REF" and not item.get("alias"):
                 item["alias"] = item["column_names"][-1]
-        self._visit(list(node.values()), ctes)
+        filters = {
+            "from_table": [node.get("where_clause")],
+            "cte_map": [inner.get("where_clause") for inner in nodes(node)] if "cte_map" in node else [],
+        }
+        found = {key: self._values_in(clauses) for key, clauses in filters.items()}
+        for key, child in list(node.items()):
+            above = frozenset() if node.get("class") == "SUBQUERY" else sought
+            self._visit(child, ctes, above | found.get(key, frozenset()))
+
+    def _values_in(self, clauses: list[Any]) -> frozenset[str]:
+        """The constants in these clauses, less those of their subqueries."""
+        inner = {id(part) for node in nodes(clauses) for part in nodes(node.get("subquery"))}
+        return frozenset(composed(str(self._constant(one))) for one in nodes(clauses) if id(one) not in inner)
 
     def _check_function(self, call: Node) -> None:
         name = call["function_name"].lower()
@@ -109,7 +120,9 @@ class Statement:
             if not str(size).isdecimal() or int(str(size)) > _MAX_SIZE:
                 raise ToolException(f"{name}() needs a fixed size of at most {_MAX_SIZE:,}.")
 
-    def _swap(self, node: Node, name: str, options: ReadOptions) -> None:
+    def _swap(self, node: Node, name: str, options: ReadOptions, sought: frozenset[str]) -> None:
+        options = options.model_copy()
+        options._sought = frozenset(filter(TOTAL.search, sought))
         source = next((s for s in self.sources if (s.name, s.options) == (name, options)), None)
         if source is None:
             source = Source(f"planloom_file_{len(self.sources)}", name, options)
