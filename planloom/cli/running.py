@@ -19,10 +19,13 @@ from planloom.cli.options import Options
 from planloom.cli.questions import Reply, actions_of
 from planloom.cli.toolkit import open_toolkit
 from planloom.errors import InputError, PlanloomError
+from planloom.execution.marks import Mark
 from planloom.graphs.entry import REDO
 from planloom.people.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
 from planloom.runs import check_redo
 from planloom.state.admission import is_unfinished
+from planloom.state.agent_state import turn_of
+from planloom.tasks import edges
 from planloom.tasks.records import named
 
 _LONGEST_THREAD = 200
@@ -63,7 +66,7 @@ def run(
             given["tasks_context"], goal = document.data, goal or checked.goal or ""
             inputs = checked.inputs | inputs
             if last and not options.model:
-                may_repeat = _tools_called_alike(checked.tasks, last["tasks"])
+                may_repeat = _tools_called_alike(checked.tasks, last["tasks"], database.begun_once(thread))
         elif inputs and options.templates and not options.model:
             warn_of_unused_in_templates(inputs, options.templates)
         if last and last["status"] == "running":
@@ -77,9 +80,10 @@ def run(
         return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
 
 
-def _tools_called_alike(new: Sequence[Any], old: Sequence[Any]) -> list[str]:
-    """The tools that both plans name, less those for which they write out different arguments."""
-    ours, theirs = list(_calls(new)), list(_calls(old))
+def _tools_called_alike(new: Sequence[Any], old: Sequence[Any], begun: Sequence[Mark]) -> list[str]:
+    """The tools that both turns call, less those for which they have plainly different arguments."""
+    # A plan does not show the calls that a model step made.
+    ours, theirs = list(_calls(new)), [*_calls(old), *((mark.tool, mark.args) for mark in begun)]
     return [
         tool
         for tool, args in ours
@@ -192,7 +196,7 @@ def resume(
                     f"The run has ended, so new flags change nothing. Use: {database.command('redo', thread)} TASK"
                 )
             return standing.tell(last)
-        with _job(options, standing, last) as job:
+        with _job(options, standing, last, rejects=reply.reject or reply.message is not None) as job:
             return job.work(given, last)
 
 
@@ -221,13 +225,17 @@ def redo(options: Options, thread: str, task: str, db: str | None, *, as_json: b
 
 
 @contextlib.contextmanager
-def _job(flags: Options, standing: Standing, last: Run, redone: str | None = None) -> Iterator[Job]:
+def _job(
+    flags: Options, standing: Standing, last: Run, redone: str | None = None, *, rejects: bool = False
+) -> Iterator[Job]:
     """Build a saved run's agent again."""
     database = standing.database
     with _saved_options(database, standing.thread, flags) as options, open_toolkit(options) as kit:
         names = {tool.name for tool in kit.tools}
         if not database.is_own(standing.thread):
-            _require_tools(last, names, redone)
+            # A model could revise the plan, and run the same tasks after all.
+            barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
+            _require_tools([task for task in last["tasks"] if task["id"] not in barred], names, redone)
         if last["status"] == "running":  # The run may have had guards that no saved flag names.
             kit.at_most_once |= names & {mark.tool for mark in database.begun_once(standing.thread)}
         agent = build_agent(options, kit, database, plan_only=standing.plan_only)
@@ -235,9 +243,20 @@ def _job(flags: Options, standing: Standing, last: Run, redone: str | None = Non
         yield Job(agent, standing)
 
 
-def _require_tools(last: Run, names: set[str], redone: str | None) -> None:
+def _barred_by_rejection(database: Database, last: Run) -> set[str]:
+    """The tasks that cannot start once the waiting plan or calls are rejected."""
+    waiting, graph = turn_of(database.state(last["thread"])).approvals, edges.graph_of(last["tasks"])
+    if waiting.waiting_plan:
+        return set(graph)
+    if len(last["waiting_for"]) != 1 or not actions_of(last["waiting_for"][0]):
+        return set()
+    asking = {one["task"] for one in waiting.requests if one["kind"] == "call" and one["task"] in graph}
+    return edges.downstream(graph, asking) - asking
+
+
+def _require_tools(tasks: Sequence[Any], names: set[str], redone: str | None) -> None:
     """Without its tools, a run that Python code began would fail for good."""
-    due = [task for task in last["tasks"] if is_unfinished(task) or task["id"] == redone]
+    due = [task for task in tasks if is_unfinished(task) or task["id"] == redone]
     if missing := [name for name in named(due, "tool", "tools") if name not in names]:
         raise InputError(
             f"Python code began this run, which needs {', '.join(missing)}. Nothing was changed. Go on with it "

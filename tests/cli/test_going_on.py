@@ -9,7 +9,7 @@ import pytest
 from planloom import create_plan_agent
 from planloom.cli.database import open_database
 from tests.cli import sample_tools
-from tests.support.openai_server import HttpError, OpenAIServer
+from tests.support.openai_server import Call, HttpError, OpenAIServer, Reply
 
 SEND = ("a", "send", {"text": "one"})
 ASK = ("b", "question", {"text": "More?"}, ["a"])
@@ -124,3 +124,33 @@ def test_an_mcp_question_takes_its_fields_or_a_no_and_outlasts_any_other_answer(
         assert planloom("resume", "job", "--answer", refusal).code == 2
     assert planloom("resume", "job", "--answer", '{"value": "Oslo"}').code == 3
     assert planloom("resume", "job", "--reject").out == "book Oslo decline\n"
+
+
+def test_a_plan_file_does_not_repeat_what_an_unfinished_turns_model_step_sent(planloom, plan, calls):
+    step = {"id": "a", "subject": "Send one.", "tools": ["send"]}
+    replies = [Reply(tool_calls=[Call("send", {"text": "one"})]), HttpError(404, "Gone.")]
+    command = plan(SEND, goal="Send it")
+    Path("step.json").write_text(json.dumps({"goal": "Send it", "tasks": [step]}))
+    with OpenAIServer(replies) as server:
+        planloom(*command, *ONCE, "--plan", "step.json", "--model", "m", "--base-url", server.url)
+    assert calls() == ["sent one"]
+    assert (planloom(*command, *ONCE).code, calls()) == (2, ["sent one"])
+
+
+@pytest.mark.parametrize("guard", [{"approve_plan": True}, {"interrupt_on": {"send": True}}])
+def test_rejecting_a_run_from_python_needs_no_tool_that_it_keeps_from_running(planloom, calls, guard):
+    def file_away() -> str:
+        """File the receipt."""
+        return "filed"
+
+    listed = [
+        {"id": "a", "tool": "send", "args": SEND[2]},
+        {"id": "b", "tool": "file_away", "blocked_by": ["a"]},
+    ]
+    with open_database(None, create=True) as database:
+        tools = [*sample_tools.tools, file_away]
+        agent = create_plan_agent(None, tools, checkpointer=database.checkpointer, **guard)
+        agent.invoke({"tasks_context": {"tasks": listed}}, JOB)
+    assert "needs file_away" in planloom("resume", "job", "--approve", "--tools", "tools.py").err
+    rejected = planloom("resume", "job", "--reject", "--tools", "tools.py", "--json")
+    assert (rejected.code != 2 and rejected.json["status"], calls()) == ("rejected", [])
