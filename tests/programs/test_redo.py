@@ -59,7 +59,8 @@ def test_a_call_that_a_json_revision_restated_is_made_once(run):
     bench, _ = counting(widened, "ANSWER: One.", "ANSWER: Two.", tool_options=acts, max_concurrency=1)
     run(bench.agent, given(call("n", "count"), call("one", "write", value="${n}")))
     run(bench.agent, {"redo": "n"})
-    assert bench.seen.writes == [1, "more", 2, "more"]
+    writes = bench.seen.writes  # The items of a for_each start in no fixed order.
+    assert (len(writes), set(writes[:2]), set(writes[2:])) == (4, {1, "more"}, {2, "more"})
 
 
 @pytest.mark.parametrize(
