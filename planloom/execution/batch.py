@@ -24,7 +24,7 @@ from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.state.reducers import merge_tasks
 from planloom.tasks import references
 from planloom.tasks.origin import origin
-from planloom.tasks.records import TaskRecord, label, named, walk
+from planloom.tasks.records import TaskRecord, label, named, top_id, walk
 from planloom.tasks.values import digest, shorten
 
 # How many tasks may have started beyond those that can hold a slot, so that a free slot is taken at once.
@@ -77,6 +77,11 @@ class Batch:
                 (o["key"], o["digest"]): o for o in saved.outcomes if "digest" in o and is_final(o)
             }
             session.meter.add(saved.usage())
+
+    @property
+    def recovered_tasks(self) -> set[str]:
+        """The ids of the top-level tasks of which `recover` has taken anything up."""
+        return {top_id(key.partition("#")[0]) for key, _ in self._known or ()}
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         return self._known.get((key, work_digest)) if self._known else None

@@ -57,6 +57,13 @@ async def _run_next_batch(session: Session) -> dict[str, Outcome]:
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
+    if session.settings.review == "each" and (begun := batch.recovered_tasks):
+        # Saved work is found only by this batch, so it joins the wave, wherever an edit has put it.
+        wide, _ = next_batch(session.state, review_each=False)
+        wanted = begun | {task["id"] for task in tasks}
+        graph = edges.graph_of(wide)
+        needed = edges.downstream(edges.invert(graph), wanted & graph.keys())
+        tasks = [task for task in wide if task["id"] in needed]
     if unreviewed := session.turn.review.waiting:
         # Their review waited for an unknown outcome to be settled, and their dependents wait for it.
         graph = edges.graph_of(current_tasks(session.state))

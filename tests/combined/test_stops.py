@@ -14,7 +14,19 @@ from langgraph.types import interrupt
 from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import GO_ON, REVISE, SATISFIED, answer, call, echo, given, plan, statuses, tasks
+from tests.support.harness import (
+    GO_ON,
+    REVISE,
+    SATISFIED,
+    THREAD,
+    answer,
+    call,
+    echo,
+    given,
+    plan,
+    statuses,
+    tasks,
+)
 
 ACTS = {"pay": ToolOptions(side_effects=True)}
 
@@ -141,3 +153,25 @@ def test_a_batch_that_ended_before_a_crash_keeps_its_results_under_another_revie
         run(agent("failures"), given(call("a", "echo", value=5), call("b", "pay", amount="${a}")))
     saver.is_mended = True
     assert (statuses(run(agent("each"), None)), paid) == ({"a": "completed", "b": "completed"}, [5])
+
+
+@pytest.mark.parametrize(("first", "waits_for"), [("failures", ["a"]), ("each", [])])
+def test_an_edit_under_review_each_keeps_saved_work_that_is_outside_the_first_wave(run, first, waits_for):
+    saver, paid = InMemorySaver(), []
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    def confirm():
+        return interrupt("Go on?")
+
+    def agent(review):
+        model = ScriptedModel(reviewer=lambda _: GO_ON, summarizer=lambda _: "Done.")
+        return create_plan_agent(model, [echo, pay, confirm], review=review, checkpointer=saver)
+
+    payment = call("b", "pay", amount=5) | {"blocked_by": waits_for}
+    run(agent(first), given(call("a", "echo"), payment, call("c", "confirm")))
+    later = agent("each")
+    later.update_state(THREAD, {"tasks_context": {"tasks": [{"id": "b", "blocked_by": ["a"]}]}})
+    run(later, None)
+    assert (set(statuses(run.resume(later, "yes")).values()), paid) == ({"completed"}, [5])
