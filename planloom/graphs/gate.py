@@ -23,6 +23,7 @@ from planloom.graphs.app_input import with_app_input
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.people import approvals, mcp_answers
+from planloom.planners.llm import LLMPlanner
 from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
@@ -221,13 +222,19 @@ async def _check_request(settings: Settings, arrival: Arrival) -> None:
     if not snapshot.tasks:
         return
     rehearsal = copy.copy(settings)
-    rehearsal.planner = _EndOfRehearsal()
+    if _can_plan(settings):  # Else the planner asks nobody, and says why it cannot.
+        rehearsal.planner = _EndOfRehearsal()
     session = _session(rehearsal, arrival, cast(AgentState, snapshot.values))
     if session.run_id and session.run_id == (snapshot.metadata or {}).get("run_id"):
         return  # LangGraph takes an input that a server sends again for a resume.
     state = applied(session.state, with_app_input(settings, arrival.given))
     with contextlib.suppress(_RequestIsSoundError):
         await planner(dataclasses.replace(session, state=state))
+
+
+def _can_plan(settings: Settings) -> bool:
+    own = settings.planner
+    return type(own) is not LLMPlanner or own.model is not None or settings.models.get("planner") is not None
 
 
 class _RequestIsSoundError(Exception):

@@ -11,7 +11,7 @@ from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 from langgraph.types import interrupt
 
-from planloom import InputError, ToolOptions, create_plan_agent
+from planloom import ConfigurationError, InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import (
@@ -175,3 +175,11 @@ def test_an_edit_under_review_each_keeps_saved_work_that_is_outside_the_first_wa
     later.update_state(THREAD, {"tasks_context": {"tasks": [{"id": "b", "blocked_by": ["a"]}]}})
     run(later, None)
     assert (set(statuses(run.resume(later, "yes")).values()), paid) == ({"completed"}, [5])
+
+
+def test_a_message_that_there_is_no_model_for_leaves_a_pause_as_it_was(run):
+    agent = create_plan_agent(None, [echo], interrupt_on={"echo": True}, checkpointer=InMemorySaver())
+    run(agent, given(call("a", "echo")))
+    with pytest.raises(ConfigurationError, match="no model to plan with"):
+        run(agent, {"messages": "Is it done?"})
+    assert statuses(run.resume(agent, True)) == {"a": "completed"}
