@@ -21,6 +21,7 @@ A computation that may have read the clock has one entry, with the `time` and `z
 - `restates` is the id of the task that it widens or rewords, or the number of the first plan that it may be
   restating as a whole.
 - `kept` is the last plan that listed it after it had completed.
+- `redone_in` is the plan that it stood in before `redo` put it under plan 0, where no call takes an earlier result.
 - `created_by` is the task that added it while the plan ran.
 """
 
@@ -42,6 +43,19 @@ def family_of(task: TaskRecord) -> str:
     """The id of the first task in a line of tasks that each restate the last."""
     restates = task["listing"].get("restates")
     return restates if isinstance(restates, str) else str(task["id"])
+
+
+def redone_listing(task: TaskRecord) -> dict[str, Any]:
+    """The `listing` under which `redo` makes a task's calls anew, and a later plan still knows them."""
+    old = task["listing"]
+    listing = {"created_by": old.get("created_by"), "redone_in": _stands_in(task)}
+    if isinstance(old.get("restates"), str):
+        listing["restates"] = old["restates"]
+    return {key: value for key, value in listing.items() if value}
+
+
+def _stands_in(task: TaskRecord) -> int:
+    return max(plan_of(task), int(task["listing"].get("redone_in", 0)))
 
 
 def with_results(task: TaskRecord) -> list[CallRecord]:
@@ -73,6 +87,7 @@ class _Start:
     entry: CallRecord
     last_plan: int
     families: set[str]
+    redone_in: int = 0
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,7 @@ class EarlierCalls:
                 kept = 0 if "tool" in entry else task["listing"].get("kept", 0)
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
+                start.redone_in = max(start.redone_in, task["listing"].get("redone_in", 0))
 
     def reserve(self, entries: Iterable[Mapping[str, Any]], site: str) -> None:
         """Note that the call at `site` has these, so that no other call is given them.
@@ -139,7 +155,7 @@ class EarlierCalls:
             if start.last_plan >= (plan if start.entry["id"] in own else written):
                 continue
             is_restated = family_of(wanted.top) in start.families or (
-                isinstance(restates, int) and start.last_plan >= restates
+                isinstance(restates, int) and max(start.last_plan, start.redone_in) >= restates
             )
             if wanted.has_side_effects or (is_restated and not start.entry.get("unfit")):
                 yield start

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.errors import InputError
+from planloom.plans.earlier_calls import redone_listing
 from planloom.state.agent_state import AgentState
 from planloom.state.turn import Request
 from planloom.tasks import edges
@@ -135,7 +136,6 @@ def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch
             return {"id": task["id"], "status": "deleted"}
         if task["id"] not in again:
             return {"id": task["id"], "turn": number}
-        listing = {key: value for key, value in task["listing"].items() if key == "created_by"}
-        return reopened(task) | {"children": [], "calls": [], "listing": listing, "turn": number}
+        return reopened(task) | {"children": [], "calls": [], "listing": redone_listing(task), "turn": number}
 
     return list(map(carried, live.values()))

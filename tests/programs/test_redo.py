@@ -79,6 +79,24 @@ def test_a_task_that_a_json_revision_changed_makes_each_of_its_calls_once(run, f
     assert sorted(map(str, bench.seen.writes)) == sorted(writes)
 
 
+def test_a_redone_call_is_not_made_again_when_its_program_is_restated(run):
+    failing, mended = reply("sent = write('a')", "count()", "flaky(5)"), reply("write('a')", "answer('ok')")
+    bench, _ = counting(failing, "UNABLE: Down.", mended, "ANSWER: Sent.")
+    run(bench.agent, program("print(count())"))
+    assert (run(bench.agent, {"redo": "sent"})["status"], bench.seen.writes) == ("completed", ["a", "a"])
+
+
+def test_a_redone_for_each_keeps_its_calls_when_it_is_widened(run):
+    def sending(*items):
+        return call("all", "write", value="${item}") | {"for_each": list(items)}
+
+    bench, _ = counting(plan(sending(1, 2)), "ANSWER: Two.", plan(sending(1, 2, 3)), "ANSWER: Three.")
+    run(bench.agent, given(sending(1)))
+    run(bench.agent, {"redo": "all_2"})
+    del bench.seen.writes[:2]
+    assert sorted(bench.seen.writes) == [1, 2, 3]
+
+
 def test_a_later_stage_waits_for_the_earlier_one(run):
     bench, _ = counting(reply("write(n)", "answer('ok')"), "ANSWER: Again.")
     run(bench.agent, program("n = count()\nfirst = write(number(number(n)) + 10)"))

@@ -218,7 +218,9 @@ class Case:
         args = task["edited_args"] or task["args"] or {}
         if task["tool"] == "look" and not task["line"] and str(args["value"]).startswith("${"):
             source = by_id[args["value"][2:-1]]
-            if source["status"] == "completed":
+            # It went on without its source, as the plan allowed, and a revision then tried that again.
+            had_none = task["result"] is None and source["on_error"] == "continue" and source["attempts"] > 1
+            if source["status"] == "completed" and not had_none:
                 self.oracle.expect(task["result"] == source["result"], f"{task['id']} used another result")
         elif task["tool"] == "pay" and args and not task["line"]:
             wanted = [n for n in task["for_each"] or [args["amount"]] if n != "no number"]
