@@ -75,6 +75,12 @@ def completed_in(task: TaskRecord) -> list[CallRecord]:
     return list(found.values())
 
 
+def calls_of(task: TaskRecord) -> set[str]:
+    """The calls that a task made or took over, without those that it only remembers of a task before it."""
+    own = [entry for entry in task["calls"] if "keys" in entry and entry["plan"] >= plan_of(task)]
+    return {entry["id"] for entry in completed_in(task | {"calls": own})}
+
+
 def merged(*lists: Iterable[CallRecord]) -> list[CallRecord]:
     """Entries in the order in which they were made. Of those with one id, the last stands."""
     return list({entry["id"]: entry for entries in lists for entry in entries}.values())
@@ -116,12 +122,13 @@ class EarlierCalls:
         self._lock = threading.Lock()
         starts: dict[str, _Start] = {}
         for task in tasks:
+            kept_calls = calls_of(task) if "kept" in task["listing"] else ()
             for entry in completed_in(task):
                 if (start := starts.get(entry["id"])) is None:
                     start = starts[entry["id"]] = _Start(entry, 0, set())
                     for key in entry["keys"]:
                         self._by_key.setdefault(key, []).append(start)
-                kept = 0 if "tool" in entry else task["listing"].get("kept", 0)
+                kept = task["listing"]["kept"] if entry["id"] in kept_calls and "tool" not in entry else 0
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
                 start.redone_in = max(start.redone_in, task["listing"].get("redone_in", 0))

@@ -27,8 +27,8 @@ def how_far(task: TaskRecord) -> str:
 
 
 def parts_for(task: Patch, old: TaskRecord) -> list[Patch]:
-    """The parts of `old`, for `task` to go on from."""
-    return list(reopened(_handed_over(old, task))["children"])
+    """The parts of `old`, for `task` to go on from, if it is made of parts itself."""
+    return list(reopened(_handed_over(old, task))["children"]) if has_parts(task) else []
 
 
 def _handed_over(old: TaskRecord, task: Patch | None, *, is_same: bool = True) -> TaskRecord:

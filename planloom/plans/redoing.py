@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from planloom.plans.earlier_calls import completed_in, plan_of
+from planloom.plans.earlier_calls import calls_of
 from planloom.programs.record import is_background, program_of
 from planloom.programs.values import ANSWER
 from planloom.tasks import edges
@@ -53,7 +53,7 @@ class Redo:
     def _each_call_once(self, graph: dict[str, list[str]]) -> dict[str, list[str]]:
         """A call that a later plan restated was made once for two tasks, so only one of them runs again."""
         graph |= {name: [] for name in graph if name in self._doubles and name != self._task_id}
-        made = {name: _calls_of(self._tasks[name]) for name in graph}
+        made = {name: calls_of(self._tasks[name]) for name in graph}
 
         def holders() -> tuple[set[str], Counter[str]]:
             again = edges.downstream(graph, [self._task_id])
@@ -109,12 +109,6 @@ def _one_after_another(programs: Iterable[Sequence[TaskRecord]]) -> dict[str, li
             graph[name] = [*blockers, *ends] if own.keys().isdisjoint(blockers) else blockers
         ends = [name for name, waiting in edges.invert(own).items() if not waiting] or ends
     return graph
-
-
-def _calls_of(task: TaskRecord) -> set[str]:
-    """The calls that a task made or took over, without those that it only remembers of a task before it."""
-    own = [entry for entry in task["calls"] if "keys" in entry and entry["plan"] >= plan_of(task)]
-    return {entry["id"] for entry in completed_in(task | {"calls": own})}
 
 
 def _only_reads(task: Mapping[str, Any], readers: Collection[str]) -> bool:

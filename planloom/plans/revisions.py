@@ -244,7 +244,11 @@ class _Reviser:
             self.revision.added.append(name)
         if earlier is not None:
             patch["listing"] = {"restates": family_of(earlier)} | patch["listing"]
-            patch |= {"children": parts_for(task, earlier), "calls": with_results(earlier)}
+            of_lost_parts = [] if has_parts(task) else completed_in(earlier)
+            patch |= {
+                "children": parts_for(task, earlier),
+                "calls": merged(with_results(earlier), of_lost_parts),
+            }
             if not replaces:
                 self._kept.add(earlier["id"])
             elif earlier["status"] != "deleted":

@@ -208,6 +208,13 @@ def test_two_equal_calls_in_one_plan_stay_two(run, office, first, revision):
     assert office.sent == ["ann", "ann"]
 
 
+def test_a_step_that_replaced_a_group_has_no_parts_and_no_claim_on_its_calls(run, office):
+    group, instead = {"id": "g", "subtasks": [mail("a")]}, step() | {"id": "g"}
+    agent = office.agent([instead], [instead, mail("b")], steps=["Fine."], tool_options=KNOWN)
+    out = run(agent, given(group))
+    assert (office.sent, tasks(out)["g_2"]["children"], results(out)["b"]) == (["ann"], [], "sent 1")
+
+
 def test_a_result_that_was_taken_before_a_crash_is_not_taken_again(run, office):
     later = [mail("b"), step(blocked_by=["b"]), mail("c") | {"blocked_by": ["s"]}]
     agent = office.agent(later, steps=[ConnectionError("away"), "Fine."], tool_options=KNOWN)
