@@ -48,13 +48,14 @@ def family_of(task: TaskRecord) -> str:
 def redone_listing(task: TaskRecord) -> dict[str, Any]:
     """The `listing` under which `redo` makes a task's calls anew, and a later plan still knows them."""
     old = task["listing"]
-    listing = {"created_by": old.get("created_by"), "redone_in": _stands_in(task)}
+    listing = {"created_by": old.get("created_by"), "redone_in": stands_in(task)}
     if isinstance(old.get("restates"), str):
         listing["restates"] = old["restates"]
     return {key: value for key, value in listing.items() if value}
 
 
-def _stands_in(task: TaskRecord) -> int:
+def stands_in(task: TaskRecord) -> int:
+    """The plan that a task belongs to, even if `redo` has since put it under plan 0."""
     return max(plan_of(task), int(task["listing"].get("redone_in", 0)))
 
 

@@ -79,11 +79,14 @@ def test_a_task_that_a_json_revision_changed_makes_each_of_its_calls_once(run, f
     assert sorted(map(str, bench.seen.writes)) == sorted(writes)
 
 
-def test_a_redone_call_is_not_made_again_when_its_program_is_restated(run):
-    failing, mended = reply("sent = write('a')", "count()", "flaky(5)"), reply("write('a')", "answer('ok')")
+@pytest.mark.parametrize(
+    ("line", "redone"), [("sent = write('a')", "sent"), ("sent = write(f'at {now()}')", "sent_args")]
+)
+def test_a_redone_call_is_not_made_again_when_its_program_is_restated(run, line, redone):
+    failing, mended = reply(line, "count()", "flaky(5)"), reply(line, "answer('ok')")
     bench, _ = counting(failing, "UNABLE: Down.", mended, "ANSWER: Sent.")
     run(bench.agent, program("print(count())"))
-    assert (run(bench.agent, {"redo": "sent"})["status"], bench.seen.writes) == ("completed", ["a", "a"])
+    assert (run(bench.agent, {"redo": redone})["status"], len(bench.seen.writes)) == ("completed", 2)
 
 
 def test_a_redone_for_each_keeps_its_calls_when_it_is_widened(run):
