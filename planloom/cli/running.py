@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
+from planloom.calls.arguments import Arguments
 from planloom.cli.building import build_agent
 from planloom.cli.checking import checked_file, read_plan_file, warn_of_unused_in_templates
 from planloom.cli.console import Exit, complain, read_line, reserved_stdout, say
@@ -66,7 +68,9 @@ def run(
             given["tasks_context"], goal = document.data, goal or checked.goal or ""
             inputs = checked.inputs | inputs
             if last and not options.model:
-                may_repeat = _tools_called_alike(checked.tasks, last["tasks"], database.begun_once(thread))
+                may_repeat = _tools_called_alike(
+                    kit.tools, checked.tasks, last["tasks"], database.begun_once(thread)
+                )
         elif inputs and options.templates and not options.model:
             warn_of_unused_in_templates(inputs, options.templates)
         if last and last["status"] == "running":
@@ -80,15 +84,24 @@ def run(
         return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
 
 
-def _tools_called_alike(new: Sequence[Any], old: Sequence[Any], begun: Sequence[Mark]) -> list[str]:
+def _tools_called_alike(
+    tools: Sequence[BaseTool], new: Sequence[Any], old: Sequence[Any], begun: Sequence[Mark]
+) -> list[str]:
     """The tools that both turns call, less those for which they have plainly different arguments."""
     # A plan does not show the calls that a model step made.
     ours, theirs = list(_calls(new)), [*_calls(old), *((mark.tool, mark.args) for mark in begun)]
-    return [
-        tool
-        for tool, args in ours
-        if any(tool == other and (None in (args, given) or args == given) for other, given in theirs)
-    ]
+
+    def is_alike(tool: BaseTool) -> bool:
+        # As the tool receives them, "5" is 5, and a default is the same written or left out.
+        received = Arguments(tool).as_received
+        now, before = (
+            [None if args is None else received(args) for name, args in calls if name == tool.name]
+            for calls in (ours, theirs)
+        )
+        return any(None in (args, given) or args == given for args in now for given in before)
+
+    at_stake = {mark.tool for mark in begun}
+    return [tool.name for tool in tools if tool.name in at_stake and is_alike(tool)]
 
 
 def _calls(tasks: Sequence[Any]) -> Iterator[tuple[str, Any]]:

@@ -154,3 +154,19 @@ def test_rejecting_a_run_from_python_needs_no_tool_that_it_keeps_from_running(pl
     assert "needs file_away" in planloom("resume", "job", "--approve", "--tools", "tools.py").err
     rejected = planloom("resume", "job", "--reject", "--tools", "tools.py", "--json")
     assert (rejected.code != 2 and rejected.json["status"], calls()) == ("rejected", [])
+
+
+@pytest.mark.parametrize("again", [{"amount": "5"}, {"amount": 5, "unit": "EUR"}])
+def test_a_call_that_is_only_written_another_way_is_the_same_request(planloom, plan, calls, again):
+    Path("paying.py").write_text(
+        "from tests.cli.sample_tools import note, question\n"
+        "def pay(amount: int, unit: str = 'EUR'): return note(f'paid {amount} {unit}')\n"
+        "tools, at_most_once = [pay, question], ['pay']\n"
+    )
+
+    def paying(args):
+        return planloom(*[word.replace("tools.py", "paying.py") for word in plan(("a", "pay", args), ASK)])
+
+    assert paying({"amount": 5}).code == 3
+    refused = paying(again)
+    assert (refused.code, "has called pay" in refused.err, calls()) == (2, True, ["paid 5 EUR"])
