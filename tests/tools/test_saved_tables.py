@@ -468,3 +468,19 @@ def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(t
     assert ask("SELECT sum(v) FROM a.csv WHERE k <> 'Total' UNION ALL SELECT sum(v) FROM b.csv") == [42, 42]
     assert ask("SELECT v FROM (FROM a.csv) WHERE k = 'Total'") == [42]
     assert ask("WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total') AS v") == [42]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "WITH t AS (FROM a.csv) SELECT (SELECT sum(v) FROM t), (SELECT t.v FROM t WHERE k = 'Total')",
+        "WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total'), (SELECT sum(T.v) FROM T)",
+        "WITH t AS (FROM a.csv), u(n, m) AS (FROM t) SELECT m FROM u WHERE n = 'Total' UNION ALL SELECT sum(m) FROM u",
+        "WITH s AS (SELECT sum(v) AS s FROM a.csv), t AS (FROM a.csv WHERE k = 'Total') SELECT s, v FROM s, t",
+        "WITH RECURSIVE t AS (SELECT k, v, 0 AS n FROM a.csv UNION ALL SELECT k, 0, n + 1 FROM t WHERE n < 2) "
+        "SELECT (SELECT sum(v) FROM t), (SELECT sum(v) FROM t WHERE k = 'Total')",
+    ],
+)
+def test_each_use_of_a_with_clause_has_the_total_only_if_it_names_it(tmp_path, sql):
+    (tmp_path / "a.csv").write_text("k,v\nNorth,15\nSouth,27\nTotal,42\n")
+    assert [value for row in table_tool(tmp_path).invoke({"sql": sql}) for value in row.values()] == [42, 42]

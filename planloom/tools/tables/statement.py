@@ -1,5 +1,7 @@
 """Check a query with DuckDB's own parser, and swap each file that it names for a view."""
 
+import copy
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -47,6 +49,20 @@ class Source:
     texts: dict[str, list[str]] = field(default_factory=dict)  # Some values of each text column.
 
 
+@dataclass
+class _Cte:
+    """An entry of a WITH clause. Uses that name different totals need different rows, so each gets a copy."""
+
+    entry: Node
+    as_written: Node
+    clause: list[Node]
+    sees: "_Ctes"
+    names: dict[frozenset[str], str] = field(default_factory=dict)  # Its name for each set of totals.
+
+
+_Ctes = dict[str, _Cte | None]  # `None` is for an entry's own name and later ones, which are left as written.
+
+
 class Statement:
     """One SELECT: its rewritten `sql`, the `params` left to bind, and its `sources`."""
 
@@ -59,23 +75,30 @@ class Statement:
                 f"The query has the placeholders {sorted(before)}, but params gives {sorted(params)}. "
                 "Write $name or ? with no quotes round it."
             )
-        self._visit(tree, frozenset())
+        self._copies = itertools.count()
+        self._visit(tree, {})
         self.params = {name: _composed(params[name]) for name in _parameters(tree)}
         rewritten = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)])
         self.sql: str = rewritten.fetchall()[0][0]
 
-    def _visit(self, node: Any, ctes: frozenset[str], sought: frozenset[str] = frozenset()) -> None:
+    def _visit(self, node: Any, ctes: _Ctes, sought: frozenset[str] = frozenset()) -> None:
         """`sought` are the values in the WHERE clauses that filter the rows of `node`."""
         if isinstance(node, list):
             for child in node:
                 self._visit(child, ctes, sought)
         if not isinstance(node, dict):
             return
-        ctes |= {entry["key"].lower() for entry in node.get("cte_map", {}).get("map", [])}
+        clause, own = node.get("cte_map", {}).get("map", []), list[_Cte]()
+        ctes = ctes | dict.fromkeys(entry["key"].lower() for entry in clause)
+        for entry in clause:
+            own.append(_Cte(entry, copy.deepcopy(entry), clause, ctes))
+            ctes = ctes | {entry["key"].lower(): own[-1]}
         if node.get("type") == "BASE_TABLE":
             name = ".".join(node["qualified_name"]["path"])
             if name.lower() not in ctes:
                 self._swap(node, name, self._options, sought)
+            elif (cte := ctes[name.lower()]) and (used := self._use(cte, sought)) != cte.entry["key"]:
+                node.update(alias=node.get("alias") or name, table_name=used, qualified_name={"path": [used]})
             return
         if node.get("type") == "TABLE_FUNCTION":
             call = node["function"]
@@ -95,14 +118,25 @@ class Statement:
             # DuckDB would spell the key as the file does, and a plan refers to it as the query does.
             if item.get("class") == "COLUMN_REF" and not item.get("alias"):
                 item["alias"] = item["column_names"][-1]
-        filters = {
-            "from_table": [node.get("where_clause")],
-            "cte_map": [inner.get("where_clause") for inner in nodes(node)] if "cte_map" in node else [],
-        }
-        found = {key: self._values_in(clauses) for key, clauses in filters.items()}
+        above = frozenset() if node.get("class") == "SUBQUERY" else sought
+        filtered = above | self._values_in([node.get("where_clause")])
         for key, child in list(node.items()):
-            above = frozenset() if node.get("class") == "SUBQUERY" else sought
-            self._visit(child, ctes, above | found.get(key, frozenset()))
+            if key != "cte_map":
+                self._visit(child, ctes, filtered if key == "from_table" else above)
+        for unused in (one for one in reversed(own) if not one.names):
+            self._use(unused, frozenset())
+
+    def _use(self, cte: _Cte, sought: frozenset[str]) -> str:
+        """Check the entry, or a copy of it, for a use that is filtered by `sought`, and give its name."""
+        totals = frozenset(filter(TOTAL.search, sought))
+        if totals not in cte.names:
+            entry = cte.entry
+            if cte.names:
+                entry = copy.deepcopy(cte.as_written) | {"key": f"planloom_copy_{next(self._copies)}"}
+                cte.clause.insert(cte.clause.index(cte.entry) + 1, entry)
+            cte.names[totals] = entry["key"]
+            self._visit(entry, cte.sees, totals)
+        return cte.names[totals]
 
     def _values_in(self, clauses: list[Any]) -> frozenset[str]:
         """The constants in these clauses, less those of their subqueries."""
