@@ -477,6 +477,10 @@ def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(t
         "WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total'), (SELECT sum(T.v) FROM T)",
         "WITH t AS (FROM a.csv), u(n, m) AS (FROM t) SELECT m FROM u WHERE n = 'Total' UNION ALL SELECT sum(m) FROM u",
         "WITH s AS (SELECT sum(v) AS s FROM a.csv), t AS (FROM a.csv WHERE k = 'Total') SELECT s, v FROM s, t",
+        "WITH s AS (SELECT sum(v) AS s FROM a.csv) SELECT s, v FROM a.csv, s WHERE k = 'Total'",
+        "SELECT s FROM a.csv, (SELECT sum(v) AS s FROM a.csv) WHERE k <> 'Total'",
+        "WITH t AS (SELECT k, sum(v) AS s FROM a.csv GROUP BY k) SELECT s, s AS m FROM t WHERE k = 'Total'",
+        "WITH t AS (SELECT k, sum(v) AS s FROM a.csv GROUP BY ALL) SELECT s, s AS m FROM t WHERE k = 'Total'",
         "WITH RECURSIVE t AS (SELECT k, v, 0 AS n FROM a.csv UNION ALL SELECT k, 0, n + 1 FROM t WHERE n < 2) "
         "SELECT (SELECT sum(v) FROM t), (SELECT sum(v) FROM t WHERE k = 'Total')",
     ],

@@ -26,6 +26,7 @@ _REFUSED = {
     *("getenv", "current_setting", "write_log", "sleep_ms", "json_serialize_plan"),
     *("list_resize", "array_resize", "bitstring"),
 }
+_AGGREGATES = {"sum", "avg", "mean", "median", "min", "max", "count", "count_star"}
 _SIZED = {"repeat", "lpad", "rpad"}
 _MAX_SIZE = 1_000
 _DUCKDB_NAMES = {
@@ -118,7 +119,7 @@ class Statement:
             # DuckDB would spell the key as the file does, and a plan refers to it as the query does.
             if item.get("class") == "COLUMN_REF" and not item.get("alias"):
                 item["alias"] = item["column_names"][-1]
-        above = frozenset() if node.get("class") == "SUBQUERY" else sought
+        above = frozenset() if node.get("class") == "SUBQUERY" or _adds_up_all_rows(node) else sought
         filtered = above | self._values_in([node.get("where_clause")])
         for key, child in list(node.items()):
             if key != "cte_map":
@@ -140,8 +141,7 @@ class Statement:
 
     def _values_in(self, clauses: list[Any]) -> frozenset[str]:
         """The constants in these clauses, less those of their subqueries."""
-        inner = {id(part) for node in nodes(clauses) for part in nodes(node.get("subquery"))}
-        return frozenset(composed(str(self._constant(one))) for one in nodes(clauses) if id(one) not in inner)
+        return frozenset(composed(str(self._constant(one))) for one in _outside_subqueries(clauses))
 
     def _check_function(self, call: Node) -> None:
         name = call["function_name"].lower()
@@ -200,6 +200,19 @@ class Statement:
         if node.get("function_name") == "list_value":
             return [self._constant(argument["expression"]) for argument in node.get("arguments", [])]
         return node.get("literal", {}).get("text")
+
+
+def _outside_subqueries(value: Any) -> list[Node]:
+    inner = {id(part) for node in nodes(value) for part in nodes(node.get("subquery"))}
+    return [node for node in nodes(value) if id(node) not in inner]
+
+
+def _adds_up_all_rows(node: Node) -> bool:
+    """Whether a SELECT makes one row of all its rows, so that no WHERE above it can pick out a total."""
+    if node.get("group_expressions") or node.get("aggregate_handling") == "FORCE_AGGREGATES":  # GROUP BY ALL
+        return False
+    calls = (one for one in _outside_subqueries(node.get("select_list")) if one.get("class") == "FUNCTION")
+    return any(call["function_name"].lower() in _AGGREGATES for call in calls)
 
 
 def _composed(value: Any) -> Any:
