@@ -25,7 +25,16 @@ from planloom.state.progress import barred_by_review, next_batch, skips, unneede
 from planloom.state.reducers import merge_tasks
 from planloom.state.turn import Approvals, Lock, Turn, TurnChange
 from planloom.tasks import edges
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, kind_of, named, patched, top_id
+from planloom.tasks.records import (
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    kind_of,
+    named,
+    patched,
+    top_id,
+    unblocks_dependents,
+)
 from planloom.tasks.references import INPUTS
 
 
@@ -72,7 +81,32 @@ async def _run_next_batch(session: Session) -> dict[str, Outcome]:
     if barred := barred_by_review(session.state):
         held = edges.downstream(edges.graph_of(tasks), barred)
         tasks = [task for task in tasks if task["id"] not in held]
-    return await run_batch(batch, tasks) | {name: Outcome(patch=patch) for name, patch in barred.items()}
+    outcomes = await run_batch(batch, tasks)
+    outcomes |= _saved_before_an_edit(batch, outcomes)
+    return outcomes | {name: Outcome(patch=patch) for name, patch in barred.items()}
+
+
+def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    """The saved outcomes of tasks that an edit has left for a later batch, which would not find them.
+
+    Nothing starts here, so edited work still goes to approval first.
+    """
+    left_over = {name for name in batch.recovered_tasks if not outcomes.get(name)}
+    if not left_over:
+        return {}
+    scope, found = batch.scope, {}
+    tasks = {task["id"]: task for task in current_tasks(batch.session.state)}
+    for name in edges.order(edges.graph_of(tasks.values())):
+        task, outcome = tasks[name], outcomes.get(name)
+        blockers = map(scope.find, task["blocked_by"])
+        is_due = task["status"] in UNFINISHED and all(one and unblocks_dependents(one) for one in blockers)
+        if name in left_over and is_due:
+            with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
+                if outcome := batch.recall(name, KINDS[kind_of(task)].fingerprint(batch, scope, task)):
+                    found[name] = outcome
+        if outcome and outcome.get("patch"):
+            scope.records[name] = patched(task, outcome["patch"])
+    return found
 
 
 def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:

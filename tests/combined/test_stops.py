@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from planloom import ConfigurationError, InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -183,3 +183,29 @@ def test_a_message_that_there_is_no_model_for_leaves_a_pause_as_it_was(run):
     with pytest.raises(ConfigurationError, match="no model to plan with"):
         run(agent, {"messages": "Is it done?"})
     assert statuses(run.resume(agent, True)) == {"a": "completed"}
+
+
+@pytest.mark.parametrize(
+    ("update", "payments"),
+    [
+        ({"inputs": {"note": "late"}}, [5]),
+        ({"tasks_context": {"tasks": [{"id": "b", "blocked_by": ["a", "other"]}]}}, [5]),
+        ({"tasks_context": {"tasks": [{"id": "b", "args": {"amount": 6}}]}}, [5, 6]),
+    ],
+)
+def test_an_answer_that_also_edits_the_state_repeats_no_saved_call(run, update, payments):
+    paid = []
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    def confirm():
+        return interrupt("Go on?")
+
+    agent = create_plan_agent(None, [echo, pay, confirm], checkpointer=InMemorySaver())
+    payment = call("b", "pay", amount="${a}")
+    run(agent, given(call("a", "echo", value=5), call("other", "echo"), payment, call("c", "confirm")))
+    out = run(agent, Command(resume="yes", update=update))
+    if "__interrupt__" in out:  # Under other inputs, the question is asked anew.
+        out = run.resume(agent, "yes")
+    assert (out["status"], paid) == ("completed", payments)
