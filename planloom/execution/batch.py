@@ -5,7 +5,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from planloom.adapter import run_config
@@ -57,6 +57,7 @@ class Batch:
             for tool in (None, *self.settings.tool_slots)
         }
         self._known: dict[tuple[str, str], Outcome] | None = None
+        self._left_over: dict[tuple[str, str], Outcome] = {}
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
         self._digests: dict[int, tuple[Any, str]] = {}
@@ -73,18 +74,29 @@ class Batch:
         saved = await read_saved(session.checkpoints, self.key)
         self._known = {}
         if all_of_it or not (session.was_edited and saved.ended):
-            self._known = {
-                (o["key"], o["digest"]): o for o in saved.outcomes if "digest" in o and is_final(o)
-            }
+            self._known = _by_work(saved.outcomes)
             session.meter.add(saved.usage())
+
+    async def take_up_left_over(self) -> None:
+        """Take up what earlier batches saved of the tasks that an edit put off. They have counted it as spent."""
+        for key, names in self.turn.left_over.items():
+            saved = await read_saved(self.session.checkpoints, key)
+            self._left_over |= _by_work(o for o in saved.outcomes if _task_of(o["key"]) in names)
+
+    def left_over_after(self, outcomes: Mapping[str, Outcome]) -> dict[str, list[str]]:
+        """The turn's `left_over`, once this batch has ended with these outcomes."""
+        known = self.turn.left_over | {self.key: sorted(self.recovered_tasks)}
+        waiting = {key: [name for name in names if not outcomes.get(name)] for key, names in known.items()}
+        return {key: names for key, names in waiting.items() if names}
 
     @property
     def recovered_tasks(self) -> set[str]:
         """The ids of the top-level tasks of which `recover` has taken anything up."""
-        return {top_id(key.partition("#")[0]) for key, _ in self._known or ()}
+        return {_task_of(key) for key, _ in self._known or ()}
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
-        return self._known.get((key, work_digest)) if self._known else None
+        work = key, work_digest
+        return (self._known and self._known.get(work)) or self._left_over.get(work)
 
     async def spawn(
         self, key: str, title: str, work: Work[Outcome], position: int | None = None
@@ -173,6 +185,14 @@ class Batch:
         self.session.emit(
             "task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **origin(task), **shown
         )
+
+
+def _task_of(key: str) -> str:
+    return top_id(key.partition("#")[0])
+
+
+def _by_work(outcomes: Iterable[Outcome]) -> dict[tuple[str, str], Outcome]:
+    return {(o["key"], o["digest"]): o for o in outcomes if "digest" in o and is_final(o)}
 
 
 Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]

@@ -47,10 +47,12 @@ async def executor(session: Session) -> Update:
     locked = session.after({"turn": lock})
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
-        outcomes = await _run_next_batch(locked)
+        batch = Batch(locked, perform)
+        outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
     update = _fold(locked, outcomes)
-    return update | {"turn": lock | update["turn"]}
+    left_over = session.turn.work_left_over(batch.left_over_after(outcomes))
+    return update | {"turn": lock | update["turn"] | left_over}
 
 
 def _lock(session: Session) -> TurnChange:
@@ -61,8 +63,9 @@ def _lock(session: Session) -> TurnChange:
     return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
 
 
-async def _run_next_batch(session: Session) -> dict[str, Outcome]:
-    batch = Batch(session, perform)
+async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
+    session = batch.session
+    await batch.take_up_left_over()
     if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
         await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
@@ -87,7 +90,7 @@ async def _run_next_batch(session: Session) -> dict[str, Outcome]:
 
 
 def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
-    """The saved outcomes of tasks that an edit has left for a later batch, which would not find them.
+    """The saved outcomes of tasks that an edit has left for a later batch, to go on the record now.
 
     Nothing starts here, so edited work still goes to approval first.
     """

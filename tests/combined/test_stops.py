@@ -209,3 +209,27 @@ def test_an_answer_that_also_edits_the_state_repeats_no_saved_call(run, update, 
     if "__interrupt__" in out:  # Under other inputs, the question is asked anew.
         out = run.resume(agent, "yes")
     assert (out["status"], paid) == ("completed", payments)
+
+
+@pytest.mark.parametrize(
+    "payments",
+    [
+        call("b", "pay", amount="${item}") | {"for_each": [1, 2]},
+        {"id": "b", "subtasks": [call("x", "pay", amount=1), call("y", "pay", amount=2)]},
+    ],
+)
+def test_an_answer_that_also_changes_the_inputs_repeats_no_saved_part(run, payments):
+    paid = []
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    def confirm():
+        return interrupt("Go on?")
+
+    agent = create_plan_agent(None, [pay, confirm], checkpointer=InMemorySaver())
+    run(agent, given(payments, call("c", "confirm")))
+    out = run(agent, Command(resume="yes", update={"inputs": {"note": "late"}}))
+    if "__interrupt__" in out:  # Under other inputs, the question is asked anew.
+        out = run.resume(agent, "yes")
+    assert (out["status"], sorted(paid)) == ("completed", [1, 2])

@@ -139,6 +139,11 @@ class Turn:
         return f"{self.id}-{self._saved.get('batch', 0)}"
 
     @property
+    def left_over(self) -> dict[str, list[str]]:
+        """By the key of an earlier batch, the tasks of which it saved some work, and that an edit put off."""
+        return self._saved.get("left_over", {})
+
+    @property
     def last_step(self) -> int:
         """The graph step at which a node last wrote here."""
         return self._saved.get("step", 0)
@@ -173,6 +178,7 @@ class Turn:
             planned=False,
             edited=False,
             batch=0,
+            left_over={},
             stop=None,
             began_at=began_at,
             rounds=[],
@@ -259,3 +265,6 @@ class Turn:
 
     def batch_ended(self) -> TurnChange:
         return TurnChange(batch=self._saved.get("batch", 0) + 1, edited=False)
+
+    def work_left_over(self, by_batch: dict[str, list[str]]) -> TurnChange:
+        return TurnChange() if by_batch == self.left_over else TurnChange(left_over=by_batch)
