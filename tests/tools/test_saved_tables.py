@@ -488,3 +488,26 @@ def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(t
 def test_each_use_of_a_with_clause_has_the_total_only_if_it_names_it(tmp_path, sql):
     (tmp_path / "a.csv").write_text("k,v\nNorth,15\nSouth,27\nTotal,42\n")
     assert [value for row in table_tool(tmp_path).invoke({"sql": sql}) for value in row.values()] == [42, 42]
+
+
+@pytest.fixture
+def query_totals(tmp_path):
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text("k,v\nNorth,15\nSouth,27\nTotal,42\n")
+    return lambda sql: table_tool(tmp_path).invoke({"sql": sql})
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT sum(b.v) AS s FROM a.csv a JOIN b.csv b USING (k) WHERE a.k <> 'Total'",
+        "SELECT DISTINCT s FROM (SELECT k, sum(v) OVER () AS s FROM a.csv) WHERE k NOT IN ('Total')",
+    ],
+)
+def test_a_total_that_is_ruled_out_stays_out_of_a_join_and_a_window(query_totals, sql):
+    assert query_totals(sql) == [{"s": 42}]
+
+
+def test_a_total_that_is_asked_for_across_a_join_needs_the_option(query_totals):
+    with pytest.raises(ToolException, match="total_rows"):
+        query_totals("SELECT sum(b.v) FROM a.csv a, b.csv b WHERE a.k = 'Total'")

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from planloom.tools.tables.cells import composed
 from planloom.tools.tables.model import ReadOptions
-from planloom.tools.tables.totals import TOTAL
+from planloom.tools.tables.totals import TOTAL, UNSURE
 
 Node = dict[str, Any]
 
@@ -27,6 +27,9 @@ _REFUSED = {
     *("list_resize", "array_resize", "bitstring"),
 }
 _AGGREGATES = {"sum", "avg", "mean", "median", "min", "max", "count", "count_star"}
+_NEGATIONS = {"COMPARE_NOTEQUAL", "COMPARE_NOT_IN", "COMPARE_DISTINCT_FROM", "OPERATOR_NOT"}
+_ASKED_FOR = "total (asked for)"
+"""Among the labels that a query names, says that it wants a total's row, and does not only rule it out."""
 _SIZED = {"repeat", "lpad", "rpad"}
 _MAX_SIZE = 1_000
 _DUCKDB_NAMES = {
@@ -120,6 +123,8 @@ class Statement:
             if item.get("class") == "COLUMN_REF" and not item.get("alias"):
                 item["alias"] = item["column_names"][-1]
         above = frozenset() if node.get("class") == "SUBQUERY" or _adds_up_all_rows(node) else sought
+        if any(map(TOTAL.search, above)) and _mixes_rows(node, ctes):
+            above = above | {UNSURE} if _ASKED_FOR in above else frozenset()
         filtered = above | self._values_in([node.get("where_clause")])
         for key, child in list(node.items()):
             if key != "cte_map":
@@ -141,7 +146,10 @@ class Statement:
 
     def _values_in(self, clauses: list[Any]) -> frozenset[str]:
         """The constants in these clauses, less those of their subqueries."""
-        return frozenset(composed(str(self._constant(one))) for one in _outside_subqueries(clauses))
+        found = [(one, composed(str(self._constant(one)))) for one in _outside_subqueries(clauses)]
+        ruled_out = {id(part) for one, _ in found if one.get("type") in _NEGATIONS for part in nodes(one)}
+        is_asked_for = any(TOTAL.search(text) and id(one) not in ruled_out for one, text in found)
+        return frozenset([text for _, text in found] + [_ASKED_FOR] * is_asked_for)
 
     def _check_function(self, call: Node) -> None:
         name = call["function_name"].lower()
@@ -213,6 +221,19 @@ def _adds_up_all_rows(node: Node) -> bool:
         return False
     calls = (one for one in _outside_subqueries(node.get("select_list")) if one.get("class") == "FUNCTION")
     return any(call["function_name"].lower() in _AGGREGATES for call in calls)
+
+
+def _mixes_rows(node: Node, ctes: _Ctes) -> bool:
+    """Whether a total that a WHERE above names may also go into another file's rows, or into a window's sum."""
+    if node.get("type") != "JOIN":
+        return any(one.get("class") == "WINDOW" for one in _outside_subqueries(node.get("select_list")))
+
+    def is_one_row(side: Node) -> bool:
+        cte = ctes.get(side.get("table_name", "").lower())
+        query = cte.as_written if cte else side.get("subquery")
+        return _adds_up_all_rows(next((one for one in nodes(query) if "select_list" in one), {}))
+
+    return not (is_one_row(node["left"]) or is_one_row(node["right"]))
 
 
 def _composed(value: Any) -> Any:

@@ -16,6 +16,8 @@ TOTAL = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
+UNSURE = "total (unsure)"
+"""Among the labels that a query names, says that it may also add those rows to a sum."""
 
 
 def without_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -> list[Row]:
@@ -28,10 +30,11 @@ def without_totals(width: int, rows: list[Row], options: ReadOptions, unit: str)
         label = next(filter(None, row.cells), "")
         named = TOTAL.search(label)
         bare = named and named[0] == label.strip(":： *")
-        if named and label in options._sought and not options.total_rows:  # The query sees to it itself.
+        is_sought = named and label in options._sought and not options.total_rows
+        if is_sought and UNSURE not in options._sought:  # The query sees to it itself.
             suspects.discard(index)
         elif index == last and named and sums.agreeing(last, 0, last):
-            if bare and suspects <= {last}:
+            if bare and suspects <= {last} and not is_sought:
                 return rows[:-1]
             suspects.add(index)
         elif bare or (named and row.filled < rows[index - 1].filled):
