@@ -14,7 +14,7 @@ from planloom.calls.effects import effects_in
 from planloom.errors import InputError
 from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.pieces import Ending, Pieces
-from planloom.execution.saved import read_saved
+from planloom.execution.saved import Saved, read_left_over, read_saved, task_of
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
@@ -24,7 +24,7 @@ from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.state.reducers import merge_tasks
 from planloom.tasks import references
 from planloom.tasks.origin import origin
-from planloom.tasks.records import TaskRecord, label, named, top_id, walk
+from planloom.tasks.records import TaskRecord, label, named, walk
 from planloom.tasks.values import digest, shorten
 
 # How many tasks may have started beyond those that can hold a slot, so that a free slot is taken at once.
@@ -79,9 +79,7 @@ class Batch:
 
     async def take_up_left_over(self) -> None:
         """Take up what earlier batches saved of the tasks that an edit put off. They have counted it as spent."""
-        for key, names in self.turn.left_over.items():
-            saved = await read_saved(self.session.checkpoints, key)
-            self._left_over |= _by_work(o for o in saved.outcomes if _task_of(o["key"]) in names)
+        self._left_over = _by_work(await read_left_over(self.session.checkpoints, self.turn.left_over))
 
     def left_over_after(self, outcomes: Mapping[str, Outcome]) -> dict[str, list[str]]:
         """The turn's `left_over`, once this batch has ended with these outcomes."""
@@ -89,10 +87,23 @@ class Batch:
         waiting = {key: [name for name in names if not outcomes.get(name)] for key, names in known.items()}
         return {key: names for key, names in waiting.items() if names}
 
+    def saved_calls(self, task: TaskRecord) -> dict[str, Any]:
+        """What was saved of a task that will not run after all, so that a later plan knows its calls."""
+        if task["id"] not in self._with_saved_work:
+            return {}
+        outcomes = [*self._left_over.values(), *(self._known or {}).values()]
+        found = Saved(outcomes).patches([task])
+        return {key: patch[key] for patch in found for key in ("calls", "children", "result") if key in patch}
+
+    @functools.cached_property
+    def _with_saved_work(self) -> set[str]:
+        """Read only once the batch has ended."""
+        return self.recovered_tasks.union(*self.turn.left_over.values())
+
     @property
     def recovered_tasks(self) -> set[str]:
         """The ids of the top-level tasks of which `recover` has taken anything up."""
-        return {_task_of(key) for key, _ in self._known or ()}
+        return {task_of(key) for key, _ in self._known or ()}
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         work = key, work_digest
@@ -185,10 +196,6 @@ class Batch:
         self.session.emit(
             "task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **origin(task), **shown
         )
-
-
-def _task_of(key: str) -> str:
-    return top_id(key.partition("#")[0])
 
 
 def _by_work(outcomes: Iterable[Outcome]) -> dict[tuple[str, str], Outcome]:

@@ -6,7 +6,7 @@ outcomes are the pending writes of the batch's private graph, and this is the on
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -19,7 +19,7 @@ from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.meter import Usage, add_usage
 from planloom.session.session import Session
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched, top_id
 
 BATCH_LABEL = "planloom_batch"
 _PATIENCE = 30.0
@@ -81,6 +81,22 @@ async def read_saved(checkpoints: Checkpoints | None, batch_key: str) -> Saved:
         if isinstance(value, dict) and value.get("batch") == batch_key
     }
     return Saved(list(outcomes.values()), ended="ended" in work.written_keys)
+
+
+async def read_left_over(
+    checkpoints: Checkpoints | None, left_over: Mapping[str, list[str]]
+) -> list[Outcome]:
+    """What earlier batches saved of the tasks that an edit put off. `left_over` is the turn's."""
+    outcomes: list[Outcome] = []
+    for batch_key, names in left_over.items():
+        saved = await read_saved(checkpoints, batch_key)
+        outcomes += (outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names)
+    return outcomes
+
+
+def task_of(key: str) -> str:
+    """The top-level task that an outcome's key lies in."""
+    return top_id(key.partition("#")[0])
 
 
 async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig, stop: StopFlag) -> None:

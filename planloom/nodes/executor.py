@@ -51,6 +51,9 @@ async def executor(session: Session) -> Update:
         outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
     update = _fold(locked, outcomes)
+    for patch in update["tasks_context"]["tasks"]:
+        if patch.get("cause") == "dependency" and (task := batch.scope.records.get(patch["id"])):
+            patch |= batch.saved_calls(task | {"status": "pending"})
     left_over = session.turn.work_left_over(batch.left_over_after(outcomes))
     return update | {"turn": lock | update["turn"] | left_over}
 

@@ -21,7 +21,7 @@ class Power:
         self.is_down, self.is_kill, self._writes_left, self._has_request = False, False, None, False
 
     def fail_after(self, writes, *, is_kill):
-        self._writes_left, self.is_kill = writes, is_kill
+        self._writes_left, self.is_kill, self._has_request = writes, is_kill, False
 
     def write(self, *, is_checkpoint):
         """The count starts after the first checkpoint, since a request that was never saved starts no turn."""

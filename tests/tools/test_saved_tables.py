@@ -501,6 +501,7 @@ def query_totals(tmp_path):
     "sql",
     [
         "SELECT sum(b.v) AS s FROM a.csv a JOIN b.csv b USING (k) WHERE a.k <> 'Total'",
+        "SELECT sum(v) AS s FROM (FROM a.csv ORDER BY v DESC LIMIT 2) WHERE k <> 'Total'",
         "SELECT DISTINCT s FROM (SELECT k, sum(v) OVER () AS s FROM a.csv) WHERE k NOT IN ('Total')",
     ],
 )

@@ -147,7 +147,10 @@ class Statement:
     def _values_in(self, clauses: list[Any]) -> frozenset[str]:
         """The constants in these clauses, less those of their subqueries."""
         found = [(one, composed(str(self._constant(one)))) for one in _outside_subqueries(clauses)]
-        ruled_out = {id(part) for one, _ in found if one.get("type") in _NEGATIONS for part in nodes(one)}
+        ruled_out: set[int] = set()
+        for one, _ in found:
+            if one.get("type") in _NEGATIONS:
+                ruled_out ^= set(map(id, nodes(one)))
         is_asked_for = any(TOTAL.search(text) and id(one) not in ruled_out for one, text in found)
         return frozenset([text for _, text in found] + [_ASKED_FOR] * is_asked_for)
 
@@ -224,9 +227,11 @@ def _adds_up_all_rows(node: Node) -> bool:
 
 
 def _mixes_rows(node: Node, ctes: _Ctes) -> bool:
-    """Whether a total that a WHERE above names may also go into another file's rows, or into a window's sum."""
+    """Whether a total that a WHERE above names may also go into another file's rows, a window, a rollup or a LIMIT."""
     if node.get("type") != "JOIN":
-        return any(one.get("class") == "WINDOW" for one in _outside_subqueries(node.get("select_list")))
+        parts = _outside_subqueries([node.get("select_list"), node.get("qualify")])
+        is_cut = any("LIMIT" in one["type"] for one in node.get("modifiers", ()))
+        return is_cut or len(node.get("group_sets", ())) > 1 or any(p.get("class") == "WINDOW" for p in parts)
 
     def is_one_row(side: Node) -> bool:
         cte = ctes.get(side.get("table_name", "").lower())
