@@ -18,7 +18,7 @@ from planloom.files.document import read_document
 from planloom.files.json_reader import read_json
 from planloom.files.source import Source
 from planloom.people.approvals import APPROVE_PLAN, UNKNOWN_OUTCOME, Action, Decision, read_decisions
-from planloom.people.mcp_answers import check_answer, questions_in
+from planloom.people.mcp_answers import check_answer, questions_in, with_worded_keys
 
 Pause = dict[str, Any]
 """An open interrupt: its `id` and `value`."""
@@ -141,7 +141,7 @@ def _for_tool(pause: Pause, answer: Any) -> Any:
     fields = (questions[0].get("requested_schema") or {}).get("properties") or {}
     match answer:
         case {"responses": dict()}:
-            full = answer
+            full = with_worded_keys(pause["value"], answer)
         case False:
             full = _for_each(questions, action="decline")
         case True:

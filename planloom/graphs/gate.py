@@ -128,6 +128,9 @@ class _Delivery:
         owners = self._session.settings.agents.values()
         if answers and not by_id and any(getattr(owner, "checkpointer", None) is False for owner in owners):
             return given  # Such an owner starts afresh, and asks under a new id.
+        answers = {
+            key: mcp_answers.with_worded_keys(self._waiting[key].value, one) for key, one in answers.items()
+        }
         # By id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
         command = dataclasses.replace(given or Command(), resume=answers or None)
         return command if answers or command.update or command.goto else None
@@ -200,7 +203,7 @@ class _Delivery:
     def _check_usable(self, answers: Mapping[str, Any]) -> None:
         for key, pause in self._waiting.items():
             if key in answers:
-                mcp_answers.check_answer(pause.value, answers[key])
+                mcp_answers.check_answer(pause.value, mcp_answers.with_worded_keys(pause.value, answers[key]))
             reason = why_answer_is_unusable(
                 self._session, pause.value, answers.get(key), at_approval=self._is_at_approval
             )

@@ -5,6 +5,7 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.tasks.schemas import value_faults
+from planloom.tasks.values import digest
 
 _ACTIONS = ("accept", "decline", "cancel")
 
@@ -13,6 +14,24 @@ def questions_in(asked: Any) -> list[dict[str, Any]]:
     """The server's questions in an interrupt's value. Any other interrupt has none."""
     is_mcp = isinstance(asked, Mapping) and asked.get("type") == "mcp_elicitation"
     return asked["requests"] if is_mcp else []
+
+
+def worded_key(name: str, question: Mapping[str, Any]) -> str:
+    """A key that holds the wording, so that a yes to one price is no answer when the server names another."""
+    return f"{name}_{digest({field: value for field, value in question.items() if field != 'key'})[:8]}"
+
+
+def with_worded_keys(asked: Any, answer: Any) -> Any:
+    """An answer to the open questions may name each by the server's own key, which an app may have built in."""
+    responses = answer.get("responses") if isinstance(answer, Mapping) else None
+    if not isinstance(responses, Mapping):
+        return answer
+    keys = {
+        name: question["key"]
+        for question in questions_in(asked)
+        if worded_key(name := question["key"].rpartition("_")[0], question) == question["key"]
+    }
+    return {**answer, "responses": {keys.get(name, name): one for name, one in responses.items()}}
 
 
 def check_answer(asked: Any, answer: Any) -> None:

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from langchain_core.tools import BaseTool, ToolException
 
+from planloom.adapter.mcp_client import client_with_rounds
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
 from planloom.options import require_number
@@ -24,7 +25,7 @@ from planloom.runtime.driver import shared_loop
 from planloom.runtime.secrets import redact
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import shorten
-from planloom.tools.mcp_questions import OpenCalls
+from planloom.tools.mcp_questions import OpenCalls, answer_round
 
 __all__ = ["mcp_tools"]
 
@@ -86,13 +87,11 @@ class _Server:
         self._calls = OpenCalls()
 
     async def start(self, timeout: float) -> None:
-        from fastmcp import Client
-        from langchain.mcp import MCPAdapter, as_langchain_tool
+        from langchain.mcp import as_langchain_tool
 
         try:
             async with asyncio.timeout(timeout):
-                # The adapter makes a newer server's questions into interrupts, and the handler an older one's.
-                self._client = MCPAdapter(Client(self._transport())).client
+                self._client = client_with_rounds(self._transport(), answer_round)
                 self._client.set_elicitation_callback(self._calls.on_question)
                 await self._client.__aenter__()
                 listed = await self._client.list_tools()

@@ -1,14 +1,15 @@
-"""Pauses a run for the questions of an MCP server that speaks 2025-11-25 or an earlier version.
+"""Pauses a run for the questions of an MCP server. A saved answer is given only to the question that it was for.
 
-Newer servers end a call in order to ask, and LangChain makes that an interrupt. Older ones ask while the call
-is open. Here the call stays open during the pause, and the resumed task picks it up. After a restart there is
-no call to pick up, so it is made again and each saved answer is given if its question is the same.
+A newer server ends a call in order to ask, and is called again on every resume. One that speaks 2025-11-25 or an
+earlier version asks while the call is open. That call stays open during the pause, and the resumed task picks it
+up. After a restart there is no call to pick up, so it is made again.
 """
 
 import asyncio
 import contextlib
 import itertools
 from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,10 +18,11 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from planloom.errors import InputError
-from planloom.people.mcp_answers import check_answer
+from planloom.people.mcp_answers import check_answer, worded_key
 from planloom.tasks.values import digest
 
 _SECONDS_TO_FIND_THE_CALL = 5.0
+_TOOL: ContextVar[str] = ContextVar("planloom_mcp_tool")
 
 
 @dataclass
@@ -60,15 +62,13 @@ class OpenCalls:
         """Send a call, or pick it up where its task paused, and raise an interrupt for each question."""
         run = ensure_config().get("configurable", {})
         place = digest(str(run.get("thread_id")), run.get("checkpoint_ns"), tool, repr(arguments))
+        _TOOL.set(tool)
         call = self._paused.pop(place, None) or self._start(send)
         try:
             for number in itertools.count():
                 if (question := await call.question(number)) is None:
                     break
-                if not run.get("checkpoint_ns"):
-                    raise InputError(f"{tool} asked a question, which only a graph can put to a person.")
-                asked = {"type": "mcp_elicitation", "tool_name": tool, "requests": [question.request]}
-                answer = _answer_to(asked, question.request["key"])
+                [answer] = _answers_to([question.request])
                 if not question.answer.done():
                     question.answer.set_result(answer)
         except GraphInterrupt:
@@ -82,13 +82,7 @@ class OpenCalls:
     async def on_question(self, message: str, _: Any, params: Any, context: Any) -> Any:
         """The client's elicitation handler. What it raises goes to the server as an error."""
         call = await self._asking_call()
-        request = {"message": message, "mode": params.mode}
-        if params.mode == "url":
-            request["url"] = str(params.url)
-        else:
-            request["requested_schema"] = params.requested_schema
-        # The key holds the wording, so that a yes to one price is no answer when the server names another.
-        request["key"] = f"question_{len(call.questions) + 1}_{digest(request)[:8]}"
+        request = _request(f"question_{len(call.questions) + 1}", params)
         question = _Question(request, asyncio.get_running_loop().create_future())
         call.questions.append(question)
         call.changed.set()
@@ -137,14 +131,36 @@ def _abandon(call: _Call) -> None:
             question.answer.set_result(ElicitResult(action="cancel"))
 
 
-def _answer_to(asked: dict[str, Any], key: str) -> Any:
-    """Pass over the saved answers that do not fit this question, and pause when none is left."""
+def answer_round(questions: dict[str, Any]) -> dict[str, Any]:
+    """Answer what a newer server asks in one round, or pause."""
+    answers = _answers_to([_request(key, params) for key, params in questions.items()])
+    return dict(zip(questions, answers, strict=True))
+
+
+def _request(name: str, params: Any) -> dict[str, Any]:
+    request = {"message": params.message, "mode": params.mode}
+    if params.mode == "url":
+        request["url"] = str(params.url)
+    else:
+        request["requested_schema"] = params.requested_schema
+    return request | {"key": worded_key(name, request)}
+
+
+def _answers_to(requests: list[dict[str, Any]]) -> list[Any]:
+    """Pass over the saved answers that do not fit these questions, and pause when none is left."""
     from mcp.types import ElicitResult
 
+    if not ensure_config().get("configurable", {}).get("checkpoint_ns"):
+        raise InputError(f"{_TOOL.get()} asked a question, which only a graph can put to a person.")
+    asked = {"type": "mcp_elicitation", "tool_name": _TOOL.get(), "requests": requests}
     while True:
         resume = interrupt(asked)
         with contextlib.suppress(InputError, ValueError):
             check_answer(asked, resume)
-            answer = resume["responses"][key]
-            content = answer.get("content") if answer["action"] == "accept" else None
-            return ElicitResult(action=answer["action"], content=content)
+            answers = (resume["responses"][request["key"]] for request in requests)
+            return [
+                ElicitResult(
+                    action=one["action"], content=one.get("content") if one["action"] == "accept" else None
+                )
+                for one in answers
+            ]

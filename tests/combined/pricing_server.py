@@ -1,0 +1,46 @@
+"""A real MCP server over stdio that asks before it charges. Its price and its ledger are files in a given folder."""
+
+import sys
+from pathlib import Path
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
+
+server = MCPServer("pricing")
+folder = Path(sys.argv[1])
+
+
+def asking(state=None, **messages):
+    form = {"type": "object", "properties": {}}
+    requests = {
+        key: ElicitRequest(params=ElicitRequestFormParams(message=message, requested_schema=form))
+        for key, message in messages.items()
+    }
+    return InputRequiredResult(input_requests=requests, request_state=state)
+
+
+@server.tool()
+def pay(context: Context) -> str | InputRequiredResult:
+    """Charge today's price."""
+    price = (folder / "price").read_text()
+    if not context.input_responses:
+        return asking(confirm=f"Pay {price}?")
+    if context.input_responses["confirm"].action != "accept":
+        return "not paid"
+    with (folder / "ledger").open("a") as ledger:
+        ledger.write(f"{price}\n")
+    return f"paid {price}"
+
+
+@server.tool()
+def order(context: Context) -> str | InputRequiredResult:
+    """Ask two questions at once, and then a third."""
+    actions = " ".join(answer.action for answer in (context.input_responses or {}).values())
+    if not actions:
+        return asking(wrap="Wrap it?", insure="Insure it?")
+    if context.request_state is None:
+        return asking(actions, confirm="Send it?")
+    return f"{context.request_state} {actions}"
+
+
+server.run()
