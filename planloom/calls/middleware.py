@@ -31,6 +31,7 @@ from planloom.calls.refusals import (
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.providers.replies import finish_reasons, is_cut_off
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
+from planloom.runtime.signals import Signals
 
 __all__ = ["Hook", "Innermost", "Middleware", "StepStoppedError", "call_hook"]
 
@@ -121,9 +122,11 @@ class Middleware:
             return await innermost(request, driver)
 
         given: list[Any] = []
+        signals = Signals()
 
         async def handler(inner: Any, own_driver: Driver) -> Any:
-            response = await self.wrap(name, inner, own_driver, innermost, index + 1, updates)
+            with signals.passing():
+                response = await self.wrap(name, inner, own_driver, innermost, index + 1, updates)
             given[:] = getattr(response, "result", ())
             return response
 
@@ -134,10 +137,11 @@ class Middleware:
             return await handler(inner, AWAITING)
 
         sync, async_ = own_hook(chain[index], name), own_hook(chain[index], f"a{name}")
-        response = await driver.call(
-            sync and functools.partial(sync, request, sync_handler),
-            async_ and functools.partial(async_, request, async_handler),
-        )
+        with signals.passing():
+            response = await driver.call(
+                sync and functools.partial(sync, request, sync_handler),
+                async_ and functools.partial(async_, request, async_handler),
+            )
         if isinstance(response, ExtendedModelResponse):
             if (command := response.command) is not None and updates is not None:
                 if command.goto or command.graph or command.resume:
