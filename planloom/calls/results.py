@@ -1,12 +1,14 @@
 """Reads a tool's own value out of whatever it returned."""
 
 import json
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
-from langchain_core.messages import ToolMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.tools import ToolException
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from planloom.calls.effects import POWERS, Effects, as_update, changes_the_plan
 from planloom.calls.media import Block, is_text_block
@@ -134,22 +136,46 @@ def retyped(text: Any) -> Any:
 
 
 def _read_command(command: Command[Any]) -> Returned:
+    try:
+        if POWERS.get().can_steer and command.graph == Command.PARENT:
+            return _read_handoff(command)
+        return _read_update(command)
+    except ToolException:
+        raise
+    except Exception as error:  # As the tool's own error, it would have the call made again.
+        raise UnusableCommandError(f"the tool ran, but its Command cannot be used: {error}", []) from None
+
+
+def _pairs_in(update: Any) -> list[tuple[str, Any]]:
+    """An update in any form that LangGraph takes. A list of pairs may write one key several times."""
+    if isinstance(update, BaseModel):
+        return [(key, value) for key, value in update if value is not None or key in update.model_fields_set]
+    if is_dataclass(update):
+        return [(one.name, getattr(update, one.name)) for one in fields(update)]
+    return list(update.items() if isinstance(update, Mapping) else update or ())
+
+
+def _read_update(command: Command[Any]) -> Returned:
     powers = POWERS.get()
-    if powers.can_steer and command.graph == Command.PARENT:
-        return _read_handoff(command)
-    if command.goto:
-        raise UnusableCommandError(
-            "the tool ran, but returned Command(goto=...), and a task cannot steer the graph", []
-        )
-    update = dict(command.update or {})
-    tasks = update.pop("tasks_context", None)
-    raw = update.pop("messages", [])
-    messages = convert_to_messages(raw if isinstance(raw, list) else [raw])
+    edits, writes, update = [], [], {}
+    messages: list[BaseMessage] = []
+    for key, written in _pairs_in(command.update):
+        if key == "tasks_context":
+            edits += [written] if written else []
+        elif key == "messages":
+            messages += convert_to_messages(written if isinstance(written, list) else [written])
+        elif key in powers.state_keys:
+            writes.append((key, written))
+        else:
+            update[key] = written
     replies = [message for message in messages if isinstance(message, ToolMessage)]
-    writes = [(key, update.pop(key)) for key in list(update) if key in powers.state_keys]
     if powers.can_steer and (others := [message for message in messages if message not in replies]):
         writes.append(("messages", others))
     effects = [as_update(Effects(writes=writes))] if writes else []
+    if command.goto:
+        raise UnusableCommandError(
+            "the tool ran, but returned Command(goto=...), and a task cannot steer the graph", effects
+        )
     try:
         reply = read_output(replies[-1]) if replies else Returned(None)
     except ToolException as error:
@@ -159,7 +185,7 @@ def _read_command(command: Command[Any]) -> Returned:
     value = reply.value
     if update:  # The agent's state has no such keys, so they go where later tasks can refer to them.
         value = {"content": value, **update} if replies else update
-    return Returned(value, ([tasks] if tasks else []) + effects, content=reply.content)
+    return Returned(value, edits + effects, content=reply.content)
 
 
 def _is_command_list(output: Any) -> bool:

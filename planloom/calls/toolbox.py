@@ -1,6 +1,7 @@
 """The agent's tools, each prepared once for planning and for calling."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
+from langgraph.errors import ParentCommand
 
 from planloom.adapter.tools import has_own_async_form, quickened
 from planloom.calls import facts, injection
@@ -69,8 +71,10 @@ class PreparedTool:
         self._has_artifact = tool.response_format == "content_and_artifact"
         # LangChain turns a value into text, and a handled error into a result, on the way out of a tool.
         # This copy hands over both as they are.
-        raw = {"handle_tool_error": False, "handle_validation_error": False, "response_format": "content"}
-        self._raw = quickened(tool if self._wants_call_id else tool.model_copy(update=raw))
+        raw: dict[str, Any] = {"handle_tool_error": False, "handle_validation_error": False}
+        if not self._wants_call_id:
+            raw["response_format"] = "content"
+        self._raw = quickened(tool.model_copy(update=raw))
         reserved = _SWALLOWED.intersection(self.parameters)
         if reserved and isinstance(tool, StructuredTool) and not isinstance(tool.args_schema, dict):
             raise reserved_name(min(reserved), tool.name)
@@ -145,6 +149,8 @@ class PreparedTool:
             output = await driver.call(
                 call_sync if self._is_sync else None, call_async if self._is_async else None, timeout
             )
+        except ParentCommand as raised:  # From a graph that the tool runs, whose parent is this agent.
+            output = dataclasses.replace(raised.args[0], graph=None)
         except NotImplementedError:
             if driver.is_async or not self._is_async or isinstance(self.tool, StructuredTool | Tool):
                 raise

@@ -145,7 +145,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
             around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
-            wrapped: Any = WrappedTool(request.tool, around)
+            own = request.tool
+            if self.keeper_of(tool.name):  # Once an error is text, nobody can tell whether the call acted.
+                own = own.model_copy(update={"handle_tool_error": False})
+            wrapped: Any = WrappedTool(own, around)
             request = dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
         edited_args = verdict.edited_args
 
@@ -248,6 +251,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 )
             except UnknownOutcomeError as unknown:
                 request = unknown.request
+            except ToolException:
+                if not outputs:
+                    raise
+                return outputs[-1]  # The tool reported its failure in a message, which is for the owner.
             else:
                 return outputs[-1] if outputs else as_output(known.value)
             if not self._can_pause:
@@ -276,9 +283,6 @@ def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:
 
 def _result_in(output: Any) -> Any:
     """A tool node writes a result as JSON, and a task that takes the result over needs the value."""
-    if isinstance(output, Command) and isinstance(output.update, dict):
-        replies = (each for each in output.update.get("messages", ()) if isinstance(each, ToolMessage))
-        output = next(replies, "Done.")
     content = _for_the_mark(output).value
     with contextlib.suppress(InputError):
         value = to_json(retyped(content))
@@ -288,6 +292,9 @@ def _result_in(output: Any) -> Any:
 
 
 def _for_the_mark(output: Any) -> Returned:
+    if isinstance(output, Command) and isinstance(output.update, dict):
+        replies = [each for each in output.update.get("messages", ()) if isinstance(each, ToolMessage)]
+        output = replies[-1] if replies else "Done."
     returned = read_output(output) if isinstance(output, ToolMessage) else Returned(output)
     try:
         return Returned(to_json(returned.value), text=returned.text)
