@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 import threading
 import time
 import uuid
@@ -20,13 +21,14 @@ from langchain_core.messages import (
 )
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import merge_configs
-from langgraph.errors import GraphBubbleUp, GraphDrained, is_invalid_resume
+from langgraph.errors import GraphBubbleUp, GraphDrained, ParentCommand, is_invalid_resume
 
+from planloom.adapter.tool_nodes import is_langchain_agent
 from planloom.errors import PlanError
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
-from planloom.execution.outcome import Outcome, completed, failed, status_of
+from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
 from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
@@ -48,6 +50,9 @@ from planloom.state.turn import Stop
 from planloom.tasks import schemas
 from planloom.tasks.records import Patch, TaskRecord
 from planloom.tasks.values import as_json, shorten, to_json
+
+# All that shows that LangChain's middleware has ended an agent at a limit. Tests pin the wording.
+_AT_A_LIMIT = re.compile(r"Model call limits exceeded: |(Tool|'[^']+' tool) call limit reached: ")
 
 
 class Owner(Kind):
@@ -127,11 +132,17 @@ async def _ask(
             guard.running.cancel()
         if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
             guard.recall_denials(reply["messages"])
-        outcome = _read(reply, task, batch.settings.limits.max_result_size)
+        if counter.has_last_reply_failed and is_langchain_agent(agent):
+            # ModelRetryMiddleware, for one, words its last error as a reply.
+            outcome = failed(f"the model of {task['owner']} failed: {describe(counter.model_errors[-1])}")
+        else:
+            outcome = _read(reply, task, batch.settings.limits.max_result_size)
     except BudgetSpentError as error:
         return Outcome(stop=error.stop)
     except StoreError as error:
         raise error.cause from None
+    except ParentCommand:
+        outcome = failed(f"{task['owner']} tried to hand over to its parent graph, which an owner cannot do")
     except GraphBubbleUp:
         raise
     except CallDeniedError as error:
@@ -222,6 +233,8 @@ def _shortfall(
         errors = (task.get("error") for task in tasks if isinstance(task, Mapping))
         said = "\n".join([said, *(str(error) for error in errors if error and str(error) not in said)])
         return failed(f"{owner} ended as {status}: {said}", "rejected" if status == "rejected" else None)
+    if messages and isinstance(messages[-1], AIMessage) and _AT_A_LIMIT.match(messages[-1].text):
+        return failed(f"{owner} did not finish: {messages[-1].text}")
     answers = [message for message in messages if isinstance(message, ToolMessage)]
     for message in answers:
         notice = get_notification_metadata(message)
@@ -247,6 +260,9 @@ class _Counter(BaseCallbackHandler):
         self.calls: list[str] = []
         self.stop: Stop | None = None
         self.model_errors: list[BaseException] = []
+        self.has_last_reply_failed = False
+        """Whether the last call in a `create_agent`'s model node raised."""
+        self._last_reply: uuid.UUID | None = None
 
     def _count(self, usage: Usage) -> None:
         with self._lock:
@@ -264,14 +280,18 @@ class _Counter(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: uuid.UUID, **kwargs: Any
     ) -> None:
         self._reserve("model_calls")
-        self._asked[run_id] = messages[0], (kwargs.get("metadata") or {}).get("ls_model_name")
+        metadata = kwargs.get("metadata") or {}
+        self._asked[run_id] = messages[0], metadata.get("ls_model_name")
+        if metadata.get("langgraph_node") == "model":
+            self._last_reply, self.has_last_reply_failed = run_id, False
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         self._reserve("tool_calls")
         self.calls.append(f"{serialized.get('name')}({shorten(input_str, 200)})")
 
-    def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
         self.model_errors.append(error)
+        self.has_last_reply_failed |= run_id == self._last_reply
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
         prompt, name = self._asked.pop(run_id, ((), None))

@@ -99,6 +99,9 @@ class Rounds:
                     shortfalls.append(Stop(reason=stop["reason"], detail=f"{name}: {stop['detail']}"))
                 else:
                     published += report["outputs"][-1:]
+            elif incoming and state.get("status") == "running" and name in inbox:
+                # A new request cancels a turn that had not ended. Begun again, it would repeat its actions.
+                memory[name] = inbox.pop(name)
         news = published + (incoming or [])
         for name, role in self._roles.items():
             offered = (incoming or []) if self._is_solo else news

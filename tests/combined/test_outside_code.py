@@ -1,0 +1,189 @@
+"""Middleware, tools and owners that hide a failure, a pause or a finished call. The models are scripted."""
+
+import dataclasses
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import AgentState
+from langchain.agents import create_agent as langchain_agent
+from langchain.agents import middleware as mw
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import InjectedToolCallId, StructuredTool, ToolException
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
+
+from planloom import Limits, ToolOptions, create_agent, create_plan_agent
+from planloom.roles import Action, Role, create_environment
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import Spy, call, echo, ending, given, requests, results, statuses, tasks
+
+JOB = given({"id": "job", "description": "Do it", "owner": "clerk"})
+
+
+def saved():
+    return {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+
+
+class CatchesAll(mw.AgentMiddleware):
+    """The error handler of LangChain's guides."""
+
+    def wrap_tool_call(self, request, handler):
+        try:
+            return handler(request)
+        except Exception as error:
+            return ToolMessage(f"Tool error: {error}", tool_call_id=request.tool_call["id"])
+
+    async def awrap_tool_call(self, request, handler):
+        try:
+            return await handler(request)
+        except Exception as error:
+            return ToolMessage(f"Tool error: {error}", tool_call_id=request.tool_call["id"])
+
+
+def pay():
+    raise TimeoutError
+
+
+def test_middleware_that_catches_everything_does_not_hide_an_unknown_outcome(run):
+    spy = Spy(pay, echo)
+    agent = create_agent(None, spy.tools, middleware=[CatchesAll()], at_most_once=["pay"], **saved())
+    out = run(agent, given(call("paid", "pay"), call("receipt", "echo", value="${paid}")))
+    assert (requests(out)[0][0], spy.names) == ("unknown_outcome", ["pay"])
+
+
+def test_nor_a_spent_budget(run):
+    agent = create_agent(None, [echo], middleware=[CatchesAll()], limits=Limits(max_tool_calls=1))
+    out = run(agent, given(call("a", "echo", value=1), call("b", "echo", value="${a}")))
+    assert ending(out) == ("partial", "max_tool_calls")
+
+
+def test_nor_a_tools_own_question(run):
+    def confirm():
+        return interrupt("Sure?")
+
+    agent = create_agent(None, Spy(confirm).tools, middleware=[CatchesAll()], **saved())
+    assert run(agent, given(call("a", "confirm")))["__interrupt__"][0].value == "Sure?"
+    assert results(run.resume(agent, "yes")) == {"a": "yes"}
+
+
+class Logged(AgentState):
+    log: Annotated[list, operator.add]
+
+
+@dataclasses.dataclass
+class DataclassUpdate:
+    log: list
+
+
+class ModelUpdate(BaseModel):
+    log: list
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "log"),
+    [
+        (Command(update=[("log", [1]), ("log", [2])]), "completed", [1, 2]),
+        (Command(update=DataclassUpdate([1])), "completed", [1]),
+        (Command(update=ModelUpdate(log=[1])), "completed", [1]),
+        (Command(update={"log": [1]}, goto="elsewhere"), "failed", [1]),
+        (Command(update={"log": [object()]}), "failed", []),
+        (Command(update={"messages": [3]}), "failed", []),
+    ],
+)
+def test_a_command_of_any_form_keeps_its_writes_and_its_call_is_made_once(run, command, status, log):
+    def send():
+        return command
+
+    spy, options = Spy(send), {"send": ToolOptions(side_effects=True, retries=1, backoff=0)}
+    agent = create_agent(None, spy.tools, state_schema=Logged, tool_options=options)
+    out = run(agent, given(call("a", "send")))
+    assert (statuses(out), out["log"], spy.names) == ({"a": status}, log, ["send"])
+
+
+def graph_that_returns(command):
+    return StateGraph(MessagesState).add_node("only", lambda _: command).add_edge(START, "only").compile()
+
+
+def test_a_graph_inside_a_tool_may_write_to_its_parent(run):
+    inner = graph_that_returns(Command(graph=Command.PARENT, update={"log": [1]}))
+
+    def nested():
+        return inner.invoke({"messages": []})
+
+    agent = create_agent(None, Spy(nested).tools, state_schema=Logged, **saved())
+    out = run(agent, given(call("a", "nested")))
+    assert (out["status"], out["log"]) == ("completed", [1])
+
+
+def test_an_owners_handoff_fails_its_task_and_keeps_the_work_beside_it(run):
+    clerk = graph_that_returns(Command(graph=Command.PARENT, goto="sales"))
+    agent = create_plan_agent(None, [echo], agents={"clerk": clerk}, **saved())
+    out = run(agent, given(*JOB["tasks_context"]["tasks"], call("a", "echo", value=1)))
+    assert statuses(out) == {"job": "failed", "a": "completed"}
+    assert "hand over" in tasks(out)["job"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("middleware", "second", "said"),
+    [
+        (mw.ModelCallLimitMiddleware(run_limit=1), "Done.", "limit"),
+        (mw.ToolCallLimitMiddleware(run_limit=1, exit_behavior="end"), tool_call("echo"), "limit"),
+        (
+            mw.ToolCallLimitMiddleware(tool_name="echo", run_limit=1, exit_behavior="end"),
+            tool_call("echo"),
+            "limit",
+        ),
+        (mw.ModelRetryMiddleware(max_retries=0), RuntimeError("it is down"), "it is down"),
+    ],
+)
+def test_an_owner_that_its_middleware_cut_short_has_failed(run, middleware, second, said):
+    clerk = langchain_agent(ScriptedModel([tool_call("echo"), second]), [echo], middleware=[middleware])
+    out = run(create_plan_agent(None, agents={"clerk": clerk}), JOB)
+    assert statuses(out) == {"job": "failed"}
+    assert said in tasks(out)["job"]["error"]
+
+
+def test_an_owner_whose_model_recovers_has_not(run):
+    retries = mw.ModelRetryMiddleware(max_retries=1, initial_delay=0)
+    clerk = langchain_agent(ScriptedModel([RuntimeError("it is down"), "Done."]), middleware=[retries])
+    assert results(run(create_plan_agent(None, agents={"clerk": clerk}), JOB)) == {"job": "Done."}
+
+
+@pytest.mark.parametrize("in_an_owner", [False, True])
+def test_a_tool_that_words_its_own_errors_does_not_hide_a_lost_reply(run, in_an_owner):
+    def charge(call_id: Annotated[str, InjectedToolCallId]):
+        """Charge the card."""
+        raise ToolException("no reply") from TimeoutError()
+
+    tool = StructuredTool.from_function(charge, handle_tool_error=True)
+    clerk = langchain_agent(ScriptedModel([tool_call("charge"), "It failed."]), [tool])
+    agent = create_plan_agent(None, [tool], agents={"clerk": clerk}, at_most_once=["charge"], **saved())
+    assert requests(run(agent, JOB if in_an_owner else given(call("a", "charge"))))[0][0] == "unknown_outcome"
+
+
+def test_an_error_in_a_command_is_no_success_when_an_owner_makes_the_call_again(run):
+    made = []
+
+    def charge(call_id: Annotated[str, InjectedToolCallId]):
+        """Charge the card."""
+        made.append(call_id)
+        return Command(update={"messages": [ToolMessage("declined", tool_call_id=call_id, status="error")]})
+
+    clerk = langchain_agent(ScriptedModel([tool_call("charge"), tool_call("charge"), "Done."]), [charge])
+    agent = create_plan_agent(None, [charge], agents={"clerk": clerk}, at_most_once=["charge"], **saved())
+    assert (statuses(run(agent, JOB)), len(made)) == ({"job": "failed"}, 1)
+
+
+def test_a_new_request_to_a_paused_environment_does_not_start_the_old_one_again(run):
+    paid = []
+    actions = [Action("Pay", run=paid.append), Action("Confirm", run=lambda _: interrupt("Sure?"))]
+    team = create_environment([Role("Ada", actions=actions, mode="by_order")], checkpointer=InMemorySaver())
+    run(team, {"messages": "Bo"})
+    run(team, {"messages": "Cy"})
+    out = run.resume(team, "yes")
+    assert (out["status"], paid) == ("completed", ["Bo", "Cy"])
+    assert [message["content"] for message in out["memory"]["Ada"]][:2] == ["Bo", "Cy"]
