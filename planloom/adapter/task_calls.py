@@ -3,11 +3,15 @@
 LangGraph knows a saved call by its name and by how many calls its parent had made before it. Calls that start
 as they become ready would be numbered differently on resume, and lose their results and their interrupts.
 
+LangGraph also holds every call until its step ends, and searches them all for each new one. A batch is one step,
+so its cost would grow with the square of its size. Here a call that has ended leaves only a small entry behind.
+
 Relies on: `@task` starts a call through the `functools.partial` at `configurable["__pregel_call"]`, whose
 `schedule_task` keyword receives that number as its second argument, and whose `futures` keyword gives the
-step's calls.
+step's calls. `schedule_task` is a method of the loop, which has `tasks` and `checkpoint_pending_writes`.
 """
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,6 +23,7 @@ from planloom.runtime.driver import Driver, Future, Work, run_blocking
 T = TypeVar("T")
 
 _NO_ARGUMENTS = inspect.Signature()
+_RESULT = "__return__"
 
 
 class _Scheduler:
@@ -27,31 +32,40 @@ class _Scheduler:
     LangGraph hands it down to the calls that such a call makes, so a tool's own `@task` must keep its number.
     """
 
-    def __init__(self, schedule: Callable[..., Any], calls: Callable[[], dict[Any, Any]]) -> None:
-        self._schedule, self._calls = schedule, calls
+    def __init__(self, schedule: Any, calls: Callable[[], dict[Any, Any]]) -> None:
+        self._schedule, self._calls, self._loop = schedule, calls, schedule.__self__
 
     def __call__(self, parent: Any, count: int, call: Any) -> Any:
+        self._drop_results()
         return self._schedule(parent, getattr(call.func, "planloom_position", count), call)
 
+    def _drop_results(self) -> None:
+        """Each call's own entry has its result too. The list is needed only where it is all saved at the end."""
+        loop = self._loop
+        if loop.durability != "exit":
+            loop.checkpoint_pending_writes = [
+                write
+                for write in loop.checkpoint_pending_writes
+                if not (write[1] == _RESULT and write[0] in loop.tasks and loop.tasks[write[0]].writes)
+            ]
+
     def unsearched(self) -> "_Unsearched":
-        return _Unsearched(self._calls())
+        return _Unsearched(self._calls(), self._loop.tasks)
 
 
 class _Unsearched:
-    """The step's calls, less the search through all of them that LangGraph makes for each new one.
+    """The step's calls, less the search for one that a retried parent left running. No parent is retried here."""
 
-    It looks for a call that a retried parent left running. No parent is retried here, and the search would make
-    the cost of a batch grow with the square of its size.
-    """
-
-    def __init__(self, calls: dict[Any, Any]) -> None:
-        self._calls = calls
+    def __init__(self, by_future: dict[Any, Any], by_id: dict[str, Any]) -> None:
+        self._by_future, self._by_id = by_future, by_id
 
     def items(self) -> tuple[()]:
         return ()
 
     def __setitem__(self, future: Any, call: Any) -> None:
-        self._calls[future] = call
+        """The call has started, and holds its own runnable and config for as long as it runs."""
+        entry = dataclasses.replace(call, proc=None, config={"tags": call.config.get("tags", ())})
+        self._by_future[future] = self._by_id[call.id] = entry
 
 
 def start_at(position: int, name: str, work: Work[T], driver: Driver) -> Future[T]:
