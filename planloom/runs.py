@@ -9,7 +9,7 @@ from langgraph.pregel import Pregel
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.display.usage import by_model
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.saved import Saved, read_left_over, read_saved
+from planloom.execution.saved import read_saved
 from planloom.graphs.entry import REDO
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.meter import NO_USAGE, add_usage
@@ -71,8 +71,7 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
     if status == "running":
         checkpoints = Checkpoints(agent.checkpointer, thread_id, driver)
         saved = await read_saved(checkpoints, turn.batch_key)
-        left_over = await read_left_over(checkpoints, turn.left_over)
-        patches = Saved(left_over + saved.outcomes).patches(all_tasks(state))
+        patches = saved.patches(all_tasks(state))
         state["tasks_context"] = cast(Any, merge_tasks(state.get("tasks_context") or {}, [patches]))
         usage = add_usage(usage, saved.usage())
     opening = turn.incoming  # The planner has not taken up the newest request yet.

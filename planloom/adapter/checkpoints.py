@@ -12,16 +12,6 @@ from planloom.runtime.driver import Driver
 
 
 @dataclass(frozen=True)
-class SavedWork:
-    """What is saved of the runs of one subgraph."""
-
-    values: list[Any]
-    """Everything that its nodes and `@task` calls returned, oldest first."""
-    written_keys: set[str]
-    """The keys of its state that a finished step has written."""
-
-
-@dataclass(frozen=True)
 class Checkpoints:
     """One thread's checkpoints."""
 
@@ -42,19 +32,47 @@ class Checkpoints:
             write[:2] == (visit.task_id, key) for write in saved.pending_writes or ()
         )
 
-    async def saved_work(self, metadata: dict[str, str]) -> SavedWork:
-        """The work of the subgraph that was invoked with this metadata in its config."""
-        config = RunnableConfig(configurable={"thread_id": self.thread_id})
+    async def saved_work(self, metadata: dict[str, str], *, with_past: bool) -> list[Any]:
+        """All that was returned by the nodes and `@task` calls of a subgraph with this metadata, oldest first.
+
+        The past is every run of it up to the last one that its parent graph went on from.
+        """
+        found = sorted(await self._list({}, metadata), key=lambda saved: saved.checkpoint["id"])
+        if not with_past:
+            lasts = {saved.config["configurable"]["checkpoint_ns"]: at for at, saved in enumerate(found)}
+            for last in sorted(lasts.values(), reverse=True):
+                if await self._parent_went_on(found[last]):
+                    found = found[last + 1 :]
+                    break
+        return [value for saved in found for _, _, value in taken_apart(saved).pending_writes or ()]
+
+    async def _parent_went_on(self, last: CheckpointTuple) -> bool:
+        """Whether the step of the parent that ran a subgraph has ended since that subgraph's `last` checkpoint."""
+        namespace = last.config["configurable"]["checkpoint_ns"]
+        parents = last.metadata.get("parents", {})
+        above = max((name for name in parents if name != namespace), key=len, default="")
+        if (
+            last.pending_writes
+            or above not in parents
+            or not (start := await self._get(above, parents[above]))
+        ):
+            return False
+        after = await self._list(
+            {"checkpoint_ns": above}, {"source": "loop", "step": start.metadata["step"] + 1}
+        )
+        return any(
+            one.checkpoint["id"] > last.checkpoint["id"]
+            and (one.parent_config or {}).get("configurable", {}).get("checkpoint_id") == parents[above]
+            for one in after
+        )
+
+    async def _list(self, place: dict[str, str], metadata: dict[str, Any]) -> list[CheckpointTuple]:
+        config = RunnableConfig(configurable={"thread_id": self.thread_id, **place})
 
         async def list_async() -> list[CheckpointTuple]:
             return [checkpoint async for checkpoint in self.saver.alist(config, filter=metadata)]
 
-        found = await self.driver.call(lambda: list(self.saver.list(config, filter=metadata)), list_async)
-        found.sort(key=lambda saved: saved.checkpoint["id"])
-        return SavedWork(
-            [value for saved in found for _, _, value in taken_apart(saved).pending_writes or ()],
-            {key for saved in found for key in saved.checkpoint["channel_versions"]},
-        )
+        return await self.driver.call(lambda: list(self.saver.list(config, filter=metadata)), list_async)
 
     async def _get(self, namespace: str, checkpoint_id: str | None) -> CheckpointTuple | None:
         place = {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}

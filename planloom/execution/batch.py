@@ -5,16 +5,16 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any
 
 from planloom.adapter import run_config
 from planloom.adapter.watched_saver import Saves
 from planloom.calls.effects import effects_in
 from planloom.errors import InputError
-from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.outcome import Outcome
 from planloom.execution.pieces import Ending, Pieces
-from planloom.execution.saved import Saved, read_left_over, read_saved, task_of
+from planloom.execution.recovery import Recovery
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
@@ -49,6 +49,7 @@ class Batch:
         self.scope = Scope(
             {task["id"]: task for task in all_tasks(session.state)}, {references.INPUTS: inputs}
         )
+        self.recovery = Recovery(session)
         self.tools = self.settings.usable_tools(self.turn.lock)
         self.refused = self.turn.approvals.refused_digests
         self._slots = Slots(self.settings.max_concurrency)
@@ -56,58 +57,10 @@ class Batch:
             tool: Slots(self.settings.max_concurrency + _STARTED_AHEAD)
             for tool in (None, *self.settings.tool_slots)
         }
-        self._known: dict[tuple[str, str], Outcome] | None = None
-        self._left_over: dict[tuple[str, str], Outcome] = {}
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
         self._digests: dict[int, tuple[Any, str]] = {}
         self._lock = threading.Lock()
-
-    async def recover(self, *, all_of_it: bool = False) -> None:
-        """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent.
-
-        A fork from before a batch that ended asks for a replay, and takes up nothing short of `all_of_it`.
-        """
-        if self._known or (self._known is not None and not all_of_it):
-            return
-        session = self.session
-        saved = await read_saved(session.checkpoints, self.key)
-        self._known = {}
-        if all_of_it or not (session.was_edited and saved.ended):
-            self._known = _by_work(saved.outcomes)
-            session.meter.add(saved.usage())
-
-    async def take_up_left_over(self) -> None:
-        """Take up what earlier batches saved of the tasks that an edit put off. They have counted it as spent."""
-        self._left_over = _by_work(await read_left_over(self.session.checkpoints, self.turn.left_over))
-
-    def left_over_after(self, outcomes: Mapping[str, Outcome]) -> dict[str, list[str]]:
-        """The turn's `left_over`, once this batch has ended with these outcomes."""
-        known = self.turn.left_over | {self.key: sorted(self.recovered_tasks)}
-        waiting = {key: [name for name in names if not outcomes.get(name)] for key, names in known.items()}
-        return {key: names for key, names in waiting.items() if names}
-
-    def saved_calls(self, task: TaskRecord) -> dict[str, Any]:
-        """What was saved of a task that will not run after all, so that a later plan knows its calls."""
-        if task["id"] not in self._with_saved_work:
-            return {}
-        outcomes = [*self._left_over.values(), *(self._known or {}).values()]
-        found = Saved(outcomes).patches([task])
-        return {key: patch[key] for patch in found for key in ("calls", "children", "result") if key in patch}
-
-    @functools.cached_property
-    def _with_saved_work(self) -> set[str]:
-        """Read only once the batch has ended."""
-        return self.recovered_tasks.union(*self.turn.left_over.values())
-
-    @property
-    def recovered_tasks(self) -> set[str]:
-        """The ids of the top-level tasks of which `recover` has taken anything up."""
-        return {task_of(key) for key, _ in self._known or ()}
-
-    def recall(self, key: str, work_digest: str) -> Outcome | None:
-        work = key, work_digest
-        return (self._known and self._known.get(work)) or self._left_over.get(work)
 
     async def spawn(
         self, key: str, title: str, work: Work[Outcome], position: int | None = None
@@ -196,10 +149,6 @@ class Batch:
         self.session.emit(
             "task", id=path, subject=shorten(label(task), 200), tool=task["tool"], **origin(task), **shown
         )
-
-
-def _by_work(outcomes: Iterable[Outcome]) -> dict[tuple[str, str], Outcome]:
-    return {(o["key"], o["digest"]): o for o in outcomes if "digest" in o and is_final(o)}
 
 
 Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]

@@ -64,7 +64,7 @@ async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State
     tasks = [batch.scope.records.get(name) or full({"id": name}) for name in pins]
     stale: set[str] = set()
     if state["attempt"] != attempt.id:  # A resume, and the state may have been edited with it.
-        await batch.recover()
+        await batch.recovery.recover()
         edited = [task["id"] for task in tasks if _pin(batch, task) != pins[task["id"]]]
         stale = edges.downstream(edges.graph_of(tasks), edited)
     try:
@@ -101,7 +101,7 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
             # That attempt had ended, and the process died before the executor could report it. Another
             # finds every call in what was saved. It has the same tasks, whichever today's options would pick.
             start = _State(attempt=ended["attempt"], order=ended["order"])
-            await batch.recover(all_of_it=True)
+            await batch.recovery.recover(with_past=True)
     except GraphBubbleUp as stopped:
         if error := batch.stop.error:  # It would be dropped, and a clean stop or a pause reported.
             raise error from error.__cause__

@@ -6,7 +6,7 @@ outcomes are the pending writes of the batch's private graph, and this is the on
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -19,7 +19,7 @@ from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.meter import Usage, add_usage
 from planloom.session.session import Session
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched, top_id
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
 
 BATCH_LABEL = "planloom_batch"
 _PATIENCE = 30.0
@@ -28,8 +28,6 @@ _PATIENCE = 30.0
 @dataclass
 class Saved:
     outcomes: list[Outcome]
-    ended: bool = False
-    """Whether the batch ran to its end, in which case running it again is a replay that someone asked for."""
 
     def usage(self) -> Usage:
         # A whole counts its parts' usage, and may have been saved before them.
@@ -71,32 +69,16 @@ class Saved:
         return [patch_for(task["id"], task) for task in touched if task["status"] in UNFINISHED]
 
 
-async def read_saved(checkpoints: Checkpoints | None, batch_key: str) -> Saved:
+async def read_saved(checkpoints: Checkpoints | None, batch_key: str, *, with_past: bool = False) -> Saved:
+    """The past is what has reached the state once already. A fork from before it asks for that work again."""
     if checkpoints is None:
         return Saved([])
-    work = await checkpoints.saved_work({BATCH_LABEL: batch_key})
     outcomes = {
         (value["key"], value.get("digest")): cast(Outcome, value)
-        for value in work.values
+        for value in await checkpoints.saved_work({BATCH_LABEL: batch_key}, with_past=with_past)
         if isinstance(value, dict) and value.get("batch") == batch_key
     }
-    return Saved(list(outcomes.values()), ended="ended" in work.written_keys)
-
-
-async def read_left_over(
-    checkpoints: Checkpoints | None, left_over: Mapping[str, list[str]]
-) -> list[Outcome]:
-    """What earlier batches saved of the tasks that an edit put off. `left_over` is the turn's."""
-    outcomes: list[Outcome] = []
-    for batch_key, names in left_over.items():
-        saved = await read_saved(checkpoints, batch_key)
-        outcomes += (outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names)
-    return outcomes
-
-
-def task_of(key: str) -> str:
-    """The top-level task that an outcome's key lies in."""
-    return top_id(key.partition("#")[0])
+    return Saved(list(outcomes.values()))
 
 
 async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig, stop: StopFlag) -> None:

@@ -94,7 +94,7 @@ def _blocked(scope: Scope, task: TaskRecord) -> Outcome | None:
         if blocker is None or blocker["status"] in UNFINISHED:
             return failed(f"it waits for {name!r}, which is not in the plan")
         if not unblocks_dependents(blocker):
-            return Outcome(patch=skip_for(blocker))
+            return Outcome(patch=skip_for(task, blocker))
     return None
 
 

@@ -13,6 +13,7 @@ from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
 from planloom.execution.owner_calls import OwnerCalls
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
+from planloom.execution.recovery import calls_in, task_of
 from planloom.execution.saved import read_saved
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
@@ -27,13 +28,21 @@ _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictio
 async def call_tool(batch: Batch, call: Call) -> Outcome:
     top = _top_task(batch, call.path)
     key = call_key(batch, call.name, call.args)
-    same = await _same_call(batch, call, top, key) if key and plan_of(top) else None
+    same = await _same_call(batch, call, top, key) if key and _may_repeat(batch, top) else None
     outcome = await _make_unless_known_above(batch, call) if same is None else _reuse(same)
     if is_final(outcome):
         _record(batch, call, outcome, key, same)
     if "updates" in outcome:
         outcome["updates"] = [(path, _signed(update, top["id"])) for path, update in outcome["updates"]]
     return outcome
+
+
+async def recall(batch: Batch, key: str, work_digest: str) -> Outcome | None:
+    """The saved outcome of this very work, unless an edit has moved its calls to other parts, which took them."""
+    saved = batch.recovery.recall(key, work_digest)
+    if saved is None or task_of(key) not in batch.recovery.left_over:
+        return saved
+    return saved if (await _earlier_calls(batch)).take_all(calls_in(saved), key) else None
 
 
 async def unless_restated(
@@ -46,7 +55,7 @@ async def unless_restated(
     path = scope.path(task)
     top = _top_task(batch, path)
     wanted = Wanted(key=key, site=path, top=top, own=task["calls"], is_written=True, has_side_effects=False)
-    same = (await _earlier_calls(batch)).take(wanted) if plan_of(top) else None
+    same = (await _earlier_calls(batch)).take(wanted) if _may_repeat(batch, top) else None
     outcome = await work() if same is None else _reuse(same)
     if status_of(outcome) == "completed" and not _edits_the_plan(outcome):
         entry = {
@@ -73,7 +82,7 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
 
     `scope` is the scope of the parts.
     """
-    if plan_of(_top_task(batch, scope.prefix)):
+    if _may_repeat(batch, _top_task(batch, scope.prefix)):
         earlier = await _earlier_calls(batch)
         for path, part in walk(parts, scope.prefix):
             if part["status"] == "completed":
@@ -82,7 +91,8 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
 
 async def owner_calls(batch: Batch, path: str) -> OwnerCalls:
     """The memory for one attempt at an owner's task."""
-    return OwnerCalls(batch, path, await _earlier_calls(batch) if plan_of(_top_task(batch, path)) else None)
+    may_repeat = _may_repeat(batch, _top_task(batch, path))
+    return OwnerCalls(batch, path, await _earlier_calls(batch) if may_repeat else None)
 
 
 async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
@@ -117,12 +127,20 @@ def _top_task(batch: Batch, path: str) -> TaskRecord:
     return batch.scope.records[top_id(path)]
 
 
+def _may_repeat(batch: Batch, top: TaskRecord) -> bool:
+    """Whether a task's calls may have been made already: under an earlier plan, or before an edit."""
+    return plan_of(top) > 0 or top["id"] in batch.recovery.left_over
+
+
 async def _earlier_calls(batch: Batch) -> EarlierCalls:
     async with batch.lock_for("earlier calls").hold(batch.driver):
         if batch not in _EARLIER:
             earlier = EarlierCalls([with_calls(batch, task) for task in current_tasks(batch.session.state)])
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
-            for outcome in (await read_saved(batch.session.checkpoints, batch.key)).outcomes:
+            saved = await read_saved(
+                batch.session.checkpoints, batch.key, with_past=not batch.session.was_edited
+            )
+            for outcome in saved.outcomes:
                 if outcome.get("leaf") and is_final(outcome):
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
                 for made in outcome.get("patch", {}).get("owner_calls", ()):

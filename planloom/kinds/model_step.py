@@ -26,7 +26,7 @@ from planloom.execution.outcome import Outcome, completed, failed, gathered, is_
 from planloom.execution.policy import Call, deny_unavailable
 from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import call_tool
+from planloom.execution.tool_calls import call_tool, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far
@@ -267,7 +267,7 @@ class _Loop:
         return [self._transcript.get(self._path + piece[0], Outcome()) for piece in pieces]
 
     async def _recall_or_do(self, place: str, fingerprint: str, work: Work[Outcome]) -> Outcome:
-        if saved := self._batch.recall(self._path + place, fingerprint):
+        if saved := await recall(self._batch, self._path + place, fingerprint):
             return saved
         try:
             outcome = await work()

@@ -6,6 +6,7 @@ from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import recall
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
 from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of
@@ -21,7 +22,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         fingerprint = kind.fingerprint(batch, scope, task)
         if task["digest"] == fingerprint and task["status"] in ("completed", "failed"):
             return Outcome(patch={"status": task["status"]}, reused=True)
-        if (saved := batch.recall(scope.path(task), fingerprint)) is not None:
+        if (saved := await recall(batch, scope.path(task), fingerprint)) is not None:
             return saved
         outcome = await kind.run(batch, scope, task, fingerprint)
     except InputError as error:

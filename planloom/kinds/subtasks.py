@@ -10,7 +10,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed, gathered, status_of
 from planloom.execution.scheduler import needs_review, run_tasks
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import keep_calls
+from planloom.execution.tool_calls import keep_calls, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far, combined, result_or_null, with_progress
@@ -102,7 +102,7 @@ def _made_before(task: TaskRecord) -> list[CallRecord]:
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:
-    if (saved := batch.recall(key, fingerprint)) is not None:
+    if (saved := await recall(batch, key, fingerprint)) is not None:
         return saved
     session, settings = batch.session, batch.settings
     if (model := settings.models.get("planner") or settings.models.get("executor")) is None:

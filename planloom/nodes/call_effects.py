@@ -65,9 +65,10 @@ async def recall_hook_writes(session: Session) -> None:
     """A resumed batch does not run the hooks of its saved work again, and what they counted must stand."""
     middleware = session.settings.middleware
     if session.settings.like_create_agent and middleware.has_model_hooks and session.settings.app.keys:
-        found = await read_saved(session.checkpoints, session.turn.batch_key)
-        if not (found.ended and session.was_edited):  # Else it is a fork, which does the work again.
-            session.journal.write(_hook_writes(found.outcomes))
+        found = await read_saved(
+            session.checkpoints, session.turn.batch_key, with_past=not session.was_edited
+        )
+        session.journal.write(_hook_writes(found.outcomes))
 
 
 def _hook_writes(outcomes: Iterable[Outcome]) -> list[tuple[str, Any]]:

@@ -50,12 +50,10 @@ async def executor(session: Session) -> Update:
         batch = Batch(locked, perform)
         outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
-    update = _fold(locked, outcomes)
-    for patch in update["tasks_context"]["tasks"]:
-        if patch.get("cause") == "dependency" and (task := batch.scope.records.get(patch["id"])):
-            patch |= batch.saved_calls(task | {"status": "pending"})
-    left_over = session.turn.work_left_over(batch.left_over_after(outcomes))
-    return update | {"turn": lock | update["turn"] | left_over}
+    sat_out = _saved_before_an_edit(batch, outcomes)
+    update = _fold(locked, outcomes | sat_out)
+    left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
+    return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over)}
 
 
 def _lock(session: Session) -> TurnChange:
@@ -68,37 +66,23 @@ def _lock(session: Session) -> TurnChange:
 
 async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
     session = batch.session
-    await batch.take_up_left_over()
-    if session.was_edited:  # LangGraph starts an edited step afresh, and would run its saved tasks again.
-        await batch.recover()
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
-    if session.settings.review == "each" and (begun := batch.recovered_tasks):
-        # Saved work is found only by this batch, so it joins the wave, wherever an edit has put it.
-        wide, _ = next_batch(session.state, review_each=False)
-        wanted = begun | {task["id"] for task in tasks}
-        graph = edges.graph_of(wide)
-        needed = edges.downstream(edges.invert(graph), wanted & graph.keys())
-        tasks = [task for task in wide if task["id"] in needed]
-    if unreviewed := session.turn.review.waiting:
-        # Their review waited for an unknown outcome to be settled, and their dependents wait for it.
-        graph = edges.graph_of(current_tasks(session.state))
-        held = edges.downstream(graph, {top_id(path) for path in unreviewed})
-        tasks = [task for task in tasks if task["id"] not in held]
-    if barred := barred_by_review(session.state):
-        held = edges.downstream(edges.graph_of(tasks), barred)
+    barred = barred_by_review(session.state)
+    # A review that waited for an unknown outcome to be settled still holds its task's dependents back.
+    unreviewed = map(top_id, session.turn.review.waiting)
+    if waiting := {*await batch.recovery.begin(), *unreviewed, *barred}:
+        held = edges.downstream(edges.graph_of(current_tasks(session.state)), waiting)
         tasks = [task for task in tasks if task["id"] not in held]
     outcomes = await run_batch(batch, tasks)
-    outcomes |= _saved_before_an_edit(batch, outcomes)
     return outcomes | {name: Outcome(patch=patch) for name, patch in barred.items()}
 
 
 def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
-    """The saved outcomes of tasks that an edit has left for a later batch, to go on the record now.
+    """The outcome of each task that sat the batch out: its whole saved one if it is due, or else what it had done.
 
     Nothing starts here, so edited work still goes to approval first.
     """
-    left_over = {name for name in batch.recovered_tasks if not outcomes.get(name)}
-    if not left_over:
+    if not (sat_out := batch.recovery.sat_out(outcomes)):
         return {}
     scope, found = batch.scope, {}
     tasks = {task["id"]: task for task in current_tasks(batch.session.state)}
@@ -106,13 +90,13 @@ def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict
         task, outcome = tasks[name], outcomes.get(name)
         blockers = map(scope.find, task["blocked_by"])
         is_due = task["status"] in UNFINISHED and all(one and unblocks_dependents(one) for one in blockers)
-        if name in left_over and is_due:
+        if name in sat_out and is_due:
             with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
-                if outcome := batch.recall(name, KINDS[kind_of(task)].fingerprint(batch, scope, task)):
-                    found[name] = outcome
+                fingerprint = KINDS[kind_of(task)].fingerprint(batch, scope, task)
+                outcome = found[name] = batch.recovery.recall(name, fingerprint)
         if outcome and outcome.get("patch"):
             scope.records[name] = patched(task, outcome["patch"])
-    return found
+    return {name: found.get(name) or batch.recovery.so_far(tasks[name]) for name in tasks if name in sat_out}
 
 
 def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
@@ -143,9 +127,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         or (each and status_of(outcome) in ("completed", "failed") and not is_background(tasks[name]))
     ]
     change = turn.batch_ended() | turn.review.tasks_ended(ended + whole.get("review", []))
-    change |= Approvals.answer_used(
-        session.run_id
-    )  # If this run brought an answer, a tool's interrupt had it.
+    # If this run brought an answer, a tool's interrupt had it.
+    change |= Approvals.answer_used(session.run_id)
     if "requests" in whole:
         change |= turn.approvals.calls_held(whole["requests"])
     if "stop" in whole:

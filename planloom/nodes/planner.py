@@ -5,7 +5,7 @@ from typing import Any
 
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.marks import unknown_outcomes
-from planloom.execution.saved import read_left_over, read_saved
+from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import DirectReply
 from planloom.models.prompts import join, time_of
@@ -57,7 +57,6 @@ async def _close_last_turn(session: Session) -> list[Patch]:
         return []
     saved = await read_saved(session.checkpoints, session.turn.batch_key)
     apply_saved_effects(session, saved.outcomes)
-    saved.outcomes[:0] = await read_left_over(session.checkpoints, session.turn.left_over)
     done = saved.patches(tasks)
     left = all_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
     return done + admission.cancelled(left, await unknown_outcomes(session))

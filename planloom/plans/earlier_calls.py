@@ -11,6 +11,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `result` is left out while it is the result of the task that holds the entry.
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
+- `before_edit` marks a call that was saved before an edit of the state changed its task or put it off.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
 
 A computation that may have read the clock has one entry, with the `time` and `zone` that it was given.
@@ -30,7 +31,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.tasks.records import TaskRecord, walk
+from planloom.tasks.records import BEFORE_EDIT, TaskRecord, walk
 
 CallRecord = dict[str, Any]
 
@@ -152,6 +153,16 @@ class EarlierCalls:
                     return start.entry
         return None
 
+    def take_all(self, entries: Sequence[CallRecord], site: str) -> bool:
+        """Give these calls to the work at `site`, unless other work has any of them."""
+        with self._lock:
+            holders = (self._taken.get(entry["id"], site) for entry in entries)
+            if is_free := all(
+                holder == site or holder.startswith((f"{site}/", f"{site}#")) for holder in holders
+            ):
+                self._taken.update((entry["id"], site) for entry in entries)
+        return is_free
+
     def _same_calls(self, wanted: Wanted) -> Iterator[_Start]:
         plan, listing = plan_of(wanted.top), wanted.top["listing"]
         # A task that waited through a revision is still a call apart from those written beside it.
@@ -160,7 +171,8 @@ class EarlierCalls:
         own = {entry["id"] for entry in wanted.own}
         starts = self._by_key.get(wanted.key, [])
         for start in sorted(starts, key=lambda start: start.entry["id"] not in own):
-            if start.last_plan >= (plan if start.entry["id"] in own else written):
+            is_own_before_edit = BEFORE_EDIT in start.entry and family_of(wanted.top) in start.families
+            if start.last_plan >= (plan if start.entry["id"] in own else written) and not is_own_before_edit:
                 continue
             is_restated = family_of(wanted.top) in start.families or (
                 isinstance(restates, int) and max(start.last_plan, start.redone_in) >= restates

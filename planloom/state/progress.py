@@ -19,6 +19,7 @@ from planloom.tasks.records import (
     top_id,
     unblocks_dependents,
     walk,
+    with_calls_made,
     work_digest,
 )
 from planloom.tasks.values import digest, shorten
@@ -81,12 +82,12 @@ def next_batch(state: AgentState, *, review_each: bool) -> tuple[list[TaskRecord
     return batch[:MAX_BATCH], ahead
 
 
-def skip_for(blocker: TaskRecord) -> Patch:
+def skip_for(task: TaskRecord, blocker: TaskRecord) -> Patch:
     what = "was refused" if blocker["cause"] == "rejected" else f"is {blocker['status']}"
     return {
         "status": "skipped",
         "cause": "dependency",
-        "error": f"it waits for {blocker['id']}, which {what}",
+        "error": with_calls_made(task, f"it waits for {blocker['id']}, which {what}"),
     }
 
 
@@ -100,7 +101,7 @@ def skips(tasks: Mapping[str, TaskRecord]) -> list[Patch]:
         blocker = queue.pop()
         for name in blocker["blocks"]:
             if name not in patches and tasks[name]["status"] in UNFINISHED:
-                patches[name] = {"id": name, **skip_for(blocker)}
+                patches[name] = {"id": name, **skip_for(tasks[name], blocker)}
                 queue.append(patched(tasks[name], patches[name]))
     return list(patches.values())
 

@@ -13,6 +13,8 @@ Patch = dict[str, Any]
 """Some fields of a task, with its id."""
 
 UNFINISHED = ("pending", "in_progress")
+BEFORE_EDIT = "before_edit"
+"""Marks an entry under `calls` that was made before an edit of the state changed its task or put it off."""
 MODEL_STEP = "model_step"
 """The kind of a task that sets none of the fields that select a kind."""
 
@@ -104,10 +106,19 @@ def calls_made(transcript: Iterable[Mapping[str, Any]]) -> str:
     return shorten(f"It had called {'; '.join(made)}", 2000) if made else ""
 
 
+def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
+    """Add to the error of a task that will not run what it did before an edit, so that it is not taken for undone."""
+    results = [
+        as_json(call.get("result")) for call in task["calls"] if BEFORE_EDIT in call and "keys" in call
+    ]
+    made = f"Before it was edited, it had made calls that gave {shorten(', '.join(results), 600)}"
+    return ". ".join(filter(None, [why, made])) if results else why
+
+
 def given_up(task: TaskRecord, status: TaskStatus, why: str | None) -> Patch:
     """The change that closes an unfinished task. What it had done by then stays on the record."""
     made = [calls_made(part["transcript"]) for _, part in walk([task])]
-    error = ". ".join(filter(None, [why, *made])) or None
+    error = ". ".join(filter(None, [with_calls_made(task, why), *made])) or None
     return {"id": task["id"], "status": status, "error": error, "transcript": []}
 
 

@@ -107,12 +107,15 @@ def test_a_subgraphs_saved_calls_are_pending_writes_under_its_metadata():
     saver, inner = InMemorySaver(), graph_of(work)
     graph = graph_of(lambda _: inner.invoke({}, {"metadata": {"label": "mine"}}), saver=saver)
     graph.invoke({"seen": []}, THREAD)
-    paused = run_blocking(checkpoints_of(saver).saved_work({"label": "mine"}))
-    assert {"saved": 1} in paused.values, "a @task's result is no longer a pending write found by metadata"
-    assert "seen" not in paused.written_keys
+
+    def saved(with_past):
+        return run_blocking(checkpoints_of(saver).saved_work({"label": "mine"}, with_past=with_past))
+
+    assert {"saved": 1} in saved(False), "a @task's result is no longer a pending write found by metadata"
     graph.invoke(Command(resume=True), THREAD)
-    ended = run_blocking(checkpoints_of(saver).saved_work({"label": "mine"}))
-    assert "seen" in ended.written_keys, "channel_versions no longer lists the keys that were written"
+    assert ({"saved": 1} in saved(True), saved(False)) == (True, []), (
+        "a subgraph's checkpoints no longer name the checkpoint of the parent that ran it"
+    )
 
 
 def test_a_node_finds_its_own_earlier_writes_at_a_checkpoint():

@@ -11,7 +11,7 @@ from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 
-from planloom import ConfigurationError, InputError, ToolOptions, create_plan_agent, show
+from planloom import ConfigurationError, InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import (
@@ -22,7 +22,6 @@ from tests.support.harness import (
     answer,
     call,
     echo,
-    fail,
     given,
     plan,
     statuses,
@@ -234,27 +233,3 @@ def test_an_answer_that_also_changes_the_inputs_repeats_no_saved_part(run, payme
     if "__interrupt__" in out:  # Under other inputs, the question is asked anew.
         out = run.resume(agent, "yes")
     assert (out["status"], sorted(paid)) == ("completed", [1, 2])
-
-
-@pytest.mark.parametrize("blocker", ["fail", "confirm"])
-def test_a_saved_payment_that_an_edit_puts_behind_a_new_task_stays_known(run, blocker):
-    paid, payment = [], call("b", "pay", amount=5)
-
-    def pay(amount: int):
-        paid.append(amount)
-
-    def confirm():
-        return interrupt("Go on?")
-
-    model = ScriptedModel(
-        reviewer=[REVISE, SATISFIED], replanner=[plan(payment | {"id": "b2"})], summarizer=["Done."]
-    )
-    options = {"tool_options": {"pay": ToolOptions(side_effects=True)}, "checkpointer": InMemorySaver()}
-    agent = create_plan_agent(model if blocker == "fail" else None, [echo, fail, pay, confirm], **options)
-    run(agent, given(payment, call("c", "confirm")))
-    edit = {"tasks_context": {"tasks": [call("n", blocker), {"id": "b", "blocked_by": ["n"]}]}}
-    out = run(agent, Command(resume="yes", update=edit))
-    if blocker == "confirm":
-        assert {task["id"]: task["status"] for task in show(agent, THREAD)["tasks"]}["b"] == "completed"
-        out = run(agent, given(call("z", "echo")))
-    assert (paid, statuses(out)["b2" if blocker == "fail" else "b"]) == ([5], "completed")

@@ -140,7 +140,7 @@ class Turn:
 
     @property
     def left_over(self) -> dict[str, list[str]]:
-        """By the key of an earlier batch, the tasks of which it saved some work, and that an edit put off."""
+        """By the key of an earlier batch, the unfinished tasks of which it saved some work before an edit."""
         return self._saved.get("left_over", {})
 
     @property

@@ -1,0 +1,107 @@
+"""Finds the work that a batch need not do, because it was saved before a crash, a pause or an edit.
+
+An edit of the state may put a half-done task off, skip it, or change what it does. One rule covers them all: the task
+sits the batch out, and what it had done takes effect as the batch ends. If that is not the whole of it, its calls go on
+the record and its writes into the state. Its saved results are *left over*, and stay within reach until it ends.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.saved import read_saved
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged
+from planloom.session.session import Session
+from planloom.state.agent_state import all_tasks
+from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, Patch, TaskRecord, full, top_id, with_calls_made
+
+_Results = dict[tuple[str, str], Outcome]
+"""By the key of the work, and its digest."""
+
+
+class Recovery:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._saved: dict[str, list[Outcome]] | None = None
+        """By top-level task, what earlier attempts at this batch saved."""
+        self._results: _Results = {}
+        self.left_over = {name for names in session.turn.left_over.values() for name in names}
+        """The tasks whose saved work an earlier batch left over."""
+
+    async def begin(self) -> set[str]:
+        """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
+        for batch_key, names in self._session.turn.left_over.items():
+            saved = await read_saved(self._session.checkpoints, batch_key, with_past=True)
+            left = (outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names)
+            self._results |= _results(map(_without_effects, left))
+        if self._session.was_edited:
+            await self.recover()
+        return set(self._saved or ())
+
+    async def recover(self, *, with_past: bool = False) -> None:
+        """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent."""
+        if self._saved or (self._saved is not None and not with_past):
+            return
+        session = self._session
+        with_past = with_past or not session.was_edited
+        saved = await read_saved(session.checkpoints, session.turn.batch_key, with_past=with_past)
+        self._saved = {}
+        for outcome in saved.outcomes:
+            if "digest" in outcome:
+                self._saved.setdefault(task_of(outcome["key"]), []).append(outcome)
+        self._results |= _results(saved.outcomes)
+        session.meter.add(saved.usage())
+
+    def recall(self, key: str, work_digest: str) -> Outcome | None:
+        return self._results.get((key, work_digest))
+
+    def sat_out(self, outcomes: Mapping[str, Outcome]) -> set[str]:
+        """The tasks that have saved work, and no outcome among these."""
+        return {name for name in self._saved or () if not outcomes.get(name, {}).keys() - {"batch", "key"}}
+
+    def so_far(self, task: TaskRecord) -> Outcome:
+        """What a task that sat the batch out had done."""
+        saved = (self._saved or {})[task["id"]]
+        ended = [one for one in saved if one.get("leaf") and is_final(one)]
+        outcome = Outcome(
+            updates=[update for one in ended for update in one.get("updates", ())],
+            shown=[call for one in ended for call in one.get("shown", ())],
+        )
+        known = {call["id"] for call in completed_in(task)}
+        made = (call for one in saved for call in calls_in(one) if call["id"] not in known)
+        if new := [call | {BEFORE_EDIT: True} for call in made]:
+            outcome["patch"] = {"calls": merged(new, task["calls"])}
+            if task["status"] not in (*UNFINISHED, "completed"):
+                outcome["patch"]["error"] = with_calls_made(task | outcome["patch"], task["error"])
+        return outcome
+
+    def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
+        """The turn's `left_over`, after a batch that changes the tasks by these patches."""
+        turn, tasks = self._session.turn, all_tasks(self._session.state)
+        statuses = {task["id"]: task["status"] for task in (*tasks, *patches) if "status" in task}
+        left = {
+            key: [name for name in names if statuses.get(name) in UNFINISHED]
+            for key, names in (turn.left_over | {turn.batch_key: list(sat_out)}).items()
+        }
+        return {key: names for key, names in left.items() if names}
+
+
+def task_of(key: str) -> str:
+    """The top-level task that an outcome's key lies in."""
+    return top_id(key.partition("#")[0])
+
+
+def calls_in(outcome: Outcome) -> list[CallRecord]:
+    patch = outcome.get("patch", {})
+    return [*completed_in(full(patch)), *(made["entry"] for made in patch.get("owner_calls", ()))]
+
+
+def _results(outcomes: Iterable[Outcome]) -> _Results:
+    return {(o["key"], o["digest"]): o for o in outcomes if "digest" in o and is_final(o)}
+
+
+def _without_effects(outcome: Outcome) -> Outcome:
+    """They were applied when the outcome was left over."""
+    kept = outcome.copy()
+    kept.pop("updates", None)
+    kept.pop("shown", None)
+    return kept

@@ -1,0 +1,193 @@
+"""The state is edited while a batch is half done. Whatever the edit, what was saved is neither repeated nor lost."""
+
+import operator
+from typing import Annotated
+
+import pytest
+from langchain.agents import create_agent
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+from planloom import AgentState, ToolOptions, create_plan_agent, show
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import REVISE, SATISFIED, THREAD, call, echo, fail, given, plan, statuses, tasks
+
+PAYMENTS = {
+    "direct": call("b", "pay", amount=1),
+    "items": call("b", "pay", amount="${item}") | {"for_each": [1]},
+    "subtasks": {"id": "b", "subtasks": [call("x", "pay", amount=1)]},
+    "half of its subtasks": {
+        "id": "b",
+        "subtasks": [call("x", "pay", amount=1), call("y", "confirm") | {"blocked_by": ["x"]}],
+    },
+    "model step": {"id": "b", "subject": "Pay 1", "tools": ["pay"]},
+    "owner": {"id": "b", "subject": "Pay 1", "owner": "clerk"},
+}
+
+
+def confirm():
+    return interrupt("Go on?")
+
+
+def pays_once(messages):
+    return "Paid." if isinstance(messages[-1], ToolMessage) else tool_call("pay", amount=1)
+
+
+class Office:
+    def __init__(self, run, how):
+        self.run, self.how, self.paid = run, how, []
+
+    def start(self, *listed, pay=None, script=None, **options):
+        """Run `listed` until a task beside them pauses the batch."""
+
+        @tool("pay")
+        def plain(amount: int):
+            """Pay."""
+            self.paid.append(amount)
+            return f"receipt {amount}"
+
+        reply = lambda made: pays_once(made.messages)  # noqa: E731
+        model = ScriptedModel(executor=reply, summarizer=lambda _: "Done.", **script or {})
+        self.agent = create_plan_agent(
+            model,
+            [echo, fail, confirm, pay or plain],
+            agents={"clerk": create_agent(ScriptedModel(reply), [plain])},
+            tool_options={"pay": ToolOptions(side_effects=True)},
+            checkpointer=InMemorySaver(),
+            **({} if script else {"max_plan_revisions": 0, "models": {"reviewer": None}}),
+            **options,
+        )
+        self.paused = self.run(self.agent, given(*listed, call("c", "confirm")))
+
+    def edit(self, *patches, answers=True, **update):
+        update["tasks_context"] = {"tasks": list(patches)}
+        if self.how == "with the answer":
+            yes = {pause.id: "yes" for pause in self.paused["__interrupt__"]}
+            out = self.run(self.agent, Command(resume=yes, update=update))
+        else:
+            self.agent.update_state(THREAD, update)
+            out = self.run(self.agent, None)
+        while answers and "__interrupt__" in out:
+            out = self.run.resume(self.agent, {pause.id: "yes" for pause in out["__interrupt__"]})
+        return out
+
+
+@pytest.fixture(params=["with the answer", "update_state"])
+def office(request, run):
+    return Office(run, request.param)
+
+
+@pytest.mark.parametrize("kind", PAYMENTS)
+def test_new_inputs_repeat_no_call(office, kind):
+    office.start(PAYMENTS[kind])
+    assert (office.edit(inputs={"note": "late"})["status"], office.paid) == ("completed", [1])
+
+
+@pytest.mark.parametrize("kind", PAYMENTS)
+def test_a_task_that_is_put_off_ends_without_repeating_a_call(office, kind):
+    office.start(PAYMENTS[kind])
+    out = office.edit(call("n", "confirm"), {"id": "b", "blocked_by": ["n"]})
+    assert (out["status"], office.paid) == ("completed", [1])
+
+
+@pytest.mark.parametrize("kind", PAYMENTS)
+@pytest.mark.parametrize("change", [{"status": "skipped"}, {"blocked_by": ["n"]}, {"status": "deleted"}])
+def test_a_later_plan_knows_the_calls_of_a_task_that_never_ran_again(office, kind, change):
+    again = plan(call("b2", "pay", amount=1))
+    office.start(PAYMENTS[kind], script={"reviewer": [REVISE, SATISFIED], "replanner": [again]})
+    out = office.edit(call("n", "fail"), {"id": "b"} | change)
+    assert (tasks(out)["b2"]["result"], office.paid) == ("receipt 1", [1])
+
+
+@pytest.mark.parametrize("change", [{"status": "skipped"}, {"blocked_by": ["n"]}])
+def test_a_task_that_is_skipped_after_its_call_says_so(office, change):
+    office.start(PAYMENTS["direct"])
+    skipped = tasks(office.edit(call("n", "fail"), {"id": "b"} | change))["b"]
+    assert skipped["status"] == "skipped"
+    assert 'it had made calls that gave "receipt 1"' in skipped["error"]
+
+
+def test_so_does_one_that_a_new_request_cancels(run):
+    office = Office(run, "with the answer")
+    office.start(PAYMENTS["direct"])
+    office.edit(call("n", "confirm"), {"id": "b", "blocked_by": ["n"]}, answers=False)
+    assert "receipt 1" in tasks(run(office.agent, given(call("z", "echo"))))["b"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("items", "new"), [([0, 1, 2], [0]), ([2, 1], []), ([2], []), ([1, 1, 2], [1]), ([3, 2, 2], [2, 3])]
+)
+def test_an_edited_list_runs_only_its_new_items(office, items, new):
+    office.start(PAYMENTS["items"] | {"for_each": [1, 2]})
+    out = office.edit({"id": "b", "for_each": items})
+    assert sorted(office.paid) == sorted([1, 2, *new])
+    assert tasks(out)["b"]["result"] == [f"receipt {item}" for item in items]
+
+
+def test_a_review_of_another_task_sees_a_saved_one_as_completed(office):
+    office.start(PAYMENTS["direct"], script={"reviewer": [REVISE, SATISFIED], "replanner": [plan()]})
+    out = office.edit(call("n", "fail"), inputs={"note": "late"})
+    assert (statuses(out)["b"], office.paid) == ("completed", [1])
+
+
+@pytest.mark.parametrize(
+    ("change", "ledger"),
+    [
+        ({}, [1]),
+        ({"status": "skipped"}, [1]),
+        ({"blocked_by": ["n"]}, [1]),
+        ({"args": {"amount": 2}}, [1, 2]),
+    ],
+)
+def test_what_a_saved_call_wrote_reaches_the_state_once(office, change, ledger):
+    class State(AgentState):
+        ledger: Annotated[list, operator.add]
+
+    @tool
+    def pay(amount: int, runtime: ToolRuntime):
+        """Pay."""
+        receipt = ToolMessage("Paid.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"ledger": [amount], "messages": [receipt]})
+
+    office.start(PAYMENTS["direct"], pay=pay, state_schema=State)
+    assert office.edit(call("n", "confirm"), {"id": "b"} | change)["ledger"] == ledger
+
+
+def test_an_edit_right_after_a_crash_at_the_end_of_a_batch_is_no_fork(run):
+    paid = []
+
+    class Failing(InMemorySaver):
+        is_mended = False
+
+        def put(self, config, *args):
+            self._check(config)
+            return super().put(config, *args)
+
+        def put_writes(self, config, *args):
+            self._check(config)
+            return super().put_writes(config, *args)
+
+        def _check(self, config):
+            if paid and not self.is_mended and not config["configurable"]["checkpoint_ns"]:
+                raise OSError("the database is down")
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    agent = create_plan_agent(None, [echo, pay], checkpointer=Failing())
+    with pytest.raises(OSError, match="is down"):
+        run(agent, given(call("b", "pay", amount=5)))
+    agent.checkpointer.is_mended = True
+    agent.update_state(THREAD, {"tasks_context": {"tasks": [call("n", "echo")]}})
+    assert (statuses(run(agent, None)), paid) == ({"b": "completed", "n": "completed"}, [5])
+
+
+def test_a_fork_from_before_a_batch_does_not_show_the_first_runs_results_as_its_own(run):
+    agent = create_plan_agent(None, [echo], checkpointer=InMemorySaver())
+    run(agent, given(call("a", "echo", value=1)))
+    before = next(state for state in agent.get_state_history(THREAD) if state.next == ("executor",))
+    agent.update_state(before.config, {"tasks_context": {"tasks": [{"id": "a", "args": {"value": 2}}]}})
+    assert [task["status"] for task in show(agent, THREAD)["tasks"]] == ["pending"]
