@@ -87,6 +87,10 @@ class PreparedTool:
     def needs_args(self) -> bool:
         return self.arguments.required
 
+    @property
+    def may_read_the_state(self) -> bool:
+        return bool(self._injectors)
+
     def faults(self, args: dict[str, Any]) -> list[str]:
         return [f"{self.name}: {fault}" for fault in self.arguments.faults(args)]
 

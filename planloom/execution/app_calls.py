@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 
 from planloom.adapter.call_events import CallEvents, heard_only_within
@@ -19,6 +19,7 @@ from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, ShownCall, failed, is_final, status_of
 from planloom.execution.policy import Call
+from planloom.execution.saved import read_saved
 from planloom.session.hooks import ended_by_hook, run_hooks
 from planloom.session.journal import Journal, result_id
 from planloom.state.agent_state import current_tasks
@@ -30,6 +31,9 @@ from planloom.tasks.values import digest, to_json
 # The list is built anew for each change, which a larger plan would feel. Its list changes with each batch.
 _MOST_TASKS_FOLLOWED = 200
 _FOLLOWED: weakref.WeakKeyDictionary[Batch, dict[str, TaskRecord]] = weakref.WeakKeyDictionary()
+# The messages of a batch's calls, by each call's id: those that ended before a resume, and those since.
+_SAVED: weakref.WeakKeyDictionary[Batch, dict[str, list[AnyMessage]]] = weakref.WeakKeyDictionary()
+_ENDED: weakref.WeakKeyDictionary[Batch, dict[str, list[AnyMessage]]] = weakref.WeakKeyDictionary()
 
 
 async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None = None) -> Outcome:
@@ -54,6 +58,10 @@ def result_message(shown: ShownCall) -> ToolMessage:
         status="error" if shown["has_failed"] else "success",
         artifact=shown["artifact"],
     )
+
+
+def _with_its_result(shown: ShownCall) -> list[AnyMessage]:
+    return [AIMessage("", id=shown["message_id"], tool_calls=[shown["call"]]), result_message(shown)]
 
 
 def note_of(writes: list[tuple[str, Any]]) -> tuple[float, str]:
@@ -159,7 +167,7 @@ class _SeenCall:
         call, batch = self._call, self._batch
         if not call.place:  # A tool that hands over looks for its own call in the messages.
             asked = AIMessage("", id=self._message_id, tool_calls=[self._tool_call])
-            call = dataclasses.replace(call, messages=[asked])
+            call = dataclasses.replace(call, messages=[*await self._calls_before(), asked])
         await self._announce()
         with self._in_context() as own:
             outcome = await Attempts(batch, call, batch.tools[call.name], own).run()
@@ -173,6 +181,27 @@ class _SeenCall:
         if effects:
             outcome["updates"] = [(call.path, as_update(effects)), *outcome.get("updates", ())]
         return outcome
+
+    async def _calls_before(self) -> list[AnyMessage]:
+        """The batch's ended calls are not in `messages` yet, and a handoff would pass on a history without them."""
+        batch = self._batch
+        if self._is_native or not (
+            batch.settings.tool_messages and batch.tools[self._call.name].may_read_the_state
+        ):
+            return []
+        async with batch.lock_for("ended calls").hold(batch.driver):
+            if batch not in _SAVED:
+                saved = await read_saved(self._session.checkpoints, batch.key)
+                is_fork = saved.ended and self._session.was_edited  # It makes those calls again.
+                calls = (
+                    [] if is_fork else [one for one in saved.outcomes if one.get("leaf") and "shown" in one]
+                )
+                calls.sort(key=lambda one: one["patch"].get("finished_at") or 0)
+                _SAVED[batch] = {
+                    shown["id"]: _with_its_result(shown) for one in calls for shown in one["shown"]
+                }
+        ended = _SAVED[batch] | _ENDED.get(batch, {})
+        return [message for name, pair in ended.items() if name != self._id for message in pair]
 
     def _returns_directly(self) -> bool:
         """As in LangChain, calls that a reply makes together end the turn only if each of them would."""
@@ -217,6 +246,8 @@ class _SeenCall:
             artifact=patch["result"] if "text" in outcome else None,
             has_failed=has_failed,
         )
+        if any(tool.may_read_the_state for tool in self._batch.tools.values()):
+            _ENDED.setdefault(self._batch, {})[self._id] = _with_its_result(shown)
         await self._announce()
         if self._events is not None:
             await self._events.ended(self._run, result_message(shown))

@@ -8,6 +8,7 @@ import pytest
 from langchain.agents import AgentState
 from langchain.agents import create_agent as langchain_agent
 from langchain.agents import middleware as mw
+from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId, StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
@@ -187,3 +188,21 @@ def test_a_new_request_to_a_paused_environment_does_not_start_the_old_one_again(
     out = run.resume(team, "yes")
     assert (out["status"], paid) == ("completed", ["Bo", "Cy"])
     assert [message["content"] for message in out["memory"]["Ada"]][:2] == ["Bo", "Cy"]
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_handoff_passes_on_the_calls_that_its_program_made_before_it(run, pauses):
+    def transfer(runtime: ToolRuntime):
+        """Hand over to sales."""
+        if pauses:
+            interrupt("Sure?")
+        done = ToolMessage("Transferred", tool_call_id=runtime.tool_call_id)
+        history = [*runtime.state["messages"], done]
+        return Command(goto="sales", graph=Command.PARENT, update={"messages": history})
+
+    desk = create_agent(ScriptedModel(['```python\necho("a")\necho("b")\ntransfer()\n```']), [echo, transfer])
+    graph = StateGraph(MessagesState).add_node("desk", desk).add_node("sales", lambda _: None)
+    graph = graph.add_edge(START, "desk").compile(InMemorySaver())
+    out = run(graph, {"messages": "Go"})
+    out = run.resume(graph, True) if pauses else out
+    assert [message.text for message in out["messages"]] == ["Go", "", "a", "", "b", "", "Transferred"]
