@@ -189,7 +189,7 @@ def resume(
     with reserved_stdout() as out, open_database(db) as database, database.claim(thread):
         last = database.run(thread)
         standing = Standing(database, thread, out, as_json, plan_only=plan_only)
-        if options.yes and not reply.count and _yes_answers(last):
+        if options.yes and not (reply.count or plan_only) and _yes_answers(last):
             reply = replace(reply, approve=True)
         try:
             given = _answer(database, last, reply)
@@ -197,7 +197,7 @@ def resume(
             say(f"The answer was not used: {error}.")
             given = None
         if plan_only and last["status"] == "running" and last["tasks"]:  # Going on would run them.
-            if given is not None and not options.yes:
+            if given is not None:
                 raise InputError(
                     "--plan-only does not go on with a plan, so the answer was not used. Leave it out."
                 )
