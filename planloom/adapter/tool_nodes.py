@@ -1,10 +1,12 @@
 """Steps in between a graph's tool nodes and their tools, inside all of the graph's own middleware.
 
 Relies on: a `ToolNode` makes each call through `_execute_tool_sync` or `_execute_tool_async`, which use the
-request's `tool.invoke` or `tool.ainvoke`; and `create_agent` labels its graphs in their metadata.
+request's `tool.invoke` or `tool.ainvoke`; it keeps its middleware in `_wrap_tool_call` and `_awrap_tool_call`;
+and `create_agent` labels its graphs in their metadata.
 """
 
 import copy
+import functools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -13,6 +15,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
+from planloom.runtime.signals import Signals
 
 Execute = Callable[[ToolCallRequest], Coroutine[Any, Any, Any]]
 Hook = Callable[[ToolCallRequest, Driver, Execute], Coroutine[Any, Any, Any]]
@@ -52,8 +55,35 @@ def _hooked(original: ToolNode, hook: Hook) -> ToolNode:
     node: Any = copy.copy(original)
     node.func, node.afunc = node._func, node._afunc  # They were bound to the original.
     node._execute_tool_sync, node._execute_tool_async = execute_sync, execute_async
+    if original._wrap_tool_call:
+        node._wrap_tool_call = functools.partial(_wrap, original._wrap_tool_call)
+    if original._awrap_tool_call:
+        node._awrap_tool_call = functools.partial(_awrap, original._awrap_tool_call)
     hooked: ToolNode = node
     return hooked
+
+
+def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Callable[..., Any]) -> Any:
+    """The hook asks a person from inside the middleware, which must not take the pause for an error."""
+    signals = Signals()
+
+    def handler(changed: ToolCallRequest) -> Any:
+        with signals.passing():
+            return execute(changed)
+
+    with signals.passing():
+        return middleware(request, handler)
+
+
+async def _awrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Execute) -> Any:
+    signals = Signals()
+
+    async def handler(changed: ToolCallRequest) -> Any:
+        with signals.passing():
+            return await execute(changed)
+
+    with signals.passing():
+        return await middleware(request, handler)
 
 
 class WrappedTool:

@@ -115,8 +115,12 @@ class Middleware:
         innermost: Innermost,
         index: int = 0,
         updates: list[Any] | None = None,
+        edits: list[dict[str, Any]] | None = None,
     ) -> Any:
-        """`updates` takes the state updates that come with a model's response. Without it, they are refused."""
+        """`updates` takes the state updates that come with a model's response. Without it, they are refused.
+
+        `edits` takes the arguments that a person put in place of a tool call's own.
+        """
         chain = self._with[name]
         if index == len(chain):
             return await innermost(request, driver)
@@ -125,8 +129,11 @@ class Middleware:
         signals = Signals()
 
         async def handler(inner: Any, own_driver: Driver) -> Any:
+            asks = isinstance(chain[index], HumanInTheLoopMiddleware)
+            if edits is not None and asks and inner.tool_call["args"] != request.tool_call["args"]:
+                edits.append(inner.tool_call["args"])
             with signals.passing():
-                response = await self.wrap(name, inner, own_driver, innermost, index + 1, updates)
+                response = await self.wrap(name, inner, own_driver, innermost, index + 1, updates, edits)
             given[:] = getattr(response, "result", ())
             return response
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages, get_notification_metadata
 from langchain_core.tools import ToolException
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -57,6 +57,11 @@ class FailedWithWritesError(ToolException):
 
 class UnusableCommandError(FailedWithWritesError):
     """The tool worked, and asks for what a task cannot do."""
+
+
+def is_rejection(message: Any) -> bool:
+    notice = get_notification_metadata(message) if isinstance(message, ToolMessage) else None
+    return notice is not None and notice.get("data", {}).get("decision") == "reject"
 
 
 def read_output(output: Any) -> Returned:

@@ -24,6 +24,7 @@ from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import Invoke, UnknownOutcomeError, once
 from planloom.execution.batch import Batch
+from planloom.execution.hook_replies import RejectedError, check_reply
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
 from planloom.execution.policy import Call, starts_at_most_once
@@ -64,9 +65,12 @@ class Attempts:
         self._has_returned = False
         self._unusable: dict[str, Exception] = {}
         """Why a call's result could not be used, for middleware that would try that call again."""
+        self._done: dict[str, Returned] = {}
+        """Likewise what each finished side effect gave."""
         self._last_error: Exception | None = None
         self._started: float | None = None
         self._writes_of_failures: list[dict[str, Any]] = []
+        self._edits: list[dict[str, Any]] = []
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
 
     async def run(self) -> Outcome:
@@ -101,6 +105,8 @@ class Attempts:
             writes = [(self._call.path, update) for update in self._writes_of_failures]
             outcome["updates"] = [*writes, *outcome.get("updates", ())]
         if "patch" in outcome:
+            if self._edits:
+                outcome["patch"]["edited_args"] = to_json(self._edits[-1])
             outcome["patch"] |= {
                 "attempts": self._count,
                 "started_at": self._started or time.time(),
@@ -110,6 +116,8 @@ class Attempts:
 
     def _failed(self, error: BaseException) -> Outcome:
         text = describe(error)
+        if isinstance(error, RejectedError):
+            return failed(text, "rejected")
         if self._has_returned and self._tool.side_effects and not text.startswith(_RAN_BUT):
             return failed(f"{_RAN_BUT} middleware failed the call: {text}")
         return failed(with_parents(error, text) if self._call.task["line"] else text)
@@ -125,7 +133,7 @@ class Attempts:
                     if batch.settings.middleware.has("wrap_tool_call"):
                         return await self._through_middleware()
                     return await self._guarded(batch.driver, self._tool, call.args)
-            except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError):
+            except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError, RejectedError):
                 raise
             except options.retry_on as error:
                 if (
@@ -152,10 +160,16 @@ class Attempts:
         batch, call = self._batch, self._call
         runtime = self._runtime(self._config())
         made: list[tuple[ToolMessage, str, Returned]] = []
+        caught: Exception | None = None
 
         async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
+            nonlocal caught
             tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
-            returned = await self._guarded(driver, tool, request.tool_call["args"], request.runtime)
+            try:
+                returned = await self._guarded(driver, tool, request.tool_call["args"], request.runtime)
+            except Exception as error:
+                caught = error
+                raise
             text = returned.for_middleware()
             made.append(
                 (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.name), text, returned)
@@ -173,7 +187,10 @@ class Attempts:
         )
         reply: ToolMessage | Command[Any] | None = None
         try:
-            reply = await batch.settings.middleware.wrap("wrap_tool_call", request, batch.driver, innermost)
+            reply = await batch.settings.middleware.wrap(
+                "wrap_tool_call", request, batch.driver, innermost, edits=self._edits
+            )
+            check_reply(batch, call, reply, None if made else caught)
             seen = read_output(reply)
         except Exception as error:  # Middleware failed the call, but what the tool wrote did happen.
             written = made[-1][2].updates if made else []
@@ -211,8 +228,13 @@ class Attempts:
             return await once(batch, driver, call, tool, invoke, self._writes_of_failures)
         if self._unusable and (known := self._unusable.get(digest(tool.name, args))):
             raise known
+        if self._done and (done := self._done.get(digest(tool.name, args))):
+            return done
         batch.session.meter.reserve("tool_calls")
-        return await invoke()
+        returned = await invoke()
+        if tool.side_effects and runtime is not None:  # Only middleware passes one.
+            self._done[digest(tool.name, args)] = returned
+        return returned
 
     async def _with_its_writes(self, invoke: Invoke) -> Returned:
         """Move what the tool writes through its config to where the call's mark will find it."""

@@ -17,13 +17,13 @@ from langchain_core.messages import (
     HumanMessage,
     ToolMessage,
     convert_to_messages,
-    get_notification_metadata,
 )
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, ParentCommand, is_invalid_resume
 
 from planloom.adapter.tool_nodes import is_langchain_agent
+from planloom.calls.results import is_rejection
 from planloom.errors import PlanError
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
@@ -237,8 +237,7 @@ def _shortfall(
         return failed(f"{owner} did not finish: {messages[-1].text}")
     answers = [message for message in messages if isinstance(message, ToolMessage)]
     for message in answers:
-        notice = get_notification_metadata(message)
-        if notice is not None and notice.get("data", {}).get("decision") == "reject":
+        if is_rejection(message):
             return failed(f"a person refused a call by {owner}: {message.text}", "rejected")
     if answers and all(message.status == "error" for message in answers):
         return failed(f"every tool call by {owner} failed: {answers[-1].text}")
