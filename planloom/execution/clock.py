@@ -14,7 +14,7 @@ from typing import Any
 
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
-from planloom.plans.earlier_calls import CallRecord, stands_in
+from planloom.plans.earlier_calls import CallRecord, in_memory, plan_of
 from planloom.programs.record import is_background
 from planloom.programs.values import TAG
 from planloom.state.agent_state import current_tasks
@@ -53,7 +53,7 @@ class _Readings:
     """The readings that went into the turn's calls, by statement and by the round of each loop around it."""
 
     def __init__(self, batch: Batch) -> None:
-        tasks = [task for task in current_tasks(batch.session.state) if task["line"]]
+        tasks = [task for task in in_memory(current_tasks(batch.session.state)) if task["line"]]
         self._parts = dict(_planned(tasks))
         self._statements: dict[str, tuple[str, int]] = {}
         counts: Counter[tuple[int, str]] = Counter()
@@ -61,11 +61,11 @@ class _Readings:
             for place, part in _planned([top]):
                 if is_background(part):
                     source = part.get("source") or ""
-                    counts[stands_in(top), source] += 1
-                    self._statements[place] = source, counts[stands_in(top), source]
+                    counts[plan_of(top), source] += 1
+                    self._statements[place] = source, counts[plan_of(top), source]
         self._entries: dict[tuple[Any, ...], CallRecord] = {}
         readings = [
-            (path, part["started_at"] or 0, entry | {"plan": stands_in(top)})
+            (path, part["started_at"] or 0, entry | {"plan": plan_of(top)})
             for top in tasks
             for path, part in walk([top])
             for entry in part["calls"]

@@ -21,8 +21,9 @@ A computation that may have read the clock has one entry, with the `time` and `z
 - `plan` is the last plan that listed it, and `written` the one that first listed this very work.
 - `restates` is the id of the task that it widens or rewords, or the number of the first plan that it may be
   restating as a whole.
-- `kept` is the last plan that listed it after it had completed.
-- `redone_in` is the plan that it stood in before `redo` put it under plan 0, where no call takes an earlier result.
+- `kept` are the plans that listed it after it had completed.
+- `redone_in` is the plan in which `redo` runs it again, and `is_carried` marks one that `redo` left as it was.
+- `had_failed` are the paths in it at which a call failed before a `redo`, so that a later plan may have retried it.
 - `created_by` is the task that added it while the plan ran.
 """
 
@@ -31,9 +32,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.tasks.records import BEFORE_EDIT, TaskRecord, walk
+from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, walk
 
 CallRecord = dict[str, Any]
+_OF_A_CARRIED_TASK = ("is_carried", "predates_redo")
 
 
 def plan_of(task: TaskRecord) -> int:
@@ -46,18 +48,32 @@ def family_of(task: TaskRecord) -> str:
     return restates if isinstance(restates, str) else str(task["id"])
 
 
+def last_plan(tasks: Iterable[TaskRecord]) -> int:
+    """The number of the latest plan, which may have listed nothing but tasks that had completed."""
+    return max(
+        (plan for task in tasks for plan in (plan_of(task), *task["listing"].get("kept", ()))), default=0
+    )
+
+
 def redone_listing(task: TaskRecord) -> dict[str, Any]:
-    """The `listing` under which `redo` makes a task's calls anew, and a later plan still knows them."""
-    old = task["listing"]
-    listing = {"created_by": old.get("created_by"), "redone_in": stands_in(task)}
-    if isinstance(old.get("restates"), str):
-        listing["restates"] = old["restates"]
-    return {key: value for key, value in listing.items() if value}
+    """The `listing` under which `redo` runs a task again. It stands to the turn's other plans as it did."""
+    listing = {key: value for key, value in task["listing"].items() if key not in _OF_A_CARRIED_TASK}
+    failed = {path for path, part in walk([task]) if part["status"] == "failed" and not part["children"]}
+    if failed:
+        listing["had_failed"] = sorted(failed.union(listing.get("had_failed", ())))
+    return listing | {"redone_in": plan_of(task)}
 
 
-def stands_in(task: TaskRecord) -> int:
-    """The plan that a task belongs to, even if `redo` has since put it under plan 0."""
-    return max(plan_of(task), int(task["listing"].get("redone_in", 0)))
+def awaits_redo(task: TaskRecord) -> bool:
+    """Whether `redo` has yet to finish the task, and no later plan has taken it over."""
+    return task["status"] in UNFINISHED and task["listing"].get("redone_in") == plan_of(task)
+
+
+def in_memory(tasks: Sequence[TaskRecord]) -> Sequence[TaskRecord]:
+    """The tasks whose calls are not to be repeated. A redo makes its calls anew, and a plan after it does not."""
+    if any(map(awaits_redo, tasks)):
+        return [task for task in tasks if not task["listing"].get("is_carried")]
+    return tasks
 
 
 def with_results(task: TaskRecord) -> list[CallRecord]:
@@ -77,10 +93,16 @@ def completed_in(task: TaskRecord) -> list[CallRecord]:
     return list(found.values())
 
 
-def calls_of(task: TaskRecord) -> set[str]:
+def _calls_of(task: TaskRecord) -> set[str]:
     """The calls that a task made or took over, without those that it only remembers of a task before it."""
     own = [entry for entry in task["calls"] if "keys" in entry and entry["plan"] >= plan_of(task)]
     return {entry["id"] for entry in completed_in(task | {"calls": own})}
+
+
+def _mended_by_redo(task: TaskRecord) -> set[str]:
+    failed = set(task["listing"].get("had_failed", ()))
+    parts = (part for path, part in walk([task] if failed else []) if path in failed)
+    return {entry["id"] for part in parts for entry in part["calls"]}
 
 
 def merged(*lists: Iterable[CallRecord]) -> list[CallRecord]:
@@ -95,7 +117,8 @@ class _Start:
     entry: CallRecord
     last_plan: int
     families: set[str]
-    redone_in: int = 0
+    had_failed_in: int | None = None
+    """The plan in which `redo` made it, if it had failed there. The next plan to make it was trying it again."""
 
 
 @dataclass(frozen=True)
@@ -118,22 +141,24 @@ class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two."""
 
     def __init__(self, tasks: Sequence[TaskRecord]) -> None:
-        self._plan = max(map(plan_of, tasks), default=0)
+        self._plan = min(map(plan_of, filter(awaits_redo, tasks)), default=last_plan(tasks))
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
         self._lock = threading.Lock()
         starts: dict[str, _Start] = {}
-        for task in tasks:
-            kept_calls = calls_of(task) if "kept" in task["listing"] else ()
+        for task in in_memory(tasks):
+            kept_in = max((plan for plan in task["listing"].get("kept", ()) if plan <= self._plan), default=0)
+            kept_calls, mended = _calls_of(task) if kept_in else (), _mended_by_redo(task)
             for entry in completed_in(task):
                 if (start := starts.get(entry["id"])) is None:
                     start = starts[entry["id"]] = _Start(entry, 0, set())
                     for key in entry["keys"]:
                         self._by_key.setdefault(key, []).append(start)
-                kept = task["listing"]["kept"] if entry["id"] in kept_calls and "tool" not in entry else 0
+                kept = kept_in if entry["id"] in kept_calls and "tool" not in entry else 0
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
-                start.redone_in = max(start.redone_in, task["listing"].get("redone_in", 0))
+                if entry["id"] in mended:
+                    start.had_failed_in = plan_of(task)
 
     def reserve(self, entries: Iterable[Mapping[str, Any]], site: str) -> None:
         """Note that the call at `site` has these, so that no other call is given them.
@@ -168,14 +193,19 @@ class EarlierCalls:
         # A task that waited through a revision is still a call apart from those written beside it.
         written = listing.get("written", plan) if wanted.is_written else plan
         restates = listing.get("restates")
-        own = {entry["id"] for entry in wanted.own}
+        own, is_redone = {entry["id"] for entry in wanted.own}, listing.get("redone_in") == plan
         starts = self._by_key.get(wanted.key, [])
         for start in sorted(starts, key=lambda start: start.entry["id"] not in own):
-            is_own_before_edit = BEFORE_EDIT in start.entry and family_of(wanted.top) in start.families
-            if start.last_plan >= (plan if start.entry["id"] in own else written) and not is_own_before_edit:
+            is_family = family_of(wanted.top) in start.families
+            # `redo` clears what a task had taken over from the one that it tries again.
+            is_own = start.entry["id"] in own or (is_family and is_redone)
+            is_own_before_edit = is_family and BEFORE_EDIT in start.entry
+            if start.last_plan >= (plan if is_own else written) and not is_own_before_edit:
                 continue
-            is_restated = family_of(wanted.top) in start.families or (
-                isinstance(restates, int) and max(start.last_plan, start.redone_in) >= restates
+            is_restated = (
+                is_family
+                or (isinstance(restates, int) and start.last_plan >= restates)
+                or (is_redone and start.last_plan == start.had_failed_in)
             )
             if wanted.has_side_effects or (is_restated and not start.entry.get("unfit")):
                 yield start

@@ -1,17 +1,17 @@
 """What `redo` runs again of a program: what used the task's value, and not what only stands after it.
 
-It adds three keys to a task's `listing`, and they are saved:
+The turn's plans run again one after another, so a call that a later one restates is made once, as it was before.
+
+It adds two keys to a task's `listing`, and they are saved:
 
 - `program` is the turn and the plan in which a statement was written.
 - `predates_redo` marks a call that stood after a redone task, and kept its result.
-- `is_double` marks a task whose calls another task restated, and makes in its place.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from planloom.plans.earlier_calls import calls_of
+from planloom.plans.earlier_calls import awaits_redo, completed_in, plan_of
 from planloom.programs.record import is_background, program_of
 from planloom.programs.values import ANSWER
 from planloom.tasks import edges
@@ -29,8 +29,6 @@ class Redo:
         self._order = edges.graph_of(tasks) | _one_after_another(programs)
         self._later = edges.downstream(self._order, [task_id])
         self._uses = {task["id"]: dependencies({**task, "blocked_by": []}) for task in tasks}
-        self._doubles = {task["id"] for task in tasks if task["listing"].get("is_double")}
-        """The tasks whose calls another task stands for."""
 
     def linked_by_use(self, readers: Collection[str]) -> list[TaskRecord]:
         """The tasks, without the edges that would repeat a side effect only because of where it stands.
@@ -42,30 +40,15 @@ class Redo:
 
         def blockers(name: str, task: TaskRecord) -> list[str]:
             has_had_its_turn = task["status"] in ("completed", "failed") or task["cause"] == "condition"
-            if task["line"] is None or name == self._task_id or not has_had_its_turn:
+            if name == self._task_id:
                 return list(task["blocked_by"])
+            if task["line"] is None or not has_had_its_turn:
+                # A retry hides the failures of the task that it replaces, so it has to see to any new ones.
+                return [*task["blocked_by"], *filter(None, [task["retry_of"]])]
             return [self._task_id] if name in harmless else self._uses[name]
 
         live = {name: task for name, task in self._tasks.items() if task["status"] != "deleted"}
-        graph = self._each_call_once({name: blockers(name, task) for name, task in live.items()})
-        return [task | {"blocked_by": graph[name]} for name, task in live.items()]
-
-    def _each_call_once(self, graph: dict[str, list[str]]) -> dict[str, list[str]]:
-        """A call that a later plan restated was made once for two tasks, so only one of them runs again."""
-        graph |= {name: [] for name in graph if name in self._doubles and name != self._task_id}
-        made = {name: calls_of(self._tasks[name]) for name in graph}
-
-        def holders() -> tuple[set[str], Counter[str]]:
-            again = edges.downstream(graph, [self._task_id])
-            return again, Counter(call for name in again for call in made.get(name, ()))
-
-        again, count = holders()
-        for name, calls in made.items():
-            if name in again and name != self._task_id and calls and all(count[call] > 1 for call in calls):
-                self._doubles.add(name)
-                graph[name] = []
-                again, count = holders()
-        return graph
+        return [task | {"blocked_by": blockers(name, task)} for name, task in live.items()]
 
     def as_written(self, patches: Sequence[Patch]) -> list[Patch]:
         """The patches of the redo, in which each statement keeps its program and its place in the order.
@@ -73,6 +56,9 @@ class Redo:
         A later call that does not run again is marked, since its result may no longer be true.
         """
         by_id = {patch["id"]: dict(patch) for patch in patches}
+        for name, task in self._tasks.items():
+            if task["status"] == "deleted" and completed_in(task):  # What it did is part of the turn's story.
+                by_id[name] = {"id": name, "turn": by_id[self._task_id]["turn"]}
         nearest: dict[str, list[str]] = {}
         for name in edges.order(self._order):
             task, patch = self._tasks[name], by_id.get(name)
@@ -82,21 +68,30 @@ class Redo:
             if patch is None or patch.get("status") == "deleted":
                 continue
             notes: dict[str, Any] = {} if task["line"] is None else {"program": list(program_of(task))}
-            if name in self._doubles:
-                notes["is_double"] = True
-            if is_again and task["line"] is not None:
+            if not is_again:
+                notes["is_carried"] = True
+                if task["status"] == "completed" and not is_background(task) and name in self._later:
+                    notes["predates_redo"] = True
+            elif task["line"] is not None:
                 patch["blocked_by"] = list(dict.fromkeys([*task["blocked_by"], *before]))
-            is_call = task["status"] == "completed" and not is_background(task)
-            if is_call and not is_again and name in self._later:
-                notes["predates_redo"] = True
-            if notes:
-                patch["listing"] = {**(patch["listing"] if is_again else task["listing"]), **notes}
+            patch["listing"] = (patch["listing"] if is_again else task["listing"]) | notes
         return list(by_id.values())
 
     def outdates_the_answer(self, patches: Sequence[Patch]) -> bool:
         """Whether an `answer(...)` depends on a later call that did not run again."""
         old = [patch["id"] for patch in patches if patch.get("listing", {}).get("predates_redo")]
         return any(_answers(self._tasks[name]) for name in edges.downstream(self._uses, old))
+
+
+def behind_an_earlier_plan(unfinished: Mapping[str, TaskRecord]) -> set[str]:
+    """The redone tasks that must wait until those of an earlier plan have put their calls on the record."""
+    redone = {name: plan_of(task) for name, task in unfinished.items() if awaits_redo(task)}
+    if not redone:
+        return set()
+    first = min(map(plan_of, unfinished.values()))
+    due = [name for name, task in unfinished.items() if plan_of(task) == first]
+    # A revision can give a later plan to a task that one of these waits for.
+    return redone.keys() - edges.downstream(edges.invert(edges.graph_of(unfinished.values())), due)
 
 
 def _one_after_another(programs: Iterable[Sequence[TaskRecord]]) -> dict[str, list[str]]:

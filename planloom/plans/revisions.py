@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.plans.earlier_calls import completed_in, family_of, merged, plan_of, with_results
+from planloom.plans.earlier_calls import completed_in, family_of, last_plan, merged, with_results
 from planloom.plans.handover import first_written, has_parts, how_far, is_restated, parts_for
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
@@ -111,7 +111,7 @@ class _Reviser:
         self.revision = Revision()
         self._number = number
         self._current = {task["id"]: task for task in known if task["turn"] in (number, None)}
-        self.plan = 1 + max(map(plan_of, self._current.values()), default=0)
+        self.plan = 1 + last_plan(self._current.values())
         self._known = {task["id"] for task in known}
         self._listed = {task["id"]: work_digest(task) for task in listed}
         self._will_run: set[str] = set()
@@ -156,7 +156,8 @@ class _Reviser:
             self._add(task, listing, old)
         elif same and not waits:
             self._alias(task, old)
-            self.revision.patches.append({"id": old["id"], "listing": old["listing"] | {"kept": self.plan}})
+            kept = [*old["listing"].get("kept", ()), self.plan]
+            self.revision.patches.append({"id": old["id"], "listing": old["listing"] | {"kept": kept}})
         elif not same and is_restated(old, task) and (has_parts(task) or not waits):
             failed = self._failed(work)
             self._add(task, listing, failed or old, replaces=failed is not None)

@@ -40,8 +40,13 @@ class Lowering:
         for node in statements:
             if self._builder.guard is None:
                 return
-            written = self._builder.writes(node)
+            written, guard = self._builder.writes(node), self._builder.guard
+            leaves = self._answers([node]) or list(_jumps([node]))
             self._statement(node)
+            # What follows needs no condition to keep it from running after a `raise`, as it waits for that.
+            # With one, `redo` would take it for a use of the statement's value.
+            if self._builder.guard is not None and not leaves:
+                self._builder.guard = guard
             self._builder.tidy(node, written)
 
     def _statement(self, node: ast.stmt) -> None:
@@ -130,19 +135,16 @@ class Lowering:
         if not isinstance(value, ast.Constant) and not (isinstance(value, ast.Name) and value is not call):
             builder.compute([node])
 
-    def _branches(self, branches: Sequence[_Branch], *, covers_all: bool = True) -> None:
-        """Add branches of which at most one is taken. With `covers_all`, one is."""
+    def _branches(self, branches: Sequence[_Branch]) -> None:
+        """Add branches of which at most one is taken."""
         builder = self._builder
-        guard, variables = builder.guard, builder.variables
+        variables = builder.variables
         ends: list[tuple[Guard, Variables]] = []
         for taken, statements in branches:
             builder.guard, builder.variables = (taken,), dict(variables)
             self.lower(statements)
             ends.append((builder.guard, builder.variables))
-            covers_all &= builder.guard == (taken,)
         builder.join(ends)
-        if covers_all:
-            builder.guard = guard
 
     def loop_over(self, node: ast.For, *, in_parallel: bool) -> None:
         builder = self._builder
@@ -215,7 +217,7 @@ class Lowering:
             self.lower(node.body)
         if node.orelse:
             ends = [(reference(task["id"], ELSE), node.orelse), (reference(task["id"], values.BROKE), [])]
-            self._branches(ends, covers_all=not answers)
+            self._branches(ends)
         elif answers:
             builder.guard = (reference(task["id"], values.UNANSWERED),)
 
@@ -225,7 +227,6 @@ class Lowering:
             rest = ast.copy_location(ast.Try(node.body, node.handlers, node.orelse, []), node)
             self._finally(node, [rest] if node.handlers else node.body)
             return
-        stays = not (self._answers(node.body) or list(_jumps(node.body)))
         form = {"catches": [_exception_names(handler.type) for handler in node.handlers]}
         with self._block(node, "try", node.body, form) as task:
             self.lower(node.body)
@@ -237,7 +238,7 @@ class Lowering:
                 again.exc = expression(again, "NAME", NAME=error)
             named = snippet(handler, "NAME = ERROR", NAME=handler.name, ERROR=error) if handler.name else []
             branches.append((reference(task["id"], values.case(index)), [*named, *handler.body]))
-        self._branches(branches, covers_all=stays)
+        self._branches(branches)
 
     def _finally(self, node: ast.Try, body: Sequence[ast.stmt]) -> None:
         builder = self._builder

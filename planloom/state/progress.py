@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from planloom.plans.redoing import behind_an_earlier_plan
 from planloom.programs.record import is_background
 from planloom.state.agent_state import AgentState, RunStatus, current_tasks, turn_of
 from planloom.state.turn import Stop, Turn
@@ -34,7 +35,8 @@ def _unfinished(state: AgentState) -> dict[str, TaskRecord]:
 
 
 def _held(state: AgentState) -> set[str]:
-    return {top_id(request["task"]) for request in turn_of(state).approvals.requests}
+    asking = {top_id(request["task"]) for request in turn_of(state).approvals.requests}
+    return asking | behind_an_earlier_plan(_unfinished(state))
 
 
 def can_run(state: AgentState) -> bool:

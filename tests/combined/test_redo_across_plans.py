@@ -1,0 +1,170 @@
+"""`redo` in a turn whose plans share calls. The model is scripted."""
+
+import itertools
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import Spy, call, echo, ending, fail, plan, requests
+
+DONE = "ANSWER: Done."
+COUNT = call("n", "count")
+CAUGHT = "try:", "    send(n)", "except ValueError:", "    print('down')"
+
+
+class Post:
+    """`count` gives 1, 2, 3 and so on. `send` fails once for each value in `down`."""
+
+    def __init__(self, *replies, down=(), side_effects=True, **options):
+        self.sent, self.down = [], list(down)
+        numbers, left = itertools.count(1), iter(replies)
+
+        def count():
+            return next(numbers)
+
+        def send(text: str | int):
+            if text in self.down:
+                self.down.remove(text)
+                raise ValueError("down")
+            self.sent.append(text)
+            return f"sent {text}"
+
+        self.model = ScriptedModel(lambda _: next(left, DONE))
+        self.agent = create_plan_agent(
+            self.model,
+            Spy(count, send, echo, fail).tools,
+            checkpointer=InMemorySaver(),
+            tool_options={"send": ToolOptions(side_effects=side_effects)},
+            **options,
+        )
+
+    def redo(self, run, task_id):
+        self.sent.clear()
+        return run(self.agent, {"redo": task_id})
+
+
+@pytest.fixture(params=[True, None], ids=["declared", "undeclared"])
+def side_effects(request):
+    return request.param
+
+
+def test_a_call_that_two_loops_share_is_made_once(run, side_effects):
+    first = program("n = count()", "[send(f'{n}{k}') for k in 'ab']", "fail()")
+    post = Post(first, program("[send(f'{n}{k}') for k in 'bc']"), side_effects=side_effects)
+    run(post.agent, GOAL)
+    assert (post.redo(run, "n")["status"], sorted(post.sent)) == ("completed", ["2a", "2b", "2c"])
+
+
+def test_so_is_a_restated_call_that_is_stamped_with_the_time(run):
+    line = "send(f'{n} at {now()}')"
+    post = Post(program("n = count()", line, "fail()"), program(line))
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    assert [text[0] for text in post.sent] == ["2"]
+
+
+def test_so_is_a_call_that_failed_inside_try_and_was_tried_again(run, side_effects):
+    post = Post(program("n = count()", *CAUGHT), program("send(n)"), down=[1], side_effects=side_effects)
+    run(post.agent, GOAL)
+    assert (post.redo(run, "n")["status"], post.sent) == ("completed", [2])
+
+
+def test_and_one_that_failed_with_on_error_continue(run, side_effects):
+    sending = call("s", "send", text="${n}")
+    first = plan(COUNT, sending | {"on_error": "continue"}, call("e", "echo", value="${s}"))
+    post = Post(first, plan(sending), down=[1], side_effects=side_effects)
+    run(post.agent, GOAL)
+    assert (post.redo(run, "n")["status"], post.sent) == ("completed", [2])
+
+
+def test_a_person_is_asked_once_about_a_restated_call(run):
+    post = Post(program("n = count()", "send(n)", "fail()"), program("send(n)"), interrupt_on={"send": True})
+    run(post.agent, GOAL)
+    run.resume(post.agent, True)
+    assert requests(post.redo(run, "n")) == [("send", {"text": 2})]
+    assert (run.resume(post.agent, True)["status"], post.sent) == ("completed", [2])
+
+
+def test_what_used_the_result_of_a_restated_call_gets_the_new_one(run):
+    post = Post(program("n = count()", "r = send(n)", "send(f'{n}: {r}')", "fail()"), program("send(n)"))
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    assert post.sent == [2, "2: sent 2"]
+
+
+def test_two_stages_that_each_made_a_call_make_it_again(run):
+    post = Post(program("n = count()", "send(n)"), program("send(n)"), side_effects=None)
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    assert post.sent == [2, 2]
+
+
+def test_a_redo_of_the_restating_call_takes_neither_the_old_result_nor_the_old_time(run):
+    line = "send(str(now()))"
+    post = Post(program(line, "fail()"), program(line))
+    run(post.agent, GOAL)
+    [old] = post.sent
+    post.redo(run, "send_args_2")
+    [new] = post.sent
+    assert new > old
+
+
+def test_a_new_failure_is_not_hidden_by_the_retry_of_an_old_one(run):
+    sending = call("s", "send", text="${item}") | {"for_each": [1, 2], "on_error": "continue"}
+    post = Post(plan(sending), plan(sending), down=[2])
+    run(post.agent, GOAL)
+    post.down += [2, 2]
+    assert (ending(post.redo(run, "s")), post.sent) == (("partial", "task_failed"), [1])
+
+
+def test_the_calls_of_a_loop_that_a_revision_dropped_are_still_known(run):
+    loop = program("for k in [1, 2, 3]:", "    send(k)")
+    post = Post(loop, program("send(3)", "n = count()"), DONE, loop, down=[3])
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    assert 'send(text=1) -> "sent 1"' in post.model.calls[3].text
+    assert post.sent == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "redone"),
+    [
+        (["try:", "    n = count()", "finally:", "    echo(1)"], "try"),
+        (["try:", "    n = count()", "except ValueError:", "    echo(1)", "    raise"], "try"),
+        (["n = count()", "if n > 5:", "    echo(1)", "    raise ValueError(n)"], "n"),
+    ],
+)
+def test_a_call_does_not_use_a_value_only_because_that_might_have_raised(run, lines, redone):
+    post = Post(program(*lines, "send('pay')"))
+    run(post.agent, GOAL)
+    assert (post.redo(run, redone)["status"], post.sent) == ("completed", [])
+
+
+def test_a_plan_after_a_redo_knows_the_calls_of_a_revision_that_listed_nothing_new(run):
+    sending = call("s", "send", text="pay")
+    first = plan(sending, COUNT | {"review": True}, call("e", "echo", value="${n}") | {"blocked_by": ["s"]})
+    post = Post(first, plan(sending), DONE, plan(sending | {"id": "other"}))
+    run(post.agent, GOAL)
+    out = post.redo(run, "n")
+    assert (out["tasks_context"]["tasks"][-1]["result"], post.sent) == ("sent pay", [])
+
+
+def test_a_retry_stands_only_for_the_call_that_had_failed(run):
+    first = program("n = count()", "send(f'{n}!')", *CAUGHT)
+    post = Post(first, program("send(f'{n}!')", "send(n)"), program("send(n)"), down=[1], side_effects=None)
+    run(post.agent, GOAL)
+    assert post.sent == ["1!", "1!", 1, 1]
+    for n in (2, 3):
+        post.redo(run, "n")
+        assert post.sent == [f"{n}!", n, f"{n}!", n]
+
+
+def test_two_equal_calls_that_a_revision_listed_together_stay_two(run):
+    one, other = call("one", "send", text="${n}"), call("other", "send", text="${n}")
+    post = Post(plan(COUNT, one), plan(one, other), plan(one, call("e", "echo")))
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    assert post.sent == [2, 2]
