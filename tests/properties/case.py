@@ -1,4 +1,4 @@
-"""One case: a thread that goes through random turns, answers, crashes and changes of options."""
+"""One case: a thread that goes through random turns, answers, crashes, edits and changes of options."""
 
 import asyncio
 import contextlib
@@ -164,6 +164,24 @@ class Case:
             request = None
             if rng.random() < 0.25:
                 self._agent = self.world.agent()
+            if rng.random() < 0.4:
+                self._edit_the_state()
+
+    def _edit_the_state(self):
+        """Change the inputs of a half-done batch, or put some of its tasks behind a new one."""
+        saved, rng = self._agent.get_state(THREAD), self.rng
+        if saved.next != ("executor",):
+            return
+        self.oracle.seen["state edit"] += 1
+        name = f"late{self.oracle.seen['state edit']}"
+        waiting = [task for task in saved.values["tasks_context"]["tasks"] if task["status"] == "pending"]
+        put_off = [
+            {"id": task["id"], "blocked_by": [*task["blocked_by"], name]}
+            for task in waiting
+            if rng.random() < 0.5
+        ]
+        update = {"tasks_context": {"tasks": [call(name, "look", value=0), *put_off]}}
+        self._agent.update_state(THREAD, rng.choice([update, {"inputs": {"note": name}}]))
 
     def _check_it_was_saved(self):
         """A write failed and nothing was raised, which is right only if the run was whole in the database by then."""
