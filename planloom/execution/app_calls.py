@@ -19,7 +19,7 @@ from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, ShownCall, failed, is_final, status_of
 from planloom.execution.policy import Call
-from planloom.execution.saved import read_saved
+from planloom.execution.saved import saved_in_this_batch
 from planloom.session.hooks import ended_by_hook, run_hooks
 from planloom.session.journal import Journal, result_id
 from planloom.state.agent_state import current_tasks
@@ -191,11 +191,8 @@ class _SeenCall:
             return []
         async with batch.lock_for("ended calls").hold(batch.driver):
             if batch not in _SAVED:
-                saved = await read_saved(self._session.checkpoints, batch.key)
-                is_fork = saved.ended and self._session.was_edited  # It makes those calls again.
-                calls = (
-                    [] if is_fork else [one for one in saved.outcomes if one.get("leaf") and "shown" in one]
-                )
+                saved = await saved_in_this_batch(self._session)
+                calls = [one for one in saved.outcomes if one.get("leaf") and "shown" in one]
                 calls.sort(key=lambda one: one["patch"].get("finished_at") or 0)
                 _SAVED[batch] = {
                     shown["id"]: _with_its_result(shown) for one in calls for shown in one["shown"]

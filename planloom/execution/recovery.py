@@ -24,8 +24,8 @@ class Recovery:
         self._saved: dict[str, list[Outcome]] | None = None
         """By top-level task, what earlier attempts at this batch saved."""
         self._results: _Results = {}
-        self.left_over = {name for names in session.turn.left_over.values() for name in names}
-        """The tasks whose saved work an earlier batch left over."""
+        self.edited = {name for names in session.turn.left_over.values() for name in names}
+        """The top-level tasks that did some work before an edit."""
 
     async def begin(self) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""

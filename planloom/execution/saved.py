@@ -81,6 +81,11 @@ async def read_saved(checkpoints: Checkpoints | None, batch_key: str, *, with_pa
     return Saved(list(outcomes.values()))
 
 
+async def saved_in_this_batch(session: Session) -> Saved:
+    """Without an edit there is no fork, so the past is that of a caller who raced this one, and it stands."""
+    return await read_saved(session.checkpoints, session.turn.batch_key, with_past=not session.was_edited)
+
+
 async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig, stop: StopFlag) -> None:
     """Hold a batch until the checkpoints that it runs from, its own and those of every graph above, are saved.
 

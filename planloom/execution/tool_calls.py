@@ -14,12 +14,12 @@ from planloom.execution.outcome import Outcome, completed, failed, is_final, sta
 from planloom.execution.owner_calls import OwnerCalls
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
 from planloom.execution.recovery import calls_in, task_of
-from planloom.execution.saved import read_saved
+from planloom.execution.saved import saved_in_this_batch
 from planloom.execution.scope import Scope
-from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
+from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of, with_results
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
-from planloom.tasks.records import TaskRecord, top_id, walk
+from planloom.tasks.records import BEFORE_EDIT, TaskRecord, top_id, walk
 from planloom.tasks.values import as_json, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
@@ -40,9 +40,24 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
 async def recall(batch: Batch, key: str, work_digest: str) -> Outcome | None:
     """The saved outcome of this very work, unless an edit has moved its calls to other parts, which took them."""
     saved = batch.recovery.recall(key, work_digest)
-    if saved is None or task_of(key) not in batch.recovery.left_over:
+    if saved is None or task_of(key) not in batch.recovery.edited:
         return saved
     return saved if (await _earlier_calls(batch)).take_all(calls_in(saved), key) else None
+
+
+async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerprint: str) -> TaskRecord:
+    """Let a half-done task have its calls again if its work has changed within one plan, as only an edit can do."""
+    if not task["calls"]:
+        return task
+    top = _top_task(batch, path)
+    if task["digest"] not in (None, fingerprint):
+        flag = {BEFORE_EDIT: True}
+        calls = [call | flag if call.get("plan") == plan_of(top) else call for call in with_results(task)]
+        task = task | {"calls": calls}
+    if offered := [call for call in task["calls"] if BEFORE_EDIT in call]:
+        batch.recovery.edited.add(top["id"])
+        (await _earlier_calls(batch)).offer(offered, path)
+    return task
 
 
 async def unless_restated(
@@ -129,7 +144,7 @@ def _top_task(batch: Batch, path: str) -> TaskRecord:
 
 def _may_repeat(batch: Batch, top: TaskRecord) -> bool:
     """Whether a task's calls may have been made already: under an earlier plan, or before an edit."""
-    return plan_of(top) > 0 or top["id"] in batch.recovery.left_over
+    return plan_of(top) > 0 or top["id"] in batch.recovery.edited
 
 
 async def _earlier_calls(batch: Batch) -> EarlierCalls:
@@ -137,9 +152,7 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
         if batch not in _EARLIER:
             earlier = EarlierCalls([with_calls(batch, task) for task in current_tasks(batch.session.state)])
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
-            saved = await read_saved(
-                batch.session.checkpoints, batch.key, with_past=not batch.session.was_edited
-            )
+            saved = await saved_in_this_batch(batch.session)
             for outcome in saved.outcomes:
                 if outcome.get("leaf") and is_final(outcome):
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])

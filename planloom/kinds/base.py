@@ -11,7 +11,7 @@ from planloom.plans.checks import FieldFault, Rules
 from planloom.programs.templates import Evaluator
 from planloom.tasks import references, schemas
 from planloom.tasks.conditions import holds
-from planloom.tasks.links import reads
+from planloom.tasks.links import inputs_read, reads
 from planloom.tasks.records import Patch, TaskRecord, work_digest
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import digest
@@ -33,13 +33,25 @@ class Kind(ABC):
 
     def fingerprint(self, batch: Batch, scope: Scope, task: TaskRecord) -> str:
         """A digest of the work and of all that goes into it. A saved outcome is reused only for the same one."""
-        sources = [*map(scope.find, reads(task)), *scope.context_of(task).values()]
+        if task["line"] is not None:  # A statement sees only what it reads, whatever else it waits for.
+            task, context = task | {"blocked_by": []}, []
+        else:
+            context = list(scope.context_of(task).values())
+        names = reads(task)
         stamps = [
             (source["digest"], source["status"], batch.digest_of(source["result"]))
-            for source in sources
+            for source in (*map(scope.find, names), *context)
             if source
         ]
-        return digest(work_digest(task), stamps, scope.bound.get(references.ITEM), batch.inputs_digest)
+        if (
+            batch.turn.began_at is None
+        ):  # The first release began this turn, and its digests count every input.
+            inputs = batch.inputs_digest
+        else:
+            inputs = digest(
+                inputs_read(task, scope.bound[references.INPUTS]) if references.INPUTS in names else {}
+            )
+        return digest(work_digest(task), stamps, scope.bound.get(references.ITEM), inputs)
 
     def is_taken(self, scope: Scope, task: TaskRecord) -> bool:
         """Whether the task's `when` lets it run."""

@@ -6,7 +6,7 @@ from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import recall
+from planloom.execution.tool_calls import recall, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
 from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of
@@ -24,6 +24,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
             return Outcome(patch={"status": task["status"]}, reused=True)
         if (saved := await recall(batch, scope.path(task), fingerprint)) is not None:
             return saved
+        task = await with_calls_offered(batch, scope.path(task), task, fingerprint)
         outcome = await kind.run(batch, scope, task, fingerprint)
     except InputError as error:
         return _recorded(task, None, failed(error))

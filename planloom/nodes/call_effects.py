@@ -9,7 +9,7 @@ from langgraph.types import Send
 from planloom.calls.effects import effects_in, pack, unpack
 from planloom.execution.app_calls import result_message
 from planloom.execution.outcome import Outcome, ShownCall
-from planloom.execution.saved import read_saved
+from planloom.execution.saved import saved_in_this_batch
 from planloom.session.session import Session
 from planloom.state.turn import Turn, TurnChange
 
@@ -65,9 +65,7 @@ async def recall_hook_writes(session: Session) -> None:
     """A resumed batch does not run the hooks of its saved work again, and what they counted must stand."""
     middleware = session.settings.middleware
     if session.settings.like_create_agent and middleware.has_model_hooks and session.settings.app.keys:
-        found = await read_saved(
-            session.checkpoints, session.turn.batch_key, with_past=not session.was_edited
-        )
+        found = await saved_in_this_batch(session)
         session.journal.write(_hook_writes(found.outcomes))
 
 

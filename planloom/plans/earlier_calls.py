@@ -144,6 +144,7 @@ class EarlierCalls:
         self._plan = min(map(plan_of, filter(awaits_redo, tasks)), default=last_plan(tasks))
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
+        self._before_edit: set[str] = set()
         self._lock = threading.Lock()
         starts: dict[str, _Start] = {}
         for task in in_memory(tasks):
@@ -154,6 +155,8 @@ class EarlierCalls:
                     start = starts[entry["id"]] = _Start(entry, 0, set())
                     for key in entry["keys"]:
                         self._by_key.setdefault(key, []).append(start)
+                if BEFORE_EDIT in entry:
+                    self._before_edit.add(entry["id"])
                 kept = kept_in if entry["id"] in kept_calls and "tool" not in entry else 0
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
@@ -178,6 +181,15 @@ class EarlierCalls:
                     return start.entry
         return None
 
+    def offer(self, entries: Iterable[CallRecord], site: str) -> None:
+        """Note that the task at `site` made these calls before an edit, so that it may have them again."""
+        with self._lock:
+            for entry in entries:
+                if entry["id"] not in self._before_edit:
+                    self._before_edit.add(entry["id"])
+                    if self._taken.get(entry["id"]) == site:
+                        del self._taken[entry["id"]]
+
     def take_all(self, entries: Sequence[CallRecord], site: str) -> bool:
         """Give these calls to the work at `site`, unless other work has any of them."""
         with self._lock:
@@ -199,7 +211,7 @@ class EarlierCalls:
             is_family = family_of(wanted.top) in start.families
             # `redo` clears what a task had taken over from the one that it tries again.
             is_own = start.entry["id"] in own or (is_family and is_redone)
-            is_own_before_edit = is_family and BEFORE_EDIT in start.entry
+            is_own_before_edit = is_family and start.entry["id"] in self._before_edit
             if start.last_plan >= (plan if is_own else written) and not is_own_before_edit:
                 continue
             is_restated = (

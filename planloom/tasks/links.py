@@ -22,6 +22,13 @@ def reads(task: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def inputs_read(task: Mapping[str, Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `inputs` that a task or its subtasks refer to."""
+    found = references.find([task.get(key) for key in (*templated_fields(task), "subtasks")])
+    paths = {one.path[:1] for one in found if one.name == references.INPUTS}
+    return {name: value for name, value in inputs.items() if not paths.isdisjoint({(), (name,)})}
+
+
 def dependencies(task: Mapping[str, Any]) -> list[str]:
     """The ids that a task waits for: those it lists, and those its references imply."""
     implied = (name for name in reads(task) if name not in (references.INPUTS, references.ITEM))

@@ -1,6 +1,8 @@
 """The state is edited while a batch is half done. Whatever the edit, what was saved is neither repeated nor lost."""
 
+import itertools
 import operator
+from datetime import UTC, datetime
 from typing import Annotated
 
 import pytest
@@ -154,6 +156,72 @@ def test_what_a_saved_call_wrote_reaches_the_state_once(office, change, ledger):
 
     office.start(PAYMENTS["direct"], pay=pay, state_schema=State)
     assert office.edit(call("n", "confirm"), {"id": "b"} | change)["ledger"] == ledger
+
+
+def test_an_edit_leaves_a_saved_time_stamp_as_it_was(office):
+    sent = []
+
+    def send(text: str):
+        sent.append(text)
+
+    ticks = (datetime(2026, 1, day, tzinfo=UTC) for day in itertools.count(1))
+    office.agent = create_plan_agent(
+        None,
+        [echo, send, confirm],
+        checkpointer=InMemorySaver(),
+        clock=lambda: next(ticks),
+        tool_options={"confirm": ToolOptions(side_effects=False)},
+    )
+    source = "for n in range(2):\n    send(f'{n} at {now()}')\n    confirm()"
+    office.paused = office.run(office.agent, {"tasks_context": {"program": source}})
+    out = office.edit(call("n", "echo"), {"id": "for", "blocked_by": ["n"]}, inputs={"note": "late"})
+    assert (out["status"], [text[0] for text in sent]) == ("completed", ["0", "1"])
+
+
+def test_an_input_that_a_saved_step_never_read_does_not_make_it_write_anew(office):
+    sent, drafts = [], itertools.count()
+
+    def send(text: str):
+        sent.append(text)
+
+    model = ScriptedModel(executor=lambda _: f"Draft {next(drafts)}", summarizer=["Done."])
+    office.agent = create_plan_agent(
+        model, [send, confirm], checkpointer=InMemorySaver(), models={"reviewer": None}
+    )
+    listed = given(
+        {"id": "w", "subject": "Write to ${inputs.to}"}, call("s", "send", text="${w}"), call("c", "confirm")
+    )
+    office.paused = office.run(office.agent, listed | {"inputs": {"to": "Ann"}})
+    office.edit(inputs={"to": "Ann", "note": "late"})
+    assert sent == ["Draft 0"]
+
+
+@pytest.mark.parametrize("for_each", [None, [1]])
+def test_a_step_that_is_reworded_while_it_waits_for_approval_keeps_its_calls(run, for_each):
+    paid = []
+
+    def pay(amount: int):
+        paid.append(amount)
+
+    def reply(made):
+        done = sum(isinstance(message, ToolMessage) for message in made.messages)
+        return [tool_call("pay", amount=1), tool_call("echo", value=2), "Paid."][done]
+
+    agent = create_plan_agent(
+        ScriptedModel(executor=reply, summarizer=["Done."]),
+        [pay, echo],
+        interrupt_on={"echo": True},
+        tool_options={"pay": ToolOptions(side_effects=True)},
+        checkpointer=InMemorySaver(),
+        models={"reviewer": None},
+    )
+    run(agent, given({"id": "b", "subject": "Pay", "for_each": for_each}))
+    out = run(
+        agent, Command(resume=True, update={"tasks_context": {"tasks": [{"id": "b", "subject": "Pay now"}]}})
+    )
+    while "__interrupt__" in out:
+        out = run.resume(agent, True)
+    assert (out["status"], paid) == ("completed", [1])
 
 
 def test_an_edit_right_after_a_crash_at_the_end_of_a_batch_is_no_fork(run):
