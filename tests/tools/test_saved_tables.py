@@ -353,6 +353,11 @@ def test_legacy_encodings(read, encoding, places):
         ("cp1254", ["İstanbul", "Muğla"]),
         ("cp949", ["서울", "부산"]),
         ("big5", ["台北市", "高雄市"]),
+        ("euc_jp", ["田中"]),
+        ("euc_jp", ["ガーンジー", "ミクロネシア連邦"]),
+        ("cp852", ["Severní Makedonie", "Keňa"]),
+        ("iso8859_2", ["Švédsko", "Albánie"]),
+        ("cp874", ["ลิกเตนสไตน์", "ซิมบับเว"]),
     ],
 )
 def test_other_encodings_are_not_mistaken_for_those(read, encoding, places):
@@ -435,7 +440,7 @@ def test_a_total_is_left_out_of_a_sum_but_found_by_its_label(tmp_path, name):
         return table_tool(tmp_path).invoke({"sql": sql.replace("FILE", f"'{name}'"), **more})
 
     assert ask("SELECT 'Total' AS k, sum(v) AS v FROM FILE") == [{"k": "Total", "v": 42}]
-    assert ask("SELECT sum(v) AS v FROM FILE GROUP BY k = 'Total'") == [{"v": 42}]
+    assert ask("SELECT sum(v) AS v FROM FILE GROUP BY k = 'Total'") == [{"v": 42}, {"v": 42}]
     assert ask("SELECT v FROM FILE WHERE k = 'Total'") == [{"v": 42}]
     assert ask("SELECT v FROM FILE WHERE k IN (?, 'x')", params=["Total"]) == [{"v": 42}]
     assert ask("SELECT sum(v) AS v FROM FILE WHERE k <> 'Total'") == [{"v": 42}]
@@ -468,47 +473,3 @@ def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(t
     assert ask("SELECT sum(v) FROM a.csv WHERE k <> 'Total' UNION ALL SELECT sum(v) FROM b.csv") == [42, 42]
     assert ask("SELECT v FROM (FROM a.csv) WHERE k = 'Total'") == [42]
     assert ask("WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total') AS v") == [42]
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "WITH t AS (FROM a.csv) SELECT (SELECT sum(v) FROM t), (SELECT t.v FROM t WHERE k = 'Total')",
-        "WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total'), (SELECT sum(T.v) FROM T)",
-        "WITH t AS (FROM a.csv), u(n, m) AS (FROM t) SELECT m FROM u WHERE n = 'Total' UNION ALL SELECT sum(m) FROM u",
-        "WITH s AS (SELECT sum(v) AS s FROM a.csv), t AS (FROM a.csv WHERE k = 'Total') SELECT s, v FROM s, t",
-        "WITH s AS (SELECT sum(v) AS s FROM a.csv) SELECT s, v FROM a.csv, s WHERE k = 'Total'",
-        "SELECT s FROM a.csv, (SELECT sum(v) AS s FROM a.csv) WHERE k <> 'Total'",
-        "WITH t AS (SELECT k, sum(v) AS s FROM a.csv GROUP BY k) SELECT s, s AS m FROM t WHERE k = 'Total'",
-        "WITH t AS (SELECT k, sum(v) AS s FROM a.csv GROUP BY ALL) SELECT s, s AS m FROM t WHERE k = 'Total'",
-        "WITH RECURSIVE t AS (SELECT k, v, 0 AS n FROM a.csv UNION ALL SELECT k, 0, n + 1 FROM t WHERE n < 2) "
-        "SELECT (SELECT sum(v) FROM t), (SELECT sum(v) FROM t WHERE k = 'Total')",
-    ],
-)
-def test_each_use_of_a_with_clause_has_the_total_only_if_it_names_it(tmp_path, sql):
-    (tmp_path / "a.csv").write_text("k,v\nNorth,15\nSouth,27\nTotal,42\n")
-    assert [value for row in table_tool(tmp_path).invoke({"sql": sql}) for value in row.values()] == [42, 42]
-
-
-@pytest.fixture
-def query_totals(tmp_path):
-    for name in ("a.csv", "b.csv"):
-        (tmp_path / name).write_text("k,v\nNorth,15\nSouth,27\nTotal,42\n")
-    return lambda sql: table_tool(tmp_path).invoke({"sql": sql})
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "SELECT sum(b.v) AS s FROM a.csv a JOIN b.csv b USING (k) WHERE a.k <> 'Total'",
-        "SELECT sum(v) AS s FROM (FROM a.csv ORDER BY v DESC LIMIT 2) WHERE k <> 'Total'",
-        "SELECT DISTINCT s FROM (SELECT k, sum(v) OVER () AS s FROM a.csv) WHERE k NOT IN ('Total')",
-    ],
-)
-def test_a_total_that_is_ruled_out_stays_out_of_a_join_and_a_window(query_totals, sql):
-    assert query_totals(sql) == [{"s": 42}]
-
-
-def test_a_total_that_is_asked_for_across_a_join_needs_the_option(query_totals):
-    with pytest.raises(ToolException, match="total_rows"):
-        query_totals("SELECT sum(b.v) FROM a.csv a, b.csv b WHERE a.k = 'Total'")

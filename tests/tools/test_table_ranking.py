@@ -26,6 +26,21 @@ def ask(tmp_path):
         *("900 dollars|1200 dollars", "900 dollars|1,200 dollars", "12 kg|9 kg", "05.5|100.5", "999|1002A"),
         *("janv.-26|mars-26", "styczeń 2026|luty 2026", "Q4 2025|Q1 2026", "2月|10月", "Jan|Feb"),
         *("Januar|Februar|März", "1h 30m|45m", "9:30|10:15", "09:30 AM|01:00 PM", "5-9|10-14"),
+        *(
+            "styczeń|luty|marzec",
+            "enero|abril",
+            "Январь|Февраль",
+            "tammikuu|helmikuu",
+            "一月|二月",
+            "lundi|jeudi",
+        ),
+        *("Week 9|Week 10", "enero 26|abril 26", "Fall 2025|Spring 2026", "Birr 900|Birr 1200", "K900|K1200"),
+        *("about 9%|about 10%", "900 US Dollars|1200 US Dollars", "3 days ago|12 days ago"),
+        *("about 9 kg|about 12 kg", "Price 9.50|Price 12.50", "Spring '26|Fall '25", "11:00 AM|12:30 AM"),
+        *(
+            "free|on request|call|$900|$1200",
+            "9 de septiembre de 2026 a las 10:00|12 de octubre de 2026 a las 10:00",
+        ),
     ],
 )
 def test_text_that_would_rank_wrongly(ask, cells):
@@ -80,10 +95,21 @@ def test_other_uses_are_answered(ask, sql, params, expected):
     assert ask("R900|R1200", sql, params=params) == expected
 
 
-def test_labels_may_order_a_whole_result_but_not_choose_from_it(ask):
-    assert ask("Store 9|Store 10", "SELECT v FROM t.csv ORDER BY v") == ["Store 10", "Store 9"]
-    with pytest.raises(ToolException, match=REFUSAL):
-        ask("Store 9|Store 10", "SELECT v FROM t.csv ORDER BY v LIMIT 1")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *("Store 9|Store 10", "Store 9|Store 215|Depot 12", "P9|P10|P11", "Lot 9|Lot 10", "INV-999|INV-1000"),
+        *(
+            "12 Main St|9 Oak Avenue|221B Baker Street",
+            "12 rue Victor Hugo|9 avenue Foch",
+            "Ringweg 12|Am Markt 104",
+        ),
+        *("iPhone 15|Pixel 10|Galaxy S24", "Order #9|Order #120", "Marta|Jan|Olga|Piotr"),
+    ],
+)
+def test_plain_labels_rank_by_their_letters(ask, cells):
+    assert ask(cells, "SELECT min(v) FROM t.csv") == [min(cells.split("|"))]
+    assert ask(cells, "SELECT v FROM t.csv ORDER BY v DESC LIMIT 1") == [max(cells.split("|"))]
 
 
 def test_labels_may_break_ties(ask):

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import date, datetime
 from itertools import product, takewhile
 
-MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTH = f"(?:sept|{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in MONTHS)})"
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH = f"(?:sept|{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in _MONTHS)})"
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
 _TIME = re.compile(r"(?:T|,? +(?:at )?)\d\d?:\d\d.*")
 _TIME_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%H:%M:%S %z")

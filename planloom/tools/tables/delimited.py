@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from planloom.tools.tables.layout import read_rows
-from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable
+from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
 
 # On a tie the comma loses, since it also turns up inside numbers and names.
 _DELIMITERS = "\t;|,"
 
 
-def read_delimited(text: str, options: ReadOptions) -> list[Column]:
+def read_delimited(text: str, options: ReadOptions) -> tuple[list[Column], Totals]:
     """Read the text of a CSV or TSV file into typed columns."""
     # Files that were joined keep a byte-order mark before each header.
     lines = io.StringIO(text.rstrip("\x1a").replace("\ufeff", ""), newline=None).readlines()

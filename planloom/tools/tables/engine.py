@@ -13,10 +13,11 @@ from typing import Any
 import duckdb
 from langchain_core.tools import ToolException
 
-from planloom.tools.tables.model import ReadOptions, quoted
+from planloom.tools.tables.model import ReadOptions, Source, quoted
 from planloom.tools.tables.ranking import check_ranking
-from planloom.tools.tables.sources import create_view, find_file
-from planloom.tools.tables.statement import Source, Statement
+from planloom.tools.tables.sources import Files
+from planloom.tools.tables.statement import Statement
+from planloom.tools.tables.trials import Trials
 
 _MEMORY_MB = 512
 _MAX_CHARACTERS = 10_000_000
@@ -47,15 +48,18 @@ def run_query(
         try:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             statement = Statement(database, sql, params, options)
-            paths = [find_file(root, source.name) for source in statement.sources]
-            database.execute("SET allowed_paths = ?", [[str(path) for path in paths]])
+            files = Files(database, root, statement.sources, Path(scratch))
+            database.execute("SET allowed_paths = ?", [[str(path) for path in files.paths.values()]])
             database.execute("SET allowed_directories = ?", [[scratch]])
             database.execute(f"SET max_execution_time = {math.ceil(timeout * 1000)}")
             database.execute("SET enable_external_access = false; SET lock_configuration = true")
-            for source, path in zip(statement.sources, paths, strict=True):
-                create_view(database, source, path, Path(scratch))
+            for source in statement.sources:
+                source.table = files.table(source)
+                database.execute(f"CREATE VIEW {source.view} AS {source.table.query}")
                 ready.append(source)
-            rows = _fetch(database, statement, max_rows)
+            rows = Trials(database, statement, files, lambda: _fetch(database, statement, max_rows)).answer(
+                timeout
+            )
             check_ranking(database, statement)
             return rows
         except duckdb.InterruptException:
@@ -124,10 +128,10 @@ def _explain(error: duckdb.Error, sources: list[Source], database: duckdb.DuckDB
     message = str(error).partition("\n\nLINE ")[0].partition("\n\tCandidate functions")[0][:2_000]
     if (start := message.find("Cannot read ")) >= 0:
         return message[start:]
-    for source in sources:
+    for source in {source.table.query: source for source in sources}.values():
         if isinstance(error, duckdb.BinderException | duckdb.ConversionException):
             columns = database.execute(f"DESCRIBE {source.view}").fetchall()
             listed = ", ".join(f"{quoted(name)} {kind}" for name, kind, *_ in columns)
             message += f"\nThe columns of {source.name!r} are: {listed[:4_000]}."
-            message += "".join(f"\nNote {fault}" for fault in source.faults[:5])
+            message += "".join(f"\nNote {fault}" for fault in [*source.table.faults.values()][:5])
     return message

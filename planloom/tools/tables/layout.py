@@ -6,8 +6,8 @@ from itertools import count, pairwise, takewhile
 
 from planloom.tools.tables.cells import Typist, is_missing, looks_like_value
 from planloom.tools.tables.dates import looks_like_date
-from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable, show_rows
-from planloom.tools.tables.totals import without_totals
+from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable, show_rows
+from planloom.tools.tables.totals import split_totals
 
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _NEAR_A_YEAR = re.compile(r"[12]\d{3}")
@@ -15,7 +15,9 @@ _REMARK = re.compile(r".*:|# .*")
 _SAMPLE_ROWS = 200
 
 
-def read_rows(rows: list[Row], options: ReadOptions, *, usual_mark: str | None) -> list[Column]:
+def read_rows(
+    rows: list[Row], options: ReadOptions, *, usual_mark: str | None
+) -> tuple[list[Column], Totals]:
     """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has."""
     rows = rows[: max(len(rows) - (options.skip_footer or 0), 0)]
     if not rows:
@@ -33,14 +35,14 @@ def read_rows(rows: list[Row], options: ReadOptions, *, usual_mark: str | None) 
             rows = [row for row in rows if [cell.casefold() for cell in row.cells] != names]
     if options.skip_footer is None:
         _check_footer(header, rows)
-    rows = without_totals(header.filled, rows, options, "line")
+    rows, totals = split_totals(header.filled, rows, options, "line")
     _check_widths(header, rows, options)
 
     named = enumerate(_names(header))
     every = [Column(name, [row.cell(index) or None for row in rows]) for index, name in named]
     columns = [column for column, name in zip(every, header.cells, strict=True) if name or any(column.cells)]
     Typist(options, [row.line for row in rows], "line").type_all(columns, usual_mark=usual_mark)
-    return columns
+    return columns, totals
 
 
 def _names(header: Row) -> list[str]:

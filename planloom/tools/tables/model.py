@@ -23,7 +23,6 @@ class ReadOptions(BaseModel):
     text_columns: list[str] | None = None
     null_values: list[str] | None = None
     sheet: str | None = None
-    _sought: frozenset[str] = frozenset()  # The labels of totals that a WHERE on this file names.
 
 
 class Row(NamedTuple):
@@ -50,6 +49,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    """Write text for SQL."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 @dataclass
 class Column:
     """A column's cells, as text that DuckDB casts to `type`.
@@ -62,6 +66,35 @@ class Column:
     cells: list[str | None] = field(repr=False)
     type: str = "VARCHAR"
     fault: str | None = None
+
+
+@dataclass
+class Totals:
+    """The rows of a file that seem to be totals, by their place among its data rows, from 1."""
+
+    rows: dict[int, Row] = field(default_factory=dict)
+    labels: set[str] = field(default_factory=set)  # The words in them that no other row has.
+    doubt: str | None = None  # What to tell the caller, if they may be data after all.
+
+
+@dataclass
+class Table:
+    """A file as it was read, with no total rows unless they were to be kept."""
+
+    query: str
+    totals: Totals
+    faults: dict[str, str]
+    texts: dict[str, list[str]]  # Some values of each text column.
+
+
+@dataclass(eq=False)
+class Source:
+    """One mention of a file in a query, and the name of the view that stands for it."""
+
+    view: str
+    name: str
+    options: ReadOptions
+    table: Table = field(init=False)
 
 
 class Unreadable(Exception):

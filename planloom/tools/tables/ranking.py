@@ -3,51 +3,80 @@
 import json
 import re
 from contextlib import suppress
+from functools import cache
+from importlib.resources import files
 
 from duckdb import ConstantExpression, ConversionException, DuckDBPyConnection
 from langchain_core.tools import ToolException
 
-from planloom.tools.tables.dates import MONTHS
-from planloom.tools.tables.model import quoted
-from planloom.tools.tables.statement import Node, Source, Statement, nodes
+from planloom.tools.tables.cells import is_named_as_text
+from planloom.tools.tables.model import Source, quoted
+from planloom.tools.tables.statement import Node, Statement, nodes
 
-_CALENDAR = (*MONTHS, "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _YEAR_LAST = re.compile(r"(?!\D*\d{4})\D*\d.*?(?<![\d:])((?:19|20)?\d\d)\D*")
-# Store 9, USB 2 hub, INV-9, A9 and 1002A. R900 and Birr 1,200 may be amounts.
-_LABEL = re.compile(r"(?!.*\d[,. ]\d{3})(?:(?=\D)(?:[\W\d]*[^\W\d]){4}.*|\D+[-_#]\d+|[A-QS-Z]?\d+[A-J]?)")
+# Store 9, USB 2 hub and INV-9 begin with a name. 12 Main St has one after its number, where 12 kg has a unit.
+_LABEL = re.compile(
+    r"(?=\D)(?:[\W\d]*[^\W\d]){4}.*|\D+[-_#] ?\d+|\d+[A-Za-z]?,? (?=.*[A-Z][a-zß-ſ]{2})\D+ \D\D.*"
+)
+# Whatever word stands beside them, these are amounts or times: 1,200, 9%, $9, 9:30, a year, or Week 9.
+_QUANTITY = re.compile(
+    r"\d[,.]\d\d|\b\d{1,3} \d{3}\b|[%$€£¥]|\d:\d|\D(?:19|20|')\d\d$"
+    r"|^(?:day|week|month|quarter|year|period|semana|semaine|woche|kw|wk|w|fy)\W*\d"
+    r"|\b(?:[mb]illions?|dollars?|euros?|pounds?|birr|taka|naira|cedis?|rand|pesos?|dinars?|dirhams?|kshs|ushs)\b",
+    re.IGNORECASE,
+)
+_MONEY = re.compile(r"[$€£¥] ?[\d.,]+|[\d.,]+ ?[$€£¥%]")
+_BACKWARDS = re.compile(r"[-−(].*|12:[\d:]+ ?[AaPp]\.?[Mm]\.?")
 _RANKS = re.compile(r"[<>]=?|(?:arg_?)?(?:min|max).*|greatest|least|median|quantile.*|.*between|.*sort")
 _TAKES_APART = re.compile(r"'(?:left|right|substr\w*|split_part|regexp_extract|len\w*|ARRAY_SLICE|CASE)'")
 
 
 def _misorders(values: list[str]) -> bool:
-    """Tell whether these cells hold numbers or dates that an order by letters would get wrong."""
-    # Months in other languages often begin as English ones do. So do Mary and Jane, but seldom four names.
-    for length, least in ((3, 4), (None, 2)):
-        starts = {value.lower().rstrip(".")[:length] for value in values if len(value) > 2}
-        if len(values) <= 12 and sum(name.startswith(tuple(starts)) for name in _CALENDAR) >= least:
+    """Tell whether these cells hold amounts or dates that an order by letters would get wrong."""
+    words = [set(re.findall(r"[^\d\s.,/'-]+", value[:60].casefold())) for value in values]
+    every = set().union(*words)
+    for names in (found for calendar in _calendars() if len(found := calendar & every) > 1):
+        if 2 * sum(bool(names & own) for own in words) > len(values):
             return True
     numbered = [value for value in values if len(value) <= 30 and re.search(r"\d", value)]
-    # Units and months are few. Names and addresses bring ever more words.
-    if 2 * len(numbered) < len(values) or len(set(re.findall(r"[^\W\d]{2,}", " ".join(numbered)))) > 30:
-        return False
-    by_value = sorted(values, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(30), value))
-    if _are_labels(values) and by_value == sorted(values):
+    if 2 * len(numbered) < len(values):
+        return sum(bool(_MONEY.fullmatch(value)) for value in numbered) > 1
+    # Units are few. Names and addresses bring ever more words.
+    if len(set(re.findall(r"[^\W\d]{2,}", " ".join(numbered)))) > 30 or _are_labels(numbered):
         return False
     # Cells of one shape sort rightly, whatever letters tell codes apart, unless the year comes last.
     shapes = {re.sub(r"\d", "0", re.sub(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$", "", v)) for v in numbered}
     years = {found[1] for found in map(_YEAR_LAST.fullmatch, numbered) if found}
-    return len(shapes) > 1 or len(years) > 1 or any(shape[0] in "-−(" for shape in shapes)
+    return len(shapes) > 1 or len(years) > 1 or any(map(_BACKWARDS.fullmatch, numbered))
+
+
+@cache
+def _calendars() -> list[set[str]]:
+    """For each language, the names of its months and weekdays, whole or cut short."""
+    lines = files(__package__).joinpath("calendar.txt").read_text(encoding="utf-8").splitlines()[1:]
+    return [{name[:end] for name in line.split() for end in range(3, 20)} for line in lines]
 
 
 def _are_labels(values: list[str]) -> bool:
-    numbered = [value for value in values if re.search(r"\d", value)]
-    dated = all(re.search(r"\d\d$", value) for value in numbered) and len({v[:3] for v in numbered}) > 1
-    return bool(numbered) and not dated and all(map(_LABEL.fullmatch, numbered))
+    """Tell whether the numbers in these cells only name things, so that an order by letters misleads nobody."""
+    units = [found[1] for value in values if (found := re.search(r"\d ?([^\W\d]{2,})", value))]
+    has_one_unit = len(units) == len(values) and len(set(units)) == 1
+    if has_one_unit or 2 * sum(bool(_QUANTITY.search(value)) for value in values) >= len(values):
+        return False
+    # After a few letters, numbers that lie close together count things (P9, P10). Others may be money (R900).
+    short = [
+        int(found[1]) for value in values if (found := re.fullmatch(r"[^\W\d]{1,3} ?(\d+)[A-J]?", value))
+    ]
+    is_count = bool(short) and max(short) - min(short) < 10 * len(short)
+    return sum(bool(_LABEL.fullmatch(value)) for value in values) + is_count * len(short) >= 0.7 * len(values)
 
 
 def check_ranking(database: DuckDBPyConnection, statement: Statement) -> None:
     """Raise a ToolException if `statement` sorts, compares or takes an extreme of such a column."""
-    suspects = [(s, name) for s in statement.sources for name in s.texts if _misorders(s.texts[name])]
+    suspects = [
+        (s, name) for s in statement.sources for name in s.table.texts if _misorders(s.table.texts[name])
+    ]
+    suspects = [(source, name) for source, name in suspects if not is_named_as_text(name, source.options)]
     # A query that sorts by a part of the text, as in ORDER BY right(quarter, 4), knows what it holds.
     keys = [str(node) for node in nodes(statement.tree) if "null_order" in node]
     parts = " ".join(key for key in keys if _TAKES_APART.search(key) and "try_cast': True" not in key).lower()
@@ -59,19 +88,9 @@ def check_ranking(database: DuckDBPyConnection, statement: Statement) -> None:
             database.execute(strict, statement.params).fetchall()
             statement.sql = strict
     for source, name in suspects:
-        plan = top = _plan(database, statement, [(source, name)])
-        while top["type"] == "LOGICAL_PROJECTION":
-            top = top["children"][0]
-        # Nothing is hidden when labels only break ties, or put a whole result in alphabetical order.
-        if _are_labels(source.texts[name]):
-            if any(node.get("show_type") == "SUMMARY" for node in nodes(statement.tree)):
-                continue
-            for node in [node for node in nodes(plan) if "orders" in node]:
-                first = [] if node is top else node["orders"][:1]
-                node["orders"] = first + [key for key in node["orders"] if key["type"] == "DESCENDING"]
-        if _ranks(plan):
+        if _ranks(_plan(database, statement, [(source, name)])):
             raise ToolException(
-                f"The column {name!r} of {source.name!r} is text, such as {source.texts[name][:3]}, which sorts "
+                f"The column {name!r} of {source.name!r} is text, such as {source.table.texts[name][:3]}, which sorts "
                 "by its letters (9 above 10) and not as numbers or dates do. Convert it in the query, with CAST, "
                 f"replace() or CASE, or pass text_columns=[{name!r}] to use it as text."
             )
@@ -93,7 +112,7 @@ def _plan(database: DuckDBPyConnection, statement: Statement, marked: list[tuple
     finally:
         database.rollback()
     # With no plan to read, the columns count as ranked.
-    return {"type": "", "unknown": True} if found["error"] else dict(found["plans"][0])
+    return {"unknown": True} if found["error"] else dict(found["plans"][0])
 
 
 def _ranks(plan: Node) -> bool:

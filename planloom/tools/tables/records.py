@@ -7,8 +7,8 @@ from collections import Counter
 from typing import Any
 
 from planloom.tools.tables.cells import Typist
-from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable
-from planloom.tools.tables.totals import without_totals
+from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
+from planloom.tools.tables.totals import split_totals
 
 _SPACE = re.compile(r"\s*")
 # Python and pandas write NaN for a missing number.
@@ -16,7 +16,7 @@ _CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_CELLS = 20_000_000
 
 
-def read_records(text: str, options: ReadOptions, *, frames: bool) -> list[Column]:
+def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
     """Read a list of objects, an object that wraps one such list, one object to a line, or a data frame."""
     records = _documents(text)
     if len(records) == 1:
@@ -30,9 +30,11 @@ def read_records(text: str, options: ReadOptions, *, frames: bool) -> list[Colum
     if len(names) * len(records) > _MAX_CELLS:
         raise Unreadable(f"its {len(names):,} different keys make more than {_MAX_CELLS:,} cells.")
     rows = [Row(n, [_text(record.get(name)) or "" for name in names]) for n, record in enumerate(records, 1)]
-    kept = [row.line for row in without_totals(len(names), rows, options, "record")]
-    typist = Typist(options, kept, "record")
-    return [_column(name, [records[n - 1].get(name) for n in kept], typist) for name in names]
+    rows, totals = split_totals(len(names), rows, options, "record")
+    typist = Typist(options, [row.line for row in rows], "record")
+    return [
+        _column(name, [records[n - 1].get(name) for n in typist.places], typist) for name in names
+    ], totals
 
 
 def _documents(text: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Make a file into a view.
+"""Make a file into a query that reads it.
 
 DuckDB's CSV sniffer skips rows and picks date orders without saying so. Text files are therefore read
 here, and DuckDB is given a clean copy.
@@ -15,13 +15,22 @@ from duckdb import DuckDBPyConnection
 from langchain_core.tools import ToolException
 
 from planloom.tools.folder import locate, walk
-from planloom.tools.tables.cells import is_named_as_text, sample
+from planloom.tools.tables.cells import sample
 from planloom.tools.tables.delimited import read_delimited
 from planloom.tools.tables.encoding import detect_encoding
-from planloom.tools.tables.model import Column, Row, Unreadable, quoted
+from planloom.tools.tables.model import (
+    Column,
+    ReadOptions,
+    Row,
+    Source,
+    Table,
+    Totals,
+    Unreadable,
+    literal,
+    quoted,
+)
 from planloom.tools.tables.records import read_records
-from planloom.tools.tables.statement import Source
-from planloom.tools.tables.totals import TOTAL, without_totals
+from planloom.tools.tables.totals import TOTAL, split_totals
 from planloom.tools.tables.workbook import read_workbook
 from planloom.tools.text import decode
 
@@ -43,82 +52,100 @@ def find_file(root: Path, name: str) -> Path:
     return path
 
 
-def create_view(database: DuckDBPyConnection, source: Source, path: Path, scratch: Path) -> None:
-    """Create the view that stands for `source`. Copies that it needs go in `scratch`."""
-    copy = scratch / source.view
-    try:
-        if source.name.lower().endswith(".parquet"):
+class Files:
+    """Reads the files of one query, each only once. Copies that they need go in `scratch`."""
+
+    def __init__(
+        self, database: DuckDBPyConnection, root: Path, sources: list[Source], scratch: Path
+    ) -> None:
+        self.paths = {source.name: find_file(root, source.name) for source in sources}
+        self._database, self._scratch = database, scratch
+        self._tables: dict[tuple[str, str, bool], Table] = {}
+
+    def table(self, source: Source, *, with_totals: bool = False) -> Table:
+        key = (source.name, source.options.model_dump_json(), with_totals)
+        if key not in self._tables:
+            try:
+                self._tables[key] = self._table(source, self.table(source) if with_totals else None)
+            except (Unreadable, orjson.JSONEncodeError) as error:
+                raise ToolException(f"Cannot read {source.name!r}: {error}") from None
+        return self._tables[key]
+
+    def _table(self, source: Source, without_totals: Table | None) -> Table:
+        name, path, options = source.name, self.paths[source.name], source.options
+        copy = self._scratch / str(len(self._tables))
+        if without_totals:
+            options = options.model_copy(update={"total_rows": "keep", "pad_rows": True})
+        if name.lower().endswith(".parquet"):
             # DuckDB would take these characters for a pattern.
             path = shutil.copyfile(path, copy) if set(str(path)) & set("*?[") else path
-            query, columns = _parquet(database, source, path)
+            query, columns, totals = _parquet(self._database, path, options)
         else:
-            query = _load(database, source, columns := _read(source, path), copy)
-    except (Unreadable, orjson.JSONEncodeError) as error:
-        raise ToolException(f"Cannot read {source.name!r}: {error}") from None
-    database.execute(f"CREATE VIEW {source.view} AS {query}")
-    for column in columns:
-        if column.type == "VARCHAR" and column.name and not is_named_as_text(column.name, source.options):
-            source.texts[column.name] = sample(list(dict.fromkeys(column.cells)))
+            columns, totals = _read(name, path, options)
+            for column in columns:  # The word Total among years or dates makes their column text.
+                if without_totals and column.name not in without_totals.faults:
+                    column.fault = None
+            query = _load(self._database, name, columns, copy)
+        texts = [c for c in columns if c.type == "VARCHAR" and c.name]
+        faults = {column.name: column.fault for column in columns if column.fault}
+        return Table(query, totals, faults, {c.name: sample(list(dict.fromkeys(c.cells))) for c in texts})
 
 
-def _parquet(database: DuckDBPyConnection, source: Source, path: Path) -> tuple[str, list[Column]]:
-    """Return the query that reads the file in place, and the first cells of its text columns."""
-    query = f"FROM read_parquet({_text(str(path))}, hive_partitioning = false)"
+def _parquet(
+    database: DuckDBPyConnection, path: Path, options: ReadOptions
+) -> tuple[str, list[Column], Totals]:
+    """Return the query that reads the file in place, the first cells of its text columns, and its totals."""
+    query, totals = f"FROM read_parquet({literal(str(path))}, hive_partitioning = false)", Totals()
     described = database.execute(f"DESCRIBE {query}").fetchall()
     head = database.execute(f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') {query} LIMIT 1001").fetchall()
     columns = [Column(d[0], [row[i] for row in head]) for i, d in enumerate(described) if d[1] == "VARCHAR"]
     # Only a short report has totals, and with no label a row that adds up is chance.
     if len(head) <= 1000 and any(TOTAL.match(cell or "") for column in columns for cell in column.cells):
         rows = [Row(number, list(cells)) for number, cells in enumerate(head, 1)]
-        kept = [row.line for row in without_totals(len(described), rows, source.options, "row")]
-        query += f" QUALIFY row_number() OVER () IN {kept}"
+        rows, totals = split_totals(len(described), rows, options, "row")
+        query += f" QUALIFY row_number() OVER () IN {[row.line for row in rows]}"
     # As in text files, each label gets one Unicode form.
     fields = [f"replace(nfc_normalize({quoted(c.name)}), chr(160), ' ') AS {quoted(c.name)}" for c in columns]
-    return f"SELECT * REPLACE ({', '.join(fields)}) {query}" if fields else query, columns
+    return f"SELECT * REPLACE ({', '.join(fields)}) {query}" if fields else query, columns, totals
 
 
-def _read(source: Source, path: Path) -> list[Column]:
+def _read(name: str, path: Path, options: ReadOptions) -> tuple[list[Column], Totals]:
     if path.stat().st_size > _MAX_TEXT_BYTES:
         raise Unreadable(f"it is larger than {_MAX_TEXT_BYTES // 10**6} MB. Convert it to Parquet.")
-    data, options, suffix = path.read_bytes(), source.options, "." + source.name.lower().rpartition(".")[2]
-    text = "" if suffix == ".xlsx" else decode(data, source.name, options.encoding or detect_encoding(data))
+    data, suffix = path.read_bytes(), "." + name.lower().rpartition(".")[2]
+    text = "" if suffix == ".xlsx" else decode(data, name, options.encoding or detect_encoding(data))
     if suffix == ".xlsx":
-        columns = read_workbook(data, options)
+        columns, totals = read_workbook(data, options)
     elif "json" in suffix:
-        columns = read_records(text, options, frames=suffix == ".json")
+        columns, totals = read_records(text, options, frames=suffix == ".json")
     else:
-        columns = read_delimited(text, options)
+        columns, totals = read_delimited(text, options)
     if not 0 < len(columns) <= _MAX_COLUMNS:
         raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
-    name, count = Counter(column.name.lower() for column in columns).most_common(1)[0]
+    heading, count = Counter(column.name.lower() for column in columns).most_common(1)[0]
     if count > 1:
-        raise Unreadable(f"{count} columns are named {name!r} (SQL ignores case). Rename one.")
-    return columns
+        raise Unreadable(f"{count} columns are named {heading!r} (SQL ignores case). Rename one.")
+    return columns, totals
 
 
-def _load(database: DuckDBPyConnection, source: Source, columns: list[Column], copy: Path) -> str:
+def _load(database: DuckDBPyConnection, name: str, columns: list[Column], copy: Path) -> str:
     """Write the columns to `copy`, and return the query that reads them back with their types."""
     keys = [f"c{index}" for index in range(len(columns))]
     with copy.open("wb") as stream:
         for cells in zip(*(column.cells for column in columns), strict=True):
             stream.write(orjson.dumps(dict(zip(keys, cells, strict=True)), option=orjson.OPT_APPEND_NEWLINE))
     layout = ", ".join(f"{key}: 'VARCHAR'" for key in keys)
-    table = f"read_ndjson({_text(str(copy))}, records = true, columns = {{{layout}}})"
+    table = f"read_ndjson({literal(str(copy))}, records = true, columns = {{{layout}}})"
     fields = []
     for key, column in zip(keys, columns, strict=True):
         if column.fault:
             # DuckDB evaluates this only for a query that needs the column.
-            message = _text(f"Cannot read {source.name!r}: {column.fault}")
-            source.faults.append(column.fault)
+            message = literal(f"Cannot read {name!r}: {column.fault}")
             value = f"CASE WHEN {key} IS NOT NULL THEN error({message}) ELSE {key} END"
         elif column.type == "JSON":
             shapes = database.execute(f"SELECT json_group_structure({key}::JSON) FROM {table}").fetchall()
-            value = f"json_transform({key}, {_text(shapes[0][0])})"
+            value = f"json_transform({key}, {literal(shapes[0][0])})"
         else:
             value = "NULL" if column.type == "NULL" else f"{key}::{column.type}"
         fields.append(f"{value} AS {quoted(column.name or key)}")
     return f"SELECT {', '.join(fields)} FROM {table}"
-
-
-def _text(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"

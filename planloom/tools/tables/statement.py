@@ -1,11 +1,8 @@
 """Check a query with DuckDB's own parser, and swap each file that it names for a view."""
 
-import copy
-import itertools
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
@@ -14,8 +11,7 @@ from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from planloom.tools.tables.cells import composed
-from planloom.tools.tables.model import ReadOptions
-from planloom.tools.tables.totals import TOTAL, UNSURE
+from planloom.tools.tables.model import ReadOptions, Source
 
 Node = dict[str, Any]
 
@@ -26,10 +22,6 @@ _REFUSED = {
     *("getenv", "current_setting", "write_log", "sleep_ms", "json_serialize_plan"),
     *("list_resize", "array_resize", "bitstring"),
 }
-_AGGREGATES = {"sum", "avg", "mean", "median", "min", "max", "count", "count_star"}
-_NEGATIONS = {"COMPARE_NOTEQUAL", "COMPARE_NOT_IN", "COMPARE_DISTINCT_FROM", "OPERATOR_NOT"}
-_ASKED_FOR = "total (asked for)"
-"""Among the labels that a query names, says that it wants a total's row, and does not only rule it out."""
 _SIZED = {"repeat", "lpad", "rpad"}
 _MAX_SIZE = 1_000
 _DUCKDB_NAMES = {
@@ -42,33 +34,8 @@ _DUCKDB_NAMES = {
 }
 
 
-@dataclass
-class Source:
-    """A file that the query reads, and the name of the view that stands for it."""
-
-    view: str
-    name: str
-    options: ReadOptions
-    faults: list[str] = field(default_factory=list)
-    texts: dict[str, list[str]] = field(default_factory=dict)  # Some values of each text column.
-
-
-@dataclass
-class _Cte:
-    """An entry of a WITH clause. Uses that name different totals need different rows, so each gets a copy."""
-
-    entry: Node
-    as_written: Node
-    clause: list[Node]
-    sees: "_Ctes"
-    names: dict[frozenset[str], str] = field(default_factory=dict)  # Its name for each set of totals.
-
-
-_Ctes = dict[str, _Cte | None]  # `None` is for an entry's own name and later ones, which are left as written.
-
-
 class Statement:
-    """One SELECT: its rewritten `sql`, the `params` left to bind, and its `sources`."""
+    """One SELECT: its rewritten `sql`, the `params` left to bind, and a source for each mention of a file."""
 
     def __init__(self, database: DuckDBPyConnection, sql: str, params: Node, options: ReadOptions) -> None:
         self.sources: list[Source] = []
@@ -79,36 +46,31 @@ class Statement:
                 f"The query has the placeholders {sorted(before)}, but params gives {sorted(params)}. "
                 "Write $name or ? with no quotes round it."
             )
-        self._copies = itertools.count()
-        self._visit(tree, {})
+        self._visit(tree, set())
         self.params = {name: _composed(params[name]) for name in _parameters(tree)}
         rewritten = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)])
         self.sql: str = rewritten.fetchall()[0][0]
 
-    def _visit(self, node: Any, ctes: _Ctes, sought: frozenset[str] = frozenset()) -> None:
-        """`sought` are the values in the WHERE clauses that filter the rows of `node`."""
+    def constants(self) -> str:
+        """The values that the query spells out or is given, as one text."""
+        return composed(" ".join(map(str, filter(None, map(self._constant, nodes(self.tree))))))
+
+    def _visit(self, node: Any, ctes: set[str]) -> None:
         if isinstance(node, list):
             for child in node:
-                self._visit(child, ctes, sought)
+                self._visit(child, ctes)
         if not isinstance(node, dict):
             return
-        clause, own = node.get("cte_map", {}).get("map", []), list[_Cte]()
-        ctes = ctes | dict.fromkeys(entry["key"].lower() for entry in clause)
-        for entry in clause:
-            own.append(_Cte(entry, copy.deepcopy(entry), clause, ctes))
-            ctes = ctes | {entry["key"].lower(): own[-1]}
+        ctes = ctes | {entry["key"].lower() for entry in node.get("cte_map", {}).get("map", [])}
         if node.get("type") == "BASE_TABLE":
-            name = ".".join(node["qualified_name"]["path"])
-            if name.lower() not in ctes:
-                self._swap(node, name, self._options, sought)
-            elif (cte := ctes[name.lower()]) and (used := self._use(cte, sought)) != cte.entry["key"]:
-                node.update(alias=node.get("alias") or name, table_name=used, qualified_name={"path": [used]})
+            if (name := ".".join(node["qualified_name"]["path"])).lower() not in ctes:
+                self._swap(node, name, self._options)
             return
         if node.get("type") == "TABLE_FUNCTION":
             call = node["function"]
             function = call.get("function_name", "").lower()
             if _READERS.fullmatch(function):
-                self._swap(node, *self._reader_arguments(call), sought)
+                self._swap(node, *self._reader_arguments(call))
                 return
             if function not in _GENERATORS:
                 raise ToolException(f"{function}() is not allowed. Name a file, as in FROM 'sales.csv'.")
@@ -122,37 +84,8 @@ class Statement:
             # DuckDB would spell the key as the file does, and a plan refers to it as the query does.
             if item.get("class") == "COLUMN_REF" and not item.get("alias"):
                 item["alias"] = item["column_names"][-1]
-        above = frozenset() if node.get("class") == "SUBQUERY" or _adds_up_all_rows(node) else sought
-        if any(map(TOTAL.search, above)) and _mixes_rows(node, ctes):
-            above = above | {UNSURE} if _ASKED_FOR in above else frozenset()
-        filtered = above | self._values_in([node.get("where_clause")])
-        for key, child in list(node.items()):
-            if key != "cte_map":
-                self._visit(child, ctes, filtered if key == "from_table" else above)
-        for unused in (one for one in reversed(own) if not one.names):
-            self._use(unused, frozenset())
-
-    def _use(self, cte: _Cte, sought: frozenset[str]) -> str:
-        """Check the entry, or a copy of it, for a use that is filtered by `sought`, and give its name."""
-        totals = frozenset(filter(TOTAL.search, sought))
-        if totals not in cte.names:
-            entry = cte.entry
-            if cte.names:
-                entry = copy.deepcopy(cte.as_written) | {"key": f"planloom_copy_{next(self._copies)}"}
-                cte.clause.insert(cte.clause.index(cte.entry) + 1, entry)
-            cte.names[totals] = entry["key"]
-            self._visit(entry, cte.sees, totals)
-        return cte.names[totals]
-
-    def _values_in(self, clauses: list[Any]) -> frozenset[str]:
-        """The constants in these clauses, less those of their subqueries."""
-        found = [(one, composed(str(self._constant(one)))) for one in _outside_subqueries(clauses)]
-        ruled_out: set[int] = set()
-        for one, _ in found:
-            if one.get("type") in _NEGATIONS:
-                ruled_out ^= set(map(id, nodes(one)))
-        is_asked_for = any(TOTAL.search(text) and id(one) not in ruled_out for one, text in found)
-        return frozenset([text for _, text in found] + [_ASKED_FOR] * is_asked_for)
+        for child in node.values():
+            self._visit(child, ctes)
 
     def _check_function(self, call: Node) -> None:
         name = call["function_name"].lower()
@@ -165,13 +98,8 @@ class Statement:
             if not str(size).isdecimal() or int(str(size)) > _MAX_SIZE:
                 raise ToolException(f"{name}() needs a fixed size of at most {_MAX_SIZE:,}.")
 
-    def _swap(self, node: Node, name: str, options: ReadOptions, sought: frozenset[str]) -> None:
-        options = options.model_copy()
-        options._sought = frozenset(filter(TOTAL.search, sought))
-        source = next((s for s in self.sources if (s.name, s.options) == (name, options)), None)
-        if source is None:
-            source = Source(f"planloom_file_{len(self.sources)}", name, options)
-            self.sources.append(source)
+    def _swap(self, node: Node, name: str, options: ReadOptions) -> None:
+        self.sources.append(source := Source(f"planloom_file_{len(self.sources)}", name, options))
         kept: Node = {key: node[key] for key in ("sample", "column_name_alias") if key in node}
         kept["alias"] = node.get("alias") or PurePath(name).stem
         node.clear()
@@ -211,34 +139,6 @@ class Statement:
         if node.get("function_name") == "list_value":
             return [self._constant(argument["expression"]) for argument in node.get("arguments", [])]
         return node.get("literal", {}).get("text")
-
-
-def _outside_subqueries(value: Any) -> list[Node]:
-    inner = {id(part) for node in nodes(value) for part in nodes(node.get("subquery"))}
-    return [node for node in nodes(value) if id(node) not in inner]
-
-
-def _adds_up_all_rows(node: Node) -> bool:
-    """Whether a SELECT makes one row of all its rows, so that no WHERE above it can pick out a total."""
-    if node.get("group_expressions") or node.get("aggregate_handling") == "FORCE_AGGREGATES":  # GROUP BY ALL
-        return False
-    calls = (one for one in _outside_subqueries(node.get("select_list")) if one.get("class") == "FUNCTION")
-    return any(call["function_name"].lower() in _AGGREGATES for call in calls)
-
-
-def _mixes_rows(node: Node, ctes: _Ctes) -> bool:
-    """Whether a total that a WHERE above names may also go into another file's rows, a window, a rollup or a LIMIT."""
-    if node.get("type") != "JOIN":
-        parts = _outside_subqueries([node.get("select_list"), node.get("qualify")])
-        is_cut = any("LIMIT" in one["type"] for one in node.get("modifiers", ()))
-        return is_cut or len(node.get("group_sets", ())) > 1 or any(p.get("class") == "WINDOW" for p in parts)
-
-    def is_one_row(side: Node) -> bool:
-        cte = ctes.get(side.get("table_name", "").lower())
-        query = cte.as_written if cte else side.get("subquery")
-        return _adds_up_all_rows(next((one for one in nodes(query) if "select_list" in one), {}))
-
-    return not (is_one_row(node["left"]) or is_one_row(node["right"]))
 
 
 def _composed(value: Any) -> Any:

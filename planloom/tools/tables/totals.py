@@ -3,10 +3,10 @@
 import math
 import re
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 
-from planloom.tools.tables.cells import looks_like_value
-from planloom.tools.tables.model import ReadOptions, Row, Unreadable, show_rows
+from planloom.tools.tables.cells import composed, looks_like_value
+from planloom.tools.tables.model import ReadOptions, Row, Totals, show_rows
 from planloom.tools.tables.numbers import read_number
 
 # A label is a second witness: it lets a total be dropped unasked, and betrays one that does not add up.
@@ -15,39 +15,49 @@ TOTAL = re.compile(
     r"|合计|总计|小计|合計|總計",
     re.IGNORECASE,
 )
+_AVERAGE = re.compile(r"average|avg\.?|mean|durchschnitt|mittelwert|moyenne|promedio|平均值?", re.IGNORECASE)
+_TRIM = ":： *"
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
-UNSURE = "total (unsure)"
-"""Among the labels that a query names, says that it may also add those rows to a sum."""
 
 
-def without_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -> list[Row]:
-    """Drop a last row that is called a total and adds up. Any other suspect needs `total_rows`."""
+def split_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -> tuple[list[Row], Totals]:
+    """Set totals apart from the data. Only a last row that is called a total and adds up leaves no doubt."""
     if options.total_rows == "keep" or width < 2 or not rows:
-        return rows
+        return rows, Totals()
     sums = _Sums(rows, options.decimal or ".,")
-    suspects, last = sums.find(), len(rows) - 1
+    suspects, last, is_sure = sums.find(), len(rows) - 1, False
     for index, row in enumerate(rows):
         label = next(filter(None, row.cells), "")
         named = TOTAL.search(label)
-        bare = named and named[0] == label.strip(":： *")
-        is_sought = named and label in options._sought and not options.total_rows
-        if is_sought and UNSURE not in options._sought:  # The query sees to it itself.
-            suspects.discard(index)
-        elif index == last and named and sums.agreeing(last, 0, last):
-            if bare and suspects <= {last} and not is_sought:
-                return rows[:-1]
+        bare = TOTAL.fullmatch(label.strip(_TRIM))
+        if index == last and named and sums.agreeing(last, 0, last):
             suspects.add(index)
+            is_sure = bool(bare)
         elif bare or (named and row.filled < rows[index - 1].filled):
             suspects.add(index)
-    if suspects and options.total_rows is None:
-        found = [rows[index] for index in sorted(suspects)]
-        lines = ", ".join(str(row.line) for row in found[:20]) + (" and more" if found[20:] else "")
-        raise Unreadable(
-            f"there seem to be totals among the data, by their sums or their labels, at {unit} {lines}. "
-            f'{show_rows(found[:3], unit)} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
-            "are data. Leave out other figures under a total, such as an average, with skip_footer."
-        )
-    return [row for index, row in enumerate(rows) if index not in suspects]
+    # A table of statistics has Total as one value of a column, beside Men and Women, in rows of any order.
+    names = {cell for cell in {cell for row in rows for cell in row.cells[1:]} if TOTAL.fullmatch(cell)}
+    called = {index for index, row in enumerate(rows) if names.intersection(row.cells)} if names else set()
+    if 1 < len(called) <= len(rows) / 3 and sums.nearly(called, without=suspects):
+        suspects |= called
+    is_average = any(_AVERAGE.fullmatch(cell.strip(_TRIM)) for cell in rows[-1].cells[:1])
+    if is_average and sums.nearly({last}, without=suspects, times=last - len(suspects)):
+        suspects.add(last)
+    data = [row for index, row in enumerate(rows) if index not in suspects]
+    if options.total_rows or not suspects:
+        return data, Totals()
+    found = {index + 1: rows[index] for index in sorted(suspects)}
+    words = {pair for row in found.values() for pair in enumerate(row.cells) if _WORD.search(pair[1])}
+    words.difference_update(pair for row in data for pair in enumerate(row.cells))
+    shown = [*found.values()]
+    lines = ", ".join(str(row.line) for row in shown[:20]) + (" and more" if shown[20:] else "")
+    doubt = (
+        f"there seem to be totals among the data, by their sums or their labels, at {unit} {lines}. "
+        f'{show_rows(shown[:3], unit)} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
+        "are data. Leave out other figures under a total, such as an average, with skip_footer."
+    )
+    labels = {composed(cell).strip() for _, cell in words}
+    return data, Totals(found, labels, None if is_sure and len(found) == 1 else doubt)
 
 
 class _Series:
@@ -131,6 +141,16 @@ class _Sums:
         if 2 * len(numbers) <= own and max(map(len, numbers)) < 2:
             return False
         return stop - start != 2 or sum(map(len, numbers)) > 1 or not self.rows[index].cells[0]
+
+    def nearly(self, indexes: set[int], *, without: set[int], times: int = 1) -> bool:
+        """Tell whether, in some column, the other rows add up to about `times` these."""
+        for series in chain.from_iterable(self.columns):
+            own, skipped = (
+                sum(series.values[index] for index in some) for some in (indexes, indexes | without)
+            )
+            if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=0.05):
+                return True
+        return False
 
     def agreeing(self, index: int, start: int, stop: int, times: int = 1, least: int = 2) -> list[str]:
         """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""

@@ -8,13 +8,13 @@ from xml.etree.ElementTree import ParseError, fromstring, iterparse
 from zipfile import BadZipFile, ZipFile
 
 from planloom.tools.tables.layout import read_rows
-from planloom.tools.tables.model import Column, ReadOptions, Row, Unreadable
+from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
 
 _MAX_UNPACKED_MB = 250
 _ERROR_OR_FORMULA = re.compile(rb't="e"|<(?:\w+:)?f[ >]')
 
 
-def read_workbook(data: bytes, options: ReadOptions) -> list[Column]:
+def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Totals]:
     """Read the sheet that `options` names, or else the only visible one that holds a table."""
     from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 

@@ -1,0 +1,190 @@
+"""A query may ask for a total row by its label, and never gets it added to its parts."""
+
+import random
+import re
+from itertools import product
+
+import duckdb
+import pytest
+from langchain_core.tools import ToolException
+
+from planloom.tools import table_tool
+
+FILES = {
+    "a.csv": "k,v\nNorth,15\nSouth,27\nTotal,42\n",
+    "b.csv": "k,v\nNorth,15\nSouth,27\nTotal,42\n",
+    "years.csv": "year,v,note\n2024,15,a\n2025,27,b\nTotal,42\n",
+    "firms.csv": "k,v\nShell,1\nBP,2\nTotal,7\n",
+    "levels.csv": "k,v\nAnn,10\nBo,30\nNord total,40\nCy,5\nDi,7\nSüd total,12\nTotal,52\n",
+    "people.csv": "year,k,v\n2024,Men,10\n2025,Men,11\n2024,Total,36\n2025,Total,38\n2024,Women,25\n2025,Women,27\n",
+    "mean.csv": "k,v\nAnn,10\nBo,21\nCy,15\nTotal,46\nAverage,15.3\n",
+    "grades.csv": "k,v\nGood,10\nPoor,21\nAverage,40\n",
+    "teams.csv": "team,k,v\nA,Ann,10\nA,Bo,30\nA,Cy,5\nA,Razem,45\n",
+}
+TOTAL = "(SELECT v FROM a.csv WHERE k = 'Total')"
+
+
+@pytest.fixture
+def ask(tmp_path):
+    for name, content in FILES.items():
+        (tmp_path / name).write_text(content, encoding="utf-8")
+    tool = table_tool(tmp_path)
+    return lambda sql, **more: [value for row in tool.invoke({"sql": sql, **more}) for value in row.values()]
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT v FROM a.csv WHERE lower(k) LIKE '%total%'", [42]),
+        ("SELECT v FROM a.csv WHERE k IN ('North', 'Total')", [15, 42]),
+        ("SELECT v FROM a.csv WHERE k = 'Total' OR v > 20", [27, 42]),
+        ("SELECT sum(v) FILTER (k = 'Total'), sum(v) FILTER (k <> 'Total') FROM a.csv", [42, 42]),
+        ("PIVOT a.csv ON k IN ('North', 'Total') USING sum(v)", [15, 42]),
+        (f"SELECT round(v / {TOTAL}, 2) FROM a.csv", [0.36, 0.64]),
+        ("SELECT k FROM a.csv WHERE k = 'Total' AND v = (SELECT sum(v) FROM a.csv)", ["Total"]),
+        ("SELECT a.v + b.v FROM a.csv JOIN b.csv USING (k) WHERE a.k = 'Total'", [84]),
+        ("SELECT sum(b.v) FROM a.csv, b.csv WHERE a.k = 'Total'", [42]),
+        ("SELECT sum(v) FROM (FROM a.csv UNION ALL FROM b.csv) WHERE k = 'Total'", [84]),
+        (
+            "WITH s AS (SELECT sum(v) AS s FROM a.csv), t AS (FROM a.csv WHERE k = 'Total') SELECT s, v FROM s, t",
+            [42, 42],
+        ),
+        ("WITH s AS (SELECT sum(v) AS s FROM a.csv) SELECT s, v FROM a.csv, s WHERE k = 'Total'", [42, 42]),
+        ("WITH t AS (SELECT k, sum(v) AS s FROM a.csv GROUP BY ALL) SELECT s FROM t WHERE k = 'Total'", [42]),
+        ("SELECT v FROM a.csv WHERE k LIKE 'Tot%'", [42]),
+        ("SELECT sum(v) FROM people.csv WHERE k = 'Total'", [74]),
+        ("SELECT v FROM years.csv WHERE year = 'Total'", [42]),
+        ("SELECT v FROM firms.csv WHERE k = 'Total'", [7]),
+        ("SELECT v FROM teams.csv WHERE k = 'Razem'", [45]),
+        ("SELECT v FROM levels.csv WHERE k LIKE '%total' OR k = 'Total'", [40, 12, 52]),
+    ],
+)
+def test_a_total_that_is_asked_for_is_given(ask, sql, expected):
+    assert ask(sql) == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT sum(v) FROM (SELECT 'Total' AS k, v FROM a.csv) WHERE k = 'Total'", [42]),
+        ("SELECT 'Total', sum(a.v) FROM a.csv JOIN b.csv USING (k)", ["Total", 42]),
+        (
+            "SELECT coalesce(k, 'Total'), sum(v) FROM a.csv GROUP BY ROLLUP (k) ORDER BY 2",
+            ["North", 15, "South", 27, "Total", 42],
+        ),
+        (
+            "SELECT year::TEXT, v FROM years.csv WHERE year > 2024 UNION ALL SELECT 'Total', sum(v) FROM years.csv",
+            ["2025", 27, "Total", 42],
+        ),
+        ("SELECT sum(b.v) FROM a.csv JOIN b.csv USING (k) WHERE a.k <> 'Total'", [42]),
+        ("SELECT DISTINCT s FROM (SELECT k, sum(v) OVER () AS s FROM a.csv) WHERE k NOT IN ('Total')", [42]),
+        ("SELECT s FROM a.csv, (SELECT sum(v) AS s FROM a.csv) WHERE k <> 'Total'", [42, 42]),
+        ("SELECT sum(v) FROM firms.csv WHERE k <> 'Total'", [3]),
+        ("SELECT v FROM teams.csv WHERE k = 'Bo'", [30]),
+        ("SELECT sum(v) FROM grades.csv", [71]),
+    ],
+)
+def test_a_total_that_is_not_asked_for_is_left_out(ask, sql, expected):
+    assert ask(sql) == expected
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT sum(v) FROM a.csv WHERE k IN ('North', 'Total')",
+        "SELECT sum(v) FILTER (k = 'Total'), max(v) FROM a.csv",
+        "WITH t AS (FROM a.csv) SELECT (SELECT sum(v) FROM t), (SELECT v FROM t WHERE k = 'Total')",
+        "WITH t AS (FROM a.csv) SELECT k FROM t WHERE k <> 'Total' AND v > (SELECT avg(v) FROM t)",
+        "SELECT sum(v) FROM (FROM a.csv ORDER BY v DESC LIMIT 2) WHERE k <> 'Total'",
+        "SELECT sum(v) FROM (FROM a.csv UNION ALL SELECT 'Total', sum(v) FROM a.csv) GROUP BY k",
+        "SELECT sum(v) + random() FROM a.csv WHERE k IN ('North', 'Total')",
+        "SELECT sum(v) FROM levels.csv WHERE k ILIKE '%total'",
+        "SELECT sum(v) FROM levels.csv WHERE k <> 'Total'",
+        "SELECT max(v) FROM teams.csv WHERE team = 'A'",
+        "SELECT sum(v) FROM firms.csv",
+        "SELECT sum(v) FROM people.csv WHERE year = 2024",
+        "SELECT sum(v) FROM mean.csv WHERE k <> 'Total'",
+    ],
+)
+def test_a_total_among_its_parts_needs_the_option(ask, sql):
+    with pytest.raises(ToolException, match="total_rows"):
+        ask(sql)
+    assert ask(sql, total_rows="drop") != ask(sql, total_rows="keep")
+
+
+# Each part is a power of ten, so an amount that counts one twice has a digit above 1.
+PARTS = {"a": {"North": 1, "South": 10, "West": 100}, "b": {"North": 10**3, "South": 10**4, "West": 10**5}}
+CONDITIONS = (
+    *("k = 'Total'", "k <> 'Total'", "k IN ('North', 'Total')", "k NOT IN ('West', 'Total')", "v > 5"),
+    *("lower(k) LIKE '%total%'", "NOT (k <> 'Total')", "(k = 'Total' OR v < 50)", "k > 'O'"),
+)
+STEPS = (
+    "FROM ({rows}) WHERE {test}",
+    "SELECT n AS k, m AS v FROM ({rows}) t(n, m)",
+    "SELECT 'Total' AS k, v FROM ({rows})",
+    "SELECT CASE WHEN {test} THEN 'Total' ELSE 'North' END AS k, v FROM ({rows})",
+    "SELECT k, CASE WHEN {test} THEN v END AS v FROM ({rows})",
+    "SELECT k, sum(v) AS v FROM ({rows}) GROUP BY k",
+    "SELECT 'Total' AS k, sum(v) FILTER ({test}) AS v FROM ({rows})",
+    "SELECT coalesce(k, 'Total') AS k, sum(v) AS v FROM ({rows}) t GROUP BY ROLLUP (t.k)",
+    "SELECT k, sum(v) OVER () AS v FROM ({rows})",
+    "SELECT k, sum(v) OVER (ORDER BY v) AS v FROM ({rows}) QUALIFY {test}",
+    "FROM ({rows}) ORDER BY v DESC, k LIMIT 2",
+    "WITH t AS ({rows}) SELECT k, (SELECT sum(v) FROM t) AS v FROM t WHERE {test}",
+    "FROM ({rows}) UNION ALL FROM b.csv",
+    "SELECT k, t.v + b.v AS v FROM ({rows}) t JOIN b.csv USING (k)",
+    "SELECT t.k, sum(b.v) AS v FROM (FROM ({rows}) WHERE {test}) t, b.csv GROUP BY t.k",
+)
+
+
+def is_doubled(rows):
+    return bool(re.search("[2-9]", str(rows)))
+
+
+def rows_of(name, kind):
+    parts, total = [*PARTS[name].items()], sum(PARTS[name].values())
+    alone, renamed = [("Total", total)], [("Totem", total)]
+    return {"parts": parts, "total": alone, "all": parts + alone, "renamed": parts + renamed}[kind]
+
+
+def plain_sql(database, sql, *kinds):
+    """Run `sql` with no rule about totals, on each way to give the two files these kinds of rows."""
+    for chosen in product(kinds, repeat=2):
+        text = sql
+        for name, kind in zip(PARTS, chosen, strict=True):
+            text = text.replace(f"{name}.csv", f"(VALUES {str(rows_of(name, kind))[1:-1]}) {name}(k, v)")
+        yield sorted(str(row).replace("Totem", "Total") for row in database.execute(text).fetchall())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_no_query_counts_a_total_with_its_parts(tmp_path, seed):
+    for name in PARTS:
+        (tmp_path / f"{name}.csv").write_text(
+            "k,v\n" + "".join(f"{k},{v}\n" for k, v in rows_of(name, "all"))
+        )
+    chance, tool, answered = random.Random(seed), table_tool(tmp_path), 0
+    with duckdb.connect() as database:
+        for _ in range(40):
+            sql = "FROM a.csv"
+            for step in chance.sample(STEPS, chance.randint(1, 3)):
+                if "b.csv" not in step or "b.csv" not in sql:
+                    sql = step.format(rows=sql, test=chance.choice(CONDITIONS))
+            try:
+                found = sorted(str(tuple(row.values())) for row in tool.invoke({"sql": sql}))
+            except ToolException as error:
+                assert "total_rows" in str(error), sql
+                continue
+            answered += 1
+            assert found in plain_sql(database, sql, "parts", "all"), sql
+            # Some queries count an amount twice by themselves, even with no total beside its parts.
+            assert not is_doubled(found) or any(
+                map(is_doubled, plain_sql(database, sql, "parts", "total"))
+            ), sql
+            # Nor is a total that the query tells by its label left out in silence.
+            if "b.csv" not in sql:
+                assert next(plain_sql(database, sql, "all")) in (
+                    found,
+                    *plain_sql(database, sql, "renamed"),
+                ), sql
+    assert answered > 20
