@@ -10,6 +10,12 @@ def first_written(task: TaskRecord, plan: int) -> int:
     return int(task["listing"].get("written", plan - 1)) if plan_of(task) == plan - 1 else plan
 
 
+def first_plan_behind(task: TaskRecord) -> int:
+    """The first plan that the task may be restating, or else its own."""
+    restates = task["listing"].get("restates")
+    return restates if isinstance(restates, int) else plan_of(task)
+
+
 def has_parts(task: Patch) -> bool:
     return task.get("for_each") is not None or task.get("subtasks") is not None
 

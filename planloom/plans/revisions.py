@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.plans.earlier_calls import completed_in, family_of, last_plan, merged, with_results
-from planloom.plans.handover import first_written, has_parts, how_far, is_restated, parts_for
+from planloom.plans.handover import (
+    first_plan_behind,
+    first_written,
+    has_parts,
+    how_far,
+    is_restated,
+    parts_for,
+)
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed
@@ -95,10 +102,12 @@ def follow(
     """Add a later program's tasks, whose ids are fresh, in place of what turn `number` has left undone.
 
     A program that follows a failure tends to restate its first lines, so it repeats no call that was completed
-    under the plan `restates` or since.
+    under the plan `restates` or since. Under `redo`, a plan before that one may be the one that has just failed.
     """
     reviser = _Reviser(known, listed, number)
-    listing = {"plan": reviser.plan} | ({} if restates is None else {"restates": restates})
+    failed = (task for task in known if task["turn"] == number and task["status"] == "failed")
+    plans = [*map(first_plan_behind, failed), *([] if restates is None else [restates])]
+    listing = {"plan": reviser.plan} | ({"restates": min(plans)} if plans else {})
     revision = reviser.revision
     revision.patches += [as_planned(task) | {"turn": number, "listing": listing} for task in listed]
     revision.added = [task["id"] for task in listed]

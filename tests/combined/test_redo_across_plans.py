@@ -168,3 +168,12 @@ def test_two_equal_calls_that_a_revision_listed_together_stay_two(run):
     run(post.agent, GOAL)
     post.redo(run, "n")
     assert post.sent == [2, 2]
+
+
+@pytest.mark.parametrize("looks_first", [False, True])
+def test_an_earlier_stage_that_fails_in_a_redo_can_be_restated(run, looks_first):
+    first, second = ["send('pay')", "send(n)"], ["send('tell')"]
+    mending = [program("print(n)")] * looks_first + [program(*first, *second)]
+    post = Post(program("n = count()", *first), program(*second), DONE, *mending, down=[2], side_effects=None)
+    run(post.agent, GOAL)
+    assert (post.redo(run, "n")["status"], post.sent) == ("completed", [2])
