@@ -105,8 +105,7 @@ def follow(
     under the plan `restates` or since. Under `redo`, a plan before that one may be the one that has just failed.
     """
     reviser = _Reviser(known, listed, number)
-    failed = (task for task in known if task["turn"] == number and task["status"] == "failed")
-    plans = [*map(first_plan_behind, failed), *([] if restates is None else [restates])]
+    plans = [*reviser.broken_programs, *([] if restates is None else [restates])]
     listing = {"plan": reviser.plan} | ({"restates": min(plans)} if plans else {})
     revision = reviser.revision
     revision.patches += [as_planned(task) | {"turn": number, "listing": listing} for task in listed]
@@ -121,6 +120,12 @@ class _Reviser:
         self._number = number
         self._current = {task["id"]: task for task in known if task["turn"] in (number, None)}
         self.plan = 1 + last_plan(self._current.values())
+        self.broken_programs = [
+            first_plan_behind(task)
+            for task in self._current.values()
+            if task["line"] is not None and task["status"] == "failed"
+        ]
+        """The plans that the programs which have just failed began with."""
         self._known = {task["id"] for task in known}
         self._listed = {task["id"]: work_digest(task) for task in listed}
         self._will_run: set[str] = set()
@@ -146,6 +151,8 @@ class _Reviser:
     def take(self, task: Patch, *, is_named: bool) -> None:
         work = work_digest(task)
         listing = {"plan": self.plan}
+        if self.broken_programs:  # A program gave its calls no ids to list them by.
+            listing["restates"] = min(self.broken_programs)
         if not is_named and (task.get("tool") or has_parts(task)):
             listing["restates"] = 0  # No id tells it from the tasks before it, so it may be any of them.
         old = self._meant_by(task["id"], work, is_named)
