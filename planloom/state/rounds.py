@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from planloom.plans.earlier_calls import plan_of
+from planloom.plans.earlier_calls import completed_in, plan_of
 from planloom.programs.record import answer_of, is_background
 from planloom.programs.values import as_parsed
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
@@ -50,21 +50,22 @@ def _fell_short(task: TaskRecord) -> bool:
 def first_restated(state: AgentState, listed: Sequence[Patch]) -> int | None:
     """The number of the first plan whose lines the next program may be restating, if there is one.
 
-    That is a plan which did not reach its end, if nothing has been called since or the program tries its failed
-    tool again. A program that only looked at such a plan's results passes it on.
+    That is a plan which did not reach its end, if nothing has been changed since or the program tries its failed
+    tool again. A program that only looked things up passes it on.
     """
     tools, is_last = set(named(listed, "tool")), True
     plans: list[int] = []
     for program, tasks in reversed(rounds_of(state)):
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         failed = (call["tool"] for call in _calls(filter(_fell_short, tasks)) if call["error"])
-        put_off = bool(tasks) and all(is_background(task) and "restates" in task["listing"] for task in tasks)
+        only_looked = not any(map(completed_in, tasks))
+        put_off = bool(tasks) and only_looked and all("restates" in task["listing"] for task in tasks)
         if (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed):
             last = max(map(plan_of, tasks))
             since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
             plans.append(next((plan for plan in since if isinstance(plan, int)), last))
         tools -= {call["tool"] for call in _calls(tasks) if call["status"] == "completed"}
-        is_last = is_last and all(map(is_background, tasks))
+        is_last = is_last and only_looked
     return min(plans, default=None)
 
 

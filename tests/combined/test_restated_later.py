@@ -1,9 +1,11 @@
-"""A failed program that is restated as a JSON plan. The model is scripted."""
+"""A failed program that is restated after a look-up, or as a JSON plan. The model is scripted."""
 
+from planloom import ToolOptions
 from tests.stages.scripts import GOAL, program, scripted
 from tests.support.harness import add, call, echo, fail, plan
 
 BROKEN = program("echo('order')", "fail()")
+MENDED = program("echo('order')", "echo('tell')")
 
 
 def echoed(run, *replies, **options):
@@ -11,6 +13,15 @@ def echoed(run, *replies, **options):
     agent, _, spy = scripted(*replies, "ANSWER: Done.", functions=[add, echo, fail], **options)
     assert run(agent, GOAL)["status"] == "completed"
     return [args["value"] for name, args in spy.calls if name == "echo"]
+
+
+def test_a_look_up_in_between_does_not_make_the_calls_new(run):
+    reads = {"add": ToolOptions(side_effects=False)}
+    assert echoed(run, BROKEN, program("print(add(1, 2))"), MENDED, tool_options=reads) == ["order", "tell"]
+
+
+def test_a_call_that_may_have_changed_something_does(run):
+    assert echoed(run, BROKEN, program("print(add(1, 2))"), MENDED) == ["order", "order", "tell"]
 
 
 def test_a_json_plan_gets_the_results_of_the_program_that_it_mends(run):
