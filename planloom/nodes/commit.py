@@ -1,7 +1,6 @@
 """The one way in which a new or changed plan takes effect, whoever wrote it."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,19 +8,15 @@ from planloom.models.next_step import Ending
 from planloom.plans.checks import Rules
 from planloom.plans.plan import Plan
 from planloom.plans.revisions import Revision, follow, is_settled, referable, revise
-from planloom.programs.record import is_background
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import plan_digest, todos
 from planloom.state.rounds import first_restated
 from planloom.state.turn import Approvals, Review, Turn, TurnChange
-from planloom.tasks import edges
 from planloom.tasks.origin import origin
 from planloom.tasks.records import TaskRecord, label, walk
 from planloom.tasks.values import shorten
-
-_RAISES = re.compile(r"^\s*(raise|assert)\b", re.MULTILINE)
 
 
 def commit_plan(
@@ -53,23 +48,7 @@ def revised_by(state: AgentState, plan: Plan) -> Revision:
     turn = turn_of(state)
     if plan.program is None:
         return revise(all_tasks(state), plan.tasks, turn.number)
-    revision = follow(all_tasks(state), plan.tasks, turn.number, restates=first_restated(state, plan.tasks))
-    if all(map(is_background, plan.tasks)):
-        standing = _failures_that_need_a_call(current_tasks(state))
-        revision.patches = [patch for patch in revision.patches if patch["id"] not in standing]
-        revision.removed = [name for name in revision.removed if name not in standing]
-    return revision
-
-
-def _failures_that_need_a_call(tasks: Sequence[TaskRecord]) -> set[str]:
-    """A computation can replace only another, and not one that raised on purpose or kept a call from running."""
-    graph, calls = edges.graph_of(tasks), {task["id"] for task in tasks if not is_background(task)}
-    return {
-        task["id"]
-        for task in tasks
-        if task["status"] == "failed"
-        and (_RAISES.search(task["code"] or "") or calls & edges.downstream(graph, [task["id"]]))
-    }
+    return follow(all_tasks(state), plan.tasks, turn.number, restates=first_restated(state, plan.tasks))
 
 
 def after_revision(turn: Turn, revision: Revision, plan: Plan) -> TurnChange:

@@ -17,6 +17,7 @@ from planloom.kinds import KINDS
 from planloom.kinds.perform import perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import commit_plan, outline
+from planloom.plans.mending import mended
 from planloom.programs.record import is_background
 from planloom.session import early_calls
 from planloom.session.session import Session
@@ -134,7 +135,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     if "stop" in whole:
         change |= Turn.stopped(whole["stop"])
     change |= apply_effects(session, whole)
-    update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped}}
+    replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)])
+    update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped + replaced}}
     if Turn(change).was_ended_by_a_tool or turn.was_ended_by_a_tool:
         # Nothing more starts, but a call that waits for a person is still put to them.
         held = {

@@ -35,7 +35,8 @@ from typing import Any
 from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, walk
 
 CallRecord = dict[str, Any]
-_OF_A_CARRIED_TASK = ("is_carried", "predates_redo")
+DROPPED_IN = "dropped_in"
+_OF_THE_LAST_RUN = ("is_carried", "predates_redo", DROPPED_IN)
 
 
 def plan_of(task: TaskRecord) -> int:
@@ -57,8 +58,9 @@ def last_plan(tasks: Iterable[TaskRecord]) -> int:
 
 def redone_listing(task: TaskRecord) -> dict[str, Any]:
     """The `listing` under which `redo` runs a task again. It stands to the turn's other plans as it did."""
-    listing = {key: value for key, value in task["listing"].items() if key not in _OF_A_CARRIED_TASK}
-    failed = {path for path, part in walk([task]) if part["status"] == "failed" and not part["children"]}
+    listing = {key: value for key, value in task["listing"].items() if key not in _OF_THE_LAST_RUN}
+    fell_short = ((path, part) for path, part in walk([task]) if part["status"] in ("failed", "deleted"))
+    failed = {path for path, part in fell_short if not part["children"]}
     if failed:
         listing["had_failed"] = sorted(failed.union(listing.get("had_failed", ())))
     return listing | {"redone_in": plan_of(task)}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.plans.earlier_calls import completed_in, family_of, last_plan, merged, with_results
+from planloom.plans.earlier_calls import DROPPED_IN, completed_in, family_of, last_plan, merged, with_results
 from planloom.plans.handover import (
     first_plan_behind,
     first_written,
@@ -14,6 +14,7 @@ from planloom.plans.handover import (
     is_restated,
     parts_for,
 )
+from planloom.plans.mending import that_need_a_call
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed
@@ -273,16 +274,22 @@ class _Reviser:
         self.revision.patches.append(patch)
 
     def drop_the_rest(self) -> None:
-        # A failure goes off the record only when something is planned in its place.
+        # A failure goes off the record only when something takes its place. A call does so once it is made.
         repairs = self.revision.has_new_work(())
+        need_a_call = that_need_a_call(self._current.values())
         tried_again = {patch.get("retry_of") for patch in self.revision.patches}
         for name, task in self._current.items():
             if name in self._will_run or name in self._kept or is_settled(task):
                 continue
             if repairs or task["status"] in UNFINISHED:
                 self.revision.removed.append(name)
-                self.revision.drops_a_failure |= task["status"] == "failed" and name not in tried_again
-                self.revision.patches.append(given_up(task, "deleted", task["error"]))
+                is_dropped = task["status"] == "failed" and name not in tried_again
+                self.revision.drops_a_failure |= is_dropped
+                self.revision.patches.append(
+                    {"id": name, "listing": task["listing"] | {DROPPED_IN: self.plan}}
+                    if is_dropped and name in need_a_call
+                    else given_up(task, "deleted", task["error"])
+                )
 
 
 def _work_done(task: TaskRecord) -> set[str]:

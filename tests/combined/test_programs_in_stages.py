@@ -200,7 +200,7 @@ def test_the_next_turn_is_shown_the_calls_of_a_loop_however_it_ended(run, last, 
 
 def test_a_restated_ask_keeps_its_reply_so_the_call_after_it_is_the_same(run):
     first = ('amount = ask("How much?", returns=int)', "pay(amount)")
-    agent, _, _, paid = bank(program(*first, "fail()"), "5", program(*first, 'answer(f"{amount}")'))
+    agent, _, _, paid = bank(program(*first, "fail()"), "5", program(*first, "echo()", 'answer(f"{amount}")'))
     assert (answer(run(agent, GOAL)), paid) == ("5", [5])
 
 
@@ -220,7 +220,9 @@ def clerk(amount, paid, last_words="Done."):
 
 def test_a_restated_call_to_an_owner_is_not_made_again(run):
     paid, first = [], 'said = clerk("Pay 1")'
-    agent, _, _, _ = bank(program(first, "fail()"), program(first, "answer(said)"), agents=clerk(1, paid))
+    agent, _, _, _ = bank(
+        program(first, "fail()"), program(first, "echo()", "answer(said)"), agents=clerk(1, paid)
+    )
     assert (answer(run(agent, GOAL)), paid) == ("Done.", [1])
 
 

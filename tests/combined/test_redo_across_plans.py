@@ -81,7 +81,8 @@ def test_and_one_that_failed_with_on_error_continue(run, side_effects):
 
 
 def test_a_person_is_asked_once_about_a_restated_call(run):
-    post = Post(program("n = count()", "send(n)", "fail()"), program("send(n)"), interrupt_on={"send": True})
+    first, second = program("n = count()", "send(n)", "fail()"), program("send(n)", "echo()")
+    post = Post(first, second, interrupt_on={"send": True})
     run(post.agent, GOAL)
     run.resume(post.agent, True)
     assert requests(post.redo(run, "n")) == [("send", {"text": 2})]

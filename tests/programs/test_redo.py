@@ -83,7 +83,7 @@ def test_a_task_that_a_json_revision_changed_makes_each_of_its_calls_once(run, f
     ("line", "redone"), [("sent = write('a')", "sent"), ("sent = write(f'at {now()}')", "sent_args")]
 )
 def test_a_redone_call_is_not_made_again_when_its_program_is_restated(run, line, redone):
-    failing, mended = reply(line, "count()", "flaky(5)"), reply(line, "answer('ok')")
+    failing, mended = reply(line, "count()", "flaky(5)"), reply(line, "flaky(2)", "answer('ok')")
     bench, _ = counting(failing, "UNABLE: Down.", mended, "ANSWER: Sent.")
     run(bench.agent, program("print(count())"))
     assert (run(bench.agent, {"redo": redone})["status"], len(bench.seen.writes)) == ("completed", 2)

@@ -1,0 +1,116 @@
+"""A failure stays on the record until a later plan makes a call in its place. The model is scripted."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import Spy, call, echo, plan
+
+SENT = "answer('Sent')"
+BOTH = "send(0)", "send(1)"
+LOOP = "for k in [0, 1]:", "    send(k)"
+EACH = call("s", "send", text="${item}") | {"for_each": [0, 1], "on_error": "continue"}
+
+
+class Post:
+    """`send` fails once for each value in `down`, and `echo` changes nothing."""
+
+    def __init__(self, *replies, down=(1,), **options):
+        self.sent, self.down = [], list(down)
+        left = iter(replies)
+
+        def send(text: str | int):
+            if text in self.down:
+                self.down.remove(text)
+                raise ValueError("down")
+            self.sent.append(text)
+            return {"id": text}
+
+        self.agent = create_plan_agent(
+            ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
+            Spy(send, echo).tools,
+            checkpointer=InMemorySaver(),
+            tool_options={"echo": ToolOptions(side_effects=False)},
+            **options,
+        )
+
+
+@pytest.mark.parametrize("first", [BOTH, LOOP, ("[send(k) for k in [0, 1]]",)])
+@pytest.mark.parametrize(
+    "second",
+    [
+        ["send(0)"],
+        ["echo(5)", "send(0)"],
+        ["if len('a') > 1:", "    send(1)"],
+        ["for k in []:", "    send(k)"],
+        ["[send(k) for k in []]"],
+        ["for k in [1]:", "    if k > 1:", "        send(k)"],
+        ["while len('a') > 1:", "    send(1)"],
+    ],
+)
+def test_a_program_that_makes_no_new_call_mends_nothing(run, first, second):
+    post = Post(program("echo(5)", *first), program(*second, SENT))
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
+
+
+def test_nor_does_a_json_plan(run):
+    post = Post(program(*BOTH), plan(call("again", "send", text=0)))
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
+
+
+def test_a_refusal_stands_too(run):
+    post = Post(program(*BOTH), program("send(0)", SENT), down=(), interrupt_on={"send": True})
+    run(post.agent, GOAL)
+    run.resume(post.agent, True)
+    out = run.resume(post.agent, {"decisions": [{"type": "reject", "message": "Not that one."}]})
+    assert (out["status"], post.sent) == ("rejected", [0])
+
+
+def test_a_call_that_a_person_edits_out_of_the_next_program_mends_nothing(run):
+    post = Post(program(*BOTH), program(*BOTH, SENT), approve_plan=True)
+    run(post.agent, GOAL)
+    run.resume(post.agent, True)
+    edit = {"type": "edit", "edited_action": {"name": "approve_plan", "args": {"program": SENT}}}
+    assert (run.resume(post.agent, {"decisions": [edit]})["status"], post.sent) == ("partial", [0])
+
+
+@pytest.mark.parametrize("last", [1, "another way"])
+def test_a_plan_after_that_one_can_still_mend_it(run, last):
+    post = Post(program(*BOTH), program("send(0)", SENT), program("send(0)", f"send({last!r})", SENT))
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [0, last])
+
+
+def test_a_loop_that_left_no_call_undone_needs_no_new_one(run):
+    first, second = (["for k in [0]:", f"    n = send(k)['{key}'] + 1"] for key in ("number", "id"))
+    post = Post(program(*first), program(*second, SENT))
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [0])
+
+
+def test_a_failure_that_comes_back_in_a_redo_stands(run):
+    post = Post(program(*BOTH), program("send(0)", SENT), down=[1, 1])
+    run(post.agent, GOAL)
+    assert run(post.agent, {"redo": "send_2"})["status"] == "partial"
+    assert (run(post.agent, {"redo": "send_2"})["status"], post.sent) == ("completed", [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("first", "line", "status"),
+    [
+        ([EACH], "send(1)", "completed"),
+        ([EACH], "[send(k) for k, sent in enumerate(s) if sent is None]", "completed"),
+        ([EACH], "send(2)", "partial"),
+        ([EACH, call("e", "echo", value="${s}")], "send(1)", "partial"),
+    ],
+)
+def test_a_failed_item_is_mended_by_its_own_call_unless_its_null_was_used(run, first, line, status):
+    post = Post(plan(*first), program(line, SENT))
+    assert run(post.agent, GOAL)["status"] == status
+
+
+def test_the_call_that_mended_an_item_does_not_hide_its_failure_in_a_redo(run):
+    post = Post(plan(EACH), program("send(1)", SENT))
+    run(post.agent, GOAL)
+    post.down.append(1)
+    assert run(post.agent, {"redo": "s"})["status"] == "partial"
