@@ -32,18 +32,23 @@ class Checkpoints:
             write[:2] == (visit.task_id, key) for write in saved.pending_writes or ()
         )
 
-    async def saved_work(self, metadata: dict[str, str], *, with_past: bool) -> list[Any]:
+    async def saved_work(
+        self, metadata: dict[str, str], *, with_past: bool, has_ended: bool = False
+    ) -> list[Any]:
         """All that was returned by the nodes and `@task` calls of a subgraph with this metadata, oldest first.
 
-        The past is every run of it up to the last one that its parent graph went on from.
+        The past is every run of it up to the last one that its parent graph went on from. If it `has_ended`, the past
+        stops at the one before that.
         """
         found = sorted(await self._list({}, metadata), key=lambda saved: saved.checkpoint["id"])
         if not with_past:
             lasts = {saved.config["configurable"]["checkpoint_ns"]: at for at, saved in enumerate(found)}
             for last in sorted(lasts.values(), reverse=True):
                 if await self._parent_went_on(found[last]):
-                    found = found[last + 1 :]
-                    break
+                    if not has_ended:
+                        found = found[last + 1 :]
+                        break
+                    has_ended = False
         return [value for saved in found for _, _, value in taken_apart(saved).pending_writes or ()]
 
     async def _parent_went_on(self, last: CheckpointTuple) -> bool:

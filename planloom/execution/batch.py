@@ -15,6 +15,7 @@ from planloom.errors import InputError
 from planloom.execution.outcome import Outcome
 from planloom.execution.pieces import Ending, Pieces
 from planloom.execution.recovery import Recovery
+from planloom.execution.saved import task_of
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
@@ -24,7 +25,7 @@ from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.state.reducers import merge_tasks
 from planloom.tasks import references
 from planloom.tasks.origin import origin
-from planloom.tasks.records import TaskRecord, label, named, walk
+from planloom.tasks.records import TaskRecord, label, named, walk, work_digest
 from planloom.tasks.values import digest, shorten
 
 # How many tasks may have started beyond those that can hold a slot, so that a free slot is taken at once.
@@ -43,7 +44,7 @@ class Batch:
         is_saved = session.checkpoints is not None and not run_config.saves_only_at_exit(session.config)
         self.saves = Saves() if is_saved else None
         self.stop = StopFlag(session.runtime, self.saves)
-        self.pieces = Pieces(self.key, self.driver, self.stop, self.saves, self.settings.max_concurrency)
+        self.pieces = Pieces(self._label, self.driver, self.stop, self.saves, self.settings.max_concurrency)
         inputs = session.state.get("inputs") or {}
         self.inputs_digest = digest(inputs)
         self.scope = Scope(
@@ -60,6 +61,7 @@ class Batch:
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
         self._digests: dict[int, tuple[Any, str]] = {}
+        self._works: dict[str, str] = {}
         self._lock = threading.Lock()
 
     async def spawn(
@@ -108,6 +110,15 @@ class Batch:
         if id(result) not in self._digests:
             self._digests[id(result)] = (result, digest(result))  # Held, so that its id is not reused.
         return self._digests[id(result)][1]
+
+    def work_of(self, name: str) -> str:
+        """Fingerprint a top-level task's work once, however many parts it has."""
+        if name not in self._works:
+            self._works[name] = work_digest(self.scope.find(name) or {"id": name})
+        return self._works[name]
+
+    def _label(self, key: str) -> Outcome:
+        return Outcome(batch=self.key, key=key, work=self.work_of(task_of(key))[:8])
 
     def lock_for(self, call_digest: str) -> Slots:
         with self._lock:

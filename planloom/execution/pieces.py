@@ -45,10 +45,15 @@ _RUNNING: ContextVar[_Piece] = ContextVar("planloom_piece")
 
 class Pieces:
     def __init__(
-        self, batch_key: str, driver: Driver, stop: StopFlag, saves: Saves | None, max_concurrency: int
+        self,
+        label: Callable[[str], Outcome],
+        driver: Driver,
+        stop: StopFlag,
+        saves: Saves | None,
+        max_concurrency: int,
     ) -> None:
-        """`saves` is `None` where outcomes are not saved as they come."""
-        self._batch_key, self._driver, self._stop, self._saves = batch_key, driver, stop, saves
+        """`label` gives what an outcome is found by. `saves` is `None` where outcomes are not saved as they come."""
+        self._label, self._driver, self._stop, self._saves = label, driver, stop, saves
         self._unsaved_calls = Slots(UNSAVED_PER_SLOT * max_concurrency)
 
     @contextlib.contextmanager
@@ -85,7 +90,7 @@ class Pieces:
     async def _run(self, piece: _Piece, key: str, work: Work[Outcome]) -> Outcome:
         _RUNNING.set(piece)
         try:
-            outcome = await work() | Outcome(batch=self._batch_key, key=key)
+            outcome = await work() | self._label(key)
             if status_of(outcome) == "failed":
                 self._stop.check_saves()  # An owner fails with the database, and that is not for keeps.
         except (GraphInterrupt, InputError):  # These pause or fail one task, and the others go on.

@@ -26,7 +26,7 @@ from planloom.execution.scheduler import run_tasks
 from planloom.runtime.driver import Driver
 from planloom.runtime.node import SyncAsyncNode
 from planloom.tasks import edges
-from planloom.tasks.records import UNFINISHED, TaskRecord, full, work_digest
+from planloom.tasks.records import UNFINISHED, TaskRecord, full
 from planloom.tasks.values import digest
 
 # Threads are made only as they are needed, and `Batch.slot` holds the user's own limit.
@@ -52,8 +52,14 @@ _RUNNING: ContextVar[_Attempt] = ContextVar("planloom_batch")
 
 
 def _pin(batch: Batch, task: TaskRecord) -> str:
+    """The task as it stands, then what its sources gave. A pin that the first release saved has only the first."""
     is_open = task["status"] in UNFINISHED
-    return digest(work_digest(task), task["blocked_by"], is_open, batch.inputs_digest)[:8]
+    own = digest(batch.work_of(task["id"]), task["blocked_by"], is_open, batch.inputs_digest)[:8]
+    sources = (source for source in map(batch.scope.find, task["blocked_by"]) if source)
+    ended = [
+        (one["status"], batch.digest_of(one["result"])) for one in sources if one["status"] not in UNFINISHED
+    ]
+    return own + digest(ended)[:8] if ended else own
 
 
 async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State:
@@ -65,7 +71,7 @@ async def _run(state: _State, config: RunnableConfig, _driver: Driver) -> _State
     stale: set[str] = set()
     if state["attempt"] != attempt.id:  # A resume, and the state may have been edited with it.
         await batch.recovery.recover()
-        edited = [task["id"] for task in tasks if _pin(batch, task) != pins[task["id"]]]
+        edited = [task["id"] for task in tasks if not _pin(batch, task).startswith(pins[task["id"]])]
         stale = edges.downstream(edges.graph_of(tasks), edited)
     try:
         with batch.pieces.outermost():

@@ -8,11 +8,10 @@ the record and its writes into the state. Its saved results are *left over*, and
 from collections.abc import Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.saved import read_saved
-from planloom.plans.earlier_calls import CallRecord, completed_in, merged
+from planloom.execution.saved import Saved, read_saved, task_of
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks
-from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, Patch, TaskRecord, full, top_id, with_calls_made
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord
 
 _Results = dict[tuple[str, str], Outcome]
 """By the key of the work, and its digest."""
@@ -30,7 +29,7 @@ class Recovery:
     async def begin(self) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
         for batch_key, names in self._session.turn.left_over.items():
-            saved = await read_saved(self._session.checkpoints, batch_key, with_past=True)
+            saved = await read_saved(self._session.checkpoints, batch_key, has_ended=True)
             left = (outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names)
             self._results |= _results(map(_without_effects, left))
         if self._session.was_edited:
@@ -56,23 +55,14 @@ class Recovery:
 
     def sat_out(self, outcomes: Mapping[str, Outcome]) -> set[str]:
         """The tasks that have saved work, and no outcome among these."""
-        return {name for name in self._saved or () if not outcomes.get(name, {}).keys() - {"batch", "key"}}
+        return {
+            name for name in self._saved or () if not outcomes.get(name, {}).keys() - {"batch", "key", "work"}
+        }
 
     def so_far(self, task: TaskRecord) -> Outcome:
         """What a task that sat the batch out had done."""
-        saved = (self._saved or {})[task["id"]]
-        ended = [one for one in saved if one.get("leaf") and is_final(one)]
-        outcome = Outcome(
-            updates=[update for one in ended for update in one.get("updates", ())],
-            shown=[call for one in ended for call in one.get("shown", ())],
-        )
-        known = {call["id"] for call in completed_in(task)}
-        made = (call for one in saved for call in calls_in(one) if call["id"] not in known)
-        if new := [call | {BEFORE_EDIT: True} for call in made]:
-            outcome["patch"] = {"calls": merged(new, task["calls"])}
-            if task["status"] not in (*UNFINISHED, "completed"):
-                outcome["patch"]["error"] = with_calls_made(task | outcome["patch"], task["error"])
-        return outcome
+        saved = Saved((self._saved or {})[task["id"]])
+        return saved.effects() | Outcome(patch=saved.calls_before_edit(task))
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
         """The turn's `left_over`, after a batch that changes the tasks by these patches."""
@@ -83,16 +73,6 @@ class Recovery:
             for key, names in (turn.left_over | {turn.batch_key: list(sat_out)}).items()
         }
         return {key: names for key, names in left.items() if names}
-
-
-def task_of(key: str) -> str:
-    """The top-level task that an outcome's key lies in."""
-    return top_id(key.partition("#")[0])
-
-
-def calls_in(outcome: Outcome) -> list[CallRecord]:
-    patch = outcome.get("patch", {})
-    return [*completed_in(full(patch)), *(made["entry"] for made in patch.get("owner_calls", ()))]
 
 
 def _results(outcomes: Iterable[Outcome]) -> _Results:

@@ -17,9 +17,21 @@ from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.stopping import StopFlag
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged
 from planloom.runtime.meter import Usage, add_usage
 from planloom.session.session import Session
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, compact, full, patched
+from planloom.tasks.records import (
+    BEFORE_EDIT,
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    compact,
+    full,
+    patched,
+    top_id,
+    with_calls_made,
+    work_digest,
+)
 
 BATCH_LABEL = "planloom_batch"
 _PATIENCE = 30.0
@@ -40,8 +52,30 @@ class Saved:
         calls = (outcome for outcome in self.outcomes if outcome.get("leaf"))
         return add_usage(*outermost, {"seconds": _busy_seconds(calls)})
 
+    def effects(self) -> Outcome:
+        """What the calls that ended ask of the state."""
+        ended = [one for one in self.outcomes if one.get("leaf") and is_final(one)]
+        return Outcome(
+            updates=[update for one in ended for update in one.get("updates", ())],
+            shown=[call for one in ended for call in one.get("shown", ())],
+        )
+
+    def calls_before_edit(self, task: TaskRecord) -> Patch:
+        """Put the calls on the record of the task that made them, and that an edit has since changed or closed."""
+        known = {call["id"] for call in completed_in(task)}
+        made = (call for one in self.outcomes for call in calls_in(one) if call["id"] not in known)
+        if not (new := [call | {BEFORE_EDIT: True} for call in made]):
+            return {}
+        patch: Patch = {"calls": merged(new, task["calls"])}
+        if task["status"] not in (*UNFINISHED, "completed"):
+            patch["error"] = with_calls_made(task | patch, task["error"])
+        return patch
+
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:
-        """What the outcomes say of each unfinished task, and of its parts."""
+        """What the outcomes say of each task, and of its parts."""
+        by_task: dict[str, list[Outcome]] = {}
+        for outcome in self.outcomes:
+            by_task.setdefault(task_of(outcome["key"]), []).append(outcome)
         found = {o["key"]: o for o in self.outcomes if is_final(o) and "#" not in o["key"]}
         parts: dict[str, dict[str, None]] = {}
         for path in found:
@@ -65,17 +99,41 @@ class Saved:
                 "children": list(map(compact, children.values())),
             }
 
-        touched = (task for task in tasks if task["id"] in found or task["id"] in parts)
-        return [patch_for(task["id"], task) for task in touched if task["status"] in UNFINISHED]
+        patches = []
+        for task in (task for task in tasks if task["id"] in by_task):
+            name, work = task["id"], work_digest(task)
+            is_same_work = all(work.startswith(one.get("work", "")) for one in by_task[name])
+            if task["status"] not in UNFINISHED or not is_same_work:
+                patches.append({"id": name, **Saved(by_task[name]).calls_before_edit(task)})
+            elif name in found or name in parts:
+                patches.append(patch_for(name, task))
+        return patches
 
 
-async def read_saved(checkpoints: Checkpoints | None, batch_key: str, *, with_past: bool = False) -> Saved:
-    """The past is what has reached the state once already. A fork from before it asks for that work again."""
+def task_of(key: str) -> str:
+    """The top-level task that an outcome's key lies in."""
+    return top_id(key.partition("#")[0])
+
+
+def calls_in(outcome: Outcome) -> list[CallRecord]:
+    patch = outcome.get("patch", {})
+    return [*completed_in(full(patch)), *(made["entry"] for made in patch.get("owner_calls", ()))]
+
+
+async def read_saved(
+    checkpoints: Checkpoints | None, batch_key: str, *, with_past: bool = False, has_ended: bool = False
+) -> Saved:
+    """The past is what has reached the state once already. A fork from before it asks for that work again.
+
+    For a batch that `has_ended`, its own end does not count: the past is that of the run which it was forked from.
+    """
     if checkpoints is None:
         return Saved([])
     outcomes = {
         (value["key"], value.get("digest")): cast(Outcome, value)
-        for value in await checkpoints.saved_work({BATCH_LABEL: batch_key}, with_past=with_past)
+        for value in await checkpoints.saved_work(
+            {BATCH_LABEL: batch_key}, with_past=with_past, has_ended=has_ended
+        )
         if isinstance(value, dict) and value.get("batch") == batch_key
     }
     return Saved(list(outcomes.values()))
@@ -84,6 +142,11 @@ async def read_saved(checkpoints: Checkpoints | None, batch_key: str, *, with_pa
 async def saved_in_this_batch(session: Session) -> Saved:
     """Without an edit there is no fork, so the past is that of a caller who raced this one, and it stands."""
     return await read_saved(session.checkpoints, session.turn.batch_key, with_past=not session.was_edited)
+
+
+async def passed_over(session: Session) -> Saved:
+    """For a node after the executor: what a half-done batch had saved, if an edit has led the run past it."""
+    return await saved_in_this_batch(session) if session.was_edited else Saved([])
 
 
 async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig, stop: StopFlag) -> None:

@@ -13,8 +13,7 @@ from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
 from planloom.execution.owner_calls import OwnerCalls
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
-from planloom.execution.recovery import calls_in, task_of
-from planloom.execution.saved import saved_in_this_batch
+from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of, with_results
 from planloom.runtime.driver import Work

@@ -37,6 +37,7 @@ from planloom.tasks.records import (
     unblocks_dependents,
 )
 from planloom.tasks.references import INPUTS
+from planloom.tasks.values import digest
 
 
 async def executor(session: Session) -> Update:
@@ -128,6 +129,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         or (each and status_of(outcome) in ("completed", "failed") and not is_background(tasks[name]))
     ]
     change = turn.batch_ended() | turn.review.tasks_ended(ended + whole.get("review", []))
+    if session.was_edited and (visit := session.runtime.execution_info):
+        change |= Turn.branched(digest(visit.checkpoint_id)[:8])
     # If this run brought an answer, a tool's interrupt had it.
     change |= Approvals.answer_used(session.run_id)
     if "requests" in whole:

@@ -53,7 +53,10 @@ def _check_setup(session: Session) -> None:
 async def _close_last_turn(session: Session) -> list[Patch]:
     """If the last turn never ended, put on the record what it saved, and cancel the rest."""
     tasks = all_tasks(session.state)
-    if not admission.cancelled(tasks):
+    was_closed_by_hand = not all(
+        task["finished_at"] or task["cause"] for task in current_tasks(session.state)
+    )
+    if not (admission.cancelled(tasks) or was_closed_by_hand):
         return []
     saved = await read_saved(session.checkpoints, session.turn.batch_key)
     apply_saved_effects(session, saved.outcomes)

@@ -1,5 +1,6 @@
 """The reviewer looks at what happened. One model call gives the verdict, and the next plan or the answer."""
 
+from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
@@ -20,6 +21,8 @@ async def reviewer(session: Session) -> Update:
     at_end = not can_run(state) and not turn.approvals.requests
     if turn.stop or turn.was_ended_by_a_tool or is_in_doubt(state) or not (at_end or turn.review.waiting):
         return {}
+    if (await passed_over(session)).outcomes:
+        return {}  # The record lacks these calls, so a new plan would make them again.
     if at_end and turn.approvals.was_refused_outright:
         return {"turn": Review.revision_wanted(None)}
     model = settings.models.get("reviewer")

@@ -11,10 +11,12 @@ from langchain_core.runnables import ensure_config
 
 from planloom.adapter.stream_readers import Relay, has_readers
 from planloom.errors import ConfigurationError, PlanError
+from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, reply_to
 from planloom.models.next_step import without_marker
+from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
 from planloom.providers.replies import ending_fault, final_text
@@ -51,10 +53,7 @@ class _Answer:
 async def summarizer(session: Session) -> Update:
     settings = session.settings
     early_calls.keep_for(session, None)
-    update: Update = {
-        "tasks_context": {"tasks": cut_short(session.state)},
-        "turn": Approvals.questions_dropped(),
-    }
+    update = await _closed(session)
     closed = session.after(update)
     status, stop = _concluded(settings, closed.state)
     answer = await _answer(closed, shortfall_notice(closed.state, status, stop, quotes=True))
@@ -86,6 +85,18 @@ async def summarizer(session: Session) -> Update:
         relay.show(f"\n\n{added}")
         await relay.close()
     return update
+
+
+async def _closed(session: Session) -> Update:
+    """Close what is left. If an edit left nothing to run, the work that was saved before it goes on the record."""
+    state, change, done = session.state, Approvals.questions_dropped(), []
+    if (saved := await passed_over(session)).outcomes:
+        done = saved.patches(current_tasks(state))
+        state = applied(state, {"tasks_context": {"tasks": done}})
+        session.meter.add(saved.usage())
+        apply_effects(session, saved.effects())
+        change |= session.turn.batch_ended() | session.turn.calls_shown()
+    return {"tasks_context": {"tasks": done + cut_short(state)}, "turn": change}
 
 
 def _response(settings: Settings, value: Any) -> Any:

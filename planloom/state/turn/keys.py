@@ -75,6 +75,7 @@ class SavedTurn(TypedDict, total=False):
     step: int
     edited: bool
     batch: int
+    branch: str
     left_over: dict[str, list[str]]
     stop: Stop | None
     began_at: str | None

@@ -136,7 +136,7 @@ class Turn:
     @property
     def batch_key(self) -> str:
         """Names the batch that runs next, or is running. Its outcomes are saved under this key."""
-        return f"{self.id}-{self._saved.get('batch', 0)}"
+        return f"{self.id}-{self._saved.get('batch', 0)}{self._saved.get('branch', '')}"
 
     @property
     def left_over(self) -> dict[str, list[str]]:
@@ -178,6 +178,7 @@ class Turn:
             planned=False,
             edited=False,
             batch=0,
+            branch="",
             left_over={},
             stop=None,
             began_at=began_at,
@@ -265,6 +266,11 @@ class Turn:
 
     def batch_ended(self) -> TurnChange:
         return TurnChange(batch=self._saved.get("batch", 0) + 1, edited=False)
+
+    @staticmethod
+    def branched(name: str) -> TurnChange:
+        """The batches of a fork are numbered like those of the first run, and must not be given their outcomes."""
+        return TurnChange(branch=f"-{name}")
 
     def work_left_over(self, by_batch: dict[str, list[str]]) -> TurnChange:
         return TurnChange() if by_batch == self.left_over else TurnChange(left_over=by_batch)
