@@ -1,8 +1,10 @@
-"""Handles LangGraph's interrupts in the two ways that its API does not offer."""
+"""Handles LangGraph's interrupts in the ways that its API does not offer."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable
 
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
@@ -15,6 +17,22 @@ def discard_answers() -> None:
     with contextlib.suppress(GraphInterrupt):
         while True:
             interrupt(None)
+
+
+def answers_so_far() -> dict[str, int]:
+    """How many answers the running task has been given, under the task's namespace."""
+    run = get_config()["configurable"]
+    return {run["checkpoint_ns"]: len(run["__pregel_scratchpad"].resume)}
+
+
+def skip_answers(given: dict[str, int]) -> None:
+    """Go on from `answers_so_far()` of an earlier start, if that was a start of this very task.
+
+    Relies on: `interrupt()` takes the answer in its scratchpad's `resume` at the index from `interrupt_counter()`.
+    """
+    run = get_config()["configurable"]
+    if count := given.get(run["checkpoint_ns"]):
+        object.__setattr__(run["__pregel_scratchpad"], "interrupt_counter", itertools.count(count).__next__)
 
 
 def joined(pauses: Iterable[GraphInterrupt]) -> GraphInterrupt:

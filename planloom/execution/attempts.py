@@ -17,7 +17,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from planloom.adapter.run_config import with_stream_writer
-from planloom.calls.effects import Effects, as_update, changes_the_plan
+from planloom.calls.effects import Effects, as_update, changes_the_plan, pack, unpack
 from planloom.calls.reading import ResultTooLargeError
 from planloom.calls.results import FailedWithWritesError, Returned, UnusableCommandError, read_output, retyped
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
@@ -28,6 +28,7 @@ from planloom.execution.hook_replies import RejectedError, check_reply
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
 from planloom.execution.policy import Call, starts_at_most_once
+from planloom.execution.replay import Replay
 from planloom.options import ToolOptions
 from planloom.plans.plan import plain
 from planloom.programs.exceptions import with_parents
@@ -71,6 +72,7 @@ class Attempts:
         self._started: float | None = None
         self._writes_of_failures: list[dict[str, Any]] = []
         self._edits: list[dict[str, Any]] = []
+        self._replay = Replay(batch, call.path + call.place)
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
 
     async def run(self) -> Outcome:
@@ -131,7 +133,8 @@ class Attempts:
                     if self._started is None:
                         self._started = time.time() if call.place else batch.started(call.path, call.task)
                     if batch.settings.middleware.has("wrap_tool_call"):
-                        return await self._through_middleware()
+                        async with self._replay.saving_at_a_pause():
+                            return await self._through_middleware()
                     return await self._guarded(batch.driver, self._tool, call.args)
             except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError, RejectedError):
                 raise
@@ -166,7 +169,7 @@ class Attempts:
             nonlocal caught
             tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
             try:
-                returned = await self._guarded(driver, tool, request.tool_call["args"], request.runtime)
+                returned = await self._for_a_hook(driver, tool, request.tool_call["args"], request.runtime)
             except Exception as error:
                 caught = error
                 raise
@@ -211,6 +214,29 @@ class Attempts:
         seen.value, seen.content = self._as_json(seen.value), self._as_json(seen.content)
         return seen
 
+    async def _for_a_hook(
+        self, driver: Driver, tool: PreparedTool, args: dict[str, Any], runtime: ToolRuntime[Any, Any]
+    ) -> Returned:
+        """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
+        key, count, first = _key_of(tool, args), self._count, len(self._written)
+        if key in self._unusable:
+            raise self._unusable[key]
+        if key in self._done:
+            return self._done[key]
+        if replayed := self._replay.take(key):
+            (fields, writes), spent = replayed
+            returned = Returned(**fields)
+            self._written += unpack(writes) if writes else []
+            self._count, self._has_returned = count + int(spent["tool_calls"]), True
+        else:
+            returned = await self._guarded(driver, tool, args, runtime)
+            fields = vars(returned) | {"updates": plain(returned.updates)}
+            writes = pack(self._written[first:]) if self._written[first:] else None
+            self._replay.note(key, [fields, writes], {"tool_calls": self._count - count})
+        if tool.side_effects:
+            self._done[key] = returned
+        return returned
+
     async def _guarded(
         self,
         driver: Driver,
@@ -226,15 +252,8 @@ class Attempts:
             call = dataclasses.replace(self._call, args=args)
             invoke = functools.partial(self._with_its_writes, invoke)
             return await once(batch, driver, call, tool, invoke, self._writes_of_failures)
-        if self._unusable and (known := self._unusable.get(digest(tool.name, args))):
-            raise known
-        if self._done and (done := self._done.get(digest(tool.name, args))):
-            return done
         batch.session.meter.reserve("tool_calls")
-        returned = await invoke()
-        if tool.side_effects and runtime is not None:  # Only middleware passes one.
-            self._done[digest(tool.name, args)] = returned
-        return returned
+        return await invoke()
 
     async def _with_its_writes(self, invoke: Invoke) -> Returned:
         """Move what the tool writes through its config to where the call's mark will find it."""
@@ -278,7 +297,7 @@ class Attempts:
             self._batch.stop.check_outside()
             self._keep_writes_of(error)
             if isinstance(error, ResultTooLargeError | UnusableCommandError):
-                self._has_returned, self._unusable[digest(tool.name, args)] = True, error
+                self._has_returned, self._unusable[_key_of(tool, args)] = True, error
             raise
         self._has_returned = True
         return returned
@@ -310,6 +329,13 @@ class Attempts:
             execution_info=get_runtime().execution_info,
             server_info=outer.server_info,
         )
+
+
+def _key_of(tool: PreparedTool, args: dict[str, Any]) -> str:
+    try:
+        return digest(tool.name, args)
+    except (TypeError, ValueError):  # A hook has put in what is not JSON, such as a date.
+        return digest(tool.name, {name: repr(value) for name, value in args.items()})
 
 
 def inner_config(batch: Batch, metadata: dict[str, Any]) -> RunnableConfig:

@@ -124,7 +124,7 @@ class _Loop:
         limit = self._batch.settings.limits.max_step_calls
         reasks = 0
         for number in range(limit):
-            ask = functools.partial(model.ask, list(self._messages), first=number == 0)
+            ask = functools.partial(model.ask, list(self._messages), number, self._path, self._fingerprint)
             [asked] = await self._saved([(f"#{number}", "model", self._fingerprint, ask)])
             if status_of(asked) != "completed":
                 return asked
@@ -194,7 +194,8 @@ class _Loop:
 
     async def _make(self, calls: Sequence[ToolCall], number: int) -> Outcome | None:
         """Make one reply's calls, in parallel. Gives an outcome if they end or pause the step."""
-        updates = [update for entry in self._transcript.values() for _, update in entry.get("updates", ())]
+        # Those of earlier batches are in the state already.
+        updates = [update for entry in self._new for _, update in entry.get("updates", ())]
         real = [(index, call) for index, call in enumerate(calls) if not self._view.is_reader(call["name"])]
         faults = {index: self._faults(call) for index, call in real}
         work = []

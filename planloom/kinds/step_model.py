@@ -1,11 +1,20 @@
 """One model call inside a model step, with the user's middleware around it."""
 
+import copy
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, get_args
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, messages_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    SystemMessage,
+    messages_from_dict,
+    messages_to_dict,
+)
 from langchain_core.tools import BaseTool
 
 from planloom.calls.middleware import Hook, StepStoppedError
@@ -13,14 +22,17 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.execution.app_calls import note_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
+from planloom.execution.replay import Replay
 from planloom.kinds.step_hooks import StepHooks
 from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import call_model
 from planloom.providers.failures import rejection
 from planloom.runtime.driver import Driver
-from planloom.runtime.meter import BudgetSpentError, Usage
+from planloom.runtime.meter import BudgetSpentError, Usage, add_usage
 from planloom.tasks.values import to_json
+
+_Send = Callable[[Any, list[AnyMessage], Driver], Awaitable[BaseMessage]]
 
 
 class StepModel:
@@ -37,13 +49,15 @@ class StepModel:
         self._replies = 0
         self._last_call_raised = False
 
-    async def ask(self, messages: list[AnyMessage], *, first: bool) -> Outcome:
+    async def ask(self, messages: list[AnyMessage], number: int, path: str, fingerprint: str) -> Outcome:
         """The result holds the new messages, or all of them where a hook may have changed earlier ones."""
         spent: Usage = {}
-        async with self._batch.slot(self._priority):
+        replay = Replay(self._batch, f"{path}#{number}")
+        send = functools.partial(self._send, replay, fingerprint, spent)
+        async with self._batch.slot(self._priority), replay.saving_at_a_pause():
             started = time.time()
             try:
-                await self._with_hooks(messages, first, spent)
+                await self._with_hooks(messages, number == 0, send)
                 after = self._state["messages"]
                 replaces = any(map(self._middleware.has, get_args(Hook)))
                 kept = after if replaces else after[len(messages) :]
@@ -63,7 +77,20 @@ class StepModel:
             outcome["noted"] = note_of(writes)
         return outcome | Outcome(spent=spent, leaf=True)
 
-    async def _with_hooks(self, messages: list[AnyMessage], first: bool, spent: Usage) -> None:
+    async def _send(
+        self, replay: Replay, step: str, spent: Usage, model: Any, prompt: list[AnyMessage], driver: Driver
+    ) -> BaseMessage:
+        if replayed := replay.take(step):
+            spent.update(add_usage(spent, replayed[1]))
+            return messages_from_dict(copy.deepcopy(replayed[0]))[0]
+        before = dict(spent)
+        reply = await call_model(self._batch.session, "executor", model, prompt, spent=spent, driver=driver)
+        if self._middleware.has_model_hooks or self._middleware.has("after_agent"):
+            used = {name: amount - before.get(name, 0) for name, amount in spent.items()}
+            replay.note(step, to_json(messages_to_dict([reply])), used)
+        return reply
+
+    async def _with_hooks(self, messages: list[AnyMessage], first: bool, send: _Send) -> None:
         """Get one reply, with the hooks in the order, and with the jumps, that `create_agent` gives them."""
         is_resumed = not (first or self._state)
         self._state["messages"] = messages
@@ -77,7 +104,7 @@ class StepModel:
             if jump != "tools":
                 jump = await self._run("before_model")
             if jump is None:
-                self._state["messages"] = [*self._state["messages"], *await self._call(spent)]
+                self._state["messages"] = [*self._state["messages"], *await self._call(send)]
                 self._check_the_one_tool_is_shown()
                 jump = await self._run("after_model")
                 self._state["messages"] += self._hooks.refusals(self._reply(), self._tools)
@@ -104,7 +131,7 @@ class StepModel:
                 return message
         raise StepStoppedError("middleware left the step with no reply from the model")
 
-    async def _call(self, spent: Usage) -> list[Any]:
+    async def _call(self, send: _Send) -> list[Any]:
         session = self._batch.session
         self._last_call_raised = False
 
@@ -112,9 +139,7 @@ class StepModel:
             self._last_call_raised = True
             self._hooks.offered = request.tools
             prompt = [_with_step_rules(request.system_message), *request.messages]
-            reply = await call_model(
-                session, "executor", self._bound(request), prompt, spent=spent, driver=driver
-            )
+            reply = await send(self._bound(request), prompt, driver)
             self._last_call_raised = False
             return ModelResponse(result=[reply])
 
