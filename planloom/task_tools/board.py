@@ -4,17 +4,18 @@ The rules for edges are the same everywhere. Who moves a status is not: on an `O
 and in a `RunningPlan` only the executor does.
 """
 
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from planloom.errors import PlanError
+from planloom.errors import InputError, PlanError
 from planloom.execution.edits import checked_edits, edit
 from planloom.session.session import Session
 from planloom.state.reducers import merge_tasks
 from planloom.task_tools import views
-from planloom.task_tools.requests import Request, TaskCreate, TaskGet, TaskUpdate
+from planloom.task_tools.requests import Request, TaskCreate, TaskGet, TaskUpdate, read_request
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads
 from planloom.tasks.records import (
@@ -56,6 +57,11 @@ class Board(ABC):
         write = self._accept(after, patches)
         self.tasks = after
         return f"{verb}:\n{views.line(after[patches[0]['id']], after)}", write
+
+    def rehearse(self, name: str, args: dict[str, Any]) -> None:
+        """Take in what a call beside this one does."""
+        with contextlib.suppress(InputError):
+            self.answer(read_request(name, args))
 
     @abstractmethod
     def _start(self, request: TaskCreate) -> Patch:
@@ -216,14 +222,25 @@ class RunningPlan(Board):
         self.tasks[self._running] = patched(self.tasks[self._running], {"status": "in_progress"})
         # Any other task may be running at this moment, or may have ended unseen.
         self._held = edges.downstream(edges.graph_of(self.tasks.values()), [self._running]) - {self._running}
+        self._taken: set[str] = set()
 
-    def _start(self, request: TaskCreate) -> Patch:
+    def rehearse(self, name: str, args: dict[str, Any]) -> None:
+        """A person or a hook may mend a faulty `TaskCreate`, so its id is kept for it."""
+        taken = self._next_id()
+        super().rehearse(name, args)
+        if name == TaskCreate.__name__:
+            self._taken.add(taken)
+
+    def _next_id(self) -> str:
         # Parallel steps do not see each other's tasks, so each numbers its own.
         stem = self._path.replace("/", "~") if len(self._path) <= _MAX_STEM else digest(self._path)[:12]
         names = (f"{stem}-{number}" for number in itertools.count(1))
+        return next(name for name in names if name not in self.tasks and name not in self._taken)
+
+    def _start(self, request: TaskCreate) -> Patch:
         blockers = [self._running, *(self._live(name)["id"] for name in request.blocked_by or ())]
         return {
-            "id": next(name for name in names if name not in self.tasks),
+            "id": self._next_id(),
             "blocked_by": list(dict.fromkeys(blockers)),
             "tool": request.tool or None,
             "args": request.args if request.tool else request.args or None,

@@ -1,6 +1,5 @@
 """The four tools. Calls made in parallel give what they would have given one after another."""
 
-import contextlib
 import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -54,8 +53,7 @@ def _answer(name: str, args: dict[str, Any], runtime: ToolRuntime[Any, Any]) -> 
     # Parallel calls all see the same state, so each works out for itself what the earlier ones do.
     for earlier in _earlier_calls(runtime, args):
         if session is None or _will_be_made(session, earlier):
-            with contextlib.suppress(InputError):
-                board.answer(read_request(earlier["name"], earlier["args"]))
+            board.rehearse(earlier["name"], earlier["args"])
     try:
         text, write = board.answer(read_request(name, args))
     except InputError as error:
