@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from langchain_core.tools import ToolException
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
@@ -87,10 +88,14 @@ async def _awrap(middleware: Callable[..., Any], request: ToolCallRequest, execu
 
 
 class WrappedTool:
-    """Stands for a request's tool, so that `around` sees its errors before the node turns them into text."""
+    """Stands for a request's tool, so that `around` sees its errors before the node turns them into text.
 
-    def __init__(self, tool: Any, around: Around) -> None:
-        self._tool, self._around = tool, around
+    With `reply`, it also sees those that the tool's `handle_tool_error` would word. They are worded afterwards.
+    """
+
+    def __init__(self, tool: Any, around: Around, reply: Callable[..., Any] | None = None) -> None:
+        self._around, self._reply, self._wording = around, reply, tool.handle_tool_error
+        self._tool = tool.model_copy(update={"handle_tool_error": False}) if reply else tool
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tool, name)
@@ -99,7 +104,27 @@ class WrappedTool:
         async def call() -> Any:
             return self._tool.invoke(*args)
 
-        return run_blocking(self._around(call))
+        return run_blocking(self._run(call))
 
     async def ainvoke(self, *args: Any) -> Any:
-        return await self._around(lambda: self._tool.ainvoke(*args))
+        return await self._run(lambda: self._tool.ainvoke(*args))
+
+    async def _run(self, call: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        raised: list[ToolException] = []
+
+        async def watched() -> Any:
+            try:
+                return await call()
+            except ToolException as error:
+                raised.append(error)
+                raise
+
+        try:
+            return await self._around(watched)
+        except ToolException as error:
+            if not (self._reply and (wording := self._wording)):
+                raise
+            if wording is True or error not in raised:  # It may also say why the call was not started.
+                return self._reply(str(error), status="error")
+            text = wording(error) if callable(wording) else wording
+            return self._reply(text, status="error")

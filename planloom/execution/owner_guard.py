@@ -145,10 +145,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
             around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
-            own = request.tool
-            if self.keeper_of(tool.name):  # Once an error is text, nobody can tell whether the call acted.
-                own = own.model_copy(update={"handle_tool_error": False})
-            wrapped: Any = WrappedTool(own, around)
+            # Once an error is text, nobody can tell whether the call acted.
+            worded = reply if self.keeper_of(tool.name) else None
+            wrapped: Any = WrappedTool(request.tool, around, worded)
             request = dataclasses.replace(request, tool_call=call | {"args": args}, tool=wrapped)
         edited_args = verdict.edited_args
 
