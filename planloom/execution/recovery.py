@@ -62,7 +62,7 @@ class Recovery:
     def so_far(self, task: TaskRecord) -> Outcome:
         """What a task that sat the batch out had done."""
         saved = Saved((self._saved or {})[task["id"]])
-        return saved.effects() | Outcome(patch=saved.calls_before_edit(task))
+        return saved.effects() | Outcome(patch=saved.missing_calls(task))
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
         """The turn's `left_over`, after a batch that changes the tasks by these patches."""
@@ -84,4 +84,5 @@ def _without_effects(outcome: Outcome) -> Outcome:
     kept = outcome.copy()
     kept.pop("updates", None)
     kept.pop("shown", None)
+    kept.pop("requests", None)
     return kept

@@ -32,6 +32,7 @@ from planloom.tasks.records import (
     with_calls_made,
     work_digest,
 )
+from planloom.tasks.values import as_json
 
 BATCH_LABEL = "planloom_batch"
 _PATIENCE = 30.0
@@ -53,15 +54,17 @@ class Saved:
         return add_usage(*outermost, {"seconds": _busy_seconds(calls)})
 
     def effects(self) -> Outcome:
-        """What the calls that ended ask of the state."""
+        """What the calls that ended ask of the state, and what people decided inside an owner."""
+        decided = (each for one in self.outcomes for each in one.get("patch", {}).get("decided", ()))
         ended = [one for one in self.outcomes if one.get("leaf") and is_final(one)]
         return Outcome(
             updates=[update for one in ended for update in one.get("updates", ())],
             shown=[call for one in ended for call in one.get("shown", ())],
+            requests=list({as_json(each): each for each in decided}.values()),
         )
 
-    def calls_before_edit(self, task: TaskRecord) -> Patch:
-        """Put the calls on the record of the task that made them, and that an edit has since changed or closed."""
+    def missing_calls(self, task: TaskRecord) -> Patch:
+        """Add to the record of the task that made these calls those that it lacks."""
         known = {call["id"] for call in completed_in(task)}
         made = (call for one in self.outcomes for call in calls_in(one) if call["id"] not in known)
         if not (new := [call | {BEFORE_EDIT: True} for call in made]):
@@ -103,10 +106,10 @@ class Saved:
         for task in (task for task in tasks if task["id"] in by_task):
             name, work = task["id"], work_digest(task)
             is_same_work = all(work.startswith(one.get("work", "")) for one in by_task[name])
-            if task["status"] not in UNFINISHED or not is_same_work:
-                patches.append({"id": name, **Saved(by_task[name]).calls_before_edit(task)})
-            elif name in found or name in parts:
-                patches.append(patch_for(name, task))
+            patch: Patch = {"id": name}
+            if task["status"] in UNFINISHED and is_same_work and (name in found or name in parts):
+                patch = patch_for(name, task)
+            patches.append(patch | Saved(by_task[name]).missing_calls(patched(task, patch)))
         return patches
 
 

@@ -11,6 +11,7 @@ from langchain_core.runnables import ensure_config
 
 from planloom.adapter.stream_readers import Relay, has_readers
 from planloom.errors import ConfigurationError, PlanError
+from planloom.execution.marks import unknown_outcomes
 from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
@@ -26,6 +27,7 @@ from planloom.session import early_calls
 from planloom.session.journal import ENDED_BY_MIDDLEWARE
 from planloom.session.session import Session
 from planloom.session.settings import Settings
+from planloom.state.admission import left_in_doubt
 from planloom.state.agent_state import AgentState, RunStatus, Update, applied, current_tasks, turn_of
 from planloom.state.progress import conclude, cut_short, failures
 from planloom.state.turn import Approvals, Reply, Stop, Turn
@@ -96,7 +98,13 @@ async def _closed(session: Session) -> Update:
         session.meter.add(saved.usage())
         apply_effects(session, saved.effects())
         change |= session.turn.batch_ended() | session.turn.calls_shown()
-    return {"tasks_context": {"tasks": done + cut_short(state)}, "turn": change}
+    done += cut_short(state)
+    if (
+        session.settings.at_most_once
+    ):  # An edit may have closed a task before anyone was asked about its call.
+        tasks = current_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
+        done += left_in_doubt(tasks, await unknown_outcomes(session), "the task did not run again")
+    return {"tasks_context": {"tasks": done}, "turn": change}
 
 
 def _response(settings: Settings, value: Any) -> Any:

@@ -11,7 +11,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `result` is left out while it is the result of the task that holds the entry.
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
-- `before_edit` marks a call that was saved before an edit of the state changed its task or put it off.
+- `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
 
 A computation that may have read the clock has one entry, with the `time` and `zone` that it was given.

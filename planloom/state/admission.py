@@ -66,22 +66,26 @@ def is_unfinished(task: Mapping[str, Any]) -> bool:
 
 
 def cancelled(tasks: Sequence[TaskRecord], unknown: Sequence[Request] = ()) -> list[Patch]:
-    """Close what an earlier turn left open, when a new request arrives before it has ended.
+    """Close what an earlier turn left open, when a new request arrives before it has ended."""
+    doubted = {patch["id"]: patch for patch in left_in_doubt(tasks, unknown, "a new request ended the turn")}
+    return [
+        doubted.get(task["id"]) or given_up(task, "deleted", "cancelled by a new request")
+        for task in tasks
+        if task["id"] in doubted or (is_unfinished(task) and task["turn"] is not None)
+    ]
 
-    `unknown` are the calls that were started and whose end nobody saw. They may have acted, so their tasks fail.
-    """
+
+def left_in_doubt(tasks: Sequence[TaskRecord], unknown: Sequence[Request], why: str) -> list[Patch]:
+    """`unknown` are the calls that were started and whose end nobody saw. They may have acted, so their tasks fail."""
     doubts: dict[str, list[str]] = {}
     for call in unknown:
         doubts.setdefault(top_id(call["task"]), []).append(
             f"{call['tool']}({shorten(as_json(call['args']), 200)}) was started, and its outcome is unknown"
         )
     return [
-        given_up(task, "failed", "; ".join([*doubts[task["id"]], "a new request ended the turn"]))
-        | {"cause": "stopped"}
-        if task["id"] in doubts
-        else given_up(task, "deleted", "cancelled by a new request")
+        given_up(task, "failed", "; ".join([*doubts[task["id"]], why])) | {"cause": "stopped"}
         for task in tasks
-        if is_unfinished(task) and task["turn"] is not None
+        if task["id"] in doubts and task["status"] not in ("completed", "failed")
     ]
 
 

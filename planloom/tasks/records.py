@@ -107,11 +107,11 @@ def calls_made(transcript: Iterable[Mapping[str, Any]]) -> str:
 
 
 def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
-    """Add to the error of a task that will not run what it did before an edit, so that it is not taken for undone."""
+    """Add to the error of a task that will not run what it had done, so that it is not taken for undone."""
     results = [
         as_json(call.get("result")) for call in task["calls"] if BEFORE_EDIT in call and "keys" in call
     ]
-    made = f"Before it was edited, it had made calls that gave {shorten(', '.join(results), 600)}"
+    made = f"Before it was stopped, it had made calls that gave {shorten(', '.join(results), 600)}"
     return ". ".join(filter(None, [why, made])) if results else why
 
 

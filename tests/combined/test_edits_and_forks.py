@@ -4,14 +4,16 @@ import operator
 from typing import Annotated
 
 import pytest
+from langchain.agents import create_agent
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from planloom import AgentState, ToolOptions, create_plan_agent, show
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import REVISE, SATISFIED, THREAD, call, echo, given, plan, statuses, tasks
 
 SKIP_BOTH = ({"id": "b", "status": "skipped"}, {"id": "c", "status": "skipped"})
@@ -21,8 +23,17 @@ class State(AgentState):
     ledger: Annotated[list, operator.add]
 
 
+def pays_then_asks(made):
+    return tool_call("confirm") if isinstance(made.messages[-1], ToolMessage) else tool_call("pay", amount=1)
+
+
+def confirm(what="it"):
+    """Ask a person."""
+    return interrupt(f"Confirm {what}?")
+
+
 class Office:
-    def __init__(self, run, model=None):
+    def __init__(self, run, model=None, **options):
         self.run, self.paid = run, []
 
         @tool
@@ -32,15 +43,14 @@ class Office:
             receipt = ToolMessage(f"receipt {amount}", tool_call_id=runtime.tool_call_id)
             return Command(update={"ledger": [amount], "messages": [receipt]})
 
-        def confirm(what="it"):
-            return interrupt(f"Confirm {what}?")
-
         self.agent = create_plan_agent(
             model,
             [pay, confirm, echo],
             state_schema=State,
             tool_options={"pay": ToolOptions(side_effects=True)},
             checkpointer=InMemorySaver(),
+            agents={"clerk": create_agent(ScriptedModel(pays_then_asks), [pay, confirm])},
+            **options,
         )
 
     def pay_and_pause(self):
@@ -127,3 +137,34 @@ def test_nor_does_a_task_that_an_edit_puts_off_on_a_fork(office, run):
     office.fork()
     office.agent.update_state(THREAD, given(call("n", "echo"), {"id": "b", "blocked_by": ["n"]}))
     assert tasks(office.finish(run(office.agent, None), "no"))["b"]["result"] == "no"
+
+
+@pytest.mark.parametrize("worker", [{"owner": "clerk"}, {"tools": ["pay", "confirm"]}])
+def test_a_half_done_step_that_a_new_request_cancels_says_what_it_had_done(run, worker):
+    model = ScriptedModel(executor=pays_then_asks, summarizer=["Done."])
+    office = Office(run, model, models={"reviewer": None})
+    run(office.agent, given({"id": "b", "subject": "Pay"} | worker))
+    assert "receipt 1" in tasks(run(office.agent, given(call("z", "echo"))))["b"]["error"]
+
+
+@pytest.mark.parametrize("change", [{"status": "skipped"}, {"subject": "Pay now"}])
+def test_a_refusal_inside_an_owner_outlasts_an_edit_of_its_task(run, change):
+    office = Office(run, interrupt_on={"pay": True})
+    out = run(office.agent, given({"id": "b", "subject": "Pay", "owner": "clerk"}, call("c", "confirm")))
+    run.resume(office.agent, {one.id: False for one in out["__interrupt__"] if isinstance(one.value, dict)})
+    office.agent.update_state(THREAD, given({"id": "b"} | change, after("c", call("d", "pay", amount=1))))
+    assert (office.finish(run(office.agent, None))["status"], office.paid) == ("rejected", [])
+
+
+@pytest.mark.parametrize("then", [None, given(call("z", "echo"))])
+def test_an_unknown_outcome_is_not_passed_off_as_skipped(run, then):
+    def pay():
+        raise TimeoutError
+
+    agent = create_plan_agent(
+        None, [pay, confirm, echo], at_most_once=["pay"], checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    run(agent, given(call("b", "pay"), call("c", "confirm")))
+    agent.update_state(THREAD, given(*SKIP_BOTH))
+    closed = tasks(run(agent, then))["b"]
+    assert (closed["status"], "its outcome is unknown" in closed["error"]) == ("failed", True)
