@@ -40,9 +40,8 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
                 update = await logic(session)
         except BudgetSpentError as spent:
             update = {"turn": Turn.stopped(spent.stop)}
-        update["turn"] = Turn.visited(step_of(config), found_edited=session.was_edited) | update.get(
-            "turn", {}
-        )
+        visited = session.turn.visited(step_of(config), found_edited=session.was_edited)
+        update["turn"] = visited | update.get("turn", {})
         update["turn"] |= journal.turn
         if (goal := journal.new_request()) and update["turn"].get("goal", session.turn.goal):
             update["turn"] |= Turn.restated(goal)

@@ -175,3 +175,29 @@ def test_a_node_can_learn_that_its_graph_failed_to_save(run):
     assert seen == ["the disk is full"], (
         "LangGraph keeps a failed save elsewhere; see `run_config.failed_save`"
     )
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_call_that_has_ended_is_let_go_of_and_is_still_saved(run, durability):
+    made, held = [], []
+
+    async def logic(state, config, driver):
+        async def work():
+            made.append(True)
+            return len(made)
+
+        found = [await driver.wait(start_at(position, "call", work, driver)) for position in range(20)]
+        loop = config["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
+        held.append(
+            (sum(bool(call.proc) for call in loop.tasks.values()), len(loop.checkpoint_pending_writes))
+        )
+        interrupt("go on?")
+        return {"out": found}
+
+    graph = graph_of(logic, InMemorySaver())
+    run(graph, {"out": []}, durability=durability)
+    runnables, writes = held[0]
+    assert runnables == 1 and (writes < 10 or durability == "exit"), (
+        "LangGraph keeps its calls and their results elsewhere; see adapter/task_calls.py"
+    )
+    assert (run.resume(graph, True)["out"], len(made)) == (list(range(1, 21)), 20)

@@ -9,6 +9,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
+from planloom import create_plan_agent
 from planloom.state.turn import STATE_FORMAT
 from tests.durability import killing, orders
 from tests.durability.storage import Sqlite
@@ -40,11 +41,28 @@ def finished(database, ledger):
         killing.finish(run, orders.build(ledger, **saving), ledger, ORDER)
 
 
+def program_agent(ledger, **saving):
+    def pay(amount: int):
+        ledger.write(f"pay {amount}")
+        return amount
+
+    guard = {"pay": lambda args: args["amount"] > 20}
+    return create_plan_agent(None, [pay], interrupt_on=guard, at_most_once=["pay"], **saving)
+
+
+def paused_program(database, ledger):
+    """In the third round of a loop. The first format has no programs."""
+    source = "total = 0\nfor amount in [10, 20, 30]:\n    total += pay(amount)\nanswer(f'Paid {total}.')"
+    with killing.runner("sync") as run, database.open(run) as saving:
+        config = {"configurable": {"thread_id": str(ORDER)}}
+        run(program_agent(ledger, **saving), {"tasks_context": {"program": source}}, config)
+
+
 def main():
     folder = FIXTURES / f"format-{STATE_FORMAT}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for make in (paused, killed, killed_in_a_call, finished):
+    for make in (paused, killed, killed_in_a_call, finished, paused_program):
         database = Sqlite(folder / f"{make.__name__}.sqlite")
         make(database, orders.Ledger(folder / f"{make.__name__}.jsonl"))
         with contextlib.closing(database.connect()) as connection:

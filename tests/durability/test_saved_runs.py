@@ -7,7 +7,7 @@ import pytest
 
 from planloom.state.turn import STATE_FORMAT
 from tests.durability import killing, orders
-from tests.durability.make_fixtures import FIXTURES, ORDER
+from tests.durability.make_fixtures import FIXTURES, ORDER, program_agent
 from tests.durability.storage import Sqlite, show
 from tests.support.harness import answer, requests
 
@@ -56,3 +56,20 @@ def test_a_finished_run_can_be_redone_and_followed(saved, run):
     assert answer(run(saved.agent, {"redo": "ship"}, CONFIG)) == orders.right_answer(ORDER)
     assert saved.new() == {"1 ship road"}
     assert requests(run(saved.agent, orders.request(2), CONFIG)) == [("charge", {"order": 2, "amount": 37})]
+
+
+@pytest.mark.parametrize("number", range(2, STATE_FORMAT + 1))
+def test_a_program_that_was_saved_in_a_loop_goes_on(number, run, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"format-{number}", tmp_path / "copy")
+    ledger = orders.Ledger(folder / "paused_program.jsonl")
+    with Sqlite(folder / "paused_program.sqlite").open(run) as saving:
+        assert answer(run.resume(program_agent(ledger, **saving), True, CONFIG)) == "Paid 60."
+    assert ledger.counts() == {"pay 10": 1, "pay 20": 1, "pay 30": 1}
+
+
+def test_a_run_that_goes_on_moves_to_todays_format_so_that_an_earlier_release_refuses_it(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")
+    with killing.runner("sync") as run, Sqlite(folder / "killed.sqlite").open(run) as saving:
+        agent = orders.build(orders.Ledger(folder / "killed.jsonl"), **saving)
+        run(agent, None, CONFIG)
+        assert agent.get_state(CONFIG).values["turn"]["format"] == STATE_FORMAT

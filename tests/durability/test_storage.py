@@ -182,10 +182,10 @@ def test_no_key_or_password_is_saved(database, saving, run, monkeypatch):
 def test_a_thread_from_a_later_format_is_refused(memory, run):
     agent = create_plan_agent(None, [echo], **memory)
     run(agent, given(call("a", "echo")))
-    assert agent.get_state(THREAD).values["turn"]["format"] == 1
-    agent.update_state(THREAD, {"turn": {"format": 2}})
+    assert agent.get_state(THREAD).values["turn"]["format"] == 2
+    agent.update_state(THREAD, {"turn": {"format": 3}})
     for use in (lambda: show(run, agent), lambda: run(agent, given(call("b", "echo")))):
-        with pytest.raises(InputError, match="saved in format 2"):
+        with pytest.raises(InputError, match="saved in format 3"):
             use()
 
 

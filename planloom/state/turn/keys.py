@@ -4,7 +4,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
+"""Format 2 only adds to 1: programs, the memory of calls, and results that share a write. So 1 needs no migration."""
 
 
 class Stop(TypedDict):

@@ -260,9 +260,13 @@ class Turn:
     def stopped(stop: Stop) -> TurnChange:
         return TurnChange(stop=stop)
 
-    @staticmethod
-    def visited(step: int, *, found_edited: bool) -> TurnChange:
-        return TurnChange(step=step, edited=True) if found_edited else TurnChange(step=step)
+    def visited(self, step: int, *, found_edited: bool) -> TurnChange:
+        change = TurnChange(step=step, edited=True) if found_edited else TurnChange(step=step)
+        if (
+            self._saved.get("format") != STATE_FORMAT
+        ):  # The release that began the turn could not read the rest.
+            change["format"] = STATE_FORMAT
+        return change
 
     def batch_ended(self) -> TurnChange:
         return TurnChange(batch=self._saved.get("batch", 0) + 1, edited=False)
