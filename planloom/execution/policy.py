@@ -138,7 +138,7 @@ class Delegation:
             digests = _digests(tool, args)
             if not {*batch.refused, *(each["digest"] for each in level.refusals)}.isdisjoint(digests):
                 return _REFUSED_EARLIER
-            if _must_ask(batch.session, tool, args):
+            if must_ask(batch.session, tool, args):
                 verdict = _ask(f"{self.path}:{digests[0]}", self.path, name, args, digests[0])
         return verdict
 
@@ -235,7 +235,7 @@ def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_appr
             name = action["args"]["tool"]
             return None if name in settings.at_most_once else f"at_most_once does not name {name!r}"
         name = action["name"]
-        if name in settings.tools and _must_ask(session, settings.tools[name], action["args"]):
+        if name in settings.tools and must_ask(session, settings.tools[name], action["args"]):
             return None
         return f"it does not guard this call to {name!r}"
     if not at_approval or answer is None:
@@ -270,7 +270,7 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
         return _REFUSED_EARLIER
     if decided.was_settled(digests[0]) and not starts_at_most_once(batch, tool.name):
         return Deny(f"a person settled how this call ended, and at_most_once no longer names {tool.name!r}")
-    if not (isinstance(from_above, Ask) or _must_ask(batch.session, tool, call.args)):
+    if not (isinstance(from_above, Ask) or must_ask(batch.session, tool, call.args)):
         return Allow()
     if batch.settings.never_saved:
         return Deny(f"{tool.name} needs approval, and this agent has checkpointer=False")
@@ -282,7 +282,7 @@ def _digests(tool: PreparedTool, args: dict[str, Any]) -> list[str]:
     return [digest(tool.name, tool.arguments.as_received(args)), digest(tool.name, args)]
 
 
-def _must_ask(session: Session, tool: PreparedTool, args: dict[str, Any]) -> bool:
+def must_ask(session: Session, tool: PreparedTool, args: dict[str, Any]) -> bool:
     decided = session.turn.approvals
     if decided.overruled and not set(_digests(tool, args)).isdisjoint(decided.overruled):
         return True

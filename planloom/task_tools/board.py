@@ -58,10 +58,11 @@ class Board(ABC):
         self.tasks = after
         return f"{verb}:\n{views.line(after[patches[0]['id']], after)}", write
 
-    def rehearse(self, name: str, args: dict[str, Any]) -> None:
-        """Take in what a call beside this one does."""
-        with contextlib.suppress(InputError):
-            self.answer(read_request(name, args))
+    def rehearse(self, name: str, args: dict[str, Any], is_held: bool) -> None:
+        """Take in what a call beside this one does. One that is held for approval has done nothing yet."""
+        if not is_held:
+            with contextlib.suppress(InputError):
+                self.answer(read_request(name, args))
 
     @abstractmethod
     def _start(self, request: TaskCreate) -> Patch:
@@ -224,10 +225,10 @@ class RunningPlan(Board):
         self._held = edges.downstream(edges.graph_of(self.tasks.values()), [self._running]) - {self._running}
         self._taken: set[str] = set()
 
-    def rehearse(self, name: str, args: dict[str, Any]) -> None:
-        """A person or a hook may mend a faulty `TaskCreate`, so its id is kept for it."""
+    def rehearse(self, name: str, args: dict[str, Any], is_held: bool) -> None:
+        """A `TaskCreate` keeps its id even if it is held or faulty, since a person may yet approve or mend it."""
         taken = self._next_id()
-        super().rehearse(name, args)
+        super().rehearse(name, args, is_held)
         if name == TaskCreate.__name__:
             self._taken.add(taken)
 

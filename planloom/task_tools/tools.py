@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 
 from planloom.errors import ConfigurationError, InputError, PlanError
+from planloom.execution.policy import must_ask
 from planloom.session.session import CURRENT, Session
 from planloom.task_tools.board import Board, OwnList, RunningPlan
 from planloom.task_tools.requests import KINDS, TaskGet, TaskList, read_request
@@ -53,7 +54,11 @@ def _answer(name: str, args: dict[str, Any], runtime: ToolRuntime[Any, Any]) -> 
     # Parallel calls all see the same state, so each works out for itself what the earlier ones do.
     for earlier in _earlier_calls(runtime, args):
         if session is None or _will_be_made(session, earlier):
-            board.rehearse(earlier["name"], earlier["args"])
+            # This call cannot build on one that it has overtaken.
+            waits = _needs_approval(session, earlier["name"], earlier["args"])
+            board.rehearse(
+                earlier["name"], earlier["args"], waits and not _needs_approval(session, name, args)
+            )
     try:
         text, write = board.answer(read_request(name, args))
     except InputError as error:
@@ -98,6 +103,10 @@ def _earlier_calls(runtime: ToolRuntime[Any, Any], args: dict[str, Any]) -> list
             place = next((index for index in places if calls[index]["args"] == args), min(places, default=0))
             return [call for call in calls[:place] if call["name"] in KINDS and call["id"] not in answered]
     return []
+
+
+def _needs_approval(session: Session | None, name: str, args: dict[str, Any]) -> bool:
+    return session is not None and must_ask(session, session.settings.tools[name], args)
 
 
 def _will_be_made(session: Session, call: ToolCall) -> bool:

@@ -11,8 +11,8 @@ from planloom import create_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_outside_code import saved
 from tests.support.harness import given, results
-from tests.task_tools.helpers import create, together
-from tests.task_tools.test_running_plan import SCOUT, agent_for
+from tests.task_tools.helpers import create, together, update
+from tests.task_tools.test_running_plan import SCOUT, agent_for, heard
 
 
 class Shop(AgentState):
@@ -46,3 +46,13 @@ def test_a_task_that_a_person_mends_is_not_replaced_by_the_one_beside_it(run):
     mended = {"name": "TaskCreate", "args": {"subject": "One", "tool": "echo", "args": {"value": 1}}}
     out = run.resume(agent, {"decisions": [{"type": "edit", "edited_action": mended}, {"type": "approve"}]})
     assert results(out) == {"scout": "Done.", "scout-1": 1, "scout-2": 2}
+
+
+def test_a_step_is_not_told_that_it_deleted_a_task_which_still_waits_for_approval(run):
+    delete = update("scout-1", status="deleted")
+    script = [together(create("Oops", tool="fail"), delete), together(delete)]
+    agent, model = agent_for({"Scout": script}, interrupt_on={"TaskCreate": True}, **saved())
+    run(agent, given(SCOUT))
+    out = run.resume(agent, True)
+    assert [reply.status for reply in heard(model)] == ["success", "error", "success"]
+    assert (out["status"], list(results(out))) == ("completed", ["scout"])
