@@ -232,7 +232,8 @@ class Attempts:
             returned = await self._guarded(driver, tool, args, runtime)
             fields = vars(returned) | {"updates": plain(returned.updates)}
             writes = pack(self._written[first:]) if self._written[first:] else None
-            self._replay.note(key, [fields, writes], {"tool_calls": self._count - count})
+            spent = {"tool_calls": self._count - count}
+            self._replay.note(key, [fields, writes], spent, may_have_acted=tool.side_effects is not False)
         if tool.side_effects:
             self._done[key] = returned
         return returned

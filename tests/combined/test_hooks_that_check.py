@@ -165,3 +165,12 @@ def test_a_hook_may_give_a_side_effect_an_argument_that_is_not_json(run):
     agent = create_plan_agent(None, spy.tools, middleware=hooks, tool_options=options, **saved())
     run(agent, given(call("a", "book", day="2030-01-01")))
     assert (results(run.resume(agent, "good")), spy.names) == ({"a": "booked 2030-01-02"}, ["book"])
+
+
+def test_a_task_that_is_skipped_while_its_result_is_checked_says_that_it_acted(run):
+    agent = create_plan_agent(None, payments().tools, middleware=[Checks()], **saved())
+    run(agent, given(call("a", "pay", amount=1)))
+    agent.update_state(THREAD, given({"id": "a", "status": "skipped"}))
+    task = tasks(run(agent, None))["a"]
+    assert "it had made calls" in task["error"]
+    assert "receipt" not in str(task)
