@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from planloom.programs.record import is_background
-from planloom.programs.values import SHARED
+from planloom.programs.values import is_group
 from planloom.tasks.links import reads
 from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct, walk
 from planloom.tasks.values import as_json, shorten
@@ -158,7 +158,7 @@ def _calls_inside(task: TaskRecord) -> str:
 
 def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:
     """Without the compiler's own, which steer the tasks after a block."""
-    return {name: value for name, value in saved.items() if name == SHARED or not name.startswith("__")}
+    return {name: value for name, value in saved.items() if is_group(name) or not name.startswith("__")}
 
 
 def _has_failed(task: TaskRecord) -> bool:

@@ -16,7 +16,7 @@ from planloom.programs.order import Order, Role
 from planloom.programs.parsing import fault
 from planloom.programs.rewriting import to_code
 from planloom.programs.sharing import Sharing
-from planloom.programs.values import SHARED, TAG, tagged
+from planloom.programs.values import TAG, is_group, tagged
 from planloom.programs.vocabulary import BUILTINS, MODULES, Vocabulary
 from planloom.tasks import references
 from planloom.tasks.records import Patch
@@ -68,16 +68,20 @@ class Builder:
     def temporary(self, *, like: ast.AST | None = None, word: str = "v") -> str:
         """A new variable, which is saved with the shared ones if the value `like` holds any of theirs."""
         name = f"__{word}{next(self._count)}"
-        if self.is_shared(self.sharing.flows(like)):
-            self.sharing.shared.add(name)
+        self.save_with(self.sharing.flows(like), name)
         return name
 
+    def save_with(self, variables: Iterable[str], name: str) -> None:
+        """Have a new variable saved with the first of these that is shared, if any is."""
+        for slot in filter(None, map(self.sharing.slots.get, variables)):
+            self.sharing.slots.setdefault(name, slot)
+
     def is_shared(self, variables: Iterable[str]) -> bool:
-        return not self.sharing.shared.isdisjoint(variables)
+        return not self.sharing.slots.keys().isdisjoint(variables)
 
     def slots(self, variables: Iterable[str]) -> list[str]:
         """The names under which these variables are saved."""
-        return list(dict.fromkeys(SHARED if name in self.sharing.shared else name for name in variables))
+        return list(dict.fromkeys(self.sharing.slots.get(name, name) for name in variables))
 
     def writes(self, *nodes: ast.AST) -> list[str]:
         changed = [name for name in self.slots(self.sharing.changed(*nodes)) if name in self.variables]
@@ -129,8 +133,9 @@ class Builder:
         needed = self.sharing.needs(*statements)
         stored, written = names.binds(*statements), self.writes(*statements)
         self._check_bound(statements, stored)
-        members = [f"{SHARED}.{member}" for member in stored if member in self.sharing.shared]
-        read = self.slots([*needed, *([SHARED] if SHARED in written else [])])
+        members = [f"{slot}.{member}" for member in stored if (slot := self.sharing.slots.get(member))]
+        groups = list(filter(is_group, written))
+        read = self.slots([*needed, *groups])
         args = self.inputs(read, written)
         self._narrow(statements, args)
         own = (variable for variable in (*stored, *self.sharing.changed(*statements)) if variable[:2] != "__")
@@ -140,14 +145,14 @@ class Builder:
         may_stop = not kinds.isdisjoint((ast.Raise, ast.Assert))
         self.add(task, "acts" if may_stop else "prints" if "__print" in needed else "computes")
         assigned = [node.targets for node in statements if isinstance(node, ast.Assign)]
-        self.bind_outputs(task, [*args, SHARED, *names.binds(*itertools.chain(*assigned))])
+        self.bind_outputs(task, [*args, *groups, *names.binds(*itertools.chain(*assigned))])
         task["binds"] = written + members
         return str(task["id"])
 
     def _check_bound(self, statements: Sequence[ast.stmt], stored: Collection[str]) -> None:
         for name in names.reads(*statements):
             is_given = name.id in BUILTINS or name.id in MODULES or name.id.startswith("__")
-            is_bound = name.id in self.variables or name.id in stored or name.id in self.sharing.shared
+            is_bound = name.id in self.variables or name.id in stored or name.id in self.sharing.slots
             if not (is_given or is_bound):
                 self.refuse(name, f"{name.id} has no value yet; give it one on an earlier line")
 

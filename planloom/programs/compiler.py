@@ -102,8 +102,8 @@ def _helpers(program: Sequence[ast.stmt], known: Mapping[str, Binding]) -> dict[
 
 def _take_over(builder: Builder, program: Sequence[ast.stmt], known: Mapping[str, Binding]) -> None:
     """Bind the variables of earlier plans. Those that were or will be saved together pass through code."""
-    used = {*builder.sharing.needs(*program), *builder.sharing.shared}
-    moved: list[ast.stmt] = []
+    used = {*builder.sharing.needs(*program), *builder.sharing.slots}
+    moved: dict[str, list[ast.stmt]] = {}
     for name, binding in known.items():
         if name not in used:
             continue
@@ -112,8 +112,10 @@ def _take_over(builder: Builder, program: Sequence[ast.stmt], known: Mapping[str
             continue
         old = f"{SHARED}_{binding.group}" if binding.group else builder.temporary()
         builder.bind(old, binding.template)
-        moved += snippet(
-            program[0], f"NAME = OLD[{name!r}]" if binding.group else "NAME = OLD", NAME=name, OLD=old
+        moved.setdefault(builder.sharing.slots.get(name, old), []).extend(
+            snippet(
+                program[0], f"NAME = OLD[{name!r}]" if binding.group else "NAME = OLD", NAME=name, OLD=old
+            )
         )
-    if moved:
-        builder.compute(moved, "variables")
+    for statements in moved.values():
+        builder.compute(statements, "variables")

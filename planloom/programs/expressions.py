@@ -169,8 +169,8 @@ class Expressions:
         """A comprehension's variables are its own, and a loop's are not."""
         builder = self._builder
         renamed = {name: builder.temporary(like=node, word=f"{name}_") for name in names.targets(node)}
-        if builder.is_shared(renamed):
-            builder.sharing.shared.update(renamed.values())
+        for name in renamed.values():
+            builder.save_with(renamed, name)
         first = node.generators[0]
         inside = [first.target, *first.ifs, *node.generators[1:], *names.elements(node)]
         callees = {call.func for call in self._calls_in(*inside)}

@@ -70,6 +70,10 @@ def has_long_number(value: Any, text: str) -> bool:
     return len(text) > 18 and not isinstance(value, str) and bool(re.search(r"(^|[ \[])-?[0-9]{19}", text))
 
 
+def groups_in(names: Any) -> list[str]:
+    return [name for name in names if name.rstrip("0123456789") == SHARED]
+
+
 def prepare(plain: str, tagged: dict[str, Any], codec_source: str) -> None:
     codec["source"] = codec_source
     space.update(json.loads(plain))
@@ -78,20 +82,23 @@ def prepare(plain: str, tagged: dict[str, Any], codec_source: str) -> None:
             definitions[name] = value
         else:
             space[name] = from_codec("decode")(value, {} if name.startswith(SHARED) else None)
-    space.update(space.get(SHARED, {}))
+    for group in groups_in(space):
+        space.update(space[group])
     for name, value in list(definitions.items())[::-1]:  # What a function needs is listed after it.
         exec(value["value"], space)
         definitions[name] = (space[name], value)
 
 
 def collect(names: list[str]) -> str:
-    found = {name: encoded(space[name]) for name in names if name in space and name != SHARED}
+    groups = groups_in(names)
+    found = {name: encoded(space[name]) for name in names if name in space and name not in groups}
     for name, (defined, source) in definitions.items():
         if name in found and space[name] is defined:
             found[name] = source
-    if SHARED in names:
-        members = [*space.get(SHARED, ()), *[name.partition(".")[2] for name in names]]
-        found[SHARED] = from_codec("encode")({name: space[name] for name in members if name in space}, {})
+    for group in groups:
+        bound = [name.partition(".")[2] for name in names if name.startswith(f"{group}.")]
+        members = [*space.get(group, ()), *bound]
+        found[group] = from_codec("encode")({name: space[name] for name in members if name in space}, {})
     if printed:
         found["__printed"] = printed
     return json.dumps(found, ensure_ascii=False, separators=(",", ":"))

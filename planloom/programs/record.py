@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from planloom.programs.values import ANSWER, PRINTED, SHARED, from_data, from_result, tagged, to_data
+from planloom.programs.values import ANSWER, PRINTED, from_data, from_result, is_group, tagged, to_data
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, failures_in, walk
 from planloom.tasks.values import as_text
@@ -109,7 +109,7 @@ def bindings(tasks: Iterable[TaskRecord]) -> dict[str, Binding]:
             found = {
                 name: binding
                 for name, binding in found.items()
-                if name not in changed and not (binding.group and SHARED in changed)
+                if name not in changed and not (binding.group and any(map(is_group, changed)))
             }
         elif task["status"] == "completed":
             own = [task["id"]] if task["line"] is None else task["binds"] or []
@@ -143,11 +143,11 @@ def _as_far_as_reached(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
 
 
 def _saved_by(task: TaskRecord, group: str) -> Iterator[tuple[str, Binding]]:
-    for name, value in task["result"].items():
+    for place, (name, value) in enumerate(task["result"].items()):
         # Nothing can wait for a task that failed, so what it had bound by then is copied.
         is_sound = task["status"] == "completed"
         template = f"${{{task['id']}.{name}}}" if is_sound else tagged("copy", references.escape(value))
-        if name == SHARED:
-            yield from ((member, Binding(template, group=group)) for member in value)
+        if is_group(name):
+            yield from ((member, Binding(template, group=f"{group}_{place}")) for member in value)
         else:
             yield name, Binding(template, value)

@@ -13,6 +13,7 @@ from planloom.programs import names
 from planloom.programs.limits import MAX_COMPILE_SECONDS
 from planloom.programs.names import Comprehension, Function, called, method
 from planloom.programs.parsing import fault
+from planloom.programs.values import SHARED
 from planloom.programs.vocabulary import MODULES, Vocabulary
 
 _STORING = {"append", "extend", "insert", "add", "update", "setdefault"}
@@ -49,7 +50,9 @@ class Sharing:
         earlier: Collection[str],
         together: Iterable[Collection[str]],
     ) -> None:
-        self.shared: set[str] = set()
+        self._shared: set[str] = set()
+        self._tied: list[list[str]] = []
+        """The names in each statement that changes something and may keep values aside while it makes calls."""
         self._deadline = time.thread_time() + MAX_COMPILE_SECONDS
         self._vocabulary, self._helpers = vocabulary, helpers
         self._modules = set(MODULES) - {*earlier, *names.binds(*program)}
@@ -65,7 +68,15 @@ class Sharing:
         for statement in program:  # A link that is made after the last change does no harm.
             self._follow(statement)
         self._check_names(program)
-        self.shared -= {*helpers, *self._modules}
+        self.slots = self._slots(self._shared - {*helpers, *self._modules})
+        """The name under which each shared variable is saved. Those that cannot reach each other have their own."""
+
+    def _slots(self, shared: set[str]) -> dict[str, str]:
+        for tied in self._tied:
+            self._join(dict.fromkeys(shared.intersection(tied), False))
+        numbers: dict[object, int] = {}
+        groups = {name: id(self._groups[name]) if name in self._groups else name for name in sorted(shared)}
+        return {name: f"{SHARED}{numbers.setdefault(group, len(numbers))}" for name, group in groups.items()}
 
     def _check_names(self, program: Sequence[ast.stmt]) -> None:
         """A helper is saved as its source, on its own, so a variable of the same name could not stay linked."""
@@ -75,7 +86,7 @@ class Sharing:
             fault(node, f"{node.id} also names a helper or an import; give the variable another name")
             for node in nodes
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in lambdas
-            if node.id in self._helpers and node.id in self.shared
+            if node.id in self._helpers and node.id in self._shared
         ]
         if faults:
             raise PlanError(faults)
@@ -175,7 +186,9 @@ class Sharing:
             changed += [*self.needs(statement), *names.binds(statement)]
             self._join(dict.fromkeys(changed, True))
         for name in changed:
-            self.shared |= self._groups.get(name, {name})
+            self._shared |= self._groups.get(name, {name})
+        if changed and self._vocabulary.calls_in(statement):
+            self._tied.append([*self.needs(statement), *names.binds(statement)])
 
     def _changed_and_rebound(self, loop: ast.AST) -> set[str]:
         """A `for` holds on to its list, as a second name would. `queue += more` may be either kind of change."""

@@ -153,7 +153,7 @@ class Lowering:
             changed = builder.slots(builder.sharing.changed(*node.body))
             grows = isinstance(items, ast.Name) and items.id in set(changed) - set(names.binds(node))
             is_live = builder.is_shared(builder.sharing.flows(items)) and (
-                values.SHARED in changed or builder.is_shared(names.binds(node.target, *node.body))
+                any(map(values.is_group, changed)) or builder.is_shared(names.binds(node.target, *node.body))
             )
             if not grows and not is_live:
                 for_each = listed(builder, items, "for")

@@ -13,7 +13,7 @@ TAG: Final = "$py"
 
 # The compiler's own variables. A program's names never begin with two underscores.
 SHARED: Final = "__shared"
-"""Holds together the variables that may be changed through one another."""
+"""With a number after it, holds together a group of variables that may be changed through one another."""
 PRINTED: Final = "__printed"
 ANSWER: Final = "__answer"
 SLEEP: Final = "__sleep"
@@ -36,6 +36,10 @@ _LONGEST_RANGE = 100_000
 
 class ProgramError(InputError):
     """An error that Python would have raised. Its text begins with the name of the exception."""
+
+
+def is_group(name: str) -> bool:
+    return name.rstrip("0123456789") == SHARED
 
 
 def case(index: int) -> str:
