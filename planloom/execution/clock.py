@@ -14,7 +14,7 @@ from typing import Any
 
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
-from planloom.plans.earlier_calls import CallRecord, in_memory, plan_of
+from planloom.plans.earlier_calls import CallRecord, plan_of, starts_anew
 from planloom.programs.record import is_background
 from planloom.programs.values import TAG
 from planloom.state.agent_state import current_tasks
@@ -23,16 +23,17 @@ from planloom.tasks.records import TaskRecord, top_id, walk
 
 _CLOCK_WORDS = re.compile("now|today")
 _ROUND = re.compile(r"/\d+(?=/|$)")
-_READINGS: weakref.WeakKeyDictionary[Batch, "_Readings"] = weakref.WeakKeyDictionary()
+_READINGS: weakref.WeakKeyDictionary[Batch, dict[bool, "_Readings"]] = weakref.WeakKeyDictionary()
 
 
 def time_for(batch: Batch, path: str) -> datetime.datetime:
     """The time for the computation at `path`."""
-    restates = batch.scope.records[top_id(path)]["listing"].get("restates")
-    if isinstance(restates, int):
-        if batch not in _READINGS:
-            _READINGS[batch] = _Readings(batch)
-        if (entry := _READINGS[batch].given_again_at(path)) and entry["plan"] >= restates:
+    top = batch.scope.records[top_id(path)]
+    if isinstance(restates := top["listing"].get("restates"), int):
+        readings, is_anew = _READINGS.setdefault(batch, {}), starts_anew(top)
+        if is_anew not in readings:
+            readings[is_anew] = _Readings(batch, is_anew=is_anew)
+        if (entry := readings[is_anew].given_again_at(path)) and entry["plan"] >= restates:
             moment = datetime.datetime.fromisoformat(entry["time"])
             if (offset := moment.utcoffset()) is not None and entry["zone"]:
                 return moment.replace(tzinfo=datetime.timezone(offset, entry["zone"]))
@@ -52,8 +53,9 @@ def keep_time(outcome: Outcome, task: TaskRecord, given: Mapping[str, Any], now:
 class _Readings:
     """The readings that went into the turn's calls, by statement and by the round of each loop around it."""
 
-    def __init__(self, batch: Batch) -> None:
-        tasks = [task for task in in_memory(current_tasks(batch.session.state)) if task["line"]]
+    def __init__(self, batch: Batch, *, is_anew: bool) -> None:
+        tasks = [task for task in current_tasks(batch.session.state) if task["line"]]
+        tasks = [task for task in tasks if not (is_anew and "is_carried" in task["listing"])]
         self._parts = dict(_planned(tasks))
         self._statements: dict[str, tuple[str, int]] = {}
         counts: Counter[tuple[int, str]] = Counter()

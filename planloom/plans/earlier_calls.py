@@ -23,6 +23,7 @@ A computation that may have read the clock has one entry, with the `time` and `z
   restating as a whole.
 - `kept` are the plans that listed it after it had completed.
 - `redone_in` is the plan in which `redo` runs it again, and `is_carried` marks one that `redo` left as it was.
+- `had_not_run` marks a task that `redo` runs for the first time.
 - `had_failed` are the paths in it at which a call failed before a `redo`, so that a later plan may have retried it.
 - `created_by` is the task that added it while the plan ran.
 """
@@ -36,7 +37,7 @@ from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, walk
 
 CallRecord = dict[str, Any]
 DROPPED_IN = "dropped_in"
-_OF_THE_LAST_RUN = ("is_carried", "predates_redo", DROPPED_IN)
+_OF_THE_LAST_RUN = ("is_carried", "predates_redo", "had_not_run", DROPPED_IN)
 
 
 def plan_of(task: TaskRecord) -> int:
@@ -63,6 +64,8 @@ def redone_listing(task: TaskRecord) -> dict[str, Any]:
     failed = {path for path, part in fell_short if not part["children"]}
     if failed:
         listing["had_failed"] = sorted(failed.union(listing.get("had_failed", ())))
+    if task["status"] == "skipped" and not completed_in(task):
+        listing["had_not_run"] = True
     return listing | {"redone_in": plan_of(task)}
 
 
@@ -71,11 +74,9 @@ def awaits_redo(task: TaskRecord) -> bool:
     return task["status"] in UNFINISHED and task["listing"].get("redone_in") == plan_of(task)
 
 
-def in_memory(tasks: Sequence[TaskRecord]) -> Sequence[TaskRecord]:
-    """The tasks whose calls are not to be repeated. A redo makes its calls anew, and a plan after it does not."""
-    if any(map(awaits_redo, tasks)):
-        return [task for task in tasks if not task["listing"].get("is_carried")]
-    return tasks
+def starts_anew(task: TaskRecord) -> bool:
+    """Whether `redo` is running the task again, so that it has nothing from the tasks that were left as they were."""
+    return task["listing"].get("redone_in") == plan_of(task) and "had_not_run" not in task["listing"]
 
 
 def with_results(task: TaskRecord) -> list[CallRecord]:
@@ -121,6 +122,8 @@ class _Start:
     families: set[str]
     had_failed_in: int | None = None
     """The plan in which `redo` made it, if it had failed there. The next plan to make it was trying it again."""
+    is_carried: bool = True
+    """Whether only tasks that `redo` left as they were have it."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,7 @@ class EarlierCalls:
         self._before_edit: set[str] = set()
         self._lock = threading.Lock()
         starts: dict[str, _Start] = {}
-        for task in in_memory(tasks):
+        for task in tasks:
             kept_in = max((plan for plan in task["listing"].get("kept", ()) if plan <= self._plan), default=0)
             kept_calls, mended = _calls_of(task) if kept_in else (), _mended_by_redo(task)
             for entry in completed_in(task):
@@ -162,6 +165,7 @@ class EarlierCalls:
                 kept = kept_in if entry["id"] in kept_calls and "tool" not in entry else 0
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
+                start.is_carried &= "is_carried" in task["listing"]
                 if entry["id"] in mended:
                     start.had_failed_in = plan_of(task)
 
@@ -208,7 +212,8 @@ class EarlierCalls:
         written = listing.get("written", plan) if wanted.is_written else plan
         restates = listing.get("restates")
         own, is_redone = {entry["id"] for entry in wanted.own}, listing.get("redone_in") == plan
-        starts = self._by_key.get(wanted.key, [])
+        is_anew = starts_anew(wanted.top)
+        starts = [start for start in self._by_key.get(wanted.key, []) if not (is_anew and start.is_carried)]
         for start in sorted(starts, key=lambda start: start.entry["id"] not in own):
             is_family = family_of(wanted.top) in start.families
             # `redo` clears what a task had taken over from the one that it tries again.

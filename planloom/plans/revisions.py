@@ -14,7 +14,7 @@ from planloom.plans.handover import (
     is_restated,
     parts_for,
 )
-from planloom.plans.mending import that_need_a_call
+from planloom.plans.mending import waiting_for_a_call
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed
@@ -276,20 +276,23 @@ class _Reviser:
     def drop_the_rest(self) -> None:
         # A failure goes off the record only when something takes its place. A call does so once it is made.
         repairs = self.revision.has_new_work(())
-        need_a_call = that_need_a_call(self._current.values())
         tried_again = {patch.get("retry_of") for patch in self.revision.patches}
-        for name, task in self._current.items():
-            if name in self._will_run or name in self._kept or is_settled(task):
-                continue
-            if repairs or task["status"] in UNFINISHED:
-                self.revision.removed.append(name)
-                is_dropped = task["status"] == "failed" and name not in tried_again
-                self.revision.drops_a_failure |= is_dropped
-                self.revision.patches.append(
-                    {"id": name, "listing": task["listing"] | {DROPPED_IN: self.plan}}
-                    if is_dropped and name in need_a_call
-                    else given_up(task, "deleted", task["error"])
-                )
+        left_out = {
+            name: task
+            for name, task in self._current.items()
+            if not (name in self._will_run or name in self._kept or is_settled(task))
+            if repairs or task["status"] in UNFINISHED
+        }
+        failed = {name for name, task in left_out.items() if task["status"] == "failed"} - tried_again
+        standing = waiting_for_a_call(failed, self._current.values())
+        self.revision.removed += left_out
+        self.revision.drops_a_failure = bool(failed)
+        self.revision.patches += [
+            {"id": name, "listing": task["listing"] | {DROPPED_IN: self.plan}}
+            if name in standing
+            else given_up(task, "deleted", task["error"])
+            for name, task in left_out.items()
+        ]
 
 
 def _work_done(task: TaskRecord) -> set[str]:

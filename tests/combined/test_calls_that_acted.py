@@ -147,6 +147,6 @@ def test_the_order_of_a_set_does_not_make_a_call_another(run):
     def pay(accounts: dict[str, set[int]]):
         return "paid"
 
-    replies = program("pay({'a': [0, 8]})", "fail()"), program("pay({'a': [8, 0]})"), "ANSWER: Paid."
-    agent, _, spy = scripted(*replies, functions=[pay, fail], tool_options=ACTS)
-    assert (answer(run(agent, GOAL)), spy.names) == ("Paid.", ["pay", "fail"])
+    replies = program("pay({'a': [0, 8]})", "fail()"), program("pay({'a': [8, 0]})", "echo()")
+    agent, _, spy = scripted(*replies, "ANSWER: Paid.", functions=[pay, fail, echo], tool_options=ACTS)
+    assert (answer(run(agent, GOAL)), spy.names) == ("Paid.", ["pay", "fail", "echo"])

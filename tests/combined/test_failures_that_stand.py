@@ -21,7 +21,7 @@ class Post:
         self.sent, self.down = [], list(down)
         left = iter(replies)
 
-        def send(text: str | int):
+        def send(text: str | int, copy_to: str = ""):
             if text in self.down:
                 self.down.remove(text)
                 raise ValueError("down")
@@ -42,6 +42,7 @@ class Post:
     "second",
     [
         ["send(0)"],
+        ["send(0, copy_to='')"],
         ["echo(5)", "send(0)"],
         ["if len('a') > 1:", "    send(1)"],
         ["for k in []:", "    send(k)"],
@@ -114,3 +115,21 @@ def test_the_call_that_mended_an_item_does_not_hide_its_failure_in_a_redo(run):
     run(post.agent, GOAL)
     post.down.append(1)
     assert run(post.agent, {"redo": "s"})["status"] == "partial"
+
+
+def test_a_wider_list_does_not_repeat_the_call_that_mended_an_item(run):
+    post = Post(plan(EACH), program("send(1)"), plan(EACH | {"for_each": [0, 1, 2]}))
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [0, 1, 2])
+
+
+def test_a_redo_of_a_failure_that_stands_runs_what_it_had_kept_from_running(run):
+    post = Post(program(*BOTH, "send(2)"), program(SENT))
+    run(post.agent, GOAL)
+    assert (run(post.agent, {"redo": "send_2"})["status"], post.sent) == ("completed", [0, 1, 2])
+
+
+@pytest.mark.parametrize("paying", ["send('pay')", "send(f'pay at {now()}')"])
+def test_a_restated_call_that_a_redo_lets_run_at_last_is_not_made_again(run, paying):
+    post = Post(program(paying, "send(1)"), program("again = send(1)", paying, "send(2)"), down=[1, 1])
+    run(post.agent, GOAL)
+    assert (run(post.agent, {"redo": "again"})["status"], post.sent[1:]) == ("completed", [1, 2])

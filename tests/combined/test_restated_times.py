@@ -52,7 +52,7 @@ def post(*replies, **options):
 )
 def test_a_call_that_is_stamped_with_the_time_is_not_made_again(run, lines, count):
     again = program("first = 1 + len('x')", *lines, "fail('again')")
-    agent, sent, _ = post(program(*lines, "fail()"), again, program(*lines), LOOKED)
+    agent, sent, _ = post(program(*lines, "fail()"), again, program(*lines, "echo()"), LOOKED)
     assert (run(agent, GOAL)["status"], len(sent)) == ("completed", count)
 
 
