@@ -104,12 +104,19 @@ def test_other_uses_are_answered(ask, sql, params, expected):
             "12 rue Victor Hugo|9 avenue Foch",
             "Ringweg 12|Am Markt 104",
         ),
+        *("5th Avenue|42nd Street|Broadway|34th Street", "AB-1001|XYZ-22|C-303-B", "0-17|18-24|25-64|65+"),
         *("iPhone 15|Pixel 10|Galaxy S24", "Order #9|Order #120", "Marta|Jan|Olga|Piotr"),
     ],
 )
 def test_plain_labels_rank_by_their_letters(ask, cells):
     assert ask(cells, "SELECT min(v) FROM t.csv") == [min(cells.split("|"))]
     assert ask(cells, "SELECT v FROM t.csv ORDER BY v DESC LIMIT 1") == [max(cells.split("|"))]
+
+
+@pytest.mark.parametrize("cells", ["1st Grade|2nd Grade|10th Grade", "5-9|10-14|65+"])
+def test_steps_that_letters_would_misorder_are_refused(ask, cells):
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask(cells, "SELECT max(v) FROM t.csv")
 
 
 def test_labels_may_break_ties(ask):

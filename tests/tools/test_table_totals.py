@@ -13,6 +13,7 @@ from planloom.tools import table_tool
 FILES = {
     "a.csv": "k,v\nNorth,15\nSouth,27\nTotal,42\n",
     "b.csv": "k,v\nNorth,15\nSouth,27\nTotal,42\n",
+    "cities.csv": "k,v\nBoston,15\nGrand Rapids,27\nGrand Total,42\n",
     "years.csv": "year,v,note\n2024,15,a\n2025,27,b\nTotal,42\n",
     "firms.csv": "k,v\nShell,1\nBP,2\nTotal,7\n",
     "levels.csv": "k,v\nAnn,10\nBo,30\nNord total,40\nCy,5\nDi,7\nSüd total,12\nTotal,52\n",
@@ -22,6 +23,7 @@ FILES = {
     "teams.csv": "team,k,v\nA,Ann,10\nA,Bo,30\nA,Cy,5\nA,Razem,45\n",
 }
 TOTAL = "(SELECT v FROM a.csv WHERE k = 'Total')"
+RANKED = "(SELECT k, rank() OVER (ORDER BY v DESC) AS r FROM a.csv)"
 
 
 @pytest.fixture
@@ -52,6 +54,21 @@ def ask(tmp_path):
         ("WITH s AS (SELECT sum(v) AS s FROM a.csv) SELECT s, v FROM a.csv, s WHERE k = 'Total'", [42, 42]),
         ("WITH t AS (SELECT k, sum(v) AS s FROM a.csv GROUP BY ALL) SELECT s FROM t WHERE k = 'Total'", [42]),
         ("SELECT v FROM a.csv WHERE k LIKE 'Tot%'", [42]),
+        (
+            "WITH t AS (FROM a.csv) SELECT (SELECT sum(v) FROM t), (SELECT v FROM t WHERE k = 'Total')",
+            [42, 42],
+        ),
+        (
+            "WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total') - v FROM t WHERE k <> 'Total'",
+            [27, 15],
+        ),
+        (
+            "WITH t(n, m) AS (FROM a.csv), u AS (FROM t) SELECT z.m - u.m FROM u, u z WHERE z.n = 'Total'",
+            [27, 15],
+        ),
+        ("WITH t AS (SELECT 'Total' AS name, v FROM a.csv WHERE k = 'Total') FROM t", ["Total", 42]),
+        ("SELECT sum(CASE WHEN k <> 'Total' THEN 0 ELSE v END) FROM a.csv", [42]),
+        ("SELECT v FROM a.csv WHERE strpos(k, 'Total') <> 0", [42]),
         ("SELECT sum(v) FROM people.csv WHERE k = 'Total'", [74]),
         ("SELECT v FROM years.csv WHERE year = 'Total'", [42]),
         ("SELECT v FROM firms.csv WHERE k = 'Total'", [7]),
@@ -82,6 +99,30 @@ def test_a_total_that_is_asked_for_is_given(ask, sql, expected):
         ("SELECT sum(v) FROM firms.csv WHERE k <> 'Total'", [3]),
         ("SELECT v FROM teams.csv WHERE k = 'Bo'", [30]),
         ("SELECT sum(v) FROM grades.csv", [71]),
+        (
+            "SELECT sum(v) FROM (FROM a.csv UNION ALL SELECT 'Total', sum(v) FROM a.csv) GROUP BY k ORDER BY k",
+            [15, 27, 42],
+        ),
+        (
+            "SELECT left(k, 3) FROM a.csv UNION ALL SELECT 'Total' FROM a.csv GROUP BY ()",
+            ["Nor", "Sou", "Total"],
+        ),
+        ("SELECT v FROM cities.csv WHERE k LIKE 'Grand%'", [27]),
+        (f"SELECT max(r) FROM {RANKED} WHERE 'Total' <> k", [2]),
+        (
+            "WITH t AS (FROM a.csv) SELECT k FROM t WHERE k <> 'Total' AND v > (SELECT avg(v) FROM t)",
+            ["South"],
+        ),
+        ("SELECT sum(v) FROM (FROM a.csv ORDER BY v DESC LIMIT 2) WHERE k <> 'Total'", [42]),
+        (f"SELECT r FROM {RANKED} WHERE lower(k) NOT LIKE '%total%' ORDER BY k", [2, 1]),
+        (f"SELECT r FROM {RANKED} WHERE k IS NULL OR k NOT IN ('Total', 'North')", [1]),
+        ("SELECT sum(v) FILTER (k <> 'Total'), count(*) FROM a.csv", [42, 2]),
+        ("SELECT sum(CASE WHEN k = 'Total' THEN 0 ELSE v END), count(*) FROM a.csv", [42, 2]),
+        ("SELECT sum(v) FROM firms.csv WHERE k COLLATE nocase <> 'total'", [3]),
+        ("SELECT max(year), sum(v) FROM years.csv WHERE year <> 'Total'", [2025, 42]),
+        ("SELECT year FROM years.csv WHERE year::TEXT <> 'Total'", [2024, 2025]),
+        ("SELECT sum(v) FROM a.csv WHERE k LIKE '%al%'", [None]),
+        ("SELECT v FROM (FROM a.csv UNION ALL SELECT 'Total', sum(v) FROM a.csv) WHERE k = 'Total'", [42]),
     ],
 )
 def test_a_total_that_is_not_asked_for_is_left_out(ask, sql, expected):
@@ -93,10 +134,9 @@ def test_a_total_that_is_not_asked_for_is_left_out(ask, sql, expected):
     [
         "SELECT sum(v) FROM a.csv WHERE k IN ('North', 'Total')",
         "SELECT sum(v) FILTER (k = 'Total'), max(v) FROM a.csv",
-        "WITH t AS (FROM a.csv) SELECT (SELECT sum(v) FROM t), (SELECT v FROM t WHERE k = 'Total')",
-        "WITH t AS (FROM a.csv) SELECT k FROM t WHERE k <> 'Total' AND v > (SELECT avg(v) FROM t)",
-        "SELECT sum(v) FROM (FROM a.csv ORDER BY v DESC LIMIT 2) WHERE k <> 'Total'",
-        "SELECT sum(v) FROM (FROM a.csv UNION ALL SELECT 'Total', sum(v) FROM a.csv) GROUP BY k",
+        "WITH t AS (FROM a.csv WHERE k IN ('North', 'Total')) SELECT v, (SELECT sum(v) FROM t) FROM t",
+        "WITH t AS (SELECT *, random() FROM a.csv) SELECT sum(v), (SELECT v FROM t WHERE k = 'Total') FROM t",
+        "SELECT r FROM (SELECT k, rank() OVER (ORDER BY v DESC) AS r FROM firms.csv) WHERE k <> 'Total'",
         "SELECT sum(v) + random() FROM a.csv WHERE k IN ('North', 'Total')",
         "SELECT sum(v) FROM levels.csv WHERE k ILIKE '%total'",
         "SELECT sum(v) FROM levels.csv WHERE k <> 'Total'",
@@ -110,6 +150,25 @@ def test_a_total_among_its_parts_needs_the_option(ask, sql):
     with pytest.raises(ToolException, match="total_rows"):
         ask(sql)
     assert ask(sql, total_rows="drop") != ask(sql, total_rows="keep")
+
+
+def test_a_column_with_no_alias_keeps_its_name(tmp_path):
+    (tmp_path / "a.csv").write_text(FILES["a.csv"])
+    query = {"sql": "SELECT sum(v) FILTER (k <> $label) FROM a.csv", "params": {"label": "Total"}}
+    assert table_tool(tmp_path).invoke(query) == [{"sum(v) FILTER (WHERE (k != $label))": 42}]
+
+
+@pytest.mark.parametrize(
+    ("sql", "keys"),
+    [
+        ("SELECT K, current_date FROM a.csv", ["K", "current_date"]),
+        ("SELECT k, (SELECT v) AS own FROM a.csv", ["k", "own"]),
+        ("WITH t AS (SELECT K, v FROM a.csv) FROM t WHERE v IN (SELECT V FROM b.csv)", ["K", "v"]),
+        ("SELECT k, v AS K FROM a.csv", ["k", "K"]),
+    ],
+)
+def test_keys_follow_the_query_and_hide_no_name(ask, tmp_path, sql, keys):
+    assert [*table_tool(tmp_path).invoke({"sql": sql})[0]] == keys
 
 
 # Each part is a power of ten, so an amount that counts one twice has a digit above 1.
@@ -148,11 +207,12 @@ def rows_of(name, kind):
 
 
 def plain_sql(database, sql, *kinds):
-    """Run `sql` with no rule about totals, on each way to give the two files these kinds of rows."""
-    for chosen in product(kinds, repeat=2):
+    """Run `sql` with no rule about totals, on each way to give the mentions of files these kinds of rows."""
+    names = re.findall(r"(\w)\.csv", sql)
+    for chosen in product(kinds, repeat=len(names)):
         text = sql
-        for name, kind in zip(PARTS, chosen, strict=True):
-            text = text.replace(f"{name}.csv", f"(VALUES {str(rows_of(name, kind))[1:-1]}) {name}(k, v)")
+        for name, kind in zip(names, chosen, strict=True):
+            text = text.replace(f"{name}.csv", f"(VALUES {str(rows_of(name, kind))[1:-1]}) {name}(k, v)", 1)
         yield sorted(str(row).replace("Totem", "Total") for row in database.execute(text).fetchall())
 
 
@@ -166,25 +226,29 @@ def test_no_query_counts_a_total_with_its_parts(tmp_path, seed):
     chance, tool, answered = random.Random(seed), table_tool(tmp_path), 0
     with duckdb.connect() as database:
         for _ in range(40):
-            sql = "FROM a.csv"
+            sql = flat = "FROM a.csv"
             for step in chance.sample(STEPS, chance.randint(1, 3)):
                 if "b.csv" not in step or "b.csv" not in sql:
-                    sql = step.format(rows=sql, test=chance.choice(CONDITIONS))
+                    sql = step.format(rows=sql, test=(test := chance.choice(CONDITIONS)))
+                    # Each use of a WITH entry is a mention of its own.
+                    inline = step.removeprefix("WITH t AS ({rows}) ").replace("FROM t", "FROM ({rows})")
+                    flat = inline.format(rows=flat, test=test)
             try:
                 found = sorted(str(tuple(row.values())) for row in tool.invoke({"sql": sql}))
             except ToolException as error:
                 assert "total_rows" in str(error), sql
                 continue
             answered += 1
-            assert found in plain_sql(database, sql, "parts", "all"), sql
+            assert found in plain_sql(database, flat, "parts", "all"), sql
             # Some queries count an amount twice by themselves, even with no total beside its parts.
             assert not is_doubled(found) or any(
-                map(is_doubled, plain_sql(database, sql, "parts", "total"))
+                map(is_doubled, plain_sql(database, flat, "parts", "total"))
             ), sql
             # Nor is a total that the query tells by its label left out in silence.
-            if "b.csv" not in sql:
-                assert next(plain_sql(database, sql, "all")) in (
-                    found,
-                    *plain_sql(database, sql, "renamed"),
-                ), sql
+            # A test that only leaves it out does not ask for it, nor does one for the query's own label.
+            if flat.count(".csv") == 1 and not re.search(r"(SELECT|THEN|k,) 'Total'.*k = 'Total'", sql):
+                blind = re.sub(r"(?<!NOT \()k <> 'Total'", "k NOT IN ('Total')", flat)
+                blind = blind.replace("k NOT IN (", "k NOT IN ('Totem', ")
+                renamed = [next(plain_sql(database, text, "renamed")) for text in (flat, blind)]
+                assert next(plain_sql(database, flat, "all")) in (found, *renamed), sql
     assert answered > 20

@@ -3,19 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import takewhile
-from typing import TypeVar
+from itertools import repeat, takewhile
+from typing import Any
 
 from planloom.tools.tables.dates import doubt, looks_like_date, read_date, read_dates
 from planloom.tools.tables.model import Column, ReadOptions
 from planloom.tools.tables.numbers import read_number, unit_of
 
-T = TypeVar("T")
-
 # These mean "missing" only among numbers and dates. Among text, NA may be North America.
 _MISSING = {"", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "null", "none", "nan", "\\n"}
-_TRUTHS = {"true", "false"}
 
 # A leading zero, a phone number, or more digits than a count has.
 _CODE = re.compile(r"0[0-9]+(?:[.,][0-9]+)?|\+[0-9]{8,}|[0-9]{19,}")
@@ -42,7 +38,8 @@ class Typist:
 
     def type_all(self, columns: list[Column], *, usual_mark: str | None) -> None:
         """Type columns in place. `usual_mark` settles `1,234` when nothing in the file speaks against it."""
-        readings = [(column, self.numbers(column)) for column in columns if self.prepare(column)]
+        allowed = self.options.decimal or ".,"
+        readings = [(c, _readings(_values(c), read_number, allowed)) for c in filter(self.prepare, columns)]
         proven = {next(iter(found)) for _, found in readings if len(found) == 1}
         for column, found in readings:
             if not found:
@@ -63,8 +60,8 @@ class Typist:
     def prepare(self, column: Column) -> bool:
         """Settle everything but numbers, and tell whether the column may still hold them."""
         nulls = {None, *map(composed, self.options.null_values or ())}
-        cells = (cell and composed(cell) for cell in column.cells)
-        column.name, column.cells = composed(column.name), [None if cell in nulls else cell for cell in cells]
+        column.name = composed(column.name)
+        column.cells = [None if cell in nulls else cell for cell in composed(column.cells)]
         values = _values(column)
         if is_named_as_text(column.name, self.options):
             return False
@@ -75,15 +72,10 @@ class Typist:
             # With nothing in it, the column should still take part in sums and comparisons.
             column.type = "VARCHAR" if any(column.cells) else "NULL"
             return False
-        if all(value.lower() in _TRUTHS for value in values):
+        if all(value.lower() in ("true", "false") for value in values):
             _convert(column, "BOOLEAN", {value: value.lower() for value in values})
             return False
         return not self.set_dates(column, values) and not _are_codes(values, self.options)
-
-    def numbers(self, column: Column) -> dict[str, dict[str, str]]:
-        """Read the column with each decimal mark under which all of it makes sense."""
-        values, marks = _values(column), self.options.decimal or ".,"
-        return {m: found for m in marks if (found := _read_all(values, partial(read_number, mark=m)))}
 
     def set_numbers(self, column: Column, numbers: dict[str, str]) -> None:
         nonzero = {text: plain for text, plain in numbers.items() if plain.strip("-0.")}
@@ -110,7 +102,7 @@ class Typist:
     def set_dates(self, column: Column, values: list[str]) -> bool:
         """Type or refuse a column of dates. Return False if it is something else."""
         given = self.options.date_format
-        found = _read_all(values, partial(read_date, layout=given)) if given else None
+        found = _readings(values, read_date, [given]).get(given) if given else None
         if not found:
             readings, odd = read_dates(values)
             if not readings:
@@ -141,9 +133,11 @@ class Typist:
         )
 
 
-def composed(text: str) -> str:
-    """Give text one Unicode form. An accented letter has two that look the same, and so has a space."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+def composed(text: Any) -> Any:
+    """Give text, or a list of it, one Unicode form. Accents and spaces each have two that look the same."""
+    if isinstance(text, str):
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return [composed(item) for item in text] if isinstance(text, list) else text
 
 
 def is_named_as_text(name: str, options: ReadOptions) -> bool:
@@ -174,9 +168,10 @@ def _mostly(column: Column, test: Callable[[str], bool]) -> bool:
     return 2 * sum(bool(re.search(r"\d", cell)) and test(cell) for cell in cells) >= len(cells)
 
 
-def _read_all(values: list[str], read: Callable[[str], T | None]) -> dict[str, T] | None:
-    found = dict(zip(values, filter(None, takewhile(bool, map(read, values))), strict=False))
-    return found if len(found) == len(values) else None
+def _readings(values: list[str], read: Callable[[str, str], Any], ways: Sequence[str]) -> dict[str, Any]:
+    """Read `values` in each of `ways` (decimal marks or date formats) that makes sense of them all."""
+    found = {way: [*takewhile(bool, map(read, values, repeat(way)))] for way in ways}
+    return {way: dict(zip(values, own, strict=True)) for way, own in found.items() if len(own) == len(values)}
 
 
 def _convert(column: Column, kind: str, converted: dict[str, str]) -> None:

@@ -35,8 +35,6 @@ _SHAPE = re.compile("|".join(f"({shape})" for shape in _SHAPES).replace("MONTH",
 _ORDERS = list(_SHAPES.values())
 _FIELD = re.compile(r"\d+|[a-z]+", re.IGNORECASE)
 
-Reading = dict[str, datetime]
-
 
 def looks_like_date(text: str) -> bool:
     """Tell whether a cell has the shape of a date, valid or not."""
@@ -51,9 +49,9 @@ def read_date(text: str, layout: str | None = None) -> datetime | None:
     return None
 
 
-def read_dates(values: list[str]) -> tuple[dict[str, Reading], str]:
+def read_dates(values: list[str]) -> tuple[dict[str, dict[str, datetime]], str]:
     """Return each reading of all `values` under its format, and the value that ruled out the last one."""
-    readings: dict[str, Reading] = {}
+    readings: dict[str, dict[str, datetime]] = {}
     stopped = 0
     for order in ("ymd",) if all(map(_ISO.fullmatch, values)) else ("dmy", "mdy", "ymd"):
         moments = (read_date(value) or next(_read(value, order), ("", None))[1] for value in values)
@@ -66,7 +64,7 @@ def read_dates(values: list[str]) -> tuple[dict[str, Reading], str]:
     return readings, values[stopped]
 
 
-def doubt(layout: str, dates: Reading) -> tuple[str, str] | None:
+def doubt(layout: str, dates: dict[str, datetime]) -> tuple[str, str] | None:
     """Return a value whose two-digit year is not certain, and why."""
     if "%y" not in layout:
         return None

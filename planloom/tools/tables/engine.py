@@ -7,17 +7,18 @@ import threading
 from base64 import b64encode
 from datetime import date, time
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
 from langchain_core.tools import ToolException
 
-from planloom.tools.tables.model import ReadOptions, Source, quoted
+from planloom.tools.tables.model import ReadOptions, quoted
 from planloom.tools.tables.ranking import check_ranking
-from planloom.tools.tables.sources import Files
+from planloom.tools.tables.sources import Files, Source
 from planloom.tools.tables.statement import Statement
-from planloom.tools.tables.trials import Trials
+from planloom.tools.tables.trials import Rows, Trials
 
 _MEMORY_MB = 512
 _MAX_CHARACTERS = 10_000_000
@@ -37,7 +38,7 @@ _AS_TEXT = re.compile(r"TIMESTAMP WITH TIME ZONE|\bINTERVAL\b")
 
 def run_query(
     root: Path, sql: str, params: dict[str, Any], options: ReadOptions, *, max_rows: int, timeout: float
-) -> list[dict[str, Any]]:
+) -> Rows:
     """Return the rows of `sql` over the files in `root`, or raise a ToolException that says why not."""
     with (
         _SLOTS,
@@ -57,10 +58,9 @@ def run_query(
                 source.table = files.table(source)
                 database.execute(f"CREATE VIEW {source.view} AS {source.table.query}")
                 ready.append(source)
-            rows = Trials(database, statement, files, lambda: _fetch(database, statement, max_rows)).answer(
-                timeout
-            )
-            check_ranking(database, statement)
+            fetch = partial(_fetch, database, statement.params, max_rows)
+            rows = Trials(statement, files, fetch, timeout).answer()
+            check_ranking(statement)
             return rows
         except duckdb.InterruptException:
             raise ToolException(f"The query ran for more than {timeout:g} seconds and was stopped.") from None
@@ -74,16 +74,16 @@ def run_query(
             raise ToolException(f"A file cannot be read: {error}") from None
 
 
-def _fetch(database: duckdb.DuckDBPyConnection, statement: Statement, max_rows: int) -> list[dict[str, Any]]:
-    database.execute(statement.sql, statement.params)
+def _fetch(database: duckdb.DuckDBPyConnection, params: dict[str, Any], max_rows: int, sql: str) -> Rows:
+    database.execute(sql, params)
     types = {column[0]: str(column[1]) for column in database.description}
     if len(types) < len(database.description):
         names = [column[0] for column in database.description]
         raise ToolException(f"The result repeats a column name: {names}. Give each its own with AS.")
     if any(map(_AS_TEXT.search, types.values())):
         fields = ", ".join(f"{_fetchable(quoted(n), kind)} AS {quoted(n)}" for n, kind in types.items())
-        database.execute(f"SELECT {fields} FROM ({statement.sql})", statement.params)
-    rows: list[dict[str, Any]] = []
+        database.execute(f"SELECT {fields} FROM ({sql})", params)
+    rows: Rows = []
     size = 0
     while (row := database.fetchone()) is not None:
         size += len(str(row))

@@ -15,9 +15,7 @@ _REMARK = re.compile(r".*:|# .*")
 _SAMPLE_ROWS = 200
 
 
-def read_rows(
-    rows: list[Row], options: ReadOptions, *, usual_mark: str | None
-) -> tuple[list[Column], Totals]:
+def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> tuple[list[Column], Totals]:
     """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has."""
     rows = rows[: max(len(rows) - (options.skip_footer or 0), 0)]
     if not rows:

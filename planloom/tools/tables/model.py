@@ -3,13 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(BaseModel, extra="forbid"):
     """How to read a file. Each option is needed only when an error asks for it."""
-
-    model_config = ConfigDict(extra="forbid")
 
     encoding: str | None = None
     delimiter: str | None = None
@@ -75,26 +73,6 @@ class Totals:
     rows: dict[int, Row] = field(default_factory=dict)
     labels: set[str] = field(default_factory=set)  # The words in them that no other row has.
     doubt: str | None = None  # What to tell the caller, if they may be data after all.
-
-
-@dataclass
-class Table:
-    """A file as it was read, with no total rows unless they were to be kept."""
-
-    query: str
-    totals: Totals
-    faults: dict[str, str]
-    texts: dict[str, list[str]]  # Some values of each text column.
-
-
-@dataclass(eq=False)
-class Source:
-    """One mention of a file in a query, and the name of the view that stands for it."""
-
-    view: str
-    name: str
-    options: ReadOptions
-    table: Table = field(init=False)
 
 
 class Unreadable(Exception):

@@ -73,9 +73,7 @@ def _is_currency(word: str) -> bool:
     word = word.rstrip(".")
     if word in _MORE_CURRENCIES:
         return True
-    if not 0 < len(word) <= 3 and word.lower() not in ("euro", "euros"):
-        return False
-    if len(word) == 1 and word.isascii():
+    if not (1 if word.isascii() else 0) < len(word) <= 3 and word.lower() not in ("euro", "euros"):
         return False
     from price_parser import Price
 

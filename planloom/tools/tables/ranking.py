@@ -3,20 +3,24 @@
 import json
 import re
 from contextlib import suppress
-from functools import cache
 from importlib.resources import files
 
-from duckdb import ConstantExpression, ConversionException, DuckDBPyConnection
+from duckdb import ConstantExpression, ConversionException
 from langchain_core.tools import ToolException
 
 from planloom.tools.tables.cells import is_named_as_text
-from planloom.tools.tables.model import Source, quoted
+from planloom.tools.tables.model import quoted
+from planloom.tools.tables.sources import Source
 from planloom.tools.tables.statement import Node, Statement, nodes
 
+_LINES = files(__package__).joinpath("calendar.txt").read_text(encoding="utf-8").splitlines()
+# For each language, the names of its months and weekdays, whole or cut short.
+_CALENDARS = [{name[:end] for name in line.split() for end in range(3, 20)} for line in _LINES[1:]]
 _YEAR_LAST = re.compile(r"(?!\D*\d{4})\D*\d.*?(?<![\d:])((?:19|20)?\d\d)\D*")
 # Store 9, USB 2 hub and INV-9 begin with a name. 12 Main St has one after its number, where 12 kg has a unit.
 _LABEL = re.compile(
-    r"(?=\D)(?:[\W\d]*[^\W\d]){4}.*|\D+[-_#] ?\d+|\d+[A-Za-z]?,? (?=.*[A-Z][a-zß-ſ]{2})\D+ \D\D.*"
+    r"(?=\D)(?:[\W\d]*[^\W\d]){4}.*|\D+[-_#] ?\d+|[A-Z]+-[A-Z\d-]+"
+    r"|\d+(?:st|nd|rd|th) [A-Z][a-z]{2}.*|\d+[A-Za-z]?,? (?=.*[A-Z][a-zß-ſ]{2})\D+ \D\D.*"
 )
 # Whatever word stands beside them, these are amounts or times: 1,200, 9%, $9, 9:30, a year, or Week 9.
 _QUANTITY = re.compile(
@@ -35,7 +39,7 @@ def _misorders(values: list[str]) -> bool:
     """Tell whether these cells hold amounts or dates that an order by letters would get wrong."""
     words = [set(re.findall(r"[^\d\s.,/'-]+", value[:60].casefold())) for value in values]
     every = set().union(*words)
-    for names in (found for calendar in _calendars() if len(found := calendar & every) > 1):
+    for names in (found for calendar in _CALENDARS if len(found := calendar & every) > 1):
         if 2 * sum(bool(names & own) for own in words) > len(values):
             return True
     numbered = [value for value in values if len(value) <= 30 and re.search(r"\d", value)]
@@ -44,51 +48,45 @@ def _misorders(values: list[str]) -> bool:
     # Units are few. Names and addresses bring ever more words.
     if len(set(re.findall(r"[^\W\d]{2,}", " ".join(numbered)))) > 30 or _are_labels(numbered):
         return False
+    bands = [int(m[1]) for v in sorted(values) if (m := re.fullmatch(r"(\d+)(?: ?[-–] ?\d+|\+)", v))]
+    if len(bands) == len(values) and bands == sorted(set(bands)):
+        return False  # These ranges, such as 5-9 and 65+, happen to be in order.
     # Cells of one shape sort rightly, whatever letters tell codes apart, unless the year comes last.
     shapes = {re.sub(r"\d", "0", re.sub(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$", "", v)) for v in numbered}
     years = {found[1] for found in map(_YEAR_LAST.fullmatch, numbered) if found}
     return len(shapes) > 1 or len(years) > 1 or any(map(_BACKWARDS.fullmatch, numbered))
 
 
-@cache
-def _calendars() -> list[set[str]]:
-    """For each language, the names of its months and weekdays, whole or cut short."""
-    lines = files(__package__).joinpath("calendar.txt").read_text(encoding="utf-8").splitlines()[1:]
-    return [{name[:end] for name in line.split() for end in range(3, 20)} for line in lines]
-
-
 def _are_labels(values: list[str]) -> bool:
     """Tell whether the numbers in these cells only name things, so that an order by letters misleads nobody."""
-    units = [found[1] for value in values if (found := re.search(r"\d ?([^\W\d]{2,})", value))]
+    units = [
+        found[1] for value in values if (found := re.search(r"\d(?:st|nd|rd|th)? ?([^\W\d]{2,})", value))
+    ]
     has_one_unit = len(units) == len(values) and len(set(units)) == 1
     if has_one_unit or 2 * sum(bool(_QUANTITY.search(value)) for value in values) >= len(values):
         return False
     # After a few letters, numbers that lie close together count things (P9, P10). Others may be money (R900).
-    short = [
-        int(found[1]) for value in values if (found := re.fullmatch(r"[^\W\d]{1,3} ?(\d+)[A-J]?", value))
-    ]
+    short = [int(m[1]) for value in values if (m := re.fullmatch(r"[^\W\d]{1,3} ?(\d+)[A-J]?", value))]
     is_count = bool(short) and max(short) - min(short) < 10 * len(short)
     return sum(bool(_LABEL.fullmatch(value)) for value in values) + is_count * len(short) >= 0.7 * len(values)
 
 
-def check_ranking(database: DuckDBPyConnection, statement: Statement) -> None:
+def check_ranking(statement: Statement) -> None:
     """Raise a ToolException if `statement` sorts, compares or takes an extreme of such a column."""
-    suspects = [
-        (s, name) for s in statement.sources for name in s.table.texts if _misorders(s.table.texts[name])
-    ]
-    suspects = [(source, name) for source, name in suspects if not is_named_as_text(name, source.options)]
+    texts = [(s, name) for s in statement.sources for name, own in s.table.texts.items() if _misorders(own)]
     # A query that sorts by a part of the text, as in ORDER BY right(quarter, 4), knows what it holds.
     keys = [str(node) for node in nodes(statement.tree) if "null_order" in node]
     parts = " ".join(key for key in keys if _TAKES_APART.search(key) and "try_cast': True" not in key).lower()
-    suspects = [(source, name) for source, name in suspects if f"{name.lower()!r}]" not in parts]
-    if not suspects or not _ranks(_plan(database, statement, suspects)):
+    suspects = [(source, name) for source, name in texts if f"{name.lower()!r}]" not in parts]
+    suspects = [(source, name) for source, name in suspects if not is_named_as_text(name, source.options)]
+    if not suspects or not _ranks(_plan(statement, sql := statement.sql(), suspects)):
         return
-    if (strict := statement.sql.replace("TRY_CAST(", "CAST(")) != statement.sql:
+    if (strict := sql.replace("TRY_CAST(", "CAST(")) != sql:
         with suppress(ConversionException):  # If CAST works too, TRY_CAST has lost nothing.
-            database.execute(strict, statement.params).fetchall()
-            statement.sql = strict
+            statement.database.execute(strict, statement.params).fetchall()
+            sql = strict
     for source, name in suspects:
-        if _ranks(_plan(database, statement, [(source, name)])):
+        if _ranks(_plan(statement, sql, [(source, name)])):
             raise ToolException(
                 f"The column {name!r} of {source.name!r} is text, such as {source.table.texts[name][:3]}, which sorts "
                 "by its letters (9 above 10) and not as numbers or dates do. Convert it in the query, with CAST, "
@@ -96,9 +94,9 @@ def check_ranking(database: DuckDBPyConnection, statement: Statement) -> None:
             )
 
 
-def _plan(database: DuckDBPyConnection, statement: Statement, marked: list[tuple[Source, str]]) -> Node:
+def _plan(statement: Statement, sql: str, marked: list[tuple[Source, str]]) -> Node:
     """Plan the query with a collation on some columns. DuckDB carries it through aliases and subqueries."""
-    database.begin()
+    database = statement.database.begin()
     try:
         for source in statement.sources:
             names = [quoted(name) for owner, name in marked if owner is source]
@@ -107,7 +105,7 @@ def _plan(database: DuckDBPyConnection, statement: Statement, marked: list[tuple
             database.execute(f"CREATE TEMP TABLE {source.view} AS SELECT {fields} FROM {source.view} LIMIT 0")
         # The planner takes no parameters, and this text is never run.
         values = {f"${name}": str(ConstantExpression(value)) for name, value in statement.params.items()}
-        sql = re.sub(r"""'[^']*'|"[^"]*"|\$\w+""", lambda m: values.get(m[0].lower(), m[0]), statement.sql)
+        sql = re.sub(r"""'[^']*'|"[^"]*"|\$\w+""", lambda m: values.get(m[0].lower(), m[0]), sql)
         found = json.loads(database.execute("SELECT json_serialize_plan(?)", [sql]).fetchall()[0][0])
     finally:
         database.rollback()

@@ -32,9 +32,7 @@ def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list
     rows = [Row(n, [_text(record.get(name)) or "" for name in names]) for n, record in enumerate(records, 1)]
     rows, totals = split_totals(len(names), rows, options, "record")
     typist = Typist(options, [row.line for row in rows], "record")
-    return [
-        _column(name, [records[n - 1].get(name) for n in typist.places], typist) for name in names
-    ], totals
+    return [_column(key, [records[n - 1].get(key) for n in typist.places], typist) for key in names], totals
 
 
 def _documents(text: str) -> list[Any]:

@@ -6,7 +6,9 @@ here, and DuckDB is given a clean copy.
 
 import shutil
 from collections import Counter
+from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,17 +20,7 @@ from planloom.tools.folder import locate, walk
 from planloom.tools.tables.cells import sample
 from planloom.tools.tables.delimited import read_delimited
 from planloom.tools.tables.encoding import detect_encoding
-from planloom.tools.tables.model import (
-    Column,
-    ReadOptions,
-    Row,
-    Source,
-    Table,
-    Totals,
-    Unreadable,
-    literal,
-    quoted,
-)
+from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable, literal, quoted
 from planloom.tools.tables.records import read_records
 from planloom.tools.tables.totals import TOTAL, split_totals
 from planloom.tools.tables.workbook import read_workbook
@@ -39,7 +31,27 @@ _MAX_TEXT_BYTES = 50_000_000
 _MAX_COLUMNS = 2_000
 
 
-def find_file(root: Path, name: str) -> Path:
+@dataclass
+class Table:
+    """A file as it was read, with no total rows unless they were to be kept."""
+
+    query: str
+    totals: Totals
+    faults: dict[str, str]
+    texts: dict[str, list[str]]  # Some values of each text column.
+
+
+@dataclass(eq=False)
+class Source:
+    """One mention of a file in a query, and the name of the view that stands for it."""
+
+    view: str
+    name: str
+    options: ReadOptions
+    table: Table = field(init=False)
+
+
+def _find_file(root: Path, name: str) -> Path:
     """Return the path of a table file in `root`, or say which ones there are."""
     path = locate(root, name)
     if not path.is_file():
@@ -55,26 +67,22 @@ def find_file(root: Path, name: str) -> Path:
 class Files:
     """Reads the files of one query, each only once. Copies that they need go in `scratch`."""
 
-    def __init__(
-        self, database: DuckDBPyConnection, root: Path, sources: list[Source], scratch: Path
-    ) -> None:
-        self.paths = {source.name: find_file(root, source.name) for source in sources}
+    def __init__(self, database: DuckDBPyConnection, root: Path, sources: list[Source], scratch: Path):
+        self.paths = {source.name: _find_file(root, source.name) for source in sources}
         self._database, self._scratch = database, scratch
         self._tables: dict[tuple[str, str, bool], Table] = {}
 
     def table(self, source: Source, *, with_totals: bool = False) -> Table:
         key = (source.name, source.options.model_dump_json(), with_totals)
-        if key not in self._tables:
-            try:
-                self._tables[key] = self._table(source, self.table(source) if with_totals else None)
-            except (Unreadable, orjson.JSONEncodeError) as error:
-                raise ToolException(f"Cannot read {source.name!r}: {error}") from None
-        return self._tables[key]
+        try:
+            return self._tables.get(key) or self._tables.setdefault(key, self._make(source, with_totals))
+        except (Unreadable, orjson.JSONEncodeError) as error:
+            raise ToolException(f"Cannot read {source.name!r}: {error}") from None
 
-    def _table(self, source: Source, without_totals: Table | None) -> Table:
+    def _make(self, source: Source, with_totals: bool) -> Table:
         name, path, options = source.name, self.paths[source.name], source.options
         copy = self._scratch / str(len(self._tables))
-        if without_totals:
+        if with_totals:
             options = options.model_copy(update={"total_rows": "keep", "pad_rows": True})
         if name.lower().endswith(".parquet"):
             # DuckDB would take these characters for a pattern.
@@ -83,21 +91,18 @@ class Files:
         else:
             columns, totals = _read(name, path, options)
             for column in columns:  # The word Total among years or dates makes their column text.
-                if without_totals and column.name not in without_totals.faults:
+                if with_totals and column.name not in self.table(source).faults:
                     column.fault = None
             query = _load(self._database, name, columns, copy)
-        texts = [c for c in columns if c.type == "VARCHAR" and c.name]
-        faults = {column.name: column.fault for column in columns if column.fault}
-        return Table(query, totals, faults, {c.name: sample(list(dict.fromkeys(c.cells))) for c in texts})
+        texts = {c.name: sample([*dict.fromkeys(c.cells)]) for c in columns if c.type == "VARCHAR" and c.name}
+        return Table(query, totals, {c.name: c.fault for c in columns if c.fault}, texts)
 
 
-def _parquet(
-    database: DuckDBPyConnection, path: Path, options: ReadOptions
-) -> tuple[str, list[Column], Totals]:
+def _parquet(db: DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[str, list[Column], Totals]:
     """Return the query that reads the file in place, the first cells of its text columns, and its totals."""
     query, totals = f"FROM read_parquet({literal(str(path))}, hive_partitioning = false)", Totals()
-    described = database.execute(f"DESCRIBE {query}").fetchall()
-    head = database.execute(f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') {query} LIMIT 1001").fetchall()
+    described = db.execute(f"DESCRIBE {query}").fetchall()
+    head = db.execute(f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') {query} LIMIT 1001").fetchall()
     columns = [Column(d[0], [row[i] for row in head]) for i, d in enumerate(described) if d[1] == "VARCHAR"]
     # Only a short report has totals, and with no label a row that adds up is chance.
     if len(head) <= 1000 and any(TOTAL.match(cell or "") for column in columns for cell in column.cells):
@@ -113,13 +118,11 @@ def _read(name: str, path: Path, options: ReadOptions) -> tuple[list[Column], To
     if path.stat().st_size > _MAX_TEXT_BYTES:
         raise Unreadable(f"it is larger than {_MAX_TEXT_BYTES // 10**6} MB. Convert it to Parquet.")
     data, suffix = path.read_bytes(), "." + name.lower().rpartition(".")[2]
-    text = "" if suffix == ".xlsx" else decode(data, name, options.encoding or detect_encoding(data))
     if suffix == ".xlsx":
         columns, totals = read_workbook(data, options)
-    elif "json" in suffix:
-        columns, totals = read_records(text, options, frames=suffix == ".json")
     else:
-        columns, totals = read_delimited(text, options)
+        read = partial(read_records, frames=suffix == ".json") if "json" in suffix else read_delimited
+        columns, totals = read(decode(data, name, options.encoding or detect_encoding(data)), options)
     if not 0 < len(columns) <= _MAX_COLUMNS:
         raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
     heading, count = Counter(column.name.lower() for column in columns).most_common(1)[0]

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from itertools import product
 from pathlib import PurePath
 from typing import Any
 
@@ -11,7 +13,8 @@ from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from planloom.tools.tables.cells import composed
-from planloom.tools.tables.model import ReadOptions, Source
+from planloom.tools.tables.model import ReadOptions
+from planloom.tools.tables.sources import Source
 
 Node = dict[str, Any]
 
@@ -24,68 +27,101 @@ _REFUSED = {
 }
 _SIZED = {"repeat", "lpad", "rpad"}
 _MAX_SIZE = 1_000
-_DUCKDB_NAMES = {
-    "delim": "delimiter",
-    "sep": "delimiter",
-    "skip": "skip_rows",
-    "decimal_separator": "decimal",
-    "dateformat": "date_format",
-    "null_padding": "pad_rows",
-}
+_FILTERS = ("where_clause", "having", "qualify", "filter", "condition")
+_MATCHES = {"COMPARE_EQUAL", "COMPARE_IN", "~~", "~~*", "contains", "starts_with", "regexp_matches"}
+_MISMATCHES = {"COMPARE_NOTEQUAL", "COMPARE_DISTINCT_FROM", "!~~", "!~~*"}
+_MAX_WITH_ENTRIES = 24
+_DUCKDB_NAMES = {"delim": "delimiter", "sep": "delimiter", "skip": "skip_rows", "dateformat": "date_format"}
+_DUCKDB_NAMES |= {"decimal_separator": "decimal", "null_padding": "pad_rows"}
 
 
 class Statement:
-    """One SELECT: its rewritten `sql`, the `params` left to bind, and a source for each mention of a file."""
+    """One SELECT: its rewritten `tree`, the `params` left to bind, and a source for each mention of a file."""
 
     def __init__(self, database: DuckDBPyConnection, sql: str, params: Node, options: ReadOptions) -> None:
         self.sources: list[Source] = []
-        self._given, self._options = params, options
+        self.database, self._given, self._options = database, params, options
         self.tree = tree = _parse(database, sql)
-        if (before := _parameters(tree)) != params.keys():
+        if (before := {n["identifier"].lower() for n in nodes(tree) if "identifier" in n}) != params.keys():
             raise ToolException(
                 f"The query has the placeholders {sorted(before)}, but params gives {sorted(params)}. "
                 "Write $name or ? with no quotes round it."
             )
         self._visit(tree, set())
-        self.params = {name: _composed(params[name]) for name in _parameters(tree)}
-        rewritten = database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)])
-        self.sql: str = rewritten.fetchall()[0][0]
+        left = {node["identifier"].lower() for node in nodes(tree) if "identifier" in node}
+        self.params = {name: composed(params[name]) for name in left}
 
-    def constants(self) -> str:
-        """The values that the query spells out or is given, as one text."""
-        return composed(" ".join(map(str, filter(None, map(self._constant, nodes(self.tree))))))
+    def sql(self) -> str:
+        """Write the query as it now stands."""
+        found = self.database.execute("SELECT json_deserialize_sql(?)", [json.dumps(self.tree)])
+        return str(found.fetchall()[0][0])
+
+    def spell(self, keys: list[str]) -> list[str]:
+        """DuckDB spells a result's keys as the file does, and a plan refers to them as the query does."""
+        inner = {id(n) for node in nodes(self.tree) if node.get("class") == "SUBQUERY" for n in nodes(node)}
+        items = [i for node in nodes(self.tree) if id(node) not in inner for i in node.get("select_list", ())]
+        names = [item["alias"] or item.get("column_names", [""])[-1] for item in items]
+        spelled = [next((name for name in names if name.lower() == key.lower()), key) for key in keys]
+        return spelled if len(set(spelled)) == len(keys) else keys
+
+    def unmask_exclusions(self, is_label: Callable[[str], object], mark: str) -> str:
+        """Make tests such as `region <> 'Total'` ignore `mark`. Return the text that may ask for a row."""
+        others = {id(node): composed(str(self._constant(node) or "")) for node in nodes(self.tree)}
+        # SELECT 'Total', sum(amount) FROM sales only writes the word.
+        selects = [node for node in nodes(self.tree) if node.get("from_table", {}).get("type") != "EMPTY"]
+        others |= {id(item): "" for node in selects for item in node.get("select_list", ())}
+        for operands in [*_exclusions(self.tree)]:
+            operand, *values = sorted(operands, key=lambda node: bool(self._constant(node)))
+            if any(is_label(others[id(value)]) for value in values) and "COLLATE" not in str(operand):
+                # The cast also lets the test stand on a column of years or dates.
+                tree = _parse(self.database, f"SELECT replace(x::VARCHAR, '{mark}', '')")
+                call = tree["statements"][0]["node"]["select_list"][0]
+                call["arguments"][0]["expression"]["child"] = dict(operand)
+                operand.clear()
+                operand.update(call)
+                others.update((id(node), "") for value in values for node in (value, value.get("child")))
+        return " ".join(others.values())
+
+    def separate_uses(self) -> None:
+        """Copy a WITH entry for each further use, so that each use mentions its files anew."""
+        maps = [node["cte_map"]["map"] for node in nodes(self.tree) if "cte_map" in node]
+        found = [(entry["key"].lower(), entry, entries) for entries in maps for entry in entries]
+        keys = [key for key, *_ in found]
+        if len(set(keys)) < len(keys) or re.search(r"RECURSIVE|SAMPLE|random\(|uuid", self.sql()):
+            return  # A copy might not give the same rows.
+        for key, entry, entries in reversed(found):
+            uses = [node for node in nodes(self.tree) if node.get("table_name", "").lower() == key]
+            for use in uses[1 : max(_MAX_WITH_ENTRIES - len(keys), 0)]:
+                keys.append(name := f"planloom_with_{len(keys)}")
+                entries.insert(entries.index(entry), copy := deepcopy(entry) | {"key": name})
+                use.update(table_name=name, qualified_name={"path": [name]}, alias=use["alias"] or key)
+                for node, source in product(nodes(copy), [*self.sources]):
+                    if node.get("table_name") == source.view and source.table.totals.rows:
+                        self._swap(node, source.name, source.options)
+                        self.sources[-1].table = source.table
 
     def _visit(self, node: Any, ctes: set[str]) -> None:
-        if isinstance(node, list):
-            for child in node:
-                self._visit(child, ctes)
+        for child in node if isinstance(node, list) else ():
+            self._visit(child, ctes)
         if not isinstance(node, dict):
             return
         ctes = ctes | {entry["key"].lower() for entry in node.get("cte_map", {}).get("map", [])}
         if node.get("type") == "BASE_TABLE":
             if (name := ".".join(node["qualified_name"]["path"])).lower() not in ctes:
                 self._swap(node, name, self._options)
-            return
-        if node.get("type") == "TABLE_FUNCTION":
-            call = node["function"]
-            function = call.get("function_name", "").lower()
+        elif node.get("type") == "TABLE_FUNCTION":
+            function = (call := node["function"]).get("function_name", "").lower()
             if _READERS.fullmatch(function):
                 self._swap(node, *self._reader_arguments(call))
-                return
-            if function not in _GENERATORS:
+            elif function in _GENERATORS:
+                self._visit(call.get("arguments"), ctes)
+            else:
                 raise ToolException(f"{function}() is not allowed. Name a file, as in FROM 'sales.csv'.")
-            self._visit(call.get("arguments"), ctes)
-            return
-        if node.get("class") == "FUNCTION":
-            self._check_function(node)
-        for key in node.keys() & {"text", "column_names"}:
-            node[key] = _composed(node[key])
-        for item in node.get("select_list", ()):
-            # DuckDB would spell the key as the file does, and a plan refers to it as the query does.
-            if item.get("class") == "COLUMN_REF" and not item.get("alias"):
-                item["alias"] = item["column_names"][-1]
-        for child in node.values():
-            self._visit(child, ctes)
+        else:
+            if node.get("class") == "FUNCTION":
+                self._check_function(node)
+            node.update({key: composed(node[key]) for key in node.keys() & {"text", "column_names"}})
+            self._visit([*node.values()], ctes)
 
     def _check_function(self, call: Node) -> None:
         name = call["function_name"].lower()
@@ -141,11 +177,21 @@ class Statement:
         return node.get("literal", {}).get("text")
 
 
-def _composed(value: Any) -> Any:
-    """Give a query's text the Unicode form that the cells have."""
-    if isinstance(value, list):
-        return [_composed(item) for item in value]
-    return composed(value) if isinstance(value, str) else value
+def _exclusions(tree: Node) -> Iterator[list[Node]]:
+    """Yield the operands of each test that can only leave out what it matches."""
+    tests = [(node[key], False) for node in nodes(tree) for key in _FILTERS if node.get(key)]
+    # A CASE with 0 or NULL on one side is a filter too.
+    for node in (node for node in nodes(tree) if len(node.get("case_checks", ())) == 1):
+        for side, negated in ((node["else_expr"], False), (node["case_checks"][0]["then_expr"], True)):
+            if side["class"] == "CONSTANT" and side["literal"].get("text", "") in ("", "0"):
+                tests.append((node["case_checks"][0]["when_expr"], negated))
+    for test, negated in tests:
+        kind = test.get("function_name") or test["type"]
+        if kind in ("CONJUNCTION_AND", "CONJUNCTION_OR", "OPERATOR_NOT"):
+            tests += [(child, negated != (kind == "OPERATOR_NOT")) for child in test["children"]]
+        elif kind in (_MATCHES if negated else _MISMATCHES):
+            arguments = [argument["expression"] for argument in test.get("arguments", ())]
+            yield arguments or test.get("children") or [test["left"], test["right"]]
 
 
 def _parse(database: DuckDBPyConnection, sql: str) -> Node:
@@ -158,10 +204,6 @@ def _parse(database: DuckDBPyConnection, sql: str) -> Node:
         hint = " A PIVOT must list its values: ON column IN ('a', 'b')." if "pivot" in sql.lower() else ""
         raise ToolException(f"Only one read-only SELECT statement is allowed.{hint}")
     return tree
-
-
-def _parameters(tree: Node) -> set[str]:
-    return {node["identifier"].lower() for node in nodes(tree) if node.get("class") == "PARAMETER"}
 
 
 def nodes(value: Any) -> Iterator[Node]:

@@ -145,9 +145,7 @@ class _Sums:
     def nearly(self, indexes: set[int], *, without: set[int], times: int = 1) -> bool:
         """Tell whether, in some column, the other rows add up to about `times` these."""
         for series in chain.from_iterable(self.columns):
-            own, skipped = (
-                sum(series.values[index] for index in some) for some in (indexes, indexes | without)
-            )
+            own, skipped = (sum(series.values[i] for i in some) for some in (indexes, indexes | without))
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=0.05):
                 return True
         return False
@@ -163,12 +161,9 @@ class _Sums:
 
 def _stands_out(row: Row, other: Row) -> bool:
     """Tell whether a row has a word or a gap of its own. One that differs only in its id is data."""
-    for index, cell in enumerate(row.cells):
-        theirs = other.cell(index)
-        new_words = set(_WORD.findall(cell)) - set(_WORD.findall(theirs))
-        if (new_words and not looks_like_value(cell)) or (theirs and not cell):
-            return True
-    return False
+    pairs = [(cell, other.cell(index)) for index, cell in enumerate(row.cells)]
+    worded = (cell for cell, theirs in pairs if set(_WORD.findall(cell)) - set(_WORD.findall(theirs)))
+    return any(theirs and not cell for cell, theirs in pairs) or not all(map(looks_like_value, worded))
 
 
 def _digits(number: str) -> int:

@@ -2,25 +2,25 @@
 
 A mention of a file reads no total rows, unless the result changes when their labels are disguised. Then it
 reads them, and each column of the result must be one that the data, or a total, gives without the other.
+A test that only leaves a total out sees through the disguise, so it never asks for one.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import combinations, filterfalse, zip_longest
 from time import monotonic
 from typing import Any
 
-from duckdb import DuckDBPyConnection, Error, InterruptException, OutOfMemoryException
+from duckdb import Error, InterruptException, OutOfMemoryException
 from langchain_core.tools import ToolException
 
 from planloom.tools.tables.cells import looks_like_value
-from planloom.tools.tables.model import Source, literal, quoted, show_rows
-from planloom.tools.tables.sources import Files
+from planloom.tools.tables.model import literal, quoted, show_rows
+from planloom.tools.tables.sources import Files, Source
 from planloom.tools.tables.statement import Statement, nodes
 
 Rows = list[dict[str, Any]]
-_Fetch = Callable[[], Rows]
 _Views = dict[Source, str]  # The query behind each mention that is not to read its data rows alone.
 
 # Put inside words, this defeats = and LIKE but hardly moves a label in a sort. Results are read without it.
@@ -29,19 +29,20 @@ _INSIDE_WORDS = re.compile(r"(?<=\w\w)(?=\w)|(?=\w\b)")
 
 
 class Trials:
-    """Runs one statement, as often as its total rows need. `fetch` runs it on the views as they stand."""
+    """Runs one statement, as often as its total rows need. `fetch` runs SQL on the views as they stand."""
 
-    def __init__(
-        self, database: DuckDBPyConnection, statement: Statement, files: Files, fetch: _Fetch
-    ) -> None:
-        self._database, self._statement, self._files, self._fetch = database, statement, files, fetch
-        self._sources = [source for source in statement.sources if source.table.totals.rows]
+    def __init__(self, statement: Statement, files: Files, fetch: Callable[[str], Rows], timeout: float):
+        self._statement, self._files, self._fetch, self._time_left = statement, files, fetch, timeout
         self._results: dict[tuple[str, ...], Rows | Exception] = {}
-        self._shown: _Views = {}
+        self._as_written = statement.sql()
+        self._constants = statement.unmask_exclusions(self._named, _MARK)
+        if self._named(self._constants):
+            statement.separate_uses()
+        self._sources = [source for source in statement.sources if source.table.totals.rows]
+        self._sql = statement.sql()
 
-    def answer(self, timeout: float) -> Rows:
+    def answer(self) -> Rows:
         """Return the rows that were checked, and leave the views as they were for that run."""
-        self._time_left = timeout
         wanted = self._wanted()
         views = {source: self._all(source) for source in wanted}
         rows = self._run(views)
@@ -65,39 +66,51 @@ class Trials:
             source.table = self._files.table(source, with_totals=True)
         if isinstance(rows, Exception):
             raise rows
-        return rows
+        keys = [*rows[0]] if rows else []
+        if self._sql != self._as_written:  # A column with no alias is named after its SQL.
+            found = self._statement.database.execute(f"DESCRIBE {self._as_written}", self._statement.params)
+            keys = [name for name, *_ in found.fetchall()]
+        names = self._statement.spell(keys)
+        return [dict(zip(names, row.values(), strict=True)) for row in rows]
+
+    def _named(self, text: str) -> list[Source]:
+        """Find the mentions with a label that `text` may mean. Two letters, as in LIKE '%al%', are chance."""
+        words = set(re.findall(r"[^\W\d]{2,}", text.casefold())) - {"grand"}  # As in Grand Rapids.
+        labels = {s: " ".join(s.table.totals.labels).casefold() for s in self._statement.sources}
+        parts = {word for word in words if len(word) > 2 or not word.isascii()}
+        return [s for s, own in labels.items() if any(p in own for p in parts) or words & {*own.split()}]
+
+    def _is_own(self, label: str) -> bool:
+        """Tell whether the query writes `label` on a row of its own making, and every test finds that row."""
+        tests = [found.end() - 1 for found in re.finditer(re.escape(f" = {literal(label)}"), self._sql)]
+        spoiled = (self._columns({}, self._sql[:end] + _MARK + self._sql[end:]) for end in tests)
+        return 0 < len(tests) < self._sql.count(literal(label)) and self._columns({}) not in spoiled
 
     def _wanted(self) -> list[Source]:
         """Find the mentions whose totals the query tells by their labels. In a join it takes two, or all."""
-        words = set(re.findall(r"\w{2,}", self._statement.constants().casefold())) if self._sources else set()
-        labels = {source: " ".join(source.table.totals.labels).casefold() for source in self._sources}
-        named = [source for source in labels if any(word in labels[source] for word in words)]
+        named = [s for s in self._named(self._constants) if not any(map(self._is_own, s.table.totals.labels))]
         wanted: _Views = {}
         for group in (*combinations(named, 1), *combinations(named, 2), named):
             rest = [source for source in group if source not in wanted]
-            plain, disguised = (wanted | {s: self._probe(s, mark) for s in rest} for mark in ("", _MARK))
-            if rest and self._columns(plain) != self._columns(disguised):
+            plain, disguised = ({s: self._disguised(s, m, copies=True) for s in rest} for m in ("", _MARK))
+            if rest and self._columns(wanted | plain) != self._columns(wanted | disguised):
                 wanted |= {source: self._all(source) for source in rest}
         return list(wanted)
 
     def _mixes(self, views: _Views, group: list[Source]) -> bool:
         """Tell whether some column of the result needs both a total and another row of these mentions."""
-
-        levels = {source: _levels(source) for source in group if source in views}
-
-        def columns_with(label: str | None) -> list[Counter[str]]:
-            places = {source: levels.get(source, {}).get(label, []) for source in group}
-            return self._columns(views | {s: _pick(self._all(s), places[s]) for s in group})
-
+        # Totals with different labels are tried apart, since one may be the sum of the others.
+        levels: defaultdict[str | None, dict[Source, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for source in views.keys() & group:
+            for place, row in source.table.totals.rows.items():
+                levels[" ".join(filterfalse(looks_like_value, row.cells))][source].append(place)
         result = self._columns(views)
         data = self._columns({source: view for source, view in views.items() if source not in group})
         if result == data:
             return False
-        empty = columns_with(None)
-        disguised = self._columns(views | {s: self._disguised(s, _MARK) for s in levels})
-        # Totals with different labels are tried apart, since one may be the sum of the others.
-        totals = [columns_with(label) for label in set().union(*levels.values())]
-
+        disguised = self._columns(views | {s: self._disguised(s, _MARK) for s in views.keys() & group})
+        picks = [{s: _pick(self._all(s), levels[label][s]) for s in group} for label in [None, *levels]]
+        empty, *totals = (self._columns(views | pick) for pick in picks)
         every = zip_longest(result, data, empty, disguised, *totals, fillvalue=Counter[str]())
         for column, of_data, of_none, unnamed, *of_totals in every:
             side_by_side = sum((one - of_none for one in of_totals), of_data)
@@ -110,40 +123,34 @@ class Trials:
     def _all(self, source: Source) -> str:
         return self._files.table(source, with_totals=True).query
 
-    def _disguised(self, source: Source, mark: str) -> str:
+    def _disguised(self, source: Source, mark: str, *, copies: bool = False) -> str:
         """Give all the rows, with `mark` in the labels of the totals."""
-        labels, rows = sorted(source.table.totals.labels), f"FROM ({self._all(source)})"
-        cases = " ".join(
-            f"WHEN {literal(one)} THEN {literal(_INSIDE_WORDS.sub(mark, one))}" for one in labels
-        )
-        fields = [f"CASE trim({name}) {cases} ELSE {name} END AS {name}" for name in self._texts(source)]
-        return f"SELECT * REPLACE ({', '.join(fields)}) {rows}" if fields else rows
+        table, labels = self._files.table(source, with_totals=True), sorted(source.table.totals.labels)
+        if not (names := [*map(quoted, table.texts)]) or not labels:
+            return table.query
+        cases = " ".join(f"WHEN {literal(s)} THEN {literal(_INSIDE_WORDS.sub(mark, s))}" for s in labels)
+        fields = ", ".join(f"CASE trim({name}) {cases} ELSE {name} END AS {name}" for name in names)
+        rows = f"SELECT * REPLACE ({fields}) FROM ({table.query})"
+        # Without a copy of each total with no figures, `name = 'Total' OR n > 5` would not need the label.
+        bare = f"SELECT {', '.join(names)} FROM ({_pick(rows, [*source.table.totals.rows])})"
+        return f"{rows} UNION ALL BY NAME {bare}" if copies else rows
 
-    def _probe(self, source: Source, mark: str) -> str:
-        """Add a copy of each total with no figures, or `name = 'Total' OR n > 5` would not need the label."""
-        rows, fields = self._disguised(source, mark), ", ".join(self._texts(source))
-        copies = _pick(rows, [*source.table.totals.rows])
-        return f"{rows} UNION ALL BY NAME SELECT {fields} FROM ({copies})" if fields else rows
-
-    def _texts(self, source: Source) -> list[str]:
-        return [quoted(name) for name in self._files.table(source, with_totals=True).texts]
-
-    def _columns(self, views: _Views) -> list[Counter[str]]:
+    def _columns(self, views: _Views, sql: str = "") -> list[Counter[str]]:
         """Give the values of each column in no order. All failures are alike, and unlike any rows."""
-        rows = self._run(views)
+        rows = self._run(views, sql)
         if isinstance(rows, Exception):
             return [Counter(["failed"])]
         return [Counter(map(_comparable, column)) for column in zip(*map(dict.values, rows), strict=True)]
 
-    def _run(self, views: _Views) -> Rows | Exception:
-        key = tuple(views.get(source, "") for source in self._sources)
+    def _run(self, views: _Views, sql: str = "") -> Rows | Exception:
+        key = (sql, *(views.get(source, "") for source in self._sources))
         if key not in self._results:
             if self._time_left < 0:
                 raise InterruptException
             start = monotonic()
             self._show(views)
             try:
-                self._results[key] = self._fetch()
+                self._results[key] = self._fetch(sql or self._sql)
             except (InterruptException, OutOfMemoryException):
                 raise
             except (Error, ToolException) as error:
@@ -153,23 +160,12 @@ class Trials:
 
     def _show(self, views: _Views) -> None:
         for source in self._sources:
-            if (query := views.get(source, source.table.query)) != self._shown.get(
-                source, source.table.query
-            ):
-                self._database.execute(f"CREATE OR REPLACE VIEW {source.view} AS {query}")
-        self._shown = dict(views)
+            query = views.get(source, source.table.query)
+            self._statement.database.execute(f"CREATE OR REPLACE VIEW {source.view} AS {query}")
 
 
 def _pick(query: str, places: list[int]) -> str:
     return f"FROM ({query}) QUALIFY row_number() OVER () IN {places}"
-
-
-def _levels(source: Source) -> dict[str | None, list[int]]:
-    """Group the places of the total rows by their words."""
-    levels: dict[str | None, list[int]] = {}
-    for place, row in source.table.totals.rows.items():
-        levels.setdefault(" ".join(filterfalse(looks_like_value, row.cells)), []).append(place)
-    return levels
 
 
 def _comparable(value: Any) -> str:
