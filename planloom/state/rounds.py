@@ -59,7 +59,7 @@ def first_restated(state: AgentState, listed: Sequence[Patch]) -> int | None:
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         failed = (call["tool"] for call in _calls(filter(_fell_short, tasks)) if call["error"])
         only_looked = not any(map(completed_in, tasks))
-        put_off = bool(tasks) and only_looked and all("restates" in task["listing"] for task in tasks)
+        put_off = only_looked and any("restates" in task["listing"] for task in tasks)
         if (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed):
             last = max(map(plan_of, tasks))
             since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
