@@ -1,5 +1,6 @@
 """`revise`, called directly: what a revised list of tasks keeps, replaces and drops."""
 
+from planloom.plans.mending import mended
 from planloom.plans.revisions import revise
 from planloom.state.reducers import merge_tasks
 from tests.support.harness import call
@@ -43,11 +44,13 @@ def test_the_same_failed_call_is_new_work_once():
     assert not revision.has_new_work(revision.retried.values())
 
 
-def test_a_failure_stays_on_the_record_until_something_is_planned_in_its_place():
+def test_a_failure_stays_on_the_record_until_a_call_is_made_in_its_place():
     _, tasks = revised()
     assert (tasks["broken"]["status"], tasks["waiting"]["status"]) == ("failed", "deleted")
     revision, tasks = revised(call("other", "echo", value=0))
-    assert (tasks["broken"]["status"], revision.drops_a_failure) == ("deleted", True)
+    assert (mended(list(tasks.values())), revision.drops_a_failure) == ([], True)
+    tasks["other"] |= {"status": "completed", "finished_at": 1.0}
+    assert [(one["id"], one["status"]) for one in mended(list(tasks.values()))] == [("broken", "deleted")]
 
 
 def test_other_work_under_a_completed_id_gets_a_fresh_one_and_its_dependents_follow():
