@@ -42,9 +42,8 @@ class Replay:
         key, fingerprint = self._next(call)
         self._counts[call] += 1
         outcome = completed([value, interrupts.answers_so_far()])
-        if (
-            may_have_acted
-        ):  # For the record, should the task be closed. No call has this key and can skip the hook.
+        if may_have_acted:
+            # For the record, should the task be closed. No call has this key and can skip the hook.
             entry = {"id": digest(self._batch.key, key)[:12], "plan": 0, "keys": [fingerprint]}
             outcome["patch"]["calls"] = [entry | {"result": "a result that middleware was asking about"}]
         self._unsaved.append(outcome | Outcome(key=key, digest=fingerprint, spent=spent))

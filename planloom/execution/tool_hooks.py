@@ -1,0 +1,152 @@
+"""One tool call, with the user's `wrap_tool_call` hooks around it."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain.tools import ToolRuntime
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command
+
+from planloom.calls.effects import changes_the_plan, pack, unpack
+from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.results import FailedWithWritesError, Returned, UnusableCommandError, read_output, retyped
+from planloom.calls.toolbox import PreparedTool
+from planloom.errors import InputError
+from planloom.execution.at_most_once import Invoke
+from planloom.execution.batch import Batch
+from planloom.execution.hook_replies import check_reply
+from planloom.execution.policy import Call
+from planloom.execution.replay import Replay
+from planloom.plans.plan import plain
+from planloom.runtime.driver import Driver
+from planloom.tasks.values import digest, to_json
+
+Make = Callable[[Driver, PreparedTool, dict[str, Any], ToolRuntime[Any, Any]], Awaitable[Returned]]
+
+
+@dataclasses.dataclass
+class Tally:
+    """What the attempts at a call have done so far."""
+
+    written: list[Any]
+    """What the tool wrote to the app's state through its config."""
+    count: int = 0
+    has_returned: bool = False
+    writes_of_failures: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    def keep_writes_of(self, error: Exception) -> None:
+        if isinstance(error, FailedWithWritesError):
+            self.writes_of_failures += error.updates
+
+
+class ToolHooks:
+    def __init__(self, batch: Batch, call: Call, tool: PreparedTool, tally: Tally) -> None:
+        self._batch, self._call, self._tool, self._tally = batch, call, tool, tally
+        self.edits: list[dict[str, Any]] = []
+        """The arguments that a person gave, when a hook asked them."""
+        self._unusable: dict[str, Exception] = {}
+        """Why a call's result could not be used, for middleware that would try that call again."""
+        self._done: dict[str, Returned] = {}
+        """Likewise what each finished side effect gave."""
+        self._replay = Replay(batch, call.path + call.place)
+
+    async def run(self, runtime: ToolRuntime[Any, Any], make: Make) -> Returned:
+        """One attempt. `make` is what the innermost handler calls."""
+        async with self._replay.saving_at_a_pause():
+            return await self._through_middleware(runtime, make)
+
+    async def _through_middleware(self, runtime: ToolRuntime[Any, Any], make: Make) -> Returned:
+        batch, call = self._batch, self._call
+        made: list[tuple[ToolMessage, str, Returned]] = []
+        caught: Exception | None = None
+
+        async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
+            nonlocal caught
+            tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
+            try:
+                args = request.tool_call["args"]
+                returned = await self._once(tool, args, lambda: make(driver, tool, args, request.runtime))
+            except Exception as error:
+                caught = error
+                raise
+            text = returned.for_middleware()
+            made.append(
+                (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.name), text, returned)
+            )
+            return made[-1][0]
+
+        tool_call: Any = {
+            "type": "tool_call",
+            "name": call.name,
+            "args": call.args,
+            "id": runtime.tool_call_id,
+        }
+        request = ToolCallRequest(
+            tool_call=tool_call, tool=self._tool.tool, state=runtime.state, runtime=runtime
+        )
+        reply: ToolMessage | Command[Any] | None = None
+        try:
+            reply = await batch.settings.middleware.wrap(
+                "wrap_tool_call", request, batch.driver, innermost, edits=self.edits
+            )
+            check_reply(batch, call, reply, None if made else caught)
+            seen = read_output(reply)
+        except Exception as error:  # Middleware failed the call, but what the tool wrote did happen.
+            written = made[-1][2].updates if made else []
+            self._tally.writes_of_failures += [update for update in written if not changes_the_plan(update)]
+            if reply is not None:
+                self._tally.keep_writes_of(error)
+            raise
+        for _, text, returned in reversed(made):
+            if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
+                return dataclasses.replace(returned, updates=[*returned.updates, *seen.updates])
+        if made:
+            changed = made[-1][2].reworded(seen.value)
+            seen.value, seen.content = changed.value, [*changed.content, *seen.content]
+            seen.text = changed.text or seen.text
+            seen.updates = [*made[-1][2].updates, *seen.updates]
+        elif (self._tool.returns or {}).get("type") not in (None, "string"):
+            seen.value = retyped(seen.value)
+        seen.value, seen.content = self._as_json(seen.value), self._as_json(seen.content)
+        return seen
+
+    async def _once(self, tool: PreparedTool, args: dict[str, Any], invoke: Invoke) -> Returned:
+        """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
+        key, count, first = _key_of(tool, args), self._tally.count, len(self._tally.written)
+        if key in self._unusable:
+            raise self._unusable[key]
+        if key in self._done:
+            return self._done[key]
+        if replayed := self._replay.take(key):
+            (fields, writes), spent = replayed
+            returned = Returned(**fields)
+            self._tally.written += unpack(writes) if writes else []
+            self._tally.count, self._tally.has_returned = count + int(spent["tool_calls"]), True
+        else:
+            try:
+                returned = await invoke()
+            except (ResultTooLargeError, UnusableCommandError) as error:
+                self._unusable[key] = error
+                raise
+            fields = vars(returned) | {"updates": plain(returned.updates)}
+            writes = pack(self._tally.written[first:]) if self._tally.written[first:] else None
+            spent = {"tool_calls": self._tally.count - count}
+            self._replay.note(key, [fields, writes], spent, may_have_acted=tool.side_effects is not False)
+        if tool.side_effects:
+            self._done[key] = returned
+        return returned
+
+    def _as_json(self, value: Any) -> Any:
+        try:
+            return to_json(value, self._batch.settings.limits.max_result_size)
+        except InputError as error:
+            raise ResultTooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
+
+
+def _key_of(tool: PreparedTool, args: dict[str, Any]) -> str:
+    try:
+        return digest(tool.name, args)
+    except (TypeError, ValueError):  # A hook has put in what is not JSON, such as a date.
+        return digest(tool.name, {name: repr(value) for name, value in args.items()})
