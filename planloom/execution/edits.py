@@ -128,5 +128,6 @@ def _checked(session: Session, tasks: Tasks) -> dict[str, Patch]:
     room = rules.max_tasks - sum(
         1 for _ in walk(task for task in this_turn if task["status"] not in UNFINISHED)
     )
-    plan = checked_plan(list(map(as_planned, left)), dataclasses.replace(rules, max_tasks=room))
+    # A task whose call was just refused has yet to fail. The call policy denies that call to any task.
+    plan = checked_plan(list(map(as_planned, left)), dataclasses.replace(rules, max_tasks=room, refused=()))
     return {task["id"]: task for task in plan.tasks}
