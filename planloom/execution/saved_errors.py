@@ -22,20 +22,28 @@ async def saved_with_its_error(position: int, name: str, work: Work[Any], driver
         try:
             return await work()
         except Exception as error:
-            # These stop the run and leave it resumable, so they do not say how the call ends.
-            if isinstance(error, GraphBubbleUp | ModelError | BudgetSpentError) or is_invalid_resume(error):
+            if not ends_a_call(error):
                 raise
             raised.append(error)
-            return {_ERROR: [type(error).__module__, type(error).__name__, redact(str(error))]}
+            return {_ERROR: to_saved(error)}
 
     result = await driver.wait(start_at(position, name, caught, driver))
     if isinstance(result, dict) and _ERROR in result:
-        raise raised[0] if raised else _like(*result[_ERROR])
+        raise raised[0] if raised else from_saved(*result[_ERROR])
     return result
 
 
-def _like(module: str, name: str, text: str) -> Exception:
-    """An error that the node's handlers take for the first. No module is imported, and no constructor runs."""
+def ends_a_call(error: Exception) -> bool:
+    """The others stop the run and leave it resumable, so they do not say how the call ends."""
+    return not (isinstance(error, GraphBubbleUp | ModelError | BudgetSpentError) or is_invalid_resume(error))
+
+
+def to_saved(error: Exception) -> list[str]:
+    return [type(error).__module__, type(error).__name__, redact(str(error))]
+
+
+def from_saved(module: str, name: str, text: str) -> Exception:
+    """An error that handlers take for the first. No module is imported, and no constructor runs."""
     base = getattr(sys.modules.get(module), name, None)
     base = base if isinstance(base, type) and issubclass(base, Exception) else Exception
     try:

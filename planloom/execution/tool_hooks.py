@@ -19,6 +19,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import check_reply
 from planloom.execution.policy import Call
 from planloom.execution.replay import Replay
+from planloom.execution.saved_errors import ends_a_call, from_saved, to_saved
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.tasks.values import digest, to_json
@@ -114,29 +115,50 @@ class ToolHooks:
 
     async def _once(self, tool: PreparedTool, args: dict[str, Any], invoke: Invoke) -> Returned:
         """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
-        key, count, first = _key_of(tool, args), self._tally.count, len(self._tally.written)
+        key = _key_of(tool, args)
         if key in self._unusable:
             raise self._unusable[key]
         if key in self._done:
             return self._done[key]
-        if replayed := self._replay.take(key):
-            (fields, writes), spent = replayed
-            returned = Returned(**fields)
-            self._tally.written += unpack(writes) if writes else []
-            self._tally.count, self._tally.has_returned = count + int(spent["tool_calls"]), True
-        else:
-            try:
-                returned = await invoke()
-            except (ResultTooLargeError, UnusableCommandError) as error:
-                self._unusable[key] = error
-                raise
-            fields = vars(returned) | {"updates": plain(returned.updates)}
-            writes = pack(self._tally.written[first:]) if self._tally.written[first:] else None
-            spent = {"tool_calls": self._tally.count - count}
-            self._replay.note(key, [fields, writes], spent, may_have_acted=tool.side_effects is not False)
+        try:
+            returned = self._replayed(key) or await self._noted(key, tool, invoke)
+        except (ResultTooLargeError, UnusableCommandError) as error:
+            self._unusable[key] = error
+            raise
         if tool.side_effects:
             self._done[key] = returned
         return returned
+
+    async def _noted(self, key: str, tool: PreparedTool, invoke: Invoke) -> Returned:
+        tally = self._tally
+        count, first = tally.count, len(tally.written)
+
+        def note(**ending: Any) -> None:
+            writes = pack(tally.written[first:]) if tally.written[first:] else None
+            done = [ending, writes, plain(tally.writes_of_failures), tally.has_returned]
+            spent = {"tool_calls": tally.count - count}
+            self._replay.note(key, done, spent, may_have_acted=tool.side_effects is not False)
+
+        try:
+            returned = await invoke()
+        except Exception as error:
+            # A saved error loses its attributes, so a call that is safe to make again gives a whole one.
+            if tool.side_effects and tally.count > count and ends_a_call(error):
+                note(error=to_saved(error))
+            raise
+        note(**vars(returned) | {"updates": plain(returned.updates)})
+        return returned
+
+    def _replayed(self, key: str) -> Returned | None:
+        if (replayed := self._replay.take(key)) is None:
+            return None
+        tally = self._tally
+        (ending, writes, tally.writes_of_failures[:], tally.has_returned), spent = replayed
+        tally.written += unpack(writes) if writes else []
+        tally.count += int(spent["tool_calls"])
+        if "error" in ending:
+            raise from_saved(*ending["error"])
+        return Returned(**ending)
 
     def _as_json(self, value: Any) -> Any:
         try:
