@@ -12,6 +12,9 @@ from planloom.tasks.records import Patch
 from planloom.tasks.task import Cause
 from planloom.tasks.values import clean_text, shorten
 
+REFUSED = "planloom_refused"
+"""In the `response_metadata` of an owner's last message, says that a person refused some of its work."""
+
 _MAX_ERROR = 4000
 
 

@@ -22,6 +22,7 @@ from planloom.execution.replay import Replay
 from planloom.execution.saved_errors import ends_a_call, from_saved, to_saved
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
+from planloom.runtime.meter import Usage
 from planloom.tasks.values import digest, to_json
 
 Make = Callable[[Driver, PreparedTool, dict[str, Any], ToolRuntime[Any, Any]], Awaitable[Returned]]
@@ -136,7 +137,7 @@ class ToolHooks:
         def note(**ending: Any) -> None:
             writes = pack(tally.written[first:]) if tally.written[first:] else None
             done = [ending, writes, plain(tally.writes_of_failures), tally.has_returned]
-            spent = {"tool_calls": tally.count - count}
+            spent: Usage = {"tool_calls": tally.count - count}
             self._replay.note(key, done, spent, may_have_acted=tool.side_effects is not False)
 
         try:

@@ -28,7 +28,7 @@ from planloom.errors import PlanError
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
-from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
+from planloom.execution.outcome import REFUSED, Outcome, completed, describe, failed, status_of
 from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
@@ -232,7 +232,8 @@ def _shortfall(
         tasks = context.get("tasks", []) if isinstance(context, Mapping) else []
         errors = (task.get("error") for task in tasks if isinstance(task, Mapping))
         said = "\n".join([said, *(str(error) for error in errors if error and str(error) not in said)])
-        return failed(f"{owner} ended as {status}: {said}", "rejected" if status == "rejected" else None)
+        was_refused = status == "rejected" or any(REFUSED in last.response_metadata for last in messages[-1:])
+        return failed(f"{owner} ended as {status}: {said}", "rejected" if was_refused else None)
     if messages and isinstance(messages[-1], AIMessage) and _AT_A_LIMIT.match(messages[-1].text):
         return failed(f"{owner} did not finish: {messages[-1].text}")
     answers = [message for message in messages if isinstance(message, ToolMessage)]

@@ -1,16 +1,21 @@
 """The graph in which roles take turns: deliver messages, let the roles that got some act, and deliver again."""
 
+import asyncio
+import contextlib
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph import END, START
+from langgraph.runtime import get_runtime
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from planloom.adapter.start_channel import InputRewritingGraph
+from planloom.execution.outcome import REFUSED
 from planloom.models import prompts
 from planloom.roles.definition import RoleDefinition
 from planloom.roles.entry import read_input
@@ -42,6 +47,8 @@ class Rounds:
     def __init__(self, roles: Collection[RoleDefinition], max_rounds: int, *, is_solo: bool = False) -> None:
         self._roles = {role.name: role for role in roles}
         self._max_rounds, self._is_solo = max_rounds, is_solo
+        self._acting: dict[asyncio.Event, str] = {}
+        """The async turns in progress, each with its round's checkpoint id."""
 
     def compile(self, checkpointer: Checkpointer, store: BaseStore | None, name: str) -> Environment:
         solo_role = next(iter(self._roles)) if self._is_solo else None
@@ -73,11 +80,32 @@ class Rounds:
     ) -> dict[str, Any]:
         memory = [Message(**record) for record in state.get("memory", {}).get(role.name, ())]
         news = [Message(**record) for record in state["inbox"][role.name]]
-        outputs, stop = await runner.take_turn(memory, news, config, driver)
+        async with self._ending_with_the_round() if driver.is_async else contextlib.nullcontext():
+            outputs, stop = await runner.take_turn(memory, news, config, driver)
         will_deliver = outputs and not stop and not self._is_solo
         if will_deliver and (fault := address_problem(outputs[-1]["send_to"], self._roles)):
             stop = Stop(reason="action_failed", detail=fault)
         return {"reports": {role.name: TurnReport(outputs=outputs, stop=stop)}}
+
+    @contextlib.asynccontextmanager
+    async def _ending_with_the_round(self) -> AsyncIterator[None]:
+        """Hold an error back until the other turns have ended, as LangGraph does under `invoke`.
+
+        Under `ainvoke` it would abandon their actions, which would act all the same and run again on resume.
+        """
+        info, ended = get_runtime().execution_info, asyncio.Event()
+        self._acting[ended] = this_round = info.checkpoint_id if info else ""
+        try:
+            yield
+        except Exception as error:
+            ended.set()
+            for other, its_round in list(self._acting.items()):
+                if its_round == this_round and not isinstance(error, GraphBubbleUp):
+                    await other.wait()
+            raise
+        finally:
+            ended.set()
+            del self._acting[ended]
 
     def _deliver(self, state: EnvironmentState) -> dict[str, Any]:
         """Put the last round's outputs, or the caller's input, in the inboxes of the roles that observe them.
@@ -144,4 +172,9 @@ def _final_output(answers: Sequence[MessageRecord], shortfalls: Sequence[Stop]) 
         status, text = "partial", prompts.join(*texts, f"The run is only partly done:\n{notice}")
     else:
         status, text = "failed", f"The run failed:\n{notice}"
-    return {"status": status, "stop_reason": reason, "messages": [AIMessage(text)]}
+    marks = {REFUSED: True} if any(stop["reason"] == REFUSED for stop in shortfalls) else {}
+    return {
+        "status": status,
+        "stop_reason": "plan_failed" if reason == REFUSED else reason,
+        "messages": [AIMessage(text, response_metadata=marks)],
+    }

@@ -14,7 +14,7 @@ from langgraph.graph import END, START, StateGraph
 from typing_extensions import TypedDict
 
 from planloom.errors import PlanError
-from planloom.execution.outcome import failed
+from planloom.execution.outcome import REFUSED, failed
 from planloom.models import prompts
 from planloom.providers.replies import read_json
 from planloom.roles.action import Action, perform
@@ -188,7 +188,8 @@ def _plan_outputs(role: RoleDefinition, out: dict[str, Any]) -> tuple[list[Messa
         detail = "\n".join(
             [answer, *(shorten(error, 500) for error in errors if error[:200] not in answer)][:11]
         )
-        return [failure.model_dump()], Stop(reason="plan_failed", detail=detail)
+        reason = REFUSED if out["status"] == "rejected" else "plan_failed"
+        return [failure.model_dump()], Stop(reason=reason, detail=detail)
     ordered = walk(tasks[name] for name in edges.order(edges.graph_of(tasks.values())))
     ran = [task["tool"] for _, task in ordered if task["tool"] and task["status"] == "completed"]
     message = Message(

@@ -1,0 +1,66 @@
+"""Roles that act side by side, or as owners. The models are scripted."""
+
+import threading
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import create_plan_agent
+from planloom.roles import Action, Role, create_environment
+from planloom.testing import ScriptedModel
+from tests.combined.test_outside_code import saved
+from tests.support.harness import WAIT, Spy, call, ending, given, tasks
+
+
+def test_one_roles_outage_does_not_repeat_the_action_beside_it(run):
+    sent, outages = [], [ConnectionError("down")]
+    started, reported = threading.Event(), threading.Event()
+
+    def send(text):
+        sent.append(text)
+        started.set()
+        reported.wait(0.3)  # Long enough for the error to overtake it, if it can.
+        return "sent"
+
+    def think(_):
+        started.wait(WAIT)
+        if outages:
+            raise outages.pop()
+        return "thought"
+
+    roles = [
+        Role("Sender", actions=[Action("Send", run=send)]),
+        Role("Thinker", actions=[Action("Think")], model=ScriptedModel(think)),
+    ]
+    team = create_environment(roles, checkpointer=InMemorySaver())
+    with pytest.raises(ConnectionError):
+        run(team, {"messages": "Go"})
+    reported.set()
+    out = run(team, None)
+    assert (sent, [each["content"] for each in out["history"]]) == (["Go"], ["Go", "sent", "thought"])
+
+
+def guarded_planner():
+    model = ScriptedModel(planner=['```python\nanswer(Send("x"))\n```'], summarizer=["Not sent."])
+    options = {"interrupt_on": {"Send": True}}
+    send = Action("Send", run=str.upper)
+    return Role("Sender", actions=[send], model=model, mode="plan_and_act", plan_options=options)
+
+
+@pytest.mark.parametrize("in_a_team", [False, True])
+def test_a_refusal_inside_a_roles_plan_stops_what_waits_for_the_role(run, in_a_team):
+    spy, role = Spy(), guarded_planner()
+    owner = (
+        create_environment([Role("Other", actions=[Action("Look", run=len)]), role]) if in_a_team else role
+    )
+    agent = create_plan_agent(None, spy.tools, agents={"clerk": owner}, **saved())
+    job = {"id": "job", "owner": "clerk", "description": "Send it", "on_error": "continue"}
+    run(agent, given(job, call("then", "echo", value=1) | {"blocked_by": ["job"]}))
+    out = run.resume(agent, False)
+    assert (out["status"], tasks(out)["job"]["cause"], spy.names) == ("rejected", "rejected", [])
+
+
+def test_the_team_itself_reports_that_its_plan_failed(run):
+    team = create_environment([guarded_planner()], checkpointer=InMemorySaver())
+    run(team, {"messages": "Go"})
+    assert ending(run.resume(team, False)) == ("failed", "plan_failed")
