@@ -32,6 +32,15 @@ class Checkpoints:
             write[:2] == (visit.task_id, key) for write in saved.pending_writes or ()
         )
 
+    async def dropped_writes(self, namespace: str, step: int, key: str) -> list[Any]:
+        """For a graph's first node, at `step`: what was written to `key` in the step that the input cut short.
+
+        Relies on: an input takes two steps, and leaves those writes with the checkpoint before them.
+        """
+        found = await self._list({"checkpoint_ns": namespace.rpartition("|")[0]}, {"step": step - 3})
+        writes = (write for newest in found[:1] for write in newest.pending_writes or ())
+        return [value for _, channel, value in writes if channel == key]
+
     async def saved_work(
         self, metadata: dict[str, str], *, with_past: bool, has_ended: bool = False
     ) -> list[Any]:

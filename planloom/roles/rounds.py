@@ -14,6 +14,8 @@ from langgraph.runtime import get_runtime
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
+from planloom.adapter import run_config
+from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.start_channel import InputRewritingGraph
 from planloom.execution.outcome import REFUSED
 from planloom.models import prompts
@@ -59,7 +61,7 @@ class Rounds:
             rewrite=functools.partial(read_input, role_names=self._roles, solo_role=solo_role),
             recursion_limit=_RECURSION_LIMIT,
         )
-        graph.add_node(_DELIVER, self._deliver).add_edge(START, _DELIVER)
+        graph.add_node(_DELIVER, SyncAsyncNode(_DELIVER, self._deliver)).add_edge(START, _DELIVER)
         for role in self._roles.values():
             act = functools.partial(self._act, role, TurnRunner(role))
             graph.add_node(_node_name(role.name), SyncAsyncNode(role.name, act))
@@ -107,7 +109,9 @@ class Rounds:
             ended.set()
             del self._acting[ended]
 
-    def _deliver(self, state: EnvironmentState) -> dict[str, Any]:
+    async def _deliver(
+        self, state: EnvironmentState, config: RunnableConfig, driver: Driver
+    ) -> dict[str, Any]:
         """Put the last round's outputs, or the caller's input, in the inboxes of the roles that observe them.
 
         Only this node writes the history, so its order never depends on which role ended first.
@@ -120,6 +124,9 @@ class Rounds:
         memory: dict[str, list[MessageRecord]] = {}
         published: list[MessageRecord] = []
         shortfalls: list[Stop] = list(this_run.get("shortfalls", ()))
+        is_cut_short = incoming and state.get("status") == "running"
+        ended = await _dropped_reports(config, driver) if is_cut_short else {}
+        overtaken: list[MessageRecord] = []
         for name in self._roles:
             if (report := state.get("reports", {}).get(name)) is not None:
                 memory[name] = inbox.pop(name) + report["outputs"]
@@ -127,9 +134,12 @@ class Rounds:
                     shortfalls.append(Stop(reason=stop["reason"], detail=f"{name}: {stop['detail']}"))
                 else:
                     published += report["outputs"][-1:]
-            elif incoming and state.get("status") == "running" and name in inbox:
+            elif is_cut_short and name in inbox:
                 # A new request cancels a turn that had not ended. Begun again, it would repeat its actions.
-                memory[name] = inbox.pop(name)
+                # One that had ended goes on the record, but nobody acts on it.
+                report = ended.get(name) or TurnReport(outputs=[], stop=None)
+                memory[name] = inbox.pop(name) + report["outputs"]
+                overtaken += [] if report["stop"] else report["outputs"][-1:]
         news = published + (incoming or [])
         for name, role in self._roles.items():
             offered = (incoming or []) if self._is_solo else news
@@ -139,7 +149,7 @@ class Rounds:
             "incoming": None,
             "reports": None,
             "inbox": inbox,
-            "history": news,
+            "history": overtaken + news,
             "memory": memory,
             "shortfalls": shortfalls,
             "answers": published or this_run.get("answers", []),
@@ -151,6 +161,16 @@ class Rounds:
             detail = f"max_rounds={self._max_rounds} was reached, with news left for {', '.join(inbox)}"
             shortfalls.insert(0, Stop(reason="max_rounds", detail=detail))
         return update | _final_output(update["answers"], shortfalls)
+
+
+async def _dropped_reports(config: RunnableConfig, driver: Driver) -> dict[str, TurnReport]:
+    """The reports of the round that a new request cut short, which LangGraph leaves out of the state."""
+    if (saver := run_config.checkpointer_in(config)) is None:
+        return {}
+    run = config["configurable"]
+    checkpoints = Checkpoints(saver, str(run["thread_id"]), driver)
+    writes = await checkpoints.dropped_writes(run["checkpoint_ns"], run_config.step_of(config), "reports")
+    return {name: report for write in writes for name, report in (write or {}).items()}
 
 
 def _node_name(name: str) -> str:

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import interrupt
 
 from planloom import create_plan_agent
 from planloom.roles import Action, Role, create_environment
@@ -38,6 +39,22 @@ def test_one_roles_outage_does_not_repeat_the_action_beside_it(run):
     reported.set()
     out = run(team, None)
     assert (sent, [each["content"] for each in out["history"]]) == (["Go"], ["Go", "sent", "thought"])
+
+
+def test_a_new_request_keeps_the_turn_that_had_ended_beside_a_paused_one(run):
+    send = Action("Send", run=lambda text: f"sent {text}")
+    roles = [
+        Role("Sender", actions=[send]),
+        Role("Asker", actions=[Action("Ask", run=interrupt)]),
+        Role("Filer", actions=[Action("File", run=lambda text: f"filed: {text}")], watch=[send]),
+    ]
+    team = create_environment(roles, checkpointer=InMemorySaver())
+    for request in ("one", "two", "three"):
+        run(team, {"messages": request})
+    out = run.resume(team, "yes")
+    sent = ["one", "sent one", "two", "sent two", "three", "sent three"]
+    assert [each["content"] for each in out["memory"]["Sender"]] == sent
+    assert [each["content"] for each in out["history"]] == [*sent, "yes", "filed: sent three"]
 
 
 def guarded_planner():
