@@ -268,6 +268,40 @@ def test_totals_are_known_by_their_arithmetic(read, rows, total):
     assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": total}]
 
 
+@pytest.mark.parametrize(
+    ("rows", "total"),
+    [
+        ("Ann,100|Bo,200|Cy,255|Total sales,560", 555),
+        ("Total sales,560|Ann,100|Bo,200|Cy,255", 555),
+        ("Ann,100|Bo,200|Cy,255|Total sales,560|Average,185", 555),
+        ("Total Gym,100|Bo,200|Cy,255|Total sales,560", 555),
+        ("1,Ann,100|2,Bo,200|7,Cy,255|8,Total,560", 555),
+        ("Ann,120|Bo,340|Total A,460|Cy,100|Di,50|Total B,151", 610),
+        ("Ann,33.3|Bo,33.3|Cy,33.3|All,100", 99.9),
+        ("All,100%|Ann,33%|Bo,33%|Cy,33%", 0.99),
+        ("Jan,100|Feb,200|Mar,350|Q1,650|Apr,120|May,200|Jun,350|Q2,670", 1320),
+        ("Ann,10|Bo,20|Total sales,30", 30),
+        ("Ann,10|Bo,20|,30", 30),
+        ("Ann,11|Bo,20|Cy,5|,37", 36),
+        ("2024,All,36|2025,All,38|2024,Men,10|2025,Men,11|2024,Women,26|2025,Women,27", 74),
+        ("2025,300|Nov,110|Dec,190|2026,75|Jan,50|Feb,25|Grand Total,375", 375),
+    ],
+)
+def test_a_total_that_is_a_little_off_or_oddly_named_is_found(read, rows, total):
+    content = "id," * (rows.split("|")[0].count(",") - 1) + "name,v\n" + rows.replace("|", "\n")
+    with pytest.raises(ToolException, match="total_rows"):
+        read(content)
+    assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": total}]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["Apples,10|Pears,20|Plums,30", "Ann,12|Bo,30|Cy,7|Di,50", "Shell,100|BP,250|Eni,90|Total Energies,300"],
+)
+def test_a_row_that_only_resembles_a_total_is_data(read, rows):
+    assert len(read("name,v\n" + rows.replace("|", "\n"))) == len(rows.split("|"))
+
+
 def test_a_total_above_an_average_is_found(read):
     content = "name,v\nAnn,10\nBo,30\nCy,5\nRazem,45\nŚrednia,15\n"
     with pytest.raises(ToolException, match=r"line 5.*total_rows.*skip_footer"):

@@ -106,6 +106,8 @@ def test_other_uses_are_answered(ask, sql, params, expected):
         ),
         *("5th Avenue|42nd Street|Broadway|34th Street", "AB-1001|XYZ-22|C-303-B", "0-17|18-24|25-64|65+"),
         *("iPhone 15|Pixel 10|Galaxy S24", "Order #9|Order #120", "Marta|Jan|Olga|Piotr"),
+        *("555-1234|(212) 555-9876|+1 415 555 0000", "020 7946 0958|07700 900123", "02134|10001-1234|94105"),
+        *("SW1A 1AA|M1 1AE|B33 8TH", "K1A 0B1|M5V 3L9", "3f2a9c1|a81b77e", "BA249|LH1234|AF12"),
     ],
 )
 def test_plain_labels_rank_by_their_letters(ask, cells):
@@ -113,7 +115,9 @@ def test_plain_labels_rank_by_their_letters(ask, cells):
     assert ask(cells, "SELECT v FROM t.csv ORDER BY v DESC LIMIT 1") == [max(cells.split("|"))]
 
 
-@pytest.mark.parametrize("cells", ["1st Grade|2nd Grade|10th Grade", "5-9|10-14|65+"])
+@pytest.mark.parametrize(
+    "cells", ["1st Grade|2nd Grade|10th Grade", "5-9|10-14|65+", "50000-99999|100000-149999", "Q4 25|Q1 26"]
+)
 def test_steps_that_letters_would_misorder_are_refused(ask, cells):
     with pytest.raises(ToolException, match=REFUSAL):
         ask(cells, "SELECT max(v) FROM t.csv")

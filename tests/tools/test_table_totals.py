@@ -99,6 +99,8 @@ def test_a_total_that_is_asked_for_is_given(ask, sql, expected):
         ("SELECT sum(v) FROM firms.csv WHERE k <> 'Total'", [3]),
         ("SELECT v FROM teams.csv WHERE k = 'Bo'", [30]),
         ("SELECT sum(v) FROM grades.csv", [71]),
+        ("SELECT v FROM a.csv WHERE k NOT IN (SELECT k FROM a.csv WHERE k = 'Total')", [15, 27]),
+        ("SELECT v FROM a.csv WHERE k NOT IN (SELECT k FROM b.csv WHERE k IN ('North', 'Total'))", [27]),
         (
             "SELECT sum(v) FROM (FROM a.csv UNION ALL SELECT 'Total', sum(v) FROM a.csv) GROUP BY k ORDER BY k",
             [15, 27, 42],

@@ -68,8 +68,7 @@ class Typist:
         if len({value.strip() for value in values}) < len(values):  # "North " beside "North" is one label.
             column.cells = [cell and cell.strip() for cell in column.cells]
             values = _values(column)
-        if not values:
-            # With nothing in it, the column should still take part in sums and comparisons.
+        if not values:  # With nothing in it, the column should still take part in sums and comparisons.
             column.type = "VARCHAR" if any(column.cells) else "NULL"
             return False
         if all(value.lower() in ("true", "false") for value in values):

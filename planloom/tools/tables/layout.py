@@ -76,11 +76,9 @@ def _count_titles(rows: list[Row]) -> int:
     if not titles or (gap and lone):
         return first
     numbered = any(_is_number(row.cells[0]) for row in titles[1:])
-    last = titles[-1]
-    upper_header = last.filled > 1 and not last.cells[0]
-    set_apart = (gap and last.filled < header.filled - 1) or (
-        lone and (header.filled > 2 or len(last.cells) > 1)
-    )
+    upper_header = (last := titles[-1]).filled > 1 and not last.cells[0]
+    is_title = lone and (header.filled > 2 or len(last.cells) > 1)
+    set_apart = is_title or (gap and last.filled < header.filled - 1)
     is_header = set_apart or (not upper_header and _heads_values(header, below))
     return first if is_header and not numbered and not _value_in(header, below) else 0
 

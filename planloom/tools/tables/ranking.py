@@ -29,7 +29,13 @@ _QUANTITY = re.compile(
     r"|\b(?:[mb]illions?|dollars?|euros?|pounds?|birr|taka|naira|cedis?|rand|pesos?|dinars?|dirhams?|kshs|ushs)\b",
     re.IGNORECASE,
 )
+# These only name things: a phone number (not a range or an amount), a postcode, a hash, a serial number.
+_CODE = re.compile(
+    r"(?![1-9][\d ]*(?:-[\d ]+)?$)[+(]?\d(?:[ ()-]*\d){8,12}(?: ?(?:x|ext\.?) ?\d+)?"
+    r"|[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z][A-Z\d]|(?=.*[a-f])[\da-f]{6,}|[A-Z]*\d+[A-Z]+\d[A-Z\d]{4,}"
+)
 _MONEY = re.compile(r"[$€£¥] ?[\d.,]+|[\d.,]+ ?[$€£¥%]")
+_AFFIX = re.compile(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$|(?<=^\d{5})-\d{4}$")
 _BACKWARDS = re.compile(r"[-−(].*|12:[\d:]+ ?[AaPp]\.?[Mm]\.?")
 _RANKS = re.compile(r"[<>]=?|(?:arg_?)?(?:min|max).*|greatest|least|median|quantile.*|.*between|.*sort")
 _TAKES_APART = re.compile(r"'(?:left|right|substr\w*|split_part|regexp_extract|len\w*|ARRAY_SLICE|CASE)'")
@@ -45,29 +51,29 @@ def _misorders(values: list[str]) -> bool:
     numbered = [value for value in values if len(value) <= 30 and re.search(r"\d", value)]
     if 2 * len(numbered) < len(values):
         return sum(bool(_MONEY.fullmatch(value)) for value in numbered) > 1
+    are_codes = 2 * sum(bool(_CODE.fullmatch(value)) for value in numbered) >= len(numbered)
     # Units are few. Names and addresses bring ever more words.
-    if len(set(re.findall(r"[^\W\d]{2,}", " ".join(numbered)))) > 30 or _are_labels(numbered):
+    if are_codes or len(set(re.findall(r"[^\W\d]{2,}", " ".join(numbered)))) > 30 or _are_labels(numbered):
         return False
     bands = [int(m[1]) for v in sorted(values) if (m := re.fullmatch(r"(\d+)(?: ?[-–] ?\d+|\+)", v))]
     if len(bands) == len(values) and bands == sorted(set(bands)):
         return False  # These ranges, such as 5-9 and 65+, happen to be in order.
     # Cells of one shape sort rightly, whatever letters tell codes apart, unless the year comes last.
-    shapes = {re.sub(r"\d", "0", re.sub(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$", "", v)) for v in numbered}
+    shapes = {re.sub(r"\d", "0", _AFFIX.sub("", value)) for value in numbered}
     years = {found[1] for found in map(_YEAR_LAST.fullmatch, numbered) if found}
     return len(shapes) > 1 or len(years) > 1 or any(map(_BACKWARDS.fullmatch, numbered))
 
 
 def _are_labels(values: list[str]) -> bool:
     """Tell whether the numbers in these cells only name things, so that an order by letters misleads nobody."""
-    units = [
-        found[1] for value in values if (found := re.search(r"\d(?:st|nd|rd|th)? ?([^\W\d]{2,})", value))
-    ]
+    units = [m[1] for value in values if (m := re.search(r"\d(?:st|nd|rd|th)? ?([^\W\d]{2,})", value))]
     has_one_unit = len(units) == len(values) and len(set(units)) == 1
     if has_one_unit or 2 * sum(bool(_QUANTITY.search(value)) for value in values) >= len(values):
         return False
-    # After a few letters, numbers that lie close together count things (P9, P10). Others may be money (R900).
-    short = [int(m[1]) for value in values if (m := re.fullmatch(r"[^\W\d]{1,3} ?(\d+)[A-J]?", value))]
-    is_count = bool(short) and max(short) - min(short) < 10 * len(short)
+    # A few letters and a number may be money (R900), unless numbers lie close (P9, P10) or letters vary (BA9, LH10).
+    found = [m for value in values if (m := re.fullmatch(r"([^\W\d]{1,3}) ?(\d+)[A-J]?", value))]
+    short, letters = [int(m[2]) for m in found], {m[1].upper() for m in found}
+    is_count = len(letters) > 2 or (bool(short) and max(short) - min(short) < 10 * len(short))
     return sum(bool(_LABEL.fullmatch(value)) for value in values) + is_count * len(short) >= 0.7 * len(values)
 
 

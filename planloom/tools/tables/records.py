@@ -18,8 +18,7 @@ _MAX_CELLS = 20_000_000
 
 def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
     """Read a list of objects, an object that wraps one such list, one object to a line, or a data frame."""
-    records = _documents(text)
-    if len(records) == 1:
+    if len(records := _documents(text)) == 1:
         records = _unwrap(records[0], frames)
     if not records:
         raise Unreadable("there are no records, so there are no columns to query.")
@@ -68,8 +67,7 @@ def _unwrap(document: Any, frames: bool) -> list[Any]:
 
 def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     """Read the shapes in which pandas writes a table, other than a list of records."""
-    parts = list(document.values())
-    kinds = set(map(type, parts))
+    parts, kinds = list(document.values()), set(map(type, document.values()))
     if kinds == {list} and document.keys() - {"index"} == {"columns", "data"}:
         names, rows = list(map(str, document["columns"])), document["data"]
         labels = document.get("index", range(len(rows)))

@@ -21,10 +21,8 @@ Node = dict[str, Any]
 _READERS = re.compile(r"read_(?:csv|json|ndjson)(?:_auto)?|read_parquet|parquet_scan")
 _GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 # The first few reveal the process. The rest build one value of any size, outside DuckDB's memory limit.
-_REFUSED = {
-    *("getenv", "current_setting", "write_log", "sleep_ms", "json_serialize_plan"),
-    *("list_resize", "array_resize", "bitstring"),
-}
+_REFUSED = {"getenv", "current_setting", "write_log", "sleep_ms", "json_serialize_plan"}
+_REFUSED |= {"list_resize", "array_resize", "bitstring"}
 _SIZED = {"repeat", "lpad", "rpad"}
 _MAX_SIZE = 1_000
 _FILTERS = ("where_clause", "having", "qualify", "filter", "condition")

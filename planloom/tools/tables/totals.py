@@ -5,7 +5,7 @@ import re
 from functools import cache, partial
 from itertools import accumulate, chain
 
-from planloom.tools.tables.cells import composed, looks_like_value
+from planloom.tools.tables.cells import composed, is_missing, looks_like_value
 from planloom.tools.tables.model import ReadOptions, Row, Totals, show_rows
 from planloom.tools.tables.numbers import read_number
 
@@ -15,6 +15,7 @@ TOTAL = re.compile(
     r"|合计|总计|小计|合計|總計",
     re.IGNORECASE,
 )
+_HINT = re.compile(rf"^(?:over)?all\b|{TOTAL.pattern}", re.IGNORECASE)  # Enough only beside a near sum.
 _AVERAGE = re.compile(r"average|avg\.?|mean|durchschnitt|mittelwert|moyenne|promedio|平均值?", re.IGNORECASE)
 _TRIM = ":： *"
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
@@ -28,21 +29,22 @@ def split_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -
     suspects, last, is_sure = sums.find(), len(rows) - 1, False
     for index, row in enumerate(rows):
         label = next(filter(None, row.cells), "")
-        named = TOTAL.search(label)
-        bare = TOTAL.fullmatch(label.strip(_TRIM))
+        named, bare = TOTAL.search(label), TOTAL.fullmatch(label.strip(_TRIM))
         if index == last and named and sums.agreeing(last, 0, last):
             suspects.add(index)
             is_sure = bool(bare)
         elif bare or (named and row.filled < rows[index - 1].filled):
             suspects.add(index)
-    # A table of statistics has Total as one value of a column, beside Men and Women, in rows of any order.
-    names = {cell for cell in {cell for row in rows for cell in row.cells[1:]} if TOTAL.fullmatch(cell)}
-    called = {index for index, row in enumerate(rows) if names.intersection(row.cells)} if names else set()
-    if 1 < len(called) <= len(rows) / 3 and sums.nearly(called, without=suspects):
-        suspects |= called
-    is_average = any(_AVERAGE.fullmatch(cell.strip(_TRIM)) for cell in rows[-1].cells[:1])
-    if is_average and sums.nearly({last}, without=suspects, times=last - len(suspects)):
-        suspects.add(last)
+    # A total may be a little off, and its label in any column, as is Total beside Men and Women in statistics.
+    names = set(filter(_HINT.search, {cell for row in rows for cell in row.cells if len(cell) < 50}))
+    called = {index for index, row in enumerate(rows) if names.intersection(row.cells)}
+    plain = {i for i in called if any(map(_HINT.fullmatch, rows[i].cells[1:]))}
+    average = {last} if _AVERAGE.fullmatch(rows[-1].cell(0).strip(_TRIM)) else set()
+    for group in (plain, called - plain, called - suspects, called & {last} if rows[-1].cell(0) else {last}):
+        if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
+            suspects |= group
+    if sums.nearly(average, without=suspects, times=last - len(suspects)):
+        suspects |= average
     data = [row for index, row in enumerate(rows) if index not in suspects]
     if options.total_rows or not suspects:
         return data, Totals()
@@ -66,6 +68,7 @@ class _Series:
     def __init__(self, cells: list[str], mark: str) -> None:
         self.numbers = list(map(cache(partial(read_number, mark=mark)), cells))
         self.values = [float(number or 0) for number in self.numbers]
+        self.unit = 0.1 ** max(len((number or "").partition(".")[2]) for number in self.numbers[:20])
         self.sums = list(accumulate(self.values, initial=0.0))
         self.counts = list(accumulate(map(bool, self.values), initial=0))
 
@@ -73,12 +76,13 @@ class _Series:
         """Tell whether the rows from `start` to `stop` add up to `times` the row at `index`."""
         value, parts = self.values[index], self.counts[stop] - self.counts[start]
         gap = abs((self.sums[stop] - self.sums[start]) / times - value)
-        if not value or parts < least or gap > abs(value) / 900:
+        # The parts may have been rounded after they were added. A sum of all the rest is seldom chance.
+        whole, number = parts > 2 and stop - start == len(self.values) - 1, self.numbers[index] or ""
+        if not value or parts < least or gap > abs(value) / (99 if whole else 900):
             return False
-        # The parts may have been rounded after they were added.
-        number = self.numbers[index] or ""
         precise = len(number) >= 5 if "." in number else _digits(number) >= 5
-        return gap <= precise * 0.1 ** len(number.partition(".")[2]) * math.sqrt(parts) + abs(value) * 1e-9
+        unit = max(precise * 0.1 ** len(number.partition(".")[2]), whole * self.unit)
+        return gap <= unit * math.sqrt(parts) + abs(value) * 1e-9
 
 
 class _Sums:
@@ -98,11 +102,10 @@ class _Sums:
 
     def find(self) -> set[int]:
         """Look for totals under their parts, and then above them, where a pivot table puts them."""
-        last = len(self.rows) - 1
-        if last < 2:
+        if (last := len(self.rows) - 1) < 2:
             return set()
+        # With subtotals among them, the other rows add up to twice the grand total.
         for total, start, stop in ((last, 0, last), (0, 1, last + 1)):
-            # With subtotals among them, the other rows add up to twice the grand total.
             if self.agreeing(total, start, stop, times=2):
                 for order in (range(start, stop), range(start, stop)[::-1]):
                     if len(found := self.subtotals(order, least=1)) > 1 and order[-1] in found:
@@ -136,11 +139,13 @@ class _Sums:
             return False
         if sure:
             return 2 * len(numbers) >= len(self.columns) and sum(map(_digits, numbers)) >= 3
-        # That 1 and 2 make 3 is chance, and so is one small sum among many numbers.
+        # That 1 and 2 make 3 is chance, as is a table of 10, 20 and 30, or one small sum among many numbers.
         own = sum(bool(readings[0].values[index]) for readings in self.columns)
         if 2 * len(numbers) <= own and max(map(len, numbers)) < 2:
             return False
-        return stop - start != 2 or sum(map(len, numbers)) > 1 or not self.rows[index].cells[0]
+        steps = {3 * s.values[0] for s in chain.from_iterable(self.columns) if len(self.rows) == 3}
+        is_chance = sum(map(len, numbers)) < 2 or steps.issuperset(map(float, numbers))
+        return stop - start != 2 or not is_chance or not self.rows[index].cells[0]
 
     def nearly(self, indexes: set[int], *, without: set[int], times: int = 1) -> bool:
         """Tell whether, in some column, the other rows add up to about `times` these."""
@@ -152,18 +157,15 @@ class _Sums:
 
     def agreeing(self, index: int, start: int, stop: int, times: int = 1, least: int = 2) -> list[str]:
         """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""
-        found = (
-            {s.numbers[index] or "" for s in readings if s.is_sum(index, start, stop, times, least)}
-            for readings in self.columns
-        )
-        return [max(numbers) for numbers in found if numbers]
+        found = ([s for s in own if s.is_sum(index, start, stop, times, least)] for own in self.columns)
+        return [max(s.numbers[index] or "" for s in readings) for readings in found if readings]
 
 
 def _stands_out(row: Row, other: Row) -> bool:
     """Tell whether a row has a word or a gap of its own. One that differs only in its id is data."""
     pairs = [(cell, other.cell(index)) for index, cell in enumerate(row.cells)]
-    worded = (cell for cell, theirs in pairs if set(_WORD.findall(cell)) - set(_WORD.findall(theirs)))
-    return any(theirs and not cell for cell, theirs in pairs) or not all(map(looks_like_value, worded))
+    worded = (cell for pair in pairs if _WORD.findall(pair[0]) != _WORD.findall(pair[1]) for cell in pair)
+    return any(b and not a for a, b in pairs) or not all(looks_like_value(w) or is_missing(w) for w in worded)
 
 
 def _digits(number: str) -> int:

@@ -43,8 +43,7 @@ class Trials:
 
     def answer(self) -> Rows:
         """Return the rows that were checked, and leave the views as they were for that run."""
-        wanted = self._wanted()
-        views = {source: self._all(source) for source in wanted}
+        views = self._wanted()
         rows = self._run(views)
         # Rows that may be data are left out only if that changes nothing.
         kept = dict(views)
@@ -54,7 +53,7 @@ class Trials:
                 raise ToolException(f"Cannot read {source.name!r}: {source.table.totals.doubt}")
         # UNION can put one mention's total into a sum with another's data, so there all are judged as one.
         is_stacked = any("setop_type" in node or "union_all" in node for node in nodes(self._statement.tree))
-        for source in [] if isinstance(rows, Exception) else wanted[: 1 if is_stacked else None]:
+        for source in [] if isinstance(rows, Exception) else [*views][: 1 if is_stacked else None]:
             if self._mixes(views, self._sources if is_stacked else [source]):
                 raise ToolException(
                     f"The query names a total of {source.name!r}, and may count it together with its parts. "
@@ -62,7 +61,7 @@ class Trials:
                     'total_rows="drop" to leave totals out, or total_rows="keep" if the query keeps them apart.'
                 )
         self._show(views)
-        for source in wanted:
+        for source in views:
             source.table = self._files.table(source, with_totals=True)
         if isinstance(rows, Exception):
             raise rows
@@ -86,7 +85,7 @@ class Trials:
         spoiled = (self._columns({}, self._sql[:end] + _MARK + self._sql[end:]) for end in tests)
         return 0 < len(tests) < self._sql.count(literal(label)) and self._columns({}) not in spoiled
 
-    def _wanted(self) -> list[Source]:
+    def _wanted(self) -> _Views:
         """Find the mentions whose totals the query tells by their labels. In a join it takes two, or all."""
         named = [s for s in self._named(self._constants) if not any(map(self._is_own, s.table.totals.labels))]
         wanted: _Views = {}
@@ -95,7 +94,7 @@ class Trials:
             plain, disguised = ({s: self._disguised(s, m, copies=True) for s in rest} for m in ("", _MARK))
             if rest and self._columns(wanted | plain) != self._columns(wanted | disguised):
                 wanted |= {source: self._all(source) for source in rest}
-        return list(wanted)
+        return wanted
 
     def _mixes(self, views: _Views, group: list[Source]) -> bool:
         """Tell whether some column of the result needs both a total and another row of these mentions."""
@@ -104,9 +103,9 @@ class Trials:
         for source in views.keys() & group:
             for place, row in source.table.totals.rows.items():
                 levels[" ".join(filterfalse(looks_like_value, row.cells))][source].append(place)
-        result = self._columns(views)
         data = self._columns({source: view for source, view in views.items() if source not in group})
-        if result == data:
+        # Totals that change nothing are not counted, as when one mention's total only removes another's.
+        if (result := self._columns(views)) in (data, self._columns({})):
             return False
         disguised = self._columns(views | {s: self._disguised(s, _MARK) for s in views.keys() & group})
         picks = [{s: _pick(self._all(s), levels[label][s]) for s in group} for label in [None, *levels]]
