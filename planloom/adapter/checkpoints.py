@@ -47,21 +47,22 @@ class Checkpoints:
         """All that was returned by the nodes and `@task` calls of a subgraph with this metadata, oldest first.
 
         The past is every run of it up to the last one that its parent graph went on from. If it `has_ended`, the past
-        stops at the one before that.
+        stops at the step before that: a step that crashed as it ended has run the subgraph twice.
         """
         found = sorted(await self._list({}, metadata), key=lambda saved: saved.checkpoint["id"])
         if not with_past:
             lasts = {saved.config["configurable"]["checkpoint_ns"]: at for at, saved in enumerate(found)}
+            steps: set[str] = set()
             for last in sorted(lasts.values(), reverse=True):
-                if await self._parent_went_on(found[last]):
-                    if not has_ended:
+                if step := await self._step_that_ended(found[last]):
+                    steps.add(step)
+                    if len(steps) > (1 if has_ended else 0):
                         found = found[last + 1 :]
                         break
-                    has_ended = False
         return [value for saved in found for _, _, value in taken_apart(saved).pending_writes or ()]
 
-    async def _parent_went_on(self, last: CheckpointTuple) -> bool:
-        """Whether the step of the parent that ran a subgraph has ended since that subgraph's `last` checkpoint."""
+    async def _step_that_ended(self, last: CheckpointTuple) -> str | None:
+        """The checkpoint that a parent ran a subgraph from, if it went on after that subgraph's `last` checkpoint."""
         namespace = last.config["configurable"]["checkpoint_ns"]
         parents = last.metadata.get("parents", {})
         above = max((name for name in parents if name != namespace), key=len, default="")
@@ -70,15 +71,16 @@ class Checkpoints:
             or above not in parents
             or not (start := await self._get(above, parents[above]))
         ):
-            return False
+            return None
         after = await self._list(
             {"checkpoint_ns": above}, {"source": "loop", "step": start.metadata["step"] + 1}
         )
-        return any(
+        went_on = any(
             one.checkpoint["id"] > last.checkpoint["id"]
             and (one.parent_config or {}).get("configurable", {}).get("checkpoint_id") == parents[above]
             for one in after
         )
+        return parents[above] if went_on else None
 
     async def _list(self, place: dict[str, str], metadata: dict[str, Any]) -> list[CheckpointTuple]:
         config = RunnableConfig(configurable={"thread_id": self.thread_id, **place})

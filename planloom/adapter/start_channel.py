@@ -2,6 +2,7 @@
 
 Relies on: a compiled graph receives its input through `channels[START]`, an `EphemeralValue`; every way to run
 one goes through `stream` or `astream`; its copies keep its class; and a subgraph's config names its parent's task.
+Every edit goes through `bulk_update_state`, which drops the pending writes that a `Command` made under the null task.
 """
 
 import contextlib
@@ -12,17 +13,24 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
 from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_RUNTIME,
+    CONFIG_KEY_TASK_ID,
+    NULL_TASK_ID,
+)
 from langgraph.channels import EphemeralValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
+from langgraph.types import Command, StateUpdate
 
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
+_Edits = Sequence[Sequence[StateUpdate]]
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,36 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
+        edits = run_blocking(self._after_pending_edits(config, supersteps, BLOCKING))
+        return super().bulk_update_state(config, edits)
+
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
+        edits = await self._after_pending_edits(config, supersteps, AWAITING)
+        return await super().abulk_update_state(config, edits)
+
+    async def _after_pending_edits(self, config: RunnableConfig, edits: _Edits, driver: Driver) -> _Edits:
+        """An edit that came with an answer is pending until its step ends. `get_state` shows it, so it must stand."""
+        settings = ensure_config(self.config, config).get("configurable", {})
+        saver = settings.get(CONFIG_KEY_CHECKPOINTER, self.checkpointer)
+        if not (edits and edits[0] and isinstance(saver, BaseCheckpointSaver)) or settings.get(
+            "checkpoint_ns"
+        ):
+            return edits
+        thread = {"thread_id": str(settings["thread_id"]), "checkpoint_ns": ""}
+        last = await driver.method(saver, "get_tuple", {"configurable": thread})
+        as_node = edits[0][0][1]
+        is_fork = last is None or settings.get("checkpoint_id") not in (None, last.checkpoint["id"])
+        if is_fork or as_node not in (None, *self.builder.nodes):
+            return edits
+        pending = [
+            (key, value)
+            for task, key, value in last.pending_writes or ()
+            if task == NULL_TASK_ID and key in self.builder.channels
+        ]
+        first: Any = Command(update=pending)  # A dict could not hold two writes to one key.
+        return [[StateUpdate(first, as_node)], *edits] if pending else edits
 
     def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
         return self._drawn(super().get_graph(config, xray=xray))

@@ -9,7 +9,7 @@ from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import recall, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
-from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of
+from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of, with_calls_made
 
 
 async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
@@ -18,7 +18,8 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     kind = KINDS[kind_of(task)]
     try:
         if not kind.is_taken(scope, task):
-            return Outcome(patch={"status": "skipped", "cause": "condition", "result": None})
+            made = {"error": said} if (said := with_calls_made(task, None)) else {}
+            return Outcome(patch={"status": "skipped", "cause": "condition", "result": None, **made})
         fingerprint = kind.fingerprint(batch, scope, task)
         if task["digest"] == fingerprint and task["status"] in ("completed", "failed"):
             return Outcome(patch={"status": task["status"]}, reused=True)

@@ -29,7 +29,7 @@ async def planner(session: Session) -> Update:
     _check_setup(session)
     incoming = session.turn.incoming or admission.incoming_from(session.state)
     now = time_of(session.settings.now())
-    update = _redo(session, incoming, now) if "redo" in incoming else await _plan(session, incoming, now)
+    update = await (_redo if "redo" in incoming else _plan)(session, incoming, now)
     if session.settings.response_format:
         update["structured_response"] = None
     return commit_plan(session, update) | {"status": "running", "stop_reason": None, "revisions": 0}
@@ -65,10 +65,13 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     return done + admission.cancelled(left, await unknown_outcomes(session))
 
 
-def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
+async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
     state = session.state
     last, tasks = turn_of(state), current_tasks(state)
-    if any(map(admission.is_unfinished, tasks)):
+    # An edit may have closed the tasks of a half-done batch, whose calls are not on the record yet.
+    if any(map(admission.is_unfinished, tasks)) or (
+        state.get("status") == "running" and (await read_saved(session.checkpoints, last.batch_key)).outcomes
+    ):
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
     readers = [name for name, tool in session.settings.tools.items() if tool.side_effects is False]
     task_id = incoming["redo"]

@@ -1,0 +1,105 @@
+"""An edit of a half-done batch is followed by a crash, a false condition, a redo or another edit."""
+
+import itertools
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from planloom import InputError, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm
+from tests.support.harness import THREAD, call, echo, given, tasks
+
+
+class FailsAsABatchEnds(InMemorySaver):
+    """Once armed, it saves the end of the next batch, and nothing more of the agent's own graph."""
+
+    is_armed = is_down = False
+
+    def put(self, config, checkpoint, *args):
+        self.is_down |= self.is_armed and "ended" in checkpoint["channel_values"]
+        self._check(config)
+        return super().put(config, checkpoint, *args)
+
+    def put_writes(self, config, *args):
+        self._check(config)
+        return super().put_writes(config, *args)
+
+    def _check(self, config):
+        if self.is_armed and self.is_down and not config["configurable"]["checkpoint_ns"]:
+            raise OSError("the database is down")
+
+
+def test_a_crash_as_the_edited_batch_ends_forgets_no_saved_work(run):
+    sent, drafts, saver = [], itertools.count(), FailsAsABatchEnds()
+
+    def send(text: str):
+        sent.append(text)
+
+    model = ScriptedModel(executor=lambda _: f"Draft {next(drafts)}", summarizer=["Done."])
+    agent = create_plan_agent(model, [send, confirm, echo], checkpointer=saver, models={"reviewer": None})
+    parts = [
+        {"id": "w", "subject": "Write"},
+        call("s", "send", text="${w}"),
+        after("s", call("c", "confirm")),
+    ]
+    run(agent, given({"id": "b", "subtasks": parts}))
+    agent.update_state(THREAD, given(call("n", "echo")))
+    saver.is_armed = True
+    with pytest.raises(OSError, match="is down"):
+        run(agent, None)
+    saver.is_armed = False
+    run(agent, None)
+    assert (run.resume(agent, "yes")["status"], sent) == ("completed", ["Draft 0"])
+
+
+def test_a_task_whose_condition_an_edit_makes_false_says_what_it_had_done(run):
+    office = Office(run)
+    parts = [call("x", "pay", amount=1), call("y", "confirm")]
+    listed = given({"id": "b", "subtasks": parts, "when": {"value": "${inputs.go}"}})
+    run(office.agent, listed | {"inputs": {"go": True}})
+    office.agent.update_state(THREAD, {"inputs": {"go": False}})
+    skipped = tasks(run(office.agent, None))["b"]
+    assert (skipped["status"], "receipt 1" in (skipped["error"] or "")) == ("skipped", True)
+
+
+def test_a_redo_waits_until_the_calls_of_a_batch_that_was_closed_by_hand_are_on_the_record(run):
+    office = Office(run)
+    office.pay_and_pause()
+    office.agent.update_state(THREAD, given(*SKIP_BOTH))
+    redo = {"redo": "c"}
+    with pytest.raises(InputError, match="Resume it"):
+        run(office.agent, redo)
+    run(office.agent, None)
+    assert (office.finish(run(office.agent, redo))["ledger"], office.paid) == ([1], [1])
+
+
+def answered_in_part_with_an_edit(office):
+    asks = call("c", "confirm"), call("c2", "confirm", what="more")
+    out = office.run(office.agent, given(*asks, after("c2", call("d", "pay", amount=9))))
+    edit = given({"id": "d", "status": "skipped"}) | {"ledger": [50], "messages": [("user", "Do not pay.")]}
+    office.run(office.agent, Command(resume={out["__interrupt__"][0].id: "yes"}, update=edit))
+
+
+@pytest.mark.parametrize("by_checkpoint", [False, True])
+@pytest.mark.parametrize("as_node", [None, "planner"])
+def test_update_state_keeps_an_edit_that_came_with_an_answer(run, by_checkpoint, as_node):
+    office = Office(run)
+    answered_in_part_with_an_edit(office)
+    config = office.agent.get_state(THREAD).config if by_checkpoint else THREAD
+    if run.loop is None:
+        office.agent.update_state(config, given(call("n", "echo")), as_node)
+    else:
+        run.loop.run(office.agent.aupdate_state(config, given(call("n", "echo")), as_node))
+    out = office.finish(run(office.agent, None))
+    assert (office.paid, out["ledger"], tasks(out)["n"]["status"]) == ([], [50], "completed")
+    assert [message.text for message in out["messages"]].count("Do not pay.") == 1
+
+
+def test_a_fork_from_an_earlier_checkpoint_does_not_take_that_edit(run):
+    office = Office(run)
+    answered_in_part_with_an_edit(office)
+    earlier = office.agent.get_state(THREAD).parent_config
+    fork = office.agent.update_state(earlier, {"ledger": [1]}, "planner")
+    assert office.agent.get_state(fork).values["ledger"] == [1]
