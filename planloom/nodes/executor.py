@@ -138,7 +138,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     if "stop" in whole:
         change |= Turn.stopped(whole["stop"])
     change |= apply_effects(session, whole)
-    replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)])
+    side_effects = {name: tool.side_effects for name, tool in session.settings.tools.items()}
+    replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)], side_effects)
     update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped + replaced}}
     if Turn(change).was_ended_by_a_tool or turn.was_ended_by_a_tool:
         # Nothing more starts, but a call that waits for a person is still put to them.

@@ -1,18 +1,20 @@
-"""When a failure goes off the record: once a later plan has made a call in its place, whatever that plan says.
+"""When a failure goes off the record: once a later plan has completed a call in its place, whatever that plan says.
 
 It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan that left out a failed or skipped task.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
-from planloom.programs.record import is_background
+from planloom.programs.record import holds_variables, is_background
 from planloom.tasks import edges
 from planloom.tasks.links import reads
-from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, walk
+from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
 
-_RAISES = re.compile(r"^\s*(raise|assert)\b", re.MULTILINE)
+_RAISES = re.compile(r"^\s*(?:raise\b ?([A-Z]\w*)?|(assert)\b)", re.MULTILINE)
+SideEffects = Mapping[str, bool | None]
+"""Whether each tool has any, where that is known."""
 
 
 def waiting_for_a_call(failed: set[str], tasks: Collection[TaskRecord]) -> set[str]:
@@ -22,13 +24,19 @@ def waiting_for_a_call(failed: set[str], tasks: Collection[TaskRecord]) -> set[s
     """
     graph = edges.graph_of(tasks)
     calls = [task["id"] for task in tasks if not is_background(task)]
-    raising = (task["id"] for task in tasks if _RAISES.search(task["code"] or ""))
+    raising = (task["id"] for task in tasks if _raised_on_purpose(task))
     standing = failed & edges.downstream(edges.invert(graph), calls).union(raising)
     skipped = {task["id"] for task in tasks if task["status"] == "skipped"}
     return standing | (skipped & edges.downstream(graph, standing))
 
 
-def mended(tasks: Sequence[TaskRecord]) -> list[Patch]:
+def _raised_on_purpose(task: TaskRecord) -> bool:
+    """Whether the error is of a class that the task's own code raises."""
+    raises = _RAISES.findall("\n".join(named([task], "code"))) if task["status"] == "failed" else []
+    return any(("AssertionError" if asserts else name) in (task["error"] or "") for name, asserts in raises)
+
+
+def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch]:
     """The changes that take off the record the failures which the turn's later calls have replaced."""
     patches: list[Patch] = []
     dropped: dict[int, list[TaskRecord]] = {}
@@ -39,18 +47,58 @@ def mended(tasks: Sequence[TaskRecord]) -> list[Patch]:
         elif task["status"] == "completed" and task["for_each"] is not None and failures_in(task):
             patches += _items_made_up_for(task, tasks)
     for plan, own in dropped.items():
-        if _are_replaced(own, plan, tasks):
+        if _are_replaced(own, plan, tasks, side_effects):
             patches += [given_up(task, "deleted", task["error"]) for task in own]
     return patches
 
 
-def _are_replaced(dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord]) -> bool:
-    """Where a call was left undone, one that only goes over a completed call again does not stand for it."""
+def _are_replaced(
+    dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
+) -> bool:
+    failed, later = _failures(dropped), [task for task in tasks if plan_of(task) >= plan]
+    again = {part["digest"] for part in _failures(later) if part["tool"]} - {None}
+    if all(part["digest"] in again for part in failed):
+        return True  # The same calls have failed again, and it is those failures that stand.
+    is_slip = all(map(holds_variables, failed)) and not any(map(_raised_on_purpose, dropped))
+    if is_slip and set(named(dropped, "tool", "owner")) & set(named(filter(_chose, later), "tool", "owner")):
+        return True  # No call failed, and now that the computation works, it shows that none is due.
+    calls = _new_calls(dropped, plan, tasks)
+    if any(side_effects.get(tool) for part in failed for tool in _tools(part, "failed")):
+        return any(_may_have_acted(call, side_effects) for call in calls)
+    return bool(calls)
+
+
+def _failures(tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
+    return [part for task in tasks if task["status"] == "failed" for _, part in failures_in(task)]
+
+
+def _chose(task: TaskRecord) -> bool:
+    """Whether it is a branch not taken, or a loop that ran to its end."""
+    is_loop = task["block"] is not None or task["for_each"] is not None
+    return bool(task["cause"] == "condition" or (is_loop and task["status"] == "completed"))
+
+
+def _new_calls(dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The calls completed since `plan`. Where one was left undone, none that only goes over an old call again."""
     undone = [call["digest"] for call in _calls(dropped, "failed", "skipped") if call["error"]]
     earlier = _calls((task for task in tasks if plan_of(task) < plan), "completed") if undone else []
     done = {name for call in earlier for name in _known_by(call)} - {None, *undone}
-    later = _calls((task for task in tasks if plan_of(task) >= plan), "completed", "failed")
-    return any((call["attempts"] and call["calls"]) or done.isdisjoint(_known_by(call)) for call in later)
+    later = _calls((task for task in tasks if plan_of(task) >= plan), "completed")
+    return [
+        call for call in later if (call["attempts"] and call["calls"]) or done.isdisjoint(_known_by(call))
+    ]
+
+
+def _tools(call: TaskRecord, status: str) -> list[str]:
+    """The task's own tool, and those that its model called with this ending."""
+    chosen = (entry.get("tool") for entry in call["calls"] if entry.get("status") == status)
+    return list(filter(None, [call["tool"], *chosen]))
+
+
+def _may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
+    """Neither a look-up nor a model's words can stand for a side effect."""
+    tools = _tools(call, "completed")
+    return bool(call["owner"]) or any(side_effects.get(tool) is not False for tool in tools)
 
 
 def _known_by(call: TaskRecord) -> list[str | None]:

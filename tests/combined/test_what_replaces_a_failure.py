@@ -1,0 +1,123 @@
+"""Only a completed call replaces a failure, and only one that may act replaces a side effect. The model is scripted."""
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.combined.test_failures_that_stand import Post
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import Spy, call, echo, plan, statuses
+
+SENT = "answer('Sent')"
+REJECT = {"decisions": [{"type": "reject", "message": "Not that one."}]}
+
+
+def send(to: str):
+    if to == "nobody":
+        raise ValueError("no such address")
+    return "sent"
+
+
+def post(to: str):
+    return "posted"
+
+
+def agent_with(*replies, sends=True, **options):
+    """`echo` changes nothing, and nobody has said whether `post` does."""
+    left = iter(replies)
+    return create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
+        Spy(send, post, echo).tools,
+        checkpointer=InMemorySaver(),
+        tool_options={"echo": ToolOptions(side_effects=False), "send": ToolOptions(side_effects=sends)},
+        **options,
+    )
+
+
+def calling(tool, **args):
+    return AIMessage("", tool_calls=[{"name": tool, "args": args, "id": "chosen"}])
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        program("send('nobody')"),
+        program("for to in ['nobody']:", "    send(to)"),
+        plan(call("s", "send", to="nobody")),
+    ],
+)
+@pytest.mark.parametrize(
+    ("later", "is_replaced"),
+    [
+        ([program("echo(1)", SENT)], False),
+        ([plan(call("e", "echo", value=1))], False),
+        ([program("ask('Apologise', 1)", SENT), "Sorry"], False),
+        ([program("ask('Look', 1, tools=[echo])", SENT), calling("echo", value=1), "Seen"], False),
+        ([program("ask('Post it', 1, tools=[post])", SENT), calling("post", to="ann"), "Posted"], True),
+        ([program("post('ann')", SENT)], True),
+        ([program("to = echo('ann')"), program("send(to)", SENT)], True),
+        ([program("echo(1 / 0)"), program("echo(1)", SENT)], False),
+    ],
+)
+def test_only_a_call_that_may_act_replaces_a_failed_side_effect(run, first, later, is_replaced):
+    assert (run(agent_with(first, *later), GOAL)["status"] == "completed") == is_replaced
+
+
+@pytest.mark.parametrize("sends", [None, False])
+def test_a_look_up_replaces_any_other_failure(run, sends):
+    agent = agent_with(program("send('nobody')"), program("echo(1)", SENT), sends=sends)
+    assert run(agent, GOAL)["status"] == "completed"
+
+
+@pytest.mark.parametrize("sends", [True, None, False])
+def test_a_call_that_fails_and_is_caught_replaces_nothing(run, sends):
+    caught = program("try:", "    send('nobody')", "except ValueError:", "    pass", SENT)
+    assert run(agent_with(program("send('nobody')"), caught, sends=sends), GOAL)["status"] != "completed"
+
+
+@pytest.mark.parametrize(
+    "first",
+    [[program("send('ann')")], [program("ask('Send it', 1, tools=[send])"), calling("send", to="ann")]],
+)
+def test_a_look_up_does_not_replace_a_refused_side_effect(run, first):
+    agent = agent_with(*first, program("echo(1)", SENT), interrupt_on={"send": True})
+    run(agent, GOAL)
+    assert run.resume(agent, REJECT)["status"] == "rejected"
+
+
+@pytest.mark.parametrize("down", [[1, 1], [1, 1, 1]])
+def test_a_call_that_fails_again_is_one_failure_to_redo(run, down):
+    tries = [program("send(0)", f"try{n} = send(1)", "send(2)") for n in range(len(down))]
+    mail = Post(*tries, down=down)
+    out = run(mail.agent, GOAL)
+    [failed] = (name for name, status in statuses(out).items() if status == "failed")
+    assert (run(mail.agent, {"redo": failed})["status"], mail.sent) == ("completed", [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["if rows[0][key] > 5:", "    send(0)"],
+        ["for row in rows:", "    if row[key] > 5:", "        send(0)"],
+        ["[send(0) for row in rows if row[key] > 5]"],
+        ["for row in rows:", "    assert row", "    n = row[key]"],
+        ["for row in rows:", "    if not row:", "        raise ValueError('empty')", "    n = row[key]"],
+    ],
+)
+def test_a_corrected_computation_may_find_that_no_call_is_due(run, lines):
+    first = program("rows = echo([{'n': 1}])", "key = 'm'", *lines, SENT)
+    assert run(Post(first, program("key = 'n'", *lines, SENT)).agent, GOAL)["status"] == "completed"
+    if "send" in lines[-1]:
+        assert run(Post(first, program(SENT)).agent, GOAL)["status"] == "partial"
+
+
+@pytest.mark.parametrize("stop", ["assert n > 1", "assert n > 1, 'few'", "raise ValueError('few')"])
+@pytest.mark.parametrize("in_a_loop", [True, False])
+def test_a_branch_not_taken_does_not_replace_an_error_raised_on_purpose(run, stop, in_a_loop):
+    lines = (
+        ["for k in [0]:", f"    {stop}", "    send(k)"] if in_a_loop else ["if n:", f"    {stop}", "send(0)"]
+    )
+    mail = Post(program("n = echo(1)", *lines), program("if n > 1:", "    send(0)", SENT))
+    assert run(mail.agent, GOAL)["status"] == "partial"
