@@ -45,10 +45,8 @@ def revision_rules(settings: Settings, state: AgentState) -> Rules:
 
 def revised_by(state: AgentState, plan: Plan) -> Revision:
     """What a later plan of the turn changes. A program is added whole, and replaces all that has not completed."""
-    turn = turn_of(state)
-    if plan.program is None:
-        return revise(all_tasks(state), plan.tasks, turn.number)
-    return follow(all_tasks(state), plan.tasks, turn.number, restates=first_restated(state, plan.tasks))
+    compare = revise if plan.program is None else follow
+    return compare(all_tasks(state), plan.tasks, turn_of(state).number, restates=first_restated(state, plan))
 
 
 def after_revision(turn: Turn, revision: Revision, plan: Plan) -> TurnChange:

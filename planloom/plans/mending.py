@@ -60,7 +60,8 @@ def _are_replaced(
     if all(part["digest"] in again for part in failed):
         return True  # The same calls have failed again, and it is those failures that stand.
     is_slip = all(map(holds_variables, failed)) and not any(map(_raised_on_purpose, dropped))
-    if is_slip and set(named(dropped, "tool", "owner")) & set(named(filter(_chose, later), "tool", "owner")):
+    weighed = named((task for task in later if _chose(task)), "tool", "owner")
+    if is_slip and set(weighed).intersection(named(dropped, "tool", "owner")):
         return True  # No call failed, and now that the computation works, it shows that none is due.
     calls = _new_calls(dropped, plan, tasks)
     if any(side_effects.get(tool) for part in failed for tool in _tools(part, "failed")):

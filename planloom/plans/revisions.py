@@ -86,9 +86,11 @@ def referable(known: Sequence[TaskRecord]) -> dict[str, TaskRecord]:
     }
 
 
-def revise(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> Revision:
+def revise(
+    known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, *, restates: int | None = None
+) -> Revision:
     """Compare the work that a revision lists with the tasks of turn `number`."""
-    reviser = _Reviser(known, listed, number)
+    reviser = _Reviser(known, listed, number, restates)
     by_id = {task["id"]: task for task in listed}
     for name in edges.order({task["id"]: task.get("blocked_by", []) for task in listed}):
         task = as_planned(repointed(by_id[name], reviser.revision.names))
@@ -105,28 +107,29 @@ def follow(
     A program that follows a failure tends to restate its first lines, so it repeats no call that was completed
     under the plan `restates` or since. Under `redo`, a plan before that one may be the one that has just failed.
     """
-    reviser = _Reviser(known, listed, number)
-    plans = [*reviser.broken_programs, *([] if restates is None else [restates])]
-    listing = {"plan": reviser.plan} | ({"restates": min(plans)} if plans else {})
+    reviser = _Reviser(known, listed, number, restates)
     revision = reviser.revision
-    revision.patches += [as_planned(task) | {"turn": number, "listing": listing} for task in listed]
+    revision.patches += [as_planned(task) | {"turn": number, "listing": reviser.listing} for task in listed]
     revision.added = [task["id"] for task in listed]
     reviser.drop_the_rest()
     return revision
 
 
 class _Reviser:
-    def __init__(self, known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> None:
+    def __init__(
+        self, known: Sequence[TaskRecord], listed: Sequence[Patch], number: int, restates: int | None
+    ) -> None:
         self.revision = Revision()
         self._number = number
         self._current = {task["id"]: task for task in known if task["turn"] in (number, None)}
         self.plan = 1 + last_plan(self._current.values())
-        self.broken_programs = [
+        behind = [
             first_plan_behind(task)
             for task in self._current.values()
             if task["line"] is not None and task["status"] == "failed"
-        ]
-        """The plans that the programs which have just failed began with."""
+        ] + ([] if restates is None else [restates])
+        self.listing = {"plan": self.plan} | ({"restates": min(behind)} if behind else {})
+        """A program that fell short gave its calls no ids to list them by, so any task may be restating one."""
         self._known = {task["id"] for task in known}
         self._listed = {task["id"]: work_digest(task) for task in listed}
         self._will_run: set[str] = set()
@@ -151,9 +154,7 @@ class _Reviser:
 
     def take(self, task: Patch, *, is_named: bool) -> None:
         work = work_digest(task)
-        listing = {"plan": self.plan}
-        if self.broken_programs:  # A program gave its calls no ids to list them by.
-            listing["restates"] = min(self.broken_programs)
+        listing = dict(self.listing)
         if not is_named and (task.get("tool") or has_parts(task)):
             listing["restates"] = 0  # No id tells it from the tasks before it, so it may be any of them.
         old = self._meant_by(task["id"], work, is_named)

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from planloom.plans.earlier_calls import completed_in, plan_of
+from planloom.plans.plan import Plan
 from planloom.programs.record import answer_of, is_background
 from planloom.programs.values import as_parsed
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
-from planloom.tasks.records import Patch, TaskRecord, named, walk
+from planloom.tasks.records import TaskRecord, named, walk
 
 
 def rounds_of(state: AgentState) -> list[tuple[str | None, list[TaskRecord]]]:
@@ -47,23 +48,24 @@ def _fell_short(task: TaskRecord) -> bool:
     return bool(failures([task]) or (task["status"] == "deleted" and task["error"]))
 
 
-def first_restated(state: AgentState, listed: Sequence[Patch]) -> int | None:
-    """The number of the first plan whose lines the next program may be restating, if there is one.
+def first_restated(state: AgentState, plan: Plan) -> int | None:
+    """The number of the first plan whose lines `plan` may be restating, if there is one.
 
     That is a plan which did not reach its end, if nothing has been changed since or the program tries its failed
-    tool again. A program that only looked things up passes it on.
+    tool again. A program that only looked things up passes it on. Between JSON plans, ids say what is restated.
     """
-    tools, is_last = set(named(listed, "tool")), True
+    tools, is_last = set(named(plan.tasks, "tool")), True
     plans: list[int] = []
     for program, tasks in reversed(rounds_of(state)):
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         failed = (call["tool"] for call in _calls(filter(_fell_short, tasks)) if call["error"])
         only_looked = not any(map(completed_in, tasks))
         put_off = only_looked and any("restates" in task["listing"] for task in tasks)
-        if (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed):
+        is_open = (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed)
+        if is_open and (program or plan.program):
             last = max(map(plan_of, tasks))
             since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
-            plans.append(next((plan for plan in since if isinstance(plan, int)), last))
+            plans.append(next((number for number in since if isinstance(number, int)), last))
         tools -= {call["tool"] for call in _calls(tasks) if call["status"] == "completed"}
         is_last = is_last and only_looked
     return min(plans, default=None)

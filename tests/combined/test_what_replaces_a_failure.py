@@ -121,3 +121,10 @@ def test_a_branch_not_taken_does_not_replace_an_error_raised_on_purpose(run, sto
     )
     mail = Post(program("n = echo(1)", *lines), program("if n > 1:", "    send(0)", SENT))
     assert run(mail.agent, GOAL)["status"] == "partial"
+
+
+@pytest.mark.parametrize("look_up", [program("print(echo(1))"), plan(call("e", "echo", value=1))])
+def test_a_json_plan_repeats_nothing_of_a_program_whose_failure_a_look_up_replaced(run, look_up):
+    again = plan(call("a", "send", text=0), call("b", "send", text=1))
+    mail = Post(program("send(0)", "send(1)"), look_up, again)
+    assert (run(mail.agent, GOAL)["status"], mail.sent) == ("completed", [0, 1])
