@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
-from planloom.programs.record import holds_variables, is_background
+from planloom.programs.record import handled, holds_variables, is_background
 from planloom.tasks import edges
 from planloom.tasks.links import reads
 from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
@@ -57,12 +57,17 @@ def _are_replaced(
 ) -> bool:
     failed, later = _failures(dropped), [task for task in tasks if plan_of(task) >= plan]
     again = {part["digest"] for part in _failures(later) if part["tool"]} - {None}
-    if all(part["digest"] in again for part in failed):
+    if failed and all(part["digest"] in again for part in failed):
         return True  # The same calls have failed again, and it is those failures that stand.
-    is_slip = all(map(holds_variables, failed)) and not any(map(_raised_on_purpose, dropped))
+    raising = {
+        name for task in filter(_raised_on_purpose, dropped) for name in (task["id"], *task["blocked_by"])
+    }
+    is_slip = all(map(holds_variables, failed)) and not raising
     weighed = named((task for task in later if _chose(task)), "tool", "owner")
     if is_slip and set(weighed).intersection(named(dropped, "tool", "owner")):
         return True  # No call failed, and now that the computation works, it shows that none is due.
+    # What `except` or `finally` raises is still the failure of the call that it caught.
+    failed += [part for _, part in handled(task for task in tasks if task["id"] in raising)]
     calls = _new_calls(dropped, plan, tasks)
     if any(side_effects.get(tool) for part in failed for tool in _tools(part, "failed")):
         return any(_may_have_acted(call, side_effects) for call in calls)

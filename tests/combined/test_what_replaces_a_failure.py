@@ -45,6 +45,11 @@ def calling(tool, **args):
     [
         program("send('nobody')"),
         program("for to in ['nobody']:", "    send(to)"),
+        program("try:", "    send('nobody')", "finally:", "    print('tried')"),
+        program("try:", "    send('nobody')", "except ValueError:", "    raise RuntimeError('not sent')"),
+        program(
+            "for to in ['nobody']:", "    try:", "        send(to)", "    except ValueError:", "        raise"
+        ),
         plan(call("s", "send", to="nobody")),
     ],
 )

@@ -48,9 +48,9 @@ def test_a_failure_stays_on_the_record_until_a_call_is_made_in_its_place():
     _, tasks = revised()
     assert (tasks["broken"]["status"], tasks["waiting"]["status"]) == ("failed", "deleted")
     revision, tasks = revised(call("other", "echo", value=0))
-    assert (mended(list(tasks.values())), revision.drops_a_failure) == ([], True)
+    assert (mended(list(tasks.values()), {}), revision.drops_a_failure) == ([], True)
     tasks["other"] |= {"status": "completed", "finished_at": 1.0}
-    assert [(one["id"], one["status"]) for one in mended(list(tasks.values()))] == [("broken", "deleted")]
+    assert [(one["id"], one["status"]) for one in mended(list(tasks.values()), {})] == [("broken", "deleted")]
 
 
 def test_other_work_under_a_completed_id_gets_a_fresh_one_and_its_dependents_follow():
