@@ -116,7 +116,8 @@ class LineWriter:
                 f"{what} [{len(failed)} parts FAILED and are null: {'; '.join(errors)}]" if failed else what
             )
         if task["cause"] == "condition":
-            return f"{what} NOT TAKEN: its condition did not hold"
+            made = f". {shorten(task['error'], 1000)}" if task["error"] else ""  # Before an edit changed it.
+            return f"{what} NOT TAKEN: its condition did not hold{made}"
         if status in UNFINISHED:
             return f"{what} NOT RUN YET"
         if task["line"] is not None:  # Worded the same once a later program has replaced it, for the cache.

@@ -302,6 +302,12 @@ def test_a_row_that_only_resembles_a_total_is_data(read, rows):
     assert len(read("name,v\n" + rows.replace("|", "\n"))) == len(rows.split("|"))
 
 
+@pytest.mark.parametrize("label", ["Razem", "Suma", "Summa", "Toplam", "Всего", "합계", "कुल", "Totalt"])
+def test_a_total_in_another_language_is_not_taken_for_the_third_of_three_steps(read, label):
+    with pytest.raises(ToolException, match="total_rows"):
+        read(f"name,v\nNorth,100\nSouth,200\n{label},300\n")
+
+
 def test_a_total_above_an_average_is_found(read):
     content = "name,v\nAnn,10\nBo,30\nCy,5\nRazem,45\nŚrednia,15\n"
     with pytest.raises(ToolException, match=r"line 5.*total_rows.*skip_footer"):

@@ -15,7 +15,13 @@ TOTAL = re.compile(
     r"|合计|总计|小计|合計|總計",
     re.IGNORECASE,
 )
-_HINT = re.compile(rf"^(?:over)?all\b|{TOTAL.pattern}", re.IGNORECASE)  # Enough only beside a near sum.
+# These are enough only beside a near sum. They tell 10, 20 and their total from 10, 20 and 30.
+_HINT = re.compile(
+    r"^(?:(?:over)?all|totalt|sum[am]\w?|somm?[ae]?|insgesamt|razem|ogółem|celkem|spolu|ukupno|skupaj|összesen|kokku"
+    r"|yhteensä|i alt|toplam|jumlah|tổng|всего|разом|всього|общо|σύνολο|المجموع|סה.כ|कुल|รวม|합계|총계|計)(?!\w)"
+    rf"|{TOTAL.pattern}",
+    re.IGNORECASE,
+)
 _AVERAGE = re.compile(r"average|avg\.?|mean|durchschnitt|mittelwert|moyenne|promedio|平均值?", re.IGNORECASE)
 _TRIM = ":： *"
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
