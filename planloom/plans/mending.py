@@ -91,7 +91,11 @@ def _new_calls(dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRec
     done = {name for call in earlier for name in _known_by(call)} - {None, *undone}
     later = _calls((task for task in tasks if plan_of(task) >= plan), "completed")
     return [
-        call for call in later if (call["attempts"] and call["calls"]) or done.isdisjoint(_known_by(call))
+        call
+        for call in later
+        # A part that was handed over from an earlier task has only that task's entries.
+        if max((entry.get("plan", plan) for entry in call["calls"]), default=plan) >= plan
+        if (call["attempts"] and call["calls"]) or done.isdisjoint(_known_by(call))
     ]
 
 

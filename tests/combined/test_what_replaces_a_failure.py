@@ -133,3 +133,13 @@ def test_a_json_plan_repeats_nothing_of_a_program_whose_failure_a_look_up_replac
     again = plan(call("a", "send", text=0), call("b", "send", text=1))
     mail = Post(program("send(0)", "send(1)"), look_up, again)
     assert (run(mail.agent, GOAL)["status"], mail.sent) == ("completed", [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("items", "status"), [([2, 0], "partial"), ([0], "partial"), ([0, 2, 3], "completed")]
+)
+def test_parts_that_another_task_keeps_replace_nothing(run, items, status):
+    each = call("each", "send", text="${item}")
+    first = plan(each | {"for_each": [0, 2]}, call("one", "send", text=1))
+    mail = Post(first, plan(each | {"for_each": items}))
+    assert (run(mail.agent, GOAL)["status"], sorted(mail.sent)) == (status, sorted({0, 2, *items}))
