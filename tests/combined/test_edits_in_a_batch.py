@@ -15,6 +15,7 @@ from langgraph.types import Command, interrupt
 
 from planloom import AgentState, ToolOptions, create_plan_agent, show
 from planloom.testing import ScriptedModel, tool_call
+from tests.combined.test_stops import DownAfter
 from tests.support.harness import REVISE, SATISFIED, THREAD, call, echo, fail, given, plan, statuses, tasks
 
 PAYMENTS = {
@@ -227,25 +228,10 @@ def test_a_step_that_is_reworded_while_it_waits_for_approval_keeps_its_calls(run
 def test_an_edit_right_after_a_crash_at_the_end_of_a_batch_is_no_fork(run):
     paid = []
 
-    class Failing(InMemorySaver):
-        is_mended = False
-
-        def put(self, config, *args):
-            self._check(config)
-            return super().put(config, *args)
-
-        def put_writes(self, config, *args):
-            self._check(config)
-            return super().put_writes(config, *args)
-
-        def _check(self, config):
-            if paid and not self.is_mended and not config["configurable"]["checkpoint_ns"]:
-                raise OSError("the database is down")
-
     def pay(amount: int):
         paid.append(amount)
 
-    agent = create_plan_agent(None, [echo, pay], checkpointer=Failing())
+    agent = create_plan_agent(None, [echo, pay], checkpointer=DownAfter(paid))
     with pytest.raises(OSError, match="is down"):
         run(agent, given(call("b", "pay", amount=5)))
     agent.checkpointer.is_mended = True

@@ -31,6 +31,26 @@ from tests.support.harness import (
 ACTS = {"pay": ToolOptions(side_effects=True)}
 
 
+class DownAfter(InMemorySaver):
+    """Once `calls` has an entry, it saves a batch's own work and nothing of the agent's, until it is mended."""
+
+    def __init__(self, calls):
+        super().__init__()
+        self.calls, self.is_mended = calls, False
+
+    def put(self, config, *args):
+        self._check(config)
+        return super().put(config, *args)
+
+    def put_writes(self, config, *args):
+        self._check(config)
+        return super().put_writes(config, *args)
+
+    def _check(self, config):
+        if self.calls and not self.is_mended and not config["configurable"]["checkpoint_ns"]:
+            raise OSError("the database is down")
+
+
 def test_a_nested_plan_that_cannot_be_asked_for_fails_alone(run):
     def slow(value):
         threading.Event().wait(0.1)
@@ -126,21 +146,6 @@ def test_a_loop_that_resumes_under_another_max_concurrency_keeps_its_paused_call
 def test_a_batch_that_ended_before_a_crash_keeps_its_results_under_another_review(run):
     paid = []
 
-    class Failing(InMemorySaver):
-        is_mended = False
-
-        def put(self, config, *args):
-            self._check(config)
-            return super().put(config, *args)
-
-        def put_writes(self, config, *args):
-            self._check(config)
-            return super().put_writes(config, *args)
-
-        def _check(self, config):
-            if paid and not self.is_mended and not config["configurable"]["checkpoint_ns"]:
-                raise OSError("the database is down")
-
     def pay(amount: int):
         paid.append(amount)
 
@@ -148,7 +153,7 @@ def test_a_batch_that_ended_before_a_crash_keeps_its_results_under_another_revie
         model = ScriptedModel(reviewer=lambda _: GO_ON, summarizer=lambda _: "Done.")
         return create_plan_agent(model, [echo, pay], review=review, checkpointer=saver)
 
-    saver = Failing()
+    saver = DownAfter(paid)
     with pytest.raises(OSError, match="is down"):
         run(agent("failures"), given(call("a", "echo", value=5), call("b", "pay", amount="${a}")))
     saver.is_mended = True
