@@ -41,6 +41,7 @@ from planloom.planners.base import Planner
 from planloom.planners.llm import LLMPlanner
 from planloom.providers.caching import mark_in
 from planloom.providers.structured import ResponseFormat
+from planloom.runtime.node import router
 from planloom.session.settings import (
     NODES,
     ApprovalRule,
@@ -84,6 +85,7 @@ def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentS
     for name, logic in nodes.items():
         graph.add_node(name, as_node(name, logic, settings))
 
+    @router
     def next_step(state: Any) -> str:
         return route(state, settings.max_plan_revisions, settings.limits.max_stages)
 

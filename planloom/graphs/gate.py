@@ -12,6 +12,7 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
+from langchain_core.messages import BaseMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -28,7 +29,7 @@ from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, applied
-from planloom.tasks.values import to_json
+from planloom.tasks.values import digest, to_json
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _LOOK_AGAIN_SECONDS = 0.05
@@ -111,6 +112,8 @@ class _Delivery:
         self._is_at_approval = "approval" in snapshot.next
         self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
         """What later callers need to know of this one."""
+        self._edit = _digest_of_edit(arrival.given)
+        self._repeats_an_edit = False
 
     async def checked(self, shown: Sequence[Interrupt]) -> Any:
         """The input to run with. `shown` is what the thread was waiting for when the input arrived."""
@@ -133,6 +136,8 @@ class _Delivery:
         }
         # By id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
         command = dataclasses.replace(given or Command(), resume=answers or None)
+        if self._repeats_an_edit:  # Made again, it would plan anew the tasks that it added.
+            command = dataclasses.replace(command, update=None)
         return command if answers or command.update or command.goto else None
 
     def _with_standing(self, answers: dict[str, Any]) -> dict[str, Any]:
@@ -151,6 +156,8 @@ class _Delivery:
             asked = self._waiting[key].value
             names = approvals.action_names(asked)
             note = {"names": names, "meaning": approvals.meaning(answer, names)}
+            if self._edit:
+                note["edit"] = self._edit
             # Another's question may raise on an answer, and must then be open to a better one.
             is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
             decisions = approvals.decisions_in(answer, names) if is_ours else []
@@ -174,7 +181,7 @@ class _Delivery:
                     f"This thread is not waiting for the request {key}, so the answer was not used. It may have "
                     'been cancelled. show(...)["waiting_for"] lists the open ones.'
                 )
-            _require_same(answers[key], earlier["answers"][key])
+            self._take_as_repeat(answers[key], earlier["answers"][key])
         return {key: value for key, value in answers.items() if key not in spent}
 
     async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
@@ -188,8 +195,12 @@ class _Delivery:
         if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
         for first in earlier["answers"].values() if earlier else ():
-            _require_same(answer, first)
+            self._take_as_repeat(answer, first)
         return {}
+
+    def _take_as_repeat(self, answer: Any, first: Mapping[str, Any]) -> None:
+        _require_same(answer, first)
+        self._repeats_an_edit |= self._edit is not None and self._edit == first.get("edit")
 
     async def _answered(self, key: str | None) -> dict[str, Any] | None:
         """The notes of the last caller who answered this request, or any request."""
@@ -212,6 +223,19 @@ class _Delivery:
                     f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
                     "request still waits. Resume it with the tools and options that it was started with."
                 )
+
+
+def _digest_of_edit(given: Command[Any] | None) -> str | None:
+    def as_sent(value: Any) -> Any:
+        if isinstance(value, BaseMessage):  # LangGraph gives the caller's own object an id.
+            return value.type, value.content or value.id
+        if isinstance(value, Mapping):
+            return {key: as_sent(item) for key, item in value.items()}
+        return list(map(as_sent, value)) if isinstance(value, list | tuple) else value
+
+    with contextlib.suppress(InputError):
+        return digest(to_json(as_sent(given.update))) if given and given.update else None
+    return None
 
 
 def _require_same(answer: Any, first: Mapping[str, Any]) -> None:

@@ -31,7 +31,7 @@ from planloom.roles.state import (
 )
 from planloom.roles.turn import TurnRunner
 from planloom.runtime.driver import Driver
-from planloom.runtime.node import SyncAsyncNode
+from planloom.runtime.node import SyncAsyncNode, router
 from planloom.state.turn import Stop
 
 _DELIVER = "deliver"
@@ -66,7 +66,7 @@ class Rounds:
             act = functools.partial(self._act, role, TurnRunner(role))
             graph.add_node(_node_name(role.name), SyncAsyncNode(role.name, act))
             graph.add_edge(_node_name(role.name), _DELIVER)
-        graph.add_conditional_edges(_DELIVER, self._next_nodes, [*map(_node_name, self._roles), END])
+        graph.add_conditional_edges(_DELIVER, router(self._next_nodes), [*map(_node_name, self._roles), END])
         return graph.compile(checkpointer, store=store, name=name)
 
     def _next_nodes(self, state: EnvironmentState) -> list[str]:

@@ -22,7 +22,7 @@ from planloom.roles.context import NoUsableReplyError, RoleContext, current_cont
 from planloom.roles.definition import RoleDefinition
 from planloom.roles.message import Message, MessageRecord
 from planloom.runtime.driver import Driver
-from planloom.runtime.node import SyncAsyncNode
+from planloom.runtime.node import SyncAsyncNode, router
 from planloom.state.progress import failures
 from planloom.state.turn import Stop
 from planloom.tasks import edges
@@ -65,7 +65,9 @@ class TurnRunner:
             .add_node("think", SyncAsyncNode("think", self._think))
             .add_node("act", SyncAsyncNode("act", self._act))
             .add_edge(START, "think")
-            .add_conditional_edges("think", lambda state: "act" if state["next"] else END, ["act", END])
+            .add_conditional_edges(
+                "think", router(lambda state: "act" if state["next"] else END), ["act", END]
+            )
             .add_edge("act", "think")
             .compile(name="turn")
         )

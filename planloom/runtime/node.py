@@ -20,3 +20,15 @@ class SyncAsyncNode(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return await self._logic(input, config or {}, AWAITING)
+
+
+def router(choose: Callable[[Any], Any]) -> SyncAsyncNode:
+    """A conditional edge that never yields to the event loop, as a plain function would.
+
+    If a run is cancelled while it routes, LangGraph saves the node as ended with nothing next, and no resume goes on.
+    """
+
+    async def route(state: Any, _config: RunnableConfig, _driver: Driver) -> Any:
+        return choose(state)
+
+    return SyncAsyncNode("route", route)

@@ -1,0 +1,91 @@
+"""A run is cancelled between two steps, or an answer that carries an edit is delivered twice."""
+
+import asyncio
+import contextlib
+
+import pytest
+from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from planloom import create_plan_agent
+from planloom.roles import Action, Role, create_environment
+from tests.combined.test_edits_and_forks import State, after
+from tests.support.harness import THREAD, Spy, add, call, echo, given, statuses
+
+
+class CancelsAt(AsyncCallbackHandler):
+    """Cancels the run as it starts its runnable with this number, counted from 0."""
+
+    def __init__(self, number):
+        self.left, self.run = number, None
+
+    async def on_chain_start(self, *args, **kwargs):
+        self.left -= 1
+        if self.left == -1:
+            self.run.cancel()
+            await asyncio.sleep(0.02)
+
+
+async def resumed_after_each_cancellation(build, request):
+    async def read(agent, handler):
+        config = THREAD | {"callbacks": [handler]}
+        return [chunk async for chunk in agent.astream(request, config, stream_mode="messages")]
+
+    ends = []
+    while True:
+        agent, handler = build(), CancelsAt(len(ends) + 1)
+        handler.run = asyncio.create_task(read(agent, handler))
+        with contextlib.suppress(asyncio.CancelledError):
+            await handler.run
+        if handler.left >= 0:
+            return ends
+        ends.append(await agent.ainvoke(None, THREAD))
+
+
+def test_a_run_goes_on_wherever_it_was_cancelled():
+    def build():
+        return create_plan_agent(None, [echo], checkpointer=InMemorySaver())
+
+    ends = asyncio.run(resumed_after_each_cancellation(build, given(call("a", "echo"))))
+    assert {(out["status"], statuses(out)["a"]) for out in ends} == {("completed", "completed")}
+
+
+def test_a_team_goes_on_wherever_it_was_cancelled():
+    write = Action("Write", run=lambda text: "Written.")
+
+    def build():
+        return create_environment([Role("writer", actions=[write])], checkpointer=InMemorySaver())
+
+    ends = asyncio.run(resumed_after_each_cancellation(build, {"messages": "Write"}))
+    assert {(out["status"], out["messages"][-1].text) for out in ends} == {("completed", "Written.")}
+
+
+def paused_at_the_first_of(run, count):
+    spy = Spy(add, echo)
+    agent = create_plan_agent(
+        None, spy.tools, interrupt_on={"echo": True}, state_schema=State, checkpointer=InMemorySaver()
+    )
+    guarded = call("g1", "echo", value=1), after("g1", call("g2", "echo", value=2))
+    [pause] = run(agent, given(*guarded[:count]))["__interrupt__"]
+    return spy, agent, pause
+
+
+@pytest.mark.parametrize(("guarded", "by_id"), [(2, True), (1, True), (1, False)])
+def test_an_answer_that_is_delivered_twice_makes_its_edit_once(run, guarded, by_id):
+    spy, agent, pause = paused_at_the_first_of(run, guarded)
+    edit = given(call("n", "add", a=1, b=2)) | {"ledger": [50], "messages": [HumanMessage("Add too.")]}
+    answer = Command(resume={pause.id: True} if by_id else True, update=edit)
+    run(agent, answer)
+    out = run(agent, answer)
+    if guarded == 2:
+        out = run.resume(agent, True)
+    assert (spy.names.count("add"), out["ledger"], set(statuses(out).values())) == (1, [50], {"completed"})
+
+
+def test_a_new_edit_counts_although_it_comes_with_an_old_answer(run):
+    _, agent, pause = paused_at_the_first_of(run, 2)
+    for amount in (1, 2):
+        out = run(agent, Command(resume={pause.id: True}, update={"ledger": [amount]}))
+    assert out["ledger"] == [1, 2]
