@@ -147,6 +147,8 @@ class _Delivery:
             if key in self._waiting and "decisions" in first:
                 if key in answers:
                     _require_same(answers[key], first)
+                elif "edit" in first and self._is_at_approval:
+                    continue  # Its edit may be lost, and nothing has run yet, so the person is asked again.
                 answers = answers | {key: json.loads(first["decisions"])}
         return answers
 

@@ -12,6 +12,7 @@ from langgraph.types import Command
 from planloom import create_plan_agent
 from planloom.roles import Action, Role, create_environment
 from tests.combined.test_edits_and_forks import State, after
+from tests.combined.test_stops import DownAfter
 from tests.support.harness import THREAD, Spy, add, call, echo, given, statuses
 
 
@@ -89,3 +90,16 @@ def test_a_new_edit_counts_although_it_comes_with_an_old_answer(run):
     for amount in (1, 2):
         out = run(agent, Command(resume={pause.id: True}, update={"ledger": [amount]}))
     assert out["ledger"] == [1, 2]
+
+
+def test_an_approval_does_not_outlive_the_edit_that_it_came_with(run):
+    outage, spy = [], Spy(add, echo)
+    agent = create_plan_agent(None, spy.tools, interrupt_on={"echo": True}, checkpointer=DownAfter(outage))
+    run(agent, given(call("g", "echo", value=1), after("g", call("n", "add", a=1, b=2))))
+    answer = Command(resume=True, update=given({"id": "n", "status": "skipped"}))
+    outage.append("now")
+    with pytest.raises(OSError, match="is down"):
+        run(agent, answer)
+    outage.clear()
+    assert ("__interrupt__" in run(agent, None), spy.names) == (True, [])
+    assert (statuses(run(agent, answer)), spy.names) == ({"g": "completed", "n": "skipped"}, ["echo"])
