@@ -97,6 +97,8 @@ def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[P
     def of_all(field: str) -> list[Any]:
         return [each for attempt in attempts for each in attempt.get(field, ())]
 
+    if denied := of_all("denied"):  # It stands, though the owner has paused since and has forgotten it.
+        outcome |= failed(*denied[-1])
     patch = outcome["patch"]
     if status_of(outcome) == "failed" and (begun := of_all("begun")):
         # Whoever tries again must know what may be done.
@@ -174,6 +176,7 @@ async def _save_attempt(
     done: dict[str, list[Any]] = {
         "begun": counter.calls,
         "decided": [*guard.refusals, *guard.edits],
+        "denied": [[guard.denied.reason, guard.denied.cause]] if guard.denied else [],
         "owner_calls": guard.calls.made,
     }
     patch: Patch = times | {field: list(found) for field, found in done.items() if found}
