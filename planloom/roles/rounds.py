@@ -37,6 +37,10 @@ from planloom.state.turn import Stop
 _DELIVER = "deliver"
 # LangGraph's step limit must never end a run: max_rounds and each role's own limits do that.
 _RECURSION_LIMIT = 1_000_000
+_CANCELLED = TurnReport(
+    outputs=[],
+    stop=Stop(reason="action_failed", detail="an empty input cancelled its turn; only None resumes a turn"),
+)
 
 
 class Rounds:
@@ -124,11 +128,14 @@ class Rounds:
         memory: dict[str, list[MessageRecord]] = {}
         published: list[MessageRecord] = []
         shortfalls: list[Stop] = list(this_run.get("shortfalls", ()))
-        is_cut_short = incoming and state.get("status") == "running"
+        is_cut_short = incoming is not None and state.get("status") == "running"
         ended = await _dropped_reports(config, driver) if is_cut_short else {}
+        reports = state.get("reports", {})
+        if is_cut_short and not incoming:  # No request takes the round's place, so it ends as it stands.
+            reports = dict.fromkeys(inbox, _CANCELLED) | ended | reports
         overtaken: list[MessageRecord] = []
         for name in self._roles:
-            if (report := state.get("reports", {}).get(name)) is not None:
+            if (report := reports.get(name)) is not None:
                 memory[name] = inbox.pop(name) + report["outputs"]
                 if stop := report["stop"]:
                     shortfalls.append(Stop(reason=stop["reason"], detail=f"{name}: {stop['detail']}"))
@@ -137,7 +144,7 @@ class Rounds:
             elif is_cut_short and name in inbox:
                 # A new request cancels a turn that had not ended. Begun again, it would repeat its actions.
                 # One that had ended goes on the record, but nobody acts on it.
-                report = ended.get(name) or TurnReport(outputs=[], stop=None)
+                report = ended.get(name, _CANCELLED)
                 memory[name] = inbox.pop(name) + report["outputs"]
                 overtaken += [] if report["stop"] else report["outputs"][-1:]
         news = published + (incoming or [])
