@@ -95,7 +95,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         first = next(iter(tool.parameters), "text")
         known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, is_declared=False)
         if (same := known.take_earlier()) is not None:
-            return same.get("error", same["result"])
+            if "error" in same:
+                raise ToolException(same["error"])
+            return same["result"]
         verdict = self._admit(tool, {first: text})
         if isinstance(verdict, Deny):
             raise CallDeniedError(verdict.reason)

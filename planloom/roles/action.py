@@ -1,5 +1,6 @@
 """`Action`: one thing that a role can do."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -111,6 +112,14 @@ async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
     return value
 
 
+def _restored(value: Any) -> Any:
+    """A call that is not made again gives its first result as JSON, in which a `Message` would reach nobody."""
+    if isinstance(value, dict) and value.keys() == Message.model_fields.keys():
+        with contextlib.suppress(ValueError):
+            return Message(**Message(**value).model_dump(exclude_defaults=True))
+    return value
+
+
 async def perform(action: Action, text: str, driver: Driver) -> Message:
     """Run an action, and give its output as a message. The action and the run may each be sync or async."""
     work = custom_run(action)
@@ -120,7 +129,7 @@ async def perform(action: Action, text: str, driver: Driver) -> Message:
             # The model says that it failed. The next action must not receive that as a result.
             raise PlanloomError(value.removeprefix(GIVES_UP).strip() or "the model could not do it")
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := guard.tool_behind(action.name, work)):
-        value = await guard.call(tool, text, driver, functools.partial(_run, work, driver))
+        value = _restored(await guard.call(tool, text, driver, functools.partial(_run, work, driver)))
     else:
         value = await _run(work, driver, text)
     context = current_context()
