@@ -6,7 +6,7 @@ outcomes are the pending writes of the batch's private graph, and this is the on
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -167,15 +167,26 @@ async def wait_for_checkpoints(session: Session, batch_config: RunnableConfig, s
                 "nothing until the end. Leave durability out."
             )
         return
+
+    def check_saves() -> None:
+        if error := run_config.failed_save(session.config):
+            raise error
+        stop.check_saves()
+
+    await wait_until_saved(checkpoints, batch_config, own_graphs=2, check=check_saves)
+
+
+async def wait_until_saved(
+    checkpoints: Checkpoints, config: RunnableConfig, *, own_graphs: int, check: Callable[[], None]
+) -> None:
+    """Wait for the checkpoints above `config`, until `check` raises. The innermost `own_graphs` are sure to save."""
     started = time.monotonic()
-    for height, (namespace, checkpoint_id) in enumerate(reversed(run_config.checkpoints_above(batch_config))):
-        is_in_between = height > 1 and namespace != ""  # Above the agent, and below the outermost graph.
+    for height, (namespace, checkpoint_id) in enumerate(reversed(run_config.checkpoints_above(config))):
+        is_in_between = height >= own_graphs and namespace != ""  # Above those, and below the outermost.
         while not await checkpoints.has(namespace, checkpoint_id):
             if is_in_between and not await checkpoints.has(namespace):
                 break  # It has saved nothing by now, as with `checkpointer=False`.
-            if error := run_config.failed_save(session.config):
-                raise error
-            stop.check_saves()
+            check()
             if (waited := time.monotonic() - started) > _PATIENCE:
                 raise TimeoutError(
                     f"The checkpointer has not saved this run in {_PATIENCE:g} s, so no further task was "

@@ -13,8 +13,11 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.graph import END, START, StateGraph
 from typing_extensions import TypedDict
 
+from planloom.adapter import run_config
+from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import PlanError
 from planloom.execution.outcome import REFUSED, failed
+from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
 from planloom.providers.replies import read_json
 from planloom.roles.action import Action, perform
@@ -110,12 +113,26 @@ class TurnRunner:
             return TurnState(next=None, stop=_unresolved_failures(steps))
         return TurnState(next={"text": text} | choice)
 
-    async def _act(self, state: TurnState, _config: RunnableConfig, driver: Driver) -> TurnState:
+    async def _act(self, state: TurnState, config: RunnableConfig, driver: Driver) -> TurnState:
+        await _wait_for_saves(config, driver)
         context, chosen = _context_after(state["steps"]), state["next"] or {}
         [action] = (action for action in self._role.actions if action.name == chosen["action"])
         with using_context(context):
             step = await _attempt(context, action, chosen["text"], driver)
         return TurnState(steps=[*state["steps"], step])
+
+
+async def _wait_for_saves(config: RunnableConfig, driver: Driver) -> None:
+    """Quick actions would run ahead of their saves, and a crash would repeat them all."""
+
+    def check_saves() -> None:
+        if error := run_config.failed_save(config):
+            raise error
+
+    saver = run_config.checkpointer_in(config)
+    if saver is not None and not run_config.saves_only_at_exit(config):
+        checkpoints = Checkpoints(saver, str(config["configurable"]["thread_id"]), driver)
+        await wait_until_saved(checkpoints, config, own_graphs=1, check=check_saves)
 
 
 def _context_after(steps: Sequence[Step]) -> RoleContext:
