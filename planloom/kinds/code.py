@@ -12,9 +12,9 @@ from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.scope import Scope
 from planloom.kinds.base import Kind, evaluator
 from planloom.programs import changes, sandbox
-from planloom.programs.exceptions import as_first_raised
+from planloom.programs.exceptions import as_first_raised, is_on_purpose
 from planloom.programs.limits import MAX_SLEEP
-from planloom.programs.values import SLEEP, ProgramError, to_data
+from planloom.programs.values import RAISED, SLEEP, ProgramError, to_data
 from planloom.runtime.meter import BudgetSpentError
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import preview
@@ -66,6 +66,8 @@ def _compute(batch: Batch, task: TaskRecord, given: Mapping[str, Any], path: str
             f"line {computed.line or task['line'] or 1}: {error}",
             "stopped" if computed.hit_a_limit else None,
         )
+        if is_on_purpose(computed.error, task["code"], given):
+            result[RAISED] = True
         outcome["patch"]["result"] = result  # What it had bound by then stays bound, as in Python.
     clock.keep_time(outcome, task, given, now)
     return outcome

@@ -3,16 +3,15 @@
 It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan that left out a failed or skipped task.
 """
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
 from planloom.programs.record import handled, holds_variables, is_background
+from planloom.programs.values import RAISED
 from planloom.tasks import edges
 from planloom.tasks.links import reads
 from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
 
-_RAISES = re.compile(r"^\s*(?:raise\b ?([A-Z]\w*)?|(assert)\b)", re.MULTILINE)
 SideEffects = Mapping[str, bool | None]
 """Whether each tool has any, where that is known."""
 
@@ -31,9 +30,7 @@ def waiting_for_a_call(failed: set[str], tasks: Collection[TaskRecord]) -> set[s
 
 
 def _raised_on_purpose(task: TaskRecord) -> bool:
-    """Whether the error is of a class that the task's own code raises."""
-    raises = _RAISES.findall("\n".join(named([task], "code"))) if task["status"] == "failed" else []
-    return any(("AssertionError" if asserts else name) in (task["error"] or "") for name, asserts in raises)
+    return any(is_background(part) and RAISED in (part["result"] or ()) for part in _failures([task]))
 
 
 def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch]:
@@ -67,9 +64,9 @@ def _are_replaced(
     if is_slip and set(weighed).intersection(named(dropped, "tool", "owner")):
         return True  # No call failed, and now that the computation works, it shows that none is due.
     # What `except` or `finally` raises is still the failure of the call that it caught.
-    failed += [part for _, part in handled(task for task in tasks if task["id"] in raising)]
-    calls = _new_calls(dropped, plan, tasks)
-    if any(side_effects.get(tool) for part in failed for tool in _tools(part, "failed")):
+    caught = [part for _, part in handled(task for task in tasks if task["id"] in raising)]
+    calls = _new_calls([*dropped, *caught], plan, tasks)
+    if any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
         return any(_may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 
@@ -103,6 +100,12 @@ def _tools(call: TaskRecord, status: str) -> list[str]:
     """The task's own tool, and those that its model called with this ending."""
     chosen = (entry.get("tool") for entry in call["calls"] if entry.get("status") == status)
     return list(filter(None, [call["tool"], *chosen]))
+
+
+def _was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
+    """A call that a person refused is taken for a side effect, unless it is known to have none."""
+    known = [side_effects.get(tool) for tool in _tools(call, "failed")]
+    return any(known) or (call["cause"] == "rejected" and set(known) != {False})
 
 
 def _may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:

@@ -14,6 +14,7 @@ _ERROR = re.compile(
     re.DOTALL,
 )
 _LINE = re.compile(r"^line \d+: ")
+_RAISES = re.compile(r"^\s*(?:raise\b ?([A-Z]\w*)?|(assert)\b)", re.MULTILINE)
 _VALUE_ERRORS = ("JSONDecodeError", "ValidationError")
 
 
@@ -61,6 +62,13 @@ def raised_by(error: str) -> Raised:
     return Raised(
         frozenset((*own, *family, *aliases)), tagged("error", [nearest, text, _LINE.sub("", error)])
     )
+
+
+def is_on_purpose(error: str, code: str, given: Mapping[str, Any]) -> bool:
+    """Whether the error is of a class that the computation raises, itself or in a helper that it was given."""
+    helpers = (value["value"] for value in given.values() if tag_of(value) == "definition")
+    raises = _RAISES.findall("\n".join([code, *helpers]))
+    return any(error.startswith("AssertionError" if asserts else name) for name, asserts in raises)
 
 
 def as_first_raised(error: str, code: str, given: Mapping[str, Any]) -> str:

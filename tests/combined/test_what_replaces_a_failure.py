@@ -82,14 +82,44 @@ def test_a_call_that_fails_and_is_caught_replaces_nothing(run, sends):
     assert run(agent_with(program("send('nobody')"), caught, sends=sends), GOAL)["status"] != "completed"
 
 
+@pytest.mark.parametrize("sends", [True, None, False])
+@pytest.mark.parametrize(
+    ("later", "acts"), [(program("echo(1)", SENT), False), (program("post('ann')", SENT), True)]
+)
 @pytest.mark.parametrize(
     "first",
     [[program("send('ann')")], [program("ask('Send it', 1, tools=[send])"), calling("send", to="ann")]],
 )
-def test_a_look_up_does_not_replace_a_refused_side_effect(run, first):
-    agent = agent_with(*first, program("echo(1)", SENT), interrupt_on={"send": True})
+def test_a_look_up_does_not_replace_a_refused_side_effect(run, first, later, acts, sends):
+    agent = agent_with(*first, later, sends=sends, interrupt_on={"send": True})
     run(agent, GOAL)
-    assert run.resume(agent, REJECT)["status"] == "rejected"
+    assert run.resume(agent, REJECT)["status"] == ("completed" if acts or sends is False else "rejected")
+
+
+@pytest.mark.parametrize(
+    "handler", [["finally:", "    post('log')"], ["except ValueError:", "    post('log')", "    raise"]]
+)
+@pytest.mark.parametrize(
+    ("lines", "status"), [(["post('log')"], "partial"), (["send('ann')", "post('log')"], "completed")]
+)
+def test_a_restated_call_does_not_replace_a_failure_that_a_handler_passed_on(run, handler, lines, status):
+    agent = agent_with(program("try:", "    send('nobody')", *handler), program(*lines, SENT))
+    assert run(agent, GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("raise ValueError('few')", "partial"), ("assert n > 1", "partial"), ("assert n / 0", "completed")],
+)
+@pytest.mark.parametrize("lines", [["check(n)"], ["outer(n)"], ["for k in [n]:", "    check(k)"]])
+@pytest.mark.parametrize("is_from_an_earlier_turn", [True, False])
+def test_an_error_that_a_helper_raises_on_purpose_stands(run, body, status, lines, is_from_an_earlier_turn):
+    helpers = ["def check(n):", f"    {body}", "def outer(n):", "    return check(n)"]
+    first = program(*helpers, SENT) if is_from_an_earlier_turn else program(*helpers)
+    agent = agent_with(first, program("n = echo(1)", *lines), program(SENT))
+    if is_from_an_earlier_turn:
+        run(agent, GOAL)
+    assert run(agent, GOAL)["status"] == status
 
 
 @pytest.mark.parametrize("down", [[1, 1], [1, 1, 1]])
@@ -118,13 +148,16 @@ def test_a_corrected_computation_may_find_that_no_call_is_due(run, lines):
         assert run(Post(first, program(SENT)).agent, GOAL)["status"] == "partial"
 
 
-@pytest.mark.parametrize("stop", ["assert n > 1", "assert n > 1, 'few'", "raise ValueError('few')"])
+@pytest.mark.parametrize(
+    "stop", ["assert n > 1", "assert n > 1, 'few'", "raise ValueError('few')", "check(n)"]
+)
 @pytest.mark.parametrize("in_a_loop", [True, False])
 def test_a_branch_not_taken_does_not_replace_an_error_raised_on_purpose(run, stop, in_a_loop):
     lines = (
         ["for k in [0]:", f"    {stop}", "    send(k)"] if in_a_loop else ["if n:", f"    {stop}", "send(0)"]
     )
-    mail = Post(program("n = echo(1)", *lines), program("if n > 1:", "    send(0)", SENT))
+    helper = "def check(n):", "    assert n > 1"
+    mail = Post(program(*helper, "n = echo(1)", *lines), program("if n > 1:", "    send(0)", SENT))
     assert run(mail.agent, GOAL)["status"] == "partial"
 
 
