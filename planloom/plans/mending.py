@@ -66,7 +66,11 @@ def _are_replaced(
     # What `except` or `finally` raises is still the failure of the call that it caught.
     caught = [part for _, part in handled(task for task in tasks if task["id"] in raising)]
     calls = _new_calls([*dropped, *caught], plan, tasks)
-    if any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
+    # A person may refuse with "just draft it". After a JSON plan, a review judges whether that was done.
+    is_redirected = all(part["cause"] == "rejected" for part in failed) and not any(
+        task["line"] for task in dropped
+    )
+    if not is_redirected and any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
         return any(_may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 

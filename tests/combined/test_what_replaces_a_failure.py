@@ -8,7 +8,7 @@ from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.combined.test_failures_that_stand import Post
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import Spy, call, echo, plan, statuses
+from tests.support.harness import REVISE, SATISFIED, Spy, call, echo, given, plan, statuses
 
 SENT = "answer('Sent')"
 REJECT = {"decisions": [{"type": "reject", "message": "Not that one."}]}
@@ -176,3 +176,17 @@ def test_parts_that_another_task_keeps_replace_nothing(run, items, status):
     first = plan(each | {"for_each": [0, 2]}, call("one", "send", text=1))
     mail = Post(first, plan(each | {"for_each": items}))
     assert (run(mail.agent, GOAL)["status"], sorted(mail.sent)) == (status, sorted({0, 2, *items}))
+
+
+@pytest.mark.parametrize("sends", [True, None])
+def test_a_refusal_can_redirect_a_json_plan_to_work_without_side_effects(run, sends):
+    model = ScriptedModel(
+        replanner=[plan({"id": "d", "subject": "Draft it"})],
+        executor=["A draft."],
+        reviewer=[REVISE, SATISFIED],
+        summarizer=["Drafted."],
+    )
+    options = {"tool_options": {"send": ToolOptions(side_effects=sends)}, "checkpointer": InMemorySaver()}
+    agent = create_plan_agent(model, [send], interrupt_on={"send": True}, **options)
+    run(agent, given(call("s", "send", to="ann")))
+    assert run.resume(agent, REJECT)["status"] == "completed"
