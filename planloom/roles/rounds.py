@@ -127,12 +127,13 @@ class Rounds:
         inbox = {name: news for name, news in state.get("inbox", {}).items() if name in self._roles}
         memory: dict[str, list[MessageRecord]] = {}
         published: list[MessageRecord] = []
-        shortfalls: list[Stop] = list(this_run.get("shortfalls", ()))
         is_cut_short = incoming is not None and state.get("status") == "running"
         ended = await _dropped_reports(config, driver) if is_cut_short else {}
         reports = state.get("reports", {})
         if is_cut_short and not incoming:  # No request takes the round's place, so it ends as it stands.
             reports = dict.fromkeys(inbox, _CANCELLED) | ended | reports
+            this_run = {**state, "rounds": 0}  # The earlier rounds' failures have not been reported yet.
+        shortfalls: list[Stop] = list(this_run.get("shortfalls", ()))
         overtaken: list[MessageRecord] = []
         for name in self._roles:
             if (report := reports.get(name)) is not None:

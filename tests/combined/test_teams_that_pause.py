@@ -72,6 +72,30 @@ def test_an_empty_input_repeats_no_action_of_the_round_that_it_cuts_short(run):
     assert "Asker: an empty input cancelled its turn" in answer(out)
 
 
+def test_an_empty_input_keeps_the_failures_of_earlier_rounds(run):
+    outage = []
+
+    class LosesTheRound(InMemorySaver):
+        def put(self, config, *args):
+            if outage and not config["configurable"]["checkpoint_ns"]:
+                raise OSError("the database is down")
+            return super().put(config, *args)
+
+    roles = [
+        Role("Counter", actions=[Action("Count", run=int)]),
+        Role("Looker", actions=[Action("Look", run=len)]),
+        Role("Asker", actions=[Action("Ask", run=interrupt)], watch=["Look"]),
+    ]
+    team = create_environment(roles, checkpointer=LosesTheRound())
+    run(team, {"messages": "Go"})
+    outage.append("now")
+    with pytest.raises(OSError, match="is down"):
+        run.resume(team, "Yes")
+    outage.clear()
+    out = run(team, {"messages": []})
+    assert (ending(out), "Count failed" in answer(out)) == (("partial", "action_failed"), True)
+
+
 def test_a_role_that_takes_over_a_call_that_failed_after_acting_fails_too(run):
     @wrap_tool_call
     def checks(request, handler):
