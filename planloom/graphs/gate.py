@@ -128,6 +128,8 @@ class _Delivery:
         answers = self._with_standing(answers)
         self._check_usable(answers)
         self._note(answers)
+        if self._edit and not self._is_addressed:
+            await self._look_for_saved_edit()
         owners = self._session.settings.agents.values()
         if answers and not by_id and any(getattr(owner, "checkpointer", None) is False for owner in owners):
             return given  # Such an owner starts afresh, and asks under a new id.
@@ -167,6 +169,17 @@ class _Delivery:
                 with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
                     note["decisions"] = json.dumps(to_json(answer))
             self.notes["answers"][key] = note
+
+    async def _look_for_saved_edit(self) -> None:
+        """A run that broke off leaves its request open, though it may have saved the edit that came with the answer."""
+        writes = await self._arrival.checkpoints.count_input_writes()
+        # Only the last caller: after any other, the new writes could be somebody else's edit.
+        earlier = self._last.holder["answers"] if self._last and self._last.holder else {}
+        for key, note in self.notes["answers"].items():
+            first = earlier.get(key, {})
+            is_same = first.get("edit") == self._edit and first["meaning"] == note["meaning"]
+            note["writes_before"] = first.get("writes_before", writes) if is_same else writes
+            self._repeats_an_edit |= note["writes_before"] < writes
 
     @property
     def _is_addressed(self) -> bool:

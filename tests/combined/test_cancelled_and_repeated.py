@@ -5,12 +5,14 @@ import contextlib
 
 import pytest
 from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.exceptions import ModelConnectionError
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from planloom import create_plan_agent
 from planloom.roles import Action, Role, create_environment
+from planloom.testing import ScriptedModel
 from tests.combined.test_edits_and_forks import State, after
 from tests.combined.test_stops import DownAfter
 from tests.support.harness import THREAD, Spy, add, call, echo, given, statuses
@@ -103,3 +105,28 @@ def test_an_approval_does_not_outlive_the_edit_that_it_came_with(run):
     outage.clear()
     assert ("__interrupt__" in run(agent, None), spy.names) == (True, [])
     assert (statuses(run(agent, answer)), spy.names) == ({"g": "completed", "n": "skipped"}, ["echo"])
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+@pytest.mark.parametrize("breaks", [["model"], ["model", "model"], ["database"], ["model", "database"]])
+def test_an_answer_sent_again_after_its_run_broke_off_makes_its_edit_once(run, breaks, by_id):
+    broken, outage = [], []
+
+    def reply(_):
+        if broken:
+            raise ModelConnectionError("the model is down")
+        return "Written."
+
+    actions = [Action("Ask", run=interrupt), Action("Write")]
+    writer = Role("writer", actions=actions, mode="by_order", model=ScriptedModel(reply))
+    options = {"state_schema": State, "checkpointer": DownAfter(outage)}
+    agent = create_plan_agent(None, [], agents={"writer": writer}, **options)
+    [pause] = run(agent, given({"id": "job", "owner": "writer", "description": "Write"}))["__interrupt__"]
+    answer = Command(resume={pause.id: "Yes"} if by_id else "Yes", update={"ledger": [50]})
+    for part in breaks:
+        (down := broken if part == "model" else outage).append("now")
+        with pytest.raises((OSError, ModelConnectionError), match="is down"):
+            run(agent, answer)
+        down.clear()
+    out = run(agent, answer)
+    assert (out["status"], out["ledger"]) == ("completed", [50])
