@@ -10,7 +10,7 @@ from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
 from planloom.tasks.links import reads
-from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
+from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, full, given_up, named, walk
 
 SideEffects = Mapping[str, bool | None]
 """Whether each tool has any, where that is known."""
@@ -46,6 +46,10 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
     for plan, own in dropped.items():
         if _are_replaced(own, plan, tasks, side_effects):
             patches += [given_up(task, "deleted", task["error"]) for task in own]
+        else:
+            later = _calls((task for task in tasks if plan_of(task) >= plan), "completed")
+            done = {call["digest"] for call in later if call["tool"]} - {None}
+            patches += [patch for task in own if (patch := _less_retried(task, done))]
     return patches
 
 
@@ -71,8 +75,37 @@ def _are_replaced(
         task["line"] for task in dropped
     )
     if not is_redirected and any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
-        return any(_may_have_acted(call, side_effects) for call in calls)
+        return any(_may_have_acted(call, side_effects) for call in _standing_in(calls, dropped, later, plan))
     return bool(calls)
+
+
+def _standing_in(
+    calls: list[TaskRecord], dropped: Sequence[TaskRecord], later: Sequence[TaskRecord], plan: int
+) -> list[TaskRecord]:
+    """Trying one failed call again replaces that failure, and no other."""
+    made = {call["digest"] for call in calls}
+    if all(part["digest"] in made or not part["tool"] for part in _failures(dropped)):
+        return calls
+    listed_before = [task for task in later if task["listing"].get("written", plan) < plan]
+    tried = (*_calls(dropped, "failed", "deleted"), *_calls(listed_before, "completed"))
+    retries = {call["digest"] for call in tried} - {None}
+    return [call for call in calls if call["digest"] not in retries]
+
+
+def _less_retried(task: TaskRecord, done: Collection[str | None]) -> Patch | None:
+    """Drop the failed calls of a task that have been made since, so that nobody is told to make them again."""
+    if task["status"] == "failed" and not task["children"] and task["digest"] in done:
+        return {"id": task["id"], "status": "deleted"}
+    changes = [_less_retried(child, done) for child in task["children"]]
+    if not any(changes):
+        return None
+    children = (child | (change or {}) for child, change in zip(task["children"], changes, strict=True))
+    patch = {"id": task["id"], "children": [compact(full(child)) for child in children]}
+    return (
+        patch
+        if any(failures_in(full(child)) for child in patch["children"])
+        else patch | {"status": "deleted"}
+    )
 
 
 def _failures(tasks: Iterable[TaskRecord]) -> list[TaskRecord]:

@@ -5,6 +5,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
+from planloom.tasks.records import failures_in
 from planloom.testing import ScriptedModel
 from tests.combined.test_failures_that_stand import Post
 from tests.stages.scripts import GOAL, program
@@ -190,3 +191,25 @@ def test_a_refusal_can_redirect_a_json_plan_to_work_without_side_effects(run, se
     agent = create_plan_agent(model, [send], interrupt_on={"send": True}, **options)
     run(agent, given(call("s", "send", to="ann")))
     assert run.resume(agent, REJECT)["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    "plans",
+    [
+        [program("[pay(to) for to in 'bc']"), program("pay('b')", SENT)],
+        [plan(call("x", "pay", to="b"), call("y", "pay", to="c")), plan(call("x", "pay", to="b"))],
+    ],
+)
+def test_retrying_one_failed_side_effect_does_not_replace_another(run, plans):
+    down, left = {"b", "c"}, iter(plans)
+
+    def pay(to: str):
+        if to in down:
+            down.remove(to)
+            raise ValueError(f"{to} is down")
+
+    model = ScriptedModel(lambda _: next(left, "ANSWER: Done."))
+    options = {"pay": ToolOptions(side_effects=True)}
+    out = run(create_plan_agent(model, [pay], tool_options=options), GOAL)
+    failed = [part["error"] for task in out["tasks_context"]["tasks"] for _, part in failures_in(task)]
+    assert (out["status"], len(failed), "c is down" in failed[0]) == ("partial", 1, True)
