@@ -2,7 +2,8 @@
 
 Relies on: a `ToolNode` makes each call through `_execute_tool_sync` or `_execute_tool_async`, which use the
 request's `tool.invoke` or `tool.ainvoke`; it keeps its middleware in `_wrap_tool_call` and `_awrap_tool_call`;
-and `create_agent` labels its graphs in their metadata.
+under `invoke` it gives what each `_run_one` returned to `_combine_tool_outputs`; and `create_agent` labels its
+graphs in their metadata.
 """
 
 import copy
@@ -11,6 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from langchain_core.tools import ToolException
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
@@ -60,8 +62,28 @@ def _hooked(original: ToolNode, hook: Hook) -> ToolNode:
         node._wrap_tool_call = functools.partial(_wrap, original._wrap_tool_call)
     if original._awrap_tool_call:
         node._awrap_tool_call = functools.partial(_awrap, original._awrap_tool_call)
+    _pause_last(node)
     hooked: ToolNode = node
     return hooked
+
+
+def _pause_last(node: Any) -> None:
+    """Under `invoke`, a pause would cancel the calls that have no thread yet, and one of them may have its answer."""
+    run_one, combine = node._run_one, node._combine_tool_outputs
+
+    def output_or_pause(*args: Any) -> Any:
+        try:
+            return run_one(*args)
+        except GraphInterrupt as pause:
+            return pause
+
+    def combined_unless_paused(outputs: list[Any], *rest: Any) -> Any:
+        for output in outputs:
+            if isinstance(output, GraphInterrupt):
+                raise output
+        return combine(outputs, *rest)
+
+    node._run_one, node._combine_tool_outputs = output_or_pause, combined_unless_paused
 
 
 def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Callable[..., Any]) -> Any:

@@ -1,12 +1,15 @@
 """What the gate, the claims and the owners' guards rely on. A failure here names what an upgrade has changed."""
 
 import contextlib
+import time
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import interrupt
 
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.claims import Claim, Claims
@@ -70,3 +73,21 @@ def test_a_tool_node_makes_its_calls_through_execute_tool(run):
     assert (out["messages"][2].text, spy.calls) == ("hooked", []), "ToolNode no longer calls _execute_tool_*"
     run(agent, {"messages": "Go"})
     assert spy.names == ["echo"], "hooking a copy of a graph now changes the original"
+
+
+def test_a_pause_cancels_no_call_of_a_tool_node_that_is_waiting_for_a_thread():
+    started = []
+
+    async def hook(request, driver, execute):
+        started.append(request.tool_call["id"])
+        if len(started) > 1:
+            time.sleep(0.01)  # Long enough for the calls behind this one to be cancelled.
+        return interrupt("May I?")
+
+    calls = [{"name": "echo", "args": {}, "id": str(number)} for number in range(5)]
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode([echo])).add_edge(START, "tools").compile()
+    out = with_hook(graph, hook).invoke(
+        {"messages": [AIMessage("", tool_calls=calls)]}, {"max_concurrency": 1}
+    )
+    assert out["__interrupt__"][0].value == "May I?"
+    assert started == list("01234"), "ToolNode no longer uses _run_one and _combine_tool_outputs"

@@ -155,15 +155,7 @@ def test_each_call_of_a_tool_node_gets_its_own_answer_and_runs_once(run, order, 
     pay, paid = payments()
     clerk = one_tool_node([pay], *pays("ann", "bob"))
     replies = [program('answer(clerk("Pay"))'), "UNABLE: No."]
-    has_begun = threading.Event()
-
-    def is_guarded(args):
-        """Under `invoke`, a pause would cancel the second call if its thread had not started."""
-        if args["to"] == "bob" or run.loop:
-            has_begun.set()
-        return has_begun.wait(WAIT)
-
-    agent, _ = boss(replies, [pay], clerk, interrupt_on={"pay": is_guarded})
+    agent, _ = boss(replies, [pay], clerk, interrupt_on={"pay": True})
     ids = {p.value["action_requests"][0]["args"]["to"]: p.id for p in run(agent, GOAL)["__interrupt__"]}
     for name in order:
         out = run.resume(agent, {ids[name]: name != refused})
