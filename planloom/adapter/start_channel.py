@@ -121,7 +121,7 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         last = await driver.method(saver, "get_tuple", {"configurable": thread})
         as_node = edits[0][0][1]
         is_fork = last is None or settings.get("checkpoint_id") not in (None, last.checkpoint["id"])
-        if is_fork or as_node not in (None, *self.builder.nodes):
+        if is_fork or as_node not in (None, START, *self.builder.nodes):
             return edits
         pending = [
             (key, value)
@@ -129,7 +129,7 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             if task == NULL_TASK_ID and key in self.builder.channels
         ]
         first: Any = Command(update=pending)  # A dict could not hold two writes to one key.
-        return [[StateUpdate(first, as_node)], *edits] if pending else edits
+        return [[StateUpdate(first, None if as_node == START else as_node)], *edits] if pending else edits
 
     def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
         return self._drawn(super().get_graph(config, xray=xray))

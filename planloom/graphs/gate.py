@@ -12,7 +12,6 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
-from langchain_core.messages import BaseMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -20,6 +19,7 @@ from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.start_channel import Arrival
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
+from planloom.graphs.answer_edits import AnswerEdit, Note
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
@@ -29,7 +29,7 @@ from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, applied
-from planloom.tasks.values import digest, to_json
+from planloom.tasks.values import to_json
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _LOOK_AGAIN_SECONDS = 0.05
@@ -112,8 +112,7 @@ class _Delivery:
         self._is_at_approval = "approval" in snapshot.next
         self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
         """What later callers need to know of this one."""
-        self._edit = _digest_of_edit(arrival.given)
-        self._repeats_an_edit = False
+        self._edit = AnswerEdit(arrival.given and arrival.given.update, arrival.checkpoints, settings.app)
 
     async def checked(self, shown: Sequence[Interrupt]) -> Any:
         """The input to run with. `shown` is what the thread was waiting for when the input arrived."""
@@ -125,34 +124,39 @@ class _Delivery:
             answers = await (self._by_id(answer) if by_id else self._bare(answer, shown))
         if answers is None:
             return given
-        answers = self._with_standing(answers)
+        standing = self._standing(answers)
+        answers |= {
+            key: json.loads(note["decisions"]) for key, note in standing.items() if "decisions" in note
+        }
         self._check_usable(answers)
         self._note(answers)
-        if self._edit and not self._is_addressed:
-            await self._look_for_saved_edit()
+        for key in standing.keys() - answers.keys():
+            self.notes["answers"][key] = {name: standing[key][name] for name in ("names", "meaning")}
+        update = await self._edit.settle(standing, self.notes["answers"])
+        command = dataclasses.replace(given or Command(), update=update)
         owners = self._session.settings.agents.values()
-        if answers and not by_id and any(getattr(owner, "checkpointer", None) is False for owner in owners):
-            return given  # Such an owner starts afresh, and asks under a new id.
+        is_bare = answers and answer is not None and not by_id
+        if is_bare and any(getattr(owner, "checkpointer", None) is False for owner in owners):
+            return command  # Such an owner starts afresh, and asks under a new id.
         answers = {
             key: mcp_answers.with_worded_keys(self._waiting[key].value, one) for key, one in answers.items()
         }
         # By id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
-        command = dataclasses.replace(given or Command(), resume=answers or None)
-        if self._repeats_an_edit:  # Made again, it would plan anew the tasks that it added.
-            command = dataclasses.replace(command, update=None)
+        command = dataclasses.replace(command, resume=answers or None)
         return command if answers or command.update or command.goto else None
 
-    def _with_standing(self, answers: dict[str, Any]) -> dict[str, Any]:
-        """Add the decisions that won their claim and whose run then broke off. They may have been acted on."""
+    def _standing(self, answers: Mapping[str, Any]) -> dict[str, Note]:
+        """The answers that won their claim and whose run then broke off. They may have been acted on."""
         holder = None if self._last is None or self._is_addressed else self._last.holder
+        standing = {}
         for key, first in holder["answers"].items() if holder else ():
-            if key in self._waiting and "decisions" in first:
-                if key in answers:
-                    _require_same(answers[key], first)
-                elif "edit" in first and self._is_at_approval:
-                    continue  # Its edit may be lost, and nothing has run yet, so the person is asked again.
-                answers = answers | {key: json.loads(first["decisions"])}
-        return answers
+            if key not in self._waiting:
+                continue
+            if key not in answers or approvals.meaning(answers[key], first["names"]) == first["meaning"]:
+                standing[key] = first
+            elif "decisions" in first:
+                raise InputError(_OTHER_ANSWER_WON)
+        return standing
 
     def _note(self, answers: Mapping[str, Any]) -> None:
         self.notes["run_id"] = self._session.run_id
@@ -160,8 +164,6 @@ class _Delivery:
             asked = self._waiting[key].value
             names = approvals.action_names(asked)
             note = {"names": names, "meaning": approvals.meaning(answer, names)}
-            if self._edit:
-                note["edit"] = self._edit
             # Another's question may raise on an answer, and must then be open to a better one.
             is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
             decisions = approvals.decisions_in(answer, names) if is_ours else []
@@ -169,17 +171,6 @@ class _Delivery:
                 with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
                     note["decisions"] = json.dumps(to_json(answer))
             self.notes["answers"][key] = note
-
-    async def _look_for_saved_edit(self) -> None:
-        """A run that broke off leaves its request open, though it may have saved the edit that came with the answer."""
-        writes = await self._arrival.checkpoints.count_input_writes()
-        # Only the last caller: after any other, the new writes could be somebody else's edit.
-        earlier = self._last.holder["answers"] if self._last and self._last.holder else {}
-        for key, note in self.notes["answers"].items():
-            first = earlier.get(key, {})
-            is_same = first.get("edit") == self._edit and first["meaning"] == note["meaning"]
-            note["writes_before"] = first.get("writes_before", writes) if is_same else writes
-            self._repeats_an_edit |= note["writes_before"] < writes
 
     @property
     def _is_addressed(self) -> bool:
@@ -213,9 +204,10 @@ class _Delivery:
             self._take_as_repeat(answer, first)
         return {}
 
-    def _take_as_repeat(self, answer: Any, first: Mapping[str, Any]) -> None:
-        _require_same(answer, first)
-        self._repeats_an_edit |= self._edit is not None and self._edit == first.get("edit")
+    def _take_as_repeat(self, answer: Any, first: Note) -> None:
+        if approvals.meaning(answer, first["names"]) != first["meaning"]:
+            raise InputError(_OTHER_ANSWER_WON)
+        self._edit.compare_with(first)
 
     async def _answered(self, key: str | None) -> dict[str, Any] | None:
         """The notes of the last caller who answered this request, or any request."""
@@ -238,24 +230,6 @@ class _Delivery:
                     f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
                     "request still waits. Resume it with the tools and options that it was started with."
                 )
-
-
-def _digest_of_edit(given: Command[Any] | None) -> str | None:
-    def as_sent(value: Any) -> Any:
-        if isinstance(value, BaseMessage):  # LangGraph gives the caller's own object an id.
-            return value.type, value.content or value.id
-        if isinstance(value, Mapping):
-            return {key: as_sent(item) for key, item in value.items()}
-        return list(map(as_sent, value)) if isinstance(value, list | tuple) else value
-
-    with contextlib.suppress(InputError):
-        return digest(to_json(as_sent(given.update))) if given and given.update else None
-    return None
-
-
-def _require_same(answer: Any, first: Mapping[str, Any]) -> None:
-    if approvals.meaning(answer, first["names"]) != first["meaning"]:
-        raise InputError(_OTHER_ANSWER_WON)
 
 
 async def _check_request(settings: Settings, arrival: Arrival) -> None:

@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from planloom import create_plan_agent
+from planloom import InputError, create_plan_agent
 from planloom.roles import Action, Role, create_environment
 from planloom.testing import ScriptedModel
 from tests.combined.test_edits_and_forks import State, after
@@ -103,13 +103,16 @@ def test_an_approval_does_not_outlive_the_edit_that_it_came_with(run):
     with pytest.raises(OSError, match="is down"):
         run(agent, answer)
     outage.clear()
-    assert ("__interrupt__" in run(agent, None), spy.names) == (True, [])
-    assert (statuses(run(agent, answer)), spy.names) == ({"g": "completed", "n": "skipped"}, ["echo"])
+    with pytest.raises(InputError, match="Resume with None first"):
+        run(agent, Command(update=given({"id": "n", "args": {"a": 5, "b": 5}})))
+    for sent in (None, answer):
+        assert (statuses(run(agent, sent)), spy.names) == ({"g": "completed", "n": "skipped"}, ["echo"])
 
 
 @pytest.mark.parametrize("by_id", [True, False])
+@pytest.mark.parametrize("with_none", [False, True])
 @pytest.mark.parametrize("breaks", [["model"], ["model", "model"], ["database"], ["model", "database"]])
-def test_an_answer_sent_again_after_its_run_broke_off_makes_its_edit_once(run, breaks, by_id):
+def test_an_answer_sent_again_after_its_run_broke_off_makes_its_edit_once(run, breaks, with_none, by_id):
     broken, outage = [], []
 
     def reply(_):
@@ -123,10 +126,12 @@ def test_an_answer_sent_again_after_its_run_broke_off_makes_its_edit_once(run, b
     agent = create_plan_agent(None, [], agents={"writer": writer}, **options)
     [pause] = run(agent, given({"id": "job", "owner": "writer", "description": "Write"}))["__interrupt__"]
     answer = Command(resume={pause.id: "Yes"} if by_id else "Yes", update={"ledger": [50]})
-    for part in breaks:
+    for part, sent in zip(breaks, [answer, None if with_none else answer], strict=False):
         (down := broken if part == "model" else outage).append("now")
         with pytest.raises((OSError, ModelConnectionError), match="is down"):
-            run(agent, answer)
+            run(agent, sent)
         down.clear()
+    if with_none:
+        assert run(agent, None)["ledger"] == [50]
     out = run(agent, answer)
     assert (out["status"], out["ledger"]) == ("completed", [50])

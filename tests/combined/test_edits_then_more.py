@@ -97,6 +97,14 @@ def test_update_state_keeps_an_edit_that_came_with_an_answer(run, by_checkpoint,
     assert [message.text for message in out["messages"]].count("Do not pay.") == 1
 
 
+def test_a_new_request_through_update_state_keeps_that_edit(run):
+    office = Office(run)
+    answered_in_part_with_an_edit(office)
+    office.agent.update_state(THREAD, given(call("n", "echo")), "__start__")
+    out = run(office.agent, None)
+    assert (office.paid, out["ledger"], tasks(out)["n"]["status"]) == ([], [50], "completed")
+
+
 def test_a_fork_from_an_earlier_checkpoint_does_not_take_that_edit(run):
     office = Office(run)
     answered_in_part_with_an_edit(office)
