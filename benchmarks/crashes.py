@@ -102,7 +102,8 @@ def _live(trial: Trial, point: int | None = None, delay: float = 0, room: int | 
             except (sqlite3.OperationalError, psycopg.Error) as error:
                 if room is None:
                     raise
-                trial.ledger.write("run raised", error=str(error))
+                # psycopg sometimes raises "pipeline aborted" while it handles the server's error.
+                trial.ledger.write("run raised", error=f"{error} {error.__context__}")
             else:
                 trial.ledger.write("run ended", **end)
 

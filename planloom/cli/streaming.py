@@ -78,10 +78,19 @@ def advance(
         _stream(watched, given, thread, answer, tasks, plan_only=plan_only)
     except (Exception, Stopped) as error:
         # A tool's errors end in its task's record, so a driver's error that gets here is the store's.
-        is_drivers = type(error).__module__.partition(".")[0] in ("sqlite3", "psycopg")
-        if cause := saves.error or (error if is_drivers else None):
-            raise NotSavedError(cause, error if isinstance(error, Stopped) else None) from cause
+        if cause := saves.error or (error if _is_a_drivers(error) else None):
+            raise NotSavedError(_first_of(cause), error if isinstance(error, Stopped) else None) from cause
         raise
+
+
+def _first_of(error: BaseException) -> BaseException:
+    """psycopg sometimes raises "pipeline aborted" while it handles the server's error."""
+    earlier = error.__context__
+    return _first_of(earlier) if earlier and _is_a_drivers(earlier) else error
+
+
+def _is_a_drivers(error: BaseException) -> bool:
+    return type(error).__module__.partition(".")[0] in ("sqlite3", "psycopg")
 
 
 def _stream(

@@ -8,7 +8,7 @@ the record and its writes into the state. Its saved results are *left over*, and
 from collections.abc import Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.saved import Saved, read_saved, task_of
+from planloom.execution.saved import Saved, read_saved, saved_in_this_batch, task_of
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord
@@ -40,15 +40,13 @@ class Recovery:
         """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent."""
         if self._saved or (self._saved is not None and not with_past):
             return
-        session = self._session
-        with_past = with_past or not session.was_edited
-        saved = await read_saved(session.checkpoints, session.turn.batch_key, with_past=with_past)
+        saved = await saved_in_this_batch(self._session, with_past=with_past)
         self._saved = {}
         for outcome in saved.outcomes:
             if "digest" in outcome:
                 self._saved.setdefault(task_of(outcome["key"]), []).append(outcome)
         self._results |= _results(saved.outcomes)
-        session.meter.add(saved.usage())
+        self._session.meter.add(saved.usage())
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         return self._results.get((key, work_digest))

@@ -142,9 +142,10 @@ async def read_saved(
     return Saved(list(outcomes.values()))
 
 
-async def saved_in_this_batch(session: Session) -> Saved:
+async def saved_in_this_batch(session: Session, *, with_past: bool = False) -> Saved:
     """Without an edit there is no fork, so the past is that of a caller who raced this one, and it stands."""
-    return await read_saved(session.checkpoints, session.turn.batch_key, with_past=not session.was_edited)
+    with_past = with_past or not session.was_edited
+    return await read_saved(session.checkpoints, session.turn.batch_key, with_past=with_past)
 
 
 async def passed_over(session: Session) -> Saved:

@@ -22,11 +22,15 @@ tools = [send]
 '''
 
 
-@pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_a_full_disk_stops_the_run_and_nothing_says_that_it_is_saved(planloom, monkeypatch, flags):
+@pytest.mark.parametrize(("flags", "is_masked"), [([], False), (["--json"], False), ([], True)])
+def test_a_full_disk_stops_the_run_and_nothing_says_that_it_is_saved(planloom, monkeypatch, flags, is_masked):
     def put_writes(*args, **kwargs):
         if Path("sent").exists():
-            raise sqlite3.OperationalError("database or disk is full")
+            try:
+                raise sqlite3.OperationalError("database or disk is full")
+            finally:
+                if is_masked:
+                    raise sqlite3.OperationalError("pipeline aborted")
         save(*args, **kwargs)
 
     Path("mail.py").write_text(TOOLS)
