@@ -135,3 +135,29 @@ query_table.invoke({"sql": "FROM 'sales.csv'"})
 print(sorted({"python_calamine", "charset_normalizer", "price_parser"} & (set(sys.modules) - before)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("test", "params", "expected"),
+    [
+        ("n > $least", {"least": "1.5"}, "bc"),
+        ("n > ? AND k <> ?", ["1.5", "c"], "b"),
+        ("n = '1.5'", None, ""),
+        ("n NOT IN ('1.5', '9.0')", None, "ab"),
+        ("price BETWEEN '1.54' AND '9.06'", None, "b"),
+        ("'-0.6' < -n + 1", None, "a"),
+        ("(SELECT min(n) FROM t.csv) < '1.4'", None, "abc"),
+        ("code = $x OR n < $x", {"x": "1.10"}, "ab"),
+        ("code = '1.1'", None, "a"),
+        ("$x = '' OR n > $x", {"x": "1.5"}, "bc"),
+        (
+            "k IN (SELECT k FROM (SELECT n > '1.5' AS b, min(k) AS k FROM t.csv GROUP BY n > '1.5'))",
+            None,
+            "ab",
+        ),
+    ],
+)
+def test_a_fraction_given_as_text_is_not_rounded_to_fit_its_column(tmp_path, test, params, expected):
+    (tmp_path / "t.csv").write_text("k,n,price,code\na,1,1.5,1.1\nb,2,2.5,1.10\nc,9,9.1,7.2\n")
+    rows = table_tool(tmp_path).invoke({"sql": f"SELECT k FROM t.csv WHERE {test}", "params": params})
+    assert "".join(row["k"] for row in rows) == expected

@@ -58,6 +58,7 @@ def run_query(
                 source.table = files.table(source)
                 database.execute(f"CREATE VIEW {source.view} AS {source.table.query}")
                 ready.append(source)
+            statement.unquote_fractions()
             fetch = partial(_fetch, database, statement.params, max_rows)
             rows = Trials(statement, files, fetch, timeout).answer()
             check_ranking(statement)

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from itertools import product
 from pathlib import PurePath
 from typing import Any
 
-from duckdb import DuckDBPyConnection
+from duckdb import BinderException, DuckDBPyConnection
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
@@ -28,6 +29,7 @@ _MAX_SIZE = 1_000
 _FILTERS = ("where_clause", "having", "qualify", "filter", "condition")
 _MATCHES = {"COMPARE_EQUAL", "COMPARE_IN", "~~", "~~*", "contains", "starts_with", "regexp_matches"}
 _MISMATCHES = {"COMPARE_NOTEQUAL", "COMPARE_DISTINCT_FROM", "!~~", "!~~*"}
+_FRACTION = re.compile(r"\s*[-+]?[0-9]*\.[0-9]+\s*")
 _MAX_WITH_ENTRIES = 24
 _DUCKDB_NAMES = {"delim": "delimiter", "sep": "delimiter", "skip": "skip_rows", "dateformat": "date_format"}
 _DUCKDB_NAMES |= {"decimal_separator": "decimal", "null_padding": "pad_rows"}
@@ -46,8 +48,11 @@ class Statement:
                 "Write $name or ? with no quotes round it."
             )
         self._visit(tree, set())
-        left = {node["identifier"].lower() for node in nodes(tree) if "identifier" in node}
-        self.params = {name: composed(params[name]) for name in left}
+
+    @property
+    def params(self) -> Node:
+        left = {node["identifier"].lower() for node in nodes(self.tree) if "identifier" in node}
+        return {name: composed(self._given[name]) for name in left}
 
     def sql(self) -> str:
         """Write the query as it now stands."""
@@ -62,6 +67,29 @@ class Statement:
         spelled = [next((name for name in names if name.lower() == key.lower()), key) for key in keys]
         return spelled if len(set(spelled)) == len(keys) else keys
 
+    def unquote_fractions(self) -> None:
+        """Make '1.5' a number where it is compared with one. DuckDB would round it to the other's type."""
+        # A test that GROUP BY repeats is valid only while its copies are alike.
+        copies: dict[str, list[Node]] = {}
+        for node in nodes(self.tree):
+            if any(map(self._fraction, _operands(node))):
+                copies.setdefault(
+                    re.sub(r"'query_location\w*': \d+", "", str(node | {"alias": ""})), []
+                ).append(node)
+        for tests in copies.values():
+            others = [node for node in _operands(tests[0]) if node["class"] not in ("CONSTANT", "PARAMETER")]
+            if not others:
+                continue
+            written = [dict(test) for test in tests]
+            for test in tests:  # Only a number can be less than a number.
+                _replace(test, self._expression("x < 0") | {"left": others[0], "alias": test["alias"]})
+            with suppress(BinderException):
+                self.database.execute(f"DESCRIBE {self.sql()}", self.params)
+                for node in (node for test in written for node in _operands(test) if self._fraction(node)):
+                    _replace(node, self._expression(self._constant(node)))
+            for test, original in zip(tests, written, strict=True):
+                _replace(test, original)
+
     def unmask_exclusions(self, is_label: Callable[[str], object], mark: str) -> str:
         """Make tests such as `region <> 'Total'` ignore `mark`. Return the text that may ask for a row."""
         others = {id(node): composed(str(self._constant(node) or "")) for node in nodes(self.tree)}
@@ -72,11 +100,9 @@ class Statement:
             operand, *values = sorted(operands, key=lambda node: bool(self._constant(node)))
             if any(is_label(others[id(value)]) for value in values) and "COLLATE" not in str(operand):
                 # The cast also lets the test stand on a column of years or dates.
-                tree = _parse(self.database, f"SELECT replace(x::VARCHAR, '{mark}', '')")
-                call = tree["statements"][0]["node"]["select_list"][0]
+                call = self._expression(f"replace(x::VARCHAR, '{mark}', '')")
                 call["arguments"][0]["expression"]["child"] = dict(operand)
-                operand.clear()
-                operand.update(call)
+                _replace(operand, call)
                 others.update((id(node), "") for value in values for node in (value, value.get("child")))
         return " ".join(others.values())
 
@@ -165,6 +191,13 @@ class Statement:
                 f"The options are: {', '.join(ReadOptions.model_fields)}."
             ) from None
 
+    def _expression(self, sql: str) -> Node:
+        return dict(_parse(self.database, f"SELECT {sql}")["statements"][0]["node"]["select_list"][0])
+
+    def _fraction(self, node: Node) -> bool:
+        is_bare = node["class"] == "PARAMETER" or node.get("literal", {}).get("kind") == "STRING"
+        return is_bare and isinstance(text := self._constant(node), str) and bool(_FRACTION.fullmatch(text))
+
     def _constant(self, node: Node) -> Any:
         if node.get("class") == "PARAMETER":
             return self._given[node["identifier"].lower()]
@@ -173,6 +206,18 @@ class Statement:
         if node.get("function_name") == "list_value":
             return [self._constant(argument["expression"]) for argument in node.get("arguments", [])]
         return node.get("literal", {}).get("text")
+
+
+def _operands(node: Node) -> list[Node]:
+    """Give what `node` compares, if it is a comparison."""
+    keys = ("left", "right", "input", "lower", "upper")
+    found = node.get("children") or [node[key] for key in keys if key in node]
+    return found if str(node.get("type")).startswith("COMPARE_") else []
+
+
+def _replace(node: Node, new: Node) -> None:
+    node.clear()
+    node.update(new)
 
 
 def _exclusions(tree: Node) -> Iterator[list[Node]]:
