@@ -2,7 +2,7 @@
 
 import io
 import re
-from datetime import date
+from datetime import date, timedelta
 
 import duckdb
 import openpyxl
@@ -296,7 +296,13 @@ def test_a_total_that_is_a_little_off_or_oddly_named_is_found(read, rows, total)
 
 @pytest.mark.parametrize(
     "rows",
-    ["Apples,10|Pears,20|Plums,30", "Ann,12|Bo,30|Cy,7|Di,50", "Shell,100|BP,250|Eni,90|Total Energies,300"],
+    [
+        "All,5",
+        "Top,12|Good,29|Average,20|Poor,4",
+        "Apples,10|Pears,20|Plums,30",
+        "Ann,12|Bo,30|Cy,7|Di,50",
+        "Shell,100|BP,250|Eni,90|Total Energies,300",
+    ],
 )
 def test_a_row_that_only_resembles_a_total_is_data(read, rows):
     assert len(read("name,v\n" + rows.replace("|", "\n"))) == len(rows.split("|"))
@@ -513,3 +519,50 @@ def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(t
     assert ask("SELECT sum(v) FROM a.csv WHERE k <> 'Total' UNION ALL SELECT sum(v) FROM b.csv") == [42, 42]
     assert ask("SELECT v FROM (FROM a.csv) WHERE k = 'Total'") == [42]
     assert ask("WITH t AS (FROM a.csv) SELECT (SELECT v FROM t WHERE k = 'Total') AS v") == [42]
+
+
+def test_a_number_merged_down_the_first_column_labels_each_row(read):
+    content = workbook("A2:A3", Sales=[["year", "k", "v"], [2025, "a", 1], [None, "b", 5], [2026, "a", 11]])
+    assert [row["year"] for row in read(content, "t.xlsx")] == [2025, 2025, 2026]
+
+
+def test_a_workbook_keeps_long_ids_and_negative_durations(read):
+    rows = [[1234567890123456, timedelta(hours=-1.5)], [1234567890123457, timedelta(hours=26)]]
+    assert read(workbook(Hours=[["id", "overtime"], *rows]), "t.xlsx") == [
+        {"id": 1234567890123456, "overtime": "-01:30:00"},
+        {"id": 1234567890123457, "overtime": "26:00:00"},
+    ]
+
+
+STATEMENT = "day,text,v\n2026-01-13,Shop,10\n2026-01-14,Bar,-3\n2026-01-15,Pay,40\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "skipped"),
+    [
+        (STATEMENT + "\n,Closing balance,1047\n", 1),
+        (STATEMENT + "\nKontostand,,1047\n", 1),
+        (STATEMENT + "\nSummary,,\nEntries,,3\nLargest,,40\n", 3),
+        ("name,v\nAl,10\nBo,37\n\nregion,manager\nNorth,Al\n", 2),
+        ("Income,2025,2026,v\nShop,1,2,10\nWeb,5,9,37\nCosts,2025,2026,v\nRent,4,3,8\n", 2),
+    ],
+)
+def test_figures_under_the_table_are_not_taken_for_its_rows(read, content, skipped):
+    with pytest.raises(ToolException, match=f"skip_footer={skipped} "):
+        read(content, select="count(*)")
+    assert read(content, select="sum(v) AS v", skip_footer=skipped) == [{"v": 47}]
+
+
+@pytest.mark.parametrize(
+    "end", ["\nTotal,,47\n", "\n2026-01-16,Card,\n", '2026-01-16,"Two\nlines",0\n,Pending,0\n']
+)
+def test_a_blank_line_alone_does_not_end_the_table(read, end):
+    assert read(STATEMENT + end, select="sum(v) AS v") == [{"v": 47}]
+
+
+@pytest.mark.parametrize("end", ["All,19.3", "Average,19.3\nMax,31\nMin,10"])
+def test_a_mean_and_the_figures_under_it_are_not_data(read, end):
+    content = f"name,v\nAl,10\nBo,31\nCy,17\n{end}\n"
+    with pytest.raises(ToolException, match="total_rows"):
+        read(content)
+    assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": 58}]

@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 200
 
 def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> tuple[list[Column], Totals]:
     """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has."""
-    rows = rows[: max(len(rows) - (options.skip_footer or 0), 0)]
+    rows = every_row = rows[: max(len(rows) - (options.skip_footer or 0), 0)]
     if not rows:
         raise Unreadable("there are no rows, not even a header.")
     if options.column_names:
@@ -32,8 +32,10 @@ def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> 
             names = [name.casefold() for name in header.cells]
             rows = [row for row in rows if [cell.casefold() for cell in row.cells] != names]
     if options.skip_footer is None:
-        _check_footer(header, rows)
+        _refuse_footer(_note(header, rows), every_row)
     rows, totals = split_totals(header.filled, rows, options, "line")
+    if options.skip_footer is None and options.total_rows != "keep":
+        _refuse_footer(_other_table(header, rows, every_row), every_row)
     _check_widths(header, rows, options)
 
     named = enumerate(_names(header))
@@ -142,11 +144,38 @@ def _is_second_header(header: Row, rows: list[Row]) -> bool:
     return _heads_values(first, rows[1:]) > (1 if first.cells[0] else 0)
 
 
-def _check_footer(header: Row, rows: list[Row]) -> None:
+def _refuse_footer(first: Row | None, rows: list[Row]) -> None:
+    if first:
+        text = ", ".join(filter(None, first.cells))[:60]
+        raise Unreadable(
+            f"line {first.line}, {text!r}, looks like a note or another table under the table. Pass "
+            f"skip_footer={len(rows) - rows.index(first)} to leave out the rest, or skip_footer=0 if it is data."
+        )
+
+
+def _other_table(header: Row, rows: list[Row], every_row: list[Row]) -> Row | None:
+    """Find a row under a blank line that breaks the pattern above it, as a closing balance or a heading does."""
+    gaps = {b.line for a, b in pairwise(every_row) if b.line > a.line + 1 + "".join(a.cells).count("\n")}
+    is_double_spaced = len(gaps) > len(rows) / 2
+    for place, row in enumerate(rows):
+        if header.filled > 2 and row.cells[1:] == header.cells[1:]:
+            return row
+        if place > 1 and row.line in gaps and not is_double_spaced:
+            above = rows[max(place - _SAMPLE_ROWS, 0) : place]
+            for index in range(len(header.cells)):
+                cell = row.cell(index)
+                is_odd = (index == 0 or row.filled == 1) if is_missing(cell) else not looks_like_value(cell)
+                if is_odd and all(looks_like_value(other.cell(index)) for other in above):
+                    return row
+    return None
+
+
+def _note(header: Row, rows: list[Row]) -> Row | None:
+    """Find the first of the notes, of one cell each, that end a table."""
     start = next((index for index, name in enumerate(header.cells) if name), 0)
     notes = len([*takewhile(lambda row: row.filled == 1 and any(row.cells[: start + 1]), reversed(rows))])
     if header.filled == 1 or not 0 < notes < len(rows):
-        return
+        return None
     note, above = rows[-notes], rows[-notes - 1]
     text = max(note.cells)
     # A row with only a name is data if the name is like those above it.
@@ -158,9 +187,7 @@ def _check_footer(header: Row, rows: list[Row]) -> None:
         for row in rows[-notes:]
     )
     set_apart = len(note.cells) == 1 or note.line > above.line + 1
-    if set_apart or (not like_the_others and (header.filled > 2 or ":" in text)):
-        fix = f"Pass skip_footer={notes} to leave it out, or skip_footer=0 if it is data"
-        raise Unreadable(f"line {note.line}, {text[:60]!r}, looks like a note under the table. {fix}.")
+    return note if set_apart or (not like_the_others and (header.filled > 2 or ":" in text)) else None
 
 
 def _check_widths(header: Row, rows: list[Row], options: ReadOptions) -> None:

@@ -49,8 +49,13 @@ def split_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -
     for group in (plain, called - plain, called - suspects, called & {last} if rows[-1].cell(0) else {last}):
         if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
             suspects |= group
-    if sums.nearly(average, without=suspects, times=last - len(suspects)):
-        suspects |= average
+    # A pivot table calls its mean All. Max and Min may follow a mean, but so may Poor follow the grade Average.
+    for index in range(max(last - 4, 1), last + 1):
+        label, rest = rows[index].cell(0).strip(_TRIM), suspects.union(range(index, last + 1))
+        is_named = _AVERAGE.fullmatch(label) or (index == last and _HINT.fullmatch(label))
+        within = 0.05 if index == last else 0.005
+        if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=within):
+            suspects = rest
     data = [row for index, row in enumerate(rows) if index not in suspects]
     if options.total_rows or not suspects:
         return data, Totals()
@@ -153,11 +158,11 @@ class _Sums:
         is_chance = sum(map(len, numbers)) < 2 or steps.issuperset(map(float, numbers))
         return stop - start != 2 or not is_chance or not self.rows[index].cells[0]
 
-    def nearly(self, indexes: set[int], *, without: set[int], times: int = 1) -> bool:
+    def nearly(self, indexes: set[int], *, without: set[int], times: int = 1, within: float = 0.05) -> bool:
         """Tell whether, in some column, the other rows add up to about `times` these."""
         for series in chain.from_iterable(self.columns):
             own, skipped = (sum(series.values[i] for i in some) for some in (indexes, indexes | without))
-            if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=0.05):
+            if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
                 return True
         return False
 

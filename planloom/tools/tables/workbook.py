@@ -41,24 +41,26 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
                 grid[row][column] = error
     except (BadZipFile, CalamineError, ParseError, KeyError) as error:
         raise Unreadable(f"it is damaged, has a password or is not a workbook ({error}).") from None
+    margin = sheet.start[1] if sheet.start else 0
     # A label merged down several rows belongs to each of them. A merged amount must count only once.
+    # In the first column a number is a label, such as a year or an order's number.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for cells in grid[top + 1 : bottom + 1]:
-            if left < len(cells) and not re.fullmatch(r"[-+.\de]+", grid[top][left]):
+            if left < len(cells) and (left == margin or not re.fullmatch(r"[-+.\de]+", grid[top][left])):
                 cells[left] = grid[top][left]
-    margin = sheet.start[1] if sheet.start else 0
     rows = [Row(line, cells[margin:]) for line, cells in enumerate(grid, 1) if any(cells)]
     return read_rows([row for row in rows if row.line > (options.skip_rows or 0)], options, usual_mark=None)
 
 
 def _text(cell: str | float | date | time | timedelta) -> str:
     if isinstance(cell, float):
-        number = f"{cell:.15g}"  # Excel shows 15 digits. The rest is binary noise.
+        # Excel shows 15 digits. The rest is binary noise, except in a whole number such as an id.
+        number = f"{cell:.{16 if cell.is_integer() else 15}g}"
         # As text, 1.234 could be taken for a thousand. 1.2340 cannot.
         return f"{number}0" if re.fullmatch(r"-?\d+\.\d{3}", number) else number
     if isinstance(cell, timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        minutes, seconds = divmod(round(abs(cell).total_seconds()), 60)
+        return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return cell.isoformat() if isinstance(cell, date | time) else str(cell).strip()
 
 
