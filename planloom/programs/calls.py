@@ -84,7 +84,8 @@ def listed(builder: Builder, items: ast.expr, word: str) -> Any:
     if isinstance(template, list) and not references.find(template):
         return template
     name = builder.temporary()
-    code = "NAME = ITEMS" if isinstance(items, ast.ListComp) else "NAME = __listed(ITEMS)"
+    # A copy, since a list that arrived as JSON text would be saved as that text.
+    code = "NAME = ITEMS" if isinstance(items, ast.ListComp) else "NAME = __listed(ITEMS)[:]"
     return reference(builder.compute(snippet(items, code, NAME=name, ITEMS=items), f"{word}_items"), name)
 
 

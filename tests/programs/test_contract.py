@@ -288,6 +288,16 @@ def test_json_text_arrives_parsed_and_reaches_a_str_parameter_as_it_came(run):
     assert got == [(text, {"a": [1, 2]}, []), (text, {"a": [1, 2]}, [text])]
 
 
+@pytest.mark.parametrize("items", [[], [1], [1, 2, 3]])
+@pytest.mark.parametrize(
+    "line", ["for n in r: write(n)", "[write(n) for n in r]", "any(write(n) > 5 for n in r)"]
+)
+def test_a_list_that_arrived_as_json_text_can_be_gone_through(run, items, line):
+    bench = Bench()
+    out = run(bench.agent, program(f"r = look('{items}')\n{line}"))
+    assert (out["status"], sorted(bench.seen.writes)) == ("completed", items)
+
+
 def test_a_tool_whose_names_are_not_pythons_is_called_by_those_it_is_shown_with(run):
     schema = {"type": "object", "properties": {"from": {"type": "string"}, "page-size": {"type": "integer"}}}
     tool = StructuredTool(name="mail.list", description="List.", args_schema=schema, func=lambda **args: args)
