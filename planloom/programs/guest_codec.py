@@ -70,7 +70,7 @@ def encode(value: Any, seen: dict[int, str] | None = None, path: str = "") -> An
         seen[id(value)] = path
     if is_counter:
         return tagged("counter", {"keys": encode(list(value)), "values": encode(list(value.values()))})
-    if seen is None and id(value) in texts and json.loads(texts[id(value)][1]) == value:
+    if seen is None and id(value) in texts and repr(json.loads(texts[id(value)][1])) == repr(value):
         return tagged("json", texts[id(value)][1])
     items = [
         item if type(item) is str else encode(item, seen, path if seen is None else f"{path}/{index}")

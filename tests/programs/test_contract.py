@@ -298,6 +298,15 @@ def test_a_list_that_arrived_as_json_text_can_be_gone_through(run, items, line):
     assert (out["status"], sorted(bench.seen.writes)) == ("completed", items)
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("r['a'] = bool(r['a'])", '{"a": true, "b": 2}'), ("r['a'] = r.pop('a')", '{"b": 2, "a": 1}')],
+)
+def test_a_change_to_json_text_lasts_though_the_value_stays_equal(run, line, expected):
+    source = f"""r = look('{{"a": 1, "b": 2}}')\n{line}\nanswer(json.dumps(r))"""
+    assert answer_of(run(Bench().agent, program(source))) == expected
+
+
 def test_a_tool_whose_names_are_not_pythons_is_called_by_those_it_is_shown_with(run):
     schema = {"type": "object", "properties": {"from": {"type": "string"}, "page-size": {"type": "integer"}}}
     tool = StructuredTool(name="mail.list", description="List.", args_schema=schema, func=lambda **args: args)
