@@ -1,6 +1,7 @@
 """Takes the calls out of an expression, and leaves one that only computes."""
 
 import ast
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
@@ -65,6 +66,8 @@ class Expressions:
             operands.insert(0, node.func)
         elif isinstance(node, ast.AugAssign):
             self._check_target(node)
+        if builder.in_try:
+            self._fail_before_acting(node, operands)
         has_changes = bool(builder.writes(*operands))
         hoisted = {}
         for index, operand in enumerate(operands):
@@ -74,6 +77,23 @@ class Expressions:
             hoisted[operand] = value
         _replace(node, lambda part: hoisted.get(part))
         return node
+
+    def _fail_before_acting(self, node: ast.AST, operands: Sequence[ast.expr]) -> None:
+        """Try what Python evaluates before a side effect, or a handler would take the call for one not made."""
+        builder = self._builder
+        acts = (not all(map(builder.vocabulary.only_reads, self._calls_in(part))) for part in operands)
+        last = max((index for index, does in enumerate(acts) if does), default=0)
+        before = list(itertools.takewhile(lambda part: not builder.writes(part), operands[:last]))
+        if isinstance(node, ast.AugAssign) and last and before == list(operands[:-1]):
+            before.append(expression(node, ast.unparse(node.target)))
+        tried = [
+            ast.copy_location(ast.Expr(part), part)
+            for part in before
+            if not isinstance(part, ast.Name | ast.Constant) and not self._calls_in(part)
+            if "__print" not in builder.sharing.needs(part)
+        ]
+        if tried:
+            builder.order.hold_acts_for(builder.compute(tried))
 
     def _check_target(self, node: ast.AugAssign) -> None:
         """Python reads the target of `+=` before the right side, and here it is read after the calls."""

@@ -49,6 +49,11 @@ class Order:
         elif added and self._slow.isdisjoint(added):  # They take no time, so waiting for them costs none.
             self._barrier = [name for name in added if name in self._last]
 
+    def hold_acts_for(self, task_id: str) -> None:
+        """What acts in the rest of this statement waits for one of its tasks too."""
+        assert self._before is not None
+        self._before.append(task_id)
+
     def add(self, task: Patch, role: Role) -> None:
         with self.statement():
             after: Sequence[str] = (self._before or ()) if role in ("prints", "acts") else self._barrier

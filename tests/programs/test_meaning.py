@@ -138,6 +138,19 @@ PROGRAMS = {
     "removing one item": "q = [1, 2]\nfor i, n in enumerate(q):\n if write(n):\n  q.pop(i)\n  break\nprint(q)",
     "one list, unpacked twice": "a, b = [[]] * 2\na.append(1)\nwrite(b)",
     "a list that takes a text": "x = [1]\ny = x\ny += 'c'\nwrite(x)",
+    "a missing key that is met before the call": (
+        "d = {}\nfor n in [1, 2]:\n try:\n  d['k'].append(write(n))\n except KeyError:\n  d['k'] = [write(n)]\nprint(d)"
+    ),
+    "a missing key to add to": (
+        "d = {}\nfor n in [1, 2]:\n try:\n  d['k'] += write(n)\n except KeyError:\n  d['k'] = write(n)\nprint(d)"
+    ),
+    "a row that is skipped before its call": (
+        "sent = []\nfor r in [{}, {'a': 1}]:\n try:\n  sent.append({'a': r['a'], 'b': write(r) if look(1) else 0})\n"
+        " except KeyError:\n  print('skipped')\nprint(sent)"
+    ),
+    "a key that is set on the way to the call": (
+        "d = {}\ntry:\n print([d.setdefault('k', 1), d['k'], [d['k'], write(1)]])\nexcept KeyError:\n write(2)"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
