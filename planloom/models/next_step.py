@@ -83,6 +83,7 @@ async def ask_next_step(
     relay = Relay(session.driver, ensure_config(), "summarizer")
     context = contextvars.copy_context()
     lines_heard = 0
+    early_calls.keep_for(session, None)  # A reply that broke off, however long ago, may have started some.
 
     def hear(text: str) -> None:
         nonlocal lines_heard

@@ -125,3 +125,29 @@ def test_a_faulty_programs_early_result_is_not_used_after_a_write(run):
     mended = program('write("w")', 'answer(look("a"))')
     early, _, out = early_run(run, ['a = look("a")', "import os"], expected=1, replies=[mended])
     assert (early, answer(out), out["usage"]["tool_calls"]) == (["a"], "a1", 3)
+
+
+def test_the_early_result_of_a_reply_that_broke_off_is_not_used_on_resume(run):
+    class BrokenOffError(Exception):
+        pass
+
+    stock, arrived = [5], threading.Event()
+
+    def look() -> int:
+        found = stock[0]
+        arrived.set()
+        return found
+
+    def stop_once():
+        if stock == [5]:
+            assert arrived.wait(WAIT)
+            raise BrokenOffError
+
+    model = Typist([program("left = look()", "answer(left)")] * 2)
+    model.metadata = {"before_the_end": stop_once}
+    reads = {"look": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, Spy(look).tools, tool_options=reads, checkpointer=InMemorySaver())
+    with pytest.raises(BrokenOffError):
+        run(agent, GOAL)
+    stock[0] = 0
+    assert answer(run(agent, None)) == "0"
