@@ -3,7 +3,6 @@
 import contextvars
 import dataclasses
 import re
-import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ from planloom.models.hooked_call import Prompt
 from planloom.models.native_calls import as_program
 from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
+from planloom.programs.parsing import unindented
 from planloom.providers import native
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.session import early_calls
@@ -31,6 +31,11 @@ _MARKER = re.compile(
 )
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
+_TEXT_OR_FENCE = re.compile(
+    r"""(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?:(?P=long)|\\?\Z)|(?P<short>["'])(?:\\.|[^\\\n])*?(?P=short)"""
+    rf"|(?P<comment>#[^\n]*)|(?P<fence>{_CLOSES_BLOCK.pattern})",
+    re.MULTILINE | re.DOTALL,
+)
 _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
@@ -147,12 +152,17 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _block_at(text: str, start: int) -> tuple[str, int | None]:
-    """The code from `start` to its closing fence, and where that ends. A fence inside a long string is text."""
-    for fence in _CLOSES_BLOCK.finditer(text, start):
-        code = text[start : fence.start()]
-        if code.count('"""') % 2 == code.count("'''") % 2 == 0:
-            return code, fence.end()
-    return text[start:], None
+    """The code from `start` to its closing fence, and where that ends.
+
+    A fence inside a string is text. So is one that ends a comment, unless no other closes the block.
+    """
+    fence = None
+    for found in _TEXT_OR_FENCE.finditer(text, start):
+        if found["fence"] or found["comment"]:
+            fence = _CLOSES_BLOCK.search(text, *found.span()) or fence
+        if found["fence"]:
+            break
+    return (text[start : fence.start()], fence.end()) if fence else (text[start:], None)
 
 
 class _Reader:
@@ -248,7 +258,7 @@ class _Reader:
             raise PlanError(["the python block is not closed, so it may have been cut off"])
         if (second := _OPENS_PROGRAM.search(text, end)) and _block_at(text, second.end())[0] != source:
             raise PlanError(["the reply holds more than one python block; send one"])
-        written = {"program": textwrap.dedent(source)}
+        written = {"program": unindented(source)}
         try:
             plan = checked_plan(written, self._rules, from_model=True)
             if not plan.tasks:

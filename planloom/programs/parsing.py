@@ -16,6 +16,11 @@ def fault(node: ast.AST | int, message: str) -> str:
     return f"line {node if isinstance(node, int) else getattr(node, 'lineno', 1)}: {message}"
 
 
+def unindented(source: str) -> str:
+    """Only a program that is indented as a whole is touched, as `dedent` also empties blank lines in strings."""
+    return textwrap.dedent(source) if source.lstrip("\r\n")[:1].isspace() else source
+
+
 def parse(source: str) -> list[ast.stmt]:
     """The program's statements. Raises `PlanError`, with the line, if it cannot be read."""
     if len(source) > MAX_SOURCE:
@@ -24,7 +29,7 @@ def parse(source: str) -> list[ast.stmt]:
     # A pattern such as "\d" works, and is no reason to write to the application's log.
     warnings.filterwarnings("ignore", module=_FILE)
     try:
-        tree = ast.parse(textwrap.dedent(source) if source.lstrip("\r\n")[:1].isspace() else source, _FILE)
+        tree = ast.parse(unindented(source), _FILE)
     except SyntaxError as error:
         raise PlanError([fault(error.lineno or 1, f"{error.msg}; {_advice(error)}")]) from None
     except ValueError as error:

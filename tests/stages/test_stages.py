@@ -286,3 +286,18 @@ def test_a_programs_answer_is_held_back_if_a_person_replied_in_place_of_a_tool(r
     run(agent, GOAL)
     out = run.resume(agent, {"decisions": [{"type": "respond", "message": "Not today."}]})
     assert (answer(out), spy.calls) == ("It was not sent.", [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "sent"),
+    [
+        (program("echo(1)", "# Drop the closing ```", "echo(2)"), [1, 2]),
+        (program("echo(1)  # It's the first", 'echo(\'"""\')'), [1, '"""']),
+        ("```python\necho(1)  # The last```", [1]),
+        (program('echo("""-a', " ", "```", '+b""")'), ["-a\n \n```\n+b"]),
+    ],
+)
+def test_a_program_is_read_whole_and_as_written(run, reply, sent):
+    agent, _, spy = scripted(reply, "ANSWER: Done.")
+    run(agent, GOAL)
+    assert [args["value"] for _, args in spy.calls] == sent
