@@ -1,6 +1,7 @@
 """What is known of a tool before it is called: whether it has side effects, and what it returns."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -11,6 +12,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from planloom.calls.functions import SCHEMA_LOCK
 from planloom.errors import ConfigurationError
 from planloom.tasks import schemas
+
+DECLARED_ABOVE: ContextVar[frozenset[str]] = ContextVar("planloom_declared_above", default=frozenset())
+"""Inside an owner, the names of the tools that an agent above knows to have side effects."""
 
 
 def side_effects_of(tool: BaseTool, at_most_once: bool) -> bool | None:

@@ -39,7 +39,6 @@ class PreparedTool:
     """One tool, with what a plan needs to know about it.
 
     Attributes:
-        side_effects: Whether a call changes anything, or `None` where that is not known.
         python_name: What a program calls it. No two of an agent's tools have the same.
         parameters: The names of its arguments in positional order, which puts the required ones first.
         keywords: The argument that each keyword in a program stands for, such as `from` for `from_`.
@@ -60,9 +59,9 @@ class PreparedTool:
             self.arguments.fields["properties"], key=lambda name: name not in required
         )
         self.keywords = {keyword: name for name, keyword in python_names(self.parameters).items()}
-        self.side_effects = options.side_effects
-        if self.side_effects is None:
-            self.side_effects = facts.side_effects_of(tool, at_most_once)
+        self._side_effects = options.side_effects
+        if self._side_effects is None:
+            self._side_effects = facts.side_effects_of(tool, at_most_once)
         self._given_returns = (
             None if options.returns is None else facts.given_result_schema(options.returns, tool.name)
         )
@@ -82,6 +81,11 @@ class PreparedTool:
             self._is_sync, self._is_async = tool.func is not None, tool.coroutine is not None
         else:
             self._is_sync, self._is_async = True, has_own_async_form(tool)
+
+    @property
+    def side_effects(self) -> bool | None:
+        """Whether a call changes anything, or `None` where that is not known."""
+        return self.name in facts.DECLARED_ABOVE.get() or self._side_effects
 
     @property
     def needs_args(self) -> bool:

@@ -27,7 +27,7 @@ from langgraph.types import Command, interrupt
 
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import Execute, WrappedTool, is_langchain_agent, with_hook
-from planloom.calls.facts import side_effects_of
+from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.results import Returned, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
@@ -73,12 +73,14 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         is_guarded = any(level.batch.settings.asks_people for level in self.levels())
         # `create_agent` gives each call a node to itself.
         shares_nodes = is_guarded and self._can_pause and not is_langchain_agent(agent)
-        tokens = DELEGATION.set(self), ADMITTED.set(None)
+        declared = {name for name, tool in self.batch.settings.tools.items() if tool.side_effects}
+        tokens = DELEGATION.set(self), ADMITTED.set(None), DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared)
         try:
             yield with_hook(agent, self._saved_apart if shares_nodes else self._in_tool_node)
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])
+            DECLARED_ABOVE.reset(tokens[2])
 
     def tool_behind(self, action: str, function: Any) -> PreparedTool | None:
         """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""

@@ -233,3 +233,19 @@ def test_a_call_that_was_running_when_the_one_beside_it_raised_is_remembered(run
         clerk = one_tool_node([pay, ship], tool_call("pay"), tool_call("ship"))
     agent, _ = boss([ASKS, program('clerk("Try again")'), LOOKED], [], clerk)
     assert (run(agent, GOAL)["status"], paid) == ("completed", [1])
+
+
+JOB = given({"id": "job", "subject": "Pay", "owner": "clerk"})
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_plan_agent_knows_of_a_side_effect_from_the_agent_above(run, depth):
+    pay, paid = payments()
+    replies = [program('pay("ann")'), program("echo(1)", 'pay(to="ann")'), LOOKED]
+    agent = clerk = create_plan_agent(ScriptedModel(replies * 2), [pay, echo])
+    if depth == 2:
+        agent = create_plan_agent(ScriptedModel([ASKS, LOOKED]), [], agents={"clerk": clerk})
+    agent, _ = boss([LOOKED], [pay], agent, tool_options={"pay": ToolOptions(side_effects=True)})
+    assert (run(agent, JOB)["status"], paid) == ("completed", ["ann"])
+    run(clerk, GOAL)
+    assert paid == ["ann"] * 3, "by itself, it knows of none"
