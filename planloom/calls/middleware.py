@@ -116,10 +116,12 @@ class Middleware:
         index: int = 0,
         updates: list[Any] | None = None,
         edits: list[dict[str, Any]] | None = None,
+        errors: list[Exception] | None = None,
     ) -> Any:
         """`updates` takes the state updates that come with a model's response. Without it, they are refused.
 
-        `edits` takes the arguments that a person put in place of a tool call's own.
+        `edits` takes the arguments that a person put in place of a tool call's own, and `errors` what the hooks'
+        handlers raised.
         """
         chain = self._with[name]
         if index == len(chain):
@@ -132,8 +134,15 @@ class Middleware:
             asks = isinstance(chain[index], HumanInTheLoopMiddleware)
             if edits is not None and asks and inner.tool_call["args"] != request.tool_call["args"]:
                 edits.append(inner.tool_call["args"])
-            with signals.passing():
-                response = await self.wrap(name, inner, own_driver, innermost, index + 1, updates, edits)
+            try:
+                with signals.passing():
+                    response = await self.wrap(
+                        name, inner, own_driver, innermost, index + 1, updates, edits, errors
+                    )
+            except Exception as error:
+                if errors is not None:
+                    errors.append(error)
+                raise
             given[:] = getattr(response, "result", ())
             return response
 

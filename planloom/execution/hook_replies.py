@@ -1,11 +1,12 @@
 """Finds the failures in a tool hook's reply that its status does not show."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException
 
-from planloom.calls.results import is_rejection
+from planloom.calls.effects import changes_the_plan
+from planloom.calls.results import FailedWithWritesError, Returned, is_rejection, read_output
 from planloom.execution.batch import Batch
 from planloom.execution.policy import Call
 from planloom.programs.record import is_background, wording_tasks
@@ -16,15 +17,27 @@ class RejectedError(ToolException):
     """A person refused the call, when middleware asked them."""
 
 
-def check_reply(batch: Batch, call: Call, reply: Any, caught: Exception | None) -> None:
-    """Raise if the reply is a refusal, or words the tool's error, which the hook has `caught`."""
+def read_reply(
+    batch: Batch, call: Call, reply: Any, caught: Sequence[Exception], results: Sequence[str]
+) -> Returned:
+    """Raise if the reply is a refusal, or words an error that a hook has `caught`, from the tool or another hook.
+
+    `results` are the texts that the tool has returned.
+    """
     if is_rejection(reply):
         raise RejectedError(f"a person refused the call: {reply.text}")
-    if caught is None or not isinstance(reply, ToolMessage):
-        return
-    quotes = filter(None, (str(caught), type(caught).__name__))
-    if any(quote in reply.text for quote in quotes) and not _only_the_model_reads(batch, call):
-        raise ToolException(reply.text)
+    seen = read_output(reply)
+    if not caught:
+        return seen
+    if _only_the_model_reads(batch, call):
+        return seen
+    text = seen.for_middleware()
+    quotes = (quote for error in caught for quote in (str(error), type(error).__name__))
+    if any(
+        quote in text and not any(quote in result for result in results) for quote in filter(None, quotes)
+    ):
+        raise FailedWithWritesError(text, [update for update in seen.updates if not changes_the_plan(update)])
+    return seen
 
 
 def _only_the_model_reads(batch: Batch, call: Call) -> bool:

@@ -11,12 +11,12 @@ from langgraph.types import Command
 
 from planloom.calls.effects import changes_the_plan, pack, unpack
 from planloom.calls.reading import ResultTooLargeError
-from planloom.calls.results import FailedWithWritesError, Returned, UnusableCommandError, read_output, retyped
+from planloom.calls.results import FailedWithWritesError, Returned, UnusableCommandError, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.at_most_once import Invoke
 from planloom.execution.batch import Batch
-from planloom.execution.hook_replies import check_reply
+from planloom.execution.hook_replies import read_reply
 from planloom.execution.policy import Call
 from planloom.execution.replay import Replay
 from planloom.execution.saved_errors import ends_a_call, from_saved, to_saved
@@ -62,17 +62,13 @@ class ToolHooks:
     async def _through_middleware(self, runtime: ToolRuntime[Any, Any], make: Make) -> Returned:
         batch, call = self._batch, self._call
         made: list[tuple[ToolMessage, str, Returned]] = []
-        caught: Exception | None = None
+        caught: list[Exception] = []
 
         async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
-            nonlocal caught
             tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
-            try:
-                args = request.tool_call["args"]
-                returned = await self._once(tool, args, lambda: make(driver, tool, args, request.runtime))
-            except Exception as error:
-                caught = error
-                raise
+            args = request.tool_call["args"]
+            returned = await self._once(tool, args, lambda: make(driver, tool, args, request.runtime))
+            caught.clear()
             text = returned.for_middleware()
             made.append(
                 (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.name), text, returned)
@@ -91,10 +87,9 @@ class ToolHooks:
         reply: ToolMessage | Command[Any] | None = None
         try:
             reply = await batch.settings.middleware.wrap(
-                "wrap_tool_call", request, batch.driver, innermost, edits=self.edits
+                "wrap_tool_call", request, batch.driver, innermost, edits=self.edits, errors=caught
             )
-            check_reply(batch, call, reply, None if made else caught)
-            seen = read_output(reply)
+            seen = read_reply(batch, call, reply, caught, [text for _, text, _ in made])
         except Exception as error:  # Middleware failed the call, but what the tool wrote did happen.
             written = made[-1][2].updates if made else []
             self._tally.writes_of_failures += [update for update in written if not changes_the_plan(update)]
