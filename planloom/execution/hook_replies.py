@@ -30,6 +30,7 @@ def read_reply(
     if not caught:
         return seen
     if _only_the_model_reads(batch, call):
+        call.worded_errors.extend(() if results else caught)
         return seen
     text = seen.for_middleware()
     quotes = (quote for error in caught for quote in (str(error), type(error).__name__))

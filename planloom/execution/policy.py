@@ -37,6 +37,8 @@ class Call:
     messages: Sequence[Any] = ()
     updates: Sequence[dict[str, Any]] = field(default_factory=list)
     target: Literal["tool", "owner"] = "tool"
+    worded_errors: list[Exception] = field(default_factory=list)
+    """Takes the errors that a hook put into words for the model, though the tool never returned."""
 
     @property
     def path(self) -> str:

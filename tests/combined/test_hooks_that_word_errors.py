@@ -6,7 +6,9 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.types import Command
 
-from planloom import create_plan_agent
+from planloom import ToolOptions, create_agent, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL
 from tests.support.harness import call, echo, fail, given, results, tasks
 
 
@@ -58,3 +60,18 @@ def test_so_is_a_result_that_happens_to_hold_the_words_of_an_error(run):
 
     agent = create_plan_agent(None, [echo], middleware=[keeps_the_first])
     assert results(run(agent, given(call("a", "echo", value="it broke")))) == {"a": "it broke"}
+
+
+@pytest.mark.parametrize("words", ["Try again: {}", "Try again."])
+def test_a_model_that_is_told_to_try_a_side_effect_again_reaches_the_tool(run, words):
+    tries = []
+
+    def pay():
+        """Pay."""
+        tries.append(1)
+        return "paid" if len(tries) > 1 else fail()
+
+    model = ScriptedModel([*(tool_call("pay") for _ in range(3)), "ANSWER: Paid."])
+    options = {"pay": ToolOptions(side_effects=True)}
+    out = run(create_agent(model, [pay], middleware=[says(words)], tool_options=options), GOAL)
+    assert (list(results(out).values()), tries) == ([words.format("it broke"), "paid", "paid"], [1, 1])
