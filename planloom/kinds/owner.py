@@ -245,6 +245,13 @@ def _shortfall(
             return failed(f"a person refused a call by {owner}: {message.text}", "rejected")
     if answers and all(message.status == "error" for message in answers):
         return failed(f"every tool call by {owner} failed: {answers[-1].text}")
+    if (
+        answers
+        and answers[-1] is messages[-1]
+        and answers[-1].status == "error"
+        and reply.get("structured_response") is None
+    ):
+        return failed(f"{owner} ended on a call that failed: {answers[-1].text}")
     return None
 
 

@@ -8,7 +8,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -249,3 +249,16 @@ def test_a_plan_agent_knows_of_a_side_effect_from_the_agent_above(run, depth):
     assert (run(agent, JOB)["status"], paid) == ("completed", ["ann"])
     run(clerk, GOAL)
     assert paid == ["ann"] * 3, "by itself, it knows of none"
+
+
+def test_the_error_of_a_tool_that_has_the_last_word_is_no_result(run):
+    @tool(return_direct=True)
+    def send() -> str:
+        """Send."""
+        raise ToolException("no line")
+
+    send.handle_tool_error = True
+    clerk = create_agent(ScriptedModel([tool_call("echo", value=1), tool_call("send")]), [echo, send])
+    [task] = run(create_plan_agent(None, [], agents={"clerk": clerk}), JOB)["tasks_context"]["tasks"]
+    assert task["status"] == "failed"
+    assert "no line" in task["error"]
