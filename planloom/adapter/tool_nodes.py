@@ -2,7 +2,7 @@
 
 Relies on: a `ToolNode` makes each call through `_execute_tool_sync` or `_execute_tool_async`, which use the
 request's `tool.invoke` or `tool.ainvoke`; it keeps its middleware in `_wrap_tool_call` and `_awrap_tool_call`;
-under `invoke` it gives what each `_run_one` returned to `_combine_tool_outputs`; and `create_agent` labels its
+it gives what each `_run_one` or `_arun_one` returned to `_combine_tool_outputs`; and `create_agent` labels its
 graphs in their metadata.
 """
 
@@ -68,12 +68,18 @@ def _hooked(original: ToolNode, hook: Hook) -> ToolNode:
 
 
 def _pause_last(node: Any) -> None:
-    """Under `invoke`, a pause would cancel the calls that have no thread yet, and one of them may have its answer."""
-    run_one, combine = node._run_one, node._combine_tool_outputs
+    """A pause would cancel the calls that have no thread yet, or under `ainvoke` leave them to outlive their node."""
+    run_one, arun_one, combine = node._run_one, node._arun_one, node._combine_tool_outputs
 
     def output_or_pause(*args: Any) -> Any:
         try:
             return run_one(*args)
+        except GraphInterrupt as pause:
+            return pause
+
+    async def awaited_output_or_pause(*args: Any) -> Any:
+        try:
+            return await arun_one(*args)
         except GraphInterrupt as pause:
             return pause
 
@@ -83,7 +89,8 @@ def _pause_last(node: Any) -> None:
                 raise output
         return combine(outputs, *rest)
 
-    node._run_one, node._combine_tool_outputs = output_or_pause, combined_unless_paused
+    node._run_one, node._arun_one = output_or_pause, awaited_output_or_pause
+    node._combine_tool_outputs = combined_unless_paused
 
 
 def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Callable[..., Any]) -> Any:

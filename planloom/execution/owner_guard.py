@@ -70,9 +70,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def watching(self) -> Iterator[Any]:
         """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
         agent = self.batch.settings.agents[self._owner]
-        is_guarded = any(level.batch.settings.asks_people for level in self.levels())
         # `create_agent` gives each call a node to itself.
-        shares_nodes = is_guarded and self._can_pause and not is_langchain_agent(agent)
+        shares_nodes = self._can_pause and not is_langchain_agent(agent)
         declared = {name for name, tool in self.batch.settings.tools.items() if tool.side_effects}
         tokens = DELEGATION.set(self), ADMITTED.set(None), DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared)
         try:
@@ -113,6 +112,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         """A node that pauses runs again whole. Its finished calls must not, and no call may get another's answer."""
         call = request.tool_call
+        is_guarded = any(level.batch.settings.asks_people for level in self.levels())
+        acts = call["name"] in DECLARED_ABOVE.get() or _is_declared(request)
+        if not (is_guarded or (acts and self.batch.saves is not None)):
+            return await self._in_tool_node(request, driver, execute)
         place = (
             get_config()["configurable"].get("checkpoint_ns", ""),
             f"{call['name']} {call['id']} {call['args']}",
@@ -132,7 +135,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     async def _by_the_policy(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         call = request.tool_call
         tool = self.guarded_tools.get(call["name"])
-        is_declared = request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
+        is_declared = _is_declared(request)
         if request.tool is None or not (tool or is_declared):
             return await execute(request)
         reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=call["name"])
@@ -276,6 +279,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         position = int(digest(request["key"])[:8], 16)
         return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+
+
+def _is_declared(request: ToolCallRequest) -> bool:
+    return request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
 
 
 def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:

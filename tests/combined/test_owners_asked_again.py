@@ -13,14 +13,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.roles import Action, Role
 from planloom.state.agent_state import AgentState
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import WAIT, answer, call, echo, fail, given, plan
+from tests.support.harness import THREAD, WAIT, answer, call, echo, fail, given, plan
 
 ASKS = program('clerk("Pay Ann")')
 LOOKED = "ANSWER: Looked."
@@ -138,12 +138,12 @@ def test_a_failed_save_of_the_parent_graph_alone_is_the_error_that_is_raised(run
         run(parent.compile(checkpointer=FullAtTheTop()), given(call("e", "echo")))
 
 
-def one_tool_node(tools, *wanted):
+def one_tool_node(tools, *wanted, **options):
     """A graph of its own, whose one tool node makes all the calls."""
     asks = AIMessage("", tool_calls=[made.tool_calls[0] | {"id": str(n)} for n, made in enumerate(wanted)])
     steps = [
         ("ask", lambda _: {"messages": [asks]}),
-        ("tools", ToolNode(tools)),
+        ("tools", ToolNode(tools, **options)),
         ("end", lambda _: {"messages": [AIMessage("Done.")]}),
     ]
     return StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
@@ -262,3 +262,38 @@ def test_the_error_of_a_tool_that_has_the_last_word_is_no_result(run):
     [task] = run(create_plan_agent(None, [], agents={"clerk": clerk}), JOB)["tasks_context"]["tasks"]
     assert task["status"] == "failed"
     assert "no line" in task["error"]
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_tools_own_pause_does_not_repeat_the_side_effects_beside_it(run, is_own):
+    pay, paid = payments(**{"side_effects": True} if is_own else {})
+
+    @tool
+    def ask() -> str:
+        """Ask."""
+        return interrupt("Which account?")
+
+    clerk = one_tool_node([pay, ask], tool_call("ask"), *pays("ann", "bob"))
+    options = {} if is_own else {"pay": ToolOptions(side_effects=True)}
+    agent, _ = boss([LOOKED], [pay] if options else [], clerk, tool_options=options)
+    run(agent, JOB)
+    assert (run.resume(agent, "main")["status"], sorted(paid)) == ("completed", ["ann", "bob"])
+
+
+def test_a_pause_waits_for_a_call_that_the_nodes_own_wrapper_holds_up():
+    pay, paid = payments()
+
+    async def audit(request, execute):
+        if request.tool_call["args"]["to"] == "bob":
+            await asyncio.sleep(0.3)  # Long enough for the run to pause without this call.
+        return await execute(request)
+
+    async def pause_and_resume():
+        await agent.ainvoke(JOB, THREAD)
+        assert paid == ["bob"]
+        await agent.ainvoke(Command(resume=True), THREAD)
+
+    clerk = one_tool_node([pay], *pays("ann", "bob"), awrap_tool_call=audit)
+    agent, _ = boss([LOOKED], [pay], clerk, interrupt_on={"pay": lambda args: args["to"] == "ann"})
+    asyncio.run(pause_and_resume())
+    assert paid == ["bob", "ann"]
