@@ -1,7 +1,7 @@
 """Remembers an owner's calls that have side effects, so that a later plan does not have them made again."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from planloom.execution.batch import Batch
@@ -9,6 +9,9 @@ from planloom.execution.known_calls import call_key, short_args
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest
+
+Received = Callable[[dict[str, Any]], dict[str, Any]]
+"""Gives a call's arguments as its tool will see them."""
 
 
 class OwnerCalls:
@@ -20,21 +23,26 @@ class OwnerCalls:
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
 
-    def key(self, name: str, args: dict[str, Any], is_declared: bool) -> str | None:
-        """`is_declared` says whether the owner's own tool is known to have side effects."""
+    def key(self, name: str, args: dict[str, Any], received: Received | None) -> str | None:
+        """`received` is given if the owner's own tool is known to have side effects."""
         if (tool := self.batch.settings.tools.get(name)) is None:
-            return digest(name, args) if is_declared else None
-        return call_key(self.batch, name, args) if tool.side_effects or is_declared else None
+            return digest(name, received(args)) if received else None
+        return call_key(self.batch, name, args) if tool.side_effects or received else None
 
 
 class OwnersCall:
     """One call by an owner, as each agent above it knows it. `place` stays the same when the owner resumes."""
 
     def __init__(
-        self, levels: Sequence[OwnerCalls], name: str, args: dict[str, Any], place: str, is_declared: bool
+        self,
+        levels: Sequence[OwnerCalls],
+        name: str,
+        args: dict[str, Any],
+        place: str,
+        received: Received | None,
     ) -> None:
-        self._name, self._args, self._place, self._is_declared = name, args, place, is_declared
-        self._keys = {level: key for level in levels if (key := level.key(name, args, is_declared))}
+        self._name, self._args, self._place, self._received = name, args, place, received
+        self._keys = {level: key for level in levels if (key := level.key(name, args, received))}
 
     def take_earlier(self) -> CallRecord | None:
         """The completed call that this one is the same as, if there is one."""
@@ -63,7 +71,7 @@ class OwnersCall:
         for level, key in self._keys.items():
             entry = start | {
                 "plan": plan_of(level.top),
-                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._is_declared)])),
+                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._received)])),
                 "tool": self._name,
                 "args": short_args(args),
                 "status": "failed" if "error" in start else "completed",

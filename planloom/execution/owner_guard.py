@@ -19,7 +19,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -27,13 +27,15 @@ from langgraph.types import Command, interrupt
 
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import Execute, WrappedTool, is_langchain_agent, with_hook
+from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
+from planloom.calls.functions import SCHEMA_LOCK
 from planloom.calls.results import Returned, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
-from planloom.execution.owner_calls import OwnerCalls
+from planloom.execution.owner_calls import OwnerCalls, Received
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.execution.running_calls import RunningCalls
 from planloom.execution.saved_errors import saved_with_its_error
@@ -94,7 +96,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     ) -> Any:
         """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
         first = next(iter(tool.parameters), "text")
-        known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, is_declared=False)
+        known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, received=None)
         if (same := known.take_earlier()) is not None:
             if "error" in same:
                 raise ToolException(same["error"])
@@ -139,7 +141,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if request.tool is None or not (tool or is_declared):
             return await execute(request)
         reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=call["name"])
-        known = self.owners_call(call["name"], to_json(call["args"]), str(call["id"]), is_declared)
+        received = _as_received_by(request.tool) if is_declared else None
+        known = self.owners_call(call["name"], to_json(call["args"]), str(call["id"]), received)
         if (same := known.take_earlier()) is not None:
             if "error" in same:
                 return reply(same["error"], status="error")
@@ -283,6 +286,14 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
 def _is_declared(request: ToolCallRequest) -> bool:
     return request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
+
+
+def _as_received_by(tool: BaseTool) -> Received:
+    try:
+        with SCHEMA_LOCK:
+            return Arguments(tool).as_received
+    except Exception:  # An owner may have a tool that JSON Schema cannot describe.
+        return dict
 
 
 def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:

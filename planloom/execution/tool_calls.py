@@ -115,8 +115,10 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     """This agent may be an owner that is asked again, and then only the agents above know its first try."""
     if (above := DELEGATION.get()) is None or call.name not in batch.tools:
         return await _make(batch, call)
-    place = digest(batch.key, call.path, call.place)
-    known = above.owners_call(call.name, call.args, place, bool(batch.tools[call.name].side_effects))
+    place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
+    known = above.owners_call(
+        call.name, call.args, place, tool.arguments.as_received if tool.side_effects else None
+    )
     if (same := known.take_earlier()) is not None:
         return _reuse(same)
     outcome = await _make(batch, call)

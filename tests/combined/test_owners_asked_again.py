@@ -297,3 +297,24 @@ def test_a_pause_waits_for_a_call_that_the_nodes_own_wrapper_holds_up():
     agent, _ = boss([LOOKED], [pay], clerk, interrupt_on={"pay": lambda args: args["to"] == "ann"})
     asyncio.run(pause_and_resume())
     assert paid == ["bob", "ann"]
+
+
+@pytest.mark.parametrize("is_a_plan_agent", [True, False])
+def test_an_owners_own_tool_is_known_by_the_arguments_that_it_receives(run, is_a_plan_agent):
+    paid = []
+
+    @tool
+    def pay(amount: float, currency: str = "USD") -> str:
+        """Pay."""
+        paid.append(amount)
+        return "paid"
+
+    pay.metadata = {"side_effects": True}
+    if is_a_plan_agent:
+        replies = [program("pay(5)"), "UNABLE: No.", program('pay(5, "USD")'), "ANSWER: Done."]
+        clerk = create_plan_agent(ScriptedModel(replies), [pay])
+    else:
+        replies = [tool_call("pay", amount=5), "", tool_call("pay", amount=5, currency="USD"), "Done."]
+        clerk = create_agent(ScriptedModel(replies), [pay])
+    agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [], clerk)
+    assert (answer(run(agent, GOAL)), paid) == ("Done.", [5])
