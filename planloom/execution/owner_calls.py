@@ -1,5 +1,6 @@
 """Remembers an owner's calls that have side effects, so that a later plan does not have them made again."""
 
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,13 +16,29 @@ Received = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class OwnerCalls:
-    """The calls of one attempt at an owner's task. `earlier` is `None` under a turn's first plan."""
+    """The calls of one attempt at an owner's task. `earlier` is `None` under a turn's first plan.
 
-    def __init__(self, batch: Batch, path: str, earlier: EarlierCalls | None) -> None:
+    `forgotten` are the calls of the attempts before this one, if the owner cannot resume and starts afresh.
+    """
+
+    def __init__(
+        self, batch: Batch, path: str, earlier: EarlierCalls | None, forgotten: Sequence[CallRecord]
+    ) -> None:
         self.batch, self.path, self.earlier = batch, path, earlier
         self.top = batch.scope.records[top_id(path)]
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
+        self._forgotten, self._lock = list(forgotten), threading.Lock()
+
+    def take(self, key: str, site: str) -> CallRecord | None:
+        """Each completed call is given to one call of this attempt."""
+        with self._lock:
+            for entry in self._forgotten:
+                if key in entry["keys"]:
+                    self._forgotten.remove(entry)
+                    return entry
+        wanted = Wanted(key, site, self.top, (), is_written=False, has_side_effects=True)
+        return None if self.earlier is None else self.earlier.take(wanted)
 
     def key(self, name: str, args: dict[str, Any], received: Received | None) -> str | None:
         """`received` is given if the owner's own tool is known to have side effects."""
@@ -47,8 +64,7 @@ class OwnersCall:
     def take_earlier(self) -> CallRecord | None:
         """The completed call that this one is the same as, if there is one."""
         for level, key in self._keys.items():
-            wanted = Wanted(key, self._site(level), level.top, (), is_written=False, has_side_effects=True)
-            if level.earlier is not None and (same := level.earlier.take(wanted)) is not None:
+            if (same := level.take(key, self._site(level))) is not None:
                 self._note(same, same.get("edited_args"))
                 return same
         return None

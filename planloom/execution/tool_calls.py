@@ -105,10 +105,15 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
                 earlier.reserve(part["calls"], path)
 
 
-async def owner_calls(batch: Batch, path: str) -> OwnerCalls:
+async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
     """The memory for one attempt at an owner's task."""
     may_repeat = _may_repeat(batch, _top_task(batch, path))
-    return OwnerCalls(batch, path, await _earlier_calls(batch) if may_repeat else None)
+    forgotten: list[CallRecord] = []
+    if getattr(batch.settings.agents[owner], "checkpointer", None) is False:
+        saved = (await saved_in_this_batch(batch.session)).outcomes
+        attempts = (each.get("patch", {}) for each in saved if each["key"].startswith(f"{path}#"))
+        forgotten = merged(made["entry"] for patch in attempts for made in patch.get("owner_calls", ()))
+    return OwnerCalls(batch, path, await _earlier_calls(batch) if may_repeat else None, forgotten)
 
 
 async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:

@@ -73,7 +73,8 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     form = structured.asks_for(task["output"]) if task["output"] is not None else None
     request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
     counter, started = _Counter(batch.session.meter), None
-    guard = OwnerGuard(batch, path, task["owner"] or "", await owner_calls(batch, path))
+    owner = task["owner"] or ""
+    guard = OwnerGuard(batch, path, owner, await owner_calls(batch, path, owner))
     try:
         async with batch.slot(scope.urgency(task)):
             started = batch.started(path, task)

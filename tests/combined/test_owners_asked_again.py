@@ -318,3 +318,22 @@ def test_an_owners_own_tool_is_known_by_the_arguments_that_it_receives(run, is_a
         clerk = create_agent(ScriptedModel(replies), [pay])
     agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [], clerk)
     assert (answer(run(agent, GOAL)), paid) == ("Done.", [5])
+
+
+@pytest.mark.parametrize("checkpointer", [None, False])
+def test_a_resume_after_a_models_outage_repeats_no_side_effect_of_an_owner(run, checkpointer):
+    pay, paid = payments(side_effects=True)
+    outages = [1, 1]
+
+    def reply(made):
+        answered = sum(message.type == "tool" for message in made.messages)
+        if answered == 1 and outages:
+            raise ConnectionError(outages.pop())
+        return tool_call("pay", to="ann") if answered < 2 else "Done."
+
+    agent, _ = boss([LOOKED], [], create_agent(ScriptedModel(reply), [pay], checkpointer=checkpointer))
+    for request in (JOB, None):
+        with pytest.raises(ConnectionError):
+            run(agent, request)
+        assert paid == ["ann"]
+    assert (run(agent, None)["status"], paid) == ("completed", ["ann", "ann"])
