@@ -3,6 +3,7 @@
 It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan that left out a failed or skipped task.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
@@ -10,7 +11,7 @@ from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
 from planloom.tasks.links import reads
-from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, full, given_up, named, walk
+from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
 
 SideEffects = Mapping[str, bool | None]
 """Whether each tool has any, where that is known."""
@@ -39,17 +40,16 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
     dropped: dict[int, list[TaskRecord]] = {}
     for task in tasks:
         plan = task["listing"].get(DROPPED_IN, 0)
-        if task["status"] in ("failed", "skipped") and plan > plan_of(task):
+        if task["status"] in ("failed", "skipped", "deleted") and plan > plan_of(task):
             dropped.setdefault(plan, []).append(task)
         elif task["status"] == "completed" and task["for_each"] is not None and failures_in(task):
-            patches += _items_made_up_for(task, tasks)
+            patches += _retried([task], plan_of(task) + 1, _until_its_nulls_were_used(task, tasks))
     for plan, own in dropped.items():
-        if _are_replaced(own, plan, tasks, side_effects):
-            patches += [given_up(task, "deleted", task["error"]) for task in own]
-        else:
-            later = _calls((task for task in tasks if plan_of(task) >= plan), "completed")
-            done = {call["digest"] for call in later if call["tool"]} - {None}
-            patches += [patch for task in own if (patch := _less_retried(task, done))]
+        standing = [task for task in own if task["status"] != "deleted"]
+        if standing and _are_replaced(own, plan, tasks, side_effects):
+            patches += [given_up(task, "deleted", task["error"]) for task in standing]
+        elif standing:
+            patches += _retried(own, plan, tasks)
     return patches
 
 
@@ -57,8 +57,8 @@ def _are_replaced(
     dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
 ) -> bool:
     failed, later = _failures(dropped), [task for task in tasks if plan_of(task) >= plan]
-    again = {part["digest"] for part in _failures(later) if part["tool"]} - {None}
-    if failed and all(part["digest"] in again for part in failed):
+    again = Counter(part["digest"] for part in _failures(later) if part["tool"] and part["digest"])
+    if failed and Counter(part["digest"] for part in failed) <= again:
         return True  # The same calls have failed again, and it is those failures that stand.
     raising = {
         name for task in filter(_raised_on_purpose, dropped) for name in (task["id"], *task["blocked_by"])
@@ -83,29 +83,46 @@ def _standing_in(
     calls: list[TaskRecord], dropped: Sequence[TaskRecord], later: Sequence[TaskRecord], plan: int
 ) -> list[TaskRecord]:
     """Trying one failed call again replaces that failure, and no other."""
-    made = {call["digest"] for call in calls}
-    if all(part["digest"] in made or not part["tool"] for part in _failures(dropped)):
+    tried = _calls(dropped, "failed", "deleted")
+    failed = Counter(part["digest"] for part in tried if part["tool"] and part["digest"])
+    left = failed - Counter(call["digest"] for call in calls)
+    if not any(
+        part["tool"] and (part["digest"] in left or not part["digest"]) for part in _failures(dropped)
+    ):
         return calls
     listed_before = [task for task in later if task["listing"].get("written", plan) < plan]
-    tried = (*_calls(dropped, "failed", "deleted"), *_calls(listed_before, "completed"))
-    retries = {call["digest"] for call in tried} - {None}
+    retries = {call["digest"] for call in (*tried, *_calls(listed_before, "completed"))} - {None}
     return [call for call in calls if call["digest"] not in retries]
 
 
-def _less_retried(task: TaskRecord, done: Collection[str | None]) -> Patch | None:
-    """Drop the failed calls of a task that have been made since, so that nobody is told to make them again."""
-    if task["status"] == "failed" and not task["children"] and task["digest"] in done:
-        return {"id": task["id"], "status": "deleted"}
-    changes = [_less_retried(child, done) for child in task["children"]]
-    if not any(changes):
-        return None
-    children = (child | (change or {}) for child, change in zip(task["children"], changes, strict=True))
-    patch = {"id": task["id"], "children": [compact(full(child)) for child in children]}
-    return (
-        patch
-        if any(failures_in(full(child)) for child in patch["children"])
-        else patch | {"status": "deleted"}
-    )
+def _retried(own: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord]) -> list[Patch]:
+    """Drop one failed call of `own` for each time that the very same call has been made since `plan`."""
+    made: dict[str | None, list[TaskRecord]] = {}
+    for call in _new_calls(own, plan, tasks):
+        made.setdefault(call["digest"], []).append(call)
+    return [
+        {key: after[key] for key in ("id", "status", "calls")}
+        | {"children": list(map(compact, after["children"]))}
+        for task in own
+        if (after := _less_retried(task, made)) != task
+    ]
+
+
+def _less_retried(task: TaskRecord, made: Mapping[str | None, list[TaskRecord]]) -> TaskRecord:
+    """A dropped call remembers the one made for it, so that a plan which widens its list does not make it again."""
+    fell_short = task["status"] in ("failed", "deleted")
+    if not task["children"]:
+        calls = made.get(task["digest"]) if fell_short and task["tool"] and task["digest"] else None
+        return task | {"status": "deleted", "calls": with_results(calls.pop(0))} if calls else task
+    if not (fell_short or failures_in(task)):
+        return task
+    # Where the task went on without an item, one call does not make up for an item of several.
+    children = [
+        _less_retried(child, made) if fell_short or not child["children"] else child
+        for child in task["children"]
+    ]
+    is_mended = fell_short and children != task["children"] and not any(map(failures_in, children))
+    return task | {"children": children, "status": "deleted" if is_mended else task["status"]}
 
 
 def _failures(tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
@@ -156,26 +173,16 @@ def _known_by(call: TaskRecord) -> list[str | None]:
     return [call["digest"], *(entry["id"] for entry in call["calls"] if "keys" in entry)]
 
 
-def _items_made_up_for(task: TaskRecord, tasks: Sequence[TaskRecord]) -> list[Patch]:
-    """Drop each failed item whose very call a later plan completed, unless a result was built on its null.
-
-    The item then remembers that call, so that a plan which widens the list does not make it again.
-    """
+def _until_its_nulls_were_used(task: TaskRecord, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The turn's tasks, without the later ones that came too late to make up for a failed item, or before a redo."""
     built_on = (plan_of(other) for other in _used_by(task, tasks) if other["status"] == "completed")
     last = min(built_on, default=max(map(plan_of, tasks)))
-    later = (
+    return [
         other
         for other in tasks
-        if plan_of(task) < plan_of(other) <= last and not other["listing"].get("is_carried")
-    )
-    made: dict[str | None, list[TaskRecord]] = {}
-    for call in _calls(later, "completed"):
-        made.setdefault(call["digest"], []).append(call)
-    items = []
-    for item in task["children"]:
-        calls = made.get(item["digest"]) if item["tool"] and item["status"] in ("failed", "deleted") else None
-        items.append(item | {"status": "deleted", "calls": with_results(calls.pop(0))} if calls else item)
-    return [] if items == task["children"] else [{"id": task["id"], "children": list(map(compact, items))}]
+        if plan_of(other) <= plan_of(task)
+        or (plan_of(other) <= last and "is_carried" not in other["listing"])
+    ]
 
 
 def _used_by(task: TaskRecord, tasks: Iterable[TaskRecord]) -> Iterable[TaskRecord]:

@@ -213,3 +213,39 @@ def test_retrying_one_failed_side_effect_does_not_replace_another(run, plans):
     out = run(create_plan_agent(model, [pay], tool_options=options), GOAL)
     failed = [part["error"] for task in out["tasks_context"]["tasks"] for _, part in failures_in(task)]
     assert (out["status"], len(failed), "c is down" in failed[0]) == ("partial", 1, True)
+
+
+def paying(*plans, down, **options):
+    """`pay` fails at each of its first calls for which `down` is true."""
+    fails, left = iter(down), iter(plans)
+
+    def pay(to: str):
+        if next(fails, False):
+            raise ValueError("down")
+
+    return create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
+        Spy(pay, echo).tools,
+        checkpointer=InMemorySaver(),
+        tool_options={"pay": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
+        max_concurrency=1,
+        **options,
+    )
+
+
+TWICE = call("each", "pay", to="${item}") | {"for_each": ["b", "b"]}
+
+
+@pytest.mark.parametrize("first", [TWICE, TWICE | {"on_error": "continue"}])
+@pytest.mark.parametrize("down", [[True, True], [False, True]])
+@pytest.mark.parametrize(("calls", "is_mended"), [(1, False), (2, True)])
+def test_one_call_does_not_stand_for_two_equal_ones(run, first, down, calls, is_mended):
+    agent = paying(plan(first), program(*["pay('b')"] * calls, SENT), down=down)
+    assert (run(agent, GOAL)["status"] == "completed") == is_mended
+
+
+def test_a_retry_replaces_no_other_failure_after_a_pause_either(run):
+    first = plan(call("x", "pay", to="b"), call("y", "pay", to="c"))
+    agent = paying(first, program("echo(pay('b'))", SENT), down=[True, True], interrupt_on={"echo": True})
+    run(agent, GOAL)
+    assert run.resume(agent, True)["status"] == "partial"
