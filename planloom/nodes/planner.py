@@ -15,6 +15,7 @@ from planloom.planners.base import why_no_plan
 from planloom.planners.llm import checked_for_thread
 from planloom.plans.plan import Plan
 from planloom.plans.redoing import Redo
+from planloom.plans.revisions import Revision
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session.journal import GO_ON, request_in
 from planloom.session.session import Session
@@ -88,7 +89,18 @@ async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         change |= Turn.worded(None)
     if last.program is not None and (is_earlier or was_changed or redo.outdates_the_answer(patches)):
         change |= last.program_outdated()
-    return {"turn": change, "tasks_context": {"tasks": patches}}
+    # What the tasks gave is kept where no reference can reach it, as the last revision of the turn that it is from.
+    entry = {"turn": last.number, "number": _last_revision(state) + 1, "reason": f"redo of {task_id}"}
+    before = redo.overwritten(patches)
+    entry |= Revision(changed=[task["id"] for task in before], before=before).changes()
+    return {"turn": change, "tasks_context": {"tasks": patches, "revisions": [entry]}}
+
+
+def _last_revision(state: AgentState) -> int:
+    entries = state["tasks_context"].get("revisions", ())
+    return max(
+        (entry["number"] or 0 for entry in entries if entry["turn"] == turn_of(state).number), default=0
+    )
 
 
 async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Update:

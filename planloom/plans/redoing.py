@@ -6,17 +6,20 @@ It adds two keys to a task's `listing`, and they are saved:
 
 - `program` is the turn and the plan in which a statement was written.
 - `predates_redo` marks a call that stood after a redone task, and kept its result.
+
+A task that failed part of the way and was replaced still holds calls of the turn, so it is redone or marked as well.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from planloom.plans.earlier_calls import awaits_redo, completed_in, plan_of
-from planloom.programs.record import is_background, program_of
+from planloom.programs.record import bindings, holds_variables, is_background, program_of
 from planloom.programs.values import ANSWER
 from planloom.tasks import edges
 from planloom.tasks.links import dependencies
-from planloom.tasks.records import Patch, TaskRecord
+from planloom.tasks.records import Patch, TaskRecord, as_planned, compact, walk
+from planloom.tasks.values import as_json
 
 
 class Redo:
@@ -29,6 +32,18 @@ class Redo:
         self._order = edges.graph_of(tasks) | _one_after_another(programs)
         self._later = edges.downstream(self._order, [task_id])
         self._uses = {task["id"]: dependencies({**task, "blocked_by": []}) for task in tasks}
+        self._made = {
+            call["digest"] for call in _calls(task for task in tasks if task["status"] != "deleted")
+        }
+        later = (task for task in tasks if task["id"] in self._later and task["id"] != task_id)
+        dropped = {task["id"]: task for task in later if task["status"] == "deleted" and task["error"]}
+        self._copied = {name: _copied_from(task, tasks) for name, task in dropped.items()}
+        self._replaced = {
+            name: task
+            for name, task in dropped.items()
+            if self._copied[name] or any(call["digest"] not in self._made for call in _calls([task]))
+        }
+        """The tasks that a later plan replaced, and whose calls or values it kept and did not go over again."""
 
     def linked_by_use(self, readers: Collection[str]) -> list[TaskRecord]:
         """The tasks, without the edges that would repeat a side effect only because of where it stands.
@@ -47,8 +62,23 @@ class Redo:
                 return [*task["blocked_by"], *filter(None, [task["retry_of"]])]
             return [self._task_id] if name in harmless else self._uses[name]
 
-        live = {name: task for name, task in self._tasks.items() if task["status"] != "deleted"}
-        return [task | {"blocked_by": blockers(name, task)} for name, task in live.items()]
+        # It counts as completed, so that it holds nothing back.
+        revived = {
+            name: task | {"status": "completed"}
+            for name, task in self._replaced.items()
+            if _only_reads(task, readers) or self._was_retried(task)
+        }
+        copied = edges.invert(
+            {name: [] for name in self._tasks} | {one: self._copied[one] for one in revived}
+        )
+        live = {name: task for name, task in (self._tasks | revived).items() if task["status"] != "deleted"}
+        return [task | {"blocked_by": [*blockers(name, task), *copied[name]]} for name, task in live.items()]
+
+    def _was_retried(self, task: TaskRecord) -> bool:
+        """Whether its failed calls were all made later. If others stood in for them, running it would act twice."""
+        parts = (part for _, part in walk(task["children"]) if not part["children"])
+        failed = [part for part in parts if part["status"] in ("failed", "deleted")]
+        return bool(failed) and all(part["digest"] in self._made - {None} for part in failed)
 
     def as_written(self, patches: Sequence[Patch]) -> list[Patch]:
         """The patches of the redo, in which each statement keeps its program and its place in the order.
@@ -56,14 +86,20 @@ class Redo:
         A later call that does not run again is marked, since its result may no longer be true.
         """
         by_id = {patch["id"]: dict(patch) for patch in patches}
+        again = {patch["id"] for patch in patches if patch.get("status") == "pending"}
         for name, task in self._tasks.items():
-            if task["status"] == "deleted" and completed_in(task):  # What it did is part of the turn's story.
+            # What it did is part of the turn's story.
+            if (
+                task["status"] == "deleted"
+                and name not in again
+                and (completed_in(task) or name in self._replaced)
+            ):
                 by_id[name] = {"id": name, "turn": by_id[self._task_id]["turn"]}
         nearest: dict[str, list[str]] = {}
         for name in edges.order(self._order):
             task, patch = self._tasks[name], by_id.get(name)
             before = list(dict.fromkeys(one for other in self._order[name] for one in nearest.get(other, ())))
-            is_again = patch is not None and patch.get("status") == "pending"
+            is_again = name in again
             nearest[name] = [name] if is_again else before
             if patch is None or patch.get("status") == "deleted":
                 continue
@@ -72,15 +108,36 @@ class Redo:
                 notes["is_carried"] = True
                 if task["status"] == "completed" and not is_background(task) and name in self._later:
                     notes["predates_redo"] = True
+                elif name in self._replaced:
+                    notes["predates_redo"] = True
+                    patch["children"] = [compact(_marked_old(part)) for part in task["children"]]
             elif task["line"] is not None:
                 patch["blocked_by"] = list(dict.fromkeys([*task["blocked_by"], *before]))
             patch["listing"] = (patch["listing"] if is_again else task["listing"]) | notes
+        for name in again.intersection(self._replaced):
+            self._part_from_its_successors(name, by_id)
         return list(by_id.values())
 
+    def _part_from_its_successors(self, name: str, patches: Mapping[str, Patch]) -> None:
+        """A replaced task runs again. No retry may hide its new failures, nor a statement go on from its old values."""
+        why = f"it went on from where {name} had failed before the redo"
+        stale = edges.downstream(self._uses, self._copied[name])
+        for other, patch in patches.items():
+            if self._tasks[other]["retry_of"] == name:
+                patch["retry_of"] = None
+            if other in stale and patch.get("status") == "pending":
+                patch.update(status="skipped", cause="dependency", error=why)
+
+    def overwritten(self, patches: Sequence[Patch]) -> list[Patch]:
+        """The tasks whose outcomes the redo clears, as they stood."""
+        tasks = (self._tasks[patch["id"]] for patch in patches if "result" in patch)
+        return [compact(task) for task in tasks if task["status"] != "skipped" or completed_in(task)]
+
     def outdates_the_answer(self, patches: Sequence[Patch]) -> bool:
-        """Whether an `answer(...)` depends on a later call that did not run again."""
+        """Whether an `answer(...)` depends on a later call that did not run again, or may tell of a replaced one."""
         old = [patch["id"] for patch in patches if patch.get("listing", {}).get("predates_redo")]
-        return any(_answers(self._tasks[name]) for name in edges.downstream(self._uses, old))
+        users = edges.downstream(self._uses, old)
+        return bool(self._replaced) or any(_answers(self._tasks[name]) for name in users)
 
 
 def behind_an_earlier_plan(unfinished: Mapping[str, TaskRecord]) -> set[str]:
@@ -104,6 +161,25 @@ def _one_after_another(programs: Iterable[Sequence[TaskRecord]]) -> dict[str, li
             graph[name] = [*blockers, *ends] if own.keys().isdisjoint(blockers) else blockers
         ends = [name for name, waiting in edges.invert(own).items() if not waiting] or ends
     return graph
+
+
+def _calls(tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
+    """The completed calls, at any depth."""
+    parts = (part for _, part in walk(tasks) if part["status"] == "completed")
+    return [part for part in parts if not (part["children"] or holds_variables(part))]
+
+
+def _copied_from(failed: TaskRecord, tasks: Iterable[TaskRecord]) -> list[str]:
+    """The later statements that were given copies of what a failed one had bound, and so have no edge to it."""
+    copies = [as_json(binding.template) for binding in bindings([failed]).values()]
+    later = (task for task in tasks if copies and plan_of(task) > plan_of(failed))
+    texts = {task["id"]: as_json(as_planned(task)) for task in later}
+    return [name for name, text in texts.items() if any(copy in text for copy in copies)]
+
+
+def _marked_old(part: TaskRecord) -> TaskRecord:
+    children = list(map(_marked_old, part["children"]))
+    return part | {"listing": part["listing"] | {"predates_redo": True}, "children": children}
 
 
 def _only_reads(task: Mapping[str, Any], readers: Collection[str]) -> bool:

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import Spy, call, echo, ending, fail, plan, requests
+from tests.support.harness import Spy, answer, call, echo, ending, fail, plan, requests, results
 
 DONE = "ANSWER: Done."
 COUNT = call("n", "count")
@@ -178,3 +178,68 @@ def test_an_earlier_stage_that_fails_in_a_redo_can_be_restated(run, looks_first)
     post = Post(program("n = count()", *first), program(*second), DONE, *mending, down=[2], side_effects=None)
     run(post.agent, GOAL)
     assert (post.redo(run, "n")["status"], post.sent) == ("completed", [2])
+
+
+def test_a_redo_that_fails_keeps_the_earlier_results_and_uses_none(run):
+    post = Post(program("n = count()", "r = send(n)", "e = echo(r)"), down=[2, 3])
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    out = post.redo(run, "n")
+    assert (out["status"], results(out)) == ("partial", {"n": 3})
+    kept = [
+        {task["id"]: task.get("result") for task in entry["before"]}
+        for entry in out["tasks_context"]["revisions"]
+    ]
+    assert kept == [{"n": 1, "r": "sent 1", "e": "sent 1"}, {"n": 2, "r": None}]
+
+
+def each(letters):
+    return call("s", "send", text="${n}${item}") | {"for_each": list(letters)}
+
+
+LOOP = program("n = count()", "for k in 'abc':", "    send(f'{n}{k}')")
+REPLACED = [
+    (LOOP, program("for k in 'bc':", "    send(f'{n}{k}')")),
+    (program("n = count()", "[send(f'{n}{k}') for k in 'abc']"), program("send(f'{n}b')")),
+    (plan(COUNT, each("abc")), plan(call("t", "send", text="${n}b"))),
+    (plan(COUNT, each("abc")), plan(each("b"))),
+]
+
+
+@pytest.mark.parametrize("plans", REPLACED)
+def test_a_loop_that_a_later_plan_finished_runs_again(run, plans, side_effects):
+    post = Post(*plans, down=["1b"], side_effects=side_effects)
+    run(post.agent, GOAL)
+    for n in (2, 3):
+        assert (post.redo(run, "n")["status"], sorted(post.sent)) == ("completed", [f"{n}{k}" for k in "abc"])
+
+
+@pytest.mark.parametrize("plans", REPLACED)
+def test_and_that_plan_hides_no_new_failure_of_it(run, plans):
+    post = Post(*plans, down=["1b", "2a"])
+    run(post.agent, GOAL)
+    assert post.redo(run, "n")["status"] == "partial"
+
+
+def test_a_loop_is_marked_old_if_another_call_stood_in_for_its_failed_one(run):
+    post = Post(LOOP, program("send(f'{n}b by post')", "answer('All sent')"), down=["1b"])
+    run(post.agent, GOAL)
+    post.redo(run, "n")
+    assert post.sent == ["2b by post"]
+    assert """send(text="1a") (not run again""" in post.model.calls[-1].text
+
+
+def test_nothing_goes_on_from_the_values_at_which_a_redone_loop_had_failed(run):
+    loop = "    done.append(send(f'{n}{k}'))"
+    first = program("n = count()", "done = []", "for k in 'ab':", loop)
+    report = "send(', '.join(done))"
+    post = Post(first, program("for k in 'b':", loop, report), DONE, program(report), down=["1b"])
+    run(post.agent, GOAL)
+    assert (post.redo(run, "n")["status"], post.sent) == ("completed", ["2a", "2b", "sent 2a, sent 2b"])
+
+
+def test_nor_from_those_of_a_computation_that_failed(run):
+    first = program("n = count()", "t = 0", "for k in [1, 0]:", "    t += n // k")
+    post = Post(first, program("answer(f'{t} in all')"), program("answer(f'{t} in all')"))
+    assert answer(run(post.agent, GOAL)) == "1 in all"
+    assert answer(post.redo(run, "n")) == "2 in all"
