@@ -566,3 +566,25 @@ def test_a_mean_and_the_figures_under_it_are_not_data(read, end):
     with pytest.raises(ToolException, match="total_rows"):
         read(content)
     assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": 58}]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("name,zip,v\nAl,10001,10\nBo,10002,33\n\nCy,SW1A 1AA,3\nDi,10003,1\n", {}),
+        ("v\n10\n33\n\nN/A\n3\n1\n", {}),
+        ("name,v\nAl,10\nBo,33\n\nCy,absent\nDi,4\n", {"null_values": ["absent"]}),
+        ("room,v\n101,10\n102,33\n\nLobby,4\n", {"text_columns": ["room"]}),
+        ("rating,v,year\nTop,12,2025\nGood,9,2024\nAverage,20,2025\nPoor,6,2025\n", {}),
+        ("brand,size,v\nTide,2,1\nGain,2,37\nAll,2,9\n", {}),
+        (",v\nNorth,10\nSouth,37\nTotal,47\n", {}),
+    ],
+)
+def test_only_what_sets_a_row_apart_keeps_it_out_of_a_sum(read, content, options):
+    assert read(content, select="sum(v) AS v", **options) == [{"v": 47}]
+
+
+def test_keeping_totals_does_not_let_a_closing_balance_in(read):
+    with pytest.raises(ToolException, match="skip_footer=1 "):
+        read(STATEMENT + "\n,Closing balance,1047\n", select="sum(v)", total_rows="keep")
+    assert len(read(STATEMENT + "\nTotal,,47\n", select="v", total_rows="keep")) == 4

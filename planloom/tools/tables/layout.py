@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import count, pairwise, takewhile
 
-from planloom.tools.tables.cells import Typist, is_missing, looks_like_value
+from planloom.tools.tables.cells import Typist, is_missing, is_named_as_text, looks_like_value
 from planloom.tools.tables.dates import looks_like_date
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable, show_rows
 from planloom.tools.tables.totals import split_totals
@@ -33,9 +33,10 @@ def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> 
             rows = [row for row in rows if [cell.casefold() for cell in row.cells] != names]
     if options.skip_footer is None:
         _refuse_footer(_note(header, rows), every_row)
-    rows, totals = split_totals(header.filled, rows, options, "line")
-    if options.skip_footer is None and options.total_rows != "keep":
-        _refuse_footer(_other_table(header, rows, every_row), every_row)
+        if _other_table(header, rows, every_row, options):  # It may be only a total.
+            data, _ = split_totals(rows, options.model_copy(update={"total_rows": "drop"}), "line")
+            _refuse_footer(_other_table(header, data, every_row, options), every_row)
+    rows, totals = split_totals(rows, options, "line")
     _check_widths(header, rows, options)
 
     named = enumerate(_names(header))
@@ -153,7 +154,7 @@ def _refuse_footer(first: Row | None, rows: list[Row]) -> None:
         )
 
 
-def _other_table(header: Row, rows: list[Row], every_row: list[Row]) -> Row | None:
+def _other_table(header: Row, rows: list[Row], every_row: list[Row], options: ReadOptions) -> Row | None:
     """Find a row under a blank line that breaks the pattern above it, as a closing balance or a heading does."""
     gaps = {b.line for a, b in pairwise(every_row) if b.line > a.line + 1 + "".join(a.cells).count("\n")}
     is_double_spaced = len(gaps) > len(rows) / 2
@@ -162,9 +163,16 @@ def _other_table(header: Row, rows: list[Row], every_row: list[Row]) -> Row | No
             return row
         if place > 1 and row.line in gaps and not is_double_spaced:
             above = rows[max(place - _SAMPLE_ROWS, 0) : place]
-            for index in range(len(header.cells)):
+            is_whole = row.filled >= max(o.filled for o in above) and any(map(looks_like_value, row.cells))
+            for index, name in enumerate(header.cells):
                 cell = row.cell(index)
-                is_odd = (index == 0 or row.filled == 1) if is_missing(cell) else not looks_like_value(cell)
+                is_known = is_missing(cell) or looks_like_value(cell) or cell in (options.null_values or ())
+                is_odd = not (is_known or is_named_as_text(name, options)) if cell else index == 0
+                # A whole row with one stray cell, such as a postcode with letters, is data if the pattern goes on.
+                goes_on = is_whole and any(
+                    looks_like_value(o.cell(index)) for o in rows[place + 1 : place + 9]
+                )
+                is_odd = (is_odd and not goes_on) or (not cell and row.filled == 1)
                 if is_odd and all(looks_like_value(other.cell(index)) for other in above):
                     return row
     return None

@@ -29,7 +29,7 @@ def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list
     if len(names) * len(records) > _MAX_CELLS:
         raise Unreadable(f"its {len(names):,} different keys make more than {_MAX_CELLS:,} cells.")
     rows = [Row(n, [_text(record.get(name)) or "" for name in names]) for n, record in enumerate(records, 1)]
-    rows, totals = split_totals(len(names), rows, options, "record")
+    rows, totals = split_totals(rows, options, "record")
     typist = Typist(options, [row.line for row in rows], "record")
     return [_column(key, [records[n - 1].get(key) for n in typist.places], typist) for key in names], totals
 

@@ -107,7 +107,7 @@ def _parquet(db: DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[
     # Only a short report has totals, and with no label a row that adds up is chance.
     if len(head) <= 1000 and any(TOTAL.match(cell or "") for column in columns for cell in column.cells):
         rows = [Row(number, list(cells)) for number, cells in enumerate(head, 1)]
-        rows, totals = split_totals(len(described), rows, options, "row")
+        rows, totals = split_totals(rows, options, "row")
         query += f" QUALIFY row_number() OVER () IN {[row.line for row in rows]}"
     # As in text files, each label gets one Unicode form.
     fields = [f"replace(nfc_normalize({quoted(c.name)}), chr(160), ' ') AS {quoted(c.name)}" for c in columns]

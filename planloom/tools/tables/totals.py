@@ -27,9 +27,9 @@ _TRIM = ":： *"
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
 
 
-def split_totals(width: int, rows: list[Row], options: ReadOptions, unit: str) -> tuple[list[Row], Totals]:
+def split_totals(rows: list[Row], options: ReadOptions, unit: str) -> tuple[list[Row], Totals]:
     """Set totals apart from the data. Only a last row that is called a total and adds up leaves no doubt."""
-    if options.total_rows == "keep" or width < 2 or not rows:
+    if options.total_rows == "keep" or all(row.filled < 2 for row in rows):
         return rows, Totals()
     sums = _Sums(rows, options.decimal or ".,")
     suspects, last, is_sure = sums.find(), len(rows) - 1, False
@@ -82,6 +82,8 @@ class _Series:
         self.unit = 0.1 ** max(len((number or "").partition(".")[2]) for number in self.numbers[:20])
         self.sums = list(accumulate(self.values, initial=0.0))
         self.counts = list(accumulate(map(bool, self.values), initial=0))
+        # Among years, or copies of one number, every row is near the mean.
+        self.varies = len(own := set(self.values) - {0}) > 1 and not own <= set(range(1900, 2100))
 
     def is_sum(self, index: int, start: int, stop: int, times: int, least: int) -> bool:
         """Tell whether the rows from `start` to `stop` add up to `times` the row at `index`."""
@@ -160,7 +162,8 @@ class _Sums:
 
     def nearly(self, indexes: set[int], *, without: set[int], times: int = 1, within: float = 0.05) -> bool:
         """Tell whether, in some column, the other rows add up to about `times` these."""
-        for series in chain.from_iterable(self.columns):
+        every = [*chain.from_iterable(self.columns)]
+        for series in [series for series in every if series.varies] or every:
             own, skipped = (sum(series.values[i] for i in some) for some in (indexes, indexes | without))
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
                 return True
