@@ -588,3 +588,66 @@ def test_keeping_totals_does_not_let_a_closing_balance_in(read):
     with pytest.raises(ToolException, match="skip_footer=1 "):
         read(STATEMENT + "\n,Closing balance,1047\n", select="sum(v)", total_rows="keep")
     assert len(read(STATEMENT + "\nTotal,,47\n", select="v", total_rows="keep")) == 4
+
+
+@pytest.mark.parametrize(
+    ("content", "path"),
+    [
+        ('{"data": {"items": ROWS}}', "data.items"),
+        ('{"data": {"items": ROWS, "next": "a"}, "meta": {"page": 1, "id": "b"}}', "data.items"),
+        ('{"data": {"items": ROWS}, "links": [{"to": "a"}]}', "data.items"),
+        ('{"users": ROWS, "links": [{"to": "a"}]}', "users"),
+    ],
+)
+def test_the_wrapper_of_a_json_list_is_not_counted_as_its_rows(read, content, path):
+    content = content.replace("ROWS", '[{"v": 1}, {"v": 5}]')
+    for select in ("count(*)", "sum(v)"):
+        with pytest.raises(ToolException, match=f"pass sheet, one of .*'{path}'"):
+            read(content, "t.json", select)
+    assert read(content, "t.json", sheet=path) == [{"v": 1}, {"v": 5}]
+
+
+def test_a_query_may_open_nested_json_itself(tmp_path):
+    (tmp_path / "t.json").write_text('{"data": {"items": [{"v": 1}, {"v": 5}]}}')
+    for rows in ("(SELECT unnest(data.items) FROM t.json)", "range(2), t.json"):
+        assert table_tool(tmp_path).invoke({"sql": f"SELECT count(*) AS n FROM {rows}"}) == [{"n": 2}]
+
+
+@pytest.mark.parametrize("head", ["year,2024,2025\nregion,,", "product,Tea,Milk\nregion,,"])
+def test_the_name_of_a_pivots_index_is_not_counted(read, head):
+    content = f"{head}\nNorth,10,5\nSouth,31,15\n"
+    with pytest.raises(ToolException, match=r"headings.*total_rows"):
+        read(content, select="count(*)")
+    assert read(content, select="sum(#2) AS v") == [{"v": 41}]
+    assert len(read(content, total_rows="drop")) == 2
+    assert len(read(content, total_rows="keep")) == 3
+
+
+def test_the_years_in_a_pivots_second_header_are_not_summed(read):
+    content = ",v,v\nyear,2024,2025\nregion,,\nNorth,10,5\nSouth,31,15\n"
+    with pytest.raises(ToolException, match="column_names with skip_rows=3"):
+        read(content, select="sum(v)")
+    assert read(content, select="sum(a) AS a", column_names=["k", "a", "b"], skip_rows=3) == [{"a": 41}]
+
+
+def test_a_first_row_with_no_figures_is_data(read):
+    assert len(read("name,q1,q2\nAl,,\nBo,10,5\nCy,31,15\n")) == 3
+
+
+def test_dates_that_are_more_recent_with_the_year_first_are_refused(read):
+    with pytest.raises(ToolException, match="%y/%m/%d"):
+        read("day,v\n24/01/05,1\n25/02/05,2\n")
+
+
+def test_a_header_above_a_gap_is_not_skipped_as_a_title(read):
+    content = "name,city,score\nAl,Rome,absent\n\nBo,Paris,sick\nCy,Oslo,5\nDi,Oslo,7\nEd,Oslo,4\n"
+    with pytest.raises(ToolException, match="skip_rows=0 or skip_rows=3"):
+        read(content, select="count(*)")
+    assert len(read(content, select="name", skip_rows=0)) == 5
+
+
+def test_a_total_under_a_single_column(read):
+    with pytest.raises(ToolException, match="total_rows"):
+        read("v\n10\n25\n7\n42\n", select="sum(v)")
+    assert read("v\n10\n25\n7\n42\n", select="sum(v) AS v", total_rows="drop") == [{"v": 42}]
+    assert read("v\n10\n20\n30\n", select="sum(v) AS v") == [{"v": 60}]

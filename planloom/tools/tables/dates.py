@@ -107,4 +107,6 @@ def _year_is_last(values: list[str]) -> bool:
     """Settle 24/09/26, which could begin with its year: in a list of dates, years vary less than days."""
     fields = [_FIELD.findall(_day(value)) for value in values]
     firsts, lasts = {found[0] for found in fields}, {found[-1] for found in fields}
-    return len(lasts) < len(firsts) and lasts != {"01"}
+    # That is too little proof if the other order makes every date more recent, and none far in the future.
+    is_recent = max(lasts) < min(firsts) and max(firsts) <= f"{(date.today().year + 1) % 100:02}"
+    return len(lasts) < len(firsts) and lasts != {"01"} and not is_recent

@@ -17,7 +17,7 @@ from langchain_core.tools import ToolException
 from planloom.tools.tables.model import ReadOptions, quoted
 from planloom.tools.tables.ranking import check_ranking
 from planloom.tools.tables.sources import Files, Source
-from planloom.tools.tables.statement import Statement
+from planloom.tools.tables.statement import Statement, nodes
 from planloom.tools.tables.trials import Rows, Trials
 
 _MEMORY_MB = 512
@@ -58,6 +58,7 @@ def run_query(
                 source.table = files.table(source)
                 database.execute(f"CREATE VIEW {source.view} AS {source.table.query}")
                 ready.append(source)
+            _check_counts(statement)
             statement.unquote_fractions()
             fetch = partial(_fetch, database, statement.params, max_rows)
             rows = Trials(statement, files, fetch, timeout).answer()
@@ -73,6 +74,21 @@ def run_query(
             raise ToolException("The query is nested too deeply.") from None
         except OSError as error:
             raise ToolException(f"A file cannot be read: {error}") from None
+
+
+def _check_counts(statement: Statement) -> None:
+    """Refuse to count the wrapper of a JSON list. Other queries show the nesting, or fail on a column."""
+    functions = {str(node.get("function_name")).lower() for node in nodes(statement.tree)}
+    if functions & {"count", "count_star"} and not functions & {"unnest", "json_each", "json_tree"}:
+        joins = [node for node in nodes(statement.tree) if node.get("type") == "JOIN"]
+        joined = {join[side].get("table_name") for join in joins for side in ("left", "right")}
+        for source in statement.sources:
+            if source.table.other_tables and source.view not in joined:
+                raise ToolException(f"Cannot count the rows of {source.name!r}. {_choose_list(source)}")
+
+
+def _choose_list(source: Source) -> str:
+    return f"To read a list inside it as the table, pass sheet, one of {source.table.other_tables[:20]}."
 
 
 def _fetch(database: duckdb.DuckDBPyConnection, params: dict[str, Any], max_rows: int, sql: str) -> Rows:
@@ -135,4 +151,5 @@ def _explain(error: duckdb.Error, sources: list[Source], database: duckdb.DuckDB
             listed = ", ".join(f"{quoted(name)} {kind}" for name, kind, *_ in columns)
             message += f"\nThe columns of {source.name!r} are: {listed[:4_000]}."
             message += "".join(f"\nNote {fault}" for fault in [*source.table.faults.values()][:5])
+            message += f"\n{_choose_list(source)}" if source.table.other_tables else ""
     return message

@@ -36,7 +36,7 @@ def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> 
         if _other_table(header, rows, every_row, options):  # It may be only a total.
             data, _ = split_totals(rows, options.model_copy(update={"total_rows": "drop"}), "line")
             _refuse_footer(_other_table(header, data, every_row, options), every_row)
-    rows, totals = split_totals(rows, options, "line")
+    rows, totals = split_totals(rows, options, "line", headed=_names_the_index(header, rows))
     _check_widths(header, rows, options)
 
     named = enumerate(_names(header))
@@ -68,7 +68,14 @@ def _count_titles(rows: list[Row]) -> int:
         # One such line alone may be the header itself, above a row that says "tbd".
         gap = first > 1 and header.line > above.line + 1
         if gap and plain and _heads_values(header, rows[first + 1 :]):
-            return first
+            cells = [cell for row in rows[:first] for cell in row.cells]
+            is_titled = any(_REMARK.fullmatch(cell) or looks_like_date(cell) for cell in cells)
+            if rows[0].filled < header.filled or is_titled:
+                return first
+            raise Unreadable(
+                f"the header could be line {rows[0].line} or line {header.line}. Pass skip_rows="
+                f"{rows[0].line - 1} or skip_rows={header.line - 1}. {show_rows(rows[: first + 2])}"
+            )
     widths = Counter(row.filled for row in rows if row.filled > 1)
     width = max(widths, key=lambda filled: (widths[filled], filled), default=2)
     # A header may leave its first cell empty, above the names of the rows.
@@ -124,8 +131,8 @@ def _check_header(header: Row, rows: list[Row], options: ReadOptions) -> None:
         cause = f"holds the value {value!r}"
     elif len(used) > 1 or (used and used[0] > start):
         cause = "leaves a column with no name"
-    elif rows and not (options.null_values or options.text_columns) and _is_second_header(header, rows):
-        fix = f"to replace both rows, pass column_names with skip_rows={rows[0].line}"
+    elif last := _last_heading(header, rows, options):
+        fix = f"to replace them all, pass column_names with skip_rows={last.line}"
         cause = f"has more headings or units under it ({fix})"
     else:
         return
@@ -134,6 +141,30 @@ def _check_header(header: Row, rows: list[Row], options: ReadOptions) -> None:
         f"the header ({header.line - 1} if this is it), or column_names if there is none. "
         f"{show_rows([header, *rows[:4]])}"
     )
+
+
+def _last_heading(header: Row, rows: list[Row], options: ReadOptions) -> Row | None:
+    """Find the last row of a header that has several. pandas ends one with the names of its index."""
+    if not header.cells[0] and len(set(header.cells) - {""}) < header.filled:
+        start = header.cells.index(next(filter(None, header.cells)))
+        for place, row in enumerate(rows[1:4], 1):
+            if not any(row.cells[start:]) and all(any(other.cells[start:]) for other in rows[place + 1 :]):
+                return row
+    is_explained = options.null_values or options.text_columns
+    return rows[0] if rows and not is_explained and _is_second_header(header, rows) else None
+
+
+def _names_the_index(header: Row, rows: list[Row]) -> bool:
+    """Tell whether the first row may name the labels under it, as `region,,` does in a pivot table."""
+    if len(rows) < 3 or looks_like_value(name := rows[0].cells[0]):
+        return False
+    width, below = rows[0].filled, rows[1:_SAMPLE_ROWS]
+    figures = [[cell for cell in row.cells[width:] if cell] for row in below]
+    if any(rows[0].cells[width:]) or not all(own and all(map(_is_number, own)) for own in figures):
+        return False
+    # A row of data may lack its figures too, but it is named like the others, under a plain header.
+    is_unlike = name.islower() and not any(row.cells[0].islower() for row in below)
+    return header.filled > width + 1 and (is_unlike or all(map(looks_like_value, header.cells[width:])))
 
 
 def _is_second_header(header: Row, rows: list[Row]) -> bool:

@@ -64,6 +64,7 @@ class Column:
     cells: list[str | None] = field(repr=False)
     type: str = "VARCHAR"
     fault: str | None = None
+    other_tables: list[str] = field(default_factory=list)  # Lists in a JSON file that may be the rows meant.
 
 
 @dataclass

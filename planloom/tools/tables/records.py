@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from planloom.tools.tables.cells import Typist
@@ -18,8 +20,9 @@ _MAX_CELLS = 20_000_000
 
 def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
     """Read a list of objects, an object that wraps one such list, one object to a line, or a data frame."""
+    others: list[str] = []
     if len(records := _documents(text)) == 1:
-        records = _unwrap(records[0], frames)
+        records, others = _unwrap(records[0], options.sheet, frames)
     if not records:
         raise Unreadable("there are no records, so there are no columns to query.")
     for number, record in enumerate(records, 1):
@@ -31,7 +34,8 @@ def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list
     rows = [Row(n, [_text(record.get(name)) or "" for name in names]) for n, record in enumerate(records, 1)]
     rows, totals = split_totals(rows, options, "record")
     typist = Typist(options, [row.line for row in rows], "record")
-    return [_column(key, [records[n - 1].get(key) for n in typist.places], typist) for key in names], totals
+    columns = [_column(key, [records[n - 1].get(key) for n in typist.places], typist) for key in names]
+    return [replace(column, other_tables=others) for column in columns], totals
 
 
 def _documents(text: str) -> list[Any]:
@@ -56,13 +60,30 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _unwrap(document: Any, frames: bool) -> list[Any]:
+def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], list[str]]:
+    """Give the records, and the paths of the lists that have as good a claim to be the table."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if len(lists) == 1:
-        return lists[0]
-    return (frames and not lists and _data_frame(document)) or [document]
+        return document if isinstance(document, list) else [document], []
+    lists = dict(_lists(document))
+    if sheet in lists:
+        return lists[sheet], []
+    if len(outer := [path for path in lists if path in document]) == 1:
+        is_longest = len(lists[outer[0]]) == max(map(len, lists.values()))
+        return lists[outer[0]], [] if is_longest else [*lists]
+    # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
+    keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
+    may_be_frame = frames and (not lists or (len(keys) > 1 and set.intersection(*keys)))
+    records = _data_frame(document) if may_be_frame else None
+    return (records, []) if records else ([document], [*lists] if frames else [])
+
+
+def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Yield each list of objects that is inside no other list, with its path."""
+    for key, value in document.items():
+        if isinstance(value, dict):
+            yield from _lists(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            yield prefix + key, value
 
 
 def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:

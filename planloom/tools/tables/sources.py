@@ -39,6 +39,7 @@ class Table:
     totals: Totals
     faults: dict[str, str]
     texts: dict[str, list[str]]  # Some values of each text column.
+    other_tables: list[str]
 
 
 @dataclass(eq=False)
@@ -95,7 +96,8 @@ class Files:
                     column.fault = None
             query = _load(self._database, name, columns, copy)
         texts = {c.name: sample([*dict.fromkeys(c.cells)]) for c in columns if c.type == "VARCHAR" and c.name}
-        return Table(query, totals, {c.name: c.fault for c in columns if c.fault}, texts)
+        faults = {c.name: c.fault for c in columns if c.fault}
+        return Table(query, totals, faults, texts, columns[0].other_tables if columns else [])
 
 
 def _parquet(db: DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[str, list[Column], Totals]:

@@ -27,11 +27,35 @@ _TRIM = ":： *"
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
 
 
-def split_totals(rows: list[Row], options: ReadOptions, unit: str) -> tuple[list[Row], Totals]:
-    """Set totals apart from the data. Only a last row that is called a total and adds up leaves no doubt."""
-    if options.total_rows == "keep" or all(row.filled < 2 for row in rows):
+def split_totals(
+    rows: list[Row], options: ReadOptions, unit: str, *, headed: bool = False
+) -> tuple[list[Row], Totals]:
+    """Set totals apart from the data, and the first row too if it may be a heading (`headed`)."""
+    if options.total_rows == "keep" or not rows:
         return rows, Totals()
     sums = _Sums(rows, options.decimal or ".,")
+    suspects, is_sure = _suspects(rows, sums) if any(row.filled > 1 for row in rows) else (sums.lone(), False)
+    suspects |= {0} if headed else set()
+    data = [row for index, row in enumerate(rows) if index not in suspects]
+    if options.total_rows or not suspects:
+        return data, Totals()
+    found = {index + 1: rows[index] for index in sorted(suspects)}
+    words = {pair for row in found.values() for pair in enumerate(row.cells) if _WORD.search(pair[1])}
+    words.difference_update(pair for row in data for pair in enumerate(row.cells))
+    shown = [*found.values()]
+    lines = ", ".join(str(row.line) for row in shown[:20]) + (" and more" if shown[20:] else "")
+    kinds = "headings or totals" if headed else "totals"
+    doubt = (
+        f"there seem to be {kinds} among the data, by their sums or their labels, at {unit} {lines}. "
+        f'{show_rows(shown[:3], unit)} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
+        "are data. Leave out other figures under a total, such as an average, with skip_footer."
+    )
+    labels = {composed(cell).strip() for _, cell in words}
+    return data, Totals(found, labels, None if is_sure and len(found) == 1 else doubt)
+
+
+def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
+    """Find the totals. Only a last row that is called a total and adds up leaves no doubt."""
     suspects, last, is_sure = sums.find(), len(rows) - 1, False
     for index, row in enumerate(rows):
         label = next(filter(None, row.cells), "")
@@ -56,21 +80,7 @@ def split_totals(rows: list[Row], options: ReadOptions, unit: str) -> tuple[list
         within = 0.05 if index == last else 0.005
         if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=within):
             suspects = rest
-    data = [row for index, row in enumerate(rows) if index not in suspects]
-    if options.total_rows or not suspects:
-        return data, Totals()
-    found = {index + 1: rows[index] for index in sorted(suspects)}
-    words = {pair for row in found.values() for pair in enumerate(row.cells) if _WORD.search(pair[1])}
-    words.difference_update(pair for row in data for pair in enumerate(row.cells))
-    shown = [*found.values()]
-    lines = ", ".join(str(row.line) for row in shown[:20]) + (" and more" if shown[20:] else "")
-    doubt = (
-        f"there seem to be totals among the data, by their sums or their labels, at {unit} {lines}. "
-        f'{show_rows(shown[:3], unit)} Pass total_rows="drop" to leave them out, or total_rows="keep" if they '
-        "are data. Leave out other figures under a total, such as an average, with skip_footer."
-    )
-    labels = {composed(cell).strip() for _, cell in words}
-    return data, Totals(found, labels, None if is_sure and len(found) == 1 else doubt)
+    return suspects, is_sure
 
 
 class _Series:
@@ -136,6 +146,12 @@ class _Sums:
         found = self.subtotals(range(last + 1), sure=True)
         return {*found, last} if found and self.agreeing(last, 0, last, times=2) else found
 
+    def lone(self) -> set[int]:
+        """Find the total of a single column, which has no label. That 10 and 20 make 30 is chance."""
+        last = len(self.rows) - 1
+        numbers = self.agreeing(last, 0, last)
+        return {last} if any(len(n) > 1 and (last > 2 or _digits(n) > 1) for n in numbers) else set()
+
     def subtotals(self, order: range, *, least: int = 2, sure: bool = False) -> set[int]:
         """Find, in `order`, each row that is the sum of `least` or more rows since the one before."""
         found, first = set(), order[0]
@@ -162,7 +178,7 @@ class _Sums:
 
     def nearly(self, indexes: set[int], *, without: set[int], times: int = 1, within: float = 0.05) -> bool:
         """Tell whether, in some column, the other rows add up to about `times` these."""
-        every = [*chain.from_iterable(self.columns)]
+        every = [s for s in chain.from_iterable(self.columns) if any(s.values[i] for i in indexes)]
         for series in [series for series in every if series.varies] or every:
             own, skipped = (sum(series.values[i] for i in some) for some in (indexes, indexes | without))
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
