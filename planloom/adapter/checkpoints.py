@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import NULL_TASK_ID
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
@@ -23,11 +22,6 @@ class Checkpoints:
     async def has(self, namespace: str, checkpoint_id: str | None = None) -> bool:
         """Whether that checkpoint is saved, or with no id, any in the namespace."""
         return await self._get(namespace, checkpoint_id) is not None
-
-    async def count_input_writes(self) -> int:
-        """How many writes `Command` inputs have added to the root graph's open step. Each adds to those before it."""
-        saved = await self._get("", None)
-        return sum(write[0] == NULL_TASK_ID for write in saved.pending_writes or ()) if saved else 0
 
     async def node_has_written(self, runtime: Runtime[Any], key: str) -> bool:
         """Whether the running node ended once before from this same checkpoint, and wrote `key`."""

@@ -19,7 +19,7 @@ from langgraph._internal._constants import (
     CONFIG_KEY_TASK_ID,
     NULL_TASK_ID,
 )
-from langgraph.channels import EphemeralValue
+from langgraph.channels import EphemeralValue, LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -46,6 +46,13 @@ class Arrival:
 
 Gate = Callable[[Arrival], contextlib.AbstractAsyncContextManager[Any]]
 """Gives the input to run with, or raises. It is left when the run has ended."""
+
+
+class _LastWins(LastValue[Any]):
+    """The updates of all answers within one step are applied together. `LastValue` would raise on every later read."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return super().update(values[-1:])
 
 
 class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
@@ -77,6 +84,9 @@ class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
 
         compiled = super().compile(*args, **kwargs)
         compiled.channels[START] = StartChannel(self.input_schema)
+        for key, channel in compiled.channels.items():
+            if type(channel) is LastValue:
+                compiled.channels[key] = _LastWins(channel.typ, key)
         compiled.__class__ = GatedGraph  # `compile` takes no class to build.
         return compiled.with_config(recursion_limit=self._recursion_limit)
 

@@ -16,6 +16,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from planloom.adapter.claims import Claim, Claims
+from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
@@ -63,8 +64,8 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
             yield arrival.given
             return
         shown = snapshot.interrupts if shown is None else shown
-        delivery = _Delivery(settings, arrival, snapshot, last)
         if _has_paused_again(last, snapshot) or watch.is_free(last):
+            delivery = _Delivery(settings, await OpenStep.at(arrival, snapshot.config), snapshot, last)
             given = await delivery.checked(shown)
             async with lease(claims, last, delivery.notes) as is_held:
                 if is_held:
@@ -104,15 +105,16 @@ class _Delivery:
     """An answer, or a bare resume, set against the thread as it stands."""
 
     def __init__(
-        self, settings: Settings, arrival: Arrival, snapshot: StateSnapshot, last: Claim | None
+        self, settings: Settings, step: OpenStep, snapshot: StateSnapshot, last: Claim | None
     ) -> None:
-        self._arrival, self._last = arrival, last
+        arrival = step.arrival
+        self._arrival, self._last, self._is_latest = arrival, last, step.is_latest
         self._session = _session(settings, arrival, cast(AgentState, snapshot.values))
         self._waiting = {pause.id: pause for pause in snapshot.interrupts}
         self._is_at_approval = "approval" in snapshot.next
         self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
         """What later callers need to know of this one."""
-        self._edit = AnswerEdit(arrival.given and arrival.given.update, arrival.checkpoints, settings.app)
+        self._edit = AnswerEdit(arrival.given, step, settings.app)
 
     async def checked(self, shown: Sequence[Interrupt]) -> Any:
         """The input to run with. `shown` is what the thread was waiting for when the input arrived."""
@@ -123,10 +125,17 @@ class _Delivery:
         if answer is not None:
             answers = await (self._by_id(answer) if by_id else self._bare(answer, shown))
         if answers is None:
-            return given
+            return await self._passed_on(cast(Command[Any], given))
+        if self._is_addressed:
+            await self._check_not_answered(answers)
         standing = self._standing(answers)
+        for key, note in standing.items():
+            if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
+                self._edit.compare_with(note)
         answers |= {
-            key: json.loads(note["decisions"]) for key, note in standing.items() if "decisions" in note
+            key: json.loads(note["decisions"])
+            for key, note in standing.items()
+            if "decisions" in note and key in self._waiting
         }
         self._check_usable(answers)
         self._note(answers)
@@ -145,12 +154,31 @@ class _Delivery:
         command = dataclasses.replace(command, resume=answers or None)
         return command if answers or command.update or command.goto else None
 
+    async def _check_not_answered(self, answers: Mapping[str, Any]) -> None:
+        """A named checkpoint shows answered requests too. At an old one, LangGraph replays the first answer."""
+        for key, answer in answers.items():
+            if (earlier := await self._answered(key)) is None:
+                continue
+            first = earlier["answers"][key]
+            is_same = approvals.meaning(answer, first["names"]) == first["meaning"]
+            if not self._is_latest and (self._is_at_approval or not is_same):
+                raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
+            if not self._edit.is_lost(first):
+                self._edit.compare_with(first)
+
+    async def _passed_on(self, given: Command[Any]) -> Command[Any]:
+        """An answer on which LangGraph or the approval node has the last word. Earlier answers stand as they did."""
+        if self._last and self._last.holder and self._last.holder["answers"]:
+            self.notes |= {name: self._last.holder[name] for name in ("answers", "run_id")}
+        return dataclasses.replace(given, update=await self._edit.settle({}, {}))
+
     def _standing(self, answers: Mapping[str, Any]) -> dict[str, Note]:
         """The answers that won their claim and whose run then broke off. They may have been acted on."""
-        holder = None if self._last is None or self._is_addressed else self._last.holder
+        is_fork = self._is_addressed and not (answers and self._is_latest)
+        holder = None if self._last is None or is_fork else self._last.holder
         standing = {}
         for key, first in holder["answers"].items() if holder else ():
-            if key not in self._waiting:
+            if key not in self._waiting and not self._edit.is_lost(first):
                 continue
             if key not in answers or approvals.meaning(answers[key], first["names"]) == first["meaning"]:
                 standing[key] = first

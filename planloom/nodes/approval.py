@@ -67,10 +67,7 @@ async def approval(session: Session) -> Update:
 async def _refuse_a_second_answer(session: Session) -> None:
     """Resumed at a checkpoint that was answered before, LangGraph would replay that answer in place of the new."""
     if session.checkpoints and await session.checkpoints.node_has_written(session.runtime, "turn"):
-        raise InputError(
-            "This request has been answered already, so the new answer was not used. To decide it anew on a "
-            "fork, run from this checkpoint with no input, and answer the request that comes."
-        )
+        raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
 
 
 def _decide_plan(session: Session, decision: Decision) -> Update:

@@ -20,6 +20,10 @@ INSIDE_OWNER = "owner"
 """The key under which a question names the owner that is held in the middle of its work."""
 FROM_BELOW = "nested"
 """Set on the question of a Planloom agent that works as an owner."""
+ANSWERED_AT_THIS_CHECKPOINT = (
+    "This request has been answered already, so the new answer was not used. To decide it anew on a "
+    "fork, run from this checkpoint with no input, and answer the request that comes."
+)
 
 Action = dict[str, Any]
 Decision = dict[str, Any]

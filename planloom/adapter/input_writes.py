@@ -1,0 +1,57 @@
+"""What the `update` of a `Command` input writes to a thread.
+
+Relies on: LangGraph adds those writes to the checkpoint's pending ones under the null task, before any reducer has seen
+them, and `get_state` is `_prepare_state_snapshot` of that checkpoint.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import NULL_TASK_ID
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.types import Command
+
+from planloom.adapter.start_channel import Arrival
+
+Writes = list[tuple[str, Any]]
+
+
+def writes_of(command: Command[Any] | None) -> Writes:
+    return list(command._update_as_tuples()) if command else []
+
+
+@dataclass(frozen=True)
+class OpenStep:
+    """The checkpoint that an input goes on from."""
+
+    arrival: Arrival
+    saved: CheckpointTuple
+    is_latest: bool
+
+    @classmethod
+    async def at(cls, arrival: Arrival, checkpoint: RunnableConfig) -> "OpenStep":
+        thread = arrival.checkpoints
+        root = {"configurable": {"thread_id": thread.thread_id, "checkpoint_ns": ""}}
+        latest = await thread.driver.method(thread.saver, "get_tuple", root)
+        if latest.checkpoint["id"] == checkpoint["configurable"]["checkpoint_id"]:
+            return cls(arrival, latest, is_latest=True)
+        return cls(
+            arrival, await thread.driver.method(thread.saver, "get_tuple", checkpoint), is_latest=False
+        )
+
+    @property
+    def position(self) -> str:
+        """It changes once an input's writes are saved, on their own or in the next checkpoint."""
+        count = sum(write[0] == NULL_TASK_ID for write in self.saved.pending_writes or ())
+        return f"{self.saved.checkpoint['id']}:{count}"
+
+    async def rehearse(self, writes: Writes) -> None:
+        """Raise what every read of the state would raise, were these writes saved."""
+        graph, config, thread = self.arrival.graph, self.saved.config, self.arrival.checkpoints
+        added = [(NULL_TASK_ID, key, value) for key, value in writes if key in graph.channels]
+        saved = self.saved._replace(pending_writes=[*(self.saved.pending_writes or ()), *added])
+        await thread.driver.call(
+            lambda: graph._prepare_state_snapshot(config, saved, saver=thread.saver),
+            lambda: graph._aprepare_state_snapshot(config, saved, saver=thread.saver),
+        )
