@@ -16,12 +16,12 @@ from langgraph.runtime import get_runtime
 from planloom.adapter.run_config import with_stream_writer
 from planloom.calls.effects import Effects, as_update
 from planloom.calls.reading import ResultTooLargeError
-from planloom.calls.results import Returned, UnusableCommandError
+from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import PlanloomError
 from planloom.execution.at_most_once import Invoke, UnknownOutcomeError, once
 from planloom.execution.batch import Batch
-from planloom.execution.hook_replies import RejectedError
+from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
 from planloom.execution.policy import Call, starts_at_most_once
@@ -208,7 +208,7 @@ class Attempts:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
             self._batch.stop.check_outside()
             self._tally.keep_writes_of(error)
-            self._tally.has_returned |= isinstance(error, ResultTooLargeError | UnusableCommandError)
+            self._tally.has_returned |= isinstance(error, UNUSABLE_RESULT)
             raise
         self._tally.has_returned = True
         return returned

@@ -6,11 +6,21 @@ from typing import Any
 from langchain_core.tools import ToolException
 
 from planloom.calls.effects import changes_the_plan
-from planloom.calls.results import FailedWithWritesError, Returned, is_rejection, read_output
+from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.results import (
+    FailedWithWritesError,
+    Returned,
+    UnusableCommandError,
+    is_rejection,
+    read_output,
+)
 from planloom.execution.batch import Batch
 from planloom.execution.policy import Call
 from planloom.programs.record import is_background, wording_tasks
 from planloom.tasks import edges
+
+UNUSABLE_RESULT = (ResultTooLargeError, UnusableCommandError)
+"""The errors of a call whose tool has returned."""
 
 
 class RejectedError(ToolException):
@@ -30,7 +40,8 @@ def read_reply(
     if not caught:
         return seen
     if _only_the_model_reads(batch, call):
-        call.worded_errors.extend(() if results else caught)
+        has_acted = results or any(isinstance(error, UNUSABLE_RESULT) for error in caught)
+        call.worded_errors.extend(() if has_acted else caught)
         return seen
     text = seen.for_middleware()
     quotes = (quote for error in caught for quote in (str(error), type(error).__name__))

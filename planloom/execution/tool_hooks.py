@@ -11,12 +11,12 @@ from langgraph.types import Command
 
 from planloom.calls.effects import changes_the_plan, pack, unpack
 from planloom.calls.reading import ResultTooLargeError
-from planloom.calls.results import FailedWithWritesError, Returned, UnusableCommandError, retyped
+from planloom.calls.results import FailedWithWritesError, Returned, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.at_most_once import Invoke
 from planloom.execution.batch import Batch
-from planloom.execution.hook_replies import read_reply
+from planloom.execution.hook_replies import UNUSABLE_RESULT, read_reply
 from planloom.execution.policy import Call
 from planloom.execution.replay import Replay
 from planloom.execution.saved_errors import ends_a_call, from_saved, to_saved
@@ -118,7 +118,7 @@ class ToolHooks:
             return self._done[key]
         try:
             returned = self._replayed(key) or await self._noted(key, tool, invoke)
-        except (ResultTooLargeError, UnusableCommandError) as error:
+        except UNUSABLE_RESULT as error:
             self._unusable[key] = error
             raise
         if tool.side_effects:

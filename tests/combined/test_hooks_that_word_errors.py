@@ -6,7 +6,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.types import Command
 
-from planloom import ToolOptions, create_agent, create_plan_agent
+from planloom import Limits, ToolOptions, create_agent, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL
 from tests.support.harness import call, echo, fail, given, results, tasks
@@ -75,3 +75,23 @@ def test_a_model_that_is_told_to_try_a_side_effect_again_reaches_the_tool(run, w
     options = {"pay": ToolOptions(side_effects=True)}
     out = run(create_agent(model, [pay], middleware=[says(words)], tool_options=options), GOAL)
     assert (list(results(out).values()), tries) == ([words.format("it broke"), "paid", "paid"], [1, 1])
+
+
+@pytest.mark.parametrize("result", ["x" * 5000, Command(goto="elsewhere")], ids=["large", "goto"])
+def test_but_not_if_the_tool_had_returned(run, result):
+    tries = []
+
+    def pay():
+        """Pay."""
+        tries.append(1)
+        return result
+
+    agent = create_agent(
+        ScriptedModel([tool_call("pay"), tool_call("pay"), "ANSWER: Paid."]),
+        [pay],
+        middleware=[says("Try again: {}")],
+        tool_options={"pay": ToolOptions(side_effects=True)},
+        limits=Limits(max_result_size=1000),
+    )
+    run(agent, GOAL)
+    assert tries == [1]
