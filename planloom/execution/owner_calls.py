@@ -7,7 +7,7 @@ from typing import Any
 
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, short_args
-from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, plan_of
+from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest
 
@@ -18,17 +18,23 @@ Received = Callable[[dict[str, Any]], dict[str, Any]]
 class OwnerCalls:
     """The calls of one attempt at an owner's task. `earlier` is `None` under a turn's first plan.
 
-    `forgotten` are the calls of the attempts before this one, if the owner cannot resume and starts afresh.
+    `before` are the calls of the attempts before this one. An owner that cannot resume has forgotten them all.
     """
 
     def __init__(
-        self, batch: Batch, path: str, earlier: EarlierCalls | None, forgotten: Sequence[CallRecord]
+        self,
+        batch: Batch,
+        path: str,
+        earlier: EarlierCalls | None,
+        before: Sequence[CallRecord],
+        can_resume: bool,
     ) -> None:
         self.batch, self.path, self.earlier = batch, path, earlier
         self.top = batch.scope.records[top_id(path)]
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
-        self._forgotten, self._lock = list(forgotten), threading.Lock()
+        self._before, self._lock = before, threading.Lock()
+        self._forgotten = [] if can_resume else merged(before)
 
     def take(self, key: str, site: str) -> CallRecord | None:
         """Each completed call is given to one call of this attempt."""
@@ -39,6 +45,16 @@ class OwnerCalls:
                     return entry
         wanted = Wanted(key, site, self.top, (), is_written=False, has_side_effects=True)
         return None if self.earlier is None else self.earlier.take(wanted)
+
+    def break_off(self) -> None:
+        """An error ends the attempt, so the owner may not have saved a call. Each is now known by its site too."""
+        for made in self.made:
+            made["entry"]["keys"].append(digest(made["entry"]["keys"][0], made["site"]))
+
+    def unsaved(self, key: str, site: str) -> CallRecord | None:
+        """What this very call gave in an attempt that broke off."""
+        at_site = digest(key, site)
+        return next((entry for entry in self._before if at_site in entry["keys"]), None)
 
     def key(self, name: str, args: dict[str, Any], received: Received | None) -> str | None:
         """`received` is given if the owner's own tool is known to have side effects."""
@@ -63,8 +79,15 @@ class OwnersCall:
 
     def take_earlier(self) -> CallRecord | None:
         """The completed call that this one is the same as, if there is one."""
+        return self._take(OwnerCalls.take)
+
+    def take_unsaved(self) -> CallRecord | None:
+        """This very call, if it had completed when an error beside it ended its node."""
+        return self._take(OwnerCalls.unsaved)
+
+    def _take(self, find: Callable[[OwnerCalls, str, str], CallRecord | None]) -> CallRecord | None:
         for level, key in self._keys.items():
-            if (same := level.take(key, self._site(level))) is not None:
+            if (same := find(level, key, self._site(level))) is not None:
                 self._note(same, same.get("edited_args"))
                 return same
         return None

@@ -42,6 +42,7 @@ from planloom.execution.saved_errors import saved_with_its_error
 from planloom.options import Limits
 from planloom.people import approvals
 from planloom.people.approvals import Decision
+from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
 from planloom.state.turn import Request
@@ -118,23 +119,13 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         acts = call["name"] in DECLARED_ABOVE.get() or _is_declared(request)
         if not (is_guarded or (acts and self.batch.saves is not None)):
             return await self._in_tool_node(request, driver, execute)
-        place = (
-            get_config()["configurable"].get("checkpoint_ns", ""),
-            f"{call['name']} {call['id']} {call['args']}",
-        )
+        place = (_node_run(), f"{call['name']} {call['id']} {call['args']}")
         self._tries[place] += 1  # The node's own wrapper may try a call again.
         position = int(digest(place[1], self._tries[place])[:8], 16)
         work = functools.partial(self._in_tool_node, request, driver, execute)
         return await saved_with_its_error(position, call["name"], work, driver)
 
     async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
-        try:
-            return await self._by_the_policy(request, driver, execute)
-        except Exception as error:
-            self.running.one_has_raised |= not isinstance(error, GraphBubbleUp)
-            raise
-
-    async def _by_the_policy(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         call = request.tool_call
         tool = self.guarded_tools.get(call["name"])
         is_declared = _is_declared(request)
@@ -142,16 +133,17 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return await execute(request)
         reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=call["name"])
         received = _as_received_by(request.tool) if is_declared else None
-        known = self.owners_call(call["name"], to_json(call["args"]), str(call["id"]), received)
+        place = digest(_node_run(), call["id"])
+        known = self.owners_call(call["name"], to_json(call["args"]), place, received)
         if (same := known.take_earlier()) is not None:
-            if "error" in same:
-                return reply(same["error"], status="error")
-            return _with_edit(reply(as_text(same["result"])), same.get("edited_args"))
+            return _reply_from(same, reply)
         verdict = Allow() if tool is None else self._admit(tool, call["args"])
         if isinstance(verdict, Deny):
             # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
             denial = {"reason": verdict.reason, "cause": verdict.cause, "refusals": list(self.refusals)}
             return reply(verdict.reason, status="error", artifact={_DENIAL: denial})
+        if (same := known.take_unsaved()) is not None:  # After the policy, whose answers replay in order.
+            return _reply_from(same, reply)
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
             around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
@@ -181,6 +173,11 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         args = {next(iter(tool.parameters), "text"): input_str} if args is None else args
         if isinstance(verdict := self._admit(tool, args, can_edit=False), Deny):
             raise CallDeniedError(verdict.reason)
+
+    def on_chain_error(self, error: BaseException, **kwargs: Any) -> None:
+        """A node reports its error before LangGraph cancels the nodes beside it."""
+        if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            self.running.one_has_raised = True
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
         self.recall_denials([message for prompt in messages for message in prompt])
@@ -282,6 +279,17 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         position = int(digest(request["key"])[:8], 16)
         return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+
+
+def _node_run() -> str:
+    """Names this run of the owner's node, and stays the same when the node resumes."""
+    return str(get_config()["configurable"].get("checkpoint_ns", ""))
+
+
+def _reply_from(same: CallRecord, reply: Callable[..., ToolMessage]) -> Any:
+    if "error" in same:
+        return reply(same["error"], status="error")
+    return _with_edit(reply(as_text(same["result"])), same.get("edited_args"))
 
 
 def _is_declared(request: ToolCallRequest) -> bool:

@@ -1,4 +1,4 @@
-"""Sees an owner's side effects to their end when a call beside them raises.
+"""Sees an owner's side effects to their end when a call or a node beside them raises.
 
 Under `ainvoke`, LangGraph abandons them at that point. They would still act, unrecorded, and be made again when
 the owner is asked again. Under `invoke` it waits for them by itself.

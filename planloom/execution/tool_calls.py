@@ -22,6 +22,8 @@ from planloom.tasks.records import BEFORE_EDIT, TaskRecord, top_id, walk
 from planloom.tasks.values import as_json, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
+_BY_OWNERS: weakref.WeakKeyDictionary[Batch, dict[str, list[CallRecord]]] = weakref.WeakKeyDictionary()
+"""By a task's path, what its owner had called before the batch was resumed."""
 
 
 async def call_tool(batch: Batch, call: Call) -> Outcome:
@@ -107,13 +109,16 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
 
 async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
     """The memory for one attempt at an owner's task."""
-    may_repeat = _may_repeat(batch, _top_task(batch, path))
-    forgotten: list[CallRecord] = []
-    if getattr(batch.settings.agents[owner], "checkpointer", None) is False:
-        saved = (await saved_in_this_batch(batch.session)).outcomes
-        attempts = (each.get("patch", {}) for each in saved if each["key"].startswith(f"{path}#"))
-        forgotten = merged(made["entry"] for patch in attempts for made in patch.get("owner_calls", ()))
-    return OwnerCalls(batch, path, await _earlier_calls(batch) if may_repeat else None, forgotten)
+    earlier = await _earlier_calls(batch) if _may_repeat(batch, _top_task(batch, path)) else None
+    async with batch.lock_for("owners' calls").hold(batch.driver):
+        if batch not in _BY_OWNERS:
+            by_path: dict[str, list[CallRecord]] = {}
+            for outcome in (await saved_in_this_batch(batch.session)).outcomes:
+                for made in outcome.get("patch", {}).get("owner_calls", ()):
+                    by_path.setdefault(outcome["key"].rpartition("#")[0], []).append(made["entry"])
+            _BY_OWNERS[batch] = by_path
+    can_resume = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
+    return OwnerCalls(batch, path, earlier, _BY_OWNERS[batch].get(path, ()), can_resume)
 
 
 async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:

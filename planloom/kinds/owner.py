@@ -84,7 +84,9 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         if started is not None and batch.session.runtime.drain_requested:
             await _save_attempt(batch, path, guard, counter, started)
         raise
-    except Exception:  # A pause, or a model's transport error.
+    except Exception as error:  # A pause, or a model's transport error.
+        if not isinstance(error, GraphBubbleUp):
+            guard.calls.break_off()
         await _save_attempt(batch, path, guard, counter, started)
         raise
     attempts = await _save_attempt(batch, path, guard, counter, started)

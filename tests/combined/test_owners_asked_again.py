@@ -337,3 +337,40 @@ def test_a_resume_after_a_models_outage_repeats_no_side_effect_of_an_owner(run, 
             run(agent, request)
         assert paid == ["ann"]
     assert (run(agent, None)["status"], paid) == ("completed", ["ann", "ann"])
+
+
+@pytest.mark.parametrize("is_hand_built", [False, True])
+@pytest.mark.parametrize("is_an_outage", [False, True])
+def test_an_error_in_another_branch_of_a_team_repeats_no_side_effect(run, is_an_outage, is_hand_built):
+    paid, has_begun, has_failed = [], threading.Event(), threading.Event()
+
+    @tool
+    def pay() -> str:
+        """Pay."""
+        paid.append(1)
+        has_begun.set()
+        has_failed.wait(WAIT)
+        time.sleep(0.1)  # Either order must do, and this one is the harder.
+        return "paid"
+
+    def write(_):
+        has_begun.wait(WAIT)
+        if not has_failed.is_set():
+            has_failed.set()
+            raise ConnectionError("no line")
+        return "Written."
+
+    pay.metadata = {"side_effects": True}
+    model = ScriptedModel(lambda made: "Done." if made.messages[-1].type == "tool" else tool_call("pay"))
+    payer = one_tool_node([pay], tool_call("pay")) if is_hand_built else create_agent(model, [pay])
+    writer = (
+        create_agent(ScriptedModel(write), []) if is_an_outage else lambda _: {"messages": [("ai", write(_))]}
+    )
+    team = StateGraph(MessagesState).add_node("payer", payer).add_node("writer", writer)
+    team.add_edge(START, "payer").add_edge(START, "writer")
+    replies = [ASKS, LOOKED] if is_an_outage else [ASKS, program('clerk("Try again")'), LOOKED]
+    agent, _ = boss(replies, [], team.compile())
+    if is_an_outage:
+        with pytest.raises(ConnectionError):
+            run(agent, GOAL)
+    assert (run(agent, None if is_an_outage else GOAL)["status"], paid) == ("completed", [1])
