@@ -8,10 +8,10 @@ graphs in their metadata.
 
 import copy
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
-from langchain_core.tools import ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -29,6 +29,15 @@ def is_langchain_agent(agent: Any) -> bool:
     """Whether `create_agent` built it, in which case it calls tools through its tool node alone."""
     metadata = (agent.config or {}).get("metadata", {}) if isinstance(agent, Pregel) else {}
     return bool(metadata.get("ls_integration") == "langchain_create_agent")
+
+
+def tools_in(runnable: Any) -> Iterator[BaseTool]:
+    """The tools of a graph's tool nodes, those of its subgraphs too."""
+    if isinstance(runnable, ToolNode):
+        yield from runnable.tools_by_name.values()
+    elif isinstance(runnable, Pregel):
+        for node in runnable.nodes.values():
+            yield from tools_in(node.bound)
 
 
 def with_hook(runnable: Any, hook: Hook) -> Any:

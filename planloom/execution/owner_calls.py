@@ -3,16 +3,24 @@
 import threading
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+from langchain_core.tools import BaseTool
 
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, short_args
+from planloom.execution.namesakes import rank_among_namesakes
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest
 
-Received = Callable[[dict[str, Any]], dict[str, Any]]
-"""Gives a call's arguments as its tool will see them."""
+
+class OwnTool(NamedTuple):
+    """An owner's tool that is known to have side effects."""
+
+    tool: BaseTool
+    received: Callable[[dict[str, Any]], dict[str, Any]]
+    """Gives a call's arguments as the tool will see them."""
 
 
 class OwnerCalls:
@@ -56,11 +64,13 @@ class OwnerCalls:
         at_site = digest(key, site)
         return next((entry for entry in self._before if at_site in entry["keys"]), None)
 
-    def key(self, name: str, args: dict[str, Any], received: Received | None) -> str | None:
-        """`received` is given if the owner's own tool is known to have side effects."""
-        if (tool := self.batch.settings.tools.get(name)) is None:
-            return digest(name, received(args)) if received else None
-        return call_key(self.batch, name, args) if tool.side_effects or received else None
+    def key(self, name: str, args: dict[str, Any], own: OwnTool | None) -> str | None:
+        settings = self.batch.settings
+        if (tool := settings.tools.get(name)) is not None:
+            return call_key(self.batch, name, args) if tool.side_effects or own else None
+        if own is None:
+            return None
+        return digest(name, own.received(args), rank_among_namesakes(own.tool, settings.agents))
 
 
 class OwnersCall:
@@ -72,10 +82,10 @@ class OwnersCall:
         name: str,
         args: dict[str, Any],
         place: str,
-        received: Received | None,
+        own: OwnTool | None,
     ) -> None:
-        self._name, self._args, self._place, self._received = name, args, place, received
-        self._keys = {level: key for level in levels if (key := level.key(name, args, received))}
+        self._name, self._args, self._place, self._own = name, args, place, own
+        self._keys = {level: key for level in levels if (key := level.key(name, args, own))}
 
     def take_earlier(self) -> CallRecord | None:
         """The completed call that this one is the same as, if there is one."""
@@ -110,7 +120,7 @@ class OwnersCall:
         for level, key in self._keys.items():
             entry = start | {
                 "plan": plan_of(level.top),
-                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._received)])),
+                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._own)])),
                 "tool": self._name,
                 "args": short_args(args),
                 "status": "failed" if "error" in start else "completed",

@@ -35,7 +35,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
-from planloom.execution.owner_calls import OwnerCalls, Received
+from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.execution.running_calls import RunningCalls
 from planloom.execution.saved_errors import saved_with_its_error
@@ -97,7 +97,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     ) -> Any:
         """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
         first = next(iter(tool.parameters), "text")
-        known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, received=None)
+        known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, own=None)
         if (same := known.take_earlier()) is not None:
             if "error" in same:
                 raise ToolException(same["error"])
@@ -132,9 +132,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if request.tool is None or not (tool or is_declared):
             return await execute(request)
         reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=call["name"])
-        received = _as_received_by(request.tool) if is_declared else None
+        own = _own_tool(request.tool) if is_declared else None
         place = digest(_node_run(), call["id"])
-        known = self.owners_call(call["name"], to_json(call["args"]), place, received)
+        known = self.owners_call(call["name"], to_json(call["args"]), place, own)
         if (same := known.take_earlier()) is not None:
             return _reply_from(same, reply)
         verdict = Allow() if tool is None else self._admit(tool, call["args"])
@@ -296,12 +296,12 @@ def _is_declared(request: ToolCallRequest) -> bool:
     return request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
 
 
-def _as_received_by(tool: BaseTool) -> Received:
+def _own_tool(tool: BaseTool) -> OwnTool:
     try:
         with SCHEMA_LOCK:
-            return Arguments(tool).as_received
+            return OwnTool(tool, Arguments(tool).as_received)
     except Exception:  # An owner may have a tool that JSON Schema cannot describe.
-        return dict
+        return OwnTool(tool, dict)
 
 
 def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:

@@ -12,7 +12,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, completed, failed
-from planloom.execution.owner_calls import OwnerCalls, OwnersCall, Received
+from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.scope import Scope
 from planloom.people import approvals
 from planloom.session.session import Session
@@ -121,10 +121,8 @@ class Delegation:
             found |= {name: settings.tools[name] for name in names}
         return found
 
-    def owners_call(
-        self, name: str, args: dict[str, Any], place: str, received: Received | None
-    ) -> OwnersCall:
-        return OwnersCall([level.calls for level in self.levels()], name, args, place, received)
+    def owners_call(self, name: str, args: dict[str, Any], place: str, own: OwnTool | None) -> OwnersCall:
+        return OwnersCall([level.calls for level in self.levels()], name, args, place, own)
 
     def keeper_of(self, tool: str) -> "Delegation | None":
         """The outermost level that names the tool in `at_most_once`."""

@@ -11,7 +11,7 @@ from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
-from planloom.execution.owner_calls import OwnerCalls
+from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
 from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
 from planloom.execution.scope import Scope
@@ -126,9 +126,8 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     if (above := DELEGATION.get()) is None or call.name not in batch.tools:
         return await _make(batch, call)
     place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
-    known = above.owners_call(
-        call.name, call.args, place, tool.arguments.as_received if tool.side_effects else None
-    )
+    own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
+    known = above.owners_call(call.name, call.args, place, own)
     if (same := known.take_earlier()) is not None:
         return _reuse(same)
     outcome = await _make(batch, call)

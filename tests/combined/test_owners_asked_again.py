@@ -374,3 +374,22 @@ def test_an_error_in_another_branch_of_a_team_repeats_no_side_effect(run, is_an_
         with pytest.raises(ConnectionError):
             run(agent, GOAL)
     assert (run(agent, None if is_an_outage else GOAL)["status"], paid) == ("completed", [1])
+
+
+def paying_graph(pay):
+    return create_agent(ScriptedModel([*pays("ann"), "Done."]), [pay])
+
+
+def paying_plan(pay):
+    return create_plan_agent(ScriptedModel([program('pay("ann")'), "ANSWER: Done."]), [pay])
+
+
+@pytest.mark.parametrize("second", [paying_graph, paying_plan])
+@pytest.mark.parametrize("first", [paying_graph, paying_plan])
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_two_owners_tools_of_one_name_are_the_same_only_if_they_share_it(run, first, second, is_shared):
+    (pay, paid), (other, paid_by_other) = payments(side_effects=True), payments(side_effects=True)
+    owners = {"clerk": first(pay), "bank": second(pay.model_copy() if is_shared else other)}
+    model = ScriptedModel([ASKS, program('bank("Pay Ann")'), LOOKED])
+    assert run(create_plan_agent(model, [], agents=owners), GOAL)["status"] == "completed"
+    assert (paid, paid_by_other) == (["ann"], [] if is_shared else ["ann"])
