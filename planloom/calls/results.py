@@ -1,5 +1,6 @@
 """Reads a tool's own value out of whatever it returned."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -158,6 +159,22 @@ def _pairs_in(update: Any) -> list[tuple[str, Any]]:
     if is_dataclass(update):
         return [(one.name, getattr(update, one.name)) for one in fields(update)]
     return list(update.items() if isinstance(update, Mapping) else update or ())
+
+
+def last_reply_in(output: Any) -> ToolMessage | str | None:
+    """What a tool's `Command`, or list of them, tells the model. `None` for any other output."""
+    if not (isinstance(output, Command) or _is_command_list(output)):
+        return None
+    said: list[Any] = []
+    for part in output if isinstance(output, list) else [output]:
+        update = part.update if isinstance(part, Command) else [part]
+        if isinstance(update, list) and not all(isinstance(one, tuple) for one in update):
+            update = {"messages": update}  # The graph's whole state is a list of messages.
+        with contextlib.suppress(TypeError, ValueError, NotImplementedError):  # The tool has acted by now.
+            for key, written in _pairs_in(update):
+                if key == "messages":
+                    said += convert_to_messages(written if isinstance(written, list) else [written])
+    return next((one for one in reversed(said) if isinstance(one, ToolMessage)), "Done.")
 
 
 def _read_update(command: Command[Any]) -> Returned:

@@ -23,14 +23,14 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command, interrupt
+from langgraph.types import interrupt
 
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import Execute, WrappedTool, is_langchain_agent, with_hook
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
-from planloom.calls.results import Returned, read_output, retyped
+from planloom.calls.results import Returned, last_reply_in, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
@@ -321,9 +321,7 @@ def _result_in(output: Any) -> Any:
 
 
 def _for_the_mark(output: Any) -> Returned:
-    if isinstance(output, Command) and isinstance(output.update, dict):
-        replies = [each for each in output.update.get("messages", ()) if isinstance(each, ToolMessage)]
-        output = replies[-1] if replies else "Done."
+    output = last_reply_in(output) or output
     returned = read_output(output) if isinstance(output, ToolMessage) else Returned(output)
     try:
         return Returned(to_json(returned.value), text=returned.text)

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from langchain.agents import create_agent
+from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import ToolException, tool
@@ -393,3 +394,29 @@ def test_two_owners_tools_of_one_name_are_the_same_only_if_they_share_it(run, fi
     model = ScriptedModel([ASKS, program('bank("Pay Ann")'), LOOKED])
     assert run(create_plan_agent(model, [], agents=owners), GOAL)["status"] == "completed"
     assert (paid, paid_by_other) == (["ann"], [] if is_shared else ["ann"])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda reply: [Command(update={"messages": [ToolMessage(**reply)]})],
+        lambda reply: Command(update={"messages": [reply | {"role": "tool"}]}),
+    ],
+    ids=["list", "dict"],
+)
+@pytest.mark.parametrize(("status", "last"), [("success", "try 1"), ("error", "try 2")])
+def test_the_reply_in_a_command_of_any_form_says_how_the_call_ended(run, form, status, last):
+    tries = []
+
+    @tool
+    def pay(runtime: ToolRuntime):
+        """Pay."""
+        tries.append("success" if tries else status)
+        return form(
+            {"content": f"try {len(tries)}", "status": tries[-1], "tool_call_id": runtime.tool_call_id}
+        )
+
+    pay.metadata = {"side_effects": True}
+    model = ScriptedModel([tool_call("pay"), "", tool_call("pay"), lambda made: made.messages[-1].text])
+    agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [], create_agent(model, [pay]))
+    assert answer(run(agent, GOAL)) == last
