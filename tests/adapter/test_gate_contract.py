@@ -9,11 +9,12 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.claims import Claim, Claims
-from planloom.adapter.start_channel import InputRewritingGraph
+from planloom.adapter.input_writes import OpenStep, writes_of
+from planloom.adapter.start_channel import Arrival, InputRewritingGraph
 from planloom.adapter.tool_nodes import is_langchain_agent, with_hook
 from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
 from planloom.testing import ScriptedModel, tool_call
@@ -91,3 +92,21 @@ def test_a_pause_cancels_no_call_of_a_tool_node_that_is_waiting_for_a_thread():
     )
     assert out["__interrupt__"][0].value == "May I?"
     assert started == list("01234"), "ToolNode no longer uses _run_one and _combine_tool_outputs"
+
+
+def test_an_update_can_be_rehearsed_on_a_checkpoint_without_being_saved(run):
+    graph = StateGraph(MessagesState).add_node("ask", lambda _: interrupt("?")).add_edge(START, "ask")
+    graph = graph.compile(checkpointer=InMemorySaver())
+    run(graph, {"messages": "Go"})
+    driver = AWAITING if run.loop else BLOCKING
+    thread = Checkpoints(graph.checkpointer, THREAD["configurable"]["thread_id"], driver)
+    wait = run.loop.run if run.loop else run_blocking
+    step = wait(OpenStep.at(Arrival(graph, None, THREAD, thread, None), graph.get_state(THREAD).config))
+    good, bad = (Command(update={"messages": [(role, "Hi")]}) for role in ("user", "nobody"))
+    assert writes_of(good) == [("messages", [("user", "Hi")])], "Command no longer has _update_as_tuples"
+    wait(step.rehearse(writes_of(good)))
+    with pytest.raises(
+        ValueError, match="nobody"
+    ):  # Else a snapshot no longer applies the null task's writes.
+        wait(step.rehearse(writes_of(bad)))
+    assert [message.text for message in graph.get_state(THREAD).values["messages"]] == ["Go"]
