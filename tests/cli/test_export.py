@@ -15,6 +15,8 @@ from tests.support.harness import call, read_jsonl
 TOOLS = """
 from pathlib import Path
 
+from langchain_core.tools import tool
+
 def act(text: str) -> str:
     if text.startswith("bad"):
         raise ValueError("no good")
@@ -22,7 +24,15 @@ def act(text: str) -> str:
         print(text, file=log)
     return text.upper()
 
-tools = [act]
+@tool
+def look(text: str) -> str:
+    "Only reads."
+    if text.startswith("bad"):
+        raise ValueError("no good")
+    return text.upper()
+
+look.metadata = {"side_effects": False}
+tools = [act, look]
 """
 REVISE = {"satisfied": False, "needs_revision": True, "reason": "Not yet."}
 
@@ -187,6 +197,22 @@ def test_a_repaired_program_makes_each_call_once(record, again, calls, repair):
     assert calls() == ["one", "ONE!"]
     run, made = again()
     assert (made, run["answer"]) == (["one", "ONE!"], "ONE!")
+
+
+@pytest.mark.parametrize(
+    "rest", ["words.append('two')", "words = words + ['two']", "for w in ['two']:\n    words.append(look(w))"]
+)
+def test_a_computation_that_went_ahead_of_a_failure_is_not_applied_twice(record, again, calls, rest):
+    first = program("words = [look('one')]", "b = look('bad')", rest, "print(b, words)")
+    record([first, program(rest, "answer(act(' '.join(words).upper()))")])
+    assert calls() == again()[1] == ["ONE TWO"]
+
+
+@pytest.mark.parametrize("change", ["a = 'two'", "a = a + '!'"])
+def test_a_repair_that_uses_what_came_of_such_a_computation_is_refused(record, planloom, change):
+    first = program("a = look('one')", "b = look('bad')", change, "c = look(a)", "print(b, c)")
+    record([first, program("answer(act(a + c))")])
+    assert "came after a failure" in refusal(planloom)
 
 
 def test_a_repair_that_would_repeat_a_call_is_refused(record, planloom):

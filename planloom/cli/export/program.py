@@ -10,7 +10,7 @@ from planloom.options import Limits
 from planloom.plans.revisions import is_settled
 from planloom.programs.names import called
 from planloom.programs.parsing import parse
-from planloom.programs.record import answer_of, bindings
+from planloom.programs.record import answer_of, bindings, holds_variables, variables
 from planloom.programs.templates import Evaluator
 from planloom.programs.values import from_data, tag_of, to_data
 from planloom.tasks import references
@@ -40,7 +40,7 @@ def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
     used = {name for task in tasks.values() for name in reads(task)}
     for lost in (task for task in everything if task["id"] in used and task["id"] not in tasks):
         raise NotExportableError(
-            f"a later program uses a value from `{lost['source']}`, which did not complete"
+            f"a later program uses a value from `{lost['source']}`, which failed or came after a failure"
         )
     for _, task in walk(tasks.values()):
         if task["edited_args"] is not None or any("edited_args" in call for call in task["calls"]):
@@ -73,13 +73,27 @@ def _before_repair(stage: Stage, later: Sequence[TaskRecord]) -> Stage:
     stopped_at = min(task["line"] for task in stage.tasks if not _has_run(task))
     statements: list[str] = []
     kept: dict[str, TaskRecord] = {}
+    stale: set[str] = set()  # What the statements that are left out would have assigned.
     for statement in parse(stage.source):
         lines = range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
         tasks = [task for task in stage.tasks if task["line"] in lines]
-        if all(map(_has_run, tasks)) and (tasks or lines[-1] < stopped_at):
+        # Past the stop, the next program saw the results of calls, but not what computations and loops had bound.
+        went_ahead = (
+            not tasks or variables(filter(holds_variables, tasks)) or stale & _names(statement, ast.Load)
+        )
+        if all(map(_has_run, tasks)) and (lines[-1] < stopped_at or not went_ahead):
             statements.append(ast.unparse(statement))
             kept |= {task["id"]: task for task in tasks}
+            stale -= _names(statement, ast.Store)
+        else:
+            stale |= _names(statement, ast.Store)
     return Stage("\n".join(statements), list(kept.values()))
+
+
+def _names(statement: ast.stmt, use: type[ast.expr_context]) -> set[str]:
+    return {
+        node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, use)
+    }
 
 
 def _going_on(stage: Stage) -> Stage:
