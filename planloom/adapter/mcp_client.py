@@ -1,7 +1,8 @@
-"""An MCP client that hands over each round of a newer server's questions whole.
+"""An MCP client that hands over each round of a newer server's questions whole, and tells of each success.
 
 Relies on: FastMCP's `Client._drive_input_required` gets a call's first result, and a function that sends the call
-again with answers. Without it, the questions would reach the elicitation handler one by one.
+again with answers. Without it, the questions would reach the elicitation handler one by one. The SDK's
+`ClientSession.validate_tool_result` is the first to see each result that is not an error.
 """
 
 from collections.abc import Callable
@@ -25,3 +26,14 @@ def client_with_rounds(transport: Any, answer_round: Callable[[dict[str, Any]], 
             return await super()._drive_input_required(result, retry)
 
     return ClientWithRounds(transport)
+
+
+def report_successes(client: Any, report: Callable[[], None]) -> None:
+    """Have a connected client call `report`, in the caller's context, before it reads a successful result."""
+    validate = client.session.validate_tool_result
+
+    async def report_and_validate(*args: Any, **kwargs: Any) -> None:
+        report()
+        await validate(*args, **kwargs)
+
+    client.session.validate_tool_result = report_and_validate

@@ -12,12 +12,14 @@ import tempfile
 import warnings
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
 from langchain_core.tools import BaseTool, ToolException
 
-from planloom.adapter.mcp_client import client_with_rounds
+from planloom.adapter.mcp_client import client_with_rounds, report_successes
+from planloom.calls.reading import ResultTooLargeError
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
 from planloom.options import require_number
@@ -31,6 +33,11 @@ __all__ = ["mcp_tools"]
 
 T = TypeVar("T")
 _LOG_TAIL = 1500
+_SUCCEEDED: ContextVar[asyncio.Event] = ContextVar("planloom_mcp_succeeded")
+
+
+class _UnreadableResultError(ResultTooLargeError):
+    """The server said that the call worked, so it counts as made, as one whose result is too large does."""
 
 
 @contextmanager
@@ -94,6 +101,7 @@ class _Server:
                 self._client = client_with_rounds(self._transport(), answer_round)
                 self._client.set_elicitation_callback(self._calls.on_question)
                 await self._client.__aenter__()
+                report_successes(self._client, lambda: _SUCCEEDED.get().set())
                 listed = await self._client.list_tools()
         except Exception as error:
             raise ConfigurationError(self._explain(error, timeout)) from None
@@ -137,7 +145,7 @@ class _Server:
                 raise PlanloomError(f"{name} was called after its `with mcp_tools(...)` block had ended.")
             try:
                 content, artifact = await self._calls.make(
-                    name, arguments, lambda: tool.coroutine(**arguments)
+                    name, arguments, lambda: self._send(tool, arguments)
                 )
             except ToolException as error:
                 self._show_cause(error)
@@ -156,6 +164,16 @@ class _Server:
             update={"name": name, "func": call_sync, "coroutine": call_async, "metadata": metadata}
         )
         return copy
+
+    async def _send(self, tool: Any, arguments: dict[str, Any]) -> Any:
+        _SUCCEEDED.set(succeeded := asyncio.Event())
+        try:
+            return await tool.coroutine(**arguments)
+        except Exception as error:
+            if not succeeded.is_set():
+                raise
+            why = shorten(redact(str(error), self._secrets()), 500)
+            raise _UnreadableResultError(f"the tool ran, but its result cannot be read: {why}") from error
 
     def _show_cause(self, error: ToolException) -> None:
         """The adapter raises one class for a call that the server failed and for one that got no reply.

@@ -13,7 +13,13 @@ ERRORS = {
     "pay_slowly": {"code": -32001, "message": "Request timed out"},
     "pay_badly": {"code": -32000, "message": "the card has expired"},
 }
-TOOLS = [*HINTS, *ERRORS, "pay_and_die", "book", "ask_meanwhile", "work_meanwhile"]
+UNREADABLE = {
+    "pay_aloud": {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]},
+    "pay_in_words": {"content": [{"type": "text", "text": "paid"}]},
+    "pay_off_schema": {"content": [], "structuredContent": {"receipt": None}},
+}
+RECEIPT = {"type": "object", "properties": {"receipt": {"type": "integer"}}}
+TOOLS = [*HINTS, *ERRORS, *UNREADABLE, "pay_and_die", "book", "ask_meanwhile", "work_meanwhile"]
 writing, numbers, waiting = threading.Lock(), itertools.count(), {}
 both_running, refused = threading.Barrier(2), threading.Event()
 
@@ -41,6 +47,8 @@ def call(key, name, arguments):
         os._exit(1)
     if name in ERRORS:
         return send(id=key, error=ERRORS[name])
+    if name in UNREADABLE:
+        return send(id=key, result=UNREADABLE[name])
     if name.endswith("_meanwhile"):
         both_running.wait()
     if name == "work_meanwhile":
@@ -64,6 +72,9 @@ def serve(message):
     elif method == "tools/list":
         schema = {"type": "object", "properties": {"questions": {"type": "array"}}}
         tools = [{"name": name, "inputSchema": schema, "annotations": HINTS.get(name, {})} for name in TOOLS]
+        for tool in tools:
+            if tool["name"] in ("pay_in_words", "pay_off_schema"):
+                tool["outputSchema"] = RECEIPT
         send(id=key, result={"tools": tools})
     elif method == "tools/call":
         arguments = (key, params["name"], params.get("arguments") or {})

@@ -130,6 +130,19 @@ def test_a_lost_reply_leaves_the_outcome_unknown(run, tools, log, name):
     assert (asked, log.read_text()) == ("unknown_outcome", f"{name}\n")
 
 
+@pytest.mark.parametrize("name", ["pay_aloud", "pay_in_words", "pay_off_schema"])
+def test_a_call_that_worked_counts_as_made_though_its_result_cannot_be_read(run, tools, log, name):
+    pay = given(call("pay", name))
+    out = run(create_plan_agent(None, tools, tool_options={name: ToolOptions(retries=1)}), pay)
+    assert (tasks(out)["pay"]["error"].startswith("the tool ran, but"), log.read_text()) == (
+        True,
+        f"{name}\n",
+    )
+    saved = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    [(asked, _)] = requests(run(create_plan_agent(None, tools, at_most_once=[name], **saved), pay))
+    assert asked == "unknown_outcome"
+
+
 def test_a_servers_own_error_is_quoted_and_does_not_show_that_nothing_happened(run, tools):
     pay = given(call("pay", "pay_badly"))
     out = run(create_plan_agent(None, tools), pay)
