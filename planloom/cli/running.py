@@ -101,7 +101,9 @@ def _tools_called_alike(
         return any(None in (args, given) or args == given for args in now for given in before)
 
     at_stake = {mark.tool for mark in begun}
-    return [tool.name for tool in tools if tool.name in at_stake and is_alike(tool)]
+    # The same plan again would also lead to the calls that it does not show, such as those that a tool adds.
+    is_same = ours == list(_calls([task for task in old if "created_by" not in task["listing"]]))
+    return [tool.name for tool in tools if tool.name in at_stake and (is_same or is_alike(tool))]
 
 
 def _calls(tasks: Sequence[Any]) -> Iterator[tuple[str, Any]]:

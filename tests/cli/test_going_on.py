@@ -28,6 +28,26 @@ def test_a_repeated_request_does_not_make_an_unfinished_turns_at_most_once_call_
     assert (planloom("resume", "job", "--answer", "no").code, calls()) == (0, ["sent one"])
 
 
+ADDS_A_TASK = """
+import secrets
+from langgraph.types import Command
+
+def delegate() -> Command:
+    name = f"send_{secrets.token_hex(4)}"
+    ask = {"id": f"after_{name}", "tool": "question", "args": {"text": "More?"}, "blocked_by": [name]}
+    return Command(update={"tasks_context": {"tasks": [{"id": name, "tool": "send", "args": {"text": "one"}}, ask]}})
+
+tools.append(delegate)
+"""
+
+
+def test_nor_does_a_plan_whose_tool_added_the_call(planloom, plan, calls):
+    Path("tools.py").write_text(Path("tools.py").read_text() + ADDS_A_TASK)
+    command = [*plan(("a", "delegate", {})), *ONCE]
+    assert (planloom(*command).code, calls()) == (3, ["sent one"])
+    assert (planloom(*command).code, calls()) == (2, ["sent one"])
+
+
 def test_nor_does_one_that_is_typed_again_in_a_chat(planloom, calls):
     replies = ["```python\nprint(send('one'))\n```", HttpError(404, "Gone.")]
     with OpenAIServer(replies) as server:
