@@ -181,13 +181,22 @@ class _Rounds:
 
     def _catch(self, failures: Sequence[TaskRecord]) -> Outcome:
         # A person's refusal and a limit are not errors that a program may handle.
-        first = next((failure for failure in failures if failure["cause"]), failures[0])
+        # Nor is a side effect that took place, which a handler would take for one still to be made.
+        final = [failure for failure in failures if failure["cause"]] or list(
+            filter(self._has_acted, failures)
+        )
+        first = (final or failures)[0]
         raised = raised_by(first["error"] or "")
         for index, names in enumerate(self._form.get("catches") or ()):
-            if not first["cause"] and "stop" not in self._whole and not raised.kinds.isdisjoint(names):
+            if not final and "stop" not in self._whole and not raised.kinds.isdisjoint(names):
                 caught = {values.THEN: False, values.case(index): True, values.ERROR: raised.value}
                 return completed(self._flags(None) | caught)
         return failed(first["error"] or "", first["cause"])
+
+    def _has_acted(self, failure: TaskRecord) -> bool:
+        """Whether a tool known to have side effects returned, and its call failed only afterwards."""
+        tool = self._batch.tools.get(failure["tool"] or "")
+        return bool(tool and tool.side_effects) and any("error" in entry for entry in failure["calls"])
 
     def _flags(self, way_out: str | None) -> dict[str, Any]:
         """What the tasks after the block are guarded by."""

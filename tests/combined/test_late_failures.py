@@ -55,6 +55,25 @@ def test_middleware_that_retries_does_not_repeat_a_call_whose_result_was_too_lar
     assert sent == ["Ada"]
 
 
+@pytest.mark.parametrize("cause", [{"limits": Limits(max_result_size=200)}, {"middleware": [raising]}])
+@pytest.mark.parametrize("line", ["send('Ada')", "[send(to) for to in ['Ada']]"])
+@pytest.mark.parametrize(("acts", "calls"), [(True, 1), (False, 3)])
+def test_a_programs_own_retry_does_not_repeat_a_side_effect_that_took_place(
+    run, sent, cause, line, acts, calls
+):
+    def send(to: str) -> str:
+        """Send a letter."""
+        sent.append(to)
+        return "sent " * 100
+
+    retry = program(
+        "for _ in range(3):", "  try:", f"    {line}", "    break", "  except Exception:", "    pass"
+    )
+    model, options = ScriptedModel([retry, "UNABLE: No."]), {"send": ToolOptions(side_effects=acts)}
+    run(create_plan_agent(model, [send], tool_options=options, **cause), GOAL)
+    assert len(sent) == calls
+
+
 def test_what_a_saved_step_was_not_shown_is_still_reported_after_a_resume(run):
     def long() -> str:
         """Give a long text."""
