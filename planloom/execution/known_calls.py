@@ -8,8 +8,9 @@ from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import plan_of
+from planloom.state.agent_state import current_tasks
 from planloom.tasks import references
-from planloom.tasks.records import TaskRecord, is_direct
+from planloom.tasks.records import TaskRecord, is_direct, top_id, walk
 from planloom.tasks.values import as_text, digest, shorten
 
 SHOWN = 200
@@ -22,6 +23,19 @@ def call_key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
     if tool is None or tool.side_effects is False:
         return None
     return digest(name, tool.arguments.as_received(args))
+
+
+def count_earlier(batch: Batch, path: str, tool: str | None) -> int:
+    """How many calls of `tool` the plans before that of the task at `path` have left. `None` is for `ask`."""
+    if not (plan := plan_of(batch.scope.records[top_id(path)])):
+        return 0
+    starts = {
+        entry["id"]
+        for _, part in walk(current_tasks(batch.session.state))
+        for entry in part["calls"]
+        if "keys" in entry and entry["plan"] < plan and entry.get("tool", part["tool"]) == tool
+    }
+    return len(starts)
 
 
 def start_of(value: Any) -> Any:

@@ -6,12 +6,14 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
+from planloom.execution.known_calls import count_earlier
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final
 from planloom.execution.scheduler import collect, run_tasks
 from planloom.execution.scope import Scope
 from planloom.kinds.base import Kind, evaluator
 from planloom.kinds.parts import with_progress
 from planloom.plans.checks import FieldFault, Rules
+from planloom.plans.positions import going_ahead
 from planloom.programs import changes, values
 from planloom.programs.exceptions import raised_by
 from planloom.programs.record import holds_variables, is_background, result_value
@@ -48,8 +50,10 @@ class _Rounds:
         self._body = [part for part in task["subtasks"] if part["id"] not in supplied]
         self._item = next((part for part in task["subtasks"] if part["id"] == supplied[1]), None)
         graph = {part["id"]: part.get("blocked_by", []) for part in task["subtasks"]}
-        self._late = edges.downstream(graph, supplied[:1]) if self._form.get("overlaps") else set(graph)
+        self._late = graph.keys() - going_ahead(task)
         """The tasks of a round that wait for the round before it."""
+        self._alike = graph.keys() - edges.downstream(graph, [name for name in supplied if name])
+        """Those that are the same in every round."""
         self._records = {child["id"]: child for child in task["children"]}
         self._ahead: dict[int, tuple[Scope, Future[Outcome] | None]] = {}
         self._whole = Outcome()
@@ -85,10 +89,12 @@ class _Rounds:
         catches, items = self._form.get("catches"), self._items
         width = max(self._batch.settings.max_concurrency, _ROUNDS_AHEAD) if self._form.get("overlaps") else 1
         index = begun = 0
+        restated = self._rounds_restated()
         while items is None or index < len(items):
             if index == self._form.get("rounds"):
                 raise InputError(f"the loop has not ended after {index:,} rounds; give it an end, or a count")
-            while begun < (index + 1 if items is None else min(index + width, len(items))):
+            reach = min(index + width, restated) if index < restated else index + width
+            while begun < (index + 1 if items is None else min(reach, len(items))):
                 await self._begin(begun)
                 begun += 1
             parts = await self._finish(index, in_full=True)
@@ -104,6 +110,14 @@ class _Rounds:
             name: record for name, record in self._records.items() if int(name) < max(index, begun)
         }
         return completed(self._flags(way_out if index else None))
+
+    def _rounds_restated(self) -> int:
+        """How many rounds may get earlier results of equal calls. Further rounds wait, or they could take them."""
+        alike = (part for part in self._body if part["id"] in self._alike - self._late)
+        tools = {part.get("tool") for part in alike if part.get("tool") or part.get("ask")}
+        return max(
+            (count_earlier(self._batch, self._scope.path(self._task), tool) for tool in tools), default=0
+        )
 
     async def _begin(self, index: int) -> None:
         """Set a round up, and start those of its tasks that need nothing from the round before."""

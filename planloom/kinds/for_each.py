@@ -1,12 +1,14 @@
 """A task that is done once for each item of a list. Each item is saved, and resumed, on its own."""
 
 import functools
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.dispatch import Dispatcher, Part
+from planloom.execution.known_calls import count_earlier
 from planloom.execution.outcome import Outcome, failed, is_final
 from planloom.execution.pieces import Ending
 from planloom.execution.scheduler import outcomes_of
@@ -102,20 +104,57 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         for index, item_digest in enumerate(item_digests)
     ]
     await keep_calls(batch, scope.inside(task), parts)
-    dispatcher, places = Dispatcher(batch, len(parts)), batch.places_for(task)
-    title = task["tool"] or task["subject"]
-    for index, (part, item) in enumerate(zip(parts, items, strict=True)):
+    title, places = task["tool"] or task["subject"], batch.places_for(task)
+    works = []
+    for part, item in zip(parts, items, strict=True):
         inner = scope.inside(task, bound={**scope.bound, references.ITEM: item})
         work = functools.partial(_run_item, batch, inner, part)
-        dispatcher.add(index, Part(inner.path(part), title, work, inner.urgency(part), places))
-    endings: dict[int, Ending] = {}
-    while ended := await dispatcher.next_ended():
-        endings[ended[0]] = ended[1]
-    outcomes = outcomes_of(endings, len(parts))
+        works.append(Part(inner.path(part), title, work, inner.urgency(part), places))
+    outcomes = await _run_in_lines(batch, works, _lines(batch, scope, task, items))
     parts = [patched(part, outcome.get("patch", {})) for part, outcome in zip(parts, outcomes, strict=True)]
     whole = combined(parts, outcomes, [result_or_null(part) for part in parts], started)
     whole["patch"]["children"] = [_item_record(part, item) for part, item in zip(parts, items, strict=True)]
     return whole
+
+
+def _lines(batch: Batch, scope: Scope, task: TaskRecord, items: Sequence[Any]) -> Sequence[Hashable]:
+    """A line for each item. Those that make one and the same call share a line, if they may get earlier results."""
+    if (task["tool"] and task["args"] is not None) or task["ask"]:
+        used = [found for found in references.find(task["args"]) if found.name == references.ITEM]
+        calls = [_what_is_used(item, used) for item in items]
+        if len(set(calls)) < len(calls) and count_earlier(batch, scope.path(task), task["tool"]):
+            return calls
+    return range(len(items))
+
+
+def _what_is_used(item: Any, used: Sequence[references.Reference]) -> str:
+    try:
+        return digest([references.follow(found, lambda _: item) for found in used])
+    except references.UnresolvedError:
+        return digest(item)  # The item reports it when it runs.
+
+
+async def _run_in_lines(batch: Batch, works: Sequence[Part], lines: Sequence[Hashable]) -> list[Outcome]:
+    """Equal calls take earlier results one by one, to get them in order. Once one is really made, the rest start."""
+    dispatcher = Dispatcher(batch, len(works))
+    waiting: dict[Hashable, deque[int]] = {}
+    for index, line in enumerate(lines):
+        if line in waiting:
+            waiting[line].append(index)
+        else:
+            waiting[line] = deque()
+            dispatcher.add(index, works[index])
+    endings: dict[int, Ending] = {}
+    while ended := await dispatcher.next_ended():
+        index, ending = ended
+        endings[index], behind = ending, waiting[lines[index]]
+        made_no_call = isinstance(ending, dict) and is_final(ending) and not ending.get("spent")
+        while behind:
+            index = behind.popleft()
+            dispatcher.add(index, works[index])
+            if made_no_call:
+                break
+    return outcomes_of(endings, len(works))
 
 
 def _reads_a_gap(scope: Scope, task: TaskRecord) -> bool:

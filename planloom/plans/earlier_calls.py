@@ -33,6 +33,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from planloom.plans.positions import Position, Positions
 from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, walk
 
 CallRecord = dict[str, Any]
@@ -143,7 +144,10 @@ class Wanted:
 
 
 class EarlierCalls:
-    """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two."""
+    """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two.
+
+    Equal calls may ask in any order, so each is first offered its own, and then the one made at its position.
+    """
 
     def __init__(self, tasks: Sequence[TaskRecord]) -> None:
         self._plan = min(map(plan_of, filter(awaits_redo, tasks)), default=last_plan(tasks))
@@ -151,6 +155,11 @@ class EarlierCalls:
         self._taken: dict[str, str] = {}
         self._before_edit: set[str] = set()
         self._lock = threading.Lock()
+        self._positions = Positions(tasks)
+        self._made_at: dict[Position, set[str]] = {}
+        for path, part in walk(tasks):
+            if part["calls"] and (position := self._positions.at(path)):
+                self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
         starts: dict[str, _Start] = {}
         for task in tasks:
             kept_in = max((plan for plan in task["listing"].get("kept", ()) if plan <= self._plan), default=0)
@@ -214,7 +223,9 @@ class EarlierCalls:
         own, is_redone = {entry["id"] for entry in wanted.own}, listing.get("redone_in") == plan
         is_anew = starts_anew(wanted.top)
         starts = [start for start in self._by_key.get(wanted.key, []) if not (is_anew and start.is_carried)]
-        for start in sorted(starts, key=lambda start: start.entry["id"] not in own):
+        here = self._made_at.get(self._positions.at(wanted.site) or (), ())
+        starts.sort(key=lambda start: (start.entry["id"] not in own, start.entry["id"] not in here))
+        for start in starts:
             is_family = family_of(wanted.top) in start.families
             # `redo` clears what a task had taken over from the one that it tries again.
             is_own = start.entry["id"] in own or (is_family and is_redone)
