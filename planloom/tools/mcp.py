@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from langchain_core.tools import BaseTool, ToolException
+from pydantic import ValidationError
 
 from planloom.adapter.mcp_client import client_with_rounds, report_successes
 from planloom.calls.reading import ResultTooLargeError
@@ -37,7 +38,7 @@ _SUCCEEDED: ContextVar[asyncio.Event] = ContextVar("planloom_mcp_succeeded")
 
 
 class _UnreadableResultError(ResultTooLargeError):
-    """The server said that the call worked, so it counts as made, as one whose result is too large does."""
+    """The server sent a result, so the call counts as made, as one whose result is too large does."""
 
 
 @contextmanager
@@ -170,7 +171,8 @@ class _Server:
         try:
             return await tool.coroutine(**arguments)
         except Exception as error:
-            if not succeeded.is_set():
+            # The client refuses a result that breaks the protocol before it tells of a success.
+            if not (succeeded.is_set() or isinstance(error, ValidationError)):
                 raise
             why = shorten(redact(str(error), self._secrets()), 500)
             raise _UnreadableResultError(f"the tool ran, but its result cannot be read: {why}") from error

@@ -17,6 +17,7 @@ UNREADABLE = {
     "pay_aloud": {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]},
     "pay_in_words": {"content": [{"type": "text", "text": "paid"}]},
     "pay_off_schema": {"content": [], "structuredContent": {"receipt": None}},
+    "pay_off_protocol": {"content": [{"type": "text", "text": {"receipt": 7}}]},
 }
 RECEIPT = {"type": "object", "properties": {"receipt": {"type": "integer"}}}
 TOOLS = [*HINTS, *ERRORS, *UNREADABLE, "pay_and_die", "book", "ask_meanwhile", "work_meanwhile"]

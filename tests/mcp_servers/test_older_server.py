@@ -130,7 +130,7 @@ def test_a_lost_reply_leaves_the_outcome_unknown(run, tools, log, name):
     assert (asked, log.read_text()) == ("unknown_outcome", f"{name}\n")
 
 
-@pytest.mark.parametrize("name", ["pay_aloud", "pay_in_words", "pay_off_schema"])
+@pytest.mark.parametrize("name", ["pay_aloud", "pay_in_words", "pay_off_schema", "pay_off_protocol"])
 def test_a_call_that_worked_counts_as_made_though_its_result_cannot_be_read(run, tools, log, name):
     pay = given(call("pay", name))
     out = run(create_plan_agent(None, tools, tool_options={name: ToolOptions(retries=1)}), pay)
