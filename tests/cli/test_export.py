@@ -215,6 +215,29 @@ def test_a_repair_that_uses_what_came_of_such_a_computation_is_refused(record, p
     assert "came after a failure" in refusal(planloom)
 
 
+HALF_A_LOOP = (
+    "z = look('z')",
+    "out = []",
+    "for w in ['a', 'bad', 'c']:",
+    "    r = look(w)",
+    "    out.append(r)",
+    "print(out)",
+)
+
+
+def test_a_repair_that_goes_on_from_half_a_loop_is_refused(record, planloom, calls):
+    record([program(*HALF_A_LOOP), program("out.append(look('c'))", "answer(act(z + ''.join(out)))")])
+    assert calls() == ["ZAC"]
+    assert "a failed statement left behind" in refusal(planloom)
+
+
+@pytest.mark.parametrize("items", ["['a', 'c']", "look('a,c').split(',')"])
+def test_a_repair_that_begins_the_loop_again_is_exported(record, again, calls, items):
+    loop = ("out = []", f"for w in {items}:", "    r = look(w)", "    out.append(r)")
+    record([program(*HALF_A_LOOP), program(*loop, "answer(act(z + ''.join(out)))")])
+    assert calls() == again()[1] == ["ZAC"]
+
+
 def test_a_repair_that_would_repeat_a_call_is_refused(record, planloom):
     first = program("a = act('one')", "b = act('two')", "act('bad')")
     record([first, program("c = act('two')", "answer(act(a + c))")])

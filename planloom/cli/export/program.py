@@ -4,6 +4,7 @@ import ast
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from planloom.cli.export.draft import Draft, NotExportableError, check_calls
 from planloom.options import Limits
@@ -15,7 +16,7 @@ from planloom.programs.templates import Evaluator
 from planloom.programs.values import from_data, tag_of, to_data
 from planloom.tasks import references
 from planloom.tasks.links import reads
-from planloom.tasks.records import TaskRecord, walk
+from planloom.tasks.records import TaskRecord, as_planned, walk
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
         raise NotExportableError(
             f"a later program uses a value from `{lost['source']}`, which failed or came after a failure"
         )
+    for task in (task for task in tasks.values() if _has_copy(as_planned(task))):
+        raise NotExportableError(f"`{task['source']}` uses a value that a failed statement left behind")
     for _, task in walk(tasks.values()):
         if task["edited_args"] is not None or any("edited_args" in call for call in task["calls"]):
             raise NotExportableError(
@@ -58,6 +61,13 @@ def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
 
 def _has_run(task: TaskRecord) -> bool:
     return task["status"] != "deleted" and is_settled(task)
+
+
+def _has_copy(template: Any) -> bool:
+    """What a failed task had bound is copied into a later program's tasks, so no reference shows it."""
+    if isinstance(template, dict):
+        return tag_of(template) == "copy" or any(map(_has_copy, template.values()))
+    return isinstance(template, list) and any(map(_has_copy, template))
 
 
 def _before_repair(stage: Stage, later: Sequence[TaskRecord]) -> Stage:
