@@ -157,6 +157,23 @@ def test_a_value_that_is_also_where_no_slot_can_go_stays_fixed(line):
     assert agent.ask("Weather in Oslo") == MISS
 
 
+@pytest.mark.parametrize("last", ['answer(f"Sent 2 messages: {a}, {b}")', "print(2, a, b)"])
+def test_a_number_that_a_program_only_shows_stays_fixed(run, last):
+    agent = Agent(run)
+    agent.ask("Send Bob 2 messages", 'a = send("Bob")', 'b = send("Bob")', last)
+    assert agent.ask("Send Ann 5 messages") == MISS
+    agent.ask("Send Eve 2 messages")
+    assert [args["to"] for _, args in agent.spy.calls] == ["Bob", "Bob", "Eve", "Eve"]
+
+
+def test_a_caught_error_may_share_its_name_with_a_variable():
+    agent = Agent()
+    loop = ('for e in ["Paris"]:', "    w = weather(e)")
+    caught = ("try:", '    x = int(w["sky"])', "except ValueError as e:", "    x = str(e)")
+    taught = agent.ask("Weather in Paris", *loop, *caught, "answer(x)")
+    assert agent.ask("Weather in Rome") == taught.replace("Paris", "Rome")
+
+
 def test_the_clock_is_read_anew_and_a_value_must_fit_the_schema():
     agent = Agent()
     agent.ask("Weather in Paris today", 'print(weather("Paris", str(today())))')

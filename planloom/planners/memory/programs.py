@@ -8,6 +8,7 @@ import ast
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from planloom.calls.toolbox import PreparedTool
@@ -83,7 +84,12 @@ class ProgramRewriter(Rewriter):
         return self._tools.get(self._vocabulary.tools.get(called(call) or "", ""))
 
     def _name_variables(self, tree: ast.Module) -> None:
-        """Names such as `paris_weather` hold old values too."""
+        """Names such as `paris_weather` hold old values too. One that an import or `except` binds stays."""
+        staying = _GIVEN | {
+            getattr(node, "asname", None) or node.name
+            for node in ast.walk(tree)
+            if isinstance(node, ast.alias | ast.ExceptHandler)
+        }
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef):
                 self.doubts.append("it defines a function")
@@ -91,7 +97,7 @@ class ProgramRewriter(Rewriter):
             name = getattr(node, "id" if is_bound else "arg" if isinstance(node, ast.arg) else "", None)
             if name == INPUTS:
                 self.doubts.append(f"it binds the name {INPUTS}")
-            elif name and name not in _GIVEN:
+            elif name and name not in staying:
                 self._variables.setdefault(name, f"value_{len(self._variables) + 1}")
 
     def _check_fixed_answer(self, statements: Sequence[ast.stmt]) -> None:
@@ -214,7 +220,8 @@ class ProgramRewriter(Rewriter):
         first: list[ast.expr] = []
         if node.args and name in (ANSWER, ASK) and isinstance(node.args[0], ast.JoinedStr | ast.Constant):
             is_text = isinstance(getattr(node.args[0], "value", ""), str)
-            first = [self._string(node.args[0], name, self._wording)] if is_text else []
+            judge = self._wording if name == ASK else partial(self._only_shown, self._wording)
+            first = [self._string(node.args[0], name, judge)] if is_text else []
         elif node.args and getattr(node.func, "attr", None) == "get":
             first = [self._index(node.args[0])]
         elif name == "round" and len(node.args) == 2 and isinstance(node.args[1], ast.Constant):
@@ -225,7 +232,20 @@ class ProgramRewriter(Rewriter):
             self._keyword(item.arg or "more")
             is_order = item.arg == "reverse" and isinstance(item.value, ast.Constant)
             keywords.append(item if is_order else ast.keyword(item.arg, self._node(item.value)))
-        return ast.Call(self._node(node.func), [*first, *self._node(node.args[len(first) :])], keywords)
+        rest = [
+            self._only_shown(self._node, arg)
+            if name in (ANSWER, "print") and isinstance(arg, ast.Constant)
+            else self._node(arg)
+            for arg in node.args[len(first) :]
+        ]
+        return ast.Call(self._node(node.func), [*first, *rest], keywords)
+
+    def _only_shown(self, write: Callable[[Any], Any], literal: Any) -> Any:
+        """Showing a value does not make it a slot: "Sent 2" after two calls would not follow a request for 5."""
+        used = set(self._used)
+        written = write(literal)
+        self._used = used
+        return written
 
     def _tool_call(self, node: ast.Call, tool: PreparedTool) -> ast.expr:
         known = tool.arguments.schema.get("properties", {})
