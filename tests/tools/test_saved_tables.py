@@ -651,3 +651,28 @@ def test_a_total_under_a_single_column(read):
         read("v\n10\n25\n7\n42\n", select="sum(v)")
     assert read("v\n10\n25\n7\n42\n", select="sum(v) AS v", total_rows="drop") == [{"v": 42}]
     assert read("v\n10\n20\n30\n", select="sum(v) AS v") == [{"v": 60}]
+
+
+def test_a_pivots_weighted_mean_is_not_data(read):
+    content = "region,Tea,Milk,All\nNorth,10,2,6\nSouth,90,31,60\nAll,18,5,11.5\n"
+    with pytest.raises(ToolException, match="total_rows"):
+        read(content, select="sum(Tea)")
+    assert read(content, select="sum(Tea) AS v", total_rows="drop") == [{"v": 100}]
+    assert len(read(content.replace("18,5", "18,45"))) == 3
+
+
+def test_a_frame_with_its_schema_is_counted(read):
+    content = '{"schema": {"fields": [{"name": "k"}, {"name": "v"}]}, "data": [{"k": "a", "v": 1}]}'
+    assert read(content, "t.json", "count(*) AS n") == [{"n": 1}]
+
+
+def test_a_mistaken_path_does_not_read_another_json_list(read):
+    content = '{"refunds": [{"v": 1}], "data": {"orders": [{"v": 5}]}}'
+    with pytest.raises(ToolException, match=r"no list 'orders'.*'data\.orders'"):
+        read(content, "t.json", "sum(v)", sheet="orders")
+
+
+def test_exponents_of_three_digits(read):
+    assert read("p\n0.5\n2.5e-120\n9.6E-002\n1.5E+003\n") == [{"p": p} for p in (0.5, 2.5e-120, 0.096, 1500)]
+    with pytest.raises(ToolException, match="not a number"):
+        read("p\n0.5\n1.5e999\n")

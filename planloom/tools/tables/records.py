@@ -67,6 +67,10 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     lists = dict(_lists(document))
     if sheet in lists:
         return lists[sheet], []
+    if "data" in lists:  # pandas may describe its columns beside the rows.
+        lists.pop("schema.fields", None)
+    if sheet and len(lists) > 1:
+        raise Unreadable(f"it has no list {sheet!r}. Pass sheet, one of {[*lists][:20]}.")
     if len(outer := [path for path in lists if path in document]) == 1:
         is_longest = len(lists[outer[0]]) == max(map(len, lists.values()))
         return lists[outer[0]], [] if is_longest else [*lists]

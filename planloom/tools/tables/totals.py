@@ -77,8 +77,11 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
     for index in range(max(last - 4, 1), last + 1):
         label, rest = rows[index].cell(0).strip(_TRIM), suspects.union(range(index, last + 1))
         is_named = _AVERAGE.fullmatch(label) or (index == last and _HINT.fullmatch(label))
-        within = 0.05 if index == last else 0.005
-        if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=within):
+        times, within = len(rows) - len(rest), 0.05 if index == last else 0.005
+        if is_named and (
+            sums.nearly({index}, without=rest, times=times, within=within)
+            or (index == last and sums.ends_in_between())
+        ):
             suspects = rest
     return suspects, is_sure
 
@@ -184,6 +187,11 @@ class _Sums:
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
                 return True
         return False
+
+    def ends_in_between(self) -> bool:
+        """Tell whether the last row lies among the others in all of several columns, as a weighted mean does."""
+        columns = [[s.values for s in own] for own in self.columns if own[0].varies and own[0].values[-1]]
+        return len(columns) > 1 and all(any(min(v[:-1]) <= v[-1] <= max(v[:-1]) for v in c) for c in columns)
 
     def agreeing(self, index: int, start: int, stop: int, times: int = 1, least: int = 2) -> list[str]:
         """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""
