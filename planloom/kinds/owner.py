@@ -22,7 +22,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, ParentCommand, is_invalid_resume
 
-from planloom.adapter.tool_nodes import is_langchain_agent
+from planloom.adapter.tool_nodes import is_langchain_agent, tools_in
 from planloom.calls.results import is_rejection
 from planloom.errors import PlanError
 from planloom.execution.attempts import inner_config
@@ -141,7 +141,7 @@ async def _ask(
             # ModelRetryMiddleware, for one, words its last error as a reply.
             outcome = failed(f"the model of {task['owner']} failed: {describe(counter.model_errors[-1])}")
         else:
-            outcome = _read(reply, task, batch.settings.limits.max_result_size)
+            outcome = _read(agent, reply, task, batch.settings.limits.max_result_size)
     except BudgetSpentError as error:
         return Outcome(stop=error.stop)
     except StoreError as error:
@@ -197,12 +197,12 @@ async def _save_attempt(
     return attempts
 
 
-def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:
+def _read(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outcome:
     owner, value = task["owner"], reply
     if isinstance(reply, Mapping) and "messages" in reply:
         listed = reply["messages"]
         messages = convert_to_messages(listed if isinstance(listed, list) else [listed])
-        if (shortfall := _shortfall(owner, reply, messages)) is not None:
+        if (shortfall := _shortfall(agent, owner, reply, messages)) is not None:
             return shortfall
         value = reply.get("structured_response")
         if value is None and messages and isinstance(messages[-1], AIMessage | ToolMessage):
@@ -228,7 +228,7 @@ def _read(reply: Any, task: TaskRecord, max_size: int) -> Outcome:
 
 
 def _shortfall(
-    owner: str | None, reply: Mapping[str, Any], messages: Sequence[BaseMessage]
+    agent: Any, owner: str | None, reply: Mapping[str, Any], messages: Sequence[BaseMessage]
 ) -> Outcome | None:
     """What shows that the work was not done, whatever the owner's model says. A model step is held to the same."""
     if (status := reply.get("status", "completed")) != "completed":
@@ -242,7 +242,12 @@ def _shortfall(
         return failed(f"{owner} ended as {status}: {said}", "rejected" if was_refused else None)
     if messages and isinstance(messages[-1], AIMessage) and _AT_A_LIMIT.match(messages[-1].text):
         return failed(f"{owner} did not finish: {messages[-1].text}")
-    answers = [message for message in messages if isinstance(message, ToolMessage)]
+    if messages and isinstance(last := messages[-1], AIMessage):
+        # Another graph may end on a call by design, as with a `Done` tool.
+        unmade = [*last.invalid_tool_calls, *(last.tool_calls if is_langchain_agent(agent) else ())]
+        if unmade:
+            return failed(f"{owner} did not finish: its call to {unmade[0]['name']} was never made")
+    answers = _tools_answers(agent, reply, messages)
     for message in answers:
         if is_rejection(message):
             return failed(f"a person refused a call by {owner}: {message.text}", "rejected")
@@ -256,6 +261,17 @@ def _shortfall(
     ):
         return failed(f"{owner} ended on a call that failed: {answers[-1].text}")
     return None
+
+
+def _tools_answers(
+    agent: Any, reply: Mapping[str, Any], messages: Sequence[BaseMessage]
+) -> list[ToolMessage]:
+    """`create_agent` may take a structured response as a call in the last reply, but that call does no work."""
+    formats: set[str] = set()
+    if reply.get("structured_response") is not None and is_langchain_agent(agent):
+        calls = next((m.tool_calls for m in reversed(messages) if isinstance(m, AIMessage)), [])
+        formats = {call["name"] for call in calls} - {tool.name for tool in tools_in(agent)}
+    return [m for m in messages if isinstance(m, ToolMessage) and m.name not in formats]
 
 
 class _Counter(BaseCallbackHandler):
