@@ -72,7 +72,9 @@ class Attempts:
                 outcome["patch"]["content"] = returned.content
             if returned.updates:
                 outcome["updates"] = [(self._call.path, plain(update)) for update in returned.updates]
-            if returned.text is not None and (self._call.place or self._batch.settings.tool_messages):
+            # A model may yet be given a side effect's result, in place of making the call again.
+            is_read = self._call.place or self._batch.settings.tool_messages or self._tool.side_effects
+            if returned.text is not None and is_read:
                 outcome["text"] = to_json(returned.text)
         except UnknownOutcomeError as unknown:
             outcome = Outcome(requests=[unknown.request])

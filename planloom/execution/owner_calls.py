@@ -106,8 +106,9 @@ class OwnersCall:
     def is_remembered(self) -> bool:
         return bool(self._keys)
 
-    def completed(self, result: Any, edited_args: dict[str, Any] | None) -> None:
-        self._note({"id": uuid.uuid4().hex[:12], "result": result}, edited_args)
+    def completed(self, result: Any, edited_args: dict[str, Any] | None, text: str | None = None) -> None:
+        shown = {} if text is None else {"text": text}
+        self._note({"id": uuid.uuid4().hex[:12], "result": result} | shown, edited_args)
 
     def failed_after_acting(self, error: str, edited_args: dict[str, Any] | None) -> None:
         self._note({"id": uuid.uuid4().hex[:12], "result": None, "error": error, "unfit": True}, edited_args)

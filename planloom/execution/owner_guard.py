@@ -107,7 +107,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             raise CallDeniedError(verdict.reason)
         text = as_text((verdict.edited_args or {}).get(first, text))
         with _admitted(tool):
-            output = await self._once(tool, {first: text}, driver, lambda value: value, lambda: work(text))
+            output = await self._once(
+                tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
+            )
         if known.is_remembered:
             known.completed(_for_the_mark(output).value, verdict.edited_args)
         return output
@@ -146,7 +148,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return _reply_from(same, reply)
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
-            around = functools.partial(self._once, tool, args, driver, lambda value: reply(as_text(value)))
+            around = functools.partial(self._once, tool, args, driver, functools.partial(_reply_with, reply))
             # Once an error is text, nobody can tell whether the call acted.
             worded = reply if self.keeper_of(tool.name) else None
             wrapped: Any = WrappedTool(request.tool, around, worded)
@@ -158,7 +160,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 output = await execute(request)
             if known.is_remembered:
                 with contextlib.suppress(ToolException):  # The call failed, so it may be made again.
-                    known.completed(_result_in(output), edited_args)
+                    returned = _result_in(output, tool)
+                    known.completed(returned.value, edited_args, returned.text)
             return _with_edit(output, edited_args)
 
         # An `at_most_once` call has its mark, and could not ask about it once its node has gone.
@@ -230,7 +233,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         tool: PreparedTool,
         args: dict[str, Any],
         driver: Driver,
-        as_output: Callable[[Any], Any],
+        as_output: Callable[[Returned], Any],
         invoke: Invoke,
     ) -> Any:
         """Make the call, or give `as_output` of its known result if `at_most_once` says that it has been made."""
@@ -262,7 +265,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                     raise
                 return outputs[-1]  # The tool reported its failure in a message, which is for the owner.
             else:
-                return outputs[-1] if outputs else as_output(known.value)
+                return outputs[-1] if outputs else as_output(known)
             if not self._can_pause:
                 self.denied = Deny(f"how {tool.name} ended is unknown, and {self._owner} cannot pause to ask")
                 raise CallDeniedError(self.denied.reason)
@@ -289,7 +292,14 @@ def _node_run() -> str:
 def _reply_from(same: CallRecord, reply: Callable[..., ToolMessage]) -> Any:
     if "error" in same:
         return reply(same["error"], status="error")
-    return _with_edit(reply(as_text(same["result"])), same.get("edited_args"))
+    returned = Returned(same["result"], text=same.get("text"))
+    return _with_edit(_reply_with(reply, returned), same.get("edited_args"))
+
+
+def _reply_with(reply: Callable[..., ToolMessage], returned: Returned) -> ToolMessage:
+    if returned.text is None:
+        return reply(as_text(returned.value))
+    return reply(returned.text, artifact=returned.value)
 
 
 def _is_declared(request: ToolCallRequest) -> bool:
@@ -310,23 +320,26 @@ def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:
     return output
 
 
-def _result_in(output: Any) -> Any:
+def _result_in(output: Any, tool: PreparedTool | None) -> Returned:
     """A tool node writes a result as JSON, and a task that takes the result over needs the value."""
-    content = _for_the_mark(output).value
+    returned = _for_the_mark(output)
+    if returned.text is not None or (tool is not None and (tool.returns or {}).get("type") == "string"):
+        return returned
     with contextlib.suppress(InputError):
-        value = to_json(retyped(content))
-        if not isinstance(value, str) and json.dumps(value, ensure_ascii=False) == content:
-            return value
-    return content
+        value = to_json(retyped(returned.value))
+        if not isinstance(value, str) and json.dumps(value, ensure_ascii=False) == returned.value:
+            return Returned(value)
+    return returned
 
 
 def _for_the_mark(output: Any) -> Returned:
     output = last_reply_in(output) or output
     returned = read_output(output) if isinstance(output, ToolMessage) else Returned(output)
+    text = to_json(returned.text)
     try:
-        return Returned(to_json(returned.value), text=returned.text)
+        return Returned(to_json(returned.value), text=text)
     except InputError:  # The call worked, so the mark must not say that it failed.
-        return Returned(shorten(str(returned.value), 2000))
+        return Returned(shorten(str(returned.value), 2000), text=text)
 
 
 @contextlib.contextmanager

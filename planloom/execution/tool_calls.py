@@ -132,7 +132,7 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
         return _reuse(same)
     outcome = await _make(batch, call)
     if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
-        known.completed(outcome["patch"]["result"], outcome["patch"].get("edited_args"))
+        known.completed(outcome["patch"]["result"], outcome["patch"].get("edited_args"), outcome.get("text"))
     elif outcome.get("has_acted"):
         known.failed_after_acting(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
     return outcome
@@ -200,6 +200,8 @@ def _reuse(same: CallRecord) -> Outcome:
     outcome = failed(same["error"]) if "error" in same else completed(same["result"])
     outcome["leaf"] = True
     outcome["patch"] |= {"attempts": 0, "started_at": now, "finished_at": now}
+    if "text" in same:
+        outcome["text"] = same["text"]
     if "edited_args" in same:
         outcome["patch"]["edited_args"] = same["edited_args"]
     return outcome
@@ -220,6 +222,8 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
     args = patch.get("edited_args", call.args)
     if is_remembered:
         entry["keys"] = [key]
+        if "text" in outcome:
+            entry["text"] = outcome["text"]
         if not is_done:
             entry |= {"result": None, "error": patch["error"], "unfit": True}
         if "edited_args" in patch:

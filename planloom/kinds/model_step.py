@@ -118,7 +118,9 @@ class _Loop:
         if "tool" not in call or (tool and tool.side_effects):
             return call
         start = start_of(call.get("result"))
-        return call if start == call.get("result") else call | {"result": start, "unfit": True}
+        if start == call.get("result") and start_of(call.get("text")) == call.get("text"):
+            return call
+        return {key: value for key, value in call.items() if key != "text"} | {"result": start, "unfit": True}
 
     async def _loop(self, model: StepModel) -> Outcome:
         limit = self._batch.settings.limits.max_step_calls

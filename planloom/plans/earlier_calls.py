@@ -9,6 +9,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `keys` are digests of the tool and its arguments, as asked for and as a person edited them. Only a call that
   returned, and whose tool may have changed something, has them.
 - `result` is left out while it is the result of the task that holds the entry.
+- `text` is what a model is shown in place of a result that is an artifact.
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
 - `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.

@@ -21,7 +21,7 @@ from planloom.roles import Action, Role
 from planloom.state.agent_state import AgentState
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import THREAD, WAIT, answer, call, echo, fail, given, plan
+from tests.support.harness import REVISE, SATISFIED, THREAD, WAIT, answer, call, echo, fail, given, plan
 
 ASKS = program('clerk("Pay Ann")')
 LOOKED = "ANSWER: Looked."
@@ -420,3 +420,57 @@ def test_the_reply_in_a_command_of_any_form_says_how_the_call_ended(run, form, s
     model = ScriptedModel([tool_call("pay"), "", tool_call("pay"), lambda made: made.messages[-1].text])
     agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [], create_agent(model, [pay]))
     assert answer(run(agent, GOAL)) == last
+
+
+@pytest.mark.parametrize("second", ["owner", "step"])
+@pytest.mark.parametrize("first", ["owner", "step", "direct"])
+def test_a_model_that_is_given_an_earlier_result_reads_its_text_and_not_its_artifact(run, first, second):
+    paid = []
+
+    @tool(response_format="content_and_artifact")
+    def pay():
+        """Pay."""
+        paid.append(1)
+        return "receipt 7", {"raw": "0x07"}
+
+    def reply(made):
+        return made.messages[-1].text if made.messages[-1].type == "tool" else tool_call("pay")
+
+    pay.metadata = {"side_effects": True}
+    tasks = {"owner": {"owner": "clerk"}, "step": {}, "direct": {"tool": "pay", "args": {}}}
+    model = ScriptedModel(
+        planner=[plan({"id": "a", "subject": "Pay"} | tasks[first])],
+        reviewer=[REVISE, SATISFIED],
+        replanner=[plan({"id": "b", "subject": "Pay again"} | tasks[second])],
+        executor=reply,
+        summarizer=["Done."],
+    )
+    owners = {"clerk": create_agent(ScriptedModel(reply), [pay])}
+    out = run(create_plan_agent(model, [pay], agents=owners, review="end"), GOAL)
+    assert (out["tasks_context"]["tasks"][-1]["result"], paid) == ("receipt 7", [1])
+
+
+def test_a_repeat_that_at_most_once_spares_gives_an_owner_the_text_and_the_artifact(run):
+    @tool(response_format="content_and_artifact")
+    def pay():
+        """Pay."""
+        return "receipt 7", {"raw": "0x07"}
+
+    model = ScriptedModel([tool_call("pay"), tool_call("pay"), "Done."])
+    agent, _ = boss([LOOKED], [pay], create_agent(model, [pay]), at_most_once=["pay"], store=InMemoryStore())
+    run(agent, JOB)
+    last = model.calls[-1].messages[-1]
+    assert (last.text, last.artifact) == ("receipt 7", {"raw": "0x07"})
+
+
+def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
+    @tool
+    def order() -> str:
+        """Order."""
+        return "12345"
+
+    order.metadata = {"side_effects": True}
+    clerk = create_agent(ScriptedModel([tool_call("order"), ""]), [order])
+    agent, _ = boss([ASKS, program("answer(order())"), LOOKED], [order], clerk)
+    tasks = run(agent, GOAL)["tasks_context"]["tasks"]
+    assert [task["result"] for task in tasks if task.get("tool") == "order"] == ["12345"]
