@@ -37,7 +37,6 @@ from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
-from planloom.execution.running_calls import RunningCalls
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.options import Limits
 from planloom.people import approvals
@@ -65,7 +64,6 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._owner = owner
         self._can_pause = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
         self._tries: Counter[tuple[str, str]] = Counter()
-        self.running = RunningCalls()
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
 
@@ -164,9 +162,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                     known.completed(returned.value, edited_args, returned.text)
             return _with_edit(output, edited_args)
 
-        # An `at_most_once` call has its mark, and could not ask about it once its node has gone.
-        must_end = driver.is_async and known.is_remembered and self.keeper_of(call["name"]) is None
-        return await (self.running.run(make) if must_end else make())
+        return await self.to_its_end(known, call["name"], driver, make)
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         tool = self.guarded_tools.get(serialized.get("name", ""))

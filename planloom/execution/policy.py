@@ -13,8 +13,10 @@ from planloom.execution.batch import Batch
 from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
+from planloom.execution.running_calls import RunningCalls
 from planloom.execution.scope import Scope
 from planloom.people import approvals
+from planloom.runtime.driver import Driver, Work
 from planloom.session.session import Session
 from planloom.state.turn import Request
 from planloom.state.turn.approvals import Refusal
@@ -91,6 +93,7 @@ class Delegation:
     def __init__(self, batch: Batch, path: str, calls: OwnerCalls) -> None:
         self.batch = batch
         self.calls = calls
+        self.running = RunningCalls()
         self.above = DELEGATION.get()
         self.path: str = path if self.above is None else f"{self.above.path}/{path}"
         self.refusals: list[Refusal] = []
@@ -123,6 +126,12 @@ class Delegation:
 
     def owners_call(self, name: str, args: dict[str, Any], place: str, own: OwnTool | None) -> OwnersCall:
         return OwnersCall([level.calls for level in self.levels()], name, args, place, own)
+
+    async def to_its_end(self, known: OwnersCall, name: str, driver: Driver, make: Work[Any]) -> Any:
+        """Make and record a call. An error beside it does not cut off one that is to be remembered."""
+        # An `at_most_once` call has its mark, and could not ask about it once its node has gone.
+        must_end = driver.is_async and known.is_remembered and self.keeper_of(name) is None
+        return await (self.running.run(make) if must_end else make())
 
     def keeper_of(self, tool: str) -> "Delegation | None":
         """The outermost level that names the tool in `at_most_once`."""

@@ -1,6 +1,7 @@
 """One tool call, from any kind of task: the result of an earlier plan, or the policy's verdict and the attempts."""
 
 import dataclasses
+import functools
 import time
 import weakref
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
-from planloom.execution.owner_calls import OwnerCalls, OwnTool
+from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
 from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
 from planloom.execution.scope import Scope
@@ -128,8 +129,14 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
     own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
     known = above.owners_call(call.name, call.args, place, own)
-    if (same := known.take_earlier()) is not None:
+    if (same := known.take_earlier() or known.take_unsaved()) is not None:
         return _reuse(same)
+    make = functools.partial(_make_and_tell_above, batch, call, known)
+    outcome: Outcome = await above.to_its_end(known, call.name, batch.driver, make)
+    return outcome
+
+
+async def _make_and_tell_above(batch: Batch, call: Call, known: OwnersCall) -> Outcome:
     outcome = await _make(batch, call)
     if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
         known.completed(outcome["patch"]["result"], outcome["patch"].get("edited_args"), outcome.get("text"))

@@ -340,9 +340,9 @@ def test_a_resume_after_a_models_outage_repeats_no_side_effect_of_an_owner(run, 
     assert (run(agent, None)["status"], paid) == ("completed", ["ann", "ann"])
 
 
-@pytest.mark.parametrize("is_hand_built", [False, True])
+@pytest.mark.parametrize("make", ["create_agent", "by hand", "plan agent"])
 @pytest.mark.parametrize("is_an_outage", [False, True])
-def test_an_error_in_another_branch_of_a_team_repeats_no_side_effect(run, is_an_outage, is_hand_built):
+def test_an_error_in_another_branch_of_a_team_repeats_no_side_effect(run, is_an_outage, make):
     paid, has_begun, has_failed = [], threading.Event(), threading.Event()
 
     @tool
@@ -363,7 +363,9 @@ def test_an_error_in_another_branch_of_a_team_repeats_no_side_effect(run, is_an_
 
     pay.metadata = {"side_effects": True}
     model = ScriptedModel(lambda made: "Done." if made.messages[-1].type == "tool" else tool_call("pay"))
-    payer = one_tool_node([pay], tool_call("pay")) if is_hand_built else create_agent(model, [pay])
+    payer = one_tool_node([pay], tool_call("pay")) if make == "by hand" else create_agent(model, [pay])
+    if make == "plan agent":
+        payer = create_plan_agent(ScriptedModel(lambda _: program("answer(pay())")), [pay])
     writer = (
         create_agent(ScriptedModel(write), []) if is_an_outage else lambda _: {"messages": [("ai", write(_))]}
     )
