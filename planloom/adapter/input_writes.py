@@ -1,7 +1,8 @@
 """What the `update` of a `Command` input writes to a thread.
 
 Relies on: LangGraph adds those writes to the checkpoint's pending ones under the null task, before any reducer has seen
-them, and `get_state` is `_prepare_state_snapshot` of that checkpoint.
+them, and `get_state` is `_prepare_state_snapshot` of that checkpoint. It saves the task's whole list each time,
+special channels last, and a checkpointer keeps one write for each place in the list.
 """
 
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import NULL_TASK_ID
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
+from langgraph.pregel._messages import ensure_message_ids
 from langgraph.types import Command
 
 from planloom.adapter.start_channel import Arrival
@@ -30,12 +32,16 @@ class OpenStep:
     is_latest: bool
 
     @classmethod
-    async def at(cls, arrival: Arrival, checkpoint: RunnableConfig) -> "OpenStep":
+    async def latest(cls, arrival: Arrival) -> "OpenStep":
         thread = arrival.checkpoints
         root = {"configurable": {"thread_id": thread.thread_id, "checkpoint_ns": ""}}
-        latest = await thread.driver.method(thread.saver, "get_tuple", root)
-        if latest.checkpoint["id"] == checkpoint["configurable"]["checkpoint_id"]:
-            return cls(arrival, latest, is_latest=True)
+        return cls(arrival, await thread.driver.method(thread.saver, "get_tuple", root), is_latest=True)
+
+    @classmethod
+    async def at(cls, arrival: Arrival, checkpoint: RunnableConfig) -> "OpenStep":
+        thread, latest = arrival.checkpoints, await cls.latest(arrival)
+        if latest.saved.checkpoint["id"] == checkpoint["configurable"]["checkpoint_id"]:
+            return latest
         return cls(
             arrival, await thread.driver.method(thread.saver, "get_tuple", checkpoint), is_latest=False
         )
@@ -45,6 +51,19 @@ class OpenStep:
         """It changes once an input's writes are saved, on their own or in the next checkpoint."""
         count = sum(write[0] == NULL_TASK_ID for write in self.saved.pending_writes or ())
         return f"{self.saved.checkpoint['id']}:{count}"
+
+    async def save(self, writes: Writes) -> None:
+        """Save what an input that came at this position would have. If two callers do, it counts once."""
+        thread = self.arrival.checkpoints
+        ensure_message_ids(self.arrival.graph.channels, writes)
+        earlier = [
+            (key, value)
+            for task, key, value in self.saved.pending_writes or ()
+            if task == NULL_TASK_ID and key not in WRITES_IDX_MAP
+        ]
+        await thread.driver.method(
+            thread.saver, "put_writes", self.saved.config, earlier + writes, NULL_TASK_ID
+        )
 
     async def rehearse(self, writes: Writes) -> None:
         """Raise what every read of the state would raise, were these writes saved."""

@@ -8,7 +8,7 @@ Every edit goes through `bulk_update_state`, which drops the pending writes that
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
@@ -30,6 +30,7 @@ from planloom.adapter.checkpoints import Checkpoints
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
+_COPY = "__copy__"
 _Edits = Sequence[Sequence[StateUpdate]]
 
 
@@ -44,8 +45,12 @@ class Arrival:
     store: BaseStore | None
 
 
-Gate = Callable[[Arrival], contextlib.AbstractAsyncContextManager[Any]]
-"""Gives the input to run with, or raises. It is left when the run has ended."""
+class Gate(Protocol):
+    def __call__(self, arrival: Arrival) -> contextlib.AbstractAsyncContextManager[Any]:
+        """Gives the input to run with, or raises. It is left when the run has ended."""
+
+    async def before_edit(self, arrival: Arrival) -> None:
+        """The arrival holds the values of an `update_state`."""
 
 
 class _LastWins(LastValue[Any]):
@@ -127,11 +132,13 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             "checkpoint_ns"
         ):
             return edits
+        if self.builder.gate and (arrival := self._arrival(edits[0][0][0], config, driver)):
+            await self.builder.gate.before_edit(arrival)
         thread = {"thread_id": str(settings["thread_id"]), "checkpoint_ns": ""}
         last = await driver.method(saver, "get_tuple", {"configurable": thread})
         as_node = edits[0][0][1]
         is_fork = last is None or settings.get("checkpoint_id") not in (None, last.checkpoint["id"])
-        if is_fork or as_node not in (None, START, *self.builder.nodes):
+        if is_fork or as_node not in (None, START, _COPY, *self.builder.nodes):
             return edits
         pending = [
             (key, value)
@@ -139,7 +146,11 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             if task == NULL_TASK_ID and key in self.builder.channels
         ]
         first: Any = Command(update=pending)  # A dict could not hold two writes to one key.
-        return [[StateUpdate(first, None if as_node == START else as_node)], *edits] if pending else edits
+        return (
+            [[StateUpdate(first, None if as_node in (START, _COPY) else as_node)], *edits]
+            if pending
+            else edits
+        )
 
     def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Graph:
         return self._drawn(super().get_graph(config, xray=xray))
@@ -156,16 +167,20 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _gate(
         self, given: Any, config: RunnableConfig | None, driver: Driver
     ) -> contextlib.AbstractAsyncContextManager[Any]:
+        gate, arrival = self.builder.gate, self._arrival(given, config, driver)
+        return gate(arrival) if gate and arrival else contextlib.nullcontext(given)
+
+    def _arrival(self, given: Any, config: RunnableConfig | None, driver: Driver) -> Arrival | None:
         config = ensure_config(self.config, config)
         settings = config.get("configurable", {})
         saver = self.checkpointer is not False and settings.get(CONFIG_KEY_CHECKPOINTER, self.checkpointer)
         is_saved = isinstance(saver, BaseCheckpointSaver) and settings.get("thread_id") is not None
-        if self.builder.gate is None or not is_saved or CONFIG_KEY_TASK_ID in settings:
-            return contextlib.nullcontext(given)
+        if not is_saved or CONFIG_KEY_TASK_ID in settings:
+            return None
         checkpoints = Checkpoints(cast(Any, saver), str(settings["thread_id"]), driver)
         store = getattr(settings.get(CONFIG_KEY_RUNTIME), "store", None) or self.store
         # LangGraph reads a root graph from the root namespace, whatever the config says.
         root: RunnableConfig = {**config, "configurable": {**settings, "checkpoint_ns": ""}}
         if settings.get("checkpoint_ns"):
             root["configurable"].pop("checkpoint_id", None)
-        return self.builder.gate(Arrival(self, given, root, checkpoints, store))
+        return Arrival(self, given, root, checkpoints, store)

@@ -20,7 +20,7 @@ from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
-from planloom.graphs.answer_edits import AnswerEdit, Note
+from planloom.graphs.answer_edits import AnswerEdit, Note, save_lost_edit
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
@@ -47,6 +47,9 @@ class Gate:
     def __call__(self, arrival: Arrival) -> contextlib.AbstractAsyncContextManager[Any]:
         return _admit(self.settings, arrival)
 
+    async def before_edit(self, arrival: Arrival) -> None:
+        await save_lost_edit(arrival, await Claims(arrival.checkpoints).last_held(), unless=arrival.given)
+
 
 @contextlib.asynccontextmanager
 async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
@@ -56,6 +59,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         return
     claims, watch = Claims(arrival.checkpoints), await start_watching(arrival.checkpoints.driver)
     shown: Sequence[Interrupt] | None = None
+    recovered: Note | None = None
     while True:
         # In this order: whoever then wins the next claim knows that nobody has run since the state was read.
         last = await claims.last_held()
@@ -65,8 +69,9 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
             return
         shown = snapshot.interrupts if shown is None else shown
         if _has_paused_again(last, snapshot) or watch.is_free(last):
+            recovered = await save_lost_edit(arrival, last) or recovered
             delivery = _Delivery(settings, await OpenStep.at(arrival, snapshot.config), snapshot, last)
-            given = await delivery.checked(shown)
+            given = await delivery.checked(shown, recovered)
             async with lease(claims, last, delivery.notes) as is_held:
                 if is_held:
                     yield given
@@ -116,8 +121,11 @@ class _Delivery:
         """What later callers need to know of this one."""
         self._edit = AnswerEdit(arrival.given, step, settings.app)
 
-    async def checked(self, shown: Sequence[Interrupt]) -> Any:
-        """The input to run with. `shown` is what the thread was waiting for when the input arrived."""
+    async def checked(self, shown: Sequence[Interrupt], recovered: Note | None) -> Any:
+        """The input to run with.
+
+        When it arrived, the thread was waiting for `shown`, and lacked the edit of the answer `recovered`.
+        """
         given = self._arrival.given
         answer = None if given is None else given.resume
         by_id = isinstance(answer, dict) and all(_INTERRUPT_ID.fullmatch(str(key)) for key in answer)
@@ -128,6 +136,8 @@ class _Delivery:
             return await self._passed_on(cast(Command[Any], given))
         if self._is_addressed:
             await self._check_not_answered(answers)
+        if recovered and not answers:
+            self._edit.compare_with(recovered)
         standing = self._standing(answers)
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
@@ -163,8 +173,7 @@ class _Delivery:
             is_same = approvals.meaning(answer, first["names"]) == first["meaning"]
             if not self._is_latest and (self._is_at_approval or not is_same):
                 raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
-            if not self._edit.is_lost(first):
-                self._edit.compare_with(first)
+            self._edit.compare_with(first)
 
     async def _passed_on(self, given: Command[Any]) -> Command[Any]:
         """An answer on which LangGraph or the approval node has the last word. Earlier answers stand as they did."""
@@ -178,7 +187,7 @@ class _Delivery:
         holder = None if self._last is None or is_fork else self._last.holder
         standing = {}
         for key, first in holder["answers"].items() if holder else ():
-            if key not in self._waiting and not self._edit.is_lost(first):
+            if key not in self._waiting:
                 continue
             if key not in answers or approvals.meaning(answers[key], first["names"]) == first["meaning"]:
                 standing[key] = first
@@ -265,6 +274,8 @@ async def _check_request(settings: Settings, arrival: Arrival) -> None:
     snapshot = await _snapshot(arrival)
     if not snapshot.tasks:
         return
+    if await save_lost_edit(arrival, await Claims(arrival.checkpoints).last_held()):
+        snapshot = await _snapshot(arrival)
     rehearsal = copy.copy(settings)
     if _can_plan(settings):  # Else the planner asks nobody, and says why it cannot.
         rehearsal.planner = _EndOfRehearsal()

@@ -110,3 +110,19 @@ def test_an_update_can_be_rehearsed_on_a_checkpoint_without_being_saved(run):
     ):  # Else a snapshot no longer applies the null task's writes.
         wait(step.rehearse(writes_of(bad)))
     assert [message.text for message in graph.get_state(THREAD).values["messages"]] == ["Go"]
+
+
+def test_an_update_that_two_callers_save_for_an_input_counts_once(run, saving):  # noqa: F811
+    graph = StateGraph(MessagesState).add_node("ask", lambda _: interrupt("?")).add_edge(START, "ask")
+    graph = graph.compile(checkpointer=saving["checkpointer"])
+    run(graph, {"messages": "Go"})
+    run(graph, Command(update={"messages": "One"}))
+    driver, wait = (AWAITING, run.loop.run) if run.loop else (BLOCKING, run_blocking)
+    thread = Checkpoints(graph.checkpointer, THREAD["configurable"]["thread_id"], driver)
+    step = wait(OpenStep.latest(Arrival(graph, None, THREAD, thread, None)))
+    for _ in range(2):
+        wait(step.save([("messages", "Two")]))
+    out = run(graph, Command(update={"messages": "Three"}))
+    assert [message.text for message in out["messages"]] == ["Go", "One", "Two", "Three"], (
+        "the null task's writes are no longer kept by their place in one list"
+    )

@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from planloom import InputError, create_plan_agent
+from planloom import create_plan_agent
 from planloom.roles import Action, Role, create_environment
 from planloom.testing import ScriptedModel
 from tests.combined.test_edits_and_forks import State, after
@@ -103,9 +103,7 @@ def test_an_approval_does_not_outlive_the_edit_that_it_came_with(run):
     with pytest.raises(OSError, match="is down"):
         run(agent, answer)
     outage.clear()
-    with pytest.raises(InputError, match="Resume with None first"):
-        run(agent, Command(update=given({"id": "n", "args": {"a": 5, "b": 5}})))
-    for sent in (None, answer):
+    for sent in (Command(update={"messages": [("user", "Go on.")]}), None, answer):
         assert (statuses(run(agent, sent)), spy.names) == ({"g": "completed", "n": "skipped"}, ["echo"])
 
 

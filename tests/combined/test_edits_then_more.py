@@ -105,6 +105,16 @@ def test_a_new_request_through_update_state_keeps_that_edit(run):
     assert (office.paid, out["ledger"], tasks(out)["n"]["status"]) == ([], [50], "completed")
 
 
+@pytest.mark.parametrize("values", [None, [[{"ledger": []}, "planner"]]])
+def test_a_copy_of_the_checkpoint_keeps_that_edit(run, values):
+    office = Office(run)
+    answered_in_part_with_an_edit(office)
+    copied = office.agent.update_state(office.agent.get_state(THREAD).config, values, "__copy__")
+    out = office.finish(run(office.agent, None, copied))
+    assert (office.paid, out["ledger"]) == ([], [50])
+    assert [message.text for message in out["messages"]].count("Do not pay.") == 1
+
+
 def test_a_fork_from_an_earlier_checkpoint_does_not_take_that_edit(run):
     office = Office(run)
     answered_in_part_with_an_edit(office)

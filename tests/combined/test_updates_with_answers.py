@@ -65,6 +65,25 @@ def test_an_update_outlives_the_failure_of_its_save_alone(run, asks, is_sent_aga
 
 
 @pytest.mark.parametrize("asks", ["echo", "confirm"])
+@pytest.mark.parametrize("then", ["edit", "same edit", "same update", "checkpoint", "request"])
+def test_an_unsaved_update_outlives_whatever_comes_next(run, asks, then):
+    spy, agent, answers = paused(run, call("g", asks))
+    run(agent, Command(update={"ledger": [1]}))
+    update = given({"id": "n", "status": "skipped"}) | {"ledger": [50], "messages": [("user", "Do not add.")]}
+    break_off(run, agent, Command(resume=answers, update=update), "ledger")
+    if then.endswith("edit"):
+        values = update if then == "same edit" else {"user": "Ann"}
+        run.loop.run(agent.aupdate_state(THREAD, values)) if run.loop else agent.update_state(THREAD, values)
+    sent = {"same update": Command(update=update), "request": given(call("z", "echo"))}.get(then)
+    out = run(agent, sent, agent.get_state(THREAD).config if then == "checkpoint" else THREAD)
+    if "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert (out["ledger"], statuses(out)["n"], "add" in spy.names) == ([1, 50], "skipped", False)
+    assert [message.text for message in out["messages"]].count("Do not add.") == 1
+    assert agent.get_state(THREAD).values["messages"] == out["messages"]
+
+
+@pytest.mark.parametrize("asks", ["echo", "confirm"])
 @pytest.mark.parametrize("breaks", [False, True])
 def test_an_answer_that_names_its_checkpoint_makes_its_update_once(run, asks, breaks):
     _, agent, answers = paused(run, call("g", asks))
