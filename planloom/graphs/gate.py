@@ -12,6 +12,7 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
+from langchain_core.runnables.config import RunnableConfig, merge_configs
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -29,7 +30,7 @@ from planloom.planners.llm import LLMPlanner
 from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
-from planloom.state.agent_state import AgentState, applied
+from planloom.state.agent_state import AgentState, all_tasks, applied
 from planloom.tasks.values import to_json
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
@@ -79,9 +80,14 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         await arrival.checkpoints.driver.sleep(_LOOK_AGAIN_SECONDS)
 
 
-async def _snapshot(arrival: Arrival) -> StateSnapshot:
-    found: StateSnapshot = await arrival.checkpoints.driver.method(arrival.graph, "get_state", arrival.config)
+async def _snapshot(arrival: Arrival, checkpoint: RunnableConfig | None = None) -> StateSnapshot:
+    config = merge_configs(arrival.config, checkpoint) if checkpoint else arrival.config
+    found: StateSnapshot = await arrival.checkpoints.driver.method(arrival.graph, "get_state", config)
     return found
+
+
+def _is_an_edit(snapshot: StateSnapshot) -> bool:
+    return (snapshot.metadata or {}).get("source") in ("update", "fork")
 
 
 def _has_paused_again(last: Claim | None, snapshot: StateSnapshot) -> bool:
@@ -114,6 +120,7 @@ class _Delivery:
     ) -> None:
         arrival = step.arrival
         self._arrival, self._last, self._is_latest = arrival, last, step.is_latest
+        self._snapshot = snapshot
         self._session = _session(settings, arrival, cast(AgentState, snapshot.values))
         self._waiting = {pause.id: pause for pause in snapshot.interrupts}
         self._is_at_approval = "approval" in snapshot.next
@@ -229,8 +236,10 @@ class _Delivery:
 
     async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
         """An answer with no id is for the request that was open when it came, or else repeats the last answer."""
-        if len(shown) > 1 or (self._is_addressed and not shown):
+        if len(shown) > 1:
             return None
+        if self._is_addressed and not shown and (_is_an_edit(self._snapshot) or not self._is_latest):
+            return None if await self._asks_as_before_the_edit() else {}
         is_open = bool(shown) and shown[0].id in self._waiting
         run_id = self._session.run_id
         earlier = await self._answered(None) if run_id or not is_open else None
@@ -240,6 +249,19 @@ class _Delivery:
         for first in earlier["answers"].values() if earlier else ():
             self._take_as_repeat(answer, first)
         return {}
+
+    async def _asks_as_before_the_edit(self) -> bool:
+        """LangGraph gives a bare answer to whoever asks first, so that must be the one request that was shown."""
+        now = before = self._snapshot
+        while _is_an_edit(before) and not before.interrupts and before.parent_config:
+            before = await _snapshot(self._arrival, before.parent_config)
+        if len(before.interrupts) != 1 or before.next != now.next:
+            return False
+        if self._is_at_approval:  # It looks for itself.
+            return True
+        was, state = cast(AgentState, before.values), self._session.state
+        is_same_work = all_tasks(was) == all_tasks(state) and was.get("inputs") == state.get("inputs")
+        return is_same_work and not approvals.is_from_an_owner(before.interrupts[0].value)
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:
         if approvals.meaning(answer, first["names"]) != first["meaning"]:
