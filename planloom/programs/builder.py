@@ -105,7 +105,7 @@ class Builder:
             task["when"] = {"value": self.guard[0], "op": "==", "to": True}
         elif self.guard:
             task["when"] = {"value": True, "op": "in", "to": list(self.guard)}
-        self.order.add(task, role)
+        self.order.add(task, role, in_try=self.in_try)
         return str(task["id"])
 
     def bind(self, name: str, template: Any, *, replaces: bool = True, literal: Any = NEEDS_CODE) -> None:
@@ -148,6 +148,13 @@ class Builder:
         self.bind_outputs(task, [*args, *groups, *names.binds(*itertools.chain(*assigned))])
         task["binds"] = written + members
         return str(task["id"])
+
+    def rehearse(self, statements: Sequence[ast.stmt]) -> None:
+        """Add a computation that only shows whether the statements fail. What they change is not kept."""
+        args = self.inputs(self.slots(self.sharing.needs(*statements)), ())
+        self._narrow(statements, args)
+        task = self.new_task(statements[0], "compute", code=to_code(statements), args=args, binds=[])
+        self.add(task, "computes")
 
     def _check_bound(self, statements: Sequence[ast.stmt], stored: Collection[str]) -> None:
         for name in names.reads(*statements):

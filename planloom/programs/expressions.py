@@ -1,7 +1,6 @@
 """Takes the calls out of an expression, and leaves one that only computes."""
 
 import ast
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
@@ -66,34 +65,42 @@ class Expressions:
             operands.insert(0, node.func)
         elif isinstance(node, ast.AugAssign):
             self._check_target(node)
-        if builder.in_try:
-            self._fail_before_acting(node, operands)
         has_changes = bool(builder.writes(*operands))
-        hoisted = {}
+        hoisted: dict[ast.AST, ast.expr] = {}
+        evaluated: list[ast.expr] = []
+        target = node.target if isinstance(node, ast.AugAssign) else None
+        in_target = len(list(_operands(target))) if target else 0
+        last_act = max((index for index, part in enumerate(operands) if self._acts_in_try(part)), default=-1)
         for index, operand in enumerate(operands):
+            if target and 0 < in_target == index <= last_act:
+                _replace(target, hoisted.get)
+                evaluated = [expression(node, ast.unparse(target))]
+            if index <= last_act and self._calls_in(operand):
+                self._rehearse(evaluated)
+                evaluated = []
             value = self.hoist(operand)
             if has_changes and self._must_precede(value, operands[index + 1 :]):
                 value = self._through(value, "NAME = VALUE", VALUE=value)
             hoisted[operand] = value
-        _replace(node, lambda part: hoisted.get(part))
+            evaluated.append(value)
+        _replace(node, hoisted.get)
         return node
 
-    def _fail_before_acting(self, node: ast.AST, operands: Sequence[ast.expr]) -> None:
-        """Try what Python evaluates before a side effect, or a handler would take the call for one not made."""
+    def _acts_in_try(self, node: ast.AST) -> bool:
+        """Whether it has a call that must wait until it is certain that Python would make it."""
         builder = self._builder
-        acts = (not all(map(builder.vocabulary.only_reads, self._calls_in(part))) for part in operands)
-        last = max((index for index, does in enumerate(acts) if does), default=0)
-        before = list(itertools.takewhile(lambda part: not builder.writes(part), operands[:last]))
-        if isinstance(node, ast.AugAssign) and last and before == list(operands[:-1]):
-            before.append(expression(node, ast.unparse(node.target)))
+        return builder.in_try and not all(map(builder.vocabulary.only_reads, self._calls_in(node)))
+
+    def _rehearse(self, values: Sequence[ast.expr]) -> None:
+        """Try what Python evaluates before a side effect, or a handler would take the call for one not made."""
         tried = [
-            ast.copy_location(ast.Expr(part), part)
-            for part in before
-            if not isinstance(part, ast.Name | ast.Constant) and not self._calls_in(part)
-            if "__print" not in builder.sharing.needs(part)
+            ast.copy_location(ast.Expr(value), value)
+            for value in values
+            if not isinstance(value, ast.Name | ast.Constant)
+            if "__print" not in self._builder.sharing.needs(value)
         ]
         if tried:
-            builder.order.hold_acts_for(builder.compute(tried))
+            self._builder.rehearse(tried)
 
     def _check_target(self, node: ast.AugAssign) -> None:
         """Python reads the target of `+=` before the right side, and here it is read after the calls."""
@@ -123,9 +130,10 @@ class Expressions:
         return expression(node, "NAME", NAME=name)
 
     def _comprehension(self, node: Comprehension, variable: str | None) -> ast.expr:
-        calls = self._calls_in(node)
+        calls, in_parallel = self._calls_in(node), not self._acts_in_try(node)
         if (
-            not self._calls_in(*node.generators)
+            in_parallel
+            and not self._calls_in(*node.generators)
             and not self._builder.writes(node)
             and all(self._calls_in(call) == [call] for call in calls)
             and not any(self._is_conditional(part) for top in names.elements(node) for part in ast.walk(top))
@@ -143,7 +151,7 @@ class Expressions:
             each = ast.copy_location(ast.ListComp(each, others), node)
         add = snippet(node, f"NAME.{'extend' if others else 'append'}(EACH)", NAME=name, EACH=each)
         self._statements.lower(snippet(node, "NAME = []", NAME=name))
-        self._statements.loop_over(_as_loop(node, first, add), in_parallel=True)
+        self._statements.loop_over(_as_loop(node, first, add), in_parallel=in_parallel)
         forms: dict[type, str] = {ast.DictComp: "{__k: __v for __k, __v in NAME}", ast.SetComp: "{*NAME}"}
         return expression(node, forms.get(type(node), "NAME"), NAME=name)
 

@@ -49,14 +49,12 @@ class Order:
         elif added and self._slow.isdisjoint(added):  # They take no time, so waiting for them costs none.
             self._barrier = [name for name in added if name in self._last]
 
-    def hold_acts_for(self, task_id: str) -> None:
-        """What acts in the rest of this statement waits for one of its tasks too."""
-        assert self._before is not None
-        self._before.append(task_id)
-
-    def add(self, task: Patch, role: Role) -> None:
+    def add(self, task: Patch, role: Role, *, in_try: bool) -> None:
+        """Inside `try`, what acts waits for its own statement too, or a handler could take it for not done."""
         with self.statement():
             after: Sequence[str] = (self._before or ()) if role in ("prints", "acts") else self._barrier
+            if in_try and role == "acts":
+                after = list(self._last)
             if blockers := dependencies({**task, "blocked_by": after}):
                 task["blocked_by"] = blockers
             if role != "computes" or not self._slow.isdisjoint(blockers):

@@ -233,10 +233,12 @@ def test_an_edit_inside_an_owner_is_reviewed(run):
     assert (answer(run.resume(agent, edit("pay", {"amount": 90}))), paid) == ("Looked.", [90])
 
 
-def test_try_does_not_catch_the_limit_on_tasks(run):
+@pytest.mark.parametrize(("side_effects", "status"), [(False, "failed"), (True, "partial")])
+def test_try_does_not_catch_the_limit_on_tasks(run, side_effects, status):
     source = program("try:", "    [echo(x) for x in range(50)]", "except Exception:", "    pay(1)")
-    agent, _, _, paid = bank(source, "UNABLE: No.", limits=Limits(max_tasks=20))
-    assert (ending(run(agent, GOAL)), paid) == (("failed", "task_failed"), [])
+    options = {"echo": ToolOptions(side_effects=side_effects)}
+    agent, _, _, paid = bank(source, "UNABLE: No.", limits=Limits(max_tasks=20), tool_options=options)
+    assert (ending(run(agent, GOAL)), paid) == ((status, "task_failed"), [])
 
 
 def test_a_variable_that_a_cancelled_loop_was_changing_is_not_passed_off_as_current(run):

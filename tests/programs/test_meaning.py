@@ -151,6 +151,24 @@ PROGRAMS = {
     "a key that is set on the way to the call": (
         "d = {}\ntry:\n print([d.setdefault('k', 1), d['k'], [d['k'], write(1)]])\nexcept KeyError:\n write(2)"
     ),
+    "an argument that fails before the next call": (
+        "d = {}\ntry:\n print([write(d['a']), write(2)])\nexcept KeyError:\n write(2)"
+    ),
+    "a call that fails before the next": "try:\n print([flaky(5), write(2)])\nexcept Exception:\n write(2)",
+    "a result that lacks a key": "try:\n print([look({})['a'], write(2)])\nexcept KeyError:\n write(2)",
+    "a key that is looked up and missing": "d = {}\ntry:\n d[look('k')] += write(2)\nexcept KeyError:\n write(2)",
+    "a list that runs out before the call": (
+        "q = [1, 2]\nfor n in range(3):\n try:\n  print([q.pop(), write(n)])\n except IndexError:\n  write(n)\nprint(q)"
+    ),
+    "a group that is made on the way to the call": (
+        "d = {}\nfor n in [1, 2]:\n try:\n  d.setdefault('k', []).append(write(n))\n except KeyError:\n  pass\nprint(d)"
+    ),
+    "an item that fails before its call": (
+        "d = {'a': 1}\ntry:\n print([(d[k], write(k)) for k in 'abc'])\nexcept KeyError:\n write('b')"
+    ),
+    "the items before one that fails": (
+        "d = {'a': 1, 'c': 3}\ntry:\n print({k: write(d[k]) for k in 'abc'})\nexcept KeyError:\n write('b')"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
