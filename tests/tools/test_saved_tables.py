@@ -440,8 +440,8 @@ def workbook(merge=None, **sheets):
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
-        if merge:
-            sheet.merge_cells(merge)
+        for cells in (merge or "").split():
+            sheet.merge_cells(cells)
     book.save(saved)
     return saved.getvalue()
 
@@ -524,6 +524,37 @@ def test_a_total_that_one_part_of_a_query_names_stays_out_of_another_parts_sum(t
 def test_a_number_merged_down_the_first_column_labels_each_row(read):
     content = workbook("A2:A3", Sales=[["year", "k", "v"], [2025, "a", 1], [None, "b", 5], [2026, "a", 11]])
     assert [row["year"] for row in read(content, "t.xlsx")] == [2025, 2025, 2026]
+
+
+def test_a_merged_date_is_on_each_row_and_a_merged_amount_counts_once(read):
+    rows = [["item", "day", "fee"], ["a", date(2026, 1, 5), "$5.00"], ["b"], ["c", date(2026, 1, 9), "$7.00"]]
+    found = read(workbook("B2:B3 C2:C3", Sales=rows), "t.xlsx", "count(day) AS days, sum(fee) AS fees")
+    assert found == [{"days": 3, "fees": 12}]
+
+
+def test_a_row_merged_with_a_blank_one_counts_once(read):
+    content = workbook("A2:A3 B2:B3", Sales=[["k", "v"], ["a", 4], [], ["b", 9]])
+    assert read(content, "t.xlsx") == [{"k": "a", "v": 4}, {"k": "b", "v": 9}]
+
+
+def test_years_beside_a_merged_heading_are_not_data(read):
+    content = workbook("A1:A2", Sales=[["k", "sales", "cost"], [None, 2025, 2025], ["a", 1, 2], ["b", 5, 7]])
+    with pytest.raises(ToolException, match="column_names with skip_rows=2"):
+        read(content, "t.xlsx", "sum(sales)")
+    options = {"column_names": ["k", "sales", "cost"], "skip_rows": 2}
+    assert read(content, "t.xlsx", "sum(sales) AS v", **options) == [{"v": 6}]
+    assert len(read("name,type\nname,text\nage,number\n")) == 2
+
+
+def test_the_wrapper_of_an_empty_list_is_not_counted_as_a_row(read):
+    content = '{"results": [], "page": 1}'
+    with pytest.raises(ToolException, match=r"pass sheet, one of \['results'\]"):
+        read(content, "t.json", "count(*)")
+    assert read(content, "t.json", "page") == [{"page": 1}]
+    content = '{"results": [{"v": 1}, {"v": 2}], "errors": []}'
+    assert read(content, "t.json", "count(*) AS n") == [{"n": 2}]
+    with pytest.raises(ToolException, match="no records"):
+        read(content, "t.json", "count(*)", sheet="errors")
 
 
 def test_a_workbook_keeps_long_ids_and_negative_durations(read):

@@ -30,6 +30,11 @@ def looks_like_value(text: str) -> bool:
     return bool(number) or looks_like_date(text)
 
 
+def looks_like_number(text: str) -> bool:
+    """Tell whether a cell is a number or an amount, rather than a name or a date."""
+    return looks_like_value(text) and not looks_like_date(text)
+
+
 class Typist:
     """Types the columns of one file. `places` says where each row is, counted in `unit`s."""
 

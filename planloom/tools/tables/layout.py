@@ -4,7 +4,13 @@ import re
 from collections import Counter
 from itertools import count, pairwise, takewhile
 
-from planloom.tools.tables.cells import Typist, is_missing, is_named_as_text, looks_like_value
+from planloom.tools.tables.cells import (
+    Typist,
+    is_missing,
+    is_named_as_text,
+    looks_like_number,
+    looks_like_value,
+)
 from planloom.tools.tables.dates import looks_like_date
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable, show_rows
 from planloom.tools.tables.totals import split_totals
@@ -62,7 +68,7 @@ def _count_titles(rows: list[Row]) -> int:
     """Count the lines above the header: those narrower than the table, if something sets them apart."""
     # Lines with no number in them, above a gap and a plain header, are titles however wide they are.
     for first, (above, header) in enumerate(pairwise(rows[:10]), 1):
-        if any(map(_is_number, above.cells)):
+        if any(map(looks_like_number, above.cells)):
             break
         plain = header.filled >= max(2, *(row.filled for row in rows)) and not _value_in(header, [])
         # One such line alone may be the header itself, above a row that says "tbd".
@@ -85,16 +91,12 @@ def _count_titles(rows: list[Row]) -> int:
     gap, lone = bool(titles) and header.line > titles[-1].line + 1, all(row.filled == 1 for row in titles)
     if not titles or (gap and lone):
         return first
-    numbered = any(_is_number(row.cells[0]) for row in titles[1:])
+    numbered = any(looks_like_number(row.cells[0]) for row in titles[1:])
     upper_header = (last := titles[-1]).filled > 1 and not last.cells[0]
     is_title = lone and (header.filled > 2 or len(last.cells) > 1)
     set_apart = is_title or (gap and last.filled < header.filled - 1)
     is_header = set_apart or (not upper_header and _heads_values(header, below))
     return first if is_header and not numbered and not _value_in(header, below) else 0
-
-
-def _is_number(text: str) -> bool:
-    return looks_like_value(text) and not looks_like_date(text)
 
 
 def _heads_values(header: Row, rows: list[Row]) -> int:
@@ -160,7 +162,7 @@ def _names_the_index(header: Row, rows: list[Row]) -> bool:
         return False
     width, below = rows[0].filled, rows[1:_SAMPLE_ROWS]
     figures = [[cell for cell in row.cells[width:] if cell] for row in below]
-    if any(rows[0].cells[width:]) or not all(own and all(map(_is_number, own)) for own in figures):
+    if any(rows[0].cells[width:]) or not all(own and all(map(looks_like_number, own)) for own in figures):
         return False
     # A row of data may lack its figures too, but it is named like the others, under a plain header.
     is_unlike = name.islower() and not any(row.cells[0].islower() for row in below)
@@ -170,7 +172,11 @@ def _names_the_index(header: Row, rows: list[Row]) -> bool:
 def _is_second_header(header: Row, rows: list[Row]) -> bool:
     first = rows[0]
     repeats = [cell.casefold() for cell in first.cells] == [name.casefold() for name in header.cells]
-    if repeats or any(map(looks_like_value, first.cells)):
+    if repeats:
+        return False
+    if first.cells[0] and first.cells[0] == header.cells[0]:  # A heading merged down, beside years or units.
+        return not _value_in(first, rows[1:]) and _heads_values(first, rows[1:]) > 0
+    if any(map(looks_like_value, first.cells)):
         return False
     # One word among numbers may be a stray cell, unless its row also lacks a name.
     return _heads_values(first, rows[1:]) > (1 if first.cells[0] else 0)

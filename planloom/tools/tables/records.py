@@ -64,9 +64,10 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     """Give the records, and the paths of the lists that have as good a claim to be the table."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document], []
-    lists = dict(_lists(document))
-    if sheet in lists:
-        return lists[sheet], []
+    every = dict(_lists(document))
+    if sheet in every:
+        return every[sheet], []
+    lists = {path: records for path, records in every.items() if records}
     if "data" in lists:  # pandas may describe its columns beside the rows.
         lists.pop("schema.fields", None)
     if sheet and len(lists) > 1:
@@ -78,15 +79,15 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not lists or (len(keys) > 1 and set.intersection(*keys)))
     records = _data_frame(document) if may_be_frame else None
-    return (records, []) if records else ([document], [*lists] if frames else [])
+    return (records, []) if records else ([document], [*(lists or every)] if frames else [])
 
 
 def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Yield each list of objects that is inside no other list, with its path."""
+    """Yield each empty list or list of objects that is inside no other list, with its path."""
     for key, value in document.items():
         if isinstance(value, dict):
             yield from _lists(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and value and isinstance(value[0], dict):
+        elif isinstance(value, list) and (not value or isinstance(value[0], dict)):
             yield prefix + key, value
 
 

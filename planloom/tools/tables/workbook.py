@@ -7,6 +7,7 @@ from datetime import date, time, timedelta
 from xml.etree.ElementTree import ParseError, fromstring, iterparse
 from zipfile import BadZipFile, ZipFile
 
+from planloom.tools.tables.cells import looks_like_number
 from planloom.tools.tables.layout import read_rows
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
 
@@ -42,11 +43,11 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
     except (BadZipFile, CalamineError, ParseError, KeyError) as error:
         raise Unreadable(f"it is damaged, has a password or is not a workbook ({error}).") from None
     margin = sheet.start[1] if sheet.start else 0
-    # A label merged down several rows belongs to each of them. A merged amount must count only once.
-    # In the first column a number is a label, such as a year or an order's number.
+    # A label merged down several rows belongs to each that has a cell of its own. A merged amount must count
+    # only once. In the first column a number is a label, such as a year or an order's number.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for cells in grid[top + 1 : bottom + 1]:
-            if left < len(cells) and (left == margin or not re.fullmatch(r"[-+.\de]+", grid[top][left])):
+        for cells in filter(any, grid[top + 1 : bottom + 1]):
+            if left < len(cells) and (left == margin or not looks_like_number(grid[top][left])):
                 cells[left] = grid[top][left]
     rows = [Row(line, cells[margin:]) for line, cells in enumerate(grid, 1) if any(cells)]
     return read_rows([row for row in rows if row.line > (options.skip_rows or 0)], options, usual_mark=None)
