@@ -12,7 +12,6 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
-from langchain_core.runnables.config import RunnableConfig, merge_configs
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -23,6 +22,7 @@ from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
 from planloom.graphs.answer_edits import AnswerEdit, Note, save_lost_edit
 from planloom.graphs.app_input import with_app_input
+from planloom.graphs.edited_pauses import is_an_edit, request_before_the_edit
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.people import approvals, mcp_answers
@@ -30,7 +30,7 @@ from planloom.planners.llm import LLMPlanner
 from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
-from planloom.state.agent_state import AgentState, all_tasks, applied
+from planloom.state.agent_state import AgentState, applied
 from planloom.tasks.values import to_json
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
@@ -68,8 +68,11 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         if snapshot.created_at is None:  # There is no run to hold.
             yield arrival.given
             return
+        has_paused_again = _has_paused_again(last, snapshot)
+        if earlier := await request_before_the_edit(arrival, snapshot):
+            snapshot = snapshot._replace(interrupts=(earlier,))
         shown = snapshot.interrupts if shown is None else shown
-        if _has_paused_again(last, snapshot) or watch.is_free(last):
+        if has_paused_again or watch.is_free(last):
             recovered = await save_lost_edit(arrival, last) or recovered
             delivery = _Delivery(settings, await OpenStep.at(arrival, snapshot.config), snapshot, last)
             given = await delivery.checked(shown, recovered)
@@ -80,14 +83,9 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         await arrival.checkpoints.driver.sleep(_LOOK_AGAIN_SECONDS)
 
 
-async def _snapshot(arrival: Arrival, checkpoint: RunnableConfig | None = None) -> StateSnapshot:
-    config = merge_configs(arrival.config, checkpoint) if checkpoint else arrival.config
-    found: StateSnapshot = await arrival.checkpoints.driver.method(arrival.graph, "get_state", config)
+async def _snapshot(arrival: Arrival) -> StateSnapshot:
+    found: StateSnapshot = await arrival.checkpoints.driver.method(arrival.graph, "get_state", arrival.config)
     return found
-
-
-def _is_an_edit(snapshot: StateSnapshot) -> bool:
-    return (snapshot.metadata or {}).get("source") in ("update", "fork")
 
 
 def _has_paused_again(last: Claim | None, snapshot: StateSnapshot) -> bool:
@@ -168,7 +166,9 @@ class _Delivery:
             key: mcp_answers.with_worded_keys(self._waiting[key].value, one) for key, one in answers.items()
         }
         # By id: LangGraph keeps a bare answer until the step ends, and gives it to later requests too.
-        command = dataclasses.replace(command, resume=answers or None)
+        # Only a request from before an edit has no id that LangGraph knows.
+        resume = answers.get(self._snapshot.config["configurable"]["checkpoint_id"], answers or None)
+        command = dataclasses.replace(command, resume=resume)
         return command if answers or command.update or command.goto else None
 
     async def _check_not_answered(self, answers: Mapping[str, Any]) -> None:
@@ -238,8 +238,8 @@ class _Delivery:
         """An answer with no id is for the request that was open when it came, or else repeats the last answer."""
         if len(shown) > 1:
             return None
-        if self._is_addressed and not shown and (_is_an_edit(self._snapshot) or not self._is_latest):
-            return None if await self._asks_as_before_the_edit() else {}
+        if self._is_addressed and not shown and (is_an_edit(self._snapshot) or not self._is_latest):
+            return {}
         is_open = bool(shown) and shown[0].id in self._waiting
         run_id = self._session.run_id
         earlier = await self._answered(None) if run_id or not is_open else None
@@ -249,19 +249,6 @@ class _Delivery:
         for first in earlier["answers"].values() if earlier else ():
             self._take_as_repeat(answer, first)
         return {}
-
-    async def _asks_as_before_the_edit(self) -> bool:
-        """LangGraph gives a bare answer to whoever asks first, so that must be the one request that was shown."""
-        now = before = self._snapshot
-        while _is_an_edit(before) and not before.interrupts and before.parent_config:
-            before = await _snapshot(self._arrival, before.parent_config)
-        if len(before.interrupts) != 1 or before.next != now.next:
-            return False
-        if self._is_at_approval:  # It looks for itself.
-            return True
-        was, state = cast(AgentState, before.values), self._session.state
-        is_same_work = all_tasks(was) == all_tasks(state) and was.get("inputs") == state.get("inputs")
-        return is_same_work and not approvals.is_from_an_owner(before.interrupts[0].value)
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:
         if approvals.meaning(answer, first["names"]) != first["meaning"]:
