@@ -10,7 +10,7 @@ from langgraph.store.memory import InMemoryStore
 from planloom import PlanMemory, Template, TemplatePlanner, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import program
-from tests.support.harness import THREAD, Spy
+from tests.support.harness import THREAD, Spy, call
 
 MISS = "planned afresh"
 FIXTURE = Path(__file__).with_name("fixtures") / "remembered_plan_v2.json"
@@ -157,10 +157,52 @@ def test_a_value_that_is_also_where_no_slot_can_go_stays_fixed(line):
     assert agent.ask("Weather in Oslo") == MISS
 
 
-@pytest.mark.parametrize("last", ['answer(f"Sent 2 messages: {a}, {b}")', "print(2, a, b)"])
+def test_a_value_that_is_also_a_field_of_a_result_stays_fixed():
+    agent = Agent()
+    agent.ask('Send "sky" to Ann', 'send("Ann", "sky")', 'answer(weather("Ann")["sky"])')
+    assert agent.ask('Send "degrees" to Ann') == MISS
+    assert agent.ask('Send "sky" to Bob') == "sun over Bob"
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        program('answer(send("Ann", "Get Python 3.11"))'),
+        {"tasks": [call("a", "send", to="Ann", body="Get Python 3.11")], "answer": "${a}"},
+    ],
+)
+def test_a_number_in_a_text_does_not_lose_its_last_zero(run, plan):
+    agent = Agent(run)
+    agent.plans.append(plan)
+    agent.ask("Tell Ann to get Python 3.11")
+    assert agent.ask("Tell Ann to get Python 3.10") == MISS
+    for version in ("3.101", "3.0", "30"):
+        agent.ask(f"Tell Ann to get Python {version}")
+        assert agent.spy.calls[-1][1]["body"] == f"Get Python {version}"
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        'answer(f"Sent 2 messages: {a}, {b}")',
+        "print(2, a, b)",
+        'answer({"sent": 2, "results": [a, b]})',
+        'n = 2\nanswer(f"Sent {n} messages: {a}, {b}")',
+    ],
+)
 def test_a_number_that_a_program_only_shows_stays_fixed(run, last):
     agent = Agent(run)
     agent.ask("Send Bob 2 messages", 'a = send("Bob")', 'b = send("Bob")', last)
+    assert agent.ask("Send Ann 5 messages") == MISS
+    agent.ask("Send Eve 2 messages")
+    assert [args["to"] for _, args in agent.spy.calls] == ["Bob", "Bob", "Eve", "Eve"]
+
+
+def test_so_does_one_that_counts_the_calls_of_a_list_of_tasks(run):
+    agent = Agent(run)
+    report = {"id": "c", "description": "Report the 2 messages", "blocked_by": ["a", "b"], "tools": []}
+    agent.plans.append({"tasks": [call("a", "send", to="Bob"), call("b", "send", to="Bob"), report]})
+    agent.ask("Send Bob 2 messages")
     assert agent.ask("Send Ann 5 messages") == MISS
     agent.ask("Send Eve 2 messages")
     assert [args["to"] for _, args in agent.spy.calls] == ["Bob", "Bob", "Eve", "Eve"]

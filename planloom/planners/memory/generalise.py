@@ -49,11 +49,12 @@ def generalise(
         if len(spans) > _MAX_SLOTS:
             raise UnsureError(f"the request has more than {_MAX_SLOTS} values")
         writer = (ProgramRewriter if program else Rewriter)(request, spans, tools)
-        plan: dict[str, Any] = (
-            {"program": writer.program(program)}
-            if program and isinstance(writer, ProgramRewriter)
-            else {"tasks": [writer.task(task) for task in tasks]}
-        )
+        plan: dict[str, Any]
+        if program and isinstance(writer, ProgramRewriter):
+            plan = {"program": writer.program(program)}
+        else:
+            writer.keep_counts([(one["tool"], str(_values_of(one))) for one in _walk(tasks) if "tool" in one])
+            plan = {"tasks": [writer.task(task) for task in tasks]}
         if kept := writer.unfit():
             spans = [span for span in spans if span not in kept]
         elif writer.doubts:

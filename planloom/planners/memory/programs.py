@@ -69,6 +69,7 @@ class ProgramRewriter(Rewriter):
             )
             self._fields.update(re.findall(r"\w+", described))
             self._options.update(options_in(tool.arguments.schema))
+        self.keep_counts([(called(call), ast.unparse(call)) for call in calls if self._tool_of(call)])
         self._name_variables(tree)
         self._check_fixed_answer(tree.body)
         tree = self._node(tree)
@@ -202,12 +203,13 @@ class ProgramRewriter(Rewriter):
 
     def _index(self, node: ast.expr) -> Any:
         """A model sees no result before it writes the first plan, so a true field is one that a tool declares."""
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value not in self._names:
-            self._stays(node.value)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
             is_declared = node.value in self._fields and self._is_field(node.value)
-            if not is_declared and language.folded(node.value) not in self._words:
-                self._doubt(node.value)
-            return node
+            if is_declared or node.value not in self._names:
+                self._stays(node.value)
+                if not is_declared and language.folded(node.value) not in self._words:
+                    self._doubt(node.value)
+                return node
         if ast.unparse(node) in ("0", "-1"):
             self._stays("0 1")
             return node
@@ -242,9 +244,9 @@ class ProgramRewriter(Rewriter):
 
     def _only_shown(self, write: Callable[[Any], Any], literal: Any) -> Any:
         """Showing a value does not make it a slot: "Sent 2" after two calls would not follow a request for 5."""
-        used = set(self._used)
+        before = set(self._used), dict(self.slots)
         written = write(literal)
-        self._used = used
+        self._used, self.slots = before
         return written
 
     def _tool_call(self, node: ast.Call, tool: PreparedTool) -> ast.expr:

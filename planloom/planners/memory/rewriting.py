@@ -18,6 +18,8 @@ _SEPARATORS = " \n,.:;!?/_%-()'\"。、"
 _REFERENCE = re.compile(r"((?<!\$)\$\{[^{}]*\})")
 _ANY_NUMBER = re.compile(NUMBER)
 _CODE_NUMBER = re.compile(r"(?<![\w.])[0-9]+(?:\.[0-9]+)?(?![\w.])")
+_NO_LAST_ZERO = r"(?![-0-9,]*\.[0-9]+0(?![0-9]))"
+"""For a number that goes into text, where version 3.10 would be written as 3.1."""
 _IS_SQL = re.compile(r"\s*(?:select\b.*\bfrom|with\b.*\bselect|from|describe|summarize)\b", re.I | re.DOTALL)
 # Strings, and numbers that are no values: those of GROUP BY 1, count(1) and round(x, 2).
 _SQL_ASIDE = re.compile(
@@ -68,6 +70,15 @@ class Rewriter:
             if uses > 1 and number in self._names:
                 self.doubts.append(f"the request gives {number} once and the plan has it {uses} times")
         return [span for name, span in self._spans.items() if name in self._left_in or name not in self._used]
+
+    def keep_counts(self, calls: Sequence[tuple[str | None, str]]) -> None:
+        """`calls` are tools' names, each with its arguments as text.
+
+        A number that no tool is given may be how often a call is written out, which no slot can change.
+        """
+        given = {number for _, args in calls for number in re.findall(r"\b[0-9]+\b", args)}
+        counts = {str(count) for count in Counter(tool for tool, _ in calls).values()}
+        self._stays(" ".join(counts - given))
 
     def task(self, task: Patch) -> Patch:
         written = dict(task)
@@ -217,6 +228,9 @@ class Rewriter:
             for word in language.words(piece):
                 if not any(word in known for known in (_SEPARATORS, self._words, vocabulary.PLAIN, plain)):
                     self._doubt(word)
+        for name in map(spelt.__getitem__, pieces[1::2]):
+            if (span := self.slots[name]).kind == "number" and not span.shape.startswith(_NO_LAST_ZERO):
+                self.slots[name] = dataclasses.replace(span, shape=_NO_LAST_ZERO + span.shape)
         return "".join(self._slot(spelt[piece]) if index % 2 else piece for index, piece in enumerate(pieces))
 
     def _is_field(self, name: str) -> bool:
