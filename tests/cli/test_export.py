@@ -238,6 +238,27 @@ def test_a_repair_that_begins_the_loop_again_is_exported(record, again, calls, i
     assert calls() == again()[1] == ["ZAC"]
 
 
+CHANGES_TO_INPUTS = [
+    "inputs['words'] = ['b']",
+    "words = inputs['words']\nwords.pop()",
+    "for w in ['c']:\n    inputs['words'].append(look(w))",
+]
+WORDS = {"messages": "Do it", "inputs": {"words": ["a", "b"]}}
+
+
+@pytest.mark.parametrize("change", CHANGES_TO_INPUTS)
+def test_a_stage_that_reads_inputs_which_an_earlier_one_changed_is_refused(record, planloom, calls, change):
+    record([program(change, "print(look('x'))"), program("answer(act(''.join(inputs['words'])))")], WORDS)
+    assert calls() == ["ab"]
+    assert "changes the inputs" in refusal(planloom)
+
+
+def test_inputs_that_only_their_own_stage_changes_and_reads_are_exported(record, again, calls):
+    first = program(CHANGES_TO_INPUTS[1], "print(act(''.join(inputs['words'])))")
+    record([first, program("answer(act('two'))")], WORDS)
+    assert calls() == again()[1] == ["a", "two"]
+
+
 def test_a_repair_that_would_repeat_a_call_is_refused(record, planloom):
     first = program("a = act('one')", "b = act('two')", "act('bad')")
     record([first, program("c = act('two')", "answer(act(a + c))")])

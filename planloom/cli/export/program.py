@@ -13,7 +13,7 @@ from planloom.programs.names import called
 from planloom.programs.parsing import parse
 from planloom.programs.record import answer_of, bindings, holds_variables, variables
 from planloom.programs.templates import Evaluator
-from planloom.programs.values import from_data, tag_of, to_data
+from planloom.programs.values import from_data, is_group, tag_of, to_data
 from planloom.tasks import references
 from planloom.tasks.links import reads
 from planloom.tasks.records import TaskRecord, as_planned, walk
@@ -45,6 +45,13 @@ def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
         )
     for task in (task for task in tasks.values() if _has_copy(as_planned(task))):
         raise NotExportableError(f"`{task['source']}` uses a value that a failed statement left behind")
+    for index, stage in enumerate(kept):
+        later = (statement for one in kept[index + 1 :] for statement in parse(one.source))
+        if any(references.INPUTS in _names(statement, ast.Load) for statement in later):
+            for task in (task for task in stage.tasks if _changed_inputs(task, draft.inputs)):
+                raise NotExportableError(
+                    f"`{task['source']}` changes the inputs, which a later program read as they were given"
+                )
     for _, task in walk(tasks.values()):
         if task["edited_args"] is not None or any("edited_args" in call for call in task["calls"]):
             raise NotExportableError(
@@ -68,6 +75,14 @@ def _has_copy(template: Any) -> bool:
     if isinstance(template, dict):
         return tag_of(template) == "copy" or any(map(_has_copy, template.values()))
     return isinstance(template, list) and any(map(_has_copy, template))
+
+
+def _changed_inputs(task: TaskRecord, given: dict[str, Any]) -> bool:
+    """Unlike variables, such a change lasts only to the end of its own program."""
+    if not (holds_variables(task) and isinstance(saved := task["result"], dict)):
+        return False
+    scopes = [saved, *(saved[name] for name in saved if is_group(name))]
+    return any(scope.get(references.INPUTS, given) != given for scope in scopes)
 
 
 def _before_repair(stage: Stage, later: Sequence[TaskRecord]) -> Stage:
