@@ -80,6 +80,9 @@ class Expressions:
                 evaluated = []
             value = self.hoist(operand)
             if has_changes and self._must_precede(value, operands[index + 1 :]):
+                if builder.in_try:
+                    self._rehearse(evaluated)
+                    evaluated = []
                 value = self._through(value, "NAME = VALUE", VALUE=value)
             hoisted[operand] = value
             evaluated.append(value)
@@ -96,7 +99,7 @@ class Expressions:
         tried = [
             ast.copy_location(ast.Expr(value), value)
             for value in values
-            if not isinstance(value, ast.Name | ast.Constant)
+            if not isinstance(value, ast.Name | ast.Constant | ast.GeneratorExp)
             if "__print" not in self._builder.sharing.needs(value)
         ]
         if tried:
@@ -120,6 +123,8 @@ class Expressions:
             return False
         if isinstance(value, ast.Name):
             return value.id in names.binds(*later)
+        if builder.in_try and builder.writes(value):  # The change stands even if a call then fails.
+            return True
         ours, theirs = (set(builder.slots(builder.sharing.needs(*nodes))) for nodes in ([value], later))
         return bool(ours.intersection(builder.writes(*later)) or theirs.intersection(builder.writes(value)))
 

@@ -169,6 +169,18 @@ PROGRAMS = {
     "the items before one that fails": (
         "d = {'a': 1, 'c': 3}\ntry:\n print({k: write(d[k]) for k in 'abc'})\nexcept KeyError:\n write('b')"
     ),
+    "an item that is taken before a call that fails": (
+        "q = [1, 2]\ntry:\n print((q.pop(0), flaky(5)))\nexcept Exception:\n pass\nprint(q)"
+    ),
+    "an item that is taken and lacks a key": (
+        "q = [{}, {'a': 3}]\nfor n in range(2):\n try:\n  print((q.pop(0)['a'], write(n)))\n except KeyError:\n  pass"
+    ),
+    "an item that is not reached": (
+        "q, d = [1], {}\ntry:\n print([d['a'], q.pop(), look(1)])\nexcept KeyError:\n pass\nprint(q)"
+    ),
+    "a generator that stops before it would fail": (
+        "try:\n print(next((1 // n for n in [1, 0]), write(1)))\nexcept ZeroDivisionError:\n write(2)"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
