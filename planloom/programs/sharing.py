@@ -147,9 +147,10 @@ class Sharing:
         takes_items = called(call) in _COPYING or method(call) in ("extend", "update")
         takes_items |= called(call) in ("min", "max") and len(call.args) == 1
         keys = 1 if method(call) in ("get", "setdefault", "pop", "insert") else 0
+        orders = called(call) in ("sorted", "min", "max")
         return _merged(
             *map(self._parts if takes_items else self.flows, call.args[keys:]),
-            *(self.flows(keyword.value) for keyword in call.keywords if keyword.arg != "key"),
+            *(self.flows(named.value) for named in call.keywords if not (orders and named.arg == "key")),
         )
 
     def _parts(self, node: ast.AST) -> Flows:
@@ -168,7 +169,9 @@ class Sharing:
                 self._join(_merged(self._parts(node.target), self._parts(node.value)))
             elif isinstance(node, ast.For):
                 self._assign(node.target, ast.Subscript(node.iter, ast.Constant(0)))
-            elif isinstance(node, Comprehension) and (self.changed(node) or _told_apart(node)):
+            elif isinstance(node, Comprehension) and (
+                self.changed(node) or _told_apart(node) or names.binds(node)
+            ):
                 for generator in node.generators:
                     self._assign(generator.target, ast.Subscript(generator.iter, ast.Constant(0)))
             elif method(node) in _STORING:
@@ -251,7 +254,8 @@ class Sharing:
             return False
         functions: list[Function] = [node for node in ast.walk(root) if isinstance(node, ast.Lambda)]
         if self._helpers:
-            functions += [helper for name in self.needs(root) for helper in self._helpers.get(name, ())]
+            used = (helper for name in self.needs(root) for helper in self._helpers.get(name, ()))
+            functions += [node for helper in used for node in ast.walk(helper) if isinstance(node, Function)]
         for function in functions:
             body = names.body_of(function)
             fresh = _bound_only_to(body, _is_new) - set(names.parameters(function))

@@ -181,6 +181,16 @@ PROGRAMS = {
     "a generator that stops before it would fail": (
         "try:\n print(next((1 // n for n in [1, 0]), write(1)))\nexcept ZeroDivisionError:\n write(2)"
     ),
+    "a change by a helper's own helper": (
+        "def fill(found):\n def add(n):\n  found.append(n)\n add(1)\na = look([])\nfill(a)\nwrite(len(a))"
+    ),
+    "a change by a helper's lambda": (
+        "def mark(found):\n list(map(lambda r: r.update(x=1), found))\na = look([{}])\nmark(a)\nwrite(len(a[0]))"
+    ),
+    "a change to the item that a search named": (
+        "a = look([{'n': 1}])\nif any((found := r)['n'] for r in a):\n found['n'] = write(2)\nprint(a)"
+    ),
+    "a change to an item called key": "a = look([1])\nb = dict(key=a)\nb['key'].append(write(2))\nprint(a)",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
