@@ -69,7 +69,7 @@ def _run(script: Path, root: Path, timeout: float, max_output: int) -> str:
     )
     output = _Tail(cast(FileIO, process.stdout), max_output, stops=process)
     errors = _Tail(cast(FileIO, process.stderr), max_output)
-    fault = None
+    fault, status = None, 0
     try:
         if status := _wait(process, timeout):
             fault = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
@@ -85,7 +85,9 @@ def _run(script: Path, root: Path, timeout: float, max_output: int) -> str:
         return printed
     traceback = traceback.replace(str(script), "<script>").rstrip()
     last_words = f"Its output ended with:\n{printed[-1000:].rstrip()}" if printed.strip() else ""
-    raise ToolException("\n".join(filter(None, [f"The script {fault}.", traceback, last_words])))
+    error = ToolException("\n".join(filter(None, [f"The script {fault}.", traceback, last_words])))
+    # Only a script that exits has said that it failed. This cause tells `at_most_once` that the outcome is unknown.
+    raise error from (None if status > 0 and not output.overflowed else ChildProcessError(fault))
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float) -> int:
