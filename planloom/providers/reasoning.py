@@ -16,6 +16,8 @@ _TAG = re.compile(
     rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]{{0,40}}<\|constrain\|>\w{{1,20}})?<\|message\|>)(?!`(?!``))",
     re.IGNORECASE,
 )
+# What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
+_MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag in backticks.
 _UNFINISHED_TAG = re.compile(
     r"(?:[<\[][\w:/|]{0,12}(?:[>\]]`{0,2})?"
@@ -38,6 +40,7 @@ class VisibleText:
         """Whether the reply closed a thought that it never opened."""
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
+        self._mentioned: set[str] = set()
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
@@ -86,9 +89,19 @@ class VisibleText:
                 if may_grow and not has_ended:
                     self._data_end, self._searched, self._waits_for_the_end = start, tag.start(), True
                     return
-            if tag.start() >= self._data_end and not (self._is_thinking and tag["opens"]):
+            if tag.start() >= self._data_end and not self._is_text(tag):
                 self._follow(tag)
         self._searched = max(limit, self._after_tag)
+
+    def _is_text(self, tag: re.Match[str]) -> bool:
+        """A reply that has used a tag as a word is about that tag, so its later uses are text too."""
+        if self._is_thinking:
+            return bool(tag["opens"])
+        name = tag[0].replace("/", "").lower()
+        before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
+        if tag["opens"] and "|" not in name and _MID_SENTENCE.search(before):
+            self._mentioned.add(name)
+        return name in self._mentioned
 
     def _follow(self, tag: re.Match[str]) -> None:
         if tag["opens"]:

@@ -7,10 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, AIMessageChunk
 
+from planloom import create_plan_agent
 from planloom.providers.reasoning import VisibleText
 from planloom.providers.replies import final_text
 from planloom.providers.streams import StreamWatch, visible_text
 from planloom.testing import ScriptedModel
+from tests.support import harness
 
 PIECES = [
     *("<think>", "</think>", "<THINKING>", "[THINK]", "[/THINK]", "<|channel|>", "analysis", "final"),
@@ -39,6 +41,30 @@ def test_a_tag_in_a_code_block_is_code():
     program = '```python\nanswer(re.sub("<think>.*</think>", "", page))\n```'
     assert final_text(AIMessage(f"<think>Strip it.</think>{program}")) == program
     assert final_text(AIMessage(f"```python\ndraft(\n</think>\n{program}")) == program
+
+
+@pytest.mark.parametrize(
+    "thought", ["", "<think>Hm.</think>", "Should it name the <thinking> tag?\n</think>\n"]
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Reason in <thinking> tags first. Never give a refund over $50.",
+        'Put it between "<reasoning>" and "</reasoning>", like this:\n<reasoning>\nWhy\n</reasoning>',
+        "先在<thinking>标签里推理，再回答。",
+    ],
+)
+def test_a_tag_that_is_a_word_of_a_sentence_is_kept(run, thought, text):
+    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
+    out = run(agent, harness.given({"id": "a", "description": "Write a system prompt"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+
+
+@pytest.mark.parametrize(
+    "reply", ["Yes. <think>Or no?</think>", "Yes.\n<think>Or no?", "Yes. Or<|channel|>analysis no?"]
+)
+def test_a_thought_may_follow_text(reply):
+    assert "no?" not in final_text(AIMessage(reply))
 
 
 @pytest.mark.parametrize("phase", [{"phase": "commentary"}, {"extras": {"phase": "commentary"}}])
