@@ -13,7 +13,7 @@ from typing import Any
 
 # An opening bracket that is followed by what JSON would have there, unlike "[1]" or "{4, 5}" in prose.
 _COMMENTS = r"(?:\s|//[^\n]*\n|/\*.*?\*/|\#[^\n]*\n)*+"
-_OPENING = re.compile(rf"""\{{{_COMMENTS}(?:["']|\w+\s*:)|\[{_COMMENTS}\{{""", re.DOTALL)
+_OPENING = re.compile(rf"""\{{{_COMMENTS}(?:["']|\w+\s*:)|(?:\[{_COMMENTS}){{1,8}}\{{""", re.DOTALL)
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*+")|(?P<single>'(?:[^'\\]|\\.)*+')|(?P<comment>//[^\n]*|/\*.*?\*/|\#[^\n]*)"""
     r"""|(?P<key>[A-Za-z_]\w*+(?=\s*:))|(?P<word>[\w.+-]+)|(?P<space>\s+)|(?P<mark>.)""",
