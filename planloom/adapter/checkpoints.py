@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import INTERRUPT, RESUME
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
@@ -60,6 +61,16 @@ class Checkpoints:
                         found = found[last + 1 :]
                         break
         return [value for saved in found for _, _, value in taken_apart(saved).pending_writes or ()]
+
+    async def follows_an_answer(self, metadata: dict[str, str], interrupt_id: str) -> bool:
+        """Whether a task of a subgraph with this metadata had been given an answer when it raised this interrupt.
+
+        Relies on: a task that pauses saves the answers that it has used beside its interrupt.
+        """
+        writes = [write for saved in await self._list({}, metadata) for write in saved.pending_writes or ()]
+        answered = {task for task, channel, answers in writes if channel == RESUME and answers}
+        raised = (pauses for task, channel, pauses in writes if channel == INTERRUPT and task in answered)
+        return any(pause.id == interrupt_id for pauses in raised for pause in pauses)
 
     async def _step_that_ended(self, last: CheckpointTuple) -> str | None:
         """The checkpoint that a parent ran a subgraph from, if it went on after that subgraph's `last` checkpoint."""

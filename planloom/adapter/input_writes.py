@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import NULL_TASK_ID
+from langgraph._internal._constants import NULL_TASK_ID, RESUME
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.pregel._messages import ensure_message_ids
 from langgraph.types import Command
@@ -64,6 +64,17 @@ class OpenStep:
         await thread.driver.method(
             thread.saver, "put_writes", self.saved.config, earlier + writes, NULL_TASK_ID
         )
+
+    async def withdraw_bare_answer(self) -> None:
+        """LangGraph keeps an answer with no id until the step ends, and gives it out again in each run of the step.
+
+        Relies on: a write to a special channel replaces the last, and an answer of `None` is no answer.
+        """
+        thread, writes = self.arrival.checkpoints, self.saved.pending_writes or ()
+        if any(write[:2] == (NULL_TASK_ID, RESUME) and write[2] is not None for write in writes):
+            await thread.driver.method(
+                thread.saver, "put_writes", self.saved.config, [(RESUME, None)], NULL_TASK_ID
+            )
 
     async def rehearse(self, writes: Writes) -> None:
         """Raise what every read of the state would raise, were these writes saved."""

@@ -4,32 +4,60 @@ An edit clears a thread's requests, and they are asked again under new ids. Lang
 asks first, so it may be passed on only if that is sure to be the one request that was shown.
 """
 
+from dataclasses import dataclass
 from typing import Any, cast
 
 from langchain_core.runnables.config import merge_configs
 from langgraph.types import Interrupt, StateSnapshot
 
+from planloom.adapter.input_writes import writes_of
 from planloom.adapter.start_channel import Arrival
-from planloom.state.agent_state import AgentState, all_tasks
+from planloom.execution.saved import BATCH_LABEL
+from planloom.state.agent_state import AgentState, all_tasks, turn_of
 from planloom.tasks.records import UNFINISHED, named, work_digest
+
+
+@dataclass(frozen=True)
+class ClearedRequest:
+    stand_in: Interrupt
+    """It takes the edit's checkpoint for its id, since each fork has an answer of its own."""
+    comes_first: bool
+    """Whether the answer is sure to reach it. If not, it is asked again."""
+    earlier_ids: list[str]
+    """The ids under which a run that then broke off may have answered it."""
 
 
 def is_an_edit(snapshot: StateSnapshot) -> bool:
     return (snapshot.metadata or {}).get("source") in ("update", "fork")
 
 
-async def request_before_the_edit(arrival: Arrival, now: StateSnapshot) -> Interrupt | None:
-    """It takes the edit's checkpoint for its id, since each fork has an answer of its own."""
-    before = now
+async def request_before_the_edit(arrival: Arrival, now: StateSnapshot) -> ClearedRequest | None:
+    before, edits = now, []
     while is_an_edit(before) and not before.interrupts and before.parent_config:
+        edits.append(before.config["configurable"]["checkpoint_id"])
         config = merge_configs(arrival.config, before.parent_config)
         before = await arrival.checkpoints.driver.method(arrival.graph, "get_state", config)
-    if before is now or len(before.interrupts) != 1 or before.next != now.next:
+    if not (edits and before.interrupts) or before.next != now.next:
         return None
     # The approval node looks for itself whether its request has changed.
-    if "approval" in now.next or _starts_alike(cast(AgentState, before.values), cast(AgentState, now.values)):
-        return Interrupt(before.interrupts[0].value, id=now.config["configurable"]["checkpoint_id"])
-    return None
+    comes_first = "approval" in now.next or await _is_asked_first(arrival, before, now)
+    is_fork = any(task.result is not None for task in before.tasks)
+    return ClearedRequest(
+        Interrupt(before.interrupts[0].value if comes_first else None, id=edits[0]),
+        comes_first,
+        earlier_ids=[] if is_fork else [*edits[1:], *(pause.id for pause in before.interrupts)],
+    )
+
+
+async def _is_asked_first(arrival: Arrival, before: StateSnapshot, now: StateSnapshot) -> bool:
+    """A tool starts afresh after an edit, so it goes back to its first question."""
+    state = cast(AgentState, before.values)
+    if len(before.interrupts) > 1 or not _starts_alike(state, cast(AgentState, now.values)):
+        return False
+    if any(key in ("tasks_context", "inputs") for key, _ in writes_of(arrival.given)):
+        return False  # The answer brings an edit of its own.
+    batch = {BATCH_LABEL: turn_of(state).batch_key}
+    return not await arrival.checkpoints.follows_an_answer(batch, before.interrupts[0].id)
 
 
 def _starts_alike(before: AgentState, now: AgentState) -> bool:
@@ -39,12 +67,13 @@ def _starts_alike(before: AgentState, now: AgentState) -> bool:
 
 
 def _first_work(state: AgentState) -> tuple[Any, ...]:
-    """The tasks that wait for nothing, and all that they are given."""
+    """The tasks that wait for nothing, or for what a condition may skip, and all that they are given."""
     tasks = {task["id"]: task for task in all_tasks(state)}
     ended = {name: task["result"] for name, task in tasks.items() if task["status"] not in UNFINISHED}
+    passable = ended.keys() | {name for name, task in tasks.items() if task["when"] is not None}
     ready = {
-        name: (work_digest(task), [ended[source] for source in task["blocked_by"]])
+        name: (work_digest(task), [ended.get(source) for source in task["blocked_by"]])
         for name, task in tasks.items()
-        if name not in ended and ended.keys() >= set(task["blocked_by"])
+        if name not in ended and passable >= set(task["blocked_by"])
     }
     return ready, state.get("inputs")

@@ -22,7 +22,7 @@ from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
 from planloom.graphs.answer_edits import AnswerEdit, Note, save_lost_edit
 from planloom.graphs.app_input import with_app_input
-from planloom.graphs.edited_pauses import is_an_edit, request_before_the_edit
+from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit, request_before_the_edit
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.people import approvals, mcp_answers
@@ -69,15 +69,18 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
             yield arrival.given
             return
         has_paused_again = _has_paused_again(last, snapshot)
-        if earlier := await request_before_the_edit(arrival, snapshot):
-            snapshot = snapshot._replace(interrupts=(earlier,))
+        if cleared := await request_before_the_edit(arrival, snapshot):
+            snapshot = snapshot._replace(interrupts=(cleared.stand_in,))
         shown = snapshot.interrupts if shown is None else shown
         if has_paused_again or watch.is_free(last):
             recovered = await save_lost_edit(arrival, last) or recovered
-            delivery = _Delivery(settings, await OpenStep.at(arrival, snapshot.config), snapshot, last)
-            given = await delivery.checked(shown, recovered)
+            step = await OpenStep.at(arrival, snapshot.config)
+            delivery = _Delivery(settings, step, snapshot, last)
+            given = await delivery.checked(shown, recovered, cleared)
             async with lease(claims, last, delivery.notes) as is_held:
                 if is_held:
+                    if is_an_edit(snapshot) and "executor" in snapshot.next:
+                        await step.withdraw_bare_answer()
                     yield given
                     return
         await arrival.checkpoints.driver.sleep(_LOOK_AGAIN_SECONDS)
@@ -126,7 +129,9 @@ class _Delivery:
         """What later callers need to know of this one."""
         self._edit = AnswerEdit(arrival.given, step, settings.app)
 
-    async def checked(self, shown: Sequence[Interrupt], recovered: Note | None) -> Any:
+    async def checked(
+        self, shown: Sequence[Interrupt], recovered: Note | None, cleared: ClearedRequest | None
+    ) -> Any:
         """The input to run with.
 
         When it arrived, the thread was waiting for `shown`, and lacked the edit of the answer `recovered`.
@@ -154,10 +159,13 @@ class _Delivery:
         }
         self._check_usable(answers)
         self._note(answers)
+        is_in_reach = await self._reaches(cleared) if cleared and answers else True
         for key in standing.keys() - answers.keys():
             self.notes["answers"][key] = {name: standing[key][name] for name in ("names", "meaning")}
         update = await self._edit.settle(standing, self.notes["answers"])
         command = dataclasses.replace(given or Command(), update=update)
+        if not is_in_reach:
+            answers = {}
         owners = self._session.settings.agents.values()
         is_bare = answers and answer is not None and not by_id
         if is_bare and any(getattr(owner, "checkpointer", None) is False for owner in owners):
@@ -170,6 +178,14 @@ class _Delivery:
         resume = answers.get(self._snapshot.config["configurable"]["checkpoint_id"], answers or None)
         command = dataclasses.replace(command, resume=resume)
         return command if answers or command.update or command.goto else None
+
+    async def _reaches(self, cleared: ClearedRequest) -> bool:
+        """Whether to pass on an answer to a request from before an edit. Its update may have been made already."""
+        for key in cleared.earlier_ids:
+            if earlier := await self._answered(key):
+                self._edit.compare_with(earlier["answers"][key])
+        # A tool that has had it may have ended, and the next one to ask would get it.
+        return cleared.comes_first and (self._is_at_approval or not await self._answered(cleared.stand_in.id))
 
     async def _check_not_answered(self, answers: Mapping[str, Any]) -> None:
         """A named checkpoint shows answered requests too. At an old one, LangGraph replays the first answer."""

@@ -3,12 +3,13 @@
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from planloom import InputError, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import State, after, confirm
-from tests.support.harness import THREAD, Spy, call, echo, given, requests, statuses
+from tests.durability.conftest import database, saving  # noqa: F401 (fixtures)
+from tests.support.harness import THREAD, Spy, call, echo, given, requests, results, statuses
 
 TELL_ALL = {"id": "job", "owner": "teller", "description": "Tell everyone"}
 
@@ -68,3 +69,84 @@ def test_sent_again_it_neither_approves_the_next_call_nor_doubles_its_update(run
     out = run(agent, answer, agent.get_state(THREAD).config)
     assert (spy.calls, out["ledger"]) == ([("echo", {"value": "Ann"})], [50])
     assert requests(out) == [("echo", {"value": "everyone"})]
+
+
+def survey():
+    """Ask three questions."""
+    return [interrupt(question) for question in "ABC"]
+
+
+def questions(out):
+    return [pause.value for pause in out.get("__interrupt__", ())]
+
+
+@pytest.mark.parametrize("before_the_edit", ["", "a"])
+def test_each_of_a_tools_questions_gets_its_own_answer(run, saving, before_the_edit):  # noqa: F811
+    agent = create_plan_agent(None, [survey], state_schema=State, **saving)
+    out = run(agent, given(call("s", "survey")))
+    for answer in before_the_edit:
+        out = run.resume(agent, answer)
+    edit = (THREAD, {"ledger": [1]})
+    run.loop.run(agent.aupdate_state(*edit)) if run.loop else agent.update_state(*edit)
+    while asked := questions(out):
+        out = run.resume(agent, asked[0].lower())
+    assert results(out) == {"s": ["a", "b", "c"]}
+
+
+def test_it_is_not_kept_for_the_next_task_that_asks(run):
+    _, agent = office()
+    run(agent, given(call("a", "confirm"), after("a", call("b", "confirm", what="more"))))
+    agent.update_state(THREAD, {"ledger": [1]})
+    assert questions(run.resume(agent, "yes")) == questions(run(agent, None)) == ["Confirm more?"]
+    assert results(run.resume(agent, "no")) == {"a": "yes", "b": "no"}
+
+
+def test_it_does_not_answer_a_changed_question_behind_a_branch_not_taken(run):
+    _, agent = office()
+    run(agent, given(call("a", "echo") | {"when": {"value": False}}, after("a", call("b", "confirm"))))
+    agent.update_state(THREAD, given({"id": "b", "args": {"what": "more"}}))
+    assert questions(run.resume(agent, "yes")) == ["Confirm more?"]
+
+
+class BreaksOff(InMemorySaver):
+    """With `fails_at`, it saves no writes that mention it, and none of the agent's own checkpoints."""
+
+    fails_at = None
+
+    def put_writes(self, config, writes, *args, **kwargs):
+        if self.fails_at and self.fails_at in str(writes):
+            raise ConnectionError("the database is down")
+        super().put_writes(config, writes, *args, **kwargs)
+
+    def put(self, config, *args, **kwargs):
+        if self.fails_at and not config["configurable"]["checkpoint_ns"]:
+            raise ConnectionError("the database is down")
+        return super().put(config, *args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("asks", "fails_at", "edit_comes_first"), [("confirm", "Confirm more?", True), ("echo", "'turn'", False)]
+)
+def test_sent_again_after_a_failed_save_and_an_edit_it_acts_once(run, asks, fails_at, edit_comes_first):
+    saver = BreaksOff()
+    options = {"interrupt_on": {"echo": True}, "state_schema": State, "checkpointer": saver}
+    agent = create_plan_agent(None, [confirm, echo], **options)
+    run(agent, given(call("a", asks), after("a", call("b", "confirm", what="more"))))
+    if edit_comes_first:
+        agent.update_state(THREAD, {"ledger": [1]})
+    answer, saver.fails_at = Command(resume="yes", update={"ledger": [2]}), fails_at
+    with pytest.raises(ConnectionError):
+        run(agent, answer)
+    saver.fails_at = None
+    if not edit_comes_first:
+        agent.update_state(THREAD, {"ledger": [1]})
+    out = run(agent, answer)
+    assert (questions(out), sorted(out["ledger"])) == (["Confirm more?"], [1, 2])
+
+
+def test_it_does_not_answer_a_question_that_its_own_update_changes(run):
+    _, agent = office()
+    run(agent, given(call("a", "confirm")))
+    agent.update_state(THREAD, {"ledger": [1]})
+    out = run(agent, Command(resume="yes", update=given({"id": "a", "args": {"what": "more"}})))
+    assert questions(out) == ["Confirm more?"]
