@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import INTERRUPT, RESUME
+from langgraph._internal._constants import INTERRUPT, RESUME, RETURN
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
@@ -67,8 +67,14 @@ class Checkpoints:
 
         Relies on: a task that pauses saves the answers that it has used beside its interrupt.
         """
-        writes = [write for saved in await self._list({}, metadata) for write in saved.pending_writes or ()]
-        answered = {task for task, channel, answers in writes if channel == RESUME and answers}
+        found = map(taken_apart, await self._list({}, metadata))
+        writes = [write for saved in found for write in saved.pending_writes or ()]
+        ended = {task for task, channel, _ in writes if channel == RETURN}  # Their last answer came after it.
+        answered = {
+            task
+            for task, channel, answers in writes
+            if channel == RESUME and isinstance(answers, list) and len(answers) > (1 if task in ended else 0)
+        }
         raised = (pauses for task, channel, pauses in writes if channel == INTERRUPT and task in answered)
         return any(pause.id == interrupt_id for pauses in raised for pause in pauses)
 

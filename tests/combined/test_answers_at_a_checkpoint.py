@@ -150,3 +150,16 @@ def test_it_does_not_answer_a_question_that_its_own_update_changes(run):
     agent.update_state(THREAD, {"ledger": [1]})
     out = run(agent, Command(resume="yes", update=given({"id": "a", "args": {"what": "more"}})))
     assert questions(out) == ["Confirm more?"]
+
+
+@pytest.mark.parametrize(
+    ("asks", "answers", "expected"), [("confirm", "a", ({"s": "no"}, [])), ("survey", "abc", ({}, ["A"]))]
+)
+def test_on_a_fork_it_answers_anew_only_a_tools_first_question(run, asks, answers, expected):
+    agent = create_plan_agent(None, [confirm, survey], state_schema=State, checkpointer=InMemorySaver())
+    run(agent, given(call("s", asks)))
+    paused = agent.get_state(THREAD).config
+    for answer in answers:
+        run.resume(agent, answer)
+    out = run.resume(agent, "no", agent.update_state(paused, {"ledger": [1]}))
+    assert (results(out), questions(out)) == expected
