@@ -17,6 +17,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
+from planloom.adapter.wrappers import parts_of, with_parts
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
@@ -38,20 +39,29 @@ def tools_in(runnable: Any) -> Iterator[BaseTool]:
     elif isinstance(runnable, Pregel):
         for node in runnable.nodes.values():
             yield from tools_in(node.bound)
+    else:
+        for part in parts_of(runnable):
+            yield from tools_in(part)
 
 
 def with_hook(runnable: Any, hook: Hook) -> Any:
-    """A copy whose tool nodes, those of its subgraphs too, call `hook`. Anything else is given back as it is."""
+    """A copy whose tool nodes, wrapped or in subgraphs too, call `hook`. Anything else is given back as it is."""
     if isinstance(runnable, ToolNode):
         return _hooked(runnable, hook)
     if not isinstance(runnable, Pregel):
-        return runnable
+        if not _holds_a_graph_or_tools(runnable):
+            return runnable
+        return with_parts(runnable, lambda part: with_hook(part, hook))
     changed = {
         name: node.copy({"bound": bound})
         for name, node in runnable.nodes.items()
         if (bound := with_hook(node.bound, hook)) is not node.bound
     }
     return runnable.copy({"nodes": runnable.nodes | changed}) if changed else runnable
+
+
+def _holds_a_graph_or_tools(runnable: Any) -> bool:
+    return isinstance(runnable, Pregel | ToolNode) or any(map(_holds_a_graph_or_tools, parts_of(runnable)))
 
 
 def _hooked(original: ToolNode, hook: Hook) -> ToolNode:

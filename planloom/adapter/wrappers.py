@@ -1,0 +1,80 @@
+"""Reaches inside what `bind`, `with_config`, `with_retry`, `with_fallbacks` and `|` make of a runnable.
+
+Relies on: the fields in which each keeps its parts, and that none catches an error that is no `Exception`.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.retry import RunnableRetry
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
+
+_FIELDS: dict[type, tuple[str, ...]] = {
+    RunnableBindingBase: ("bound",),
+    RunnableWithFallbacks: ("runnable", "fallbacks"),
+    RunnableSequence: ("first", "middle", "last"),
+}
+
+
+def parts_of(wrapper: Any) -> Iterator[Any]:
+    """Nothing, for what is no wrapper."""
+    for held in _held_by(wrapper).values():
+        yield from held if isinstance(held, list | tuple) else [held]
+
+
+def with_parts(wrapper: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from."""
+    catches = isinstance(wrapper, RunnableRetry | RunnableWithFallbacks)
+
+    def changed(part: Any) -> Any:
+        return _Within(change(part), _hiding_signals) if catches else change(part)
+
+    update = {
+        field: list(map(changed, held)) if isinstance(held, list | tuple) else changed(held)
+        for field, held in _held_by(wrapper).items()
+    }
+    copied = wrapper.model_copy(update=update)
+    return _Within(copied, _showing_signals) if catches else copied
+
+
+def _held_by(wrapper: Any) -> dict[str, Any]:
+    fields = next((fields for kind, fields in _FIELDS.items() if isinstance(wrapper, kind)), ())
+    return {field: getattr(wrapper, field) for field in fields}
+
+
+class _HiddenSignal(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _hiding_signals() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+            raise _HiddenSignal(error) from None
+        raise
+
+
+@contextlib.contextmanager
+def _showing_signals() -> Iterator[None]:
+    try:
+        yield
+    except _HiddenSignal as hidden:
+        raise hidden.args[0] from None
+
+
+class _Within(Runnable[Any, Any]):
+    def __init__(self, inner: Any, context: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        self._inner, self._context, self.name = inner, context, inner.get_name()
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._context():
+            return self._inner.invoke(input, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._context():
+            return await self._inner.ainvoke(input, config, **kwargs)
