@@ -18,7 +18,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
@@ -30,7 +30,7 @@ from planloom.adapter.tool_nodes import Execute, WrappedTool, is_langchain_agent
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
-from planloom.calls.results import Returned, last_reply_in, read_output, retyped
+from planloom.calls.results import Returned, is_rejection, last_reply_in, read_output, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
@@ -38,6 +38,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.execution.saved_errors import saved_with_its_error
+from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.options import Limits
 from planloom.people import approvals
 from planloom.people.approvals import Decision
@@ -66,6 +67,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._tries: Counter[tuple[str, str]] = Counter()
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
+        self.rejected: Deny | None = None
+        """Likewise, where the owner's own middleware asked the person. That does not stop the owner."""
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[Any]:
@@ -179,9 +182,26 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             self.running.one_has_raised = True
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
-        self.recall_denials([message for prompt in messages for message in prompt])
+        prompted = self.of_this_request([message for prompt in messages for message in prompt])
+        self.recall_denials(prompted)
+        if is_langchain_agent(
+            self.batch.settings.agents[self._owner]
+        ):  # Middleware may yet summarise it away.
+            for message in filter(is_rejection, prompted):
+                self.rejected = self.rejected or rejection_in(self._owner, message)
         if self.denied is not None:
             raise CallDeniedError(self.denied.reason)
+
+    def of_this_request(self, messages: list[Any]) -> list[Any]:
+        """With `checkpointer=True`, an owner that is asked again still has the messages of its earlier tries."""
+        if getattr(self.batch.settings.agents[self._owner], "checkpointer", None) is not True:
+            return messages
+        requests = (
+            at
+            for at, message in enumerate(messages)
+            if isinstance(message, HumanMessage) and message.text.startswith(HOW_TO_GIVE_UP)
+        )
+        return messages[max(requests, default=0) :]
 
     def recall_denials(self, messages: Sequence[Any]) -> None:
         """The owner may have paused again since a call was denied, and then only its messages remember."""
@@ -278,6 +298,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         position = int(digest(request["key"])[:8], 16)
         return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+
+
+def rejection_in(owner: str | None, message: ToolMessage) -> Deny:
+    return Deny(f"a person refused a call by {owner}: {message.text}", "rejected")
 
 
 def _node_run() -> str:

@@ -132,6 +132,7 @@ class _Loop:
                 return asked
             said = asked["patch"]["result"]
             added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
+            self._note_blocked(added)
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
@@ -147,6 +148,17 @@ class _Loop:
             if (end := await self._make(calls, number)) is not None:
                 return end
         return failed(f"the model step did not finish within max_step_calls={limit}")
+
+    def _note_blocked(self, messages: Sequence[AnyMessage]) -> None:
+        """A call that a model hook has answered with an error is a call that failed."""
+        known = {message.tool_call_id for message in self._messages if isinstance(message, ToolMessage)}
+        self._errors += [
+            message.text
+            for message in messages
+            if isinstance(message, ToolMessage)
+            and message.status == "error"
+            and message.tool_call_id not in known
+        ]
 
     def _calls_in(self, reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
         """The calls to make for this reply. Raises `PlanError` if it cannot be trusted."""

@@ -29,7 +29,7 @@ from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import REFUSED, Outcome, completed, describe, failed, status_of
-from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
+from planloom.execution.owner_guard import CallDeniedError, OwnerGuard, rejection_in
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import owner_calls
@@ -136,6 +136,7 @@ async def _ask(
         finally:
             guard.running.cancel()
         if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
+            reply = {**reply, "messages": guard.of_this_request(reply["messages"])}
             guard.recall_denials(reply["messages"])
         if counter.has_last_reply_failed and is_langchain_agent(agent):
             # ModelRetryMiddleware, for one, words its last error as a reply.
@@ -179,7 +180,7 @@ async def _save_attempt(
     done: dict[str, list[Any]] = {
         "begun": counter.calls,
         "decided": [*guard.refusals, *guard.edits],
-        "denied": [[guard.denied.reason, guard.denied.cause]] if guard.denied else [],
+        "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
     }
     patch: Patch = times | {field: list(found) for field, found in done.items() if found}
@@ -250,7 +251,7 @@ def _shortfall(
     answers = _tools_answers(agent, reply, messages)
     for message in answers:
         if is_rejection(message):
-            return failed(f"a person refused a call by {owner}: {message.text}", "rejected")
+            return rejection_in(owner, message).outcome()
     if answers and all(message.status == "error" for message in answers):
         return failed(f"every tool call by {owner} failed: {answers[-1].text}")
     if (

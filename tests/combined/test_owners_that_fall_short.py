@@ -2,16 +2,19 @@
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import after_model
+from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware, after_model
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from planloom import create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
-from tests.support.harness import given
+from tests.support.harness import REVISE, SATISFIED, echo, given, plan, requests, tasks
+
+JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
 
 
 @tool
@@ -36,7 +39,7 @@ def ends(state, runtime):
 
 def task_of(run, clerk):
     agent = create_plan_agent(None, [], agents={"clerk": clerk})
-    [task] = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))["tasks_context"]["tasks"]
+    [task] = run(agent, given(JOB))["tasks_context"]["tasks"]
     return task
 
 
@@ -63,3 +66,56 @@ def test_an_owner_of_another_make_may_end_on_a_call(run):
 def test_a_structured_response_is_not_a_call_that_worked(run, payees, status):
     model = ScriptedModel([*(tool_call("pay", to=to) for to in payees), tool_call("Report", is_paid=True)])
     assert task_of(run, create_agent(model, [pay], response_format=ToolStrategy(Report)))["status"] == status
+
+
+@pytest.mark.parametrize("jump", [None, "model"])
+@pytest.mark.parametrize(("payees", "status"), [(["eve"], "failed"), (["eve", "ann"], "completed")])
+def test_a_step_fails_like_an_owner_if_a_model_hook_blocked_all_its_calls(run, payees, status, jump):
+    @after_model(can_jump_to=["model"])
+    def blocks(state, runtime):
+        for made in state["messages"][-1].tool_calls:
+            if made["args"]["to"] == "eve":
+                refusal = ToolMessage("not Eve", tool_call_id=made["id"], status="error")
+                return {"messages": [refusal], "jump_to": jump}
+        return None
+
+    model = ScriptedModel(
+        executor=[*(tool_call("pay", to=to) for to in payees), "Paid."], reviewer=["ANSWER: Done."]
+    )
+    agent = create_plan_agent(model, [pay], middleware=[blocks], max_plan_revisions=0)
+    assert tasks(run(agent, given({"id": "job", "subject": "Pay"})))["job"]["status"] == status
+
+
+def test_a_rejection_stands_though_the_owner_has_summarised_it_away(run):
+    replies = [tool_call("pay", to="ann"), tool_call("echo"), tool_call("pay", to="bob"), "All paid."]
+    summaries = SummarizationMiddleware(
+        ScriptedModel(lambda _: "So far, so good."), trigger=("messages", 5), keep=("messages", 2)
+    )
+    middleware = [HumanInTheLoopMiddleware({"pay": True}), summaries]
+    clerk = create_agent(ScriptedModel(replies), [pay, echo], middleware=middleware)
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    run(agent, given(JOB))
+    run.resume(agent, {"decisions": [{"type": "reject"}]})
+    assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "rejected"
+
+
+def test_an_earlier_try_hides_no_failure_of_an_owner_that_remembers_it(run):
+    replies = [tool_call("pay", to="ann"), "FAILED: One is left.", tool_call("pay", to="nobody"), "Paid."]
+    clerk = create_agent(ScriptedModel(replies), [pay], checkpointer=True)
+    model = ScriptedModel(
+        planner=[plan(JOB)], reviewer=[REVISE, SATISFIED], replanner=[plan(JOB)], summarizer=["Done."]
+    )
+    agent = create_plan_agent(model, agents={"clerk": clerk}, checkpointer=InMemorySaver(), review="end")
+    assert "every tool call by clerk failed" in tasks(run(agent, {"messages": "Pay"}))["job"]["error"]
+
+
+def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(run):
+    replies = [tool_call("pay", to="ann"), tool_call("pay", to="ann"), "Paid."]
+    clerk = create_agent(ScriptedModel(replies), [pay], checkpointer=True)
+    agent = create_plan_agent(
+        None, [pay], agents={"clerk": clerk}, checkpointer=InMemorySaver(), interrupt_on={"pay": True}
+    )
+    run(agent, given(JOB))
+    assert run.resume(agent, {"decisions": [{"type": "reject"}]})["status"] == "rejected"
+    assert requests(run(agent, {"redo": "job"})) == [("pay", {"to": "ann"})]
+    assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "completed"
