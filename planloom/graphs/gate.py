@@ -193,7 +193,7 @@ class _Delivery:
             if (earlier := await self._answered(key)) is None:
                 continue
             first = earlier["answers"][key]
-            is_same = approvals.meaning(answer, first["names"]) == first["meaning"]
+            is_same = _means(answer, first)
             if not self._is_latest and (self._is_at_approval or not is_same):
                 raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
             self._edit.compare_with(first)
@@ -201,7 +201,7 @@ class _Delivery:
     async def _passed_on(self, given: Command[Any]) -> Command[Any]:
         """An answer on which LangGraph or the approval node has the last word. Earlier answers stand as they did."""
         if self._last and self._last.holder and self._last.holder["answers"]:
-            self.notes |= {name: self._last.holder[name] for name in ("answers", "run_id")}
+            self.notes |= {name: self._last.holder.get(name) for name in ("answers", "run_id", "turn")}
         return dataclasses.replace(given, update=await self._edit.settle({}, {}))
 
     def _standing(self, answers: Mapping[str, Any]) -> dict[str, Note]:
@@ -212,18 +212,18 @@ class _Delivery:
         for key, first in holder["answers"].items() if holder else ():
             if key not in self._waiting:
                 continue
-            if key not in answers or approvals.meaning(answers[key], first["names"]) == first["meaning"]:
+            if key not in answers or _means(answers[key], first):
                 standing[key] = first
             elif "decisions" in first:
                 raise InputError(_OTHER_ANSWER_WON)
         return standing
 
     def _note(self, answers: Mapping[str, Any]) -> None:
-        self.notes["run_id"] = self._session.run_id
+        self.notes |= {"run_id": self._session.run_id, "turn": self._session.turn.number}
         for key, answer in answers.items():
             asked = self._waiting[key].value
             names = approvals.action_names(asked)
-            note = {"names": names, "meaning": approvals.meaning(answer, names)}
+            note: Note = {"names": names, "meaning": approvals.meaning(answer, names)}
             # Another's question may raise on an answer, and must then be open to a better one.
             is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
             decisions = approvals.decisions_in(answer, names) if is_ours else []
@@ -262,12 +262,15 @@ class _Delivery:
         # A server that takes a run over sends its answer again, under the same run id.
         if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
+        # In a later turn, a different answer is no loser of a race. It is meant to pass a breakpoint.
+        is_this_turns = earlier is not None and earlier.get("turn") == self._session.turn.number
         for first in earlier["answers"].values() if earlier else ():
-            self._take_as_repeat(answer, first)
+            if is_this_turns or _means(answer, first):
+                self._take_as_repeat(answer, first)
         return {}
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:
-        if approvals.meaning(answer, first["names"]) != first["meaning"]:
+        if not _means(answer, first):
             raise InputError(_OTHER_ANSWER_WON)
         self._edit.compare_with(first)
 
@@ -292,6 +295,11 @@ class _Delivery:
                     f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
                     "request still waits. Resume it with the tools and options that it was started with."
                 )
+
+
+def _means(answer: Any, first: Note) -> bool:
+    """Whether it decides as the noted answer did, however it is spelled."""
+    return bool(approvals.meaning(answer, first["names"]) == first["meaning"])
 
 
 async def _check_request(settings: Settings, arrival: Arrival) -> None:

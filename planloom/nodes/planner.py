@@ -21,8 +21,9 @@ from planloom.session.journal import GO_ON, request_in
 from planloom.session.session import Session
 from planloom.state import admission
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
+from planloom.state.progress import still_faulted
 from planloom.state.rounds import latest_tasks, rounds_of
-from planloom.state.turn import Stop, Turn
+from planloom.state.turn import Review, Stop, Turn
 from planloom.tasks.records import Patch, as_planned
 
 
@@ -79,7 +80,7 @@ async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     redo = Redo(tasks, [own for _, own in rounds_of(state)], task_id)
     patches = redo.as_written(admission.redone(redo.linked_by_use(readers), task_id, last.number + 1))
     kept = {patch["id"] for patch in patches if "status" not in patch}
-    change = last.reopened(incoming["id"], kept, now)
+    change = last.reopened(incoming["id"], kept, now) | Review.barring(still_faulted(state, kept, task_id))
     is_earlier = all(task["id"] != task_id for task in latest_tasks(state))
     # The new turn forgets the decisions, and keeps the results of the calls that they changed.
     was_changed = last.approvals.overruled or any(

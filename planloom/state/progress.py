@@ -122,6 +122,13 @@ def work_built_on(state: AgentState, paths: Collection[str]) -> list[str]:
     ]
 
 
+def still_faulted(state: AgentState, kept: Collection[str], redone: str) -> list[str]:
+    """What stays barred in a redo: work on a result that is kept, unless it is the very task that was asked for."""
+    tasks = (task for task in current_tasks(state) if task["id"] != redone)
+    on_kept = {_built_on(task, source) for task in tasks for source in task["blocked_by"] if source in kept}
+    return [work for work in turn_of(state).review.faulted if work in on_kept]
+
+
 def barred_by_review(state: AgentState) -> dict[str, Patch]:
     """Skip the work that waited for a result which a review then faulted, even if a revision lists it again."""
     faulted = set(turn_of(state).review.faulted)

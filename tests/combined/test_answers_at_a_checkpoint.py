@@ -163,3 +163,12 @@ def test_on_a_fork_it_answers_anew_only_a_tools_first_question(run, asks, answer
         run.resume(agent, answer)
     out = run.resume(agent, "no", agent.update_state(paused, {"ledger": [1]}))
     assert (results(out), questions(out)) == expected
+
+
+def test_it_passes_a_breakpoint_whatever_was_answered_in_an_earlier_turn(run):
+    spy, agent = office()
+    run(agent, given(call("g", "echo")))
+    run.resume(agent, "yes")
+    run(agent, given(call("c", "confirm")), interrupt_before=["executor"])
+    assert len(run.resume(agent, "continue")["__interrupt__"]) == 1
+    assert spy.names.count("echo") == 1

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import Spy, answer, call, echo, ending, fail, plan, requests, results
+from tests.support.harness import Spy, answer, call, echo, ending, fail, given, plan, requests, results
 
 DONE = "ANSWER: Done."
 COUNT = call("n", "count")
@@ -243,3 +243,22 @@ def test_nor_from_those_of_a_computation_that_failed(run):
     post = Post(first, program("answer(f'{t} in all')"), program("answer(f'{t} in all')"))
     assert answer(run(post.agent, GOAL)) == "1 in all"
     assert answer(post.redo(run, "n")) == "2 in all"
+
+
+@pytest.mark.parametrize(("redone", "is_sent"), [("other", False), ("draft", True), ("send", True)])
+def test_work_on_a_faulted_result_stays_barred_unless_either_is_redone(run, redone, is_sent):
+    spy = Spy(echo)
+    verdicts = [
+        {"satisfied": is_good, "needs_revision": not is_good, "reason": "."}
+        for is_good in (False, True, True)
+    ]
+    model = ScriptedModel(reviewer=verdicts, summarizer=["Ended."] * 2)
+    options = {"max_plan_revisions": 0, "plan_format": "json", "review": "failures"}
+    agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver(), **options)
+    draft, send = call("draft", "echo", value=1), call("send", "echo", value="sent")
+    run(
+        agent,
+        given(draft | {"review": True}, call("other", "echo"), send | {"blocked_by": ["draft", "other"]}),
+    )
+    run(agent, {"redo": redone})
+    assert (("echo", {"value": "sent"}) in spy.calls) == is_sent

@@ -78,7 +78,11 @@ class Review:
         return TurnChange(unreviewed=[], shortfall=shortfall) | Review.revision_wanted(reason_to_revise)
 
     def found_fault(self, work_digests: Iterable[str]) -> TurnChange:
-        return TurnChange(faulted=[*self.faulted, *work_digests])
+        return Review.barring([*self.faulted, *work_digests])
+
+    @staticmethod
+    def barring(work_digests: list[str]) -> TurnChange:
+        return TurnChange(faulted=work_digests)
 
     @staticmethod
     def proposed(plan: dict[str, Any], *, as_stage: bool) -> TurnChange:
