@@ -249,8 +249,7 @@ def test_nor_from_those_of_a_computation_that_failed(run):
 def test_work_on_a_faulted_result_stays_barred_unless_either_is_redone(run, redone, is_sent):
     spy = Spy(echo)
     verdicts = [
-        {"satisfied": is_good, "needs_revision": not is_good, "reason": "."}
-        for is_good in (False, True, True)
+        {"satisfied": False, "needs_revision": is_faulty, "reason": "."} for is_faulty in (True, False, False)
     ]
     model = ScriptedModel(reviewer=verdicts, summarizer=["Ended."] * 2)
     options = {"max_plan_revisions": 0, "plan_format": "json", "review": "failures"}
