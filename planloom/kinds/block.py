@@ -13,13 +13,14 @@ from planloom.execution.scope import Scope
 from planloom.kinds.base import Kind, evaluator
 from planloom.kinds.parts import with_progress
 from planloom.plans.checks import FieldFault, Rules
+from planloom.plans.earlier_calls import plan_of
 from planloom.plans.positions import going_ahead
 from planloom.programs import changes, values
 from planloom.programs.exceptions import raised_by
 from planloom.programs.record import holds_variables, is_background, result_value
 from planloom.runtime.driver import Future
 from planloom.tasks import edges
-from planloom.tasks.records import RUN_FIELDS, Patch, TaskRecord, compact, failures_in, full, patched
+from planloom.tasks.records import RUN_FIELDS, Patch, TaskRecord, compact, failures_in, full, patched, top_id
 from planloom.tasks.values import digest
 
 _ROUNDS_AHEAD = 64
@@ -208,9 +209,13 @@ class _Rounds:
         return failed(first["error"] or "", first["cause"])
 
     def _has_acted(self, failure: TaskRecord) -> bool:
-        """Whether a tool known to have side effects returned, and its call failed only afterwards."""
-        tool = self._batch.tools.get(failure["tool"] or "")
-        return bool(tool and tool.side_effects) and any("error" in entry for entry in failure["calls"])
+        """Whether a tool known to have side effects returned in this try at a task, which failed only afterwards."""
+        plan = plan_of(self._batch.scope.records[top_id(self._scope.path(self._task))])
+        returned = (entry for entry in failure["calls"] if "keys" in entry and entry["plan"] >= plan)
+        names = {entry.get("tool", failure["tool"]) for entry in returned} - {None}
+        if failure["owner"]:  # Of an owner's calls, only such are remembered.
+            return bool(names)
+        return any(tool.side_effects for name, tool in self._batch.tools.items() if name in names)
 
     def _flags(self, way_out: str | None) -> dict[str, Any]:
         """What the tasks after the block are guarded by."""

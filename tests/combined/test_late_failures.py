@@ -1,8 +1,9 @@
 """What must hold when something goes wrong, or is changed, after a part of the work has been done."""
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import Limits, ToolOptions, create_plan_agent
@@ -72,6 +73,28 @@ def test_a_programs_own_retry_does_not_repeat_a_side_effect_that_took_place(
     model, options = ScriptedModel([retry, "UNABLE: No."]), {"send": ToolOptions(side_effects=acts)}
     run(create_plan_agent(model, [send], tool_options=options, **cause), GOAL)
     assert len(sent) == calls
+
+
+@pytest.mark.parametrize("line", ["ask('Write to Ada', tools=[send])", "clerk('Write to Ada')"])
+@pytest.mark.parametrize(
+    ("acts", "first", "expected"),
+    [(True, ["Ada"], ["Ada"]), (True, [], ["again"]), (False, ["Ada"], ["Ada", "again"])],
+)
+def test_try_does_not_catch_a_model_that_gave_up_after_a_side_effect(
+    run, send, sent, line, acts, first, expected
+):
+    calls = [AIMessage("", tool_calls=[{"name": "send", "args": {"to": to}, "id": "c"}]) for to in first]
+    work = [*calls, "FAILED: I am not sure that it went."]
+    retry = program("try:", f"  {line}", "except Exception:", "  send('again')", "answer('Sent.')")
+    agent = create_plan_agent(
+        ScriptedModel([retry, *(work if line.startswith("ask") else []), "ANSWER: Sent."]),
+        [send],
+        agents={"clerk": create_agent(ScriptedModel(work), [send])},
+        tool_options={"send": ToolOptions(side_effects=acts)},
+    )
+    out = run(agent, GOAL)
+    assert sent == expected
+    assert (out["status"] == "completed") == ("again" in sent)
 
 
 def test_what_a_saved_step_was_not_shown_is_still_reported_after_a_resume(run):
