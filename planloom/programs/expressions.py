@@ -66,11 +66,13 @@ class Expressions:
         elif isinstance(node, ast.AugAssign):
             self._check_target(node)
         has_changes = bool(builder.writes(*operands))
+        inside = ast.walk(node) if has_changes else ()
+        holders = {child: part for part in inside for child in ast.iter_child_nodes(part)}
         hoisted: dict[ast.AST, ast.expr] = {}
         evaluated: list[ast.expr] = []
         target = node.target if isinstance(node, ast.AugAssign) else None
         in_target = len(list(_operands(target))) if target else 0
-        last_act = max((index for index, part in enumerate(operands) if self._acts_in_try(part)), default=-1)
+        last_act = max((index for index, part in enumerate(operands) if self._stands(part)), default=-1)
         for index, operand in enumerate(operands):
             if target and 0 < in_target == index <= last_act:
                 _replace(target, hoisted.get)
@@ -79,11 +81,15 @@ class Expressions:
                 self._rehearse(evaluated)
                 evaluated = []
             value = self.hoist(operand)
-            if has_changes and self._must_precede(value, operands[index + 1 :]):
+            if has_changes and self._must_precede(
+                taken := _as_taken(holders[operand], operand, value), operands[index + 1 :]
+            ):
                 if builder.in_try:
                     self._rehearse(evaluated)
                     evaluated = []
-                value = self._through(value, "NAME = VALUE", VALUE=value)
+                value = self._through(value, "NAME = VALUE", VALUE=taken)
+                if isinstance(field := holders[operand], ast.FormattedValue):
+                    field.conversion = -1
             hoisted[operand] = value
             evaluated.append(value)
         _replace(node, hoisted.get)
@@ -93,6 +99,11 @@ class Expressions:
         """Whether it has a call that must wait until it is certain that Python would make it."""
         builder = self._builder
         return builder.in_try and not all(map(builder.vocabulary.only_reads, self._calls_in(node)))
+
+    def _stands(self, node: ast.AST) -> bool:
+        """Whether making its calls does something that a handler would see."""
+        changes = self._builder.in_try and self._calls_in(node) and self._builder.writes(node)
+        return bool(changes) or self._acts_in_try(node)
 
     def _rehearse(self, values: Sequence[ast.expr]) -> None:
         """Try what Python evaluates before a side effect, or a handler would take the call for one not made."""
@@ -238,6 +249,20 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
             yield from _operands(child)
         elif isinstance(child, ast.expr):
             yield child
+
+
+def _as_taken(holder: ast.AST, operand: ast.expr, value: ast.expr) -> ast.expr:
+    """`*`, `**` and an f-string read what is in a value at once, so a later change to it does not show."""
+    if isinstance(holder, ast.Starred):
+        return expression(operand, "[*VALUE]", VALUE=value)
+    if (isinstance(holder, ast.keyword) and holder.arg is None) or (
+        isinstance(holder, ast.Dict) and (None, operand) in zip(holder.keys, holder.values, strict=True)
+    ):
+        return expression(operand, "{**VALUE}", VALUE=value)
+    if isinstance(holder, ast.FormattedValue) and (holder.conversion != -1 or not holder.format_spec):
+        field = ast.copy_location(ast.FormattedValue(value, holder.conversion, None), operand)
+        return ast.copy_location(ast.JoinedStr([field]), operand)
+    return value
 
 
 def _replace(root: ast.AST, swap: Callable[..., ast.expr | None]) -> None:

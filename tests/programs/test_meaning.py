@@ -191,6 +191,14 @@ PROGRAMS = {
         "a = look([{'n': 1}])\nif any((found := r)['n'] for r in a):\n found['n'] = write(2)\nprint(a)"
     ),
     "a change to an item called key": "a = look([1])\nb = dict(key=a)\nb['key'].append(write(2))\nprint(a)",
+    "a list that is spread before it changes": "q = [1, 2]\nprint([*q, write(q.pop())])",
+    "a dict that is spread before it changes": "d = {'a': 1}\nprint({**d, 'b': write(d.pop('a'))})",
+    "a list that is formatted before it changes": (
+        "q = [1, 2]\nprint(f'{q} {q!r:>9} {q[0]:03d} {write(q.pop())} {q}')"
+    ),
+    "an item that a look-up never takes": (
+        "q, d = [1], {}\ntry:\n print([d['a'], look(q.pop())])\nexcept KeyError:\n pass\nprint(q)"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
