@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from planloom import Limits, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import TOOLS, answer, call, given, tasks
+from tests.support.harness import THREAD, TOOLS, answer, call, given, tasks
 
 
 @pytest.fixture
@@ -95,6 +95,16 @@ def test_try_does_not_catch_a_model_that_gave_up_after_a_side_effect(
     out = run(agent, GOAL)
     assert sent == expected
     assert (out["status"] == "completed") == ("again" in sent)
+
+
+def test_the_next_turn_is_shown_a_side_effect_of_a_loop_that_failed_in_its_first_round(run, send):
+    loop = program("for to in ['Ada']:", "  ask(f'Write to {to}', tools=[send])")
+    sending = AIMessage("", tool_calls=[{"name": "send", "args": {"to": "Ada"}, "id": "c"}])
+    model = ScriptedModel([loop, sending, "FAILED: I am not sure.", "UNABLE: No.", "ANSWER: It went."])
+    agent = create_plan_agent(model, [send], checkpointer=InMemorySaver())
+    run(agent, GOAL, THREAD)
+    run(agent, {"messages": "Try again"}, THREAD)
+    assert "a letter went to Ada" in model.calls[-1].text
 
 
 def test_what_a_saved_step_was_not_shown_is_still_reported_after_a_resume(run):
