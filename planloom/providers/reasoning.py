@@ -40,7 +40,7 @@ class VisibleText:
         """Whether the reply closed a thought that it never opened."""
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
-        self._mentioned: set[str] = set()
+        self._mentioned: dict[str, bool] = {}  # By tag, whether its last opening was a word of a sentence.
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
@@ -94,13 +94,21 @@ class VisibleText:
         self._searched = max(limit, self._after_tag)
 
     def _is_text(self, tag: re.Match[str]) -> bool:
-        """A reply that has used a tag as a word is about that tag, so its later uses are text too."""
+        """A reply that has used a tag as a word is about that tag, so its later uses are text too.
+
+        But a word opens nothing, so a `</think>` on a line of its own then ends the thought that held the word.
+        """
         if self._is_thinking:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
-        if tag["opens"] and "|" not in name and _MID_SENTENCE.search(before):
-            self._mentioned.add(name)
+        after = self._text[tag.end() : tag.end() + 1]
+        if tag["opens"]:
+            is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
+            if is_mid_sentence or name in self._mentioned:
+                self._mentioned[name] = is_mid_sentence and after != "\n"
+        elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after == "\n":
+            self._mentioned.clear()
         return name in self._mentioned
 
     def _follow(self, tag: re.Match[str]) -> None:

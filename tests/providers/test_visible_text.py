@@ -61,6 +61,19 @@ def test_a_tag_that_is_a_word_of_a_sentence_is_kept(run, thought, text):
 
 
 @pytest.mark.parametrize(
+    "text", ["4", "Use <think> tags:\n<think>\nWhy\n</think>\nSo", "Write it as <think>\nWhy\n</think>\nSo"]
+)
+def test_a_thought_that_the_template_opened_may_name_its_own_tag(run, text):
+    reply = f"I reason in <think> tags. Maybe 5. No.\n</think>\n\n{text}"
+    agent = create_plan_agent(ScriptedModel([reply]), [], review="failures")
+    out = run(agent, harness.given({"id": "a", "description": "Work it out"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+    stream = VisibleText(starts_in_thought=True)
+    assert all(text.startswith(stream.feed(letter)) for letter in reply)
+    assert stream.finish() == text
+
+
+@pytest.mark.parametrize(
     "reply", ["Yes. <think>Or no?</think>", "Yes.\n<think>Or no?", "Yes. Or<|channel|>analysis no?"]
 )
 def test_a_thought_may_follow_text(reply):
