@@ -39,12 +39,27 @@ class Span:
 def spans(text: str, position: int = 0) -> Iterator[Span]:
     broken = 0
     while broken < _MAX_BROKEN and (opening := _OPENING.search(text, position)):
-        span = _read(text, opening.start())
+        span = _with_its_list(text, position, _read(text, opening.start()))
         broken += span.fault is not None
         position = span.end
         yield span
     if broken == _MAX_BROKEN:
         yield Span(position, len(text), fault="the reply holds many pieces of JSON that are not valid")
+
+
+def _with_its_list(text: str, position: int, span: Span) -> Span:
+    """A list whose first item holds no object, as in `[[], [{"n": 1}]]`, is first noticed at a later item."""
+    before = text[position : span.start]
+    if span.fault or not before.rstrip().endswith(","):
+        return span
+    unclosed: list[int] = []
+    for bracket in re.finditer(r"[][]", before):
+        if bracket[0] == "[":
+            unclosed.append(position + bracket.start())
+        elif unclosed:
+            unclosed.pop()
+    lists = (_read(text, start) for start in unclosed[-_MAX_BROKEN:])
+    return next((outer for outer in lists if outer.fault is None and outer.end > span.end), span)
 
 
 def _read(text: str, start: int) -> Span:

@@ -245,9 +245,19 @@ def test_a_model_needs_nothing_but_invoke(run):
     assert (ending(out), answer(out), results(out)["t2"]) == (("completed", None), "1356", 1356)
 
 
-@pytest.mark.parametrize("groups", [[[{"n": 1}, {"n": 2}]], [[{"n": 1}], []], [[{"n": 1}], [{"n": 2}]]])
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [[{"n": 1}, {"n": 2}]],
+        [[{"n": 1}], []],
+        [[{"n": 1}], [{"n": 2}]],
+        [[], [{"n": 1}]],
+        [None, {"n": 1}],
+        [["a", [{"n": 1}]], ["b", []]],
+    ],
+)
 def test_a_list_of_lists_in_prose_is_read_whole(run, groups):
-    model = ScriptedModel([f"The groups are {json.dumps(groups)}."])
+    model = ScriptedModel([f"As in [1], the groups in [0, 5) are {json.dumps(groups)}."])
     step = {"id": "a", "description": "Group them", "output": {"type": "array"}}
     out = run(create_plan_agent(model, [], review="failures"), given(step, answer="${a}"))
     assert results(out) == {"a": groups}
