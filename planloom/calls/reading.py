@@ -13,8 +13,8 @@ from planloom.runtime.driver import Driver, TimedOutError
 from planloom.tasks.values import Copier, ValueTooLargeError
 
 
-class ResultTooLargeError(PlanloomError):
-    """Not worth a retry: the call itself worked."""
+class UnusableResultError(PlanloomError):
+    """The tool ran, but its result is too large or cannot be read. The call counts as made, and is not retried."""
 
 
 class Reading:
@@ -72,4 +72,4 @@ def _kept(copier: Copier, value: Any) -> Any:
     try:
         return copier.copy(value, 0)
     except ValueTooLargeError as error:
-        raise ResultTooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
+        raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None

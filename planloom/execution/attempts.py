@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 
 from planloom.adapter.run_config import with_stream_writer
 from planloom.calls.effects import Effects, as_update
-from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import PlanloomError
@@ -128,7 +128,7 @@ class Attempts:
                     if batch.settings.middleware.has("wrap_tool_call"):
                         return await self._hooks.run(self._runtime(self._config()), self._guarded)
                     return await self._guarded(batch.driver, self._tool, call.args)
-            except (GraphBubbleUp, ResultTooLargeError, BadArgumentsError, RejectedError):
+            except (GraphBubbleUp, UnusableResultError, BadArgumentsError, RejectedError):
                 raise
             except options.retry_on as error:
                 if (

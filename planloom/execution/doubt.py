@@ -16,7 +16,7 @@ from collections.abc import Collection
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import ValidationError
 
-from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.reading import UnusableResultError
 
 _DEEPEST_CAUSE = 20
 # What stands between a task and the tool's function.
@@ -28,7 +28,7 @@ _NAMED_FOR_THE_NETWORK = re.compile("Time[dD]?[oO]ut|Connection|Disconnect|Remot
 
 
 def may_have_acted(error: BaseException, tool: BaseTool) -> bool:
-    if isinstance(error, ResultTooLargeError):
+    if isinstance(error, UnusableResultError):
         return True
     if isinstance(error, ValidationError) and _packages_in_traceback(error) <= _CALLERS:
         return False  # The arguments were refused before the tool's function was called.

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 
 from planloom.calls.effects import changes_the_plan
-from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import (
     FailedWithWritesError,
     Returned,
@@ -19,7 +19,7 @@ from planloom.execution.policy import Call
 from planloom.programs.record import is_background, wording_tasks
 from planloom.tasks import edges
 
-UNUSABLE_RESULT = (ResultTooLargeError, UnusableCommandError)
+UNUSABLE_RESULT = (UnusableResultError, UnusableCommandError)
 """The errors of a call whose tool has returned."""
 
 

@@ -10,7 +10,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
 from planloom.calls.effects import changes_the_plan, pack, unpack
-from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import FailedWithWritesError, Returned, retyped
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
@@ -160,7 +160,7 @@ class ToolHooks:
         try:
             return to_json(value, self._batch.settings.limits.max_result_size)
         except InputError as error:
-            raise ResultTooLargeError(f"the tool ran, but its result cannot be kept: {error}") from None
+            raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None
 
 
 def _key_of(tool: PreparedTool, args: dict[str, Any]) -> str:

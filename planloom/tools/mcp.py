@@ -20,7 +20,7 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import ValidationError
 
 from planloom.adapter.mcp_client import client_with_rounds, report_successes
-from planloom.calls.reading import ResultTooLargeError
+from planloom.calls.reading import UnusableResultError
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
 from planloom.options import require_number
@@ -35,10 +35,6 @@ __all__ = ["mcp_tools"]
 T = TypeVar("T")
 _LOG_TAIL = 1500
 _SUCCEEDED: ContextVar[asyncio.Event] = ContextVar("planloom_mcp_succeeded")
-
-
-class _UnreadableResultError(ResultTooLargeError):
-    """The server sent a result, so the call counts as made, as one whose result is too large does."""
 
 
 @contextmanager
@@ -175,7 +171,7 @@ class _Server:
             if not (succeeded.is_set() or isinstance(error, ValidationError)):
                 raise
             why = shorten(redact(str(error), self._secrets()), 500)
-            raise _UnreadableResultError(f"the tool ran, but its result cannot be read: {why}") from error
+            raise UnusableResultError(f"the tool ran, but its result cannot be read: {why}") from error
 
     def _show_cause(self, error: ToolException) -> None:
         """The adapter raises one class for a call that the server failed and for one that got no reply.
