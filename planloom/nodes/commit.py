@@ -1,7 +1,7 @@
 """The one way in which a new or changed plan takes effect, whoever wrote it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from planloom.models.next_step import Ending
@@ -15,7 +15,7 @@ from planloom.state.progress import plan_digest, todos
 from planloom.state.rounds import first_restated
 from planloom.state.turn import Approvals, Review, Turn, TurnChange
 from planloom.tasks.origin import origin
-from planloom.tasks.records import TaskRecord, label, walk
+from planloom.tasks.records import Patch, TaskRecord, label, patched, walk
 from planloom.tasks.values import shorten
 
 
@@ -68,6 +68,14 @@ def ended_with(ending: Ending) -> TurnChange:
         | Turn.asks_user(text if ending.word == "QUESTION" else None)
         | Review.concluded(shortfall=shortfall, reason_to_revise=None)
     )
+
+
+def announce(session: Session, tasks: Iterable[TaskRecord], patches: Sequence[Patch]) -> None:
+    """Report the tasks that change without running: those that are skipped, replaced or no longer needed."""
+    by_id = {task["id"]: task for task in tasks}
+    for patch in patches:
+        task = patched(by_id[patch["id"]], patch)
+        session.emit("task", **outline([task])[0], error=task["error"])
 
 
 def outline(tasks: Sequence[TaskRecord]) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from planloom.execution.scope import Scope
 from planloom.kinds import KINDS
 from planloom.kinds.perform import perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
-from planloom.nodes.commit import commit_plan, outline
+from planloom.nodes.commit import announce, commit_plan
 from planloom.plans.mending import mended
 from planloom.programs.record import is_background
 from planloom.session import early_calls
@@ -119,8 +119,6 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
         session, tasks, [pair for pair in whole.get("updates", []) if changes_the_plan(pair[1])]
     )
     skipped = skips(tasks)
-    for patch in skipped:
-        session.emit("task", **outline([tasks[patch["id"]]])[0] | patch)
     each = session.settings.review == "each"
     ended = [
         name
@@ -140,6 +138,7 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     change |= apply_effects(session, whole)
     side_effects = {name: tool.side_effects for name, tool in session.settings.tools.items()}
     replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)], side_effects)
+    announce(session, tasks.values(), skipped + replaced)
     update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped + replaced}}
     if Turn(change).was_ended_by_a_tool or turn.was_ended_by_a_tool:
         # Nothing more starts, but a call that waits for a person is still put to them.

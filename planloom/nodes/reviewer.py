@@ -4,7 +4,7 @@ from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
-from planloom.nodes.commit import ended_with, revision_rules
+from planloom.nodes.commit import announce, ended_with, revision_rules
 from planloom.programs.record import wording_tasks
 from planloom.session.session import Session
 from planloom.session.settings import Settings
@@ -53,6 +53,7 @@ async def reviewer(session: Session) -> Update:
     change = worded | change
     if not (dropped := _reworded(state) or unneeded(state)):
         return {"turn": change}
+    announce(session, current_tasks(state), dropped)
     return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}
 
 

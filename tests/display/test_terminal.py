@@ -15,7 +15,9 @@ from rich.cells import cell_len
 
 from planloom import Task, create_plan_agent, show
 from planloom.display.terminal import Progress, print_plan, print_run, safe
+from planloom.testing import ScriptedModel
 from tests.display.runs import HOSTILE, THREAD, call, echo, play, revised
+from tests.stages.scripts import program
 
 RICH_CODES = re.compile(r"\x1b\[(?:[0-9;]*m|\?25[lh]|2K|1A)|\r")
 
@@ -275,3 +277,26 @@ def test_a_table_in_an_answer_lines_up_with_chinese_text():
         "| 上海 |   7 |",
         "| Oslo |  12 |",
     ]
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [program("for name in ['a', 'bad', 'c']:", "    send(name)"), program("answer(send('c'))")],
+        [program("sent = send('a')", "answer(sent[9])"), "ANSWER: Sent."],
+    ],
+    ids=["a loop is repaired", "an answer is reworded"],
+)
+def test_a_failure_that_was_replaced_is_not_counted_at_the_end(replies):
+    def send(to: str):
+        if to == "bad":
+            raise ValueError("no such address")
+        return to
+
+    out = Stream(terminal=False)
+    agent = create_plan_agent(ScriptedModel(replies), [send], checkpointer=InMemorySaver())
+    with Progress(out) as progress:
+        for event in agent.stream({"messages": "Send them"}, THREAD, stream_mode="custom"):
+            progress.event(event)
+    assert show(agent, THREAD)["status"] == "completed"
+    assert "failed" not in out.text.splitlines()[-1]
