@@ -101,8 +101,10 @@ class Delivery:
             answers = {}
         owners = self._session.settings.agents.values()
         is_bare = answers and answer is not None and not by_id
-        if is_bare and any(getattr(owner, "checkpointer", None) is False for owner in owners):
-            return command  # Such an owner starts afresh, and asks under a new id.
+        may_start_afresh = any(getattr(owner, "checkpointer", None) is False for owner in owners)
+        # Such an owner asks under a new id. A repeat goes by id all the same, or the next to ask could get it.
+        if is_bare and may_start_afresh and not await self._answered(shown[0].id):
+            return command
         answers = {
             key: mcp_answers.with_worded_keys(self._waiting[key].value, one) for key, one in answers.items()
         }

@@ -18,7 +18,7 @@ from planloom.adapter.start_channel import Arrival
 from planloom.graphs.answer_edits import Note, save_lost_edit
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.delivery import Delivery, session_at
-from planloom.graphs.edited_pauses import is_an_edit, request_before_the_edit
+from planloom.graphs.edited_pauses import request_before_the_edit
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.planners.llm import LLMPlanner
@@ -66,7 +66,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
             given = await delivery.checked(shown, recovered, cleared)
             async with lease(claims, last, delivery.notes) as is_held:
                 if is_held:
-                    if is_an_edit(snapshot) and "executor" in snapshot.next:
+                    if "approval" not in snapshot.next:  # That node asks once a step.
                         await step.withdraw_bare_answer()
                     yield given
                     return

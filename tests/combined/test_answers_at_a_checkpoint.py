@@ -172,3 +172,44 @@ def test_it_passes_a_breakpoint_whatever_was_answered_in_an_earlier_turn(run):
     run(agent, given(call("c", "confirm")), interrupt_before=["executor"])
     assert len(run.resume(agent, "continue")["__interrupt__"]) == 1
     assert spy.names.count("echo") == 1
+
+
+def beside_a_stateless_owner(saver):
+    spy = Spy(echo)
+    script = [*(tool_call("echo", value=name) for name in ("Ann", "Bob", "Cy")), "Told."]
+    agents = {
+        "teller": create_agent(ScriptedModel(script), spy.tools),
+        "idle": create_agent(ScriptedModel([]), [], checkpointer=False),
+    }
+    return spy, create_plan_agent(
+        None, spy.tools, agents=agents, interrupt_on={"echo": True}, checkpointer=saver
+    )
+
+
+def test_beside_a_stateless_owner_it_is_not_kept_for_a_later_call(run):
+    spy, agent = beside_a_stateless_owner(InMemorySaver())
+    run(agent, given(TELL_ALL))
+    [second] = run.resume(agent, "yes")["__interrupt__"]
+    assert requests(run(agent, None)) == [("echo", {"value": "Bob"})]
+    assert requests(run.resume(agent, {second.id: "yes"})) == [("echo", {"value": "Cy"})]
+    assert len(spy.calls) == 2
+
+
+class LosesAQuestion(InMemorySaver):
+    is_down = False
+
+    def put_writes(self, config, writes, *args, **kwargs):
+        if self.is_down and writes[0][0] == "__interrupt__":
+            raise ConnectionError("the database is down")
+        super().put_writes(config, writes, *args, **kwargs)
+
+
+def test_beside_a_stateless_owner_its_repeat_after_a_failed_save_approves_no_later_call(run):
+    spy, agent = beside_a_stateless_owner(saver := LosesAQuestion())
+    run(agent, given(TELL_ALL))
+    saver.is_down = True
+    with pytest.raises(ConnectionError):
+        run.resume(agent, "yes")
+    saver.is_down = False
+    assert requests(run.resume(agent, "yes")) == [("echo", {"value": "Bob"})]
+    assert len(spy.calls) == 1
