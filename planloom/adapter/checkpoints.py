@@ -78,6 +78,12 @@ class Checkpoints:
         raised = (pauses for task, channel, pauses in writes if channel == INTERRUPT and task in answered)
         return any(pause.id == interrupt_id for pauses in raised for pause in pauses)
 
+    async def done_in_step(self, checkpoint_id: str) -> tuple[bool, bool]:
+        """Whether the outermost graph's step from this checkpoint has used an answer, and has saved a `@task`."""
+        saved = await self._get("", checkpoint_id)
+        channels = {channel for _, channel, value in (saved and saved.pending_writes) or () if value}
+        return RESUME in channels, RETURN in channels
+
     async def _step_that_ended(self, last: CheckpointTuple) -> str | None:
         """The checkpoint that a parent ran a subgraph from, if it went on after that subgraph's `last` checkpoint."""
         namespace = last.config["configurable"]["checkpoint_ns"]

@@ -13,6 +13,7 @@ from langgraph.types import Interrupt, StateSnapshot
 from planloom.adapter.input_writes import writes_of
 from planloom.adapter.start_channel import Arrival
 from planloom.execution.saved import BATCH_LABEL
+from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, all_tasks, turn_of
 from planloom.tasks.records import UNFINISHED, named, work_digest
 
@@ -31,7 +32,9 @@ def is_an_edit(snapshot: StateSnapshot) -> bool:
     return (snapshot.metadata or {}).get("source") in ("update", "fork")
 
 
-async def request_before_the_edit(arrival: Arrival, now: StateSnapshot) -> ClearedRequest | None:
+async def request_before_the_edit(
+    settings: Settings, arrival: Arrival, now: StateSnapshot
+) -> ClearedRequest | None:
     before, edits = now, []
     while is_an_edit(before) and not before.interrupts and before.parent_config:
         edits.append(before.config["configurable"]["checkpoint_id"])
@@ -40,7 +43,7 @@ async def request_before_the_edit(arrival: Arrival, now: StateSnapshot) -> Clear
     if not (edits and before.interrupts) or before.next != now.next:
         return None
     # The approval node looks for itself whether its request has changed.
-    comes_first = "approval" in now.next or await _is_asked_first(arrival, before, now)
+    comes_first = "approval" in now.next or await _is_asked_first(settings, arrival, before, now)
     is_fork = any(task.result is not None for task in before.tasks)
     return ClearedRequest(
         Interrupt(before.interrupts[0].value if comes_first else None, id=edits[0]),
@@ -49,13 +52,21 @@ async def request_before_the_edit(arrival: Arrival, now: StateSnapshot) -> Clear
     )
 
 
-async def _is_asked_first(arrival: Arrival, before: StateSnapshot, now: StateSnapshot) -> bool:
-    """A tool starts afresh after an edit, so it goes back to its first question."""
+async def _is_asked_first(
+    settings: Settings, arrival: Arrival, before: StateSnapshot, now: StateSnapshot
+) -> bool:
+    """A tool or a hook starts afresh after an edit, so it goes back to its first question."""
     state = cast(AgentState, before.values)
     if len(before.interrupts) > 1 or not _starts_alike(state, cast(AgentState, now.values)):
         return False
     if any(key in ("tasks_context", "inputs") for key, _ in writes_of(arrival.given)):
         return False  # The answer brings an edit of its own.
+    if "executor" not in now.next:
+        step = before.config["configurable"]["checkpoint_id"]
+        was_answered, has_saved = await arrival.checkpoints.done_in_step(step)
+        # The model is asked again too, so a question about its reply may be about another.
+        sees_replies = settings.middleware.has("after_model") or settings.middleware.has("wrap_model_call")
+        return not (was_answered or (has_saved and sees_replies))
     batch = {BATCH_LABEL: turn_of(state).batch_key}
     return not await arrival.checkpoints.follows_an_answer(batch, before.interrupts[0].id)
 

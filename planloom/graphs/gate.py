@@ -56,7 +56,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
             yield arrival.given
             return
         has_paused_again = _has_paused_again(last, snapshot)
-        if cleared := await request_before_the_edit(arrival, snapshot):
+        if cleared := await request_before_the_edit(settings, arrival, snapshot):
             snapshot = snapshot._replace(interrupts=(cleared.stand_in,))
         shown = snapshot.interrupts if shown is None else shown
         if has_paused_again or watch.is_free(last):

@@ -2,9 +2,11 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_agent, after_model, before_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
+import planloom
 from planloom import InputError, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import State, after, confirm
@@ -213,3 +215,36 @@ def test_beside_a_stateless_owner_its_repeat_after_a_failed_save_approves_no_lat
     saver.is_down = False
     assert requests(run.resume(agent, "yes")) == [("echo", {"value": "Bob"})]
     assert len(spy.calls) == 1
+
+
+@pytest.mark.parametrize("before_the_edit", ["", "a"])
+@pytest.mark.parametrize("hook", [before_agent, after_agent])
+def test_each_of_a_hooks_questions_gets_its_own_answer(run, saving, hook, before_the_edit):  # noqa: F811
+    heard, shown = [], []
+
+    def ask(state, runtime):
+        heard.extend(survey())
+
+    options = {"middleware": [hook(ask)], "state_schema": State, **saving}
+    agent = planloom.create_agent(ScriptedModel(["ANSWER: Hello"]), [echo], **options)
+    out = run(agent, {"messages": "Hi"})
+    for answer in before_the_edit:
+        out = run.resume(agent, answer)
+    edit = (THREAD, {"ledger": [1]})
+    run.loop.run(agent.aupdate_state(*edit)) if run.loop else agent.update_state(*edit)
+    while asked := questions(out):
+        shown += asked
+        out = run.resume(agent, asked[0].lower())
+    assert (heard, "".join(shown)) == (["a", "b", "c"], "BABC" if before_the_edit else "ABC")
+
+
+def test_it_does_not_answer_a_hooks_question_about_a_reply_that_was_written_anew(run):
+    @after_model
+    def ask(state, runtime):
+        interrupt(f"Send {state['messages'][-1].text}?")
+
+    options = {"middleware": [ask], "state_schema": State, "checkpointer": InMemorySaver()}
+    agent = planloom.create_agent(ScriptedModel(["ANSWER: one", "ANSWER: two"]), [echo], **options)
+    assert questions(run(agent, {"messages": "Hi"})) == ["Send one?"]
+    agent.update_state(THREAD, {"ledger": [1]})
+    assert questions(run.resume(agent, "yes")) == ["Send two?"]
