@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
+from planloom.plans.nulls import ended_on
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
-from planloom.tasks.links import reads
 from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
 
 SideEffects = Mapping[str, bool | None]
@@ -175,7 +175,7 @@ def _known_by(call: TaskRecord) -> list[str | None]:
 
 def _until_its_nulls_were_used(task: TaskRecord, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     """The turn's tasks, without the later ones that came too late to make up for a failed item, or before a redo."""
-    built_on = (plan_of(other) for other in _used_by(task, tasks) if other["status"] == "completed")
+    built_on = (plan_of(other) for other in tasks if task["id"] in ended_on(other))
     last = min(built_on, default=max(map(plan_of, tasks)))
     return [
         other
@@ -183,10 +183,6 @@ def _until_its_nulls_were_used(task: TaskRecord, tasks: Sequence[TaskRecord]) ->
         if plan_of(other) <= plan_of(task)
         or (plan_of(other) <= last and "is_carried" not in other["listing"])
     ]
-
-
-def _used_by(task: TaskRecord, tasks: Iterable[TaskRecord]) -> Iterable[TaskRecord]:
-    return (other for other in tasks if task["id"] in other["blocked_by"] and task["id"] in reads(other))
 
 
 def _calls(tasks: Iterable[TaskRecord], *statuses: str) -> list[TaskRecord]:

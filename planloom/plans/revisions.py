@@ -15,9 +15,10 @@ from planloom.plans.handover import (
     parts_for,
 )
 from planloom.plans.mending import waiting_for_a_call
+from planloom.plans.nulls import Nulls
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
-from planloom.tasks.links import reads, repointed
+from planloom.tasks.links import repointed
 from planloom.tasks.records import (
     PLANNED_FIELDS,
     UNFINISHED,
@@ -131,6 +132,7 @@ class _Reviser:
         self.listing = {"plan": self.plan} | ({"restates": min(behind)} if behind else {})
         """A program that fell short gave its calls no ids to list them by, so any task may be restating one."""
         self._known = {task["id"] for task in known}
+        self._nulls = Nulls(self._current, listed)
         self._listed = {task["id"]: work_digest(task) for task in listed}
         self._will_run: set[str] = set()
         self._kept: set[str] = set()
@@ -165,8 +167,8 @@ class _Reviser:
             return
         same = work in _work_done(old)
         waits = not self._will_run.isdisjoint(task.get("blocked_by", ()))
-        if self._is_leaned_on(old):  # Its failure stays on the record, since other results were built on it.
-            self._add(task, listing, old, replaces=False)
+        if self._nulls.is_leaned_on(old, task["id"]):
+            self._add(task, listing, old)
         elif not is_settled(old) and (old["for_each"] == task.get("for_each") or not any(achieved([old]))):
             self._alias(task, old)
             self._replace(old, task, listing, same)
@@ -208,13 +210,6 @@ class _Reviser:
     def _alias(self, task: Patch, old: TaskRecord) -> None:
         if old["id"] != task["id"]:
             self.revision.names[task["id"]] = old["id"]
-
-    def _is_leaned_on(self, old: TaskRecord) -> bool:
-        """Whether a task that is not listed again went ahead with a null from this one."""
-        users = (self._current.get(name) for name in old["blocks"] if name not in self._listed)
-        return bool(failures_in(old)) and any(
-            user and user["status"] == "completed" and old["id"] in reads(user) for user in users
-        )
 
     def _replace(self, old: TaskRecord, task: Patch, listing: dict[str, Any], same: bool) -> None:
         name = old["id"]
@@ -268,7 +263,8 @@ class _Reviser:
                 "children": parts_for(task, earlier),
                 "calls": merged(with_results(earlier), of_lost_parts),
             }
-            if not replaces:
+            # A failure stays on the record while other results are built on it.
+            if not replaces or self._nulls.is_leaned_on(earlier, task["id"]):
                 self._kept.add(earlier["id"])
             elif earlier["status"] != "deleted":
                 patch["retry_of"] = earlier["id"]

@@ -1,0 +1,59 @@
+"""What was built on the null of a task that failed under `on_error: continue`. A retry alone does not mend that."""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from planloom.plans.earlier_calls import plan_of
+from planloom.tasks import edges, references
+from planloom.tasks.links import reads
+from planloom.tasks.records import Patch, TaskRecord, failures_in
+
+
+def ended_on(task: TaskRecord) -> list[str]:
+    """The tasks whose results went into this one's result, or into the choice not to run it."""
+    if task["cause"] == "condition":
+        used = [found.name for found in references.find(task["when"])]
+    else:
+        used = reads(task) if task["status"] == "completed" else []
+    return [name for name in used if name in task["blocked_by"]]
+
+
+class Nulls:
+    """Compares what a turn's `tasks` built on nulls with what a revision has `listed`."""
+
+    def __init__(self, tasks: Mapping[str, TaskRecord], listed: Sequence[Patch]) -> None:
+        self._tasks, self._listed = tasks, listed
+
+    @functools.cached_property
+    def _uses(self) -> dict[str, list[str]]:
+        return {name: ended_on(task) for name, task in self._tasks.items()}
+
+    def is_leaned_on(self, failed: TaskRecord, retry: str) -> bool:
+        """Whether the list that tries it again as `retry` leaves out work that used its null, however indirectly.
+
+        A model may renumber its tasks, so an id alone does not say that the work is there, nor a new id that it is not.
+        """
+        name = failed["id"]
+        if not (failures_in(failed) and any(name in self._uses.get(user, ()) for user in failed["blocks"])):
+            return False
+        users = edges.downstream(self._uses, [name]) - {name}
+        missing = {self._first_id(user): self._tasks[user]["tool"] for user in users}
+        graph = {task["id"]: task.get("blocked_by", []) for task in self._listed}
+        after = edges.downstream(graph, [retry]) - {retry}
+        renumbered: Counter[str | None] = Counter()
+        for task in self._listed:
+            user, tool = self._first_id(task["id"]), task.get("tool")
+            if user in missing and missing[user] == tool:
+                del missing[user]
+            elif task["id"] in after:
+                renumbered[tool] += 1
+        # One that waits for the retry under its old id may also have been given another tool.
+        return bool(Counter(tool for user, tool in missing.items() if user not in after) - renumbered)
+
+    def _first_id(self, name: str) -> str:
+        """`t2` for the `t2_2` that an earlier revision stored when it listed `t2` again."""
+        stem, _, number = name.rpartition("_")
+        first, task = self._tasks.get(stem), self._tasks.get(name)
+        is_later = first and task and first["tool"] == task["tool"] and plan_of(first) < plan_of(task)
+        return self._first_id(stem) if is_later and number.isdigit() else name
