@@ -17,7 +17,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
-from planloom.adapter.wrappers import parts_of, with_parts
+from planloom.adapter.wrappers import always_runs_a_graph, graphs_in, parts_of, with_parts
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
@@ -30,6 +30,11 @@ def is_langchain_agent(agent: Any) -> bool:
     """Whether `create_agent` built it, in which case it calls tools through its tool node alone."""
     metadata = (agent.config or {}).get("metadata", {}) if isinstance(agent, Pregel) else {}
     return bool(metadata.get("ls_integration") == "langchain_create_agent")
+
+
+def answers_by_langchain_agent(owner: Any) -> bool:
+    """Whether its reply comes from a `create_agent`, bare or wrapped."""
+    return always_runs_a_graph(owner) and all(map(is_langchain_agent, graphs_in(owner)))
 
 
 def tools_in(runnable: Any) -> Iterator[BaseTool]:

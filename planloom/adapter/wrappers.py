@@ -11,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence,
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.retry import RunnableRetry
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from langgraph.pregel import Pregel
 
 _FIELDS: dict[type, tuple[str, ...]] = {
     RunnableBindingBase: ("bound",),
@@ -23,6 +24,26 @@ def parts_of(wrapper: Any) -> Iterator[Any]:
     """Nothing, for what is no wrapper."""
     for held in _held_by(wrapper).values():
         yield from held if isinstance(held, list | tuple) else [held]
+
+
+def graphs_in(runnable: Any) -> list[Any]:
+    """The graph that it is, or those that it wraps."""
+    if isinstance(runnable, Pregel):
+        return [runnable]
+    return [graph for part in parts_of(runnable) for graph in graphs_in(part)]
+
+
+def always_runs_a_graph(runnable: Any) -> bool:
+    each = all if isinstance(runnable, RunnableWithFallbacks) else any
+    return isinstance(runnable, Pregel) or each(map(always_runs_a_graph, parts_of(runnable)))
+
+
+def checkpointer_of(runnable: Any) -> Any:
+    """What the graphs that it wraps were compiled with, if they agree. Otherwise its own, if it has one."""
+    found = [graph.checkpointer for graph in graphs_in(runnable)]
+    if found and all(each is found[0] for each in found):
+        return found[0]
+    return getattr(runnable, "checkpointer", None)
 
 
 def with_parts(wrapper: Any, change: Callable[[Any], Any]) -> Any:

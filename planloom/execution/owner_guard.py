@@ -26,7 +26,14 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
 from planloom.adapter.task_calls import start_at
-from planloom.adapter.tool_nodes import Execute, WrappedTool, is_langchain_agent, with_hook
+from planloom.adapter.tool_nodes import (
+    Execute,
+    WrappedTool,
+    answers_by_langchain_agent,
+    is_langchain_agent,
+    with_hook,
+)
+from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
@@ -63,7 +70,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def __init__(self, batch: Batch, path: str, owner: str, calls: OwnerCalls) -> None:
         super().__init__(batch, path, calls)
         self._owner = owner
-        self._can_pause = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
+        self._agent = batch.settings.agents[owner]
+        self._can_pause = checkpointer_of(self._agent) is not False
         self._tries: Counter[tuple[str, str]] = Counter()
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
@@ -73,13 +81,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     @contextlib.contextmanager
     def watching(self) -> Iterator[Any]:
         """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
-        agent = self.batch.settings.agents[self._owner]
         # `create_agent` gives each call a node to itself.
-        shares_nodes = self._can_pause and not is_langchain_agent(agent)
+        shares_nodes = self._can_pause and not is_langchain_agent(self._agent)
         declared = {name for name, tool in self.batch.settings.tools.items() if tool.side_effects}
         tokens = DELEGATION.set(self), ADMITTED.set(None), DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared)
         try:
-            yield with_hook(agent, self._saved_apart if shares_nodes else self._in_tool_node)
+            yield with_hook(self._agent, self._saved_apart if shares_nodes else self._in_tool_node)
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])
@@ -184,9 +191,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
         prompted = self.of_this_request([message for prompt in messages for message in prompt])
         self.recall_denials(prompted)
-        if is_langchain_agent(
-            self.batch.settings.agents[self._owner]
-        ):  # Middleware may yet summarise it away.
+        if answers_by_langchain_agent(self._agent):  # Middleware may yet summarise it away.
             for message in filter(is_rejection, prompted):
                 self.rejected = self.rejected or rejection_in(self._owner, message)
         if self.denied is not None:
@@ -194,7 +199,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
     def of_this_request(self, messages: list[Any]) -> list[Any]:
         """With `checkpointer=True`, an owner that is asked again still has the messages of its earlier tries."""
-        if getattr(self.batch.settings.agents[self._owner], "checkpointer", None) is not True:
+        if checkpointer_of(self._agent) is not True:
             return messages
         requests = (
             at

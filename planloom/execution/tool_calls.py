@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.effects import changes_the_plan
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
@@ -118,7 +119,7 @@ async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
                 for made in outcome.get("patch", {}).get("owner_calls", ()):
                     by_path.setdefault(outcome["key"].rpartition("#")[0], []).append(made["entry"])
             _BY_OWNERS[batch] = by_path
-    can_resume = getattr(batch.settings.agents[owner], "checkpointer", None) is not False
+    can_resume = checkpointer_of(batch.settings.agents[owner]) is not False
     return OwnerCalls(batch, path, earlier, _BY_OWNERS[batch].get(path, ()), can_resume)
 
 

@@ -22,7 +22,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, ParentCommand, is_invalid_resume
 
-from planloom.adapter.tool_nodes import is_langchain_agent, tools_in
+from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.results import is_rejection
 from planloom.errors import PlanError
 from planloom.execution.attempts import inner_config
@@ -117,14 +117,14 @@ def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[P
 async def _ask(
     batch: Batch, path: str, task: TaskRecord, request: str, guard: OwnerGuard, counter: "_Counter"
 ) -> Outcome:
-    meter = batch.session.meter
+    meter, agent = batch.session.meter, batch.settings.agents[task["owner"] or ""]
     config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [guard, counter]})
     try:
         try:
-            with guard.watching() as agent:
+            with guard.watching() as watched:
                 given = {"messages": [HumanMessage(request)]}
                 reply = await batch.driver.method(
-                    agent, "invoke", given, config, timeout=meter.seconds_left()
+                    watched, "invoke", given, config, timeout=meter.seconds_left()
                 )
         except TimedOutError:
             meter.check_time()
@@ -138,7 +138,7 @@ async def _ask(
         if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
             reply = {**reply, "messages": guard.of_this_request(reply["messages"])}
             guard.recall_denials(reply["messages"])
-        if counter.has_last_reply_failed and is_langchain_agent(agent):
+        if counter.has_last_reply_failed and answers_by_langchain_agent(agent):
             # ModelRetryMiddleware, for one, words its last error as a reply.
             outcome = failed(f"the model of {task['owner']} failed: {describe(counter.model_errors[-1])}")
         else:
@@ -245,7 +245,7 @@ def _shortfall(
         return failed(f"{owner} did not finish: {messages[-1].text}")
     if messages and isinstance(last := messages[-1], AIMessage):
         # Another graph may end on a call by design, as with a `Done` tool.
-        unmade = [*last.invalid_tool_calls, *(last.tool_calls if is_langchain_agent(agent) else ())]
+        unmade = [*last.invalid_tool_calls, *(last.tool_calls if answers_by_langchain_agent(agent) else ())]
         if unmade:
             return failed(f"{owner} did not finish: its call to {unmade[0]['name']} was never made")
     answers = _tools_answers(agent, reply, messages)
@@ -269,7 +269,7 @@ def _tools_answers(
 ) -> list[ToolMessage]:
     """`create_agent` may take a structured response as a call in the last reply, but that call does no work."""
     formats: set[str] = set()
-    if reply.get("structured_response") is not None and is_langchain_agent(agent):
+    if reply.get("structured_response") is not None and answers_by_langchain_agent(agent):
         calls = next((m.tool_calls for m in reversed(messages) if isinstance(m, AIMessage)), [])
         formats = {call["name"] for call in calls} - {tool.name for tool in tools_in(agent)}
     return [m for m in messages if isinstance(m, ToolMessage) and m.name not in formats]

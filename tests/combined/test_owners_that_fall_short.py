@@ -2,7 +2,12 @@
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware, after_model
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
+    SummarizationMiddleware,
+    after_model,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
@@ -15,6 +20,17 @@ from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import REVISE, SATISFIED, echo, given, plan, requests, tasks
 
 JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
+
+WRAPPERS = {
+    "bare": lambda inner: inner,
+    "retry": lambda inner: inner.with_retry(),
+    "pipe": lambda inner: RunnableLambda(lambda state: state) | inner,
+}
+
+
+@pytest.fixture(params=WRAPPERS)
+def wrap(request):
+    return WRAPPERS[request.param]
 
 
 @tool
@@ -86,22 +102,22 @@ def test_a_step_fails_like_an_owner_if_a_model_hook_blocked_all_its_calls(run, p
     assert tasks(run(agent, given({"id": "job", "subject": "Pay"})))["job"]["status"] == status
 
 
-def test_a_rejection_stands_though_the_owner_has_summarised_it_away(run):
+def test_a_rejection_stands_though_the_owner_has_summarised_it_away(run, wrap):
     replies = [tool_call("pay", to="ann"), tool_call("echo"), tool_call("pay", to="bob"), "All paid."]
     summaries = SummarizationMiddleware(
         ScriptedModel(lambda _: "So far, so good."), trigger=("messages", 5), keep=("messages", 2)
     )
     middleware = [HumanInTheLoopMiddleware({"pay": True}), summaries]
-    clerk = create_agent(ScriptedModel(replies), [pay, echo], middleware=middleware)
+    clerk = wrap(create_agent(ScriptedModel(replies), [pay, echo], middleware=middleware))
     agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
     run(agent, given(JOB))
     run.resume(agent, {"decisions": [{"type": "reject"}]})
     assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "rejected"
 
 
-def test_an_earlier_try_hides_no_failure_of_an_owner_that_remembers_it(run):
+def test_an_earlier_try_hides_no_failure_of_an_owner_that_remembers_it(run, wrap):
     replies = [tool_call("pay", to="ann"), "FAILED: One is left.", tool_call("pay", to="nobody"), "Paid."]
-    clerk = create_agent(ScriptedModel(replies), [pay], checkpointer=True)
+    clerk = wrap(create_agent(ScriptedModel(replies), [pay], checkpointer=True))
     model = ScriptedModel(
         planner=[plan(JOB)], reviewer=[REVISE, SATISFIED], replanner=[plan(JOB)], summarizer=["Done."]
     )
@@ -109,9 +125,9 @@ def test_an_earlier_try_hides_no_failure_of_an_owner_that_remembers_it(run):
     assert "every tool call by clerk failed" in tasks(run(agent, {"messages": "Pay"}))["job"]["error"]
 
 
-def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(run):
+def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(run, wrap):
     replies = [tool_call("pay", to="ann"), tool_call("pay", to="ann"), "Paid."]
-    clerk = create_agent(ScriptedModel(replies), [pay], checkpointer=True)
+    clerk = wrap(create_agent(ScriptedModel(replies), [pay], checkpointer=True))
     agent = create_plan_agent(
         None, [pay], agents={"clerk": clerk}, checkpointer=InMemorySaver(), interrupt_on={"pay": True}
     )
@@ -119,3 +135,28 @@ def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(r
     assert run.resume(agent, {"decisions": [{"type": "reject"}]})["status"] == "rejected"
     assert requests(run(agent, {"redo": "job"})) == [("pay", {"to": "ann"})]
     assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "completed"
+
+
+def down(_):
+    raise ValueError("503")
+
+
+def test_a_wrapper_hides_no_error_that_is_worded_as_a_reply(run, wrap):
+    clerk = create_agent(ScriptedModel(down), [pay], middleware=[ModelRetryMiddleware(max_retries=0)])
+    assert task_of(run, wrap(clerk))["error"] == "the model of clerk failed: ValueError: 503"
+
+
+def test_a_wrapper_hides_no_call_that_was_never_made(run, wrap):
+    reply = AIMessage("Paying.", tool_calls=tool_call("pay", to="ann").tool_calls)
+    clerk = create_agent(ScriptedModel([reply]), [pay], middleware=[ends])
+    assert "was never made" in task_of(run, wrap(clerk))["error"]
+
+
+def test_a_fallback_answers_for_an_owner_whose_model_is_down(run):
+    clerk = create_agent(ScriptedModel(down), [pay]).with_fallbacks([RunnableLambda(lambda _: "Queued.")])
+    assert task_of(run, clerk)["result"] == "Queued."
+
+
+@pytest.mark.parametrize(("beside", "status"), [({}, "completed"), ({"messages": []}, "failed")])
+def test_a_status_counts_only_beside_messages(run, beside, status):
+    assert task_of(run, RunnableLambda(lambda _: {"status": "failed"} | beside))["status"] == status

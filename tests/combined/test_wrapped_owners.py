@@ -92,3 +92,18 @@ def test_a_wrapper_takes_no_pause_for_an_error(run, wrapper, make, decision, sta
     out = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
     assert requests(out) == [("pay", {"to": "ann"})]
     assert (run.resume(agent, {"decisions": [{"type": decision}]})["status"], paid) == (status, payees)
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapper_does_not_hide_that_an_owner_cannot_pause(run, wrapper):
+    pay, paid = payments()
+    model = ScriptedModel([tool_call("pay", to="bob"), tool_call("pay", to="ann"), "Paid."])
+    agent = create_plan_agent(
+        None,
+        [pay],
+        agents={"clerk": WRAPPERS[wrapper](create_agent(model, [pay], checkpointer=False))},
+        interrupt_on={"pay": lambda args: args["to"] == "ann"},
+        checkpointer=InMemorySaver(),
+    )
+    out = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    assert (out["status"], paid) == ("failed", ["bob"])
