@@ -6,6 +6,7 @@ it gives what each `_run_one` or `_arun_one` returned to `_combine_tool_outputs`
 graphs in their metadata.
 """
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterator
@@ -17,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
-from planloom.adapter.wrappers import always_runs_a_graph, graphs_in, parts_of, with_parts
+from planloom.adapter.wrappers import Context, always_runs_a_graph, graphs_in, parts_of, with_parts
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
@@ -49,18 +50,18 @@ def tools_in(runnable: Any) -> Iterator[BaseTool]:
             yield from tools_in(part)
 
 
-def with_hook(runnable: Any, hook: Hook) -> Any:
+def with_hook(runnable: Any, hook: Hook, each_try: Context = contextlib.nullcontext) -> Any:
     """A copy whose tool nodes, wrapped or in subgraphs too, call `hook`. Anything else is given back as it is."""
     if isinstance(runnable, ToolNode):
         return _hooked(runnable, hook)
     if not isinstance(runnable, Pregel):
         if not _holds_a_graph_or_tools(runnable):
             return runnable
-        return with_parts(runnable, lambda part: with_hook(part, hook))
+        return with_parts(runnable, lambda part: with_hook(part, hook, each_try), each_try)
     changed = {
         name: node.copy({"bound": bound})
         for name, node in runnable.nodes.items()
-        if (bound := with_hook(node.bound, hook)) is not node.bound
+        if (bound := with_hook(node.bound, hook, each_try)) is not node.bound
     }
     return runnable.copy({"nodes": runnable.nodes | changed}) if changed else runnable
 

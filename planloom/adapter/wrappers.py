@@ -13,6 +13,7 @@ from langchain_core.runnables.retry import RunnableRetry
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.pregel import Pregel
 
+Context = Callable[[], contextlib.AbstractContextManager[None]]
 _FIELDS: dict[type, tuple[str, ...]] = {
     RunnableBindingBase: ("bound",),
     RunnableWithFallbacks: ("runnable", "fallbacks"),
@@ -46,12 +47,15 @@ def checkpointer_of(runnable: Any) -> Any:
     return getattr(runnable, "checkpointer", None)
 
 
-def with_parts(wrapper: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from."""
+def with_parts(wrapper: Any, change: Callable[[Any], Any], each_try: Context) -> Any:
+    """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from.
+
+    A part whose error would be caught runs within `each_try`.
+    """
     catches = isinstance(wrapper, RunnableRetry | RunnableWithFallbacks)
 
     def changed(part: Any) -> Any:
-        return _Within(change(part), _hiding_signals) if catches else change(part)
+        return _Within(_Within(change(part), each_try), _hiding_signals) if catches else change(part)
 
     update = {
         field: list(map(changed, held)) if isinstance(held, list | tuple) else changed(held)
@@ -89,7 +93,7 @@ def _showing_signals() -> Iterator[None]:
 
 
 class _Within(Runnable[Any, Any]):
-    def __init__(self, inner: Any, context: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+    def __init__(self, inner: Any, context: Context) -> None:
         self._inner, self._context, self.name = inner, context, inner.get_name()
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

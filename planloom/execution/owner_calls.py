@@ -1,11 +1,13 @@
 """Remembers an owner's calls that have side effects, so that a later plan does not have them made again."""
 
+import contextlib
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
 
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, short_args
@@ -53,6 +55,20 @@ class OwnerCalls:
                     return entry
         wanted = Wanted(key, site, self.top, (), is_written=False, has_side_effects=True)
         return None if self.earlier is None else self.earlier.take(wanted)
+
+    @contextlib.contextmanager
+    def one_try(self, *, is_whole_owner: bool) -> Iterator[None]:
+        """After an error, the owner's own retry or fallback starts afresh, and knows nothing of this try's calls."""
+        first = len(self.made)
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, GraphBubbleUp):
+                before = self._before if is_whole_owner else ()  # The try may have begun before a pause.
+                since = [made["entry"] for made in self.made[first:]]
+                with self._lock:
+                    self._forgotten = merged(self._forgotten, before, since)
+            raise
 
     def break_off(self) -> None:
         """An error ends the attempt, so the owner may not have saved a call. Each is now known by its site too."""

@@ -83,10 +83,13 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
         # `create_agent` gives each call a node to itself.
         shares_nodes = self._can_pause and not is_langchain_agent(self._agent)
+        hook, outside = self._saved_apart if shares_nodes else self._in_tool_node, _node_run()
         declared = {name for name, tool in self.batch.settings.tools.items() if tool.side_effects}
         tokens = DELEGATION.set(self), ADMITTED.set(None), DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared)
         try:
-            yield with_hook(self._agent, self._saved_apart if shares_nodes else self._in_tool_node)
+            yield with_hook(
+                self._agent, hook, lambda: self.calls.one_try(is_whole_owner=_node_run() == outside)
+            )
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])

@@ -107,3 +107,55 @@ def test_a_wrapper_does_not_hide_that_an_owner_cannot_pause(run, wrapper):
     )
     out = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
     assert (out["status"], paid) == ("failed", ["bob"])
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda inner: inner.with_retry(wait_exponential_jitter=False),
+        lambda inner: inner.with_fallbacks([inner, inner]),
+    ],
+    ids=["retry", "fallbacks"],
+)
+def test_an_owners_own_next_try_gets_the_side_effects_of_the_failed_ones(run, again):
+    pay, paid = payments()
+    errors = [ValueError("503"), ValueError("503")]
+
+    def pays_twice(call):
+        results = [message.text for message in call.messages if message.type == "tool"]
+        if results and errors:
+            raise errors.pop()
+        return ", ".join(results) if len(results) == 2 else tool_call("pay", to="ann")
+
+    clerk = again(create_agent(ScriptedModel(pays_twice), [pay]))
+    agent = create_plan_agent(None, [], agents={"clerk": clerk})
+    [task] = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))["tasks_context"]["tasks"]
+    assert (task["result"], paid) == ("paid, paid", ["ann", "ann"])
+
+
+def pays_bob_and_ann(call):
+    return [tool_call("pay", to="bob"), tool_call("pay", to="ann"), "Paid."][len(call.messages) // 2]
+
+
+def asking_about_ann(clerk, pay):
+    return create_plan_agent(
+        None,
+        [pay],
+        agents={"clerk": clerk},
+        interrupt_on={"pay": lambda args: args["to"] == "ann"},
+        checkpointer=InMemorySaver(),
+    )
+
+
+def test_a_fallback_gets_the_side_effects_from_before_a_pause(run):
+    def down_at_the_end(call):
+        if (reply := pays_bob_and_ann(call)) == "Paid.":
+            raise ValueError("503")
+        return reply
+
+    pay, paid = payments()
+    first, second = (create_agent(ScriptedModel(one), [pay]) for one in (down_at_the_end, pays_bob_and_ann))
+    agent = asking_about_ann(first.with_fallbacks([second]), pay)
+    run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    out = run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (out["status"], paid) == ("completed", ["bob", "ann"])
