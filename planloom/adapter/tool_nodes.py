@@ -10,6 +10,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.tools import BaseTool, ToolException
@@ -25,6 +26,9 @@ from planloom.runtime.signals import Signals
 Execute = Callable[[ToolCallRequest], Coroutine[Any, Any, Any]]
 Hook = Callable[[ToolCallRequest, Driver, Execute], Coroutine[Any, Any, Any]]
 Around = Callable[[Callable[[], Coroutine[Any, Any, Any]]], Coroutine[Any, Any, Any]]
+
+IN_UNSAVED_GRAPH: ContextVar[bool] = ContextVar("planloom_in_unsaved_graph", default=False)
+"""While a hook runs, whether a graph around its tool node has `checkpointer=False`."""
 
 
 def is_langchain_agent(agent: Any) -> bool:
@@ -58,12 +62,22 @@ def with_hook(runnable: Any, hook: Hook, each_try: Context = contextlib.nullcont
         if not _holds_a_graph_or_tools(runnable):
             return runnable
         return with_parts(runnable, lambda part: with_hook(part, hook, each_try), each_try)
+    if runnable.checkpointer is False:
+        hook = functools.partial(_in_unsaved_graph, hook)
     changed = {
         name: node.copy({"bound": bound})
         for name, node in runnable.nodes.items()
         if (bound := with_hook(node.bound, hook, each_try)) is not node.bound
     }
     return runnable.copy({"nodes": runnable.nodes | changed}) if changed else runnable
+
+
+async def _in_unsaved_graph(hook: Hook, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
+    token = IN_UNSAVED_GRAPH.set(True)
+    try:
+        return await hook(request, driver, execute)
+    finally:
+        IN_UNSAVED_GRAPH.reset(token)
 
 
 def _holds_a_graph_or_tools(runnable: Any) -> bool:

@@ -27,6 +27,7 @@ from langgraph.types import interrupt
 
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import (
+    IN_UNSAVED_GRAPH,
     Execute,
     WrappedTool,
     answers_by_langchain_agent,
@@ -71,12 +72,15 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         super().__init__(batch, path, calls)
         self._owner = owner
         self._agent = batch.settings.agents[owner]
-        self._can_pause = checkpointer_of(self._agent) is not False
         self._tries: Counter[tuple[str, str]] = Counter()
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
         self.rejected: Deny | None = None
         """Likewise, where the owner's own middleware asked the person. That does not stop the owner."""
+
+    @property
+    def _can_pause(self) -> bool:
+        return checkpointer_of(self._agent) is not False and not IN_UNSAVED_GRAPH.get()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[Any]:

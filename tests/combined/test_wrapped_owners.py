@@ -159,3 +159,11 @@ def test_a_fallback_gets_the_side_effects_from_before_a_pause(run):
     run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
     out = run.resume(agent, {"decisions": [{"type": "approve"}]})
     assert (out["status"], paid) == ("completed", ["bob", "ann"])
+
+
+def test_a_subgraph_that_cannot_resume_asks_nobody(run):
+    pay, paid = payments()
+    inner = create_agent(ScriptedModel(pays_bob_and_ann), [pay], checkpointer=False)
+    clerk = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile()
+    out = run(asking_about_ann(clerk, pay), given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    assert (out["status"], paid) == ("failed", ["bob"])
