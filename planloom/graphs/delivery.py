@@ -13,6 +13,7 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
+from planloom.adapter.wrappers import checkpointer_of
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
 from planloom.graphs.answer_edits import AnswerEdit, Note
@@ -101,7 +102,7 @@ class Delivery:
             answers = {}
         owners = self._session.settings.agents.values()
         is_bare = answers and answer is not None and not by_id
-        may_start_afresh = any(getattr(owner, "checkpointer", None) is False for owner in owners)
+        may_start_afresh = any(checkpointer_of(owner) is False for owner in owners)
         # Such an owner asks under a new id. A repeat goes by id all the same, or the next to ask could get it.
         if is_bare and may_start_afresh and not await self._answered(shown[0].id):
             return command

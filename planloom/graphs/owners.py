@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from planloom.adapter.tool_nodes import is_langchain_agent
+from planloom.adapter.wrappers import checkpointer_of
 from planloom.graphs.gate import Gate
 from planloom.session.settings import Settings
 
@@ -17,7 +18,7 @@ def warn_of_unguarded_owners(settings: Settings) -> None:
 
 def _gaps(settings: Settings, owners: Mapping[str, Any]) -> Iterator[str]:
     for name, agent in owners.items():
-        if getattr(agent, "checkpointer", None) is False and (settings.interrupt_on or settings.at_most_once):
+        if checkpointer_of(agent) is False and (settings.interrupt_on or settings.at_most_once):
             yield (
                 f"The owner {name!r} has checkpointer=False, so it cannot pause. Its task fails if it makes a "
                 "call that needs a person."

@@ -2,17 +2,19 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
 
 from planloom import create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import given, requests
+from tests.support.harness import given, requests, results
 
 ASKS = program('clerk("Pay Ann")')
 WRAPPERS = {
@@ -167,3 +169,11 @@ def test_a_subgraph_that_cannot_resume_asks_nobody(run):
     clerk = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile()
     out = run(asking_about_ann(clerk, pay), given({"id": "job", "subject": "Pay", "owner": "clerk"}))
     assert (out["status"], paid) == ("failed", ["bob"])
+
+
+def test_a_wrapped_owner_that_saves_nothing_gets_the_answer_to_its_own_question(run):
+    asks = StateGraph(MessagesState).add_node("ask", lambda _: {"messages": [AIMessage(interrupt("Who?"))]})
+    clerk = RunnableLambda(lambda state: state) | asks.add_edge(START, "ask").compile(checkpointer=False)
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    run(agent, given({"id": "job", "owner": "clerk", "description": "Find out"}))
+    assert results(run.resume(agent, "Ann")) == {"job": "Ann"}
