@@ -19,6 +19,9 @@ _TOKEN = re.compile(
     r"""|(?P<key>[A-Za-z_]\w*+(?=\s*:))|(?P<word>[\w.+-]+)|(?P<space>\s+)|(?P<mark>.)""",
     re.DOTALL,
 )
+# A string that is an item of a list is matched whole, so that its brackets do not count.
+_BRACKET = re.compile(r"""(?<=[\[,])\s*+"(?:[^"\\\n]|\\.)*+"(?=\s*+[,\]])|[][]""")
+_ITEM_END = re.compile(rf"{_COMMENTS}(?:[,\]]|\Z)", re.DOTALL)
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.
 _MAX_BROKEN = 20
@@ -48,18 +51,22 @@ def spans(text: str, position: int = 0) -> Iterator[Span]:
 
 
 def _with_its_list(text: str, position: int, span: Span) -> Span:
-    """A list whose first item holds no object, as in `[[], [{"n": 1}]]`, is first noticed at a later item."""
-    before = text[position : span.start]
-    if span.fault or not before.rstrip().endswith(","):
-        return span
+    """A list whose first item holds no object, as in `[[], [{"n": 1}]]`, is first noticed at a later item.
+
+    If the list is broken, so is the span: its item must not pass for the whole.
+    """
     unclosed: list[int] = []
-    for bracket in re.finditer(r"[][]", before):
+    for bracket in _BRACKET.finditer(text, position, span.start):
         if bracket[0] == "[":
-            unclosed.append(position + bracket.start())
-        elif unclosed:
+            unclosed.append(bracket.start())
+        elif bracket[0] == "]" and unclosed:
             unclosed.pop()
-    lists = (_read(text, start) for start in unclosed[-_MAX_BROKEN:])
-    return next((outer for outer in lists if outer.fault is None and outer.end > span.end), span)
+    for start in reversed(unclosed[-_MAX_BROKEN:]):
+        is_item = text[start : span.start].rstrip().endswith((",", "[")) and _ITEM_END.match(text, span.end)
+        if span.fault or not is_item or (outer := _read(text, start)).end < span.end:
+            break
+        span = outer
+    return span
 
 
 def _read(text: str, start: int) -> Span:

@@ -254,6 +254,7 @@ def test_a_model_needs_nothing_but_invoke(run):
         [[], [{"n": 1}]],
         [None, {"n": 1}],
         [["a", [{"n": 1}]], ["b", []]],
+        ["(0, 5]", [{"n": 1}]],
     ],
 )
 def test_a_list_of_lists_in_prose_is_read_whole(run, groups):
@@ -261,3 +262,14 @@ def test_a_list_of_lists_in_prose_is_read_whole(run, groups):
     step = {"id": "a", "description": "Group them", "output": {"type": "array"}}
     out = run(create_plan_agent(model, [], review="failures"), given(step, answer="${a}"))
     assert results(out) == {"a": groups}
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ['[[], [{"n": 1}], ...]', '[[], [{"n": 1}], [', '[[], [{"n": 1}]', '[["a", [{"n": 1}]], ["b", [NaN]]]'],
+)
+def test_an_item_of_a_broken_list_does_not_pass_for_the_list(run, broken):
+    model = ScriptedModel([f"The groups are {broken}", '[[], [{"n": 1}], []]'])
+    step = {"id": "a", "description": "Group them", "output": {"type": "array"}}
+    out = run(create_plan_agent(model, [], review="failures"), given(step, answer="${a}"))
+    assert results(out) == {"a": [[], [{"n": 1}], []]}
