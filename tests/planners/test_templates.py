@@ -240,6 +240,15 @@ def test_a_callers_input_fills_a_slot_and_is_checked(run):
         run(agent, {"messages": "order pizza", "inputs": {"size": "big"}})
 
 
+@pytest.mark.parametrize(("slot", "n"), [("integer", 5), ("number", 2.5), ([5, 10], 5)])
+def test_a_program_is_given_no_text_for_a_number(run, slot, n):
+    double = Template("double", patterns="double [{n}]", slots={"n": slot}, program="answer(inputs['n'] * 2)")
+    agent = create_plan_agent(None, planner=TemplatePlanner(double))
+    assert float(answer(run(agent, {"messages": "double", "inputs": {"n": n}}))) == n * 2
+    with pytest.raises(InputError, match=f"'n' is '{n}'; the template's program needs {n} .*--input n:={n}"):
+        run(agent, {"messages": "double", "inputs": {"n": str(n)}})
+
+
 def test_a_template_is_checked_against_the_tools_before_any_question():
     agent = create_plan_agent(None, [echo], planner=TemplatePlanner(WEATHER))
     with pytest.raises(PlanError, match="template 'weather': task 't1': unknown tool 'weather'"):

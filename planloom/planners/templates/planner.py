@@ -1,6 +1,7 @@
 """`TemplatePlanner`: finds the template that a request asks for, and fills its slots."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from planloom.plans.plan import Plan
 from planloom.runtime.driver import Driver
 from planloom.session.session import Session
 from planloom.state.agent_state import AgentState
+from planloom.tasks.values import as_json
 
 _LISTED = 20
 
@@ -113,8 +115,11 @@ def _by_pattern(goal: str, templates: Mapping[str, Template]) -> Intent | None:
 
 def _plan_for(session: Session, intent: Intent, tools: Sequence[BaseTool]) -> Plan:
     template, given = intent.template, session.state.get("inputs") or {}
+    is_program = template._plan.program is not None
     intent.values |= {
-        name: _from_input(slot, given[name]) for name, slot in template.slots.items() if name in given
+        name: _from_input(slot, given[name], is_program=is_program)
+        for name, slot in template.slots.items()
+        if name in given
     }
     values = {name: intent.values.get(name, slot.default) for name, slot in template.slots.items()}
     plan = template.plan(
@@ -132,12 +137,21 @@ def _plan_for(session: Session, intent: Intent, tools: Sequence[BaseTool]) -> Pl
     return plan if plan.program is None else StoredProgram(**vars(plan))
 
 
-def _from_input(slot: Slot, given: Any) -> Any:
-    """The caller's inputs win over slots and reach the tasks as they are, so they must need no converting."""
+def _from_input(slot: Slot, given: Any, *, is_program: bool) -> Any:
+    """The caller's inputs win over slots and reach the tasks as they are, so they must need no converting.
+
+    A tool's schema reads "5" as 5, but a program does not: there, "5" * 2 is "55".
+    """
     value = given if slot.is_open else slot.convert(str(given))
     if value is None or (str(value) != str(given) and not re.fullmatch(r"-?[0-9]+\.[0-9]+", str(given))):
         fix = f"it must be {slot.wanted('en')}" if value is None else f"write it as {value!r}"
         raise InputError(f"The input {slot.name!r} is {given!r:.60}; {fix}.")
+    if is_program and value != given:
+        flag = f"{slot.name}:={as_json(value)}"
+        raise InputError(
+            f"The input {slot.name!r} is {given!r:.60}; the template's program needs {value!r} "
+            f"(on the command line, --input {shlex.quote(flag)})."
+        )
     return value
 
 
