@@ -4,6 +4,7 @@ An edit clears a thread's requests, and they are asked again under new ids. Lang
 asks first, so it may be passed on only if that is sure to be the one request that was shown.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -13,9 +14,12 @@ from langgraph.types import Interrupt, StateSnapshot
 from planloom.adapter.input_writes import writes_of
 from planloom.adapter.start_channel import Arrival
 from planloom.execution.saved import BATCH_LABEL
+from planloom.nodes.summarizer import may_ask_the_model
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, all_tasks, turn_of
 from planloom.tasks.records import UNFINISHED, named, work_digest
+
+_PLAN_KEYS = ("tasks_context", "inputs")
 
 
 @dataclass(frozen=True)
@@ -56,19 +60,27 @@ async def _is_asked_first(
     settings: Settings, arrival: Arrival, before: StateSnapshot, now: StateSnapshot
 ) -> bool:
     """A tool or a hook starts afresh after an edit, so it goes back to its first question."""
-    state = cast(AgentState, before.values)
-    if len(before.interrupts) > 1 or not _starts_alike(state, cast(AgentState, now.values)):
+    state, edited = cast(AgentState, before.values), cast(AgentState, now.values)
+    is_in_a_batch = "executor" in now.next
+    sources = _PLAN_KEYS if is_in_a_batch else (*_PLAN_KEYS, "messages")
+    brings_an_edit = any(key in sources for key, _ in writes_of(arrival.given))
+    if len(before.interrupts) > 1 or brings_an_edit:
         return False
-    if any(key in ("tasks_context", "inputs") for key, _ in writes_of(arrival.given)):
-        return False  # The answer brings an edit of its own.
-    if "executor" not in now.next:
-        step = before.config["configurable"]["checkpoint_id"]
-        was_answered, has_saved = await arrival.checkpoints.done_in_step(step)
-        # The model is asked again too, so a question about its reply may be about another.
-        sees_replies = settings.middleware.has("after_model") or settings.middleware.has("wrap_model_call")
-        return not (was_answered or (has_saved and sees_replies))
-    batch = {BATCH_LABEL: turn_of(state).batch_key}
-    return not await arrival.checkpoints.follows_an_answer(batch, before.interrupts[0].id)
+    if is_in_a_batch:
+        batch, asked = {BATCH_LABEL: turn_of(state).batch_key}, before.interrupts[0].id
+        return _starts_alike(state, edited) and not await arrival.checkpoints.follows_an_answer(batch, asked)
+    if any(state.get(key) != edited.get(key) for key in sources):
+        return False
+    step = before.config["configurable"]["checkpoint_id"]
+    was_answered, has_saved = await arrival.checkpoints.done_in_step(step)
+    return not (was_answered or (has_saved and _may_see_a_new_reply(settings, state, now.next)))
+
+
+def _may_see_a_new_reply(settings: Settings, state: AgentState, nodes: Collection[str]) -> bool:
+    """The model is asked again too, so a hook's question about its reply may be about another."""
+    if settings.middleware.has("after_model") or settings.middleware.has("wrap_model_call"):
+        return True
+    return "summarizer" in nodes and may_ask_the_model(settings, turn_of(state))
 
 
 def _starts_alike(before: AgentState, now: AgentState) -> bool:

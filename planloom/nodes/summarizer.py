@@ -182,6 +182,12 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     return written
 
 
+def may_ask_the_model(settings: Settings, turn: Turn) -> bool:
+    """Whether the answer may come out otherwise if the summarizer runs again."""
+    is_worded = turn.reply is not None and bool(turn.reply["text"])
+    return settings.models.get("summarizer") is not None and (not is_worded or _rewrites(settings, turn))
+
+
 def _rewrites(settings: Settings, turn: Turn) -> bool:
     """Whether the summarizer makes its own call although the answer has been worded. A person's wording stands."""
     writer: Any = turn.reply["writer"] if turn.reply else None

@@ -248,3 +248,27 @@ def test_it_does_not_answer_a_hooks_question_about_a_reply_that_was_written_anew
     assert questions(run(agent, {"messages": "Hi"})) == ["Send one?"]
     agent.update_state(THREAD, {"ledger": [1]})
     assert questions(run.resume(agent, "yes")) == ["Send two?"]
+
+
+@pytest.mark.parametrize(
+    ("hook", "replies", "edit"),
+    [
+        (after_agent, ["one", "two"], {"ledger": [1]}),
+        (after_agent, None, given({"id": "a", "status": "completed", "result": "two"})),
+        (before_agent, None, {"messages": "two"}),
+    ],
+    ids=["answer written anew", "result edited", "request edited"],
+)
+def test_it_does_not_answer_a_hooks_question_about_a_message_that_has_changed(run, hook, replies, edit):
+    heard = []
+
+    def ask(state, runtime):
+        heard.append((text := state["messages"][-1].text, interrupt(f"Send {text}?")))
+
+    options = {"middleware": [hook(ask)], "state_schema": State, "checkpointer": InMemorySaver()}
+    agent = planloom.create_agent(replies and ScriptedModel(replies), [echo], review="failures", **options)
+    assert questions(run(agent, given(call("a", "echo", value="one")) | {"messages": "one"})) == ["Send one?"]
+    agent.update_state(THREAD, edit)
+    assert questions(run.resume(agent, "yes")) == ["Send two?"]
+    run.resume(agent, "no")
+    assert heard == [("two", "no")]
