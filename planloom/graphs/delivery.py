@@ -86,11 +86,7 @@ class Delivery:
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
                 self._edit.compare_with(note)
-        answers |= {
-            key: json.loads(note["decisions"])
-            for key, note in standing.items()
-            if "decisions" in note and key in self._waiting
-        }
+        answers |= {key: json.loads(one["decisions"]) for key, one in standing.items() if "decisions" in one}
         self._check_usable(answers)
         self._note(answers)
         is_in_reach = await self._reaches(cleared) if cleared and answers else True
