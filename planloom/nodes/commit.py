@@ -74,8 +74,11 @@ def announce(session: Session, tasks: Iterable[TaskRecord], patches: Sequence[Pa
     """Report the tasks that change without running: those that are skipped, replaced or no longer needed."""
     by_id = {task["id"]: task for task in tasks}
     for patch in patches:
-        task = patched(by_id[patch["id"]], patch)
-        session.emit("task", **outline([task])[0], error=task["error"])
+        before = by_id[patch["id"]]
+        statuses = {path: part["status"] for path, part in walk([before])}
+        for path, part in walk([patched(before, patch)]):
+            if part["status"] != statuses.get(path):
+                session.emit("task", **outline([part])[0] | {"id": path}, error=part["error"])
 
 
 def outline(tasks: Sequence[TaskRecord]) -> list[dict[str, Any]]:

@@ -138,15 +138,19 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     change |= apply_effects(session, whole)
     side_effects = {name: tool.side_effects for name, tool in session.settings.tools.items()}
     replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)], side_effects)
-    announce(session, tasks.values(), skipped + replaced)
-    update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + skipped + replaced}}
+    closed = skipped + replaced
+    update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + closed}}
     if Turn(change).was_ended_by_a_tool or turn.was_ended_by_a_tool:
         # Nothing more starts, but a call that waits for a person is still put to them.
         held = {
             top_id(request["task"]) for request in Turn(change).approvals.requests or turn.approvals.requests
         }
-        left = _ended_by_a_tool(applied(session.state, update))
-        update["tasks_context"]["tasks"] += [patch for patch in left if patch["id"] not in held]
+        left = [
+            patch for patch in _ended_by_a_tool(applied(session.state, update)) if patch["id"] not in held
+        ]
+        update["tasks_context"]["tasks"] += left
+        closed += left
+    announce(session, tasks.values(), closed)
     return commit_plan(session, update) if edits else update
 
 

@@ -19,6 +19,7 @@ from planloom.testing import ScriptedModel
 from tests.display.runs import HOSTILE, THREAD, call, echo, play, revised
 from tests.stages.scripts import program
 
+EACH = {"id": "all", "tool": "send", "args": {"to": "${item}"}, "for_each": ["a", "bad"]}
 RICH_CODES = re.compile(r"\x1b\[(?:[0-9;]*m|\?25[lh]|2K|1A)|\r")
 
 
@@ -284,13 +285,17 @@ def test_a_table_in_an_answer_lines_up_with_chinese_text():
     [
         [program("for name in ['a', 'bad', 'c']:", "    send(name)"), program("answer(send('c'))")],
         [program("sent = send('a')", "answer(sent[9])"), "ANSWER: Sent."],
+        [{"tasks": [EACH | {"on_error": "continue"}]}, program("answer(send('bad'))"), "ANSWER: Sent."],
     ],
-    ids=["a loop is repaired", "an answer is reworded"],
+    ids=["a loop is repaired", "an answer is reworded", "an item is retried"],
 )
 def test_a_failure_that_was_replaced_is_not_counted_at_the_end(replies):
+    down = {"bad"}
+
     def send(to: str):
-        if to == "bad":
-            raise ValueError("no such address")
+        if to in down:
+            down.clear()
+            raise ValueError("the line is busy")
         return to
 
     out = Stream(terminal=False)
