@@ -12,6 +12,9 @@ EACH = call("t1", "fetch", name="${item}") | {"on_error": "continue", "for_each"
 DRAFT, SEND = call("t2", "echo", value="got ${t1}"), call("t3", "send", text="${t2}")
 DIRECT = call("t2", "send", text="got ${t1}")
 RENAMED = FETCH | {"id": "t5"}
+INNER, INNER_SEND = FETCH | {"id": "s1"}, call("s2", "send", text="got ${s1}")
+GROUP, FETCH_ONLY = {"id": "t1", "subtasks": [INNER, INNER_SEND]}, {"id": "t1", "subtasks": [INNER]}
+ONCE = {"for_each": [1]}
 
 
 def if_found(value):
@@ -49,6 +52,12 @@ def ran(run, *plans):
         pytest.param([FETCH, DRAFT, SEND], [FETCH, DRAFT], ["got null"], id="through another task"),
         pytest.param([FETCH, DIRECT], [FETCH, call("t2", "echo", value=1)], ["got null"], id="its id reused"),
         pytest.param([FETCH, DIRECT], [RENAMED], ["got null"], id="retried under a new id"),
+        pytest.param([FETCH, DIRECT], [RENAMED, DIRECT], ["got null"], id="listed, but on the old id"),
+        pytest.param(
+            [FETCH, if_found("${t1}")], [RENAMED, if_found("${t1}")], [], id="a branch on the old id"
+        ),
+        pytest.param([GROUP], [FETCH_ONLY], ["got null"], id="among subtasks"),
+        pytest.param([GROUP | ONCE], [FETCH_ONLY | ONCE], ["got null"], id="among an item's subtasks"),
     ],
 )
 def test_the_failure_stands_while_work_on_its_null_is_left_out(run, first, second, sent):
@@ -66,6 +75,16 @@ def test_the_failure_stands_while_work_on_its_null_is_left_out(run, first, secon
             id="renumbered",
         ),
         pytest.param([[FETCH, DRAFT], [FETCH, DIRECT]], ["got a"], id="with another tool"),
+        pytest.param(
+            [
+                [FETCH, DIRECT],
+                [call("t1", "echo", value=1), FETCH | {"id": "t2"}, call("t3", "send", text="got ${t2}")],
+            ],
+            ["got null", "got a"],
+            id="renumbered behind a new first task",
+        ),
+        pytest.param([[GROUP]] * 2, ["got null", "got a"], id="among subtasks"),
+        pytest.param([[GROUP], [FETCH_ONLY, DIRECT]], ["got null", "got a"], id="moved out of the subtasks"),
     ],
 )
 def test_it_is_mended_once_all_that_work_is_listed_again(run, plans, sent):
