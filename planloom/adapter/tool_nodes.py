@@ -19,7 +19,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
-from planloom.adapter.wrappers import Context, always_runs_a_graph, graphs_in, parts_of, with_parts
+from planloom.adapter.wrappers import Tries, always_runs_a_graph, graphs_in, parts_of, with_parts
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
@@ -54,20 +54,20 @@ def tools_in(runnable: Any) -> Iterator[BaseTool]:
             yield from tools_in(part)
 
 
-def with_hook(runnable: Any, hook: Hook, each_try: Context = contextlib.nullcontext) -> Any:
+def with_hook(runnable: Any, hook: Hook, tries: Tries = lambda: contextlib.nullcontext) -> Any:
     """A copy whose tool nodes, wrapped or in subgraphs too, call `hook`. Anything else is given back as it is."""
     if isinstance(runnable, ToolNode):
         return _hooked(runnable, hook)
     if not isinstance(runnable, Pregel):
         if not _holds_a_graph_or_tools(runnable):
             return runnable
-        return with_parts(runnable, lambda part: with_hook(part, hook, each_try), each_try)
+        return with_parts(runnable, lambda part: with_hook(part, hook, tries), tries)
     if runnable.checkpointer is False:
         hook = functools.partial(_in_unsaved_graph, hook)
     changed = {
         name: node.copy({"bound": bound})
         for name, node in runnable.nodes.items()
-        if (bound := with_hook(node.bound, hook, each_try)) is not node.bound
+        if (bound := with_hook(node.bound, hook, tries)) is not node.bound
     }
     return runnable.copy({"nodes": runnable.nodes | changed}) if changed else runnable
 

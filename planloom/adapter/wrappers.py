@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.pregel import Pregel
 
 Context = Callable[[], contextlib.AbstractContextManager[None]]
+Tries = Callable[[], Context]
 _FIELDS: dict[type, tuple[str, ...]] = {
     RunnableBindingBase: ("bound",),
     RunnableWithFallbacks: ("runnable", "fallbacks"),
@@ -47,12 +48,13 @@ def checkpointer_of(runnable: Any) -> Any:
     return getattr(runnable, "checkpointer", None)
 
 
-def with_parts(wrapper: Any, change: Callable[[Any], Any], each_try: Context) -> Any:
+def with_parts(wrapper: Any, change: Callable[[Any], Any], tries: Tries) -> Any:
     """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from.
 
-    A part whose error would be caught runs within `each_try`.
+    If it catches errors, `tries` is called once, and gives the context that each of its tries runs within.
     """
     catches = isinstance(wrapper, RunnableRetry | RunnableWithFallbacks)
+    each_try = tries() if catches else contextlib.nullcontext
 
     def changed(part: Any) -> Any:
         return _Within(_Within(change(part), each_try), _hiding_signals) if catches else change(part)

@@ -3,11 +3,12 @@
 import contextlib
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from langchain_core.tools import BaseTool
-from langgraph.errors import GraphBubbleUp
 
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, short_args
@@ -23,6 +24,16 @@ class OwnTool(NamedTuple):
     tool: BaseTool
     received: Callable[[dict[str, Any]], dict[str, Any]]
     """Gives a call's arguments as the tool will see them."""
+
+
+class Try(NamedTuple):
+    """Both digests are among the `keys` of each call that the try has made or been given."""
+
+    wrapper: str
+    mark: str
+
+
+_TRIES: ContextVar[tuple[tuple["OwnerCalls", Try], ...]] = ContextVar("planloom_owners_tries", default=())
 
 
 class OwnerCalls:
@@ -45,6 +56,9 @@ class OwnerCalls:
         """Each call's `site`, and its `entry` for the task's `calls`."""
         self._before, self._lock = before, threading.Lock()
         self._forgotten = [] if can_resume else merged(before)
+        self._can_resume = can_resume
+        self._begun: Counter[str] = Counter()
+        self._taken: set[tuple[str, str]] = set()
 
     def take(self, key: str, site: str) -> CallRecord | None:
         """Each completed call is given to one call of this attempt."""
@@ -53,22 +67,42 @@ class OwnerCalls:
                 if key in entry["keys"]:
                     self._forgotten.remove(entry)
                     return entry
+            if (same := self._take_from_another_try(key)) is not None:
+                return same
         wanted = Wanted(key, site, self.top, (), is_written=False, has_side_effects=True)
         return None if self.earlier is None else self.earlier.take(wanted)
 
+    def _take_from_another_try(self, key: str) -> CallRecord | None:
+        tries = self.tries()
+        for one in reversed(tries):
+            entries = [*(self._before if self._can_resume else ()), *(made["entry"] for made in self.made)]
+            own = {entry["id"] for entry in entries if one.mark in entry["keys"]}
+            own |= {taken for mark, taken in self._taken if mark == one.mark}
+            for entry in entries:
+                if key in entry["keys"] and one.wrapper in entry["keys"] and entry["id"] not in own:
+                    self._taken.update((each.mark, entry["id"]) for each in tries)
+                    return entry
+        return None
+
+    def tries(self) -> list[Try]:
+        """Those that the running call lies in, outermost first."""
+        return [one for level, one in _TRIES.get() if level is self]
+
     @contextlib.contextmanager
-    def one_try(self, *, is_whole_owner: bool) -> Iterator[None]:
-        """After an error, the owner's own retry or fallback starts afresh, and knows nothing of this try's calls."""
-        first = len(self.made)
+    def one_try(self, place: str) -> Iterator[None]:
+        """A try of the owner's own retry or fallbacks, at `place`. It knows nothing of the other tries' calls.
+
+        That holds for later tries too, since a resume begins again with the first.
+        """
+        wrapper = digest(self.batch.key, self.path, place, [one.mark for one in self.tries()])
+        with self._lock:
+            self._begun[wrapper] += 1
+            one = Try(wrapper, digest(wrapper, self._begun[wrapper]))
+        token = _TRIES.set((*_TRIES.get(), (self, one)))
         try:
             yield
-        except Exception as error:
-            if not isinstance(error, GraphBubbleUp):
-                before = self._before if is_whole_owner else ()  # The try may have begun before a pause.
-                since = [made["entry"] for made in self.made[first:]]
-                with self._lock:
-                    self._forgotten = merged(self._forgotten, before, since)
-            raise
+        finally:
+            _TRIES.reset(token)
 
     def break_off(self) -> None:
         """An error ends the attempt, so the owner may not have saved a call. Each is now known by its site too."""
@@ -135,9 +169,10 @@ class OwnersCall:
     def _note(self, start: CallRecord, edited_args: dict[str, Any] | None) -> None:
         args = self._args if edited_args is None else edited_args
         for level, key in self._keys.items():
+            marks = [mark for one in level.tries() for mark in one]
             entry = start | {
                 "plan": plan_of(level.top),
-                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._own)])),
+                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._own), *marks])),
                 "tool": self._name,
                 "args": short_args(args),
                 "status": "failed" if "error" in start else "completed",

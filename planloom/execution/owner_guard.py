@@ -10,6 +10,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import json
 import logging
 import uuid
@@ -34,7 +35,7 @@ from planloom.adapter.tool_nodes import (
     is_langchain_agent,
     with_hook,
 )
-from planloom.adapter.wrappers import checkpointer_of
+from planloom.adapter.wrappers import Context, checkpointer_of
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
@@ -87,13 +88,16 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
         # `create_agent` gives each call a node to itself.
         shares_nodes = self._can_pause and not is_langchain_agent(self._agent)
-        hook, outside = self._saved_apart if shares_nodes else self._in_tool_node, _node_run()
+        hook, wrappers = self._saved_apart if shares_nodes else self._in_tool_node, itertools.count()
+
+        def tries() -> Context:
+            number = next(wrappers)
+            return lambda: self.calls.one_try(f"{_node_run()} {number}")
+
         declared = {name for name, tool in self.batch.settings.tools.items() if tool.side_effects}
         tokens = DELEGATION.set(self), ADMITTED.set(None), DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared)
         try:
-            yield with_hook(
-                self._agent, hook, lambda: self.calls.one_try(is_whole_owner=_node_run() == outside)
-            )
+            yield with_hook(self._agent, hook, tries)
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])

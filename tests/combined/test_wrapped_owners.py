@@ -177,3 +177,45 @@ def test_a_wrapped_owner_that_saves_nothing_gets_the_answer_to_its_own_question(
     agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
     run(agent, given({"id": "job", "owner": "clerk", "description": "Find out"}))
     assert results(run.resume(agent, "Ann")) == {"job": "Ann"}
+
+
+def as_a_node(inner):
+    return StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile()
+
+
+@pytest.mark.parametrize("is_a_node", [False, True])
+@pytest.mark.parametrize("fails_after", [0, 1, 2])
+@pytest.mark.parametrize("wrapper", ["retry", "fallbacks"])
+def test_an_owners_tries_share_their_side_effects_across_a_pause(run, wrapper, fails_after, is_a_node):
+    """A resume goes back to the first try, though a later one asked."""
+    errors = [ValueError("503")]
+
+    def down_once(call):
+        if len(call.messages) // 2 == fails_after and errors:
+            raise errors.pop()
+        return pays_bob_and_ann(call)
+
+    pay, paid = payments()
+    inner = create_agent(ScriptedModel(down_once), [pay])
+    clerk = WRAPPERS["retry"](inner) if wrapper == "retry" else inner.with_fallbacks([inner])
+    agent = asking_about_ann(as_a_node(clerk) if is_a_node else clerk, pay)
+    out = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    for _ in range(2):
+        if "__interrupt__" in out:
+            out = run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (out["status"], paid) == ("completed", ["bob", "ann"])
+
+
+def test_a_fallback_that_resumes_makes_an_equal_second_call(run):
+    def down_after_bob(call):
+        if len(call.messages) > 1:
+            raise ValueError("503")
+        return tool_call("pay", to="bob")
+
+    pay, paid = payments()
+    second = ScriptedModel([*(tool_call("pay", to=to) for to in ("bob", "ann", "bob")), "Paid."])
+    clerk = create_agent(ScriptedModel(down_after_bob), [pay]).with_fallbacks([create_agent(second, [pay])])
+    agent = asking_about_ann(clerk, pay)
+    run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    out = run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (out["status"], paid) == ("completed", ["bob", "ann", "bob"])
