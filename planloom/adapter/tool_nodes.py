@@ -6,7 +6,6 @@ it gives what each `_run_one` or `_arun_one` returned to `_combine_tool_outputs`
 graphs in their metadata.
 """
 
-import contextlib
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterator
@@ -19,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 
-from planloom.adapter.wrappers import Tries, always_runs_a_graph, graphs_in, parts_of, with_parts
+from planloom.adapter.wrappers import PLAIN_TRIES, Tries, always_runs_a_graph, graphs_in, parts_of, with_parts
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
@@ -54,7 +53,7 @@ def tools_in(runnable: Any) -> Iterator[BaseTool]:
             yield from tools_in(part)
 
 
-def with_hook(runnable: Any, hook: Hook, tries: Tries = lambda: contextlib.nullcontext) -> Any:
+def with_hook(runnable: Any, hook: Hook, tries: Tries = PLAIN_TRIES) -> Any:
     """A copy whose tool nodes, wrapped or in subgraphs too, call `hook`. Anything else is given back as it is."""
     if isinstance(runnable, ToolNode):
         return _hooked(runnable, hook)

@@ -3,9 +3,10 @@
 Relies on: the fields in which each keeps its parts, and that none catches an error that is no `Exception`.
 """
 
+import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
@@ -14,12 +15,23 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.pregel import Pregel
 
 Context = Callable[[], contextlib.AbstractContextManager[None]]
-Tries = Callable[[], Context]
 _FIELDS: dict[type, tuple[str, ...]] = {
     RunnableBindingBase: ("bound",),
     RunnableWithFallbacks: ("runnable", "fallbacks"),
     RunnableSequence: ("first", "middle", "last"),
 }
+
+
+class Tries(NamedTuple):
+    """What to do around the tries of each wrapper that catches errors."""
+
+    of_a_wrapper: Callable[[], Context] = lambda: contextlib.nullcontext
+    """Called once for each wrapper. Gives the context that each of its tries runs within."""
+    after_error: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+    """Under `ainvoke`, awaited before the wrapper sees a try's error."""
+
+
+PLAIN_TRIES = Tries()
 
 
 def parts_of(wrapper: Any) -> Iterator[Any]:
@@ -48,16 +60,13 @@ def checkpointer_of(runnable: Any) -> Any:
     return getattr(runnable, "checkpointer", None)
 
 
-def with_parts(wrapper: Any, change: Callable[[Any], Any], tries: Tries) -> Any:
-    """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from.
-
-    If it catches errors, `tries` is called once, and gives the context that each of its tries runs within.
-    """
+def with_parts(wrapper: Any, change: Callable[[Any], Any], tries: Tries = PLAIN_TRIES) -> Any:
+    """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from."""
     catches = isinstance(wrapper, RunnableRetry | RunnableWithFallbacks)
-    each_try = tries() if catches else contextlib.nullcontext
+    each_try = tries.of_a_wrapper() if catches else contextlib.nullcontext
 
     def changed(part: Any) -> Any:
-        return _Within(_Within(change(part), each_try), _hiding_signals) if catches else change(part)
+        return _Within(_Try(change(part), each_try, tries), _hiding_signals) if catches else change(part)
 
     update = {
         field: list(map(changed, held)) if isinstance(held, list | tuple) else changed(held)
@@ -105,3 +114,16 @@ class _Within(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         with self._context():
             return await self._inner.ainvoke(input, config, **kwargs)
+
+
+class _Try(_Within):
+    def __init__(self, inner: Any, context: Context, tries: Tries) -> None:
+        super().__init__(inner, context)
+        self._after_error = tries.after_error
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        try:
+            return await super().ainvoke(input, config, **kwargs)
+        except Exception:
+            await self._after_error()
+            raise

@@ -35,7 +35,7 @@ from planloom.adapter.tool_nodes import (
     is_langchain_agent,
     with_hook,
 )
-from planloom.adapter.wrappers import Context, checkpointer_of
+from planloom.adapter.wrappers import Context, Tries, checkpointer_of
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
@@ -90,14 +90,14 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         shares_nodes = self._can_pause and not is_langchain_agent(self._agent)
         hook, wrappers = self._saved_apart if shares_nodes else self._in_tool_node, itertools.count()
 
-        def tries() -> Context:
+        def of_a_wrapper() -> Context:
             number = next(wrappers)
             return lambda: self.calls.one_try(f"{_node_run()} {number}")
 
         declared = {name for name, tool in self.batch.settings.tools.items() if tool.side_effects}
         tokens = DELEGATION.set(self), ADMITTED.set(None), DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared)
         try:
-            yield with_hook(self._agent, hook, tries)
+            yield with_hook(self._agent, hook, Tries(of_a_wrapper, lambda: self.running.finish(None)))
         finally:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])

@@ -38,7 +38,7 @@ def test_a_wrapper_runs_the_parts_in_its_fields(run, wrapper):
     old, new = RunnableLambda(lambda text: text + "o"), RunnableLambda(lambda text: text + "n")
     wrapped = WRAPPERS[wrapper](old)
     assert {id(part) for part in parts_of(wrapped)} == {id(old)}, "the wrapper keeps its parts elsewhere"
-    copied = with_parts(wrapped, lambda _: new, contextlib.nullcontext)
+    copied = with_parts(wrapped, lambda _: new)
     assert (set(run(copied, "")), set(run(wrapped, ""))) == ({"n"}, {"o"})
 
 
@@ -50,7 +50,7 @@ def test_a_wrapper_catches_only_exceptions(run, wrapper):
         starts.append(given)
         raise GraphInterrupt
 
-    copied = with_parts(WRAPPERS[wrapper](RunnableLambda(pauses)), lambda part: part, contextlib.nullcontext)
+    copied = with_parts(WRAPPERS[wrapper](RunnableLambda(pauses)), lambda part: part)
     with pytest.raises(GraphInterrupt):
         run(copied, "go")
     assert starts == ["go"], "the wrapper now catches a BaseException"

@@ -1,5 +1,7 @@
 """Owners and tool nodes inside LangChain's wrappers, which must not hide their calls."""
 
+import asyncio
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
@@ -219,3 +221,35 @@ def test_a_fallback_that_resumes_makes_an_equal_second_call(run):
     run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
     out = run.resume(agent, {"decisions": [{"type": "approve"}]})
     assert (out["status"], paid) == ("completed", ["bob", "ann", "bob"])
+
+
+@pytest.mark.parametrize("wrapper", ["retry", "fallbacks"])
+def test_an_owners_next_try_waits_for_a_side_effect_beside_the_error(wrapper):
+    paid, started, errors = [], asyncio.Event(), [ValueError("503")]
+
+    @tool
+    async def pay(to: str) -> str:
+        """Pay."""
+        paid.append(to)
+        started.set()
+        await asyncio.sleep(0.3)  # Only a next try that does not wait is affected by how long this is.
+        return "paid"
+
+    @tool
+    async def look() -> str:
+        """Look."""
+        await started.wait()
+        if errors:
+            raise errors.pop()
+        return "seen"
+
+    def both(call):
+        calls = [{"name": "pay", "args": {"to": "ann"}, "id": "1"}, {"name": "look", "args": {}, "id": "2"}]
+        return AIMessage("", tool_calls=calls) if len(call.messages) == 1 else "Paid."
+
+    pay.metadata = {"side_effects": True}
+    inner = create_agent(ScriptedModel(both), [pay, look])
+    clerk = WRAPPERS["retry"](inner) if wrapper == "retry" else inner.with_fallbacks([inner])
+    agent = create_plan_agent(None, [], agents={"clerk": clerk})
+    out = asyncio.run(agent.ainvoke(given({"id": "job", "subject": "Pay", "owner": "clerk"})))
+    assert (out["status"], paid) == ("completed", ["ann"])
