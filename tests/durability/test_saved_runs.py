@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from planloom.graphs import lease
 from planloom.state.turn import STATE_FORMAT
 from tests.durability import killing, orders
 from tests.durability.make_fixtures import FIXTURES, ORDER, program_agent
@@ -15,7 +16,8 @@ CONFIG = {"configurable": {"thread_id": str(ORDER)}}
 
 
 @pytest.fixture(params=range(1, STATE_FORMAT + 1), ids="format-{}".format)
-def saved(request, name, run, tmp_path):
+def saved(request, name, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.1)  # A killed run's claim is from another machine.
     folder = shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "copy")
     ledger = orders.Ledger(folder / f"{name}.jsonl")
     before = ledger.counts()
