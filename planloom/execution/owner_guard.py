@@ -11,7 +11,6 @@ import copy
 import dataclasses
 import functools
 import itertools
-import json
 import logging
 import uuid
 from collections import Counter
@@ -39,24 +38,24 @@ from planloom.adapter.wrappers import Context, Tries, checkpointer_of
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
-from planloom.calls.results import Returned, is_rejection, last_reply_in, read_output, retyped
+from planloom.calls.results import Returned, is_rejection
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
+from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.options import Limits
 from planloom.people import approvals
 from planloom.people.approvals import Decision
-from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
 from planloom.state.turn import Request
 from planloom.tasks.records import full
-from planloom.tasks.values import as_json, as_text, digest, shorten, to_json
+from planloom.tasks.values import as_text, digest, shorten, to_json
 
 Invoke = Callable[[], Coroutine[Any, Any, Any]]
 _DENIAL = "planloom_denial"
@@ -130,7 +129,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
             )
         if known.is_remembered:
-            known.completed(_for_the_mark(output).value, verdict.edited_args)
+            known.completed(for_the_mark(output).value, verdict.edited_args)
         return output
 
     async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
@@ -157,17 +156,17 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         place = digest(_node_run(), call["id"])
         known = self.owners_call(call["name"], to_json(call["args"]), place, own)
         if (same := known.take_earlier()) is not None:
-            return _reply_from(same, reply)
+            return reply_from(same, reply)
         verdict = Allow() if tool is None else self._admit(tool, call["args"])
         if isinstance(verdict, Deny):
             # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
             denial = {"reason": verdict.reason, "cause": verdict.cause, "refusals": list(self.refusals)}
             return reply(verdict.reason, status="error", artifact={_DENIAL: denial})
         if (same := known.take_unsaved()) is not None:  # After the policy, whose answers replay in order.
-            return _reply_from(same, reply)
+            return reply_from(same, reply)
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
-            around = functools.partial(self._once, tool, args, driver, functools.partial(_reply_with, reply))
+            around = functools.partial(self._once, tool, args, driver, functools.partial(reply_with, reply))
             # Once an error is text, nobody can tell whether the call acted.
             worded = reply if self.keeper_of(tool.name) else None
             wrapped: Any = WrappedTool(request.tool, around, worded)
@@ -179,9 +178,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 output = await execute(request)
             if known.is_remembered:
                 with contextlib.suppress(ToolException):  # The call failed, so it may be made again.
-                    returned = _result_in(output, tool)
+                    returned = result_in(output, tool)
                     known.completed(returned.value, edited_args, returned.text)
-            return _with_edit(output, edited_args)
+            return with_edit(output, edited_args)
 
         return await self.to_its_end(known, call["name"], driver, make)
 
@@ -275,7 +274,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         async def call() -> Returned:
             outputs.append(await invoke())
-            return _for_the_mark(outputs[-1])
+            return for_the_mark(outputs[-1])
 
         batch, place = copy.copy(keeper.batch), f"#{digest(args)}"
         # The owner's calls are counted against the budgets as they start, and must not be counted here too.
@@ -325,19 +324,6 @@ def _node_run() -> str:
     return str(get_config()["configurable"].get("checkpoint_ns", ""))
 
 
-def _reply_from(same: CallRecord, reply: Callable[..., ToolMessage]) -> Any:
-    if "error" in same:
-        return reply(same["error"], status="error")
-    returned = Returned(same["result"], text=same.get("text"))
-    return _with_edit(_reply_with(reply, returned), same.get("edited_args"))
-
-
-def _reply_with(reply: Callable[..., ToolMessage], returned: Returned) -> ToolMessage:
-    if returned.text is None:
-        return reply(as_text(returned.value))
-    return reply(returned.text, artifact=returned.value)
-
-
 def _is_declared(request: ToolCallRequest) -> bool:
     return request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
 
@@ -348,34 +334,6 @@ def _own_tool(tool: BaseTool) -> OwnTool:
             return OwnTool(tool, Arguments(tool).as_received)
     except Exception:  # An owner may have a tool that JSON Schema cannot describe.
         return OwnTool(tool, dict)
-
-
-def _with_edit(output: Any, edited_args: dict[str, Any] | None) -> Any:
-    if edited_args is not None and isinstance(getattr(output, "content", None), str):
-        output.content = f"A person changed the arguments to {as_json(edited_args)}. {output.content}"
-    return output
-
-
-def _result_in(output: Any, tool: PreparedTool | None) -> Returned:
-    """A tool node writes a result as JSON, and a task that takes the result over needs the value."""
-    returned = _for_the_mark(output)
-    if returned.text is not None or (tool is not None and (tool.returns or {}).get("type") == "string"):
-        return returned
-    with contextlib.suppress(InputError):
-        value = to_json(retyped(returned.value))
-        if not isinstance(value, str) and json.dumps(value, ensure_ascii=False) == returned.value:
-            return Returned(value)
-    return returned
-
-
-def _for_the_mark(output: Any) -> Returned:
-    output = last_reply_in(output) or output
-    returned = read_output(output) if isinstance(output, ToolMessage) else Returned(output)
-    text = to_json(returned.text)
-    try:
-        return Returned(to_json(returned.value), text=text)
-    except InputError:  # The call worked, so the mark must not say that it failed.
-        return Returned(shorten(str(returned.value), 2000), text=text)
 
 
 @contextlib.contextmanager

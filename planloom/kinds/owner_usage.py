@@ -1,0 +1,86 @@
+"""Follows an owner's model and tool calls through LangChain's callbacks."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+)
+from langchain_core.outputs import LLMResult
+
+from planloom.providers.usage import usage_of
+from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
+from planloom.state.turn import Stop
+from planloom.tasks.values import shorten
+
+
+class UsageCounter(BaseCallbackHandler):
+    """Counts a sub-agent's calls against the turn's budgets, and stops it when one is spent."""
+
+    # Not `run_inline`: when an inline handler raises, LangChain leaves a coroutine that is never awaited.
+    raise_error = True
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._lock = threading.Lock()
+        self._asked: dict[uuid.UUID, tuple[Sequence[BaseMessage], str | None]] = {}
+        """The prompt and the model's name, for each call in flight."""
+        self.spent: Usage = {}
+        self.calls: list[str] = []
+        self.stop: Stop | None = None
+        self.model_errors: list[BaseException] = []
+        self.has_last_reply_failed = False
+        """Whether the last call in a `create_agent`'s model node raised."""
+        self._last_reply: uuid.UUID | None = None
+
+    def _count(self, usage: Usage) -> None:
+        with self._lock:
+            self.spent = add_usage(self.spent, usage)
+
+    def _reserve(self, kind: Any) -> None:
+        try:
+            self._meter.reserve(kind)
+        except BudgetSpentError as error:
+            self.stop = error.stop
+            raise
+        self._count({kind: 1})
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: uuid.UUID, **kwargs: Any
+    ) -> None:
+        self._reserve("model_calls")
+        metadata = kwargs.get("metadata") or {}
+        self._asked[run_id] = messages[0], metadata.get("ls_model_name")
+        if metadata.get("langgraph_node") == "model":
+            self._last_reply, self.has_last_reply_failed = run_id, False
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
+        self._reserve("tool_calls")
+        self.calls.append(f"{serialized.get('name')}({shorten(input_str, 200)})")
+
+    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        self.model_errors.append(error)
+        self.has_last_reply_failed |= run_id == self._last_reply
+
+    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        prompt, name = self._asked.pop(run_id, ((), None))
+        # Where one call gives several replies, each carries the usage of them all.
+        for generation in (batch[0] for batch in response.generations if batch):
+            if isinstance(reply := getattr(generation, "message", None), AIMessage):
+                used = usage_of(reply, prompt, name)
+                self._meter.add(used)
+                self._count(used)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """LangChain logs whatever a callback raises as an error. A spent budget is none, and the answer reports it."""
+    text = record.getMessage()
+    return not (f" {UsageCounter.__name__}." in text and BudgetSpentError.__name__ in text)
+
+
+logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_news)
