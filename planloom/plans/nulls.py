@@ -40,17 +40,18 @@ class Nulls:
             found.setdefault(work_digest(task), []).append(task["id"])
         return found
 
-    def is_leaned_on(self, failed: TaskRecord, retry: str) -> bool:
+    def is_leaned_on(self, failed: TaskRecord, retry: str | None) -> bool:
         """Whether the list that tries it again as `retry` leaves out work that used its null, however indirectly.
 
         A model may renumber its tasks, so an id alone does not say that the work is there, nor a new id that it is not.
+        Without a `retry`, only the very same work counts as one.
         """
         if not failures_in(failed):
             return False
-        name, same = failed["id"], self._by_work.get(work_digest(failed), [retry])
-        if retry not in same:
+        name, same = failed["id"], self._by_work.get(work_digest(failed))
+        if same and retry not in same:
             retry = same[0]
-        if retry not in self._graph:
+        if retry is None or retry not in self._graph:
             return False
         is_used = any(name in self._uses.get(user, ()) for user in failed["blocks"])
         return (is_used and self._leaves_out_users(name, retry)) or self._is_leaned_on_inside(failed, retry)
@@ -63,7 +64,15 @@ class Nulls:
         if not isinstance(subtasks, list):
             return False
         after, inner = edges.downstream(self._graph, [retry]) - {retry}, [sub["id"] for sub in subtasks]
-        listed = [*(task | {"blocked_by": inner} for task in self._listed if task["id"] in after), *subtasks]
+        # What followed the whole before is listed for its own sake, and stands in for no subtask.
+        followers = edges.downstream(edges.graph_of(self._tasks.values()), [failed["id"]]) - {failed["id"]}
+        own = {(self._first_id(name), self._tasks[name]["tool"]) for name in followers}
+        moved = [
+            task | {"blocked_by": inner}
+            for task in self._listed
+            if task["id"] in after and (self._first_id(task["id"]), task.get("tool")) not in own
+        ]
+        listed = [*moved, *subtasks]
         for group in [failed] if failed["for_each"] is None else failed["children"]:
             parts = edges.mirrored(group["children"])
             nulls = Nulls({part["id"]: part for part in parts}, listed)

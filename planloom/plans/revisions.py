@@ -279,6 +279,8 @@ class _Reviser:
             for name, task in self._current.items()
             if not (name in self._will_run or name in self._kept or is_settled(task))
             if repairs or task["status"] in UNFINISHED
+            # Its id may have gone to other work, and its retry under another id.
+            if not (name in self._listed and self._nulls.is_leaned_on(task, None))
         }
         failed = {name for name, task in left_out.items() if task["status"] == "failed"} - tried_again
         standing = waiting_for_a_call(failed, self._current.values())

@@ -15,6 +15,7 @@ RENAMED = FETCH | {"id": "t5"}
 INNER, INNER_SEND = FETCH | {"id": "s1"}, call("s2", "send", text="got ${s1}")
 GROUP, FETCH_ONLY = {"id": "t1", "subtasks": [INNER, INNER_SEND]}, {"id": "t1", "subtasks": [INNER]}
 ONCE = {"for_each": [1]}
+OTHER = call("t3", "fetch", name="b")
 
 
 def if_found(value):
@@ -58,6 +59,18 @@ def ran(run, *plans):
         ),
         pytest.param([GROUP], [FETCH_ONLY], ["got null"], id="among subtasks"),
         pytest.param([GROUP | ONCE], [FETCH_ONLY | ONCE], ["got null"], id="among an item's subtasks"),
+        pytest.param(
+            [GROUP, DIRECT],
+            [FETCH_ONLY, DIRECT],
+            ["got null", "got null", "got a"],
+            id="a subtask, though the user of the whole is listed",
+        ),
+        pytest.param(
+            [FETCH, DIRECT, OTHER],
+            [OTHER | {"id": "t1"}, FETCH | {"id": "t3"}],
+            ["got null"],
+            id="its id swapped with a completed task's",
+        ),
     ],
 )
 def test_the_failure_stands_while_work_on_its_null_is_left_out(run, first, second, sent):
