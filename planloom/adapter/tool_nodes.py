@@ -60,7 +60,7 @@ def with_hook(runnable: Any, hook: Hook, tries: Tries = PLAIN_TRIES) -> Any:
     if not isinstance(runnable, Pregel):
         if not _holds_a_graph_or_tools(runnable):
             return runnable
-        return with_parts(runnable, lambda part: with_hook(part, hook, tries), tries)
+        return with_parts(runnable, lambda part: _raising_last(with_hook(part, hook, tries)), tries)
     if runnable.checkpointer is False:
         hook = functools.partial(_in_unsaved_graph, hook)
     changed = {
@@ -129,6 +129,29 @@ def _pause_last(node: Any) -> None:
 
     node._run_one, node._arun_one = output_or_pause, awaited_output_or_pause
     node._combine_tool_outputs = combined_unless_paused
+
+
+def _raising_last(part: Any) -> Any:
+    """Under `ainvoke`, a hooked tool node's error would leave its other calls running beside a wrapper's next try."""
+    if not isinstance(part, ToolNode):
+        return part
+    node: Any = part
+    arun_one, combine = node._arun_one, node._combine_tool_outputs
+
+    async def output_or_error(*args: Any) -> Any:
+        try:
+            return await arun_one(*args)
+        except Exception as error:
+            return error
+
+    def combined_unless_failed(outputs: list[Any], *rest: Any) -> Any:
+        for output in outputs:
+            if isinstance(output, Exception) and not isinstance(output, GraphInterrupt):
+                raise output
+        return combine(outputs, *rest)
+
+    node._arun_one, node._combine_tool_outputs = output_or_error, combined_unless_failed
+    return node
 
 
 def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Callable[..., Any]) -> Any:

@@ -40,8 +40,8 @@ def payments():
     return pay, paid
 
 
-def around_the_agent(wrap, model, pay):
-    return wrap(create_agent(model, [pay]))
+def around_the_agent(wrap, model, *tools):
+    return wrap(create_agent(model, tools))
 
 
 def around_a_plan_agent(wrap, _, pay):
@@ -52,8 +52,8 @@ def around_a_plan_agent(wrap, _, pay):
     )
 
 
-def around_the_tool_node(wrap, model, pay):
-    graph = StateGraph(MessagesState).add_node("tools", wrap(ToolNode([pay])))
+def around_the_tool_node(wrap, model, *tools):
+    graph = StateGraph(MessagesState).add_node("tools", wrap(ToolNode(tools)))
     graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
     return graph.compile()
@@ -223,8 +223,10 @@ def test_a_fallback_that_resumes_makes_an_equal_second_call(run):
     assert (out["status"], paid) == ("completed", ["bob", "ann", "bob"])
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize("make", [around_the_agent, around_the_tool_node])
 @pytest.mark.parametrize("wrapper", ["retry", "fallbacks"])
-def test_an_owners_next_try_waits_for_a_side_effect_beside_the_error(wrapper):
+def test_an_owners_next_try_waits_for_a_side_effect_beside_the_error(wrapper, make, is_saved):
     paid, started, errors = [], asyncio.Event(), [ValueError("503")]
 
     @tool
@@ -248,8 +250,11 @@ def test_an_owners_next_try_waits_for_a_side_effect_beside_the_error(wrapper):
         return AIMessage("", tool_calls=calls) if len(call.messages) == 1 else "Paid."
 
     pay.metadata = {"side_effects": True}
-    inner = create_agent(ScriptedModel(both), [pay, look])
-    clerk = WRAPPERS["retry"](inner) if wrapper == "retry" else inner.with_fallbacks([inner])
-    agent = create_plan_agent(None, [], agents={"clerk": clerk})
-    out = asyncio.run(agent.ainvoke(given({"id": "job", "subject": "Pay", "owner": "clerk"})))
+    wrap = WRAPPERS["retry"] if wrapper == "retry" else lambda inner: inner.with_fallbacks([inner])
+    clerk = make(wrap, ScriptedModel(both), pay, look)
+    agent = create_plan_agent(
+        None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver() if is_saved else None
+    )
+    job = given({"id": "job", "subject": "Pay", "owner": "clerk"})
+    out = asyncio.run(agent.ainvoke(job, {"configurable": {"thread_id": "one"}}))
     assert (out["status"], paid) == ("completed", ["ann"])
