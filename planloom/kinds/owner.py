@@ -141,9 +141,11 @@ async def _ask(
         outcome = failed(error)
         if isinstance(error, ModelError) or error in counter.model_errors or is_invalid_resume(error):
             redact_error(error)
-            if (rejected := rejection(error)) is None:
+            if (rejected := rejection(error)) is not None:
+                outcome = failed(rejected)
+            # `with_fallbacks` raises its first try's error, even if a refusal has ended its last.
+            elif guard.denied is None or is_invalid_resume(error):
                 raise  # A model's transport error leaves the run resumable, here as anywhere.
-            outcome = failed(rejected)
     if guard.denied is not None:
         outcome = guard.denied.outcome()
     if counter.stop is None:

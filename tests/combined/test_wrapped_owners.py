@@ -258,3 +258,15 @@ def test_an_owners_next_try_waits_for_a_side_effect_beside_the_error(wrapper, ma
     job = given({"id": "job", "subject": "Pay", "owner": "clerk"})
     out = asyncio.run(agent.ainvoke(job, {"configurable": {"thread_id": "one"}}))
     assert (out["status"], paid) == ("completed", ["ann"])
+
+
+def test_a_refusal_in_a_fallback_is_not_hidden_by_the_error_before_it(run):
+    def down(_):
+        raise ValueError("503")
+
+    pay, paid = payments()
+    first, second = (create_agent(ScriptedModel(one), [pay]) for one in (down, pays_bob_and_ann))
+    agent = asking_about_ann(first.with_fallbacks([second]), pay)
+    run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    out = run.resume(agent, {"decisions": [{"type": "reject"}]})
+    assert (out["status"], paid) == ("rejected", ["bob"])
