@@ -20,8 +20,8 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 # A string that is an item of a list is matched whole, so that its brackets do not count.
-_BRACKET = re.compile(r"""(?<=[\[,])\s*+"(?:[^"\\\n]|\\.)*+"(?=\s*+[,\]])|[][]""")
-_ITEM_END = re.compile(rf"{_COMMENTS}(?:[,\]]|\Z)", re.DOTALL)
+_BRACKET = re.compile(r"""(?<=[\[,])\s*+(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,\])])|[][]""")
+_ITEM_END = re.compile(rf"{_COMMENTS}(?:[,\])]|\Z)", re.DOTALL)
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.
 _MAX_BROKEN = 20
@@ -62,11 +62,21 @@ def _with_its_list(text: str, position: int, span: Span) -> Span:
         elif bracket[0] == "]" and unclosed:
             unclosed.pop()
     for start in reversed(unclosed[-_MAX_BROKEN:]):
-        is_item = text[start : span.start].rstrip().endswith((",", "[")) and _ITEM_END.match(text, span.end)
-        if span.fault or not is_item or (outer := _read(text, start)).end < span.end:
-            break
-        span = outer
+        if (
+            not span.fault
+            and _is_an_item(text, start, span)
+            and (outer := _read(text, start)).end >= span.end
+        ):
+            span = outer
     return span
+
+
+def _is_an_item(text: str, start: int, span: Span) -> bool:
+    """Whether the bracket at `start` opens a list: it is sound up to the span, or is punctuated like one there."""
+    before = text[start : span.start]
+    if before.rstrip().endswith((",", "[")) and _ITEM_END.match(text, span.end):
+        return True
+    return _read(f"{before} null]", 0).fault is None
 
 
 def _read(text: str, start: int) -> Span:

@@ -266,10 +266,34 @@ def test_a_list_of_lists_in_prose_is_read_whole(run, groups):
 
 @pytest.mark.parametrize(
     "broken",
-    ['[[], [{"n": 1}], ...]', '[[], [{"n": 1}], [', '[[], [{"n": 1}]', '[["a", [{"n": 1}]], ["b", [NaN]]]'],
+    [
+        '[[], [{"n": 1}], ...]',
+        '[[], [{"n": 1}], [',
+        '[[], [{"n": 1}]',
+        '[["a", [{"n": 1}]], ["b", [NaN]]]',
+        '[[], [{"n": 1}] ...]',
+        '[[], [{"n": 1}]. That is all.',
+        '[("a", [{"n": 1}]), ("b", [])]',
+    ],
 )
 def test_an_item_of_a_broken_list_does_not_pass_for_the_list(run, broken):
     model = ScriptedModel([f"The groups are {broken}", '[[], [{"n": 1}], []]'])
     step = {"id": "a", "description": "Group them", "output": {"type": "array"}}
     out = run(create_plan_agent(model, [], review="failures"), given(step, answer="${a}"))
     assert results(out) == {"a": [[], [{"n": 1}], []]}
+
+
+@pytest.mark.parametrize(
+    ("written", "first"),
+    [
+        ("['[0, 5)', [{'n': 1}]]", "[0, 5)"),
+        ("['(0, 5]', [{'n': 1}]]", "(0, 5]"),
+        ('[[], // none\n [{"n": 1}]]', []),
+        ('[[], # none in [0, 5)\n [{"n": 1}]]', []),
+    ],
+)
+def test_a_list_of_lists_with_single_quotes_or_comments_is_read_whole(run, written, first):
+    model = ScriptedModel([f"The groups are {written}"])
+    step = {"id": "a", "description": "Group them", "output": {"type": "array"}}
+    out = run(create_plan_agent(model, [], review="failures"), given(step, answer="${a}"))
+    assert results(out) == {"a": [first, [{"n": 1}]]}
