@@ -195,12 +195,11 @@ class _Reviser:
             if (later := f"{name}_{number}") not in self._known:
                 break
             task = self._current.get(later)
-            if (
-                task
-                and later not in self._listed
-                and task["status"] != "deleted"
-                and work in _work_done(task)
-            ):
+            if task is None or later in self._listed or task["status"] == "deleted":
+                continue
+            # Where an earlier turn has the id itself, this is the task's first form in this turn.
+            is_first_form = found is None and is_named and name in self._known and has_parts(task)
+            if is_first_form or work in _work_done(task):
                 found = task
         is_another = work not in _work_done(found) if found else not is_named
         if is_another and (done := self._done_work.get(work)):

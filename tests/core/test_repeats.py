@@ -99,6 +99,13 @@ def test_widening_runs_only_the_new_parts(run, office, shape):
     assert len(tasks(out)["m_3"]["children"]) == 4
 
 
+def test_widening_runs_only_the_new_parts_where_an_earlier_turn_has_the_id(run, office):
+    run(first := office.agent(), given(each("zoe")))
+    agent = office.agent([each("ann", "bob")], [each("ann", "bob", "cy")])
+    run(agent.copy({"checkpointer": first.checkpointer}), given(call("f", "fail")))
+    assert office.sent == ["ann", "bob", "cy", "zoe"]
+
+
 def test_widening_through_a_new_list_runs_only_the_new_parts(run, office):
     fan = mail(to="${item.name}") | {"for_each": "${people}"}
     people = [{"name": "ann", "seen": 2}, {"name": "bob", "seen": 2}]
