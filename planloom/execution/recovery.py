@@ -5,12 +5,14 @@ sits the batch out, and what it had done takes effect as the batch ends. If that
 the record and its writes into the state. Its saved results are *left over*, and stay within reach until it ends.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.saved import Saved, read_saved, saved_in_this_batch, task_of
+from planloom.execution.saved import Saved, calls_in, read_saved, saved_in_this_batch, task_of
+from planloom.plans.earlier_calls import plan_of
 from planloom.session.session import Session
-from planloom.state.agent_state import all_tasks
+from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord
 
 _Results = dict[tuple[str, str], Outcome]
@@ -34,7 +36,12 @@ class Recovery:
             self._results |= _results(map(_without_effects, left))
         if self._session.was_edited:
             await self.recover()
-        return set(self._saved or ())
+        saved_now = self._saved or {}
+        calls = (call for own in saved_now.values() for outcome in own for call in calls_in(outcome))
+        made_in = max((call["plan"] for call in calls), default=math.inf)
+        # An edit may have led to a revision, whose tasks would not know of these calls until they are on the record.
+        later = (task["id"] for task in current_tasks(self._session.state) if plan_of(task) > made_in)
+        return {*saved_now, *later}
 
     async def recover(self, *, with_past: bool = False) -> None:
         """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent."""
