@@ -13,7 +13,7 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
-from planloom.adapter.wrappers import checkpointer_of
+from planloom.adapter.wrappers import checkpointer_of, graphs_in
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
 from planloom.graphs.answer_edits import AnswerEdit, Note
@@ -96,11 +96,9 @@ class Delivery:
         command = dataclasses.replace(given or Command(), update=update)
         if not is_in_reach:
             answers = {}
-        owners = self._session.settings.agents.values()
         is_bare = answers and answer is not None and not by_id
-        may_start_afresh = any(checkpointer_of(owner) is False for owner in owners)
-        # Such an owner asks under a new id. A repeat goes by id all the same, or the next to ask could get it.
-        if is_bare and may_start_afresh and not await self._answered(shown[0].id):
+        # A repeat goes by id all the same, or the next to ask could get it.
+        if is_bare and self._may_get_a_new_id(shown[0]) and not await self._answered(shown[0].id):
             return command
         answers = {
             key: mcp_answers.with_worded_keys(self._waiting[key].value, one) for key, one in answers.items()
@@ -110,6 +108,12 @@ class Delivery:
         resume = answers.get(self._snapshot.config["configurable"]["checkpoint_id"], answers or None)
         command = dataclasses.replace(command, resume=resume)
         return command if answers or command.update or command.goto else None
+
+    def _may_get_a_new_id(self, pause: Interrupt) -> bool:
+        """An owner's graph that saves nothing starts afresh on resume, and a function may hide such a graph."""
+        owners = self._session.settings.agents.values()
+        is_ours = self._is_at_approval or approvals.is_from_an_owner(pause.value)
+        return any(checkpointer_of(owner) is False or not (is_ours or graphs_in(owner)) for owner in owners)
 
     async def _reaches(self, cleared: ClearedRequest) -> bool:
         """Whether to pass on an answer to a request from before an edit. Its update may have been made already."""

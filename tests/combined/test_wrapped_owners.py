@@ -173,9 +173,11 @@ def test_a_subgraph_that_cannot_resume_asks_nobody(run):
     assert (out["status"], paid) == ("failed", ["bob"])
 
 
-def test_a_wrapped_owner_that_saves_nothing_gets_the_answer_to_its_own_question(run):
+@pytest.mark.parametrize("is_in_a_function", [False, True])
+def test_a_wrapped_owner_that_saves_nothing_gets_the_answer_to_its_own_question(run, is_in_a_function):
     asks = StateGraph(MessagesState).add_node("ask", lambda _: {"messages": [AIMessage(interrupt("Who?"))]})
-    clerk = RunnableLambda(lambda state: state) | asks.add_edge(START, "ask").compile(checkpointer=False)
+    graph = asks.add_edge(START, "ask").compile(checkpointer=False)
+    clerk = RunnableLambda(graph.invoke, graph.ainvoke) if is_in_a_function else WRAPPERS["pipe"](graph)
     agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
     run(agent, given({"id": "job", "owner": "clerk", "description": "Find out"}))
     assert results(run.resume(agent, "Ann")) == {"job": "Ann"}
