@@ -16,10 +16,6 @@ class Mailbox(Generic[T]):
         self._arrival: Future[None] | None = None
         self._lock = threading.Lock()
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._items
-
     def put(self, item: T) -> None:
         with self._lock:
             self._items.append(item)
