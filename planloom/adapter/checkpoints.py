@@ -22,13 +22,13 @@ class Checkpoints:
 
     async def has(self, namespace: str, checkpoint_id: str | None = None) -> bool:
         """Whether that checkpoint is saved, or with no id, any in the namespace."""
-        return await self._get(namespace, checkpoint_id) is not None
+        return await self.get(namespace, checkpoint_id) is not None
 
     async def node_has_written(self, runtime: Runtime[Any], key: str) -> bool:
         """Whether the running node ended once before from this same checkpoint, and wrote `key`."""
         if (visit := runtime.execution_info) is None:
             return False
-        saved = await self._get(visit.checkpoint_ns.rpartition("|")[0], visit.checkpoint_id)
+        saved = await self.get(visit.checkpoint_ns.rpartition("|")[0], visit.checkpoint_id)
         return saved is not None and any(
             write[:2] == (visit.task_id, key) for write in saved.pending_writes or ()
         )
@@ -80,7 +80,7 @@ class Checkpoints:
 
     async def done_in_step(self, checkpoint_id: str) -> tuple[bool, bool]:
         """Whether the outermost graph's step from this checkpoint has used an answer, and has saved a `@task`."""
-        saved = await self._get("", checkpoint_id)
+        saved = await self.get("", checkpoint_id)
         channels = {channel for _, channel, value in (saved and saved.pending_writes) or () if value}
         return RESUME in channels, RETURN in channels
 
@@ -92,7 +92,7 @@ class Checkpoints:
         if (
             last.pending_writes
             or above not in parents
-            or not (start := await self._get(above, parents[above]))
+            or not (start := await self.get(above, parents[above]))
         ):
             return None
         after = await self._list(
@@ -113,7 +113,7 @@ class Checkpoints:
 
         return await self.driver.call(lambda: list(self.saver.list(config, filter=metadata)), list_async)
 
-    async def _get(self, namespace: str, checkpoint_id: str | None) -> CheckpointTuple | None:
+    async def get(self, namespace: str, checkpoint_id: str | None) -> CheckpointTuple | None:
         place = {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
         saved: CheckpointTuple | None = await self.driver.method(
             self.saver, "get_tuple", {"configurable": place}

@@ -6,7 +6,7 @@ special channels last, and a checkpointer keeps one write for each place in the 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import NULL_TASK_ID, RESUME
@@ -33,9 +33,7 @@ class OpenStep:
 
     @classmethod
     async def latest(cls, arrival: Arrival) -> "OpenStep":
-        thread = arrival.checkpoints
-        root = {"configurable": {"thread_id": thread.thread_id, "checkpoint_ns": ""}}
-        return cls(arrival, await thread.driver.method(thread.saver, "get_tuple", root), is_latest=True)
+        return cls(arrival, cast(CheckpointTuple, await arrival.checkpoints.get("", None)), is_latest=True)
 
     @classmethod
     async def at(cls, arrival: Arrival, checkpoint: RunnableConfig) -> "OpenStep":

@@ -134,10 +134,11 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             return edits
         if self.builder.gate and (arrival := self._arrival(edits[0][0][0], config, driver)):
             await self.builder.gate.before_edit(arrival)
-        thread = {"thread_id": str(settings["thread_id"]), "checkpoint_ns": ""}
-        last = await driver.method(saver, "get_tuple", {"configurable": thread})
+        last = await Checkpoints(saver, str(settings["thread_id"]), driver).get("", None)
         as_node = edits[0][0][1]
-        is_fork = last is None or settings.get("checkpoint_id") not in (None, last.checkpoint["id"])
+        if last is None:
+            return edits
+        is_fork = settings.get("checkpoint_id") not in (None, last.checkpoint["id"])
         if is_fork or as_node not in (None, START, _COPY, *self.builder.nodes):
             return edits
         pending = [

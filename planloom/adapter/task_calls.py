@@ -16,6 +16,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from langgraph._internal._constants import RETURN
 from langgraph.config import get_config
 
 from planloom.runtime.driver import Driver, Future, Work, run_blocking
@@ -23,7 +24,6 @@ from planloom.runtime.driver import Driver, Future, Work, run_blocking
 T = TypeVar("T")
 
 _NO_ARGUMENTS = inspect.Signature()
-_RESULT = "__return__"
 
 
 class _Scheduler:
@@ -46,7 +46,7 @@ class _Scheduler:
             loop.checkpoint_pending_writes = [
                 write
                 for write in loop.checkpoint_pending_writes
-                if not (write[1] == _RESULT and write[0] in loop.tasks and loop.tasks[write[0]].writes)
+                if not (write[1] == RETURN and write[0] in loop.tasks and loop.tasks[write[0]].writes)
             ]
 
     def unsearched(self) -> "_Unsearched":
