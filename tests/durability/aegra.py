@@ -74,6 +74,8 @@ class Cluster:
             port = services.free_port()
             log = self.folder / f"worker-{port}.log"
             server = ["-m", "uvicorn", "aegra_api.main:app", "--host", "127.0.0.1", "--port", str(port)]
+            # By default, uvicorn and httpx both drop an idle connection after 5 s, and a poll can fall between them.
+            server += ["--timeout-keep-alive", str(PATIENCE)]
             with log.open("w") as output:
                 process = subprocess.Popen(
                     [os.environ[services.AEGRA], *server],

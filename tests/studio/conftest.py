@@ -71,7 +71,8 @@ def client(tmp_path_factory, model_server):
             while not answers(url):
                 assert server.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.2)
-            with get_sync_client(url=url, api_key=None) as connected:
+            # The server drops an idle connection after 5 s, perhaps just as the next test takes it up.
+            with get_sync_client(url=url, api_key=None, headers={"Connection": "close"}) as connected:
                 yield connected
         finally:
             if server.poll() is None:
