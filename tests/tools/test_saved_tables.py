@@ -42,7 +42,6 @@ def read(tmp_path):
         "Sales report\n\n" + CLEAN,
         "Sales report,,\n,,\n" + CLEAN + ",,\n\n",
         CLEAN + "Total,,1197.5\n",
-        CLEAN.encode("cp1252"),
         CLEAN.replace("ë", "e\u0308"),
         CLEAN.replace("1200.5", '"1,200.5"'),
         "Sales, by name\n" + CLEAN,
@@ -385,7 +384,21 @@ def test_a_label_has_one_unicode_form(read, tmp_path):
     ],
 )
 def test_legacy_encodings(read, encoding, places):
-    assert [row["k"] for row in read("\n".join(["k", *places]).encode(encoding))] == places
+    rows = read("\n".join(["k", *places]).encode(encoding))
+    assert rows == [{"k": place, "assumed_encoding": f"{encoding} for t.csv"} for place in places]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("cp852", ["mašame", "telugština"]), ("euc_jp", ["會津", "世界", "田中", "日本", "廣瀬"])],
+)
+def test_a_wrong_guess_at_the_encoding_is_not_silent(read, tmp_path, encoding, words):
+    content = "\n".join(["k", *words]).encode(encoding)
+    assert all("assumed_encoding" in row for row in read(content))
+    assert read(content, select="count(*) AS n") == [{"n": len(words)}]
+    assert read(content, encoding=encoding) == [{"k": word} for word in words]
+    with pytest.raises(ToolException, match="Pass encoding"):
+        table_tool(tmp_path).invoke({"sql": "FROM t.csv WHERE k = ?", "params": words[:1]})
 
 
 @pytest.mark.parametrize(
@@ -607,7 +620,7 @@ def test_a_mean_and_the_figures_under_it_are_not_data(read, end):
         ("name,v\nAl,10\nBo,33\n\nCy,absent\nDi,4\n", {"null_values": ["absent"]}),
         ("room,v\n101,10\n102,33\n\nLobby,4\n", {"text_columns": ["room"]}),
         ("rating,v,year\nTop,12,2025\nGood,9,2024\nAverage,20,2025\nPoor,6,2025\n", {}),
-        ("brand,size,v\nTide,2,1\nGain,2,37\nAll,2,9\n", {}),
+        ("brand,size,v\nAll,1,1\nGain,2,37\nAll,2,9\n", {}),
         (",v\nNorth,10\nSouth,37\nTotal,47\n", {}),
     ],
 )
@@ -684,12 +697,37 @@ def test_a_total_under_a_single_column(read):
     assert read("v\n10\n20\n30\n", select="sum(v) AS v") == [{"v": 60}]
 
 
-def test_a_pivots_weighted_mean_is_not_data(read):
-    content = "region,Tea,Milk,All\nNorth,10,2,6\nSouth,90,31,60\nAll,18,5,11.5\n"
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "k,v,All\nNorth,10,6\nSouth,90,60\nAll,18,11.5\n"),
+        ("t.csv", "k,v\nNorth,10\nSouth,90\nAll,18\n"),
+        ("t.csv", "k,v\nNorth,10\nSouth,90\nMean,18\n"),
+        ("t.csv", ",k,v\n0,North,10\n1,South,90\n2,All,18\n"),
+        ("t.csv", "k,p,v\nNorth,Tea,10\nSouth,Tea,90\nAll,,18\n"),
+        ("t.json", """{"v": {"('N', 'Tea')": 10, "('S', 'Tea')": 90, "('All', '')": 18}}"""),
+    ],
+)
+def test_a_pivots_weighted_mean_is_not_data(read, name, content):
     with pytest.raises(ToolException, match="total_rows"):
-        read(content, select="sum(Tea)")
-    assert read(content, select="sum(Tea) AS v", total_rows="drop") == [{"v": 100}]
-    assert len(read(content.replace("18,5", "18,45"))) == 3
+        read(content, name, "sum(v)")
+    assert read(content, name, "sum(v) AS v", total_rows="drop") == [{"v": 100}]
+    assert read(content, name, "sum(v) AS v", total_rows="keep") == [{"v": 118}]
+
+
+def test_a_pivots_margin_in_parquet_is_not_data(tmp_path):
+    duckdb.sql("FROM (VALUES (10, 'N'), (90, 'S'), (18, 'All')) t(v, k)").to_parquet(f"{tmp_path}/t.parquet")
+    with pytest.raises(ToolException, match="total_rows"):
+        table_tool(tmp_path).invoke({"sql": "SELECT sum(v) FROM t.parquet"})
+
+
+@pytest.mark.parametrize("page", ['"data": []', '"orders": []', '"page": {"orders": []}', '"data": null'])
+def test_the_links_of_an_empty_page_are_not_its_rows(read, page):
+    for content in (f'{{{page}, "links": [{{"id": 1}}]}}', f'{{"links": [{{"id": 1}}], {page}}}'):
+        for select in ("count(*)", "id"):
+            with pytest.raises(ToolException, match="pass sheet"):
+                read(content, "t.json", select)
+        assert read(content, "t.json", sheet="links") == [{"id": 1}]
 
 
 def test_a_frame_with_its_schema_is_counted(read):

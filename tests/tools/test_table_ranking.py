@@ -60,6 +60,24 @@ def test_text_that_ranks_rightly(ask, cells):
 
 
 @pytest.mark.parametrize(
+    ("cells", "limit", "as_time"),
+    [
+        ("09:05|10:30", "9:30", "v::TIME"),
+        ("09:05:00|10:30:00", "09:05", "v::TIME"),
+        ("8:05|9:30", "08:30", "v::TIME"),
+        ("01:05 PM|02:15 PM", "14:00", "strptime(v, '%I:%M %p')::TIME"),
+        ("9:05|10:30|closed|off|ill", "10:00", "CASE WHEN v LIKE '%:%' THEN v::TIME END"),
+    ],
+)
+def test_times_are_not_compared_by_their_letters(ask, cells, limit, as_time):
+    for value, params in ((f"'{limit}'", None), ("?", [limit])):
+        with pytest.raises(ToolException, match=REFUSAL):
+            ask(cells, f"SELECT v FROM t.csv WHERE v > {value}", params=params)
+    assert ask(cells, f"SELECT v FROM t.csv WHERE {as_time} > '{limit}'") == [cells.split("|")[1]]
+    assert ask("09:05|10:30", "SELECT v FROM t.csv WHERE v > '09:30'") == ["10:30"]
+
+
+@pytest.mark.parametrize(
     "sql",
     [
         "SELECT v AS w FROM t.csv ORDER BY 1",

@@ -22,8 +22,8 @@ _GARBLED = re.compile(
 
 
 def detect_encoding(data: bytes) -> str | None:
-    """Return cp1252, GBK or Shift-JIS, or None for UTF-8 and for a file that leaves any doubt."""
-    if data.decode(errors="ignore").encode() == data:
+    """Return cp1252, GBK or Shift-JIS, or None for Unicode and for a file that leaves any doubt."""
+    if b"\0" in data or data.decode(errors="ignore").encode() == data:
         return None
     cells = [cell for cell in dict.fromkeys(re.split(rb'[,;\t\r\n"]', data)) if not cell.isascii()]
     sample = b" ".join(cells[:: 1 + len(cells) // 2_000]) + b" "

@@ -36,13 +36,18 @@ _CODE = re.compile(
 )
 _MONEY = re.compile(r"[$€£¥] ?[\d.,]+|[\d.,]+ ?[$€£¥%]")
 _AFFIX = re.compile(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$|(?<=^\d{5})-\d{4}$")
-_BACKWARDS = re.compile(r"[-−(].*|12:[\d:]+ ?[AaPp]\.?[Mm]\.?")
+_CLOCK = re.compile(r"\d+(?::\d\d)+(?:\.\d+)?|[\d:.]+\s?[ap]\.?m\.?", re.IGNORECASE)
 _RANKS = re.compile(r"[<>]=?|(?:arg_?)?(?:min|max).*|greatest|least|median|quantile.*|.*between|.*sort")
 _TAKES_APART = re.compile(r"'(?:left|right|substr\w*|split_part|regexp_extract|len\w*|ARRAY_SLICE|CASE)'")
 
 
-def _misorders(values: list[str]) -> bool:
-    """Tell whether these cells hold amounts or dates that an order by letters would get wrong."""
+def _misorders(values: list[str], constants: list[str]) -> bool:
+    """Tell whether an order by letters would get these cells wrong, alone or beside a query's `constants`."""
+    if sum(map(bool, map(_CLOCK.fullmatch, values))) > (len(values) > 1):
+        # Times sort by their letters only if all are written alike, with two digits for 24 hours.
+        clocks = {re.sub(r"\d", "0", text) for text in filter(_CLOCK.fullmatch, values + constants)}
+        if len(clocks) > 1 or not re.fullmatch(r"00:[0:.]+", min(clocks)):
+            return True
     words = [set(re.findall(r"[^\d\s.,/'-]+", value[:60].casefold())) for value in values]
     every = set().union(*words)
     for names in (found for calendar in _CALENDARS if len(found := calendar & every) > 1):
@@ -61,7 +66,7 @@ def _misorders(values: list[str]) -> bool:
     # Cells of one shape sort rightly, whatever letters tell codes apart, unless the year comes last.
     shapes = {re.sub(r"\d", "0", _AFFIX.sub("", value)) for value in numbered}
     years = {found[1] for found in map(_YEAR_LAST.fullmatch, numbered) if found}
-    return len(shapes) > 1 or len(years) > 1 or any(map(_BACKWARDS.fullmatch, numbered))
+    return len(shapes) > 1 or len(years) > 1 or any(value[0] in "-−(" for value in numbered)
 
 
 def _are_labels(values: list[str]) -> bool:
@@ -79,7 +84,9 @@ def _are_labels(values: list[str]) -> bool:
 
 def check_ranking(statement: Statement) -> None:
     """Raise a ToolException if `statement` sorts, compares or takes an extreme of such a column."""
-    texts = [(s, name) for s in statement.sources for name, own in s.table.texts.items() if _misorders(own)]
+    literals = (node.get("literal", {}).get("text") for node in nodes(statement.tree))
+    given = [*map(str, (*literals, *statement.params.values()))]
+    texts = [(s, n) for s in statement.sources for n, own in s.table.texts.items() if _misorders(own, given)]
     # A query that sorts by a part of the text, as in ORDER BY right(quarter, 4), knows what it holds.
     keys = [str(node) for node in nodes(statement.tree) if "null_order" in node]
     parts = " ".join(key for key in keys if _TAKES_APART.search(key) and "try_cast': True" not in key).lower()
@@ -95,8 +102,8 @@ def check_ranking(statement: Statement) -> None:
         if _ranks(_plan(statement, sql, [(source, name)])):
             raise ToolException(
                 f"The column {name!r} of {source.name!r} is text, such as {source.table.texts[name][:3]}, which sorts "
-                "by its letters (9 above 10) and not as numbers or dates do. Convert it in the query, with CAST, "
-                f"replace() or CASE, or pass text_columns=[{name!r}] to use it as text."
+                "by its letters (9 above 10) and not as numbers, dates or times do. Convert it in the query, with "
+                f"CAST, strptime(), replace() or CASE, or pass text_columns=[{name!r}] to use it as text."
             )
 
 

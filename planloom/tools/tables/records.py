@@ -16,6 +16,7 @@ _SPACE = re.compile(r"\s*")
 # Python and pandas write NaN for a missing number.
 _CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_CELLS = 20_000_000
+_USUAL_KEYS = {"data", "results", "items", "records", "rows", "value"}
 
 
 def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
@@ -61,25 +62,25 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], list[str]]:
-    """Give the records, and the paths of the lists that have as good a claim to be the table."""
+    """Give the records. If no list is plainly the table, give the document and the paths of its lists."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document], []
-    every = dict(_lists(document))
-    if sheet in every:
-        return every[sheet], []
-    lists = {path: records for path, records in every.items() if records}
-    if "data" in lists:  # pandas may describe its columns beside the rows.
-        lists.pop("schema.fields", None)
-    if sheet and len(lists) > 1:
+    lists = dict(_lists(document))
+    if sheet in lists:
+        return lists[sheet], []
+    filled = [path for path in lists if lists[path]]
+    if sheet and len(filled) > 1:
         raise Unreadable(f"it has no list {sheet!r}. Pass sheet, one of {[*lists][:20]}.")
-    if len(outer := [path for path in lists if path in document]) == 1:
-        is_longest = len(lists[outer[0]]) == max(map(len, lists.values()))
-        return lists[outer[0]], [] if is_longest else [*lists]
+    # An empty or nested list may be the table too, as on an API's last page, beside a list of links.
+    if len(outer := [path for path in filled if path in document]) == 1:
+        is_alone = lists.keys() <= {*outer, "errors", "warnings"} and "data" not in document
+        if is_alone or outer[0] in _USUAL_KEYS:
+            return lists[outer[0]], []
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
-    may_be_frame = frames and (not lists or (len(keys) > 1 and set.intersection(*keys)))
+    may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
     records = _data_frame(document) if may_be_frame else None
-    return (records, []) if records else ([document], [*(lists or every)] if frames else [])
+    return (records, []) if records else ([document], [*lists] if frames else [])
 
 
 def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

@@ -73,17 +73,26 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
     for group in (plain, called - plain, called - suspects, called & {last} if rows[-1].cell(0) else {last}):
         if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
             suspects |= group
-    # A pivot table calls its mean All. Max and Min may follow a mean, but so may Poor follow the grade Average.
-    for index in range(max(last - 4, 1), last + 1):
-        label, rest = rows[index].cell(0).strip(_TRIM), suspects.union(range(index, last + 1))
-        is_named = _AVERAGE.fullmatch(label) or (index == last and _HINT.fullmatch(label))
-        times, within = len(rows) - len(rest), 0.05 if index == last else 0.005
-        if is_named and (
-            sums.nearly({index}, without=rest, times=times, within=within)
-            or (index == last and sums.ends_in_between())
-        ):
+    # Max and Min may follow a mean, but so may Poor follow the grade Average.
+    for index in range(max(last - 4, 1), last):
+        rest = suspects.union(range(index, last + 1))
+        is_named = _AVERAGE.fullmatch(rows[index].cell(0).strip(_TRIM))
+        if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=0.005):
             suspects = rest
-    return suspects, is_sure
+    return suspects | ({last} if sums.columns and ends_in_margin(rows) else set()), is_sure
+
+
+def ends_in_margin(rows: list[Row]) -> bool:
+    """Tell whether the last row alone has a label such as All or Mean.
+
+    No arithmetic can check a pivot table's margin, which is taken from rows that the file does not have.
+    """
+    for index, cell in enumerate(rows[-1].cells if rows[1:] else ()):
+        if _WORD.search(cell):
+            label = cell.strip(_TRIM + "()[],'\"")  # In JSON, a label of two levels is ('All', '').
+            is_named = _HINT.fullmatch(label) or _AVERAGE.fullmatch(label)
+            return bool(is_named) and all(row.cell(index) != cell for row in rows[:-1])
+    return False
 
 
 class _Series:
@@ -187,11 +196,6 @@ class _Sums:
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
                 return True
         return False
-
-    def ends_in_between(self) -> bool:
-        """Tell whether the last row lies among the others in all of several columns, as a weighted mean does."""
-        columns = [[s.values for s in own] for own in self.columns if own[0].varies and own[0].values[-1]]
-        return len(columns) > 1 and all(any(min(v[:-1]) <= v[-1] <= max(v[:-1]) for v in c) for c in columns)
 
     def agreeing(self, index: int, start: int, stop: int, times: int = 1, least: int = 2) -> list[str]:
         """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""
