@@ -2,6 +2,8 @@
 
 Libraries that repair JSON also complete it, which turns a cut-off `450` into `45`. Here comments, trailing
 commas, single quotes, bare keys and Python's constants are accepted, and nothing is ever added.
+
+Only an outermost pair of brackets is read. What is inside a broken pair never passes for a value.
 """
 
 import json
@@ -13,23 +15,27 @@ from typing import Any
 
 # An opening bracket that is followed by what JSON would have there, unlike "[1]" or "{4, 5}" in prose.
 _COMMENTS = r"(?:\s|//[^\n]*\n|/\*.*?\*/|\#[^\n]*\n)*+"
-_OPENING = re.compile(rf"""\{{{_COMMENTS}(?:["']|\w+\s*:)|(?:\[{_COMMENTS}){{1,8}}\{{""", re.DOTALL)
+_OPENING = re.compile(rf"""\{{{_COMMENTS}(?:["']|\w+\s*:)|\[{_COMMENTS}\{{""", re.DOTALL)
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*+")|(?P<single>'(?:[^'\\]|\\.)*+')|(?P<comment>//[^\n]*|/\*.*?\*/|\#[^\n]*)"""
     r"""|(?P<key>[A-Za-z_]\w*+(?=\s*:))|(?P<word>[\w.+-]+)|(?P<space>\s+)|(?P<mark>.)""",
     re.DOTALL,
 )
-# A string that is an item of a list is matched whole, so that its brackets do not count.
-_BRACKET = re.compile(r"""(?<=[\[,])\s*+(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(?=\s*+[,\])])|[][]""")
-_ITEM_END = re.compile(rf"{_COMMENTS}(?:[,\])]|\Z)", re.DOTALL)
+_WORDS = r"""(?:[^][{}()"'\n]|(?<=\w)["'])*+"""
+# Brackets of prose, as in "[Bob's #1]", "[0, 5)" or "`{`", are matched whole. They hold no other bracket.
+_BRACKET = re.compile(
+    rf"""(?P<prose>[\[{{]{_WORDS}(?:\({_WORDS}\){_WORDS})*+[]}})]|\({_WORDS}\]|(?P<quote>["'`])[][{{}}](?P=quote)(?!\w))"""
+    r"|(?P<closes>[]}](?:\s*+[]}])*+)|[\[{]"
+)
+_BEFORE_AN_ITEM = (",", "]", "}", '"', "'")
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.
-_MAX_BROKEN = 20
+UNBALANCED = "the JSON goes on after its last bracket; one is closed too early or missing"
 
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of text that starts like JSON: its value, or what is wrong with it."""
+    """An outermost pair of brackets, or closing ones that close nothing: its value, or what is wrong with it."""
 
     start: int
     end: int
@@ -40,43 +46,31 @@ class Span:
 
 
 def spans(text: str, position: int = 0) -> Iterator[Span]:
-    broken = 0
-    while broken < _MAX_BROKEN and (opening := _OPENING.search(text, position)):
-        span = _with_its_list(text, position, _read(text, opening.start()))
-        broken += span.fault is not None
-        position = span.end
-        yield span
-    if broken == _MAX_BROKEN:
-        yield Span(position, len(text), fault="the reply holds many pieces of JSON that are not valid")
+    while bracket := _BRACKET.search(text, position):
+        start, position = bracket.span()
+        if bracket["closes"]:
+            yield Span(start, position, fault=UNBALANCED)
+        elif not bracket["prose"] or _OPENING.match(text, start):
+            span = _read(text, start)
+            position = span.end
+            yield span
 
 
-def _with_its_list(text: str, position: int, span: Span) -> Span:
-    """A list whose first item holds no object, as in `[[], [{"n": 1}]]`, is first noticed at a later item.
-
-    If the list is broken, so is the span: its item must not pass for the whole.
-    """
-    unclosed: list[int] = []
-    for bracket in _BRACKET.finditer(text, position, span.start):
-        if bracket[0] == "[":
-            unclosed.append(bracket.start())
-        elif bracket[0] == "]" and unclosed:
-            unclosed.pop()
-    for start in reversed(unclosed[-_MAX_BROKEN:]):
-        if (
-            not span.fault
-            and _is_an_item(text, start, span)
-            and (outer := _read(text, start)).end >= span.end
-        ):
-            span = outer
-    return span
+def candidates(text: str) -> list[Span]:
+    """The spans that hold an object. If a bracket then closes nothing, they are parts of one broken value."""
+    found: list[Span] = []
+    for span in spans(text):
+        if _OPENING.search(text, span.start, span.end):
+            found.append(span)
+        elif span.fault == UNBALANCED and found and not _is_surplus(text, span, found[-1]):
+            return [Span(found[0].start, len(text), fault=UNBALANCED)]
+    return found
 
 
-def _is_an_item(text: str, start: int, span: Span) -> bool:
-    """Whether the bracket at `start` opens a list: it is sound up to the span, or is punctuated like one there."""
-    before = text[start : span.start]
-    if before.rstrip().endswith((",", "[")) and _ITEM_END.match(text, span.end):
-        return True
-    return _read(f"{before} null]", 0).fault is None
+def _is_surplus(text: str, closing: Span, value: Span) -> bool:
+    """Whether the brackets are merely too many: they end a value that follows no other item or key."""
+    follows_an_item = text[: value.start].rstrip().removesuffix(":").endswith(_BEFORE_AN_ITEM)
+    return not (value.fault or follows_an_item or text[value.end : closing.start].strip())
 
 
 def _read(text: str, start: int) -> Span:
@@ -94,6 +88,8 @@ def _read(text: str, start: int) -> Span:
         is_open |= kind == "mark" and text.startswith(('"', "'", "/*"), token.start())
         pieces.append(_as_json(kind, piece))
         if depth == 0:
+            if pieces[:2] == ["{", "{"] and piece == "}":  # Doubled, as in a format string.
+                pieces = pieces[1:-1]
             return replace(_parse(" ".join(pieces), start, token.end()), is_open=is_open)
     fault = "the JSON is cut off, or a bracket or quote is never closed"
     return Span(start, len(text), fault=fault, is_open=True)

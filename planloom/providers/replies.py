@@ -91,14 +91,12 @@ def _values(text: str, fits: Callable[[Any], bool]) -> list[Any]:
             return found
         if isinstance(whole, str):  # JSON that was encoded twice.
             return _values(whole, fits)
-    spans = list(lenient_json.spans(text))
+    spans = lenient_json.candidates(text)
     found = []
     for span in spans:
         if span.fault is None and (values := _unwrapped(span.value, fits)):
             if _GOES_ON.match(text, span.end):
-                raise PlanError(
-                    ["the JSON goes on after its last bracket; one is closed too early or missing"]
-                )
+                raise PlanError([lenient_json.UNBALANCED])
             found += values
     for span in spans:
         # A broken object beside a sound one may be the correction of it, unless it is plainly prose.

@@ -1,6 +1,7 @@
 """Messy replies, each kind of them. The cases here are made up and model-labelled."""
 
 import json
+from random import Random
 
 import pytest
 from hypothesis import given as for_any
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
 from planloom import create_plan_agent
+from planloom.errors import PlanError
+from planloom.providers.structured import read_value
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
     SATISFIED,
@@ -268,6 +271,10 @@ def test_a_list_of_lists_in_prose_is_read_whole(run, groups):
     "broken",
     [
         '[[], [{"n": 1}], ...]',
+        '[[] [{"n": 1}]]',
+        '[[]], [{"n": 1}]]',
+        '[{"n": 1}], 5]',
+        '{"x"}: [{"n": 1}]}',
         '[[], [{"n": 1}], [',
         '[[], [{"n": 1}]',
         '[["a", [{"n": 1}]], ["b", [NaN]]]',
@@ -297,3 +304,56 @@ def test_a_list_of_lists_with_single_quotes_or_comments_is_read_whole(run, writt
     step = {"id": "a", "description": "Group them", "output": {"type": "array"}}
     out = run(create_plan_agent(model, [], review="failures"), given(step, answer="${a}"))
     assert results(out) == {"a": [first, [{"n": 1}]]}
+
+
+def read_as(kind, text):
+    """What a model step makes of this reply, or None if it asks again."""
+    try:
+        return read_value(AIMessage(text), {"type": kind})
+    except PlanError:
+        return None
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "See [Bob's note], [#1], [a (b's)](http://x.y/#z) and [[2]]: VALUE",
+        "For x in (0, 5] or [5, 9): VALUE, with y in (0, 1].",
+        'It opens with `{` or "[": VALUE and ends with `}`.',
+        "- [x] Read {src/*.py} and ${t1}\nVALUE\n- [ ] Check :-[",
+        "[TOOL_CALLS]VALUE",
+        'It is "VALUE".',
+        "One too many: VALUE}",
+        "Doubled: {VALUE}",
+    ],
+)
+def test_brackets_of_prose_do_not_hide_a_value(prose):
+    assert read_as("object", prose.replace("VALUE", '{"n": [1]}')) == {"n": [1]}
+
+
+def test_a_damaged_value_in_prose_never_yields_one_of_its_parts():
+    random = Random(0)
+
+    def value(depth):
+        if depth == 0 or random.random() < 0.25:
+            return random.choice([1, None, "a", "it's", "(0, 5]", "{", [], {}])
+        items = [value(depth - 1) for _ in range(random.randint(1, 3))]
+        return random.choice([items, dict(zip("abc", items, strict=False))])
+
+    def parts(whole):
+        for item in whole.values() if isinstance(whole, dict) else whole if isinstance(whole, list) else ():
+            yield item
+            yield from parts(item)
+
+    for _ in range(1500):
+        whole = [value(2), random.choice([[{"n": 1}], {"n": [{"m": 2}]}]), value(2)][: random.randint(2, 3)]
+        whole = random.choice([whole, dict(zip("xyz", whole, strict=False))])
+        text = random.choice([json.dumps, repr])(whole)
+        prose = random.choice(["Here: %s", "As in [1], it's %s. Done.", "In [0, 5):\n```json\n%s\n```"])
+        assert read_as("array" if isinstance(whole, list) else "object", prose % text) == whole
+        at = random.randrange(len(text))
+        rest = random.choice(["", text[at + 1 :], random.choice("[]{},:\"'x#") + text[at:]])
+        damaged = prose % (text[:at] + rest)
+        for kind in ("array", "object"):
+            read = read_as(kind, damaged)
+            assert read is None or read not in list(parts(whole)), damaged
