@@ -18,9 +18,11 @@ _TAG = re.compile(
 )
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
-# The end of a text that the next chunk may turn into a tag, or show to be a tag in backticks.
+# What stands before a closing tag that is quoted, listed or indented, where no thought would end.
+_SET_OFF = re.compile(r"""(?:[:|*=-] |\s  |[(\[“「]["']?|(?:^|[\s=])["'*]{1,2})\Z""")
+# The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]]`{0,2})?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?: |`{0,2}))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -109,6 +111,8 @@ class VisibleText:
                 self._mentioned[name] = is_mid_sentence and after != "\n"
         elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after == "\n":
             self._mentioned.clear()
+        elif "|" not in name and _is_a_word(before, self._text[tag.end() : tag.end() + 2]):
+            return True
         return name in self._mentioned
 
     def _follow(self, tag: re.Match[str]) -> None:
@@ -122,6 +126,15 @@ class VisibleText:
     def _visible(self) -> str:
         rest = "" if self._is_thinking else self._text[self._after_tag : self._searched]
         return (self._kept + rest).strip()
+
+
+def _is_a_word(before: str, after: str) -> bool:
+    """Whether a closing tag with no opening one is talked about, to judge by the text on each side.
+
+    A thought that the chat template opened ends on a line of its own, or right after its last sentence.
+    """
+    starts_a_sentence = not before[-1:].strip() and re.match(" [a-z]", after)
+    return bool(starts_a_sentence or _MID_SENTENCE.search(before) or _SET_OFF.search(before))
 
 
 def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:

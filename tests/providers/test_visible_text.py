@@ -101,3 +101,42 @@ def test_a_model_whose_template_opens_the_thought_is_remembered():
     unthinking = visible_text(model)
     assert (unthinking.feed("It is 4."), unthinking.finish()) == ("", "It is 4.")
     assert visible_text(ScriptedModel([])).feed("It") == "It"
+
+
+@pytest.mark.parametrize("thought", ["", "<think>Hm.</think>", "Is it the </think> tag?\n</think>\n\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Drop all before </think> and keep the rest.",
+        "The closing tag is </think>",
+        'Call `reply.split("</think>")` first.',
+        'There are two. "</think>" is the second.',
+        "There are two.\n</think> ends the thought.",
+        "Tags:\n- </think>\n- end: [/THINK]",
+        "Like this:\n\n    </think>\n\nSee?",
+        '["</think>", "<think>"]',
+        "模型用</think>结束推理。",
+    ],
+)
+def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
+    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Explain the tag"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+    stream = VisibleText(starts_in_thought=bool(thought))
+    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
+    assert stream.finish() == text
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "5?\n</think>\n\n",
+        "5? No.</think>",
+        "5? No. </think> ",
+        "Not 5</think>",
+        'Not "5"</think>',
+        "不是5。</think>",
+    ],
+)
+def test_a_closing_tag_after_a_thought_drops_it(thought):
+    assert final_text(AIMessage(f"{thought}It is 4.")) == "It is 4."
