@@ -251,6 +251,15 @@ def test_no_old_value_survives_in_ids_labels_steps_or_the_answer(run):
     assert "rome" not in everything
 
 
+def test_a_number_that_only_a_model_step_is_told_is_no_slot():
+    agent = Agent()
+    write = {"id": "t1", "description": "Write the text of the 2 messages", "tools": []}
+    agent.teach("Send Bob 2 messages", write, call("t2", "send", to="Bob") | {"for_each": ["${t1}", "${t1}"]})
+    assert answer(agent.ask("Send Ann 5 messages")) == MISS
+    agent.ask("Send Eve 2 messages")
+    assert [args["to"] for _, args in agent.spy.calls] == ["Eve", "Eve"]
+
+
 def test_what_leans_on_the_conversation_is_not_kept(run):
     agent = Agent(run, checkpointer=InMemorySaver())
     agent.teach(*SUM)

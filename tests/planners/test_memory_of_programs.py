@@ -265,3 +265,29 @@ def test_nor_does_a_name_that_a_template_leaves_unset():
     agent = create_plan_agent(None, spy.tools, planner=planner, checkpointer=InMemorySaver())
     ends = [agent.invoke({"messages": f"greet {who}"}, THREAD)["status"] for who in ("Ann", "Bob")]
     assert (ends, [args["to"] for _, args in spy.calls]) == (["completed", "failed"], ["Ann"])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['send("Bob", ask("Write a short text of the 2 messages"))'] * 2,
+        ['a = ask("Write a text of the 2 messages")', "for text in (a, a):", '    send("Bob", text)'],
+        ['a = ask("Write the messages", 2)', "for text in (a, a):", '    send("Bob", text)'],
+    ],
+)
+def test_a_number_that_only_a_prompt_holds_is_no_slot(lines):
+    agent = Agent()
+    agent.ask("Send Bob 2 messages", *lines)
+    assert agent.ask("Send Ann 5 messages") == MISS
+    agent.ask("Send Eve 2 messages")
+    assert [args["to"] for _, args in agent.spy.calls] == ["Bob", "Bob", "Eve", "Eve"]
+
+
+def test_a_number_in_a_prompt_follows_the_slot_that_does_the_work():
+    agent = Agent()
+    agent.ask(
+        "Send Bob 2 messages", "for _ in range(2):", '    send("Bob", ask("Write a text of the 2 messages"))'
+    )
+    agent.ask("Send Ann 3 messages")
+    assert [args["to"] for _, args in agent.spy.calls] == ["Bob"] * 2 + ["Ann"] * 3
+    assert any("of the 3 messages" in made.messages[-1].text for made in agent.model.calls)

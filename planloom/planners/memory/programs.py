@@ -219,10 +219,11 @@ class ProgramRewriter(Rewriter):
         tool, name = self._tool_of(node), called(node)
         if tool is not None:
             return self._tool_call(node, tool)
+        as_words = self._in_prompt if name == ASK else self._only_shown
         first: list[ast.expr] = []
         if node.args and name in (ANSWER, ASK) and isinstance(node.args[0], ast.JoinedStr | ast.Constant):
             is_text = isinstance(getattr(node.args[0], "value", ""), str)
-            judge = self._wording if name == ASK else partial(self._only_shown, self._wording)
+            judge = partial(as_words, self._wording)
             first = [self._string(node.args[0], name, judge)] if is_text else []
         elif node.args and getattr(node.func, "attr", None) == "get":
             first = [self._index(node.args[0])]
@@ -235,8 +236,8 @@ class ProgramRewriter(Rewriter):
             is_order = item.arg == "reverse" and isinstance(item.value, ast.Constant)
             keywords.append(item if is_order else ast.keyword(item.arg, self._node(item.value)))
         rest = [
-            self._only_shown(self._node, arg)
-            if name in (ANSWER, "print") and isinstance(arg, ast.Constant)
+            as_words(self._node, arg)
+            if name in (ANSWER, ASK, "print") and isinstance(arg, ast.Constant)
             else self._node(arg)
             for arg in node.args[len(first) :]
         ]

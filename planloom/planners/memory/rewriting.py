@@ -3,7 +3,8 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from planloom.calls.toolbox import PreparedTool
@@ -101,9 +102,16 @@ class Rewriter:
                 key: item if key == "op" else self._value("when", item) for key, item in task["when"].items()
             }
         for key in {"subject", "description"} & task.keys():
-            written[key] = self._pieces(task[key], self._prose)
+            written[key] = self._in_prompt(partial(self._pieces, write=self._prose), task[key])
         if isinstance(task.get("subtasks"), list):
             written["subtasks"] = [self.task(subtask) for subtask in task["subtasks"]]
+        return written
+
+    def _in_prompt(self, write: Callable[[Any], Any], literal: Any) -> Any:
+        """Telling a model a number does not make it a slot: the steps around the prompt may be laid out for it."""
+        unused = {name for name, span in self._spans.items() if span.kind == "number"} - self._used
+        written = write(literal)
+        self._used -= unused
         return written
 
     def _value(self, key: str, value: Any, schema: Any = None) -> Any:
