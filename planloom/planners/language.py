@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
 Language = Literal["en", "zh"]
@@ -40,7 +41,9 @@ _CANCELS = re.compile(
     re.IGNORECASE,
 )
 _AGREES = re.compile(r"y|yes|yes please|ok|okay|sure|是的?|对|好的?|可以", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)")
+_NUMBER = re.compile(
+    r"[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
+)
 _NUMERAL = re.compile(
     r"(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|lakh|crore|[mb]illion|dozen|half|minus|negative"
     r"|[〇两十百千万亿点半负]"
@@ -134,13 +137,15 @@ def belongs_to_number(word: str, number: str, *, touches: bool) -> bool:
 
 
 def read_number(text: str) -> int | float | None:
-    """Read `1,200.5`, `three` or `十五`. What could be misread, such as `1,5` or `007`, is no number."""
+    """Read `1,200.5`, `1e-07`, `three` or `十五`. What could be misread, such as `1,5` or `007`, is no number."""
     if any(unicodedata.category(char) == "No" for char in text):  # Folding would make 10⁶ into 106.
         return None
     text = folded(text.strip())
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         return _NUMBER_WORDS.get(text)
     text = text.replace(",", "")
+    if "e" in text:  # A float would make 1e999 infinite, and 1e-999 zero.
+        return float(text) if Decimal(str(float(text))) == Decimal(text) else None
     if "." not in text:
         return int(text)
     return float(text) if len(re.sub(r"\D", "", text).strip("0")) <= _FLOAT_DIGITS else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -73,7 +74,7 @@ def _values(template: Template, given: Mapping[str, Any], said: str) -> dict[str
             continue
         is_whole = isinstance(raw, float) and raw.is_integer()
         is_scalar = isinstance(raw, Value) and not isinstance(raw, bool)
-        value = slot.convert(str(int(raw) if is_whole else raw)) if is_scalar else None
+        value = slot.convert(str(int(Decimal(str(raw))) if is_whole else raw)) if is_scalar else None
         if value is None:
             faults.append(f"slot {name!r}: {as_json(raw)} is not valid for {_describe_slot(slot)}")
         elif slot.is_open and value != slot.default and language.folded(str(value)) not in said:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from planloom.planners import language
@@ -76,7 +77,7 @@ class Slot:
         if self.is_number:
             number = language.read_number(text)
             if self.type == "integer" and isinstance(number, float):
-                return int(number) if number.is_integer() else None
+                return int(Decimal(str(number))) if number.is_integer() else None  # int(1e23) is not 10**23.
             return number
         return text
 
