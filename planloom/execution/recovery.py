@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.saved import Saved, calls_in, read_saved, saved_in_this_batch, task_of
-from planloom.plans.earlier_calls import plan_of
+from planloom.plans.earlier_calls import DROPPED_IN, last_plan, plan_of
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, failures_in, patched
 
 _Results = dict[tuple[str, str], Outcome]
 """By the key of the work, and its digest."""
@@ -67,7 +67,20 @@ class Recovery:
     def so_far(self, task: TaskRecord) -> Outcome:
         """What a task that sat the batch out had done."""
         saved = Saved((self._saved or {})[task["id"]])
-        return saved.effects() | Outcome(patch=saved.missing_calls(task))
+        return saved.effects() | Outcome(patch=self._unseen_failure(task, saved) or saved.missing_calls(task))
+
+    def _unseen_failure(self, task: TaskRecord, saved: Saved) -> Patch:
+        """A revision that took a failed task for one that had not run has left out a failure, and that stands."""
+        state = self._session.state
+        revisions = filter(self._session.turn.holds, state["tasks_context"].get("revisions", ()))
+        if task["status"] != "deleted" or not any(task["id"] in one.get("removed", ()) for one in revisions):
+            return {}
+        [patch] = saved.patches([task | {"status": "pending"}])
+        if not failures_in(patched(task, patch)):
+            return {}
+        if patch["status"] in UNFINISHED:
+            patch |= {"status": "failed", "error": "a part of it failed"}
+        return patch | {"listing": task["listing"] | {DROPPED_IN: last_plan(current_tasks(state))}}
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
         """The turn's `left_over`, after a batch that changes the tasks by these patches."""

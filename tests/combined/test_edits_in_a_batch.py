@@ -239,6 +239,38 @@ def test_an_edit_right_after_a_crash_at_the_end_of_a_batch_is_no_fork(run):
     assert (statuses(run(agent, None)), paid) == ({"b": "completed", "n": "completed"}, [5])
 
 
+@pytest.mark.parametrize(
+    "payment",
+    [
+        call("b", "pay", amount=-1),
+        PAYMENTS["items"] | {"for_each": [1, -1]},
+        {"id": "b", "subtasks": [call("x", "pay", amount=-1), call("y", "confirm")]},
+    ],
+)
+@pytest.mark.parametrize(
+    ("instead", "status"), [(call("n", "echo"), "partial"), (call("n", "pay", amount=2), "completed")]
+)
+def test_a_saved_failure_stands_under_a_revision_that_an_edit_led_to(run, payment, instead, status):
+    def pay(amount: int):
+        if amount < 0:
+            raise ValueError("declined")
+
+    model = ScriptedModel(
+        reviewer=[REVISE, SATISFIED], replanner=[plan(instead)], summarizer=lambda _: "Done."
+    )
+    options = {
+        "tool_options": {"pay": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
+        "checkpointer": InMemorySaver(),
+    }
+    # The first agent may not revise, so it goes on to the batch. The second may, and the edit routes the run anew.
+    first = create_plan_agent(model, [echo, pay, confirm], max_plan_revisions=0, review="each", **options)
+    second = create_plan_agent(model, [echo, pay, confirm], **options)
+    after = {"blocked_by": ["a"]}
+    run(first, given(call("a", "echo"), payment | after, call("c", "confirm") | after))
+    second.update_state(THREAD, {"inputs": {"note": "late"}})
+    assert run(second, None)["status"] == status
+
+
 def test_a_fork_from_before_a_batch_does_not_show_the_first_runs_results_as_its_own(run):
     agent = create_plan_agent(None, [echo], checkpointer=InMemorySaver())
     run(agent, given(call("a", "echo", value=1)))
