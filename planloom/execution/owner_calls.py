@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.tools import BaseTool
 
+from planloom.calls.results import Returned
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, short_args
 from planloom.execution.namesakes import rank_among_namesakes
@@ -156,9 +157,13 @@ class OwnersCall:
     def is_remembered(self) -> bool:
         return bool(self._keys)
 
-    def completed(self, result: Any, edited_args: dict[str, Any] | None, text: str | None = None) -> None:
-        shown = {} if text is None else {"text": text}
-        self._note({"id": uuid.uuid4().hex[:12], "result": result} | shown, edited_args)
+    def completed(self, returned: Returned, edited_args: dict[str, Any] | None) -> None:
+        start: CallRecord = {"id": uuid.uuid4().hex[:12], "result": returned.value}
+        if returned.text is not None:
+            start["text"] = returned.text
+        if returned.content:
+            start["content"] = returned.content
+        self._note(start, edited_args)
 
     def failed_after_acting(self, error: str, edited_args: dict[str, Any] | None) -> None:
         self._note({"id": uuid.uuid4().hex[:12], "result": None, "error": error, "unfit": True}, edited_args)

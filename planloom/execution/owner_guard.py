@@ -129,7 +129,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
             )
         if known.is_remembered:
-            known.completed(for_the_mark(output).value, verdict.edited_args)
+            known.completed(Returned(for_the_mark(output).value), verdict.edited_args)
         return output
 
     async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
@@ -178,8 +178,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 output = await execute(request)
             if known.is_remembered:
                 with contextlib.suppress(ToolException):  # The call failed, so it may be made again.
-                    returned = result_in(output, tool)
-                    known.completed(returned.value, edited_args, returned.text)
+                    known.completed(result_in(output, tool), edited_args)
             return with_edit(output, edited_args)
 
         return await self.to_its_end(known, call["name"], driver, make)

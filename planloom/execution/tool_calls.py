@@ -9,6 +9,7 @@ from typing import Any
 
 from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.effects import changes_the_plan
+from planloom.calls.results import Returned
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of, with_calls
@@ -140,7 +141,9 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
 async def _make_and_tell_above(batch: Batch, call: Call, known: OwnersCall) -> Outcome:
     outcome = await _make(batch, call)
     if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
-        known.completed(outcome["patch"]["result"], outcome["patch"].get("edited_args"), outcome.get("text"))
+        patch = outcome["patch"]
+        returned = Returned(patch["result"], text=outcome.get("text"), content=patch.get("content", []))
+        known.completed(returned, patch.get("edited_args"))
     elif outcome.get("has_acted"):
         known.failed_after_acting(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
     return outcome
@@ -210,8 +213,7 @@ def _reuse(same: CallRecord) -> Outcome:
     outcome["patch"] |= {"attempts": 0, "started_at": now, "finished_at": now}
     if "text" in same:
         outcome["text"] = same["text"]
-    if "edited_args" in same:
-        outcome["patch"]["edited_args"] = same["edited_args"]
+    outcome["patch"] |= {field: same[field] for field in ("content", "edited_args") if field in same}
     return outcome
 
 
@@ -245,6 +247,8 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
             entry.setdefault("error", shorten(patch["error"], SHOWN))
         else:
             entry["result"] = patch["result"] if is_remembered else start_of(patch["result"])
+            if is_remembered and "content" in patch:
+                entry["content"] = patch["content"]
     if call.place:
         outcome["call"] = f"{call.name}({shorten(as_json(args), SHOWN)})"
     before = [] if call.place else [old for old in call.task["calls"] if "result" in old]

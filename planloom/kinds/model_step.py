@@ -117,10 +117,11 @@ class _Loop:
         tool = self._batch.settings.tools.get(call.get("tool", ""))
         if "tool" not in call or (tool and tool.side_effects):
             return call
-        start = start_of(call.get("result"))
-        if start == call.get("result") and start_of(call.get("text")) == call.get("text"):
+        given = ("result", "text", "content")
+        if all(start_of(call.get(key)) == call.get(key) for key in given):
             return call
-        return {key: value for key, value in call.items() if key != "text"} | {"result": start, "unfit": True}
+        rest = {key: value for key, value in call.items() if key not in given}
+        return rest | {"result": start_of(call.get("result")), "unfit": True}
 
     async def _loop(self, model: StepModel) -> Outcome:
         limit = self._batch.settings.limits.max_step_calls

@@ -8,7 +8,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `plan` is the plan under which the entry was made.
 - `keys` are digests of the tool and its arguments, as asked for and as a person edited them. Only a call that
   returned, and whose tool may have changed something, has them.
-- `result` is left out while it is the result of the task that holds the entry.
+- `result`, and any `content` beside it, are left out while they are those of the task that holds the entry.
 - `text` is what a model is shown in place of a result that is an artifact.
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
@@ -84,6 +84,8 @@ def starts_anew(task: TaskRecord) -> bool:
 def with_results(task: TaskRecord) -> list[CallRecord]:
     """The task's own entries, made independent of its result, which is about to be cleared."""
     held = {"result": task["result"]} | ({} if task["status"] == "completed" else {"unfit": True})
+    if content := task.get("content"):
+        held["content"] = content
     return [held | entry if "keys" in entry and "result" not in entry else entry for entry in task["calls"]]
 
 
