@@ -60,6 +60,11 @@ def checkpointer_of(runnable: Any) -> Any:
     return getattr(runnable, "checkpointer", None)
 
 
+def may_start_afresh(runnable: Any) -> bool:
+    """A graph that saves nothing does so on resume, and a function may hide such a graph."""
+    return checkpointer_of(runnable) is False or not graphs_in(runnable)
+
+
 def with_parts(wrapper: Any, change: Callable[[Any], Any], tries: Tries = PLAIN_TRIES) -> Any:
     """A copy with each part changed. It does not take a pause for an error, to retry or to fall back from."""
     catches = isinstance(wrapper, RunnableRetry | RunnableWithFallbacks)

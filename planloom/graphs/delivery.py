@@ -13,9 +13,10 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
-from planloom.adapter.wrappers import checkpointer_of, graphs_in
+from planloom.adapter.wrappers import may_start_afresh
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
+from planloom.execution.saved import saved_in_this_batch
 from planloom.graphs.answer_edits import AnswerEdit, Note
 from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit
 from planloom.people import approvals, mcp_answers
@@ -98,7 +99,7 @@ class Delivery:
             answers = {}
         is_bare = answers and answer is not None and not by_id
         # A repeat goes by id all the same, or the next to ask could get it.
-        if is_bare and self._may_get_a_new_id(shown[0]) and not await self._answered(shown[0].id):
+        if is_bare and await self._may_get_a_new_id(shown[0]) and not await self._answered(shown[0].id):
             return command
         answers = {
             key: mcp_answers.with_worded_keys(self._waiting[key].value, one) for key, one in answers.items()
@@ -109,11 +110,16 @@ class Delivery:
         command = dataclasses.replace(command, resume=resume)
         return command if answers or command.update or command.goto else None
 
-    def _may_get_a_new_id(self, pause: Interrupt) -> bool:
-        """An owner's graph that saves nothing starts afresh on resume, and a function may hide such a graph."""
-        owners = self._session.settings.agents.values()
+    async def _may_get_a_new_id(self, pause: Interrupt) -> bool:
+        """Whether an owner that may start afresh asked it. An answer with no id goes to whoever asks first."""
+        session = self._session
         is_ours = self._is_at_approval or approvals.is_from_an_owner(pause.value)
-        return any(checkpointer_of(owner) is False or not (is_ours or graphs_in(owner)) for owner in owners)
+        if is_ours or not any(map(may_start_afresh, session.settings.agents.values())):
+            return False
+        if session.turn.began_at is None:  # The first release did not save who asked.
+            return True
+        saved = await saved_in_this_batch(session)
+        return any(pause.id in one.get("patch", {}).get("unstable_ids", ()) for one in saved.outcomes)
 
     async def _reaches(self, cleared: ClearedRequest) -> bool:
         """Whether to pass on an answer to a request from before an edit. Its update may have been made already."""

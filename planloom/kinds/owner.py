@@ -11,9 +11,10 @@ from langchain_core.messages import (
     HumanMessage,
 )
 from langchain_core.runnables.config import merge_configs
-from langgraph.errors import GraphBubbleUp, GraphDrained, ParentCommand, is_invalid_resume
+from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, ParentCommand, is_invalid_resume
 
 from planloom.adapter.tool_nodes import answers_by_langchain_agent
+from planloom.adapter.wrappers import may_start_afresh
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
@@ -71,7 +72,9 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     except Exception as error:  # A pause, or a model's transport error.
         if not isinstance(error, GraphBubbleUp):
             guard.calls.break_off()
-        await _save_attempt(batch, path, guard, counter, started)
+        is_afresh = isinstance(error, GraphInterrupt) and may_start_afresh(batch.settings.agents[owner])
+        pauses = [pause.id for pause in error.args[0]] if is_afresh else []
+        await _save_attempt(batch, path, guard, counter, started, unstable_ids=pauses)
         raise
     attempts = await _save_attempt(batch, path, guard, counter, started)
     if "patch" in outcome:
@@ -155,12 +158,18 @@ async def _ask(
 
 
 async def _save_attempt(
-    batch: Batch, path: str, guard: OwnerGuard, counter: UsageCounter, started: float | None
+    batch: Batch,
+    path: str,
+    guard: OwnerGuard,
+    counter: UsageCounter,
+    started: float | None,
+    unstable_ids: Sequence[str] = (),
 ) -> list[Outcome]:
     """Save what this attempt took and did, and give the same for every attempt so far.
 
     An owner that resumes makes only its remaining calls, so the earlier ones would be forgotten.
     LangGraph answers a saved call with its first result: the first place that takes this entry is the next free one.
+    `unstable_ids` are those of the attempt's questions, if the owner may ask them under new ids when it resumes.
     """
     times = {"started_at": started, "finished_at": time.time()}
     done: dict[str, list[Any]] = {
@@ -168,6 +177,7 @@ async def _save_attempt(
         "decided": [*guard.refusals, *guard.edits],
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
+        "unstable_ids": list(unstable_ids),
     }
     patch: Patch = times | {field: list(found) for field, found in done.items() if found}
     entry = Outcome(patch=patch, spent=counter.spent, leaf=True, digest=uuid.uuid4().hex)

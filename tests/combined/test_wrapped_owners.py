@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -181,6 +182,32 @@ def test_a_wrapped_owner_that_saves_nothing_gets_the_answer_to_its_own_question(
     agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
     run(agent, given({"id": "job", "owner": "clerk", "description": "Find out"}))
     assert results(run.resume(agent, "Ann")) == {"job": "Ann"}
+
+
+@pytest.mark.parametrize("other", ["function", "unsaved graph"])
+def test_an_answer_to_a_later_try_approves_no_call_of_the_first(run, other):
+    errors = [ValueError("503")]
+
+    def down_once(call):
+        if errors:
+            raise errors.pop()
+        return tool_call("pay", to="ann") if len(call.messages) == 1 else "Paid."
+
+    pay, paid = payments()
+    asks = HumanInTheLoopMiddleware({"pay": True})
+    second = create_agent(ScriptedModel([tool_call("pay", to="bob")]), [pay], middleware=[asks])
+    unused = create_agent(ScriptedModel([]), [], checkpointer=False)
+    agents = {
+        "clerk": create_agent(ScriptedModel(down_once), [pay]).with_fallbacks([second]),
+        "other": RunnableLambda(unused.invoke) if other == "function" else unused,
+    }
+    agent = create_plan_agent(
+        None, [pay], agents=agents, interrupt_on={"pay": True}, checkpointer=InMemorySaver()
+    )
+    out = run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    assert requests(out) == [("pay", {"to": "bob"})]
+    out = run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (paid, requests(out)) == ([], [("pay", {"to": "ann"})])
 
 
 def as_a_node(inner):
