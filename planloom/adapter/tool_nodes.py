@@ -53,14 +53,14 @@ def tools_in(runnable: Any) -> Iterator[BaseTool]:
             yield from tools_in(part)
 
 
-def with_hook(runnable: Any, hook: Hook, tries: Tries = PLAIN_TRIES) -> Any:
+def with_hook(runnable: Any, hook: Hook, tries: Tries = PLAIN_TRIES, *, is_wrapped: bool = False) -> Any:
     """A copy whose tool nodes, wrapped or in subgraphs too, call `hook`. Anything else is given back as it is."""
     if isinstance(runnable, ToolNode):
-        return _hooked(runnable, hook)
+        return _hooked(runnable, hook, is_wrapped)
     if not isinstance(runnable, Pregel):
         if not _holds_a_graph_or_tools(runnable):
             return runnable
-        return with_parts(runnable, lambda part: _raising_last(with_hook(part, hook, tries)), tries)
+        return with_parts(runnable, lambda part: with_hook(part, hook, tries, is_wrapped=True), tries)
     if runnable.checkpointer is False:
         hook = functools.partial(_in_unsaved_graph, hook)
     changed = {
@@ -83,7 +83,7 @@ def _holds_a_graph_or_tools(runnable: Any) -> bool:
     return isinstance(runnable, Pregel | ToolNode) or any(map(_holds_a_graph_or_tools, parts_of(runnable)))
 
 
-def _hooked(original: ToolNode, hook: Hook) -> ToolNode:
+def _hooked(original: ToolNode, hook: Hook, is_wrapped: bool) -> ToolNode:
     def execute_sync(request: ToolCallRequest, *rest: Any) -> Any:
         async def execute(changed: ToolCallRequest) -> Any:
             return original._execute_tool_sync(changed, *rest)
@@ -100,14 +100,18 @@ def _hooked(original: ToolNode, hook: Hook) -> ToolNode:
         node._wrap_tool_call = functools.partial(_wrap, original._wrap_tool_call)
     if original._awrap_tool_call:
         node._awrap_tool_call = functools.partial(_awrap, original._awrap_tool_call)
-    _pause_last(node)
+    _raise_last(node, is_wrapped)
     hooked: ToolNode = node
     return hooked
 
 
-def _pause_last(node: Any) -> None:
-    """A pause would cancel the calls that have no thread yet, or under `ainvoke` leave them to outlive their node."""
+def _raise_last(node: Any, is_wrapped: bool) -> None:
+    """A pause would cancel the calls that have no thread yet, or under `ainvoke` leave them to outlive their node.
+
+    There an error would likewise leave them running beside a wrapper's next try. It goes before any pause.
+    """
     run_one, arun_one, combine = node._run_one, node._arun_one, node._combine_tool_outputs
+    held_back = Exception if is_wrapped else GraphInterrupt
 
     def output_or_pause(*args: Any) -> Any:
         try:
@@ -115,43 +119,19 @@ def _pause_last(node: Any) -> None:
         except GraphInterrupt as pause:
             return pause
 
-    async def awaited_output_or_pause(*args: Any) -> Any:
+    async def output_or_raised(*args: Any) -> Any:
         try:
             return await arun_one(*args)
-        except GraphInterrupt as pause:
-            return pause
+        except held_back as raised:
+            return raised
 
-    def combined_unless_paused(outputs: list[Any], *rest: Any) -> Any:
-        for output in outputs:
-            if isinstance(output, GraphInterrupt):
-                raise output
+    def combined_unless_raised(outputs: list[Any], *rest: Any) -> Any:
+        if raised := [output for output in outputs if isinstance(output, held_back)]:
+            raise next((one for one in raised if not isinstance(one, GraphInterrupt)), raised[0])
         return combine(outputs, *rest)
 
-    node._run_one, node._arun_one = output_or_pause, awaited_output_or_pause
-    node._combine_tool_outputs = combined_unless_paused
-
-
-def _raising_last(part: Any) -> Any:
-    """Under `ainvoke`, a hooked tool node's error would leave its other calls running beside a wrapper's next try."""
-    if not isinstance(part, ToolNode):
-        return part
-    node: Any = part
-    arun_one, combine = node._arun_one, node._combine_tool_outputs
-
-    async def output_or_error(*args: Any) -> Any:
-        try:
-            return await arun_one(*args)
-        except Exception as error:
-            return error
-
-    def combined_unless_failed(outputs: list[Any], *rest: Any) -> Any:
-        for output in outputs:
-            if isinstance(output, Exception) and not isinstance(output, GraphInterrupt):
-                raise output
-        return combine(outputs, *rest)
-
-    node._arun_one, node._combine_tool_outputs = output_or_error, combined_unless_failed
-    return node
+    node._run_one, node._arun_one = output_or_pause, output_or_raised
+    node._combine_tool_outputs = combined_unless_raised
 
 
 def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Callable[..., Any]) -> Any:
