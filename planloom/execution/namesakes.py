@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from planloom.adapter.tool_nodes import tools_in
-from planloom.session.settings import Settings
+from planloom.session.settings import settings_of
 
 
 def rank_among_namesakes(tool: BaseTool, owners: Mapping[str, Any]) -> int:
@@ -20,8 +20,7 @@ def rank_among_namesakes(tool: BaseTool, owners: Mapping[str, Any]) -> int:
 
 def _tools_of(owners: Mapping[str, Any]) -> Iterator[BaseTool]:
     for name in sorted(owners):
-        gate = getattr(getattr(owners[name], "builder", None), "gate", None)
-        if isinstance(settings := getattr(gate, "settings", None), Settings):
+        if (settings := settings_of(owners[name])) is not None:
             yield from (prepared.tool for prepared in settings.tools.values())
             yield from _tools_of(settings.agents)
         else:

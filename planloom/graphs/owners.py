@@ -6,8 +6,7 @@ from typing import Any
 
 from planloom.adapter.tool_nodes import is_langchain_agent
 from planloom.adapter.wrappers import checkpointer_of
-from planloom.graphs.gate import Gate
-from planloom.session.settings import Settings
+from planloom.session.settings import Settings, settings_of
 
 
 def warn_of_unguarded_owners(settings: Settings) -> None:
@@ -23,8 +22,8 @@ def _gaps(settings: Settings, owners: Mapping[str, Any]) -> Iterator[str]:
                 f"The owner {name!r} has checkpointer=False, so it cannot pause. Its task fails if it makes a "
                 "call that needs a person."
             )
-        if isinstance(gate := getattr(getattr(agent, "builder", None), "gate", None), Gate):
-            yield from _gaps(settings, gate.settings.agents)
+        if (its := settings_of(agent)) is not None:
+            yield from _gaps(settings, its.agents)
         elif not is_langchain_agent(agent) and getattr(agent, "_runs_own_code", True):
             kept = ", ".join(sorted(settings.at_most_once))
             yield (

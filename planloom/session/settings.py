@@ -227,6 +227,12 @@ class Settings:
         )
 
 
+def settings_of(agent: Any) -> Settings | None:
+    """Those that a plan agent was built with. `None` for any other agent."""
+    gate = getattr(getattr(agent, "builder", None), "gate", None)
+    return found if isinstance(found := getattr(gate, "settings", None), Settings) else None
+
+
 def _require(name: str, value: Any, kind: type, wanted: str) -> None:
     if not isinstance(value, kind):
         raise ConfigurationError(f"{name} must be {wanted}, not {value!r}.")
