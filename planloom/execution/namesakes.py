@@ -9,13 +9,18 @@ from planloom.adapter.tool_nodes import tools_in
 from planloom.session.settings import settings_of
 
 
-def rank_among_namesakes(tool: BaseTool, owners: Mapping[str, Any]) -> int:
-    """The same in every process that builds these owners. A tool that is not in sight counts as the first."""
-    distinct: list[BaseTool] = []
-    for other in _tools_of(owners):
-        if other.name == tool.name and not any(_is_same(other, known) for known in distinct):
-            distinct.append(other)
-    return next((rank for rank, known in enumerate(distinct) if _is_same(tool, known)), 0)
+class Namesakes:
+    def __init__(self, owners: Mapping[str, Any]) -> None:
+        self._by_name: dict[str, list[BaseTool]] = {}
+        for tool in _tools_of(owners):
+            distinct = self._by_name.setdefault(tool.name, [])
+            if not any(_is_same(tool, known) for known in distinct):
+                distinct.append(tool)
+
+    def rank(self, tool: BaseTool) -> int:
+        """The same in every process that builds these owners. A tool that is not in sight counts as the first."""
+        distinct = self._by_name.get(tool.name, ())
+        return next((rank for rank, known in enumerate(distinct) if _is_same(tool, known)), 0)
 
 
 def _tools_of(owners: Mapping[str, Any]) -> Iterator[BaseTool]:

@@ -1,6 +1,7 @@
 """Remembers an owner's calls that have side effects, so that a later plan does not have them made again."""
 
 import contextlib
+import functools
 import threading
 import uuid
 from collections import Counter
@@ -13,7 +14,7 @@ from langchain_core.tools import BaseTool
 from planloom.calls.results import Returned
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key, short_args
-from planloom.execution.namesakes import rank_among_namesakes
+from planloom.execution.namesakes import Namesakes
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest
@@ -116,12 +117,15 @@ class OwnerCalls:
         return next((entry for entry in self._before if at_site in entry["keys"]), None)
 
     def key(self, name: str, args: dict[str, Any], own: OwnTool | None) -> str | None:
-        settings = self.batch.settings
-        if (tool := settings.tools.get(name)) is not None:
+        if (tool := self.batch.settings.tools.get(name)) is not None:
             return call_key(self.batch, name, args) if tool.side_effects or own else None
         if own is None:
             return None
-        return digest(name, own.received(args), rank_among_namesakes(own.tool, settings.agents))
+        return digest(name, own.received(args), self._namesakes.rank(own.tool))
+
+    @functools.cached_property
+    def _namesakes(self) -> Namesakes:
+        return Namesakes(self.batch.settings.agents)
 
 
 class OwnersCall:
