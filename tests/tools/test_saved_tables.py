@@ -42,6 +42,7 @@ def read(tmp_path):
         "Sales report\n\n" + CLEAN,
         "Sales report,,\n,,\n" + CLEAN + ",,\n\n",
         CLEAN + "Total,,1197.5\n",
+        CLEAN.encode("cp1252"),
         CLEAN.replace("ë", "e\u0308"),
         CLEAN.replace("1200.5", '"1,200.5"'),
         "Sales, by name\n" + CLEAN,
@@ -383,22 +384,11 @@ def test_a_label_has_one_unicode_form(read, tmp_path):
         ("cp932", ["東京の店", "大阪の店"]),
     ],
 )
-def test_legacy_encodings(read, encoding, places):
-    rows = read("\n".join(["k", *places]).encode(encoding))
-    assert rows == [{"k": place, "assumed_encoding": f"{encoding} for t.csv"} for place in places]
-
-
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [("cp852", ["mašame", "telugština"]), ("euc_jp", ["會津", "世界", "田中", "日本", "廣瀬"])],
-)
-def test_a_wrong_guess_at_the_encoding_is_not_silent(read, tmp_path, encoding, words):
-    content = "\n".join(["k", *words]).encode(encoding)
-    assert all("assumed_encoding" in row for row in read(content))
-    assert read(content, select="count(*) AS n") == [{"n": len(words)}]
-    assert read(content, encoding=encoding) == [{"k": word} for word in words]
-    with pytest.raises(ToolException, match="Pass encoding"):
-        table_tool(tmp_path).invoke({"sql": "FROM t.csv WHERE k = ?", "params": words[:1]})
+def test_legacy_encodings(read, tmp_path, encoding, places):
+    content = "\n".join(["k", *places]).encode(encoding)
+    assert read(content) == [{"k": place} for place in places]
+    sql = "FROM t.csv WHERE k = ?"
+    assert table_tool(tmp_path).invoke({"sql": sql, "params": ["Besançon"]}) == []
 
 
 @pytest.mark.parametrize(

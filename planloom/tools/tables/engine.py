@@ -63,7 +63,7 @@ def run_query(
             fetch = partial(_fetch, database, statement.params, max_rows)
             rows = Trials(statement, files, fetch, timeout).answer()
             check_ranking(statement)
-            return _state_encodings(rows, statement, f"{sql}{params}")
+            return rows
         except duckdb.InterruptException:
             raise ToolException(f"The query ran for more than {timeout:g} seconds and was stopped.") from None
         except (duckdb.OutOfMemoryException, MemoryError):
@@ -74,17 +74,6 @@ def run_query(
             raise ToolException("The query is nested too deeply.") from None
         except OSError as error:
             raise ToolException(f"A file cannot be read: {error}") from None
-
-
-def _state_encodings(rows: Rows, statement: Statement, query: str) -> Rows:
-    """Name any guessed encoding in the result, unless query and result are ASCII, which all read alike."""
-    guesses = {s.name: s.table.guessed_encoding for s in statement.sources if s.table.guessed_encoding}
-    if not guesses or f"{query}{rows}".isascii():
-        return rows
-    note = ", ".join(f"{encoding} for {name}" for name, encoding in guesses.items())
-    if not rows:
-        raise ToolException(f"No row matches, but the encoding was a guess ({note}). Pass encoding.")
-    return [row | {"assumed_encoding": row.get("assumed_encoding", note)} for row in rows]
 
 
 def _check_counts(statement: Statement) -> None:

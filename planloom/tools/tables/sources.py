@@ -40,7 +40,6 @@ class Table:
     faults: dict[str, str]
     texts: dict[str, list[str]]  # Some values of each text column.
     other_tables: list[str]
-    guessed_encoding: str | None
 
 
 @dataclass(eq=False)
@@ -83,7 +82,7 @@ class Files:
 
     def _make(self, source: Source, with_totals: bool) -> Table:
         name, path, options = source.name, self.paths[source.name], source.options
-        copy, guess = self._scratch / str(len(self._tables)), None
+        copy = self._scratch / str(len(self._tables))
         if with_totals:
             options = options.model_copy(update={"total_rows": "keep", "pad_rows": True})
         if name.lower().endswith(".parquet"):
@@ -91,14 +90,14 @@ class Files:
             path = shutil.copyfile(path, copy) if set(str(path)) & set("*?[") else path
             query, columns, totals = _parquet(self._database, path, options)
         else:
-            columns, totals, guess = _read(name, path, options)
+            columns, totals = _read(name, path, options)
             for column in columns:  # The word Total among years or dates makes their column text.
                 if with_totals and column.name not in self.table(source).faults:
                     column.fault = None
             query = _load(self._database, name, columns, copy)
         texts = {c.name: sample([*dict.fromkeys(c.cells)]) for c in columns if c.type == "VARCHAR" and c.name}
         faults = {c.name: c.fault for c in columns if c.fault}
-        return Table(query, totals, faults, texts, columns[0].other_tables if columns else [], guess)
+        return Table(query, totals, faults, texts, columns[0].other_tables if columns else [])
 
 
 def _parquet(db: DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[str, list[Column], Totals]:
@@ -118,23 +117,21 @@ def _parquet(db: DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[
     return f"SELECT * REPLACE ({', '.join(fields)}) {query}" if fields else query, columns, totals
 
 
-def _read(name: str, path: Path, options: ReadOptions) -> tuple[list[Column], Totals, str | None]:
-    """Return the columns, the totals, and the encoding if it had to be guessed."""
+def _read(name: str, path: Path, options: ReadOptions) -> tuple[list[Column], Totals]:
     if path.stat().st_size > _MAX_TEXT_BYTES:
         raise Unreadable(f"it is larger than {_MAX_TEXT_BYTES // 10**6} MB. Convert it to Parquet.")
     data, suffix = path.read_bytes(), "." + name.lower().rpartition(".")[2]
-    guess = None if suffix == ".xlsx" or options.encoding else detect_encoding(data)
     if suffix == ".xlsx":
         columns, totals = read_workbook(data, options)
     else:
         read = partial(read_records, frames=suffix == ".json") if "json" in suffix else read_delimited
-        columns, totals = read(decode(data, name, options.encoding or guess), options)
+        columns, totals = read(decode(data, name, options.encoding or detect_encoding(data)), options)
     if not 0 < len(columns) <= _MAX_COLUMNS:
         raise Unreadable(f"it has {len(columns):,} columns, and a table needs 1 to {_MAX_COLUMNS:,}.")
     heading, count = Counter(column.name.lower() for column in columns).most_common(1)[0]
     if count > 1:
         raise Unreadable(f"{count} columns are named {heading!r} (SQL ignores case). Rename one.")
-    return columns, totals, guess
+    return columns, totals
 
 
 def _load(database: DuckDBPyConnection, name: str, columns: list[Column], copy: Path) -> str:
