@@ -720,6 +720,22 @@ def test_the_links_of_an_empty_page_are_not_its_rows(read, page):
         assert read(content, "t.json", sheet="links") == [{"id": 1}]
 
 
+@pytest.mark.parametrize(
+    ("key", "rest"),
+    [
+        ("result", '"errors": [], "messages": []'),
+        ("issues", '"warningMessages": []'),
+        ("orders", '"meta": {"filters": []}, "tags": []'),
+        ("users", '"_links": {"self": [{"href": "a"}]}'),
+        ("links", '"errors": []'),
+        ("Items", '"Keys": []'),
+        ("vendite", '"data": "2025-01-31"'),
+    ],
+)
+def test_what_describes_a_page_does_not_hide_its_rows(read, key, rest):
+    assert read(f'{{"{key}": [{{"v": 1}}, {{"v": 5}}], {rest}}}', "t.json") == [{"v": 1}, {"v": 5}]
+
+
 def test_a_frame_with_its_schema_is_counted(read):
     content = '{"schema": {"fields": [{"name": "k"}, {"name": "v"}]}, "data": [{"k": "a", "v": 1}]}'
     assert read(content, "t.json", "count(*) AS n") == [{"n": 1}]

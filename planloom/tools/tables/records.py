@@ -16,7 +16,8 @@ _SPACE = re.compile(r"\s*")
 # Python and pandas write NaN for a missing number.
 _CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_CELLS = 20_000_000
-_USUAL_KEYS = {"data", "results", "items", "records", "rows", "value"}
+_USUAL_KEYS = {"data", "result", "results", "items", "records", "rows", "value", "content", "features"}
+_ASIDE = re.compile(r"_?(?:links|meta|metadata|paging|pagination|pageable|sort|filters|facets|tags)")
 
 
 def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
@@ -73,14 +74,21 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
         raise Unreadable(f"it has no list {sheet!r}. Pass sheet, one of {[*lists][:20]}.")
     # An empty or nested list may be the table too, as on an API's last page, beside a list of links.
     if len(outer := [path for path in filled if path in document]) == 1:
-        is_alone = lists.keys() <= {*outer, "errors", "warnings"} and "data" not in document
-        if is_alone or outer[0] in _USUAL_KEYS:
+        has_data = not isinstance(document.get("data", ""), str)  # As text, it is Italian for a date.
+        rivals = {*lists, *(["data"] if has_data else [])} - {*outer}
+        if outer[0].lower() in _USUAL_KEYS or all(_claim(path) < _claim(outer[0]) for path in rivals):
             return lists[outer[0]], []
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
     records = _data_frame(document) if may_be_frame else None
     return (records, []) if records else ([document], [*lists] if frames else [])
+
+
+def _claim(path: str) -> int:
+    """Rank a list by its name: complaints, then what describes a page, then what may be its rows."""
+    key = path.partition(".")[0].lower()
+    return 0 if key.startswith(("error", "warning")) else 1 if _ASIDE.fullmatch(key) else 2
 
 
 def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
