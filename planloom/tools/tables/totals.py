@@ -83,16 +83,21 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
 
 
 def ends_in_margin(rows: list[Row]) -> bool:
-    """Tell whether the last row alone has a label such as All or Mean.
+    """Tell whether the last row alone has a label such as All or Mean, and names nothing else.
 
     No arithmetic can check a pivot table's margin, which is taken from rows that the file does not have.
     """
+    is_named = False
     for index, cell in enumerate(rows[-1].cells if rows[1:] else ()):
-        if _WORD.search(cell):
-            label = cell.strip(_TRIM + "()[],'\"")  # In JSON, a label of two levels is ('All', '').
-            is_named = _HINT.fullmatch(label) or _AVERAGE.fullmatch(label)
-            return bool(is_named) and all(row.cell(index) != cell for row in rows[:-1])
-    return False
+        if not _WORD.search(cell) or is_missing(cell) or looks_like_value(cell):
+            continue
+        label = cell.strip(_TRIM + "()[],'\"")  # In JSON, a label of two levels is ('All', '').
+        above = {row.cell(index) for row in rows[:-1]}
+        if cell not in above and (_HINT.fullmatch(label) or _AVERAGE.fullmatch(label)):
+            is_named = True
+        elif above != {cell}:  # A unit may stand in every row.
+            return False
+    return is_named
 
 
 class _Series:
