@@ -77,6 +77,37 @@ def test_times_are_not_compared_by_their_letters(ask, cells, limit, as_time):
     assert ask("09:05|10:30", "SELECT v FROM t.csv WHERE v > '09:30'") == ["10:30"]
 
 
+def test_times_whose_letters_are_in_order_rank(ask):
+    assert ask("3:45|4:10|2:59", "SELECT v FROM t.csv ORDER BY v") == ["2:59", "3:45", "4:10"]
+    assert ask("09:05:00|14:00:00", "SELECT v FROM t.csv WHERE v BETWEEN '09:00' AND '12:00'") == ["09:05:00"]
+
+
+def test_two_columns_of_times_are_judged_together(tmp_path):
+    (tmp_path / "t.csv").write_text("v,w\n8:05,10:30\n9:30,11:00\n")
+    with pytest.raises(ToolException, match=REFUSAL):
+        table_tool(tmp_path).invoke({"sql": "FROM t.csv WHERE v < w"})
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT max(v::INTERVAL) FROM t.csv",
+        "SELECT v FROM t.csv ORDER BY TRY_CAST(v AS interval)",
+        "SELECT hour(('2025-01-31 ' || v)::TIMESTAMP) FROM t.csv GROUP BY 1",
+        "SELECT count(*) FROM t.csv WHERE concat('2025-01-31 ', v)::DATETIME::TIME > '12:00'",
+    ],
+)
+def test_a_cast_does_not_drop_pm(ask, sql):
+    with pytest.raises(ToolException, match="CAST ignores AM and PM"):
+        ask("2:15:00 PM|9:05:00 AM", sql)
+
+
+def test_the_advised_conversion_keeps_pm(ask):
+    time = "strptime(v, '%I:%M:%S %p')::TIME"
+    sql = f"SELECT {time} FROM t.csv WHERE {time} > TIME '00:05' GROUP BY {time} ORDER BY {time}"
+    assert ask("2:15:00 PM|12:10:00 AM", sql) == ["00:10:00", "14:15:00"]
+
+
 @pytest.mark.parametrize(
     "sql",
     [

@@ -15,7 +15,7 @@ import duckdb
 from langchain_core.tools import ToolException
 
 from planloom.tools.tables.model import ReadOptions, quoted
-from planloom.tools.tables.ranking import check_ranking
+from planloom.tools.tables.ranking import check_casts, check_ranking
 from planloom.tools.tables.sources import Files, Source
 from planloom.tools.tables.statement import Statement, nodes
 from planloom.tools.tables.trials import Rows, Trials
@@ -62,6 +62,7 @@ def run_query(
             statement.unquote_fractions()
             fetch = partial(_fetch, database, statement.params, max_rows)
             rows = Trials(statement, files, fetch, timeout).answer()
+            check_casts(statement)
             check_ranking(statement)
             return rows
         except duckdb.InterruptException:

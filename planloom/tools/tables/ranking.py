@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from importlib.resources import files
+from itertools import pairwise
 
 from duckdb import ConstantExpression, ConversionException
 from langchain_core.tools import ToolException
@@ -37,17 +38,34 @@ _CODE = re.compile(
 _MONEY = re.compile(r"[$€£¥] ?[\d.,]+|[\d.,]+ ?[$€£¥%]")
 _AFFIX = re.compile(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$|(?<=^\d{5})-\d{4}$")
 _CLOCK = re.compile(r"\d+(?::\d\d)+(?:\.\d+)?|[\d:.]+\s?[ap]\.?m\.?", re.IGNORECASE)
+_HALF_DAY = r"(?i)\d:\d\d[^a-z0-9]?[ap]\.?m\b"
 _RANKS = re.compile(r"[<>]=?|(?:arg_?)?(?:min|max).*|greatest|least|median|quantile.*|.*between|.*sort")
 _TAKES_APART = re.compile(r"'(?:left|right|substr\w*|split_part|regexp_extract|len\w*|ARRAY_SLICE|CASE)'")
 
 
-def _misorders(values: list[str], constants: list[str]) -> bool:
-    """Tell whether an order by letters would get these cells wrong, alone or beside a query's `constants`."""
-    if sum(map(bool, map(_CLOCK.fullmatch, values))) > (len(values) > 1):
-        # Times sort by their letters only if all are written alike, with two digits for 24 hours.
-        clocks = {re.sub(r"\d", "0", text) for text in filter(_CLOCK.fullmatch, values + constants)}
-        if len(clocks) > 1 or not re.fullmatch(r"00:[0:.]+", min(clocks)):
-            return True
+def _are_times(values: list[str]) -> bool:
+    return sum(map(bool, map(_CLOCK.fullmatch, values))) > (len(values) > 1)
+
+
+def _moment(time: str) -> list[int]:
+    """Give the hour out of 24, the minute, the second and its fraction."""
+    hour, *rest = [*map(int, re.findall(r"\d{1,9}", time)), 0, 0, 0, 0][:4]
+    return [hour % 12 + 12 * ("p" in time.lower()) if "m" in time.lower() else hour, *rest]
+
+
+def _times_misorder(statement: Statement, columns: list[tuple[Source, str]]) -> bool:
+    """Tell whether letters put any two times of these columns and of the query in another order than a clock."""
+    literals = (node.get("literal", {}).get("text") for node in nodes(statement.tree))
+    texts = {*map(str, (*literals, *statement.params.values()))}
+    for source, name in columns:
+        # Past this many, times have fractions of a second, and a program wrote them all alike.
+        found = statement.database.execute(f"SELECT DISTINCT {quoted(name)} FROM {source.view} LIMIT 100000")
+        texts.update(str(text) for (text,) in found.fetchall())
+    return any(a >= b for a, b in pairwise(map(_moment, sorted(filter(_CLOCK.fullmatch, texts)))))
+
+
+def _misorders(values: list[str]) -> bool:
+    """Tell whether these cells hold amounts or dates that an order by letters would get wrong."""
     words = [set(re.findall(r"[^\d\s.,/'-]+", value[:60].casefold())) for value in values]
     every = set().union(*words)
     for names in (found for calendar in _CALENDARS if len(found := calendar & every) > 1):
@@ -84,9 +102,8 @@ def _are_labels(values: list[str]) -> bool:
 
 def check_ranking(statement: Statement) -> None:
     """Raise a ToolException if `statement` sorts, compares or takes an extreme of such a column."""
-    literals = (node.get("literal", {}).get("text") for node in nodes(statement.tree))
-    given = [*map(str, (*literals, *statement.params.values()))]
-    texts = [(s, n) for s in statement.sources for n, own in s.table.texts.items() if _misorders(own, given)]
+    every = {(s, name): own for s in statement.sources for name, own in s.table.texts.items()}
+    texts = [column for column, own in every.items() if _are_times(own) or _misorders(own)]
     # A query that sorts by a part of the text, as in ORDER BY right(quarter, 4), knows what it holds.
     keys = [str(node) for node in nodes(statement.tree) if "null_order" in node]
     parts = " ".join(key for key in keys if _TAKES_APART.search(key) and "try_cast': True" not in key).lower()
@@ -98,13 +115,28 @@ def check_ranking(statement: Statement) -> None:
         with suppress(ConversionException):  # If CAST works too, TRY_CAST has lost nothing.
             statement.database.execute(strict, statement.params).fetchall()
             sql = strict
-    for source, name in suspects:
-        if _ranks(_plan(statement, sql, [(source, name)])):
+    ranked = [column for column in suspects if _ranks(_plan(statement, sql, [column]))]
+    for source, name in ranked:
+        if _misorders(own := every[source, name]) or _times_misorder(statement, ranked):
+            means = "CAST, strptime(), replace() or CASE"
+            if _are_times(own):
+                means = "strptime() or split_part() (CAST ignores PM, and takes 3:45 for hours and minutes)"
             raise ToolException(
-                f"The column {name!r} of {source.name!r} is text, such as {source.table.texts[name][:3]}, which sorts "
-                "by its letters (9 above 10) and not as numbers, dates or times do. Convert it in the query, with "
-                f"CAST, strptime(), replace() or CASE, or pass text_columns=[{name!r}] to use it as text."
+                f"The column {name!r} of {source.name!r} is text, such as {own[:3]}, which sorts by its "
+                "letters (9 above 10) and not as numbers, dates or times do. Convert it in the query, with "
+                f"{means}, or pass text_columns=[{name!r}] to use it as text."
             )
+
+
+def check_casts(statement: Statement) -> None:
+    """Raise a ToolException if `statement` casts a time with AM or PM, which DuckDB ignores."""
+    cells = (cell for source in statement.sources for own in source.table.texts.values() for cell in own)
+    if not any(re.search(_HALF_DAY, cell or "") for cell in cells):
+        return
+    fix = "CAST ignores AM and PM. Use strptime(), with a format such as %I:%M:%S %p."
+    guard = f"CASE WHEN regexp_matches(x::VARCHAR, '{_HALF_DAY}') THEN error('{fix}') ELSE x END"
+    if (guarded := statement.with_time_casts_of(guard)) != statement.sql():
+        statement.database.execute(guarded, statement.params).fetchall()
 
 
 def _plan(statement: Statement, sql: str, marked: list[tuple[Source, str]]) -> Node:

@@ -54,10 +54,20 @@ class Statement:
         left = {node["identifier"].lower() for node in nodes(self.tree) if "identifier" in node}
         return {name: composed(self._given[name]) for name in left}
 
-    def sql(self) -> str:
-        """Write the query as it now stands."""
-        found = self.database.execute("SELECT json_deserialize_sql(?)", [json.dumps(self.tree)])
+    def sql(self, tree: Node | None = None) -> str:
+        """Write the query as it now stands, or another `tree`."""
+        found = self.database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree or self.tree)])
         return str(found.fetchall()[0][0])
+
+    def with_time_casts_of(self, expression: str) -> str:
+        """Write the query with `expression` in place of each value, its `x`, that is cast to a time."""
+        tree = deepcopy(self.tree)
+        for cast in reversed([node for node in nodes(tree) if node.get("class") == "CAST"]):
+            if re.search("TIME|INTERVAL", str(cast | {"child": None, "alias": ""}).upper()):
+                value, cast["child"] = cast["child"], self._expression(expression)
+                for node in [node for node in nodes(cast["child"]) if node.get("column_names") == ["x"]]:
+                    _replace(node, value)
+        return self.sql(tree)
 
     def spell(self, keys: list[str]) -> list[str]:
         """DuckDB spells a result's keys as the file does, and a plan refers to them as the query does."""
