@@ -22,6 +22,7 @@ A computation that may have read the clock has one entry, with the `time` and `z
 - `plan` is the last plan that listed it, and `written` the one that first listed this very work.
 - `restates` is the id of the task that it widens or rewords, or the number of the first plan that it may be
   restating as a whole.
+- `listed_as` is the id that the plan gave it, where an earlier turn holds that id.
 - `kept` are the plans that listed it after it had completed.
 - `redone_in` is the plan in which `redo` runs it again, and `is_carried` marks one that `redo` left as it was.
 - `had_not_run` marks a task that `redo` runs for the first time.

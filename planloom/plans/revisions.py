@@ -134,6 +134,14 @@ class _Reviser:
         self._known = {task["id"] for task in known}
         self._nulls = Nulls(self._current, listed)
         self._listed = {task["id"]: work_digest(task) for task in listed}
+        self._stored_as = {
+            task["listing"]["listed_as"]: task
+            for task in reversed(self._current.values())
+            if "listed_as" in task["listing"] and task["status"] != "deleted"
+            if task["id"] not in self._listed
+        }
+        """For an id that an earlier turn holds, the first task that this turn listed under it."""
+        claimed = {task["id"] for name, task in self._stored_as.items() if name in self._listed}
         self._will_run: set[str] = set()
         self._kept: set[str] = set()
         self._latest = {
@@ -151,7 +159,7 @@ class _Reviser:
         for task in self._current.values():
             if task["status"] == "completed" and self._listed.get(task["id"]) not in _work_done(task):
                 self._done_work.setdefault(work_digest(task), []).append(task)
-            elif task["status"] == "failed" and task["id"] not in self._listed:
+            elif task["status"] == "failed" and task["id"] not in self._listed and task["id"] not in claimed:
                 self._failed_work.setdefault(work_digest(task), []).append(task)
 
     def take(self, task: Patch, *, is_named: bool) -> None:
@@ -190,16 +198,14 @@ class _Reviser:
 
     def _meant_by(self, name: str, work: str, is_named: bool) -> TaskRecord | None:
         """The task that an id stands for. A model goes on calling it `t1` after it was stored as `t1_2`."""
-        found = self._current.get(name)
+        found = self._current.get(name) or (self._stored_as.get(name) if is_named else None)
         for number in itertools.count(2):
             if (later := f"{name}_{number}") not in self._known:
                 break
             task = self._current.get(later)
             if task is None or later in self._listed or task["status"] == "deleted":
                 continue
-            # Where an earlier turn has the id itself, this is the task's first form in this turn.
-            is_first_form = found is None and is_named and name in self._known and has_parts(task)
-            if is_first_form or work in _work_done(task):
+            if work in _work_done(task):
                 found = task
         is_another = work not in _work_done(found) if found else not is_named
         if is_another and (done := self._done_work.get(work)):
@@ -245,6 +251,8 @@ class _Reviser:
         """Add a task under a free id. It goes on from `earlier`, and repeats nothing that that one completed."""
         name = task["id"]
         if name in self._known:
+            if name not in self._current:
+                listing = listing | {"listed_as": name}
             name = free_id(name, self._known | self._listed.keys())
             self.revision.names[task["id"]] = name
         self._known.add(name)

@@ -99,11 +99,37 @@ def test_widening_runs_only_the_new_parts(run, office, shape):
     assert len(tasks(out)["m_3"]["children"]) == 4
 
 
-def test_widening_runs_only_the_new_parts_where_an_earlier_turn_has_the_id(run, office):
-    run(first := office.agent(), given(each("zoe")))
-    agent = office.agent([each("ann", "bob")], [each("ann", "bob", "cy")])
-    run(agent.copy({"checkpointer": first.checkpointer}), given(call("f", "fail")))
-    assert office.sent == ["ann", "bob", "cy", "zoe"]
+def fan(name, tool, *items, arg="name"):
+    return call(name, tool, **{arg: "${item}"}) | {"for_each": list(items)}
+
+
+UNDER_A_HELD_ID = {
+    "a fan is widened": ([each("ann")], [each("ann", "bob")], "completed", ["ann", "bob"]),
+    "a call becomes a fan": ([mail()], [each("ann", "bob")], "completed", ["ann", "bob"]),
+    "beside a task named like its stored form": (
+        [each("ann"), fan("m_2", "echo", "x", arg="value")],
+        [each("ann", "bob")],
+        "completed",
+        ["ann", "bob"],
+    ),
+    "its retry is renumbered, and new work under its id fails": (
+        [fan("m", "flaky", "x")],
+        [call("m", "fail"), fan("n", "flaky", "x")],
+        "partial",
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("second", "third", "status", "sent"), UNDER_A_HELD_ID.values(), ids=UNDER_A_HELD_ID)
+@pytest.mark.parametrize("earlier_id", ["m", "another"])
+def test_revisions_act_alike_whatever_ids_an_earlier_turn_holds(
+    run, office, earlier_id, second, third, status, sent
+):
+    run(first := office.agent(), given(call(earlier_id, "echo", value=0)))
+    agent = office.agent(second, third, planner=[plan(call("start", "echo", value=1))])
+    out = run(agent.copy({"checkpointer": first.checkpointer}), {"messages": "Go on."})
+    assert (out["status"], office.sent) == (status, sent)
 
 
 def test_widening_through_a_new_list_runs_only_the_new_parts(run, office):
