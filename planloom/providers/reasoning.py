@@ -20,6 +20,9 @@ _TAG = re.compile(
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 # What stands before a closing tag that is quoted, listed or indented, where no thought would end.
 _SET_OFF = re.compile(r"""(?:[:|*=-] |\s  |[(\[“「]["']?|(?:^|[\s=])["'*]{1,2})\Z""")
+# What follows a closing tag whose sentence goes on, and one that an answer follows.
+_GOES_ON = re.compile(r""" [a-z]|[.,;:)\]"'”」）。，、]""")
+_ANSWER_BEGINS = re.compile(r" ?[A-Z0-9]")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
     r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?: |`{0,2}))?"
@@ -104,14 +107,15 @@ class VisibleText:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
-        after = self._text[tag.end() : tag.end() + 1]
+        after = self._text[tag.end() : tag.end() + 2]
+        follows_a_draft = self._after_tag == 0 < self._data_end
         if tag["opens"]:
             is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
             if is_mid_sentence or name in self._mentioned:
-                self._mentioned[name] = is_mid_sentence and after != "\n"
-        elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after == "\n":
+                self._mentioned[name] = is_mid_sentence and after[:1] != "\n"
+        elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after[:1] == "\n":
             self._mentioned.clear()
-        elif "|" not in name and _is_a_word(before, self._text[tag.end() : tag.end() + 2]):
+        elif "|" not in name and _is_a_word(before, after, follows_a_draft=follows_a_draft):
             return True
         return name in self._mentioned
 
@@ -128,13 +132,19 @@ class VisibleText:
         return (self._kept + rest).strip()
 
 
-def _is_a_word(before: str, after: str) -> bool:
+def _is_a_word(before: str, after: str, *, follows_a_draft: bool) -> bool:
     """Whether a closing tag with no opening one is talked about, to judge by the text on each side.
 
-    A thought that the chat template opened ends on a line of its own, or right after its last sentence.
+    A thought that the chat template opened ends on a line of its own, or right after its last sentence, which
+    may lack a full stop. Code or JSON in it would be acted on if it were kept, so after any, both sides must agree.
     """
-    starts_a_sentence = not before[-1:].strip() and re.match(" [a-z]", after)
-    return bool(starts_a_sentence or _MID_SENTENCE.search(before) or _SET_OFF.search(before))
+    is_inside = bool(_MID_SENTENCE.search(before) or _SET_OFF.search(before))
+    if follows_a_draft:
+        return is_inside and bool(_GOES_ON.match(after))
+    if before[-1:] in ("", "\n"):
+        return bool(re.match(" [a-z]", after))
+    ends_a_line = before[-1:].isalpha() and after[:1] == "\n"  # Chinese puts no space before a tag.
+    return is_inside and not (ends_a_line or _ANSWER_BEGINS.match(after))
 
 
 def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:

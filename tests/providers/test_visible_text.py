@@ -140,3 +140,49 @@ def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
 )
 def test_a_closing_tag_after_a_thought_drops_it(thought):
     assert final_text(AIMessage(f"{thought}It is 4.")) == "It is 4."
+
+
+@pytest.mark.parametrize(
+    ("thought", "text"),
+    [
+        ("It is kind. </think> ", "positive"),
+        ("好的，直接回答</think>\n\n", "答案是四。"),
+        ("所以是四</think>", "4"),
+        ("so I say hi </think> ", "Hello"),
+    ],
+)
+def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
+    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Work it out"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+    stream = VisibleText(starts_in_thought=True)
+    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [
+        '```python\nanswer(send("Bob"))\n```',
+        '{"tasks": [{"id": "a", "tool": "send", "args": {"to": "Bob"}}]}',
+    ],
+)
+@pytest.mark.parametrize(
+    "end", ["不对，不能发送</think>", "no wait </think>\n\n", "No.\n  </think>\n\n", "Reply: </think>"]
+)
+def test_a_plan_that_the_model_drafted_in_its_thought_never_runs(draft, end):
+    def send(to: str) -> str:
+        """Send."""
+        return to
+
+    spy = harness.Spy(send)
+    agent = create_plan_agent(ScriptedModel([f"Maybe:\n{draft}\n{end}ANSWER: To whom?"]), spy.tools)
+    out = agent.invoke({"messages": "Send it"})
+    assert (spy.calls, out["messages"][-1].text) == ([], "To whom?")
+
+
+@pytest.mark.parametrize(
+    "words", ["all before </think> and keeps the rest", 'up to "</think>"', "up to </think>."]
+)
+def test_code_may_be_explained_with_a_closing_tag(words):
+    text = f"```python\nstrip(reply)\n```\nThis drops {words}"
+    assert final_text(AIMessage(text)) == text
