@@ -27,6 +27,8 @@ _BRACKET = re.compile(
     rf"""(?P<prose>[\[{{]{_WORDS}(?:\({_WORDS}\){_WORDS})*+[]}})]|\({_WORDS}\]|(?P<quote>["'`])[][{{}}](?P=quote)(?!\w))"""
     r"|(?P<closes>[]}](?:\s*+[]}])*+)|[\[{]"
 )
+# A subscript, a citation or a checkbox.
+_NO_VALUE = re.compile(r"(?<=[A-Za-z0-9_\])])\[|\[+\d+\]|(?<=[-*] )\[ \]")
 _BEFORE_AN_ITEM = (",", "]", "}", '"', "'")
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.
@@ -45,7 +47,8 @@ class Span:
     """A bracket, quote or comment is never closed, so more text could make it sound."""
 
 
-def spans(text: str, position: int = 0) -> Iterator[Span]:
+def spans(text: str, position: int = 0, *, with_flat: bool = False) -> Iterator[Span]:
+    """`with_flat` adds those that look like prose and yet are JSON, such as `[]` and `[1, 2]`."""
     while bracket := _BRACKET.search(text, position):
         start, position = bracket.span()
         if bracket["closes"]:
@@ -54,6 +57,19 @@ def spans(text: str, position: int = 0) -> Iterator[Span]:
             span = _read(text, start)
             position = span.end
             yield span
+        elif with_flat and text[start] in "[{" and (span := _read(bracket[0], 0)).fault is None:
+            yield replace(span, start=start, end=position)
+
+
+def rivals(text: str) -> list[Any]:
+    """The values that hold no object. Prose has many, so none is taken, but one may be the real answer."""
+    return [
+        span.value
+        for span in spans(text, with_flat=True)
+        if span.fault is None
+        and not _OPENING.search(text, span.start, span.end)
+        and not _NO_VALUE.match(text, span.start)
+    ]
 
 
 def candidates(text: str) -> list[Span]:

@@ -102,7 +102,7 @@ def _values(text: str, fits: Callable[[Any], bool]) -> list[Any]:
         # A broken object beside a sound one may be the correction of it, unless it is plainly prose.
         if span.fault and (not found or span.end == len(text) or span.end - span.start > 40):
             raise PlanError([span.fault])
-    return found
+    return found and found + list(filter(fits, lenient_json.rivals(text)))
 
 
 def _unwrapped(value: Any, fits: Callable[[Any], bool]) -> list[Any]:

@@ -357,3 +357,15 @@ def test_a_damaged_value_in_prose_never_yields_one_of_its_parts():
         for kind in ("array", "object"):
             read = read_as(kind, damaged)
             assert read is None or read not in list(parts(whole)), damaged
+
+
+@pytest.mark.parametrize("meant", [[], ["a"], [1, 2]])
+def test_a_list_that_the_model_quotes_does_not_pass_for_its_plain_answer(meant):
+    model = ScriptedModel([f'Of [{{"n": 1}}], that leaves:\n{json.dumps(meant)}', json.dumps(meant)])
+    step = {"id": "a", "description": "Filter them", "output": {"type": "array"}}
+    out = create_plan_agent(model, [], review="failures").invoke(given(step, answer="${a}"))
+    assert results(out) == {"a": meant}
+
+
+def test_a_subscript_a_citation_or_a_checkbox_is_no_second_value():
+    assert read_as("array", """- [ ] Row[] from x['a'][0], as in [1]: [{"n": 1}]""") == [{"n": 1}]
