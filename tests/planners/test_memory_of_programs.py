@@ -272,7 +272,17 @@ def test_nor_does_a_name_that_a_template_leaves_unset():
     [
         ['send("Bob", ask("Write a short text of the 2 messages"))'] * 2,
         ['a = ask("Write a text of the 2 messages")', "for text in (a, a):", '    send("Bob", text)'],
-        ['a = ask("Write the messages", 2)', "for text in (a, a):", '    send("Bob", text)'],
+        *(
+            [first, "for text in (a, a):", '    send("Bob", text)']
+            for first in (
+                'a = ask("Write the messages", 2)',
+                'a = ask("Write the messages", {"count": 2})',
+                'n = 2\na = ask(f"Write a text of the {n} messages")',
+                'n = 2\nm = [n]\na = ask("Write the messages", "messages " + str(m[0]))',
+                'n = 2\na = ask("Write the messages")',
+            )
+        ),
+        ["n = 2", 'for to in ("Bob", "Bob"):', "    send(to)", 'answer(f"Sent {n} messages")'],
     ],
 )
 def test_a_number_that_only_a_prompt_holds_is_no_slot(lines):
@@ -291,3 +301,11 @@ def test_a_number_in_a_prompt_follows_the_slot_that_does_the_work():
     agent.ask("Send Ann 3 messages")
     assert [args["to"] for _, args in agent.spy.calls] == ["Bob"] * 2 + ["Ann"] * 3
     assert any("of the 3 messages" in made.messages[-1].text for made in agent.model.calls)
+
+
+def test_so_does_one_that_reaches_the_work_through_variables():
+    agent = Agent()
+    lines = ["n = 2", "count = n", "for _ in range(count):", '    send("Bob", ask(f"Write {n} messages"))']
+    agent.ask("Send Bob 2 messages", *lines)
+    agent.ask("Send Ann 3 messages")
+    assert [args["to"] for _, args in agent.spy.calls] == ["Bob"] * 2 + ["Ann"] * 3

@@ -7,7 +7,7 @@ or an answer. The program is kept as source, with `inputs["slot_1"]` for a slot.
 import ast
 import copy
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -47,6 +47,53 @@ def filled(source: str, values: Mapping[str, Any]) -> str:
     return ast.unparse(Filler().visit(ast.Module(parse(source), [])))
 
 
+def _only_told(tree: ast.Module) -> set[ast.AST]:
+    """The literals and names that do no work: they reach only a prompt, an answer or `print`, if anything."""
+    nodes = list(ast.walk(tree))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and called(node) in (ANSWER, ASK, "print")]
+    said = [value for call in calls for value in (*call.args, *(item.value for item in call.keywords))]
+    assignments = [node for node in nodes if isinstance(node, ast.Assign | ast.AnnAssign) and node.value]
+    reads = {node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    working: set[str] = set()
+    while True:
+        idle = [node.value for node in assignments if working.isdisjoint(_assigned(node))]
+        told = {part for value in (*said, *idle) for part in _passed_on(value)}
+        if (found := {node.id for node in reads - told}) == working:
+            return told
+        working = found
+
+
+def _assigned(node: ast.Assign | ast.AnnAssign) -> set[str]:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    return {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
+
+
+def _passed_on(node: ast.AST | None) -> Iterator[ast.AST]:
+    """The literals and names that an expression hands on as they are, or puts in a text or a collection."""
+    parts: Sequence[ast.AST] = ()
+    match node:
+        case ast.Constant() | ast.Name() | ast.UnaryOp(operand=ast.Constant()):
+            yield node
+        case ast.JoinedStr() | ast.Dict():
+            parts = node.values
+        case ast.List() | ast.Tuple():
+            parts = node.elts
+        case ast.FormattedValue() | ast.Subscript():
+            parts = [node.value]
+        case ast.Call() if called(node) == "str":
+            parts = node.args
+        case ast.BinOp(op=ast.Add() | ast.Mod()) if _is_text(node):
+            parts = [node.left, node.right]
+    for part in parts:
+        yield from _passed_on(part)
+
+
+def _is_text(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_text(node.left) or _is_text(node.right)
+    return isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "value", None), str)
+
+
 class ProgramRewriter(Rewriter):
     """Writes a program again with these spans as slots."""
 
@@ -55,6 +102,7 @@ class ProgramRewriter(Rewriter):
         self._vocabulary = Vocabulary(tools)
         self._variables: dict[str, str] = {}
         self._fields: set[str] = set()
+        self._told: set[ast.AST] = set()
         self._has_loose_text = self._computes_code = False
 
     def program(self, source: str) -> str:
@@ -71,6 +119,7 @@ class ProgramRewriter(Rewriter):
             self._options.update(options_in(tool.arguments.schema))
         self.keep_counts([(called(call), ast.unparse(call)) for call in calls if self._tool_of(call)])
         self._name_variables(tree)
+        self._told = _only_told(tree)
         self._check_fixed_answer(tree.body)
         tree = self._node(tree)
         if self._has_loose_text and self._computes_code:
@@ -151,7 +200,8 @@ class ProgramRewriter(Rewriter):
         if not isinstance(value, int | float | None):
             self._doubt(repr(value))
             return node
-        written = self._value(key, value, schema)
+        write = partial(self._value, key, schema=schema)
+        written = self._in_prompt(write, value) if node in self._told else write(value)
         return _input(written[2:-1]) if isinstance(written, str) else node
 
     def _string(self, node: ast.expr, key: str, judge: Callable[[str], str]) -> ast.expr:
