@@ -30,7 +30,8 @@ def render_report(run: Mapping[str, Any]) -> str:
     details = Details(run, tasks)
     path = critical_path(tasks)
     critical = [task["id"] for task in path]
-    replaced = {task["retry_of"] for task in tasks}
+    # A retry alone may leave a failure standing. Older runs keep on the record even those that it mended.
+    replaced = {task["retry_of"] for task in tasks if run["status"] == "completed"}
     usage = dict.fromkeys((*_COUNTED, "seconds"), 0) | dict(run.get("usage") or {})
 
     def subplan(entry: Entry) -> str:

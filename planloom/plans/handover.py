@@ -45,4 +45,10 @@ def _handed_over(old: TaskRecord, task: Patch | None, *, is_same: bool = True) -
     listed = {sub["id"]: sub for sub in subtasks} if isinstance(subtasks, list) else {}
     children = [_handed_over(child, listed.get(child["id"]), is_same=is_same) for child in old["children"]]
     calls = old["calls"] if old["status"] == "completed" else with_results(old)
-    return old | {"children": children, "calls": [call for call in calls if is_same or "tool" in call]}
+    # A result that was put together without a part is no result to go on from, even if the part was made up for.
+    has_gap = old["block"] is None and any(child["status"] == "deleted" for child in children)
+    return old | {
+        "status": "deleted" if has_gap else old["status"],
+        "children": children,
+        "calls": [call for call in calls if is_same or "tool" in call],
+    }

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
-from planloom.plans.nulls import ended_on
+from planloom.plans.nulls import came_after, leaned_on
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
@@ -38,19 +38,35 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
     """The changes that take off the record the failures which the turn's later calls have replaced."""
     patches: list[Patch] = []
     dropped: dict[int, list[TaskRecord]] = {}
+    retried = {task["retry_of"] for task in tasks if task["status"] in ("completed", "failed")}
     for task in tasks:
         plan = task["listing"].get(DROPPED_IN, 0)
         if task["status"] in ("failed", "skipped", "deleted") and plan > plan_of(task):
             dropped.setdefault(plan, []).append(task)
-        elif task["status"] == "completed" and task["for_each"] is not None and failures_in(task):
-            patches += _retried([task], plan_of(task) + 1, _until_its_nulls_were_used(task, tasks))
+        elif task["status"] != "completed" or not failures_in(task):
+            continue
+        elif task["id"] in retried:  # Any failure that is left is now the retry's.
+            patches.append({"id": task["id"], "children": list(map(compact, _less_failures(task)))})
+        else:
+            since = [other for other in tasks if plan_of(other) <= plan_of(task) or came_after(task, other)]
+            patches += _retried([task], plan_of(task) + 1, since)
     for plan, own in dropped.items():
         standing = [task for task in own if task["status"] != "deleted"]
         if standing and _are_replaced(own, plan, tasks, side_effects):
             patches += [given_up(task, "deleted", task["error"]) for task in standing]
         elif standing:
             patches += _retried(own, plan, tasks)
-    return patches
+    held = leaned_on(tasks) if patches else ()
+    return [patch for patch in patches if patch["id"] not in held]
+
+
+def _less_failures(task: TaskRecord) -> list[TaskRecord]:
+    return [
+        part
+        | {"children": _less_failures(part)}
+        | ({"status": "deleted"} if part["status"] == "failed" else {})
+        for part in task["children"]
+    ]
 
 
 def _are_replaced(
@@ -118,7 +134,9 @@ def _less_retried(task: TaskRecord, made: Mapping[str | None, list[TaskRecord]])
         return task
     # Where the task went on without an item, one call does not make up for an item of several.
     children = [
-        _less_retried(child, made) if fell_short or not child["children"] else child
+        child
+        if child["children"] and child["status"] != "completed" and not fell_short
+        else _less_retried(child, made)
         for child in task["children"]
     ]
     is_mended = fell_short and children != task["children"] and not any(map(failures_in, children))
@@ -171,18 +189,6 @@ def _may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
 def _known_by(call: TaskRecord) -> list[str | None]:
     """Its work, and the start of the tool that it made or took over."""
     return [call["digest"], *(entry["id"] for entry in call["calls"] if "keys" in entry)]
-
-
-def _until_its_nulls_were_used(task: TaskRecord, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
-    """The turn's tasks, without the later ones that came too late to make up for a failed item, or before a redo."""
-    built_on = (plan_of(other) for other in tasks if task["id"] in ended_on(other))
-    last = min(built_on, default=max(map(plan_of, tasks)))
-    return [
-        other
-        for other in tasks
-        if plan_of(other) <= plan_of(task)
-        or (plan_of(other) <= last and "is_carried" not in other["listing"])
-    ]
 
 
 def _calls(tasks: Iterable[TaskRecord], *statuses: str) -> list[TaskRecord]:

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from planloom.plans.earlier_calls import awaits_redo, completed_in, plan_of
+from planloom.plans.nulls import superseded
 from planloom.programs.record import bindings, holds_variables, is_background, program_of
 from planloom.programs.values import ANSWER
 from planloom.tasks import edges
@@ -32,6 +33,7 @@ class Redo:
         self._order = edges.graph_of(tasks) | _one_after_another(programs)
         self._later = edges.downstream(self._order, [task_id])
         self._uses = {task["id"]: dependencies({**task, "blocked_by": []}) for task in tasks}
+        self._superseded = superseded(tasks)
         self._made = {
             call["digest"] for call in _calls(task for task in tasks if task["status"] != "deleted")
         }
@@ -57,6 +59,8 @@ class Redo:
             has_had_its_turn = task["status"] in ("completed", "failed") or task["cause"] == "condition"
             if name == self._task_id:
                 return list(task["blocked_by"])
+            if name in self._superseded:
+                return []
             if task["line"] is None or not has_had_its_turn:
                 # A retry hides the failures of the task that it replaces, so it has to see to any new ones.
                 return [*task["blocked_by"], *filter(None, [task["retry_of"]])]
@@ -92,7 +96,7 @@ class Redo:
             if (
                 task["status"] == "deleted"
                 and name not in again
-                and (completed_in(task) or name in self._replaced)
+                and (completed_in(task) or name in self._replaced or name in self._superseded)
             ):
                 by_id[name] = {"id": name, "turn": by_id[self._task_id]["turn"]}
         nearest: dict[str, list[str]] = {}

@@ -15,7 +15,7 @@ from planloom.plans.handover import (
     parts_for,
 )
 from planloom.plans.mending import waiting_for_a_call
-from planloom.plans.nulls import Nulls
+from planloom.plans.nulls import leaned_on
 from planloom.plans.plan import Unnamed
 from planloom.tasks import edges, references
 from planloom.tasks.links import repointed
@@ -132,7 +132,8 @@ class _Reviser:
         self.listing = {"plan": self.plan} | ({"restates": min(behind)} if behind else {})
         """A program that fell short gave its calls no ids to list them by, so any task may be restating one."""
         self._known = {task["id"] for task in known}
-        self._nulls = Nulls(self._current, listed)
+        self._leaned_on = leaned_on(list(self._current.values()))
+        """These stay on the record, beside any retry, until what was built on their nulls has been done again."""
         self._listed = {task["id"]: work_digest(task) for task in listed}
         self._stored_as = {
             task["listing"]["listed_as"]: task
@@ -159,7 +160,8 @@ class _Reviser:
         for task in self._current.values():
             if task["status"] == "completed" and self._listed.get(task["id"]) not in _work_done(task):
                 self._done_work.setdefault(work_digest(task), []).append(task)
-            elif task["status"] == "failed" and task["id"] not in self._listed and task["id"] not in claimed:
+            is_listed = task["id"] in self._listed or task["id"] in claimed
+            if task["status"] not in UNFINISHED and failures_in(task) and not is_listed:
                 self._failed_work.setdefault(work_digest(task), []).append(task)
 
     def take(self, task: Patch, *, is_named: bool) -> None:
@@ -175,7 +177,11 @@ class _Reviser:
             return
         same = work in _work_done(old)
         waits = not self._will_run.isdisjoint(task.get("blocked_by", ()))
-        if self._nulls.is_leaned_on(old, task["id"]):
+        if (
+            old["id"] in self._leaned_on
+            and not is_settled(old)
+            and not (same and old["status"] in UNFINISHED)
+        ):
             self._add(task, listing, old)
         elif not is_settled(old) and (old["for_each"] == task.get("for_each") or not any(achieved([old]))):
             self._alias(task, old)
@@ -270,8 +276,7 @@ class _Reviser:
                 "children": parts_for(task, earlier),
                 "calls": merged(with_results(earlier), of_lost_parts),
             }
-            # A failure stays on the record while other results are built on it.
-            if not replaces or self._nulls.is_leaned_on(earlier, task["id"]):
+            if not replaces:
                 self._kept.add(earlier["id"])
             elif earlier["status"] != "deleted":
                 patch["retry_of"] = earlier["id"]
@@ -286,19 +291,22 @@ class _Reviser:
             for name, task in self._current.items()
             if not (name in self._will_run or name in self._kept or is_settled(task))
             if repairs or task["status"] in UNFINISHED
-            # Its id may have gone to other work, and its retry under another id.
-            if not (name in self._listed and self._nulls.is_leaned_on(task, None))
         }
         failed = {name for name, task in left_out.items() if task["status"] == "failed"} - tried_again
         standing = waiting_for_a_call(failed, self._current.values())
-        self.revision.removed += left_out
+        self.revision.removed += [name for name in left_out if name not in self._leaned_on & tried_again]
         self.revision.drops_a_failure = bool(failed)
-        self.revision.patches += [
-            {"id": name, "listing": task["listing"] | {DROPPED_IN: self.plan}}
-            if name in standing
-            else given_up(task, "deleted", task["error"])
-            for name, task in left_out.items()
-        ]
+        for name, task in left_out.items():
+            if name in self._leaned_on:  # It is made up for by the plans since the first that left it out.
+                patch = (
+                    given_up(task, "failed", "a part of it failed") if task["status"] in UNFINISHED else {}
+                )
+                patch |= {"id": name, "listing": {DROPPED_IN: self.plan} | task["listing"]}
+            elif name in standing:
+                patch = {"id": name, "listing": task["listing"] | {DROPPED_IN: self.plan}}
+            else:
+                patch = given_up(task, "deleted", task["error"])
+            self.revision.patches.append(patch)
 
 
 def _work_done(task: TaskRecord) -> set[str]:

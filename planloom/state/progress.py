@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from planloom.plans.nulls import leaned_on
 from planloom.plans.redoing import behind_an_earlier_plan
 from planloom.programs.record import is_background
 from planloom.state.agent_state import AgentState, RunStatus, current_tasks, turn_of
@@ -180,7 +181,8 @@ def unneeded(state: AgentState) -> list[Patch]:
 
 def failures(tasks: Sequence[TaskRecord]) -> list[tuple[str, TaskRecord]]:
     """The failed tasks and parts that nothing has replaced, each with its path."""
-    replaced = {task["retry_of"] for task in tasks}
+    replaced = {task["retry_of"] for task in tasks} - {None}
+    replaced -= leaned_on(tasks) if replaced else set()
     return [hole for task in tasks if task["id"] not in replaced for hole in failures_in(task)]
 
 

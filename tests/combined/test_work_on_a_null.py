@@ -1,10 +1,14 @@
 """Trying an `on_error: continue` task again mends nothing that rests on its null. The model is scripted."""
 
+import io
+
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
+from planloom.display import Progress
 from planloom.testing import ScriptedModel
-from tests.stages.scripts import GOAL
+from tests.stages.scripts import GOAL, program
 from tests.support.harness import Spy, call, echo, plan
 
 FETCH = call("t1", "fetch", name="a") | {"on_error": "continue"}
@@ -15,6 +19,7 @@ RENAMED = FETCH | {"id": "t5"}
 INNER, INNER_SEND = FETCH | {"id": "s1"}, call("s2", "send", text="got ${s1}")
 GROUP, FETCH_ONLY = {"id": "t1", "subtasks": [INNER, INNER_SEND]}, {"id": "t1", "subtasks": [INNER]}
 ONCE = {"for_each": [1]}
+REDONE = "x = fetch('a')", "send(f'got {x}')"
 OTHER = call("t3", "fetch", name="b")
 
 
@@ -22,10 +27,10 @@ def if_found(value):
     return call("t2", "send", text="found") | {"when": {"value": value, "op": "!=", "to": None}}
 
 
-def ran(run, *plans):
-    """The status and what was sent, where `a` can be fetched only under the last of the plans."""
-    down, sent = ["a"] * (len(plans) - 1), []
-    replies = iter(plan(*tasks) for tasks in plans)
+def fetching(*plans, down=None):
+    """An agent and what it sends. Fetching `a` fails `down` times, or else until the last of the plans."""
+    down, sent = ["a"] * (down or len(plans) - 1), []
+    replies = iter(program(*each) if isinstance(each[0], str) else plan(*each) for each in plans)
 
     def fetch(name: str):
         if name in down:
@@ -40,7 +45,13 @@ def ran(run, *plans):
         ScriptedModel(lambda _: next(replies, "ANSWER: Done.")),
         Spy(fetch, send, echo).tools,
         tool_options={"send": ToolOptions(side_effects=True)},
+        checkpointer=InMemorySaver(),
     )
+    return agent, sent
+
+
+def ran(run, *plans, down=None):
+    agent, sent = fetching(*plans, down=down)
     return run(agent, GOAL)["status"], sent
 
 
@@ -70,6 +81,29 @@ def ran(run, *plans):
             [OTHER | {"id": "t1"}, FETCH | {"id": "t3"}],
             ["got null"],
             id="its id swapped with a completed task's",
+        ),
+        pytest.param([FETCH, DIRECT], ["fetch('a')"], ["got null"], id="retried by a program"),
+        pytest.param([FETCH, DIRECT], ["fetch('c')"], ["got null"], id="replaced by a program"),
+        pytest.param([FETCH, DIRECT], [call("t5", "fetch", name="c")], ["got null"], id="replaced"),
+        pytest.param([GROUP], ["fetch('a')"], ["got null"], id="a subtask, by a program"),
+        pytest.param([FETCH, if_found("${t1}")], ["fetch('a')"], [], id="a branch, by a program"),
+        pytest.param(
+            [FETCH, DIRECT],
+            ["fetch('a')", "send(fetch('b'))"],
+            ["got null", "b"],
+            id="redone from another result",
+        ),
+        pytest.param(
+            [FETCH, DIRECT],
+            ["for k in ['a']:", "    fetch(k)", "    send(k)"],
+            ["got null", "a"],
+            id="redone in a loop, without the result",
+        ),
+        pytest.param(
+            [FETCH, call("t2", "send", text="${item} ${t1}") | {"for_each": ["x", "x"]}],
+            ["send(fetch('a'))"],
+            ["x null", "x null", "a"],
+            id="one call for two",
         ),
     ],
 )
@@ -102,3 +136,50 @@ def test_the_failure_stands_while_work_on_its_null_is_left_out(run, first, secon
 )
 def test_it_is_mended_once_all_that_work_is_listed_again(run, plans, sent):
     assert ran(run, *plans) == ("completed", sent)
+
+
+@pytest.mark.parametrize("first", [[FETCH, DIRECT], [GROUP], [GROUP | ONCE]], ids=["flat", "group", "loop"])
+@pytest.mark.parametrize(
+    "second",
+    [
+        pytest.param([GROUP | {"id": "g"}], id="a renamed group"),
+        pytest.param([GROUP | ONCE | {"id": "g"}], id="a renamed loop"),
+        pytest.param([INNER, INNER_SEND], id="flattened"),
+        pytest.param([FETCH, DIRECT], id="flattened under the old id"),
+        pytest.param([{"id": "t1", "subtasks": [GROUP | {"id": "g"}]}], id="wrapped"),
+        pytest.param(REDONE, id="a program"),
+        pytest.param(["for k in ['a']:", "    x = fetch(k)", "    send(f'got {x}')"], id="a program's loop"),
+        pytest.param(["try:", f"    {REDONE[0]}", "except ValueError:", "    x = 0", REDONE[1]], id="a try"),
+    ],
+)
+def test_the_shape_in_which_the_work_is_redone_does_not_matter(run, first, second):
+    assert ran(run, first, second) == ("completed", ["got null", "got a"])
+
+
+def test_a_program_may_put_another_call_in_its_place(run):
+    assert ran(run, [FETCH, DIRECT], ["send(fetch('c'))"]) == ("completed", ["got null", "c"])
+
+
+def test_the_work_may_be_redone_a_plan_later(run):
+    plans = [FETCH, DIRECT], REDONE[:1], REDONE[1:]
+    assert ran(run, *plans, down=1) == ("completed", ["got null", "got a"])
+
+
+def test_a_redo_does_not_go_back_to_the_work_on_a_null_that_was_mended(run):
+    tasks = [call("n", "echo", value=1), FETCH, call("t2", "send", text="${n} ${t1}")]
+    agent, sent = fetching(tasks, tasks)
+    run(agent, GOAL)
+    assert [run(agent, {"redo": "n"})["status"] for _ in range(2)] == ["completed"] * 2
+    assert sent == ["1 null", "1 a", "1 a", "1 a"]
+
+
+@pytest.mark.parametrize(
+    ("plans", "is_failed"),
+    [([[GROUP]] * 2, False), ([[EACH]] * 2, False), ([[GROUP], [FETCH_ONLY]], True)],
+)
+def test_the_live_view_counts_a_failed_part_as_long_as_the_record_does(plans, is_failed):
+    agent, _ = fetching(*plans)
+    with Progress(screen := io.StringIO()) as progress:
+        for event in agent.stream(GOAL, {"configurable": {"thread_id": "1"}}, stream_mode="custom"):
+            progress.event(event)
+    assert ("1 part failed" in screen.getvalue().splitlines()[-1]) == is_failed
