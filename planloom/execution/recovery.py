@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final
-from planloom.execution.saved import Saved, calls_in, read_saved, saved_in_this_batch, task_of
-from planloom.plans.earlier_calls import DROPPED_IN, last_plan, plan_of
+from planloom.execution.saved import Saved, calls_in, passed_over, read_saved, saved_in_this_batch, task_of
+from planloom.plans.earlier_calls import merged, plan_of
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, failures_in, patched
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, failures_in, given_up, patched, walk
 
 _Results = dict[tuple[str, str], Outcome]
 """By the key of the work, and its digest."""
@@ -30,10 +30,8 @@ class Recovery:
 
     async def begin(self) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
-        for batch_key, names in self._session.turn.left_over.items():
-            saved = await read_saved(self._session.checkpoints, batch_key, has_ended=True)
-            left = (outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names)
-            self._results |= _results(map(_without_effects, left))
+        for saved in await _left_over(self._session):
+            self._results |= _results(map(_without_effects, saved.outcomes))
         if self._session.was_edited:
             await self.recover()
         saved_now = self._saved or {}
@@ -67,20 +65,7 @@ class Recovery:
     def so_far(self, task: TaskRecord) -> Outcome:
         """What a task that sat the batch out had done."""
         saved = Saved((self._saved or {})[task["id"]])
-        return saved.effects() | Outcome(patch=self._unseen_failure(task, saved) or saved.missing_calls(task))
-
-    def _unseen_failure(self, task: TaskRecord, saved: Saved) -> Patch:
-        """A revision that took a failed task for one that had not run has left out a failure, and that stands."""
-        state = self._session.state
-        revisions = filter(self._session.turn.holds, state["tasks_context"].get("revisions", ()))
-        if task["status"] != "deleted" or not any(task["id"] in one.get("removed", ()) for one in revisions):
-            return {}
-        [patch] = saved.patches([task | {"status": "pending"}])
-        if not failures_in(patched(task, patch)):
-            return {}
-        if patch["status"] in UNFINISHED:
-            patch |= {"status": "failed", "error": "a part of it failed"}
-        return patch | {"listing": task["listing"] | {DROPPED_IN: last_plan(current_tasks(state))}}
+        return saved.effects() | Outcome(patch=saved.missing_calls(task))
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
         """The turn's `left_over`, after a batch that changes the tasks by these patches."""
@@ -91,6 +76,51 @@ class Recovery:
             for key, names in (turn.left_over | {turn.batch_key: list(sat_out)}).items()
         }
         return {key: names for key, names in left.items() if names}
+
+
+async def failures_if_closed(session: Session) -> dict[str, Patch]:
+    """For each unfinished task that holds a failure, on the record or only saved, the change that fails it.
+
+    It looks like work that has yet to run. So whatever would drop or skip it makes this change instead.
+    """
+    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
+    unseen: dict[str, Patch] = {}
+    by_id = {task["id"]: task for task in tasks}
+    for saved in (*await _left_over(session), await passed_over(session)):
+        for patch in saved.patches(tasks):
+            task = by_id[patch["id"]]
+            if _last_end(after := patched(task, patch)) > _last_end(task):  # Or else it has run again since.
+                unseen[task["id"]] = patch | {"calls": merged(task["calls"], after["calls"])}
+    failed = {}
+    for name, task in by_id.items():
+        patch = unseen.get(name, {})
+        if failures_in(after := patched(task, patch)):
+            is_half_done = after["status"] in UNFINISHED
+            failed[name] = patch | (given_up(after, "failed", "a part of it failed") if is_half_done else {})
+    return failed
+
+
+def keeping_failures(patches: Iterable[Patch], failures: Mapping[str, Patch]) -> list[Patch]:
+    """The patches, except that a task among `failures` fails where it would be closed as if it had not run."""
+    return [
+        failures.get(patch["id"], patch)
+        if patch.get("status") in ("deleted", "skipped") and patch.get("cause") != "condition"
+        else patch
+        for patch in patches
+    ]
+
+
+def _last_end(task: TaskRecord) -> float:
+    return max(float(part["finished_at"] or 0) for _, part in walk([task]))
+
+
+async def _left_over(session: Session) -> list[Saved]:
+    """What earlier batches saved of the tasks that sat them out, oldest first."""
+    left = []
+    for batch_key, names in session.turn.left_over.items():
+        saved = await read_saved(session.checkpoints, batch_key, has_ended=True)
+        left.append(Saved([outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names]))
+    return left
 
 
 def _results(outcomes: Iterable[Outcome]) -> _Results:

@@ -11,6 +11,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.edits import checked_edits
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
+from planloom.execution.recovery import failures_if_closed, keeping_failures
 from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.kinds import KINDS
@@ -47,13 +48,14 @@ async def executor(session: Session) -> Update:
     await recall_hook_writes(session)
     lock = _lock(session)
     locked = session.after({"turn": lock})
+    failures = await failures_if_closed(session)
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
         batch = Batch(locked, perform)
         outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
     sat_out = _saved_before_an_edit(batch, outcomes)
-    update = _fold(locked, outcomes | sat_out)
+    update = _fold(locked, outcomes | sat_out, failures)
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
     return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over)}
 
@@ -101,16 +103,18 @@ def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict
     return {name: found.get(name) or batch.recovery.so_far(tasks[name]) for name in tasks if name in sat_out}
 
 
-def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
+def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[str, Patch]) -> Update:
     turn = session.turn
+    # The record of a task that has just run again says all there is to say of it.
+    failures = {name: patch for name, patch in failures.items() if "digest" not in outcomes.get(name, {})}
     tasks = {task["id"]: task for task in all_tasks(session.state)}
     patches: list[Patch] = [
         {"id": name, "turn": turn.number} for name in tasks if tasks[name]["turn"] is None
     ]
     for name, outcome in outcomes.items():
         if outcome.get("patch"):
-            patches.append({"id": name, **outcome["patch"]})
-            tasks[name] = patched(tasks[name], outcome["patch"])
+            patches += keeping_failures([{"id": name, **outcome["patch"]}], failures)
+            tasks[name] = patched(tasks[name], patches[-1])
     whole = gathered(outcomes.values())
     session.left_out.update(
         (path, (shown, size)) for path, (shown, size) in whole.get("left_out", {}).items()
@@ -118,7 +122,7 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     edits = _apply_edits(
         session, tasks, [pair for pair in whole.get("updates", []) if changes_the_plan(pair[1])]
     )
-    skipped = skips(tasks)
+    skipped = keeping_failures(skips(tasks), failures)
     each = session.settings.review == "each"
     ended = [
         name
@@ -139,15 +143,17 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome]) -> Update:
     side_effects = {name: tool.side_effects for name, tool in session.settings.tools.items()}
     replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)], side_effects)
     closed = skipped + replaced
-    update: Update = {"turn": change, "tasks_context": {"tasks": patches + edits + closed}}
+    update: Update = {
+        "turn": change,
+        "tasks_context": {"tasks": patches + keeping_failures(edits, failures) + closed},
+    }
     if Turn(change).was_ended_by_a_tool or turn.was_ended_by_a_tool:
         # Nothing more starts, but a call that waits for a person is still put to them.
         held = {
             top_id(request["task"]) for request in Turn(change).approvals.requests or turn.approvals.requests
         }
-        left = [
-            patch for patch in _ended_by_a_tool(applied(session.state, update)) if patch["id"] not in held
-        ]
+        left = _ended_by_a_tool(applied(session.state, update))
+        left = keeping_failures((patch for patch in left if patch["id"] not in held), failures)
         update["tasks_context"]["tasks"] += left
         closed += left
     announce(session, tasks.values(), closed)

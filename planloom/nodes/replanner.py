@@ -7,10 +7,19 @@ import contextlib
 from typing import Any
 
 from planloom.errors import PlanError
+from planloom.execution.recovery import failures_if_closed
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending
 from planloom.models.planning import write_next_plan
-from planloom.nodes.commit import after_revision, commit_plan, ended_with, outline, revised_by, revision_rules
+from planloom.nodes.commit import (
+    after_revision,
+    announce,
+    commit_plan,
+    ended_with,
+    outline,
+    revised_by,
+    revision_rules,
+)
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan
 from planloom.plans.revisions import Revision
@@ -18,7 +27,7 @@ from planloom.session.session import Session
 from planloom.state.agent_state import AgentState, Update, applied, current_tasks, turn_of
 from planloom.state.progress import can_run, plan_digest
 from planloom.state.rounds import has_failed_before
-from planloom.state.turn import Review, Stop, Turn, TurnChange
+from planloom.state.turn import Approvals, Review, Stop, Turn, TurnChange
 
 
 async def replanner(session: Session) -> Update:
@@ -26,7 +35,15 @@ async def replanner(session: Session) -> Update:
     reason = turn.review.reason_to_revise or ""
     entry: dict[str, Any] = {"turn": turn.number, "number": state.get("revisions", 0) + 1, "reason": reason}
     try:
-        revision, change = _accepted(state, await _next_plan(session))
+        plan = await _next_plan(session)
+        revision, change = _accepted(state, plan)
+        failures = await failures_if_closed(session)
+        # A task that is left out with a failure in it is weighed like any other that has failed.
+        if failed := [failures[name] for name in revision.removed if name in failures]:
+            announce(session, current_tasks(state), failed)
+            revision, change = _accepted(applied(state, {"tasks_context": {"tasks": failed}}), plan)
+            revision.patches = failed + revision.patches
+            change |= Approvals.questions_dropped()
     except UnusableReplyError as error:
         entry["error"] = error.explain("revision")
         revision, change = Revision(), Turn.stopped(error.stop("invalid_revision", "revision"))

@@ -1,5 +1,6 @@
 """The reviewer looks at what happened. One model call gives the verdict, and the next plan or the answer."""
 
+from planloom.execution.recovery import failures_if_closed, keeping_failures
 from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
@@ -51,7 +52,8 @@ async def reviewer(session: Session) -> Update:
     if not verdict.satisfied:
         return {"turn": change}
     change = worded | change
-    if not (dropped := _reworded(state) or unneeded(state)):
+    dropped = _reworded(state) or unneeded(state)
+    if not (dropped := keeping_failures(dropped, await failures_if_closed(session))):
         return {"turn": change}
     announce(session, current_tasks(state), dropped)
     return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}

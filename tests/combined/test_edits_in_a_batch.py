@@ -43,7 +43,7 @@ class Office:
     def __init__(self, run, how):
         self.run, self.how, self.paid = run, how, []
 
-    def start(self, *listed, pay=None, script=None, **options):
+    def start(self, *listed, pay=None, script=None, read_only=(), **options):
         """Run `listed` until a task beside them pauses the batch."""
 
         @tool("pay")
@@ -58,7 +58,7 @@ class Office:
             model,
             [echo, fail, confirm, pay or plain],
             agents={"clerk": create_agent(ScriptedModel(reply), [plain])},
-            tool_options={"pay": ToolOptions(side_effects=True)},
+            tool_options={name: ToolOptions(side_effects=name == "pay") for name in ("pay", *read_only)},
             checkpointer=InMemorySaver(),
             **({} if script else {"max_plan_revisions": 0, "models": {"reviewer": None}}),
             **options,
@@ -269,6 +269,83 @@ def test_a_saved_failure_stands_under_a_revision_that_an_edit_led_to(run, paymen
     run(first, given(call("a", "echo"), payment | after, call("c", "confirm") | after))
     second.update_state(THREAD, {"inputs": {"note": "late"}})
     assert run(second, None)["status"] == status
+
+
+DECLINED = {
+    "direct": call("b", "pay", amount=-1),
+    "items": PAYMENTS["items"] | {"for_each": [1, -1]},
+    "half of its subtasks": {"id": "b", "subtasks": [call("x", "pay", amount=-1), call("y", "confirm")]},
+}
+
+
+def declining(paid):
+    def pay(amount: int):
+        if amount < 0:
+            raise ValueError("declined")
+        paid.append(amount)
+
+    return pay
+
+
+def failed_calls(out):
+    payment = tasks(out)["b"]
+    return [part["error"] for part in payment["children"] or [payment] if part["status"] == "failed"]
+
+
+@pytest.mark.parametrize("kind", DECLINED)
+@pytest.mark.parametrize(
+    ("first", "script"),
+    [
+        (call("n", "echo") | {"review": True}, {"reviewer": lambda _: SATISFIED}),
+        (call("n", "echo") | {"review": True}, {"reviewer": [REVISE, SATISFIED], "replanner": [plan()]}),
+        (call("n", "fail"), {"reviewer": [REVISE, SATISFIED], "replanner": [plan(call("m", "echo"))]}),
+    ],
+    ids=["unneeded", "left out", "skipped"],
+)
+def test_a_saved_failure_stands_if_its_task_is_put_off_and_never_comes_due(office, kind, first, script):
+    office.start(DECLINED[kind], pay=declining(office.paid), script=script, read_only=["echo"])
+    out = office.edit(first, {"id": "b", "blocked_by": ["n"]})
+    assert (out["status"] != "completed", failed_calls(out)) == (True, ["ValueError: declined"])
+
+
+@pytest.mark.parametrize("kind", DECLINED)
+@pytest.mark.parametrize(
+    ("instead", "status"), [(call("m", "echo"), "partial"), (call("m", "pay", amount=2), "completed")]
+)
+def test_only_a_call_replaces_the_saved_failure_of_a_task_that_was_put_off(office, kind, instead, status):
+    script = {"reviewer": [REVISE, SATISFIED], "replanner": [plan(instead)]}
+    office.start(DECLINED[kind], pay=declining(office.paid), script=script, read_only=["echo"])
+    out = office.edit(call("n", "echo") | {"review": True}, {"id": "b", "blocked_by": ["n"]})
+    assert out["status"] == status
+
+
+def test_a_failed_task_that_is_put_off_runs_again_with_mended_inputs(office):
+    office.start(call("a", "echo", value=-1), call("b", "pay", amount="${a}"), pay=declining(office.paid))
+    out = office.edit(call("n", "echo"), {"id": "a", "args": {"value": 3}, "blocked_by": ["n"]})
+    assert (out["status"], office.paid) == ("completed", [3])
+
+
+def test_a_saved_failure_is_forgotten_once_its_task_has_run_again(office):
+    parts = [call("x", "pay", amount="${a}"), call("y", "echo") | {"review": True}]
+    parts.append(call("z", "echo") | {"blocked_by": ["y"]})
+    listed = call("a", "echo", value=-1), {"id": "b", "subtasks": parts}
+    office.start(*listed, pay=declining(office.paid), script={"reviewer": lambda _: SATISFIED})
+    out = office.edit({"id": "a", "args": {"value": 3}})
+    assert (out["status"], office.paid) == ("completed", [3])
+
+
+@pytest.mark.parametrize("revision", [plan(), plan(call("m", "echo"))])
+def test_a_failed_part_stands_when_a_revision_leaves_out_its_unfinished_task(run, revision):
+    model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[revision], summarizer=lambda _: "Done.")
+    agent = create_plan_agent(
+        model,
+        [echo, declining([]), confirm],
+        interrupt_on={"confirm": True},
+        tool_options={"pay": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
+        checkpointer=InMemorySaver(),
+    )
+    out = run(agent, given(DECLINED["half of its subtasks"], call("n", "echo") | {"review": True}))
+    assert (out["status"], failed_calls(out)) == ("partial", ["ValueError: declined"])
 
 
 def test_a_fork_from_before_a_batch_does_not_show_the_first_runs_results_as_its_own(run):
