@@ -18,6 +18,7 @@ from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
 from planloom.programs.parsing import unindented
 from planloom.providers import native
+from planloom.providers.reasoning import check_is_no_draft
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.session import early_calls
 from planloom.session.session import Session
@@ -258,6 +259,7 @@ class _Reader:
             raise PlanError(["the python block is not closed, so it may have been cut off"])
         if (second := _OPENS_PROGRAM.search(text, end)) and _block_at(text, second.end())[0] != source:
             raise PlanError(["the reply holds more than one python block; send one"])
+        check_is_no_draft(text[end:])
         written = {"program": unindented(source)}
         try:
             plan = checked_plan(written, self._rules, from_model=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from planloom.errors import PlanError
 from planloom.providers import lenient_json
 from planloom.tasks.values import clean_text
 
@@ -132,11 +133,17 @@ class VisibleText:
         return (self._kept + rest).strip()
 
 
+def check_is_no_draft(rest: str) -> None:
+    """Refuse code or JSON if the visible text after it, `rest`, has a closing tag, even one that reads as a word."""
+    if any(not tag["opens"] for tag in _TAG.finditer(rest)):
+        raise PlanError(["the code or JSON may be a draft, since a thought ends after it; send it alone"])
+
+
 def _is_a_word(before: str, after: str, *, follows_a_draft: bool) -> bool:
     """Whether a closing tag with no opening one is talked about, to judge by the text on each side.
 
     A thought that the chat template opened ends on a line of its own, or right after its last sentence, which
-    may lack a full stop. Code or JSON in it would be acted on if it were kept, so after any, both sides must agree.
+    may lack a full stop. After code or JSON, which may be a draft, both sides must agree.
     """
     is_inside = bool(_MID_SENTENCE.search(before) or _SET_OFF.search(before))
     if follows_a_draft:

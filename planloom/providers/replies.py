@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
 from planloom.providers import lenient_json
-from planloom.providers.reasoning import VisibleText
+from planloom.providers.reasoning import VisibleText, check_is_no_draft
 from planloom.tasks.values import digest
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
@@ -97,6 +97,7 @@ def _values(text: str, fits: Callable[[Any], bool]) -> list[Any]:
         if span.fault is None and (values := _unwrapped(span.value, fits)):
             if _GOES_ON.match(text, span.end):
                 raise PlanError([lenient_json.UNBALANCED])
+            check_is_no_draft(text[span.end :])
             found += values
     for span in spans:
         # A broken object beside a sound one may be the correction of it, unless it is plainly prose.

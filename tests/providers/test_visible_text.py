@@ -167,7 +167,14 @@ def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
     ],
 )
 @pytest.mark.parametrize(
-    "end", ["不对，不能发送</think>", "no wait </think>\n\n", "No.\n  </think>\n\n", "Reply: </think>"]
+    "end",
+    [
+        "不对，不能发送</think>",
+        "no wait </think>\n\n",
+        "No.\n  </think>\n\n",
+        "Reply: </think>",
+        "no wait </think> well, ",
+    ],
 )
 def test_a_plan_that_the_model_drafted_in_its_thought_never_runs(draft, end):
     def send(to: str) -> str:
@@ -175,7 +182,8 @@ def test_a_plan_that_the_model_drafted_in_its_thought_never_runs(draft, end):
         return to
 
     spy = harness.Spy(send)
-    agent = create_plan_agent(ScriptedModel([f"Maybe:\n{draft}\n{end}ANSWER: To whom?"]), spy.tools)
+    replies = [f"Maybe:\n{draft}\n{end}ANSWER: To whom?", "ANSWER: To whom?"]
+    agent = create_plan_agent(ScriptedModel(replies), spy.tools)
     out = agent.invoke({"messages": "Send it"})
     assert (spy.calls, out["messages"][-1].text) == ([], "To whom?")
 
