@@ -25,6 +25,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
+from planloom.adapter.answers import answer_to
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import (
     IN_UNSAVED_GRAPH,
@@ -68,8 +69,12 @@ class CallDeniedError(PlanloomError):
 class OwnerGuard(Delegation, BaseCallbackHandler):
     raise_error = True
 
-    def __init__(self, batch: Batch, path: str, owner: str, calls: OwnerCalls) -> None:
+    def __init__(
+        self, batch: Batch, path: str, owner: str, calls: OwnerCalls, shown: Sequence[list[list[Any]]]
+    ) -> None:
+        """`shown` has the id and the subject of each question, for each earlier attempt that paused."""
         super().__init__(batch, path, calls)
+        self._shown = shown
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
@@ -101,6 +106,15 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])
             DECLARED_ABOVE.reset(tokens[2])
+
+    def may_have_a_bare_answer(self, asked: Any) -> bool:
+        """An answer with no id approves only the calls that were last shown, whoever in the owner asks."""
+        subject = approvals.subject_of(asked)
+        return subject is None or any(subject == one for last in self._shown[-1:] for _, one in last)
+
+    def _was_asked_as(self, asked: Any, pause_id: str) -> bool:
+        subjects = {subject for attempt in self._shown for key, subject in attempt if key == pause_id}
+        return subjects == {approvals.subject_of(asked)}
 
     def tool_behind(self, action: str, function: Any) -> PreparedTool | None:
         """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""
@@ -157,7 +171,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         known = self.owners_call(call["name"], to_json(call["args"]), place, own)
         if (same := known.take_earlier()) is not None:
             return reply_from(same, reply)
-        verdict = Allow() if tool is None else self._admit(tool, call["args"])
+        verdict = Allow() if tool is None else self._admit(tool, call["args"], is_saved=True)
         if isinstance(verdict, Deny):
             # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
             denial = {"reason": verdict.reason, "cause": verdict.cause, "refusals": list(self.refusals)}
@@ -225,17 +239,23 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 self.denied = self.denied or Deny(denial["reason"], denial["cause"])
                 self.refusals += [each for each in denial["refusals"] if each not in self.refusals]
 
-    def _admit(self, tool: PreparedTool, args: dict[str, Any], *, can_edit: bool = True) -> Allow | Deny:
+    def _admit(
+        self, tool: PreparedTool, args: dict[str, Any], *, can_edit: bool = True, is_saved: bool = False
+    ) -> Allow | Deny:
         verdict = self.screen(tool.name, to_json(args))
         if isinstance(verdict, Ask) and not self._can_pause:
             verdict = Deny(f"{tool.name} needs approval, and {self._owner} has checkpointer=False")
         if isinstance(verdict, Ask):
-            verdict = self.decided(verdict.request, self._ask(tool, verdict.request, can_edit=can_edit))
+            decision = self._ask(tool, verdict.request, can_edit=can_edit, is_saved=is_saved)
+            verdict = self.decided(verdict.request, decision)
         if isinstance(verdict, Deny):
             self.denied = self.denied or verdict
         return verdict
 
-    def _ask(self, tool: PreparedTool, request: Request, *, can_edit: bool = True) -> Decision:
+    def _ask(
+        self, tool: PreparedTool, request: Request, *, can_edit: bool = True, is_saved: bool
+    ) -> Decision:
+        """A call that `is_saved` is the same on resume. Code that runs again may make another in its place."""
         session, note = self.batch.session, None
         rules = (level.batch.settings.interrupt_on.get(tool.name) for level in self.levels())
         action = approvals.guarded_action(
@@ -245,7 +265,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             asked = approvals.question(
                 [action], note, barred=("respond",) if can_edit else ("respond", "edit")
             )
-            answer = interrupt(asked | {approvals.INSIDE_OWNER: self._owner})
+            asked[approvals.INSIDE_OWNER] = self._owner
+            was_asked_as = functools.partial(self._was_asked_as, asked)
+            answer = interrupt(asked) if is_saved else answer_to(asked, was_asked_as)
             try:
                 [decision] = approvals.read_decisions(answer, [action])
                 if decision["type"] == "edit" and not can_edit:
@@ -308,7 +330,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""
 
         async def ask() -> Decision:
-            return self._ask(tool, request)
+            return self._ask(tool, request, is_saved=True)
 
         position = int(digest(request["key"])[:8], 16)
         return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))

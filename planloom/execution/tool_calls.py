@@ -21,12 +21,14 @@ from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of, with_results
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
-from planloom.tasks.records import BEFORE_EDIT, TaskRecord, top_id, walk
+from planloom.tasks.records import BEFORE_EDIT, Patch, TaskRecord, top_id, walk
 from planloom.tasks.values import as_json, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
-_BY_OWNERS: weakref.WeakKeyDictionary[Batch, dict[str, list[CallRecord]]] = weakref.WeakKeyDictionary()
-"""By a task's path, what its owner had called before the batch was resumed."""
+_ATTEMPTS: weakref.WeakKeyDictionary[Batch, dict[str, list[tuple[int, Patch]]]] = weakref.WeakKeyDictionary()
+"""By a task's path, its owner's numbered attempts from before the batch was resumed."""
+ATTEMPT = "#usage"
+"""Stands between the path and the number in the key of an owner's saved attempt."""
 
 
 async def call_tool(batch: Batch, call: Call) -> Outcome:
@@ -113,15 +115,23 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
 async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
     """The memory for one attempt at an owner's task."""
     earlier = await _earlier_calls(batch) if _may_repeat(batch, _top_task(batch, path)) else None
-    async with batch.lock_for("owners' calls").hold(batch.driver):
-        if batch not in _BY_OWNERS:
-            by_path: dict[str, list[CallRecord]] = {}
-            for outcome in (await saved_in_this_batch(batch.session)).outcomes:
-                for made in outcome.get("patch", {}).get("owner_calls", ()):
-                    by_path.setdefault(outcome["key"].rpartition("#")[0], []).append(made["entry"])
-            _BY_OWNERS[batch] = by_path
+    attempts = await earlier_attempts(batch, path)
+    before = [made["entry"] for attempt in attempts for made in attempt.get("owner_calls", ())]
     can_resume = checkpointer_of(batch.settings.agents[owner]) is not False
-    return OwnerCalls(batch, path, earlier, _BY_OWNERS[batch].get(path, ()), can_resume)
+    return OwnerCalls(batch, path, earlier, before, can_resume)
+
+
+async def earlier_attempts(batch: Batch, path: str) -> list[Patch]:
+    """What an owner's attempts at a task saved before the batch was resumed, oldest first."""
+    async with batch.lock_for("owners' attempts").hold(batch.driver):
+        if batch not in _ATTEMPTS:
+            by_path: dict[str, list[tuple[int, Patch]]] = {}
+            for outcome in (await saved_in_this_batch(batch.session)).outcomes:
+                task, is_attempt, number = outcome["key"].rpartition(ATTEMPT)
+                if is_attempt and number.isdecimal():
+                    by_path.setdefault(task, []).append((int(number), outcome.get("patch", {})))
+            _ATTEMPTS[batch] = by_path
+    return [patch for _, patch in sorted(_ATTEMPTS[batch].get(path, ()), key=lambda one: one[0])]
 
 
 async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:

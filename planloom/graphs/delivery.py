@@ -111,13 +111,13 @@ class Delivery:
         return command if answers or command.update or command.goto else None
 
     async def _may_get_a_new_id(self, pause: Interrupt) -> bool:
-        """Whether an owner that may start afresh asked it. An answer with no id goes to whoever asks first."""
+        """Whether an owner that may start afresh asked it. It could not be answered by id."""
         session = self._session
         is_ours = self._is_at_approval or approvals.is_from_an_owner(pause.value)
         if is_ours or not any(map(may_start_afresh, session.settings.agents.values())):
             return False
-        if session.turn.began_at is None:  # The first release did not save who asked.
-            return True
+        if session.turn.began_at is None:  # The first release did not save who asked, or what.
+            return not approvals.action_names(pause.value)
         saved = await saved_in_this_batch(session)
         return any(pause.id in one.get("patch", {}).get("unstable_ids", ()) for one in saved.outcomes)
 

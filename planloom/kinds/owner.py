@@ -12,7 +12,9 @@ from langchain_core.messages import (
 )
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, ParentCommand, is_invalid_resume
+from langgraph.types import Interrupt
 
+from planloom.adapter.answers import with_bare_answer_for
 from planloom.adapter.tool_nodes import answers_by_langchain_agent
 from planloom.adapter.wrappers import may_start_afresh
 from planloom.execution.attempts import inner_config
@@ -22,13 +24,14 @@ from planloom.execution.outcome import Outcome, describe, failed, status_of
 from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
 from planloom.execution.policy import Allow, Call, decide
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import owner_calls
+from planloom.execution.tool_calls import ATTEMPT, earlier_attempts, owner_calls
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.model_step import ModelStep
 from planloom.kinds.owner_replies import read_reply
 from planloom.kinds.owner_usage import UsageCounter
 from planloom.models import prompts
+from planloom.people import approvals
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import merged
 from planloom.providers import structured
@@ -59,7 +62,8 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
     counter, started = UsageCounter(batch.session.meter), None
     owner = task["owner"] or ""
-    guard = OwnerGuard(batch, path, owner, await owner_calls(batch, path, owner))
+    shown = [attempt["shown"] for attempt in await earlier_attempts(batch, path) if "shown" in attempt]
+    guard = OwnerGuard(batch, path, owner, await owner_calls(batch, path, owner), shown)
     try:
         async with batch.slot(scope.urgency(task)):
             started = batch.started(path, task)
@@ -72,9 +76,9 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     except Exception as error:  # A pause, or a model's transport error.
         if not isinstance(error, GraphBubbleUp):
             guard.calls.break_off()
-        is_afresh = isinstance(error, GraphInterrupt) and may_start_afresh(batch.settings.agents[owner])
-        pauses = [pause.id for pause in error.args[0]] if is_afresh else []
-        await _save_attempt(batch, path, guard, counter, started, unstable_ids=pauses)
+        pauses = error.args[0] if isinstance(error, GraphInterrupt) else ()
+        is_afresh = may_start_afresh(batch.settings.agents[owner])
+        await _save_attempt(batch, path, guard, counter, started, pauses, is_afresh=is_afresh)
         raise
     attempts = await _save_attempt(batch, path, guard, counter, started)
     if "patch" in outcome:
@@ -106,6 +110,7 @@ async def _ask(
 ) -> Outcome:
     meter, agent = batch.session.meter, batch.settings.agents[task["owner"] or ""]
     config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [guard, counter]})
+    config = with_bare_answer_for(config, guard.may_have_a_bare_answer)
     try:
         try:
             with guard.watching() as watched:
@@ -163,13 +168,15 @@ async def _save_attempt(
     guard: OwnerGuard,
     counter: UsageCounter,
     started: float | None,
-    unstable_ids: Sequence[str] = (),
+    pauses: Sequence[Interrupt] = (),
+    *,
+    is_afresh: bool = False,
 ) -> list[Outcome]:
     """Save what this attempt took and did, and give the same for every attempt so far.
 
     An owner that resumes makes only its remaining calls, so the earlier ones would be forgotten.
     LangGraph answers a saved call with its first result: the first place that takes this entry is the next free one.
-    `unstable_ids` are those of the attempt's questions, if the owner may ask them under new ids when it resumes.
+    `pauses` are the attempt's questions. An owner that `is_afresh` may ask them under new ids when it resumes.
     """
     times = {"started_at": started, "finished_at": time.time()}
     done: dict[str, list[Any]] = {
@@ -177,7 +184,8 @@ async def _save_attempt(
         "decided": [*guard.refusals, *guard.edits],
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
-        "unstable_ids": list(unstable_ids),
+        "unstable_ids": [pause.id for pause in pauses if is_afresh],
+        "shown": [[pause.id, approvals.subject_of(pause.value)] for pause in pauses],
     }
     patch: Patch = times | {field: list(found) for field, found in done.items() if found}
     entry = Outcome(patch=patch, spent=counter.spent, leaf=True, digest=uuid.uuid4().hex)
@@ -187,7 +195,7 @@ async def _save_attempt(
 
     attempts = []
     for place in itertools.count():
-        saved = await batch.driver.wait(await batch.spawn(f"{path}#usage{place}", "", write))
+        saved = await batch.driver.wait(await batch.spawn(f"{path}{ATTEMPT}{place}", "", write))
         attempts.append(saved)
         if saved.get("digest") == entry["digest"]:
             break

@@ -129,6 +129,14 @@ def action_names(asked: Any) -> list[str]:
     return [str(action.get("name")) for action in actions if isinstance(action, Mapping)]
 
 
+def subject_of(asked: Any) -> str | None:
+    """A digest of the calls that an interrupt's value asks about, however it words them. `None` if there are none."""
+    if not action_names(asked):
+        return None
+    actions = (action for action in asked["action_requests"] if isinstance(action, Mapping))
+    return _digest_of([[action.get("name"), action.get("args")] for action in actions])
+
+
 def is_from_an_owner(asked: Any) -> bool:
     """Whether Planloom asked this from inside an owner, and not the owner's own middleware or tool."""
     return bool(action_names(asked)) and (INSIDE_OWNER in asked or FROM_BELOW in asked)
@@ -147,6 +155,10 @@ def meaning(answer: Any, names: Sequence[str]) -> str:
     said = decisions_in(answer, names) or answer
     if said is not answer:
         said = [{key: value for key, value in one.items() if (key, value) != ("message", "")} for one in said]
+    return _digest_of(said)
+
+
+def _digest_of(said: Any) -> str:
     try:
         return digest(to_json(said))
     except InputError:

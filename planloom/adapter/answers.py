@@ -1,0 +1,60 @@
+"""Keeps an answer from a question that it was not given for.
+
+LangGraph knows a question only by its turn in its task, and gives an answer with no id to whoever asks first. Code
+that starts afresh on resume may by then be asking something else.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.config import get_config
+from langgraph.types import _interrupt_id, interrupt
+
+_SCRATCHPAD = "__pregel_scratchpad"
+
+
+def answer_to(question: Any, was_asked_as: Callable[[str], bool]) -> Any:
+    """As `interrupt()`, but passes over each answer whose id the question was not asked under.
+
+    Relies on: `interrupt()` takes the answer at the index from `interrupt_counter()`, which gave the question its id.
+    """
+    config = get_config()
+    run = config["configurable"]
+    while True:
+        index = run[_SCRATCHPAD].interrupt_counter()
+        token = var_child_runnable_config.set(
+            _with_scratchpad(config, interrupt_counter=iter([index]).__next__)
+        )
+        try:
+            answer = interrupt(question)
+        finally:
+            var_child_runnable_config.reset(token)
+        if was_asked_as(_interrupt_id(run["checkpoint_ns"], index)):
+            return answer
+
+
+def with_bare_answer_for(config: RunnableConfig, may_have_it: Callable[[Any], bool]) -> RunnableConfig:
+    """The running task's config, under which an answer with no id goes only to a question that `may_have_it`.
+
+    Relies on: `interrupt(value)` gets such an answer from `get_null_resume` of each scratchpad above it.
+    """
+    take = config["configurable"][_SCRATCHPAD].get_null_resume
+
+    def get_null_resume(consume: bool = False) -> Any:
+        if take(False) is None:
+            return None
+        frame = inspect.currentframe()  # LangGraph does not pass the question.
+        while frame is not None and frame.f_code is not interrupt.__code__:
+            frame = frame.f_back
+        return take(consume) if frame is None or may_have_it(frame.f_locals["value"]) else None
+
+    return _with_scratchpad(config, get_null_resume=get_null_resume)
+
+
+def _with_scratchpad(config: RunnableConfig, **changes: Any) -> RunnableConfig:
+    run = config["configurable"]
+    return {**config, "configurable": run | {_SCRATCHPAD: dataclasses.replace(run[_SCRATCHPAD], **changes)}}

@@ -1,0 +1,39 @@
+"""What `planloom.adapter.answers` relies on in LangGraph."""
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
+from langgraph.func import entrypoint
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+
+from planloom.adapter.answers import answer_to, with_bare_answer_for
+from tests.support.harness import THREAD
+
+
+def test_an_answer_is_known_by_the_id_of_its_question():
+    trusted = set()
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def asks(_):
+        return answer_to("Who?", trusted.__contains__)
+
+    [first] = asks.invoke(1, THREAD)["__interrupt__"]
+    [second] = asks.invoke(Command(resume={first.id: "Bob"}), THREAD)["__interrupt__"]
+    trusted.add(second.id)
+    assert asks.invoke(Command(resume={second.id: "Ann"}), THREAD) == "Ann"
+
+
+def test_a_bare_answer_can_be_kept_from_a_question_in_a_subgraph():
+    wanted = []
+    inner = StateGraph(MessagesState).add_node("ask", lambda _: {"messages": [interrupt("Who?")]})
+    graph = inner.add_edge(START, "ask").compile(checkpointer=False)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def asks(_):
+        config = with_bare_answer_for(get_config(), wanted.__contains__)
+        return graph.invoke({"messages": []}, config)["messages"][-1].text
+
+    asks.invoke(1, THREAD)
+    assert "__interrupt__" in asks.invoke(Command(resume="Bob"), THREAD)
+    wanted.append("Who?")
+    assert asks.invoke(Command(resume="Ann"), THREAD) == "Ann"

@@ -1,0 +1,134 @@
+"""An owner that starts afresh on resume may ask something else. An answer approves only the call that was shown."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from planloom import AgentState, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.combined.test_wrapped_owners import payments
+from tests.support.harness import call, given, requests
+
+JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
+APPROVE = {"decisions": [{"type": "approve"}]}
+DONE = {"messages": [AIMessage("Done.")]}
+
+
+def guarding(pay, **agents):
+    return create_plan_agent(
+        None, [pay], agents=agents, interrupt_on={"pay": True}, checkpointer=InMemorySaver()
+    )
+
+
+def paying(*payees):
+    """A model that pays the next of these in each conversation."""
+    left = list(payees)
+    return ScriptedModel(
+        lambda call: tool_call("pay", to=left.pop(0)) if len(call.messages) == 1 else "Paid."
+    )
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize(("last", "payees"), [("yes", ["ann"]), ("no", [])])
+def test_a_function_that_rewords_its_call_is_asked_about_again(run, by_id, last, payees):
+    pay, paid = payments()
+    chosen = ["bob", "ann", "ann"]
+
+    def clerk(_):
+        pay.invoke({"to": chosen.pop(0)})
+        return DONE
+
+    agent = guarding(pay, clerk=RunnableLambda(clerk))
+    out = run(agent, given(JOB))
+    assert requests(out) == [("pay", {"to": "bob"})]
+    out = run.resume(agent, {out["__interrupt__"][0].id: "yes"} if by_id else "yes")
+    assert paid == []
+    assert requests(out) == [("pay", {"to": "ann"})]
+    assert ("__interrupt__" in run.resume(agent, last), paid) == (False, payees)
+
+
+@pytest.mark.parametrize("payer", ["function", "plan agent", "next owner"])
+def test_an_answer_to_a_question_that_is_not_asked_again_approves_nothing(run, payer):
+    pay, paid = payments()
+    questions = ["Is it raining?"]
+    inner = create_plan_agent(None, [pay])
+
+    def clerk(_):
+        if questions:
+            interrupt(questions.pop())
+        if payer == "function":
+            pay.invoke({"to": "ann"})
+        if payer == "plan agent":
+            inner.invoke(given(call("pay", "pay", to="ann")))
+        return DONE
+
+    agent = guarding(pay, clerk=RunnableLambda(clerk), payer=create_agent(paying("ann"), [pay]))
+    after = {"id": "next", "subject": "Pay", "owner": "payer", "blockedBy": ["job"]}
+    run(agent, given(JOB, after) if payer == "next owner" else given(JOB))
+    out = run.resume(agent, "yes")
+    assert paid == []
+    assert requests(out) == [("pay", {"to": "ann"})]
+    assert (requests(run(agent, None)), paid) == ([("pay", {"to": "ann"})], [])
+    out = run.resume(agent, "yes")
+    if payer == "function":  # Both of its questions had one id, so an answer to either could come under it.
+        out = run.resume(agent, "yes")
+    assert (out["status"], paid) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("then", [None, "yes"])
+def test_an_answer_that_was_used_approves_nothing_on_a_later_resume(run, then):
+    pay, paid = payments()
+
+    def clerk(_):
+        interrupt("Is it raining?")
+        pay.invoke({"to": "bob"})
+        pay.invoke({"to": "ann"})
+        return DONE
+
+    agent = guarding(pay, clerk=RunnableLambda(clerk))
+    run(agent, given(JOB))
+    assert requests(run.resume(agent, "yes")) == [("pay", {"to": "bob"})]
+    out = run.resume(agent, then) if then else run(agent, None)
+    assert paid == (["bob"] if then else [])
+    assert requests(out) == [("pay", {"to": "ann" if then else "bob"})]
+
+
+@pytest.mark.parametrize("is_in_a_function", [False, True])
+def test_an_unsaved_agents_own_approval_is_for_the_call_that_was_shown(run, is_in_a_function):
+    pay, paid = payments()
+    asks = HumanInTheLoopMiddleware({"pay": True})
+    inner = create_agent(paying("bob", "ann", "ann", "ann"), [pay], middleware=[asks], checkpointer=False)
+    clerk = RunnableLambda(inner.invoke, inner.ainvoke) if is_in_a_function else inner
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    assert requests(run(agent, given(JOB))) == [("pay", {"to": "bob"})]
+    out = run.resume(agent, APPROVE)
+    assert paid == []
+    assert requests(out) == [("pay", {"to": "ann"})]
+    assert (requests(run(agent, None)), paid) == ([("pay", {"to": "ann"})], [])
+    assert (run.resume(agent, APPROVE)["status"], paid) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("is_in_a_parent", [False, True])
+def test_a_function_that_asks_the_same_is_asked_once_for_each_call(run, is_in_a_parent, durability):
+    pay, paid = payments()
+
+    def clerk(_):
+        pay.invoke({"to": "bob"})
+        pay.invoke({"to": "ann"})
+        return DONE
+
+    agent = guarding(pay, clerk=RunnableLambda(clerk))
+    if is_in_a_parent:
+        parent = StateGraph(AgentState).add_node("agent", agent.builder.compile()).add_edge(START, "agent")
+        agent = parent.compile(checkpointer=InMemorySaver())
+    out = run(agent, given(JOB), durability=durability)
+    for payee in ("bob", "ann"):
+        assert requests(out) == [("pay", {"to": payee})]
+        out = run(agent, Command(resume="yes"), durability=durability)
+    assert (out["status"], paid[-1]) == ("completed", "ann")
