@@ -79,6 +79,7 @@ def test_times_are_not_compared_by_their_letters(ask, cells, limit, as_time):
 
 def test_times_whose_letters_are_in_order_rank(ask):
     assert ask("3:45|4:10|2:59", "SELECT v FROM t.csv ORDER BY v") == ["2:59", "3:45", "4:10"]
+    assert ask("3:45|4:10|2:59", "SELECT quantile_disc(v, 0.5) FROM t.csv") == ["3:45"]
     assert ask("09:05:00|14:00:00", "SELECT v FROM t.csv WHERE v BETWEEN '09:00' AND '12:00'") == ["09:05:00"]
 
 
@@ -100,6 +101,37 @@ def test_two_columns_of_times_are_judged_together(tmp_path):
 def test_a_cast_does_not_drop_pm(ask, sql):
     with pytest.raises(ToolException, match="CAST ignores AM and PM"):
         ask("2:15:00 PM|9:05:00 AM", sql)
+
+
+@pytest.mark.parametrize("limit", ["strftime(TIMESTAMP '2025-01-31 10:00', '%H:%M')", "10 || ':00'", "'10'"])
+def test_times_meet_computed_text_only_if_they_are_padded(ask, limit):
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask("8:05|9:30", f"SELECT v FROM t.csv WHERE v < {limit}")
+    assert ask("08:05|11:30", f"SELECT v FROM t.csv WHERE v < {limit}") == ["08:05"]
+
+
+def test_a_time_that_is_converted_does_not_stop_a_sort(ask):
+    sql = "SELECT v FROM t.csv WHERE v::TIME > '9:30' ORDER BY v"
+    assert ask("12:00|09:00|10:00", sql) == ["10:00", "12:00"]
+
+
+@pytest.mark.parametrize(("cells", "kind"), [("DNF|22:45|25:10", "TIME"), ("7:45|8:30|8", "DOUBLE")])
+def test_try_cast_does_not_lose_times(ask, cells, kind):
+    with pytest.raises(ToolException, match="TRY_CAST loses the time"):
+        ask(cells, f"SELECT max(TRY_CAST(v AS {kind})) FROM t.csv")
+    assert ask("off|7:45|8:30", "SELECT max(TRY_CAST(v AS TIME)) FROM t.csv") == ["08:30:00"]
+
+
+def test_a_cast_is_refused_only_where_am_or_pm_changes_the_hour(ask):
+    sql = "SELECT max(v::INTERVAL) FROM t.csv"
+    assert ask("8:12:00 AM|12:05:00 PM", sql) == ["12:05:00"]
+    with pytest.raises(ToolException, match="CAST ignores AM and PM"):
+        ask("8:12:00 AM|12:05:00 AM", sql)
+
+
+def test_a_pivot_by_dates_works_beside_times(ask):
+    days = "SELECT TIMESTAMP '2025-01-31' AS d FROM t.csv"
+    assert ask("2:15 PM|9:05 AM", f"PIVOT ({days}) ON d IN (TIMESTAMP '2025-01-31') USING count(*)") == [2]
 
 
 def test_the_advised_conversion_keeps_pm(ask):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.resources import files
 from itertools import pairwise
@@ -39,6 +40,8 @@ _MONEY = re.compile(r"[$€£¥] ?[\d.,]+|[\d.,]+ ?[$€£¥%]")
 _AFFIX = re.compile(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$|(?<=^\d{5})-\d{4}$")
 _CLOCK = re.compile(r"\d+(?::\d\d)+(?:\.\d+)?|[\d:.]+\s?[ap]\.?m\.?", re.IGNORECASE)
 _HALF_DAY = r"(?i)\d:\d\d[^a-z0-9]?[ap]\.?m\b"
+# CAST reads the hour alone, which is right only from 1 AM to 12:59 PM.
+_MISREAD = r"(?i)(^|[^\d:])((0?[1-9]|1[01]):[\d:.]+[^a-z0-9]?p|12:[\d:.]+[^a-z0-9]?a)\.?m\b"
 _RANKS = re.compile(r"[<>]=?|(?:arg_?)?(?:min|max).*|greatest|least|median|quantile.*|.*between|.*sort")
 _TAKES_APART = re.compile(r"'(?:left|right|substr\w*|split_part|regexp_extract|len\w*|ARRAY_SLICE|CASE)'")
 
@@ -53,15 +56,38 @@ def _moment(time: str) -> list[int]:
     return [hour % 12 + 12 * ("p" in time.lower()) if "m" in time.lower() else hour, *rest]
 
 
-def _times_misorder(statement: Statement, columns: list[tuple[Source, str]]) -> bool:
-    """Tell whether letters put any two times of these columns and of the query in another order than a clock."""
-    literals = (node.get("literal", {}).get("text") for node in nodes(statement.tree))
-    texts = {*map(str, (*literals, *statement.params.values()))}
+def _times_misorder(statement: Statement, sql: str, columns: list[tuple[Source, str]]) -> bool:
+    """Tell whether letters put the times of these columns, and those they meet, in another order than a clock."""
+    plan = _plan(statement, sql, columns)
+    operands = [operand for group in _rankings(plan) if group[1:] for operand in group]
+    others = [
+        o for o in operands if "VARCHAR" in str(o.get("return_type", o.get("value"))) and not _reads_mark(o)
+    ]
+    texts = set(map(_constant, others))
+    is_open = "unknown" in plan or not all(map(_CLOCK.fullmatch, texts))
+    if is_open:  # Computed text may come from any constant of the query.
+        literals = (node.get("literal", {}).get("text") for node in nodes(statement.tree))
+        texts.update(map(str, (*literals, *statement.params.values())))
     for source, name in columns:
         # Past this many, times have fractions of a second, and a program wrote them all alike.
         found = statement.database.execute(f"SELECT DISTINCT {quoted(name)} FROM {source.view} LIMIT 100000")
         texts.update(str(text) for (text,) in found.fetchall())
-    return any(a >= b for a, b in pairwise(map(_moment, sorted(filter(_CLOCK.fullmatch, texts)))))
+    times = sorted(filter(_CLOCK.fullmatch, texts))
+    # Beside text that cannot be seen, only two digits for 24 hours are safe.
+    if is_open and not all(re.fullmatch(r"\d\d:[\d:.]+", time) for time in times):
+        return True
+    return any(a >= b for a, b in pairwise(map(_moment, times)))
+
+
+def _reads_mark(operand: Node) -> bool:
+    return any(node.get("type") == "BOUND_REF" and _is_marked(node) for node in nodes(operand))
+
+
+def _constant(operand: Node) -> str:
+    """Give the text of a constant in a plan, or none if it is computed."""
+    if operand.get("type") == "OPERATOR_CAST":
+        return _constant(operand["children"][0])
+    return str(operand["value"].get("value")) if operand.get("type") == "VALUE_CONSTANT" else ""
 
 
 def _misorders(values: list[str]) -> bool:
@@ -117,7 +143,7 @@ def check_ranking(statement: Statement) -> None:
             sql = strict
     ranked = [column for column in suspects if _ranks(_plan(statement, sql, [column]))]
     for source, name in ranked:
-        if _misorders(own := every[source, name]) or _times_misorder(statement, ranked):
+        if _misorders(own := every[source, name]) or _times_misorder(statement, sql, ranked):
             means = "CAST, strptime(), replace() or CASE"
             if _are_times(own):
                 means = "strptime() or split_part() (CAST ignores PM, and takes 3:45 for hours and minutes)"
@@ -129,13 +155,17 @@ def check_ranking(statement: Statement) -> None:
 
 
 def check_casts(statement: Statement) -> None:
-    """Raise a ToolException if `statement` casts a time with AM or PM, which DuckDB ignores."""
-    cells = (cell for source in statement.sources for own in source.table.texts.values() for cell in own)
-    if not any(re.search(_HALF_DAY, cell or "") for cell in cells):
+    """Raise a ToolException if a cast in `statement` ignores AM or PM, or turns a time into null."""
+    columns = [own for source in statement.sources for own in source.table.texts.values()]
+    if not any(_are_times(own) or any(re.search(_HALF_DAY, cell or "") for cell in own) for own in columns):
         return
-    fix = "CAST ignores AM and PM. Use strptime(), with a format such as %I:%M:%S %p."
-    guard = f"CASE WHEN regexp_matches(x::VARCHAR, '{_HALF_DAY}') THEN error('{fix}') ELSE x END"
-    if (guarded := statement.with_time_casts_of(guard)) != statement.sql():
+    guard = f"""CASE
+        WHEN regexp_matches(given::VARCHAR, '{_MISREAD}') AND regexp_matches(typeof(converted), 'TIME|INTERVAL')
+        THEN error('CAST ignores AM and PM. Use strptime(), with a format such as %I:%M:%S %p.')
+        WHEN converted IS NULL AND regexp_full_match(given::VARCHAR, '(?i){_CLOCK.pattern}')
+        THEN error('TRY_CAST loses the time ' || given::VARCHAR || '. Use strptime() or split_part().')
+        ELSE converted END"""
+    if (guarded := statement.with_lossy_casts_as(guard)) != statement.sql():
         statement.database.execute(guarded, statement.params).fetchall()
 
 
@@ -159,14 +189,24 @@ def _plan(statement: Statement, sql: str, marked: list[tuple[Source, str]]) -> N
 
 
 def _ranks(plan: Node) -> bool:
-    ranked: list[Node] = []
+    return "unknown" in plan or any(_rankings(plan))
+
+
+def _rankings(plan: Node) -> Iterator[list[Node]]:
+    """Yield the operands of each sort, comparison or extreme that involves a marked column."""
     for node in nodes(plan):
         function = node.get("qname", {}).get("path", [""])[-1]
+        operands: list[Node] = []
         if "null_order" in node:
-            ranked.append(node["expression"])
+            operands = [node["expression"]]
         elif re.search("LESSTHAN|GREATERTHAN", str(node.get("comparison"))):
-            ranked += node["left"], node["right"]
+            operands = [node["left"], node["right"]]
         # TRY_CAST would turn the amounts into nulls, which a sum leaves out.
         elif _RANKS.fullmatch(function) or (node.get("function_data") or {}).get("try_cast"):
-            ranked += node["children"][1:2] if re.match("arg|m.._by", function) else node["children"]
-    return "unknown" in plan or any("'posix'" in str(node.get("return_type")) for node in ranked)
+            operands = node["children"][1:2] if re.match("arg|m.._by", function) else node["children"]
+        if any(map(_is_marked, operands)):
+            yield operands
+
+
+def _is_marked(node: Node) -> bool:
+    return "'posix'" in str(node.get("return_type"))

@@ -59,14 +59,20 @@ class Statement:
         found = self.database.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree or self.tree)])
         return str(found.fetchall()[0][0])
 
-    def with_time_casts_of(self, expression: str) -> str:
-        """Write the query with `expression` in place of each value, its `x`, that is cast to a time."""
+    def with_lossy_casts_as(self, expression: str) -> str:
+        """Write the query with `expression` in place of each TRY_CAST of a column, and each cast of one to a time.
+
+        In `expression`, `given` is the value and `converted` is its cast.
+        """
         tree = deepcopy(self.tree)
         for cast in reversed([node for node in nodes(tree) if node.get("class") == "CAST"]):
-            if re.search("TIME|INTERVAL", str(cast | {"child": None, "alias": ""}).upper()):
-                value, cast["child"] = cast["child"], self._expression(expression)
-                for node in [node for node in nodes(cast["child"]) if node.get("column_names") == ["x"]]:
-                    _replace(node, value)
+            is_time = re.search("TIME|INTERVAL", str(cast | {"child": None, "alias": ""}).upper())
+            if (is_time or cast.get("try_cast")) and self._constant(cast) is None:
+                values = {"given": cast["child"], "converted": cast | {"alias": ""}}
+                guard = self._expression(expression) | {"alias": cast.get("alias", "")}
+                for node in [node for node in nodes(guard) if "column_names" in node]:
+                    _replace(node, values[node["column_names"][0]])
+                _replace(cast, guard)
         return self.sql(tree)
 
     def spell(self, keys: list[str]) -> list[str]:
