@@ -613,6 +613,8 @@ def test_a_mean_and_the_figures_under_it_are_not_data(read, end):
         ("code,name,v\nUSD,Dollar,1\nEUR,Euro,2\nALL,Lek,44\n", {}),
         ("name,team,v\nAnn,Sales,10\nBo,Legal,21\nSuman,Sales,16\n", {}),
         ("rating,by,v\nGood,Ann,10\nPoor,Bo,21\nAverage,Cy,16\n", {}),
+        ("site,name,v\nPune,Ann,10\nPune,Bo,21\nPune,Suman,16\n", {}),
+        ("month,rating,v\nJan-25,Good,10\nFeb-25,Poor,21\nMar-25,Average,16\n", {}),
         ("brand,size,v\nAll,1,1\nGain,2,37\nAll,2,9\n", {}),
         (",v\nNorth,10\nSouth,37\nTotal,47\n", {}),
     ],
@@ -697,6 +699,9 @@ def test_a_total_under_a_single_column(read):
         ("t.csv", "k,v\nNorth,10\nSouth,90\nAll,18\n"),
         ("t.csv", "k,v\nNorth,10\nSouth,90\nMean,18\n"),
         ("t.csv", ",k,v\n0,North,10\n1,South,90\n2,All,18\n"),
+        ("t.csv", "k,best,v\nNorth,Tea,10\nSouth,Milk,90\nAll,Tea,18\n"),
+        ("t.csv", "k,wait,v\nNorth,1 days 02:00:00,10\nSouth,3 days 00:00:00,90\nAll,2 days 01:00:00,18\n"),
+        ("t.csv", "code,k,v\nN,North,10\nS,South,90\nALL,All regions,18\n"),
         ("t.csv", "unit,k,p,v\nkg,North,Tea,10\nkg,South,Milk,90\nkg,All,All,18\n"),
         ("t.csv", "k,p,v\nNorth,Tea,10\nSouth,Tea,90\nAll,,18\n"),
         ("t.json", """{"v": {"('N', 'Tea')": 10, "('S', 'Tea')": 90, "('All', '')": 18}}"""),
@@ -709,13 +714,29 @@ def test_a_pivots_weighted_mean_is_not_data(read, name, content):
     assert read(content, name, "sum(v) AS v", total_rows="keep") == [{"v": 118}]
 
 
+def test_a_mean_beside_other_words_is_not_data(read):
+    with pytest.raises(ToolException, match="total_rows"):
+        read("name,grade,v\nAnn,Poor,10\nBo,Good,90\nCy,Poor,20\nAverage,Fair,40\n", "t.csv", "sum(v)")
+
+
 def test_a_pivots_margin_in_parquet_is_not_data(tmp_path):
     duckdb.sql("FROM (VALUES (10, 'N'), (90, 'S'), (18, 'All')) t(v, k)").to_parquet(f"{tmp_path}/t.parquet")
     with pytest.raises(ToolException, match="total_rows"):
         table_tool(tmp_path).invoke({"sql": "SELECT sum(v) FROM t.parquet"})
 
 
-@pytest.mark.parametrize("page", ['"data": []', '"orders": []', '"page": {"orders": []}', '"data": null'])
+def test_the_columns_of_a_report_are_not_its_rows(read):
+    with pytest.raises(ToolException, match="Cannot count"):
+        read('{"columns": [{"name": "k"}, {"name": "v"}], "rows": [["a", 1]]}', "t.json", "count(*)")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        *('"data": []', '"orders": []', '"page": {"orders": []}', '"data": null'),
+        *('"orders": null', '"orders": [7, 8]', '"orders": {"a": {"v": 1}}'),
+    ],
+)
 def test_the_links_of_an_empty_page_are_not_its_rows(read, page):
     for content in (f'{{{page}, "links": [{{"id": 1}}]}}', f'{{"links": [{{"id": 1}}], {page}}}'):
         for select in ("count(*)", "id"):
@@ -732,6 +753,8 @@ def test_the_links_of_an_empty_page_are_not_its_rows(read, page):
         ("orders", '"meta": {"filters": []}, "tags": []'),
         ("users", '"_links": {"self": [{"href": "a"}]}'),
         ("links", '"errors": []'),
+        ("errors", '"warnings": []'),
+        ("tags", '"next": null, "pagination": {"page": 1}'),
         ("Items", '"Keys": []'),
         ("vendite", '"data": "2025-01-31"'),
     ],

@@ -17,7 +17,9 @@ _SPACE = re.compile(r"\s*")
 _CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_CELLS = 20_000_000
 _USUAL_KEYS = {"data", "result", "results", "items", "records", "rows", "value", "content", "features"}
-_ASIDE = re.compile(r"_?(?:links|meta|metadata|paging|pagination|pageable|sort|filters|facets|tags)")
+_ASIDE = re.compile(
+    r"_?(?:links|meta|metadata|paging|pagination|pageable|sort|filters|facets|tags|(?:next|prev|cursor).*)"
+)
 
 
 def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
@@ -73,16 +75,26 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     if sheet and len(filled) > 1:
         raise Unreadable(f"it has no list {sheet!r}. Pass sheet, one of {[*lists][:20]}.")
     # An empty or nested list may be the table too, as on an API's last page, beside a list of links.
-    if len(outer := [path for path in filled if path in document]) == 1:
-        has_data = not isinstance(document.get("data", ""), str)  # As text, it is Italian for a date.
-        rivals = {*lists, *(["data"] if has_data else [])} - {*outer}
-        if outer[0].lower() in _USUAL_KEYS or all(_claim(path) < _claim(outer[0]) for path in rivals):
-            return lists[outer[0]], []
+    outer = [path for path in filled if path in document]
+    if len(outer) == 1 and (outer[0].lower() in _USUAL_KEYS or not _has_rival(outer[0], document, lists)):
+        return lists[outer[0]], []
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
     records = _data_frame(document) if may_be_frame else None
     return (records, []) if records else ([document], [*lists] if frames else [])
+
+
+def _has_rival(name: str, document: dict[str, Any], lists: dict[str, list[Any]]) -> bool:
+    """Tell whether another part of `document` may be the table, as well as its list `name`."""
+    rivals, claim = set(lists), _claim(name)
+    for key, value in document.items():
+        has_rows = isinstance(value, list) and bool(value) and isinstance(value[0], list)
+        # Beside links or errors, the rows may be null or have any shape.
+        may_be_rows = claim < _claim(key) == 2 and isinstance(value, list | dict | None)
+        if has_rows or may_be_rows or (key == "data" and not isinstance(value, str)):  # Italian for a date.
+            rivals.add(key)
+    return any(_claim(path) >= max(claim, 1) for path in rivals - {name})
 
 
 def _claim(path: str) -> int:

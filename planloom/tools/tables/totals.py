@@ -23,6 +23,8 @@ _HINT = re.compile(
     re.IGNORECASE,
 )
 _AVERAGE = re.compile(r"average|avg\.?|mean|durchschnitt|mittelwert|moyenne|promedio|平均值?", re.IGNORECASE)
+# A currency, a person and a grade have these names too.
+_ALSO_DATA = re.compile(r"ALL|(?i:sum[am]\w?|somm?[ae]?|average)")
 _TRIM = ":： *"
 _WORD = re.compile(r"[^\W\d]{2,}|[^\W\d\x00-\x7f]")
 
@@ -74,7 +76,7 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
         if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
             suspects |= group
     # Max and Min may follow a mean, but so may Poor follow the grade Average.
-    for index in range(max(last - 4, 1), last):
+    for index in range(max(last - 4, 1), last + (last > 2)):
         rest = suspects.union(range(index, last + 1))
         is_named = _AVERAGE.fullmatch(rows[index].cell(0).strip(_TRIM))
         if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=0.005):
@@ -83,21 +85,29 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
 
 
 def ends_in_margin(rows: list[Row]) -> bool:
-    """Tell whether the last row alone has a label such as All or Mean, and names nothing else.
+    """Tell whether the last row alone has a label such as All or Mean.
 
     No arithmetic can check a pivot table's margin, which is taken from rows that the file does not have.
     """
-    is_named = False
-    for index, cell in enumerate(rows[-1].cells if rows[1:] else ()):
-        if not _WORD.search(cell) or is_missing(cell) or looks_like_value(cell):
-            continue
-        label = cell.strip(_TRIM + "()[],'\"")  # In JSON, a label of two levels is ('All', '').
-        above = {row.cell(index) for row in rows[:-1]}
-        if cell not in above and (_HINT.fullmatch(label) or _AVERAGE.fullmatch(label)):
-            is_named = True
-        elif above != {cell}:  # A unit may stand in every row.
-            return False
-    return is_named
+    words = [
+        (index, cell) for index, cell in enumerate(rows[-1].cells if rows[1:] else ()) if _WORD.search(cell)
+    ]
+    # A unit may stand in every row, and a figure may have letters.
+    names = [
+        (index, cell)
+        for index, cell in words
+        if not is_missing(cell) and not looks_like_value(cell)
+        if {row.cell(index) for row in rows[:-1]} - {""} != {cell}
+    ]
+    if not names or any(row.cell(names[0][0]) == names[0][1] for row in rows[:-1]):
+        return False
+    # In JSON, a label of two levels is ('All', '').
+    label, *rest = (cell.strip(_TRIM + "()[],'\"") for _, cell in names)
+    if _ALSO_DATA.fullmatch(label):  # It is a margin only if it leads a row that names nothing else.
+        return names[0] == words[0] and all(
+            _HINT.search(c) or _AVERAGE.fullmatch(c) or c[:1].isdigit() for c in rest
+        )
+    return bool(_HINT.fullmatch(label) or _AVERAGE.fullmatch(label))
 
 
 class _Series:
