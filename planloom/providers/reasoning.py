@@ -21,9 +21,11 @@ _TAG = re.compile(
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 # What stands before a closing tag that is quoted, listed or indented, where no thought would end.
 _SET_OFF = re.compile(r"""(?:[:|*=-] |\s  |[(\[“「]["']?|(?:^|[\s=])["'*]{1,2})\Z""")
-# What follows a closing tag whose sentence goes on, and one that an answer follows.
-_GOES_ON = re.compile(r""" [a-z]|[.,;:)\]"'”」）。，、]""")
-_ANSWER_BEGINS = re.compile(r" ?[A-Z0-9]")
+# What follows a closing tag that begins a sentence, and one that an answer follows.
+_GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]")
+_ANSWER_BEGINS = re.compile(r"[A-Z0-9]")
+# A word in backticks, or a backtick that would make the tag beside it look like one.
+_BACKTICKED = re.compile(r"(?<!`)`[^`\s]+`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
     r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?: |`{0,2}))?"
@@ -103,20 +105,22 @@ class VisibleText:
         """A reply that has used a tag as a word is about that tag, so its later uses are text too.
 
         But a word opens nothing, so a `</think>` on a line of its own then ends the thought that held the word.
+        After code or JSON, any opening tag in a line of prose is text, so `check_is_no_draft` sees the closing one.
         """
         if self._is_thinking:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
         after = self._text[tag.end() : tag.end() + 2]
-        follows_a_draft = self._after_tag == 0 < self._data_end
         if tag["opens"]:
             is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
-            if is_mid_sentence or name in self._mentioned:
+            prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
+            follows_data = "|" not in name and self._data_end > self._after_tag and bool(prose)
+            if is_mid_sentence or follows_data or name in self._mentioned:
                 self._mentioned[name] = is_mid_sentence and after[:1] != "\n"
         elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after[:1] == "\n":
             self._mentioned.clear()
-        elif "|" not in name and _is_a_word(before, after, follows_a_draft=follows_a_draft):
+        elif "|" not in name and _is_a_word(before, after):
             return True
         return name in self._mentioned
 
@@ -135,21 +139,19 @@ class VisibleText:
 
 def check_is_no_draft(rest: str) -> None:
     """Refuse code or JSON if the visible text after it, `rest`, has a closing tag, even one that reads as a word."""
-    if any(not tag["opens"] for tag in _TAG.finditer(rest)):
+    if any(not tag["opens"] for tag in _TAG.finditer(_BACKTICKED.sub(" ", rest))):
         raise PlanError(["the code or JSON may be a draft, since a thought ends after it; send it alone"])
 
 
-def _is_a_word(before: str, after: str, *, follows_a_draft: bool) -> bool:
+def _is_a_word(before: str, after: str) -> bool:
     """Whether a closing tag with no opening one is talked about, to judge by the text on each side.
 
     A thought that the chat template opened ends on a line of its own, or right after its last sentence, which
-    may lack a full stop. After code or JSON, which may be a draft, both sides must agree.
+    may lack a full stop. In doubt the text is kept, and `check_is_no_draft` keeps a draft in it from running.
     """
-    is_inside = bool(_MID_SENTENCE.search(before) or _SET_OFF.search(before))
-    if follows_a_draft:
-        return is_inside and bool(_GOES_ON.match(after))
     if before[-1:] in ("", "\n"):
-        return bool(re.match(" [a-z]", after))
+        return bool(_GOES_ON.match(after))
+    is_inside = bool(_MID_SENTENCE.search(before) or _SET_OFF.search(before))
     ends_a_line = before[-1:].isalpha() and after[:1] == "\n"  # Chinese puts no space before a tag.
     return is_inside and not (ends_a_line or _ANSWER_BEGINS.match(after))
 

@@ -148,7 +148,7 @@ def test_a_closing_tag_after_a_thought_drops_it(thought):
         ("It is kind. </think> ", "positive"),
         ("好的，直接回答</think>\n\n", "答案是四。"),
         ("所以是四</think>", "4"),
-        ("so I say hi </think> ", "Hello"),
+        ("so I say hi </think>", "Hello"),
     ],
 )
 def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
@@ -174,6 +174,8 @@ def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
         "No.\n  </think>\n\n",
         "Reply: </think>",
         "no wait </think> well, ",
+        "No.</think>`send` needs a name.\n",
+        "No. My format is: <think>, then the reply.\n</think>\n\n",
     ],
 )
 def test_a_plan_that_the_model_drafted_in_its_thought_never_runs(draft, end):
@@ -194,3 +196,21 @@ def test_a_plan_that_the_model_drafted_in_its_thought_never_runs(draft, end):
 def test_code_may_be_explained_with_a_closing_tag(words):
     text = f"```python\nstrip(reply)\n```\nThis drops {words}"
     assert final_text(AIMessage(text)) == text
+
+
+@pytest.mark.parametrize("code", ["", "So:\n```python\nstrip(reply)\n```\n", 'Take reply["text"].\n'])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "这会去掉</think>之前的内容。",
+        "这会去掉 </think> 之前的内容。",
+        "有两个。\n</think> 是结束标签。",
+        "It drops all up to </think>\n\nThe rest stays.",
+        "It looks for **</think>** first.",
+        "It looks for the </think> XML tag.",
+        "Does your model write </think>?",
+    ],
+)
+def test_an_answer_that_explains_a_closing_tag_is_whole(code, words):
+    agent = create_plan_agent(ScriptedModel([f"ANSWER: {code}{words}"]), [])
+    assert agent.invoke({"messages": "How do I strip reasoning?"})["messages"][-1].text == code + words
