@@ -359,7 +359,7 @@ def test_a_damaged_value_in_prose_never_yields_one_of_its_parts():
             assert read is None or read not in list(parts(whole)), damaged
 
 
-@pytest.mark.parametrize("meant", [[], ["a"], [1, 2]])
+@pytest.mark.parametrize("meant", [[], ["a"], [1, 2], [1]])
 def test_a_list_that_the_model_quotes_does_not_pass_for_its_plain_answer(meant):
     model = ScriptedModel([f'Of [{{"n": 1}}], that leaves:\n{json.dumps(meant)}', json.dumps(meant)])
     step = {"id": "a", "description": "Filter them", "output": {"type": "array"}}
