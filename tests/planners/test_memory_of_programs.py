@@ -280,9 +280,12 @@ def test_nor_does_a_name_that_a_template_leaves_unset():
                 'n = 2\na = ask(f"Write a text of the {n} messages")',
                 'n = 2\nm = [n]\na = ask("Write the messages", "messages " + str(m[0]))',
                 'n = 2\na = ask("Write the messages")',
+                'n = 2\np = "messages "\np += str(n)\na = ask("Write the messages", p)',
             )
         ),
         ["n = 2", 'for to in ("Bob", "Bob"):', "    send(to)", 'answer(f"Sent {n} messages")'],
+        ['sent = [send(to) for to in ("Bob", "Bob")]', "answer(len(sent) == 2)"],
+        ["n = 2", 'sent = [send(to) for to in ("Bob", "Bob")]', 'answer(f"{n} messages" if sent else "")'],
     ],
 )
 def test_a_number_that_only_a_prompt_holds_is_no_slot(lines):

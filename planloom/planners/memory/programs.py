@@ -117,7 +117,11 @@ class ProgramRewriter(Rewriter):
             )
             self._fields.update(re.findall(r"\w+", described))
             self._options.update(options_in(tool.arguments.schema))
-        self.keep_counts([(called(call), ast.unparse(call)) for call in calls if self._tool_of(call)])
+        lists = [node for node in ast.walk(tree) if isinstance(node, ast.List | ast.Tuple)]
+        self.keep_counts(
+            [(called(call), ast.unparse(call)) for call in calls if self._tool_of(call)],
+            [len(node.elts) for node in lists if isinstance(node.ctx, ast.Load)],
+        )
         self._name_variables(tree)
         self._told = _only_told(tree)
         self._check_fixed_answer(tree.body)

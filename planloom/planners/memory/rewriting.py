@@ -72,13 +72,13 @@ class Rewriter:
                 self.doubts.append(f"the request gives {number} once and the plan has it {uses} times")
         return [span for name, span in self._spans.items() if name in self._left_in or name not in self._used]
 
-    def keep_counts(self, calls: Sequence[tuple[str | None, str]]) -> None:
-        """`calls` are tools' names, each with its arguments as text.
+    def keep_counts(self, calls: Sequence[tuple[str | None, str]], lengths: Sequence[int] = ()) -> None:
+        """`calls` are tools' names, each with its arguments as text. `lengths` are those of written lists.
 
-        A number that no tool is given may be how often a call is written out, which no slot can change.
+        A number that no tool is given may be how many calls or items are written out, which no slot can change.
         """
         given = {number for _, args in calls for number in re.findall(r"\b[0-9]+\b", args)}
-        counts = {str(count) for count in Counter(tool for tool, _ in calls).values()}
+        counts = {str(count) for count in (*Counter(tool for tool, _ in calls).values(), *lengths)}
         self._stays(" ".join(counts - given))
 
     def task(self, task: Patch) -> Patch:
