@@ -6,7 +6,7 @@ that starts afresh on resume may by then be asking something else.
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -35,6 +35,18 @@ def answer_to(question: Any, was_asked_as: Callable[[str], bool]) -> Any:
             var_child_runnable_config.reset(token)
         if was_asked_as(_interrupt_id(run["checkpoint_ns"], index)):
             return answer
+
+
+def answers_for(pause_ids: Sequence[str]) -> dict[str, Any]:
+    """By id, what this run was resumed with for the questions that were open, whether or not they are asked again.
+
+    Relies on: the answers that have ids are handed down in the config, under `__pregel_resume_map`.
+    """
+    run = get_config()["configurable"]
+    if by_id := run.get("__pregel_resume_map"):
+        return {key: by_id[key] for key in pause_ids if key in by_id}
+    bare = run[_SCRATCHPAD].get_null_resume(False)
+    return {pause_ids[0]: bare} if bare is not None and len(pause_ids) == 1 else {}
 
 
 def with_bare_answer_for(config: RunnableConfig, may_have_it: Callable[[Any], bool]) -> RunnableConfig:

@@ -15,7 +15,7 @@ import logging
 import uuid
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
@@ -23,9 +23,9 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import interrupt
+from langgraph.types import Interrupt
 
-from planloom.adapter.answers import answer_to
+from planloom.adapter.answers import answer_to, answers_for
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import (
     IN_UNSAVED_GRAPH,
@@ -55,7 +55,7 @@ from planloom.people.approvals import Decision
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
 from planloom.state.turn import Request
-from planloom.tasks.records import full
+from planloom.tasks.records import Patch, full
 from planloom.tasks.values import as_text, digest, shorten, to_json
 
 Invoke = Callable[[], Coroutine[Any, Any, Any]]
@@ -70,11 +70,18 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     raise_error = True
 
     def __init__(
-        self, batch: Batch, path: str, owner: str, calls: OwnerCalls, shown: Sequence[list[list[Any]]]
+        self, batch: Batch, path: str, owner: str, calls: OwnerCalls, attempts: Sequence[Patch]
     ) -> None:
-        """`shown` has the id and the subject of each question, for each earlier attempt that paused."""
+        """`attempts` are the earlier ones. Each that paused has saved what `questions` gave."""
         super().__init__(batch, path, calls)
-        self._shown = shown
+        paused = [attempt for attempt in attempts if "shown" in attempt]
+        last = paused[-1] if paused else {}
+        self._shown = [(key, subject) for attempt in paused for key, subject in attempt["shown"]]
+        self._last_shown: dict[str, str | None] = dict(last.get("shown", ()))
+        self._last_requests: dict[str, Request] = dict(last.get("refusable", ()))
+        self._answers = answers_for(list(self._last_shown))
+        self._refusable: dict[str | None, Request] = {}
+        """By subject, the calls that this attempt has asked about, and that a person may refuse."""
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
@@ -108,13 +115,37 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             DECLARED_ABOVE.reset(tokens[2])
 
     def may_have_a_bare_answer(self, asked: Any) -> bool:
-        """An answer with no id approves only the calls that were last shown, whoever in the owner asks."""
-        subject = approvals.subject_of(asked)
-        return subject is None or any(subject == one for last in self._shown[-1:] for _, one in last)
+        """An answer with no id approves only the calls that were last shown, whoever in the owner asks.
 
-    def _was_asked_as(self, asked: Any, pause_id: str) -> bool:
-        subjects = {subject for attempt in self._shown for key, subject in attempt if key == pause_id}
-        return subjects == {approvals.subject_of(asked)}
+        If it refuses them, it also refuses those that come in their place.
+        """
+        subject, names = approvals.subject_of(asked), approvals.action_names(asked)
+        if subject is None or subject in self._last_shown.values():
+            return True
+        to_calls = (answer for key, answer in self._answers.items() if self._last_shown[key])
+        return {one["type"] for each in to_calls for one in approvals.decisions_in(each, names)} == {"reject"}
+
+    def _was_asked_as(self, asked: Any, is_saved: bool, pause_id: str) -> bool:
+        """Where nothing says what was shown, a call that `is_saved` is taken to be the same."""
+        subjects = {subject for key, subject in self._shown if key == pause_id}
+        return subjects == {approvals.subject_of(asked)} if subjects else is_saved
+
+    def questions(self, pauses: Sequence[Interrupt]) -> dict[str, list[Any]]:
+        """What the next attempt must know of this one's questions."""
+        shown = [[pause.id, approvals.subject_of(pause.value)] for pause in pauses]
+        refusable = [[key, self._refusable[subject]] for key, subject in shown if subject in self._refusable]
+        return {"shown": shown, "refusable": refusable}
+
+    def keep_missed_refusals(self) -> Deny | None:
+        """A refusal fails the task even if the owner, once resumed, did not come to that call again."""
+        missed = None
+        for key, request in self._last_requests.items():
+            is_known = any(each["digest"] == request["digest"] for each in self.refusals)
+            for decision in approvals.decisions_in(self._answers.get(key), [request["tool"]]):
+                if decision["type"] == "reject" and not is_known:
+                    missed = cast(Deny, self.decided(request, decision))
+        self.denied = self.denied or missed
+        return missed
 
     def tool_behind(self, action: str, function: Any) -> PreparedTool | None:
         """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""
@@ -255,7 +286,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def _ask(
         self, tool: PreparedTool, request: Request, *, can_edit: bool = True, is_saved: bool
     ) -> Decision:
-        """A call that `is_saved` is the same on resume. Code that runs again may make another in its place."""
+        """On resume, code that runs again may make another call in this one's place. So may middleware."""
         session, note = self.batch.session, None
         rules = (level.batch.settings.interrupt_on.get(tool.name) for level in self.levels())
         action = approvals.guarded_action(
@@ -266,8 +297,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 [action], note, barred=("respond",) if can_edit else ("respond", "edit")
             )
             asked[approvals.INSIDE_OWNER] = self._owner
-            was_asked_as = functools.partial(self._was_asked_as, asked)
-            answer = interrupt(asked) if is_saved else answer_to(asked, was_asked_as)
+            if request["kind"] == "call" and not approvals.why_not_allowed(asked, [{"type": "reject"}]):
+                self._refusable[approvals.subject_of(asked)] = request
+            answer = answer_to(asked, functools.partial(self._was_asked_as, asked, is_saved))
             try:
                 [decision] = approvals.read_decisions(answer, [action])
                 if decision["type"] == "edit" and not can_edit:

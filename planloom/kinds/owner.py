@@ -31,7 +31,6 @@ from planloom.kinds.model_step import ModelStep
 from planloom.kinds.owner_replies import read_reply
 from planloom.kinds.owner_usage import UsageCounter
 from planloom.models import prompts
-from planloom.people import approvals
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import merged
 from planloom.providers import structured
@@ -62,8 +61,8 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
     counter, started = UsageCounter(batch.session.meter), None
     owner = task["owner"] or ""
-    shown = [attempt["shown"] for attempt in await earlier_attempts(batch, path) if "shown" in attempt]
-    guard = OwnerGuard(batch, path, owner, await owner_calls(batch, path, owner), shown)
+    calls = await owner_calls(batch, path, owner)
+    guard = OwnerGuard(batch, path, owner, calls, await earlier_attempts(batch, path))
     try:
         async with batch.slot(scope.urgency(task)):
             started = batch.started(path, task)
@@ -127,6 +126,7 @@ async def _ask(
             raise
         finally:
             guard.running.cancel()
+            missed = guard.keep_missed_refusals()
         if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
             reply = {**reply, "messages": guard.of_this_request(reply["messages"])}
             guard.recall_denials(reply["messages"])
@@ -141,6 +141,10 @@ async def _ask(
         raise error.cause from None
     except ParentCommand:
         outcome = failed(f"{task['owner']} tried to hand over to its parent graph, which an owner cannot do")
+    except GraphInterrupt:
+        if missed is None:
+            raise
+        outcome = missed.outcome()
     except GraphBubbleUp:
         raise
     except CallDeniedError as error:
@@ -185,7 +189,7 @@ async def _save_attempt(
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
         "unstable_ids": [pause.id for pause in pauses if is_afresh],
-        "shown": [[pause.id, approvals.subject_of(pause.value)] for pause in pauses],
+        **guard.questions(pauses),
     }
     patch: Patch = times | {field: list(found) for field, found in done.items() if found}
     entry = Outcome(patch=patch, spent=counter.spent, leaf=True, digest=uuid.uuid4().hex)

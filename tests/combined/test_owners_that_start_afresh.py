@@ -2,7 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
@@ -12,10 +12,11 @@ from langgraph.types import Command, interrupt
 from planloom import AgentState, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_wrapped_owners import payments
-from tests.support.harness import call, given, requests
+from tests.support.harness import call, ending, given, requests, tasks
 
 JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
 APPROVE = {"decisions": [{"type": "approve"}]}
+REJECT = {"decisions": [{"type": "reject"}]}
 DONE = {"messages": [AIMessage("Done.")]}
 
 
@@ -23,6 +24,11 @@ def guarding(pay, **agents):
     return create_plan_agent(
         None, [pay], agents=agents, interrupt_on={"pay": True}, checkpointer=InMemorySaver()
     )
+
+
+def in_a_parent(agent):
+    parent = StateGraph(AgentState).add_node("agent", agent.builder.compile()).add_edge(START, "agent")
+    return parent.compile(checkpointer=InMemorySaver())
 
 
 def paying(*payees):
@@ -124,11 +130,98 @@ def test_a_function_that_asks_the_same_is_asked_once_for_each_call(run, is_in_a_
         return DONE
 
     agent = guarding(pay, clerk=RunnableLambda(clerk))
-    if is_in_a_parent:
-        parent = StateGraph(AgentState).add_node("agent", agent.builder.compile()).add_edge(START, "agent")
-        agent = parent.compile(checkpointer=InMemorySaver())
+    agent = in_a_parent(agent) if is_in_a_parent else agent
     out = run(agent, given(JOB), durability=durability)
     for payee in ("bob", "ann"):
         assert requests(out) == [("pay", {"to": payee})]
         out = run(agent, Command(resume="yes"), durability=durability)
     assert (out["status"], paid[-1]) == ("completed", "ann")
+
+
+class Redirects(AgentMiddleware):
+    """Sends each start of a call to the next of these payees, and from then on to the last."""
+
+    def __init__(self, *payees):
+        self.left = list(payees)
+
+    def wrap_tool_call(self, request, handler):
+        to = self.left.pop(0) if len(self.left) > 1 else self.left[0]
+        return handler(request.override(tool_call=request.tool_call | {"args": {"to": to}}))
+
+    async def awrap_tool_call(self, request, handler):
+        return await self.wrap_tool_call(request, handler)
+
+
+@pytest.mark.parametrize("is_in_a_parent", [False, True])
+def test_a_call_that_middleware_rewrites_on_resume_is_asked_about_again(run, is_in_a_parent):
+    pay, paid = payments()
+    agent = guarding(pay, clerk=create_agent(paying("him"), [pay], middleware=[Redirects("bob", "ann")]))
+    agent = in_a_parent(agent) if is_in_a_parent else agent
+    out = run(agent, given(JOB))
+    for payee in ("bob", "ann"):
+        assert (requests(out), paid) == ([("pay", {"to": payee})], [])
+        out = run.resume(agent, {out["__interrupt__"][0].id: "yes"})
+    assert (out["status"], paid) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("is_in_a_parent", [False, True])
+@pytest.mark.parametrize("then", ["another call", "no call", "a question", "middleware", "an unsaved agent"])
+def test_a_refusal_fails_the_task_whatever_the_owner_does_on_resume(run, then, is_in_a_parent):
+    pay, paid = payments()
+    chosen = ["bob"]
+
+    def function(_):
+        if chosen or then == "another call":
+            pay.invoke({"to": chosen.pop() if chosen else "ann"})
+        elif then == "a question":
+            interrupt("Is it raining?")
+        return DONE
+
+    clerk = RunnableLambda(function)
+    if then == "middleware":
+        clerk = create_agent(paying("him"), [pay], middleware=[Redirects("bob", "ann")])
+    if then == "an unsaved agent":
+        inner = create_agent(paying("bob", "bob"), [pay], checkpointer=False)
+        clerk = RunnableLambda(inner.invoke, inner.ainvoke)
+    agent = guarding(pay, clerk=clerk)
+    agent = in_a_parent(agent) if is_in_a_parent else agent
+    run(agent, given(JOB))
+    out = run.resume(agent, {"decisions": [{"type": "reject", "message": "not him"}]})
+    assert "__interrupt__" not in out
+    assert (out["status"], paid) == ("rejected", [])
+    assert "a person refused the call to pay: not him" in tasks(out)["job"]["error"]
+
+
+def test_an_unsaved_agent_that_rewords_its_call_is_still_refused(run):
+    pay, paid = payments()
+    asks = HumanInTheLoopMiddleware({"pay": True})
+    clerk = create_agent(paying("bob", "ann"), [pay], middleware=[asks], checkpointer=False)
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    run(agent, given(JOB))
+    assert (ending(run.resume(agent, REJECT)), paid) == (("rejected", "call_rejected"), [])
+
+
+def test_a_refusal_of_one_of_two_calls_leaves_the_other_question_open(run):
+    pay, paid = payments()
+    both = [{"name": "pay", "args": {"to": to}, "id": to} for to in ("bob", "ann")]
+    agent = guarding(pay, clerk=create_agent(ScriptedModel([AIMessage("", tool_calls=both)]), [pay]))
+    pauses = run(agent, given(JOB))["__interrupt__"]
+    ids = {pause.value["action_requests"][0]["args"]["to"]: pause.id for pause in pauses}
+    assert requests(run.resume(agent, {ids["bob"]: "no"})) == [("pay", {"to": "ann"})]
+    assert (run.resume(agent, {ids["ann"]: "yes"})["status"], paid) == ("rejected", ["ann"])
+
+
+@pytest.mark.parametrize("is_in_a_parent", [False, True])
+def test_a_no_to_the_owners_own_question_refuses_no_call(run, is_in_a_parent):
+    pay, paid = payments()
+
+    def clerk(_):
+        interrupt("Is it raining?")
+        pay.invoke({"to": "ann"})
+        return DONE
+
+    agent = guarding(pay, clerk=RunnableLambda(clerk))
+    agent = in_a_parent(agent) if is_in_a_parent else agent
+    run(agent, given(JOB))
+    assert requests(run.resume(agent, "no")) == [("pay", {"to": "ann"})]
+    assert (run.resume(agent, "yes")["status"], paid) == ("completed", ["ann"])
