@@ -6,14 +6,26 @@ the record and its writes into the state. Its saved results are *left over*, and
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 
-from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.outcome import Outcome, is_final, status_of
 from planloom.execution.saved import Saved, calls_in, passed_over, read_saved, saved_in_this_batch, task_of
 from planloom.plans.earlier_calls import merged, plan_of
+from planloom.runtime.meter import add_usage
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, failures_in, given_up, patched, walk
+from planloom.tasks.records import (
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    compact,
+    failures_in,
+    given_up,
+    is_direct,
+    patched,
+    reopened,
+    walk,
+)
 
 _Results = dict[tuple[str, str], Outcome]
 """By the key of the work, and its digest."""
@@ -65,7 +77,11 @@ class Recovery:
     def so_far(self, task: TaskRecord) -> Outcome:
         """What a task that sat the batch out had done."""
         saved = Saved((self._saved or {})[task["id"]])
-        return saved.effects() | Outcome(patch=saved.missing_calls(task))
+        patch = saved.missing_calls(task)
+        done = {one["key"] for one in saved.outcomes if status_of(one) == "completed"}
+        if (children := _less_mended(task, task["id"], done)) != task["children"]:
+            patch["children"] = list(map(compact, children))
+        return saved.effects() | Outcome(patch=patch)
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
         """The turn's `left_over`, after a batch that changes the tasks by these patches."""
@@ -78,25 +94,32 @@ class Recovery:
         return {key: names for key, names in left.items() if names}
 
 
-async def failures_if_closed(session: Session) -> dict[str, Patch]:
-    """For each unfinished task that holds a failure, on the record or only saved, the change that fails it.
+async def off_the_record(session: Session) -> dict[str, Patch]:
+    """By unfinished task, what it did before an edit that only its saved outcomes show."""
+    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
+    by_id = {task["id"]: task for task in tasks}
+    unseen: dict[str, Patch] = {}
+    for saved in (*await _left_over(session), await passed_over(session)):
+        for patch in _news_in(saved, tasks).patches(tasks):
+            if "status" in patch:
+                task = by_id[patch["id"]]
+                unseen[task["id"]] = patch | {"calls": merged(task["calls"], patched(task, patch)["calls"])}
+    return unseen
+
+
+def failures_if_closed(tasks: Iterable[TaskRecord], unseen: Mapping[str, Patch]) -> dict[str, Patch]:
+    """For each unfinished task that holds a failure, on the record or off it, the change that fails it.
 
     It looks like work that has yet to run. So whatever would drop or skip it makes this change instead.
     """
-    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
-    unseen: dict[str, Patch] = {}
-    by_id = {task["id"]: task for task in tasks}
-    for saved in (*await _left_over(session), await passed_over(session)):
-        for patch in saved.patches(tasks):
-            task = by_id[patch["id"]]
-            if _last_end(after := patched(task, patch)) > _last_end(task):  # Or else it has run again since.
-                unseen[task["id"]] = patch | {"calls": merged(task["calls"], after["calls"])}
     failed = {}
-    for name, task in by_id.items():
-        patch = unseen.get(name, {})
-        if failures_in(after := patched(task, patch)):
+    for task in tasks:
+        patch = unseen.get(task["id"], {})
+        if task["status"] in UNFINISHED and failures_in(after := patched(task, patch)):
             is_half_done = after["status"] in UNFINISHED
-            failed[name] = patch | (given_up(after, "failed", "a part of it failed") if is_half_done else {})
+            failed[task["id"]] = patch | (
+                given_up(after, "failed", "a part of it failed") if is_half_done else {}
+            )
     return failed
 
 
@@ -110,8 +133,43 @@ def keeping_failures(patches: Iterable[Patch], failures: Mapping[str, Patch]) ->
     ]
 
 
-def _last_end(task: TaskRecord) -> float:
-    return max(float(part["finished_at"] or 0) for _, part in walk([task]))
+def _less_mended(task: TaskRecord, path: str, done: Container[str]) -> list[TaskRecord]:
+    """The task's parts. One that failed, and is among the `done` since, is pending until its result is taken up."""
+    parts = []
+    for part in task["children"]:
+        inner = f"{path}/{part['id']}"
+        is_mended = part["status"] == "failed" and inner in done
+        parts.append(
+            patched(part, reopened(part) if is_mended else {"children": _less_mended(part, inner, done)})
+        )
+    return parts
+
+
+def _news_in(saved: Saved, tasks: Sequence[TaskRecord]) -> Saved:
+    """The outcomes, less those of the parts that have ended again since, and of the wholes around such parts."""
+    parts = dict(walk(tasks)) if saved.outcomes else {}
+    outdated = set()
+    for outcome in saved.outcomes:
+        if (path := outcome["key"]) in parts and _has_ended_since(parts[path], outcome):
+            while path:
+                outdated.add(path)
+                path = path.rpartition("/")[0]
+    news = [outcome.copy() for outcome in saved.outcomes if outcome["key"] not in outdated]
+    for outcome in news:
+        # The work of a task in words includes what it waits for, so putting it off looks like rewriting it.
+        task = parts.get(task_of(outcome["key"]))
+        if task and not (is_direct(task) or isinstance(task["subtasks"], list)):
+            outcome.pop("work", None)
+    return Saved(news)
+
+
+def _has_ended_since(part: TaskRecord, outcome: Outcome) -> bool:
+    """An outcome adds its attempts and usage to the record that it began from. Workers' clocks may differ."""
+    patch = outcome.get("patch", {})
+    if part["status"] in UNFINISHED or "attempts" not in patch:
+        return False
+    usage = add_usage(part["usage"], outcome.get("spent", {}))
+    return bool(part["attempts"] >= patch["attempts"] or usage != patch.get("usage", usage))
 
 
 async def _left_over(session: Session) -> list[Saved]:

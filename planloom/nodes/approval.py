@@ -12,12 +12,12 @@ from langgraph.types import interrupt
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.policy import DELEGATION
-from planloom.nodes.commit import after_revision, commit_plan, revised_by, revision_rules
+from planloom.nodes.commit import after_revision, commit_plan, fail_left_out, revised_by, revision_rules
 from planloom.people import approvals
 from planloom.people.approvals import Decision, UnclearAnswerError
 from planloom.plans.checks import checked_plan
 from planloom.session.session import Session
-from planloom.state.agent_state import Update
+from planloom.state.agent_state import Update, applied
 from planloom.state.progress import plan_digest, remaining_plan
 from planloom.state.turn import Approvals, Request, Review, Stop, Turn
 from planloom.tasks.records import RUN_FIELDS
@@ -52,7 +52,7 @@ async def approval(session: Session) -> Update:
         if fault := approvals.why_not_allowed(asked, decisions):
             raise UnclearAnswerError(fault)
         if waiting.waiting_plan:
-            update = _decide_plan(session, decisions[0])
+            update = await _decide_plan(session, decisions[0])
         else:
             _check_edits(session.settings.tools, requests, decisions)
             update = {"turn": waiting.calls_decided(zip(requests, decisions, strict=True))}
@@ -70,18 +70,18 @@ async def _refuse_a_second_answer(session: Session) -> None:
         raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
 
 
-def _decide_plan(session: Session, decision: Decision) -> Update:
+async def _decide_plan(session: Session, decision: Decision) -> Update:
     if decision["type"] == "approve":
         return {"turn": Approvals.plan_replaced(None)}
     if decision["type"] == "edit":
-        return _edit_plan(session, decision["args"])
+        return await _edit_plan(session, decision["args"])
     reason = "a person rejected the plan" + (f": {decision['message']}" if decision.get("message") else "")
     if decision.get("message") and session.settings.models.get("replanner") is not None:
         return {"turn": Approvals.plan_rejected() | Review.revision_wanted(reason)}
     return {"turn": Turn.stopped(Stop(reason="plan_rejected", detail=reason))}
 
 
-def _edit_plan(session: Session, edited: Mapping[str, Any]) -> Update:
+async def _edit_plan(session: Session, edited: Mapping[str, Any]) -> Update:
     """A form sends back both the program and its tasks. A changed program wins, and is compiled anew."""
     turn = session.turn
     given = {key: value for key, value in edited.items() if key != "program"}
@@ -96,12 +96,14 @@ def _edit_plan(session: Session, edited: Mapping[str, Any]) -> Update:
     if plan.inputs:
         raise UnclearAnswerError("an edit cannot change 'inputs'; write the values into the tasks")
     revision = revised_by(session.state, plan)
+    has_changed = revision.added or revision.changed or revision.removed
+    if failed := await fail_left_out(session, revision):
+        revision = revised_by(applied(session.state, {"tasks_context": {"tasks": failed}}), plan)
     change = after_revision(turn, revision, plan)
     if plan.program is None and turn.program is not None:
-        has_changed = revision.added or revision.changed or revision.removed
         change |= turn.program_outdated(revision.added) if has_changed else turn.program_kept()
     return commit_plan(
-        session, {"turn": change, "tasks_context": {"tasks": revision.patches}}, by_person=True
+        session, {"turn": change, "tasks_context": {"tasks": failed + revision.patches}}, by_person=True
     )
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from planloom.execution.recovery import failures_if_closed, off_the_record
 from planloom.models.next_step import Ending
 from planloom.plans.checks import Rules
 from planloom.plans.plan import Plan
@@ -47,6 +48,18 @@ def revised_by(state: AgentState, plan: Plan) -> Revision:
     """What a later plan of the turn changes. A program is added whole, and replaces all that has not completed."""
     compare = revise if plan.program is None else follow
     return compare(all_tasks(state), plan.tasks, turn_of(state).number, restates=first_restated(state, plan))
+
+
+async def fail_left_out(session: Session, revision: Revision) -> list[Patch]:
+    """Fail the unfinished tasks that a revision leaves out with a failure in them.
+
+    Work the revision out anew after these changes, so that it weighs them like any other task that has failed.
+    """
+    tasks = current_tasks(session.state)
+    failures = failures_if_closed(tasks, await off_the_record(session))
+    failed = [failures[name] for name in revision.removed if name in failures]
+    announce(session, tasks, failed)
+    return failed
 
 
 def after_revision(turn: Turn, revision: Revision, plan: Plan) -> TurnChange:

@@ -7,15 +7,14 @@ import contextlib
 from typing import Any
 
 from planloom.errors import PlanError
-from planloom.execution.recovery import failures_if_closed
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending
 from planloom.models.planning import write_next_plan
 from planloom.nodes.commit import (
     after_revision,
-    announce,
     commit_plan,
     ended_with,
+    fail_left_out,
     outline,
     revised_by,
     revision_rules,
@@ -37,10 +36,7 @@ async def replanner(session: Session) -> Update:
     try:
         plan = await _next_plan(session)
         revision, change = _accepted(state, plan)
-        failures = await failures_if_closed(session)
-        # A task that is left out with a failure in it is weighed like any other that has failed.
-        if failed := [failures[name] for name in revision.removed if name in failures]:
-            announce(session, current_tasks(state), failed)
+        if failed := await fail_left_out(session, revision):
             revision, change = _accepted(applied(state, {"tasks_context": {"tasks": failed}}), plan)
             revision.patches = failed + revision.patches
             change |= Approvals.questions_dropped()

@@ -1,6 +1,6 @@
 """The reviewer looks at what happened. One model call gives the verdict, and the next plan or the answer."""
 
-from planloom.execution.recovery import failures_if_closed, keeping_failures
+from planloom.execution.recovery import failures_if_closed, keeping_failures, off_the_record
 from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
@@ -52,8 +52,8 @@ async def reviewer(session: Session) -> Update:
     if not verdict.satisfied:
         return {"turn": change}
     change = worded | change
-    dropped = _reworded(state) or unneeded(state)
-    if not (dropped := keeping_failures(dropped, await failures_if_closed(session))):
+    failed = failures_if_closed(current_tasks(state), await off_the_record(session))
+    if not (dropped := keeping_failures(_reworded(state) or unneeded(state), failed)):
         return {"turn": change}
     announce(session, current_tasks(state), dropped)
     return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}

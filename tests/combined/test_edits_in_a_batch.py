@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import time
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -325,27 +326,87 @@ def test_a_failed_task_that_is_put_off_runs_again_with_mended_inputs(office):
     assert (out["status"], office.paid) == ("completed", [3])
 
 
-def test_a_saved_failure_is_forgotten_once_its_task_has_run_again(office):
+@pytest.mark.parametrize("is_clock_behind", [False, True])
+def test_a_saved_failure_is_forgotten_once_its_task_has_run_again(office, monkeypatch, is_clock_behind):
     parts = [call("x", "pay", amount="${a}"), call("y", "echo") | {"review": True}]
     parts.append(call("z", "echo") | {"blocked_by": ["y"]})
     listed = call("a", "echo", value=-1), {"id": "b", "subtasks": parts}
     office.start(*listed, pay=declining(office.paid), script={"reviewer": lambda _: SATISFIED})
+    if is_clock_behind:
+        set_the_clock_back(monkeypatch)
     out = office.edit({"id": "a", "args": {"value": 3}})
     assert (out["status"], office.paid) == ("completed", [3])
 
 
-@pytest.mark.parametrize("revision", [plan(), plan(call("m", "echo"))])
-def test_a_failed_part_stands_when_a_revision_leaves_out_its_unfinished_task(run, revision):
-    model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[revision], summarizer=lambda _: "Done.")
-    agent = create_plan_agent(
+def half_done_agent(*tools, script=None, **options):
+    model = ScriptedModel(summarizer=lambda _: "Done.", **script or {"reviewer": lambda _: SATISFIED})
+    return create_plan_agent(
         model,
-        [echo, declining([]), confirm],
+        [echo, declining([]), confirm, *tools],
         interrupt_on={"confirm": True},
         tool_options={"pay": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
         checkpointer=InMemorySaver(),
+        **options,
     )
+
+
+@pytest.mark.parametrize("revision", [plan(), plan(call("m", "echo"))])
+def test_a_failed_part_stands_when_a_revision_leaves_out_its_unfinished_task(run, revision):
+    agent = half_done_agent(script={"reviewer": [REVISE, SATISFIED], "replanner": [revision]})
     out = run(agent, given(DECLINED["half of its subtasks"], call("n", "echo") | {"review": True}))
     assert (out["status"], failed_calls(out)) == ("partial", ["ValueError: declined"])
+
+
+@pytest.mark.parametrize(("amount", "status"), [(-1, "partial"), (1, "completed")])
+def test_a_failed_part_stands_when_a_tool_deletes_its_task_in_the_same_batch(run, amount, status):
+    def cancel():
+        return Command(update={"tasks_context": {"tasks": [{"id": "b", "status": "deleted"}]}})
+
+    payment = {"id": "b", "subtasks": [call("x", "pay", amount=amount), call("y", "confirm")]}
+    agent = half_done_agent(cancel)
+    out = run(agent, given(payment, call("n", "cancel")))
+    if "__interrupt__" in out:
+        out = run.resume(agent, {"type": "approve"})
+    assert (out["status"], statuses(out)["b"]) == (status, "failed" if amount < 0 else "deleted")
+
+
+def test_a_failed_part_stands_when_a_person_edits_its_task_out_of_a_plan(run):
+    payment, other = DECLINED["half of its subtasks"], call("m", "echo")
+    script = {"reviewer": [REVISE, SATISFIED], "replanner": [plan(payment, other)]}
+    agent = half_done_agent(script=script, approve_plan=True)
+    run(agent, given(payment, call("n", "echo") | {"review": True}))
+    run.resume(agent, {"type": "approve"})
+    edited = {"name": "approve_plan", "args": {"tasks": [other]}}
+    out = run.resume(agent, {"type": "edit", "edited_action": edited})
+    assert (out["status"], failed_calls(out)) == ("partial", ["ValueError: declined"])
+
+
+@pytest.mark.parametrize("how", [{"tools": ["pay"]}, {"owner": "clerk"}])
+def test_the_saved_failure_of_a_task_in_words_stands_if_it_is_put_off(office, how):
+    payment = {"id": "b", "subject": "Pay 1", "output": {"type": "integer"}, **how}
+    office.start(payment, script={"reviewer": lambda _: SATISFIED})
+    out = office.edit(call("n", "echo") | {"review": True}, {"id": "b", "blocked_by": ["n"]})
+    assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
+
+
+def set_the_clock_back(monkeypatch):
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() - 3600)
+
+
+@pytest.mark.parametrize("first", [1, -1])
+def test_the_last_run_of_a_part_counts_whatever_the_clock_says(run, monkeypatch, first):
+    """The part ends in one batch, and again in a second that an edit cuts short."""
+    parts = [call("x", "pay", amount="${a}"), call("y", "confirm")]
+    listed = call("a", "echo", value=first), {"id": "b", "subtasks": parts}
+    agent = half_done_agent()
+    run(agent, given(*listed))
+    set_the_clock_back(monkeypatch)
+    again = {"tasks_context": {"tasks": [{"id": "a", "status": "pending", "args": {"value": -first}}]}}
+    assert run(agent, Command(resume={"type": "approve"}, update=again))["__interrupt__"][0].value == "Go on?"
+    put_off = [call("n", "echo") | {"review": True}, {"id": "b", "blocked_by": ["a", "n"]}]
+    agent.update_state(THREAD, {"tasks_context": {"tasks": put_off}})
+    assert run(agent, None)["status"] == ("partial" if first == 1 else "completed")
 
 
 def test_a_fork_from_before_a_batch_does_not_show_the_first_runs_results_as_its_own(run):
