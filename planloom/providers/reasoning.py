@@ -23,12 +23,12 @@ _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 _SET_OFF = re.compile(r"""(?:[:|*=-] |\s  |[(\[“「]["']?|(?:^|[\s=])["'*]{1,2})\Z""")
 # What follows a closing tag that begins a sentence, and one that an answer follows.
 _GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]")
-_ANSWER_BEGINS = re.compile(r"[A-Z0-9]")
-# A word in backticks, or a backtick that would make the tag beside it look like one.
-_BACKTICKED = re.compile(r"(?<!`)`[^`\s]+`|`")
+_ANSWER_BEGINS = re.compile(r"[A-Z0-9]|```|\s{1,2}(?:ANSWER|QUESTION|UNABLE|FAILED):")
+# Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
+_BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?: |`{0,2}))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:\s{1,2}(?-i:[A-Z]{0,12})|`{0,2}))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -111,7 +111,7 @@ class VisibleText:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
-        after = self._text[tag.end() : tag.end() + 2]
+        after = self._text[tag.end() : tag.end() + 15]
         if tag["opens"]:
             is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
             prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
@@ -139,7 +139,8 @@ class VisibleText:
 
 def check_is_no_draft(rest: str) -> None:
     """Refuse code or JSON if the visible text after it, `rest`, has a closing tag, even one that reads as a word."""
-    if any(not tag["opens"] for tag in _TAG.finditer(_BACKTICKED.sub(" ", rest))):
+    unquoted = _BACKTICKED.sub(lambda code: "" if _TAG.fullmatch(code[1] or "") else code[1] or "", rest)
+    if any(not tag["opens"] for tag in _TAG.finditer(unquoted)):
         raise PlanError(["the code or JSON may be a draft, since a thought ends after it; send it alone"])
 
 

@@ -17,6 +17,7 @@ from tests.support import harness
 PIECES = [
     *("<think>", "</think>", "<THINKING>", "[THINK]", "[/THINK]", "<|channel|>", "analysis", "final"),
     *("<|message|>", '{"a": "', '"}', "{b: ", "}", "'", "`", "\n```py\n", "\n```\n", "<", "[1]", " ", "word"),
+    *("\n", "ANSWER", ":"),
 ]
 
 
@@ -175,6 +176,8 @@ def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
         "Reply: </think>",
         "no wait </think> well, ",
         "No.</think>`send` needs a name.\n",
+        "No, not `send(to, body)`.</think>`to` is missing.\n",
+        "不对，`send(to, body)`缺少收件人</think>请提供`to`。\n",
         "No. My format is: <think>, then the reply.\n</think>\n\n",
     ],
 )
@@ -214,3 +217,23 @@ def test_code_may_be_explained_with_a_closing_tag(words):
 def test_an_answer_that_explains_a_closing_tag_is_whole(code, words):
     agent = create_plan_agent(ScriptedModel([f"ANSWER: {code}{words}"]), [])
     assert agent.invoke({"messages": "How do I strip reasoning?"})["messages"][-1].text == code + words
+
+
+@pytest.mark.parametrize("gap", [" ", "\n\n"])
+def test_a_step_that_gives_up_after_its_thought_fails(gap):
+    reply = f'It gave {{"rows": []}}, so no data </think>{gap}FAILED: no data'
+    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Sum the rows"}, answer="${a}"))
+    assert out["status"] == "failed"
+    stream = VisibleText(starts_in_thought=True)
+    assert [stream.feed(letter) for letter in reply][-1] == "FAILED: no data"
+
+
+def test_an_answer_that_the_model_drafted_does_not_pass_for_its_program():
+    program = '```python\nanswer(send("Bob"))\n```'
+    assert final_text(AIMessage(f"ANSWER: Sent.\n不对，必须先发送</think>{program}")) == program
+
+
+def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
+    model = ScriptedModel(['```python\nanswer("Done")\n```\nNeither `f(a, b)` nor `</think>` is needed.'])
+    assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
