@@ -27,8 +27,11 @@ _BRACKET = re.compile(
     rf"""(?P<prose>[\[{{]{_WORDS}(?:\({_WORDS}\){_WORDS})*+[]}})]|\({_WORDS}\]|(?P<quote>["'`])[][{{}}](?P=quote)(?!\w))"""
     r"|(?P<closes>[]}](?:\s*+[]}])*+)|[\[{]"
 )
-# A subscript, a citation or a checkbox. A number in brackets that ends its line may be a list of one.
-_NO_VALUE = re.compile(r"(?<=[A-Za-z0-9_\])])\[|\[+\d+\]++(?![ \t\r.*`]*+$)|(?<=[-*] )\[ \]", re.MULTILINE)
+# A subscript, a citation or a checkbox. Unless words cite it, a number in brackets may be a list of one.
+_NO_VALUE = re.compile(
+    r"(?<=[A-Za-z0-9_\])])\[|(?:(?<=\bas in )|(?<=\bsee )|(?<=\baccording to ))\[+\d+\]|(?<=[-*] )\[ \]",
+    re.IGNORECASE,
+)
 _BEFORE_AN_ITEM = (",", "]", "}", '"', "'")
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.

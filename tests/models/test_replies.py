@@ -367,5 +367,13 @@ def test_a_list_that_the_model_quotes_does_not_pass_for_its_plain_answer(meant):
     assert results(out) == {"a": meant}
 
 
+@pytest.mark.parametrize("words", ["结果是 [7]。", "that leaves [7], since one fails.", "it is $[7]$"])
+def test_nor_for_a_list_of_one_number_in_a_sentence(words):
+    model = ScriptedModel([f'Of [{{"n": 7}}], {words}', "[7]"])
+    step = {"id": "a", "description": "List the numbers", "output": {"type": "array"}}
+    out = create_plan_agent(model, [], review="failures").invoke(given(step, answer="${a}"))
+    assert results(out) == {"a": [7]}
+
+
 def test_a_subscript_a_citation_or_a_checkbox_is_no_second_value():
     assert read_as("array", """- [ ] Row[] from x['a'][0], as in [1]: [{"n": 1}]""") == [{"n": 1}]
