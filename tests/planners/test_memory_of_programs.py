@@ -285,6 +285,7 @@ def test_nor_does_a_name_that_a_template_leaves_unset():
         ),
         ["n = 2", 'for to in ("Bob", "Bob"):', "    send(to)", 'answer(f"Sent {n} messages")'],
         ['sent = [send(to) for to in ("Bob", "Bob")]', "answer(len(sent) == 2)"],
+        ['sent = [send(to, ask("Write 2 messages")) for to in ("Bob", "Bob")]', "answer(len(sent) == 2)"],
         ["n = 2", 'sent = [send(to) for to in ("Bob", "Bob")]', 'answer(f"{n} messages" if sent else "")'],
     ],
 )

@@ -88,6 +88,15 @@ def _passed_on(node: ast.AST | None) -> Iterator[ast.AST]:
         yield from _passed_on(part)
 
 
+def _without_prompts(call: ast.Call) -> str:
+    """A call as text. What it asks a model is left out, since the tool is given only the reply."""
+    text = ast.unparse(call)
+    for node in ast.walk(call):
+        if isinstance(node, ast.Call) and called(node) == ASK:
+            text = text.replace(ast.unparse(node), "")
+    return text
+
+
 def _is_text(node: ast.expr) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_text(node.left) or _is_text(node.right)
@@ -119,7 +128,7 @@ class ProgramRewriter(Rewriter):
             self._options.update(options_in(tool.arguments.schema))
         lists = [node for node in ast.walk(tree) if isinstance(node, ast.List | ast.Tuple)]
         self.keep_counts(
-            [(called(call), ast.unparse(call)) for call in calls if self._tool_of(call)],
+            [(called(call), _without_prompts(call)) for call in calls if self._tool_of(call)],
             [len(node.elts) for node in lists if isinstance(node.ctx, ast.Load)],
         )
         self._name_variables(tree)
