@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
-from planloom.plans.nulls import came_after, leaned_on
+from planloom.plans.nulls import came_after, leaned_on, leaned_on_again
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
@@ -35,8 +35,12 @@ def _raised_on_purpose(task: TaskRecord) -> bool:
 
 
 def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch]:
-    """The changes that take off the record the failures which the turn's later calls have replaced."""
+    """The changes that take off the record the failures which the turn's later calls have replaced.
+
+    A failure comes back if its null, which an old result may still hold, has been used since.
+    """
     patches: list[Patch] = []
+    with_gaps: dict[tuple[int, bool], list[TaskRecord]] = {}
     dropped: dict[int, list[TaskRecord]] = {}
     retried = {task["retry_of"] for task in tasks if task["status"] in ("completed", "failed")}
     for task in tasks:
@@ -48,16 +52,31 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
         elif task["id"] in retried:  # Any failure that is left is now the retry's.
             patches.append({"id": task["id"], "children": list(map(compact, _less_failures(task)))})
         else:
-            since = [other for other in tasks if plan_of(other) <= plan_of(task) or came_after(task, other)]
-            patches += _retried([task], plan_of(task) + 1, since)
+            with_gaps.setdefault((plan_of(task), "is_carried" in task["listing"]), []).append(task)
+    for (plan, _), own in with_gaps.items():
+        since = [other for other in tasks if plan_of(other) <= plan or came_after(own[0], other)]
+        made = _made_since(own, plan + 1, since)
+        for task in own:
+            works = {part["digest"] for _, part in walk([task])}
+            patches += _retried([task], {work: list(made[work]) for work in works if work in made})
     for plan, own in dropped.items():
         standing = [task for task in own if task["status"] != "deleted"]
         if standing and _are_replaced(own, plan, tasks, side_effects):
             patches += [given_up(task, "deleted", task["error"]) for task in standing]
         elif standing:
-            patches += _retried(own, plan, tasks)
+            patches += _retried(own, _made_since(own, plan, tasks))
     held = leaned_on(tasks) if patches else ()
-    return [patch for patch in patches if patch["id"] not in held]
+    back = {
+        task["id"]: {
+            "id": task["id"],
+            "status": task["status"],
+            "children": list(map(compact, task["children"])),
+        }
+        for task in leaned_on_again(tasks)
+    }
+    return [patch for patch in patches if patch["id"] not in held and patch["id"] not in back] + [
+        *back.values()
+    ]
 
 
 def _less_failures(task: TaskRecord) -> list[TaskRecord]:
@@ -111,11 +130,17 @@ def _standing_in(
     return [call for call in calls if call["digest"] not in retries]
 
 
-def _retried(own: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord]) -> list[Patch]:
-    """Drop one failed call of `own` for each time that the very same call has been made since `plan`."""
+def _made_since(
+    own: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord]
+) -> dict[str | None, list[TaskRecord]]:
     made: dict[str | None, list[TaskRecord]] = {}
     for call in _new_calls(own, plan, tasks):
         made.setdefault(call["digest"], []).append(call)
+    return made
+
+
+def _retried(own: Sequence[TaskRecord], made: Mapping[str | None, list[TaskRecord]]) -> list[Patch]:
+    """Drop one failed call of `own` for each time that the very same call has been `made`."""
     return [
         {key: after[key] for key in ("id", "status", "calls")}
         | {"children": list(map(compact, after["children"]))}

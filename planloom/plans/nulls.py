@@ -4,13 +4,13 @@ It is judged on the record, call by call, so it does not matter how a later plan
 """
 
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of
 from planloom.programs.record import is_background
 from planloom.tasks import edges, references
-from planloom.tasks.links import reads
+from planloom.tasks.links import templated_fields
 from planloom.tasks.records import Patch, TaskRecord, as_planned, failures_in, full, is_direct, top_id, walk
 
 _Names = ChainMap[str, list[str]]
@@ -27,15 +27,71 @@ def leaned_on(tasks: Sequence[TaskRecord]) -> set[str]:
     return _Flow(tasks).leaned_on(failed) if failed else set()
 
 
-def superseded(tasks: Sequence[TaskRecord]) -> set[str]:
-    """The ids of the failed tasks that are off the record, with the work on their nulls, which was done again."""
-    uses = {task["id"]: reads(task) for task in tasks}
-    plans, found = {task["id"]: plan_of(task) for task in tasks}, set()
-    for task in tasks:
-        if (task["status"], task["on_error"]) == ("deleted", "continue") and DROPPED_IN in task["listing"]:
-            users = edges.downstream(uses, [task["id"]])
-            found |= {name for name in users if plans[name] < task["listing"][DROPPED_IN]}
+def leaned_on_again(tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The mended tasks, with their failures put back, whose old results have since gone into more work."""
+    before = _before_mending(tasks)
+    graph, reused = edges.graph_of(tasks), set()
+    for plan in set(
+        map(plan_of, before.values())
+    ):  # The work of a failure's own plan has been judged already.
+        own = {name for name, task in before.items() if plan_of(task) == plan}
+        later = (task["id"] for task in tasks if plan_of(task) > plan or "redone_in" in task["listing"])
+        if not (edges.downstream(graph, own) - own).isdisjoint(later):
+            reused |= own
+    if not reused:
+        return []
+    held = _Flow([before.get(task["id"], task) for task in tasks]).leaned_on(list(before.values()))
+    return [task for name, task in before.items() if name in held and name in reused]
+
+
+@dataclass(frozen=True)
+class Superseded:
+    """The work on nulls that was done again, so that their failures went off the record."""
+
+    calls: set[str]
+    """Its paths."""
+    tasks: set[str]
+    """The ids of the tasks that have no other part in the outcome. The failed ones that were deleted are among them."""
+
+
+def superseded(tasks: Sequence[TaskRecord], anew: Collection[str] = ()) -> Superseded:
+    """The tasks in `anew` are about to run again, unless they are deleted, so what they give will be no null."""
+    found, before = Superseded(set(), set()), _before_mending(tasks)
+    if not before:
+        return found
+    by_id, retried = {task["id"]: task for task in tasks}, {task["retry_of"] for task in tasks}
+    flow = _Flow([before.get(name, task) for name, task in by_id.items()])
+    for name, paths in flow.left_behind(list(before.values())).items():
+        users = set(map(top_id, paths)) - {name}
+        found.calls.update(paths & flow.calls.keys())
+        if by_id[name]["status"] == "deleted":
+            found.tasks.update(users, [name])
+        elif name in retried:
+            found.tasks.update(() if name in anew else users)
+        elif name not in anew:  # Its other parts stand, and so may some parts of the work on them.
+            found.tasks.update(user for user in users if not by_id[user]["children"])
     return found
+
+
+def _before_mending(tasks: Iterable[TaskRecord]) -> dict[str, TaskRecord]:
+    """The tasks that gave a null, or a result with one in it, for a failure that is off the record. It is put back."""
+
+    def with_failures(task: TaskRecord) -> TaskRecord:
+        had_failed = task["status"] == "deleted" and task["error"] and task["cause"] is None
+        children = list(map(with_failures, task["children"]))
+        return task | {"status": "failed" if had_failed else task["status"], "children": children}
+
+    def was_mended(task: TaskRecord) -> bool:
+        if task["status"] == "deleted":
+            return task["on_error"] == "continue" and DROPPED_IN in task["listing"]
+        return task["status"] == "completed" and task["line"] is None and _has_deleted_part(task)
+
+    found = map(with_failures, filter(was_mended, tasks))
+    return {task["id"]: task for task in found if failures_in(task)}
+
+
+def _has_deleted_part(task: TaskRecord) -> bool:
+    return any(part["status"] == "deleted" or _has_deleted_part(part) for part in task["children"])
 
 
 def came_after(task: TaskRecord, other: TaskRecord) -> bool:
@@ -51,8 +107,6 @@ class _Call:
     doer: str | None
     digest: str | None
     """Set only if it completed."""
-    step: str
-    """Its path, without the numbers of items."""
     lists: Collection[str]
     """The paths of the lists that it was repeated for."""
 
@@ -62,7 +116,9 @@ class _Flow:
 
     def __init__(self, tasks: Sequence[TaskRecord]) -> None:
         self._tasks = {task["id"]: task for task in tasks}
-        self._calls: dict[str, _Call] = {}
+        self.calls: dict[str, _Call] = {}
+        self._steps: dict[str, str] = {}
+        """Each path, without the numbers of items."""
         self._uses: dict[str, list[str]] = {}
         names = ChainMap({name: [name] for name in self._tasks})
         for name, task in self._tasks.items():
@@ -70,44 +126,95 @@ class _Flow:
         self._users = edges.invert(self._uses)
 
     def leaned_on(self, failed: Sequence[TaskRecord]) -> set[str]:
+        pools, retries = self._pools(failed)
+        found: set[str] = set()
+        feeding = edges.downstream(self._users, self.calls)  # The calls, and all that went into one.
+        is_redone: dict[Hashable, bool] = {}
+        for nulls, sources in pools:
+            used = {top_id(path) for path in nulls if self._next([path]) & feeding}
+            if used <= found:
+                continue
+            old, new = self._next(nulls), self._next(sources)
+            if (key := (self._shape(old, retries), self._shape(new, retries))) not in is_redone:
+                is_redone[key] = self._is_redone(self._reach(old) - retries, self._reach(new))
+            if not is_redone[key]:
+                found |= used
+        return found
+
+    def left_behind(self, failed: Sequence[TaskRecord]) -> dict[str, set[str]]:
+        """For each of these tasks that is not leaned on, all that went by its nulls and not by the new results."""
+        pools, retries = self._pools(failed)
+        held = self.leaned_on(failed)
+        old: dict[str, list[str]] = {}
+        new: dict[str, set[str]] = {}
+        for nulls, sources in pools:
+            for path in nulls:
+                old.setdefault(top_id(path), []).append(path)
+            for name in set(map(top_id, nulls)):
+                new.setdefault(name, set()).update(sources)
+        return {name: self._reach(old[name]) - self._reach(new[name]) - retries for name in old.keys() - held}
+
+    def _pools(self, failed: Sequence[TaskRecord]) -> tuple[list[tuple[list[str], Set[str]]], set[str]]:
+        """The failures, with the calls that may have given results in their place; and all the retries among those.
+
+        Failures that share a retry, or have none, are judged together: one later call makes up for one earlier.
+        """
         made: dict[str | None, list[str]] = {}
-        for path, call in self._calls.items():
+        for path, call in self.calls.items():
             made.setdefault(call.digest, []).append(path)
         made.pop(None, None)
-        # Failures that share a retry, or have none, are judged together: one later call makes up for one earlier.
         pools: dict[tuple[int, frozenset[str]], list[str]] = {}
         for task in failed:
+            same: dict[str | None, frozenset[str]] = {}
             for path, part in failures_in(task):
-                same = frozenset(one for one in made.get(part["digest"], ()) if self._is_later(one, path))
-                pools.setdefault((plan_of(task), same), []).append(path)
-        retries = {path for _, same in pools for path in same}
+                if (work := part["digest"]) not in same:
+                    same[work] = frozenset(one for one in made.get(work, ()) if self._is_later(one, path))
+                pools.setdefault((plan_of(task), same[work]), []).append(path)
+        retries = {path for _, again in pools for path in again}
         others = {path for paths in made.values() for path in paths} - retries
-        found: set[str] = set()
-        feeding = edges.downstream(self._users, self._calls)  # The calls, and all that went into one.
-        unmended: dict[tuple[frozenset[str], frozenset[str]], Set[str]] = {}
-        for (_, same), nulls in pools.items():
-            # Where the very call was not made again, any other that does not rest on the null may stand for it.
-            stand_ins = () if same else others - self._reach(self._next(nulls))
-            sources = same or [one for one in stand_ins if self._is_later(one, nulls[0])]
-            key = old, new = self._next(nulls), self._next(sources)  # The items of a list share it.
-            if key not in unmended:
-                is_redone = self._is_redone(self._reach(old) - retries, self._reach(new))
-                unmended[key] = set() if is_redone else old & feeding
-            found.update(top_id(path) for path in nulls if self._next([path]) & unmended[key])
-        return found
+
+        def stand_ins(nulls: list[str]) -> set[str]:
+            """Where the very call was not made again, any other that does not rest on the null may stand for it."""
+            return {one for one in others - self._reach(self._next(nulls)) if self._is_later(one, nulls[0])}
+
+        return [(nulls, again or stand_ins(nulls)) for (_, again), nulls in pools.items()], retries
+
+    def _shape(self, paths: Set[str], retries: Set[str]) -> Hashable:
+        """What these lead to. The items of a list share it, so what follows the list is gone over only once."""
+        reached = edge = set(paths)
+        while edge := set(self._next(path for path in edge if path != self._steps[path]) - reached):
+            reached |= edge
+        doers = {path: [self.calls[path].doer] for path in reached if path in self.calls}
+        marks = ((self._steps[path], path in retries, *doers.get(path, ())) for path in reached)
+        return frozenset(Counter(marks).items())
 
     def _is_redone(self, old: set[str], new: set[str]) -> bool:
         """Whether each call that went by the null has its like among those that went by the new result."""
-        left = {path: self._calls[path] for path in old - new if path in self._calls}
-        spare = {path: self._calls[path] for path in new if path in self._calls}
+        left = {path: self.calls[path] for path in old - new if path in self.calls}
+        spare = {path: self.calls[path] for path in new if path in self.calls}
         # A task that is listed again, and so stored as `t2_2`, may have been given another tool.
         relisted = {path.rpartition("_")[0]: path for path in sorted(spare) if "/" not in path}
         for path in left.keys() & relisted.keys():
             if all(call.doer != left[path].doer for call in spare.values()):
                 del left[path], spare[relisted[path]]
         # A list that came of the null may now have any length.
-        needed = {path if old.isdisjoint(call.lists) else call.step: call for path, call in left.items()}
+        needed = {
+            path if old.isdisjoint(call.lists) else self._steps[path]: call for path, call in left.items()
+        }
         return Counter(call.doer for call in needed.values()) <= Counter(call.doer for call in spare.values())
+
+    def _narrowed(self, path: str, within: Sequence[str | int]) -> str:
+        """A reference to one item of a `for_each` uses none of the others."""
+        task = self._tasks.get(path)
+        is_list = task and task["for_each"] is not None and task["line"] is None
+        is_item = (
+            task
+            and is_list
+            and within
+            and isinstance(within[0], int)
+            and 0 <= within[0] < len(task["children"])
+        )
+        return f"{path}/{within[0]}" if is_item else path
 
     def _is_later(self, path: str, failure: str) -> bool:
         return came_after(self._tasks[top_id(failure)], self._tasks[top_id(path)])
@@ -126,14 +233,13 @@ class _Flow:
     ) -> None:
         """`chosen_by` are the results that decided whether the tasks around this one ran, and how often."""
 
-        def paths(read: Iterable[str]) -> list[str]:
-            return [one for name in read for one in names.get(name, ())]
-
-        def behind(field: str) -> list[str]:
-            return paths(found.name for found in references.find(task[field]))
+        def behind(*fields: str) -> list[str]:
+            read = references.find([task[field] for field in fields])
+            return [self._narrowed(one, found.path) for found in read for one in names.get(found.name, ())]
 
         is_passed = task["cause"] == "condition"
         chosen_by, lists = [*chosen_by, *behind("when"), *behind("for_each")], [*lists, *behind("for_each")]
+        self._steps[path] = step
         uses = self._uses[path] = []
         if is_passed or task["status"] == "completed":
             uses += chosen_by
@@ -162,10 +268,14 @@ class _Flow:
         elif is_passed or task["status"] == "completed":
             # A model is shown the results that its task waits for, with or without a reference.
             shown = () if is_direct(task) or task["line"] is not None else task["blocked_by"]
-            uses += [] if is_passed else paths([*reads(task), *shown])
+            if not is_passed:
+                uses += [
+                    *behind(*templated_fields(task)),
+                    *(one for name in shown for one in names.get(name, ())),
+                ]
             if not is_background(task):
                 digest = None if is_passed else task["digest"]
-                self._calls[path] = _Call(task["tool"] or task["owner"], digest, step, lists)
+                self.calls[path] = _Call(task["tool"] or task["owner"], digest, lists)
 
 
 def _as_written(part: TaskRecord, planned: Patch) -> TaskRecord:

@@ -13,6 +13,7 @@ A task that failed part of the way and was replaced still holds calls of the tur
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from planloom.errors import InputError
 from planloom.plans.earlier_calls import awaits_redo, completed_in, plan_of
 from planloom.plans.nulls import superseded
 from planloom.programs.record import bindings, holds_variables, is_background, program_of
@@ -33,7 +34,12 @@ class Redo:
         self._order = edges.graph_of(tasks) | _one_after_another(programs)
         self._later = edges.downstream(self._order, [task_id])
         self._uses = {task["id"]: dependencies({**task, "blocked_by": []}) for task in tasks}
-        self._superseded = superseded(tasks)
+        self._superseded = superseded(tasks, anew=self._later).tasks
+        if task_id in self._superseded and self._tasks[task_id]["status"] != "deleted":
+            raise InputError(
+                f"Task {task_id!r} rests on the null of a failed call, and a later task did its work again from "
+                "the new result. Redo that one."
+            )
         self._made = {
             call["digest"] for call in _calls(task for task in tasks if task["status"] != "deleted")
         }

@@ -18,6 +18,9 @@ from pathlib import Path
 from langchain_core.tools import tool
 
 def act(text: str) -> str:
+    if text == "shaky" and not Path("shaken").exists():
+        Path("shaken").touch()
+        raise ValueError("not now")
     if text.startswith("bad"):
         raise ValueError("no good")
     with Path("calls.txt").open("a") as log:
@@ -134,6 +137,31 @@ def test_a_repair_that_leaves_out_calls_that_were_made_is_refused(record, planlo
     first = {"tasks": [call("all", "act", text="${item}") | {"for_each": ["one", "bad"]}]}
     record([first, REVISE, {"tasks": [call("c", "act", text="two")]}, "ANSWER: Done."], plan_format="json")
     assert "'all/0'" in refusal(planloom)
+
+
+SHAKY = call("a", "act", text="shaky") | {"on_error": "continue"}
+SHAKY_ITEM = SHAKY | {"args": {"text": "${item}"}, "for_each": ["shaky"]}
+USER = call("b", "act", text="got ${a}")
+GROUP = {"id": "g", "subtasks": [SHAKY, USER]}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "last"),
+    [([SHAKY, USER], "got SHAKY"), ([GROUP], "got SHAKY"), ([SHAKY_ITEM, USER], 'got ["SHAKY"]')],
+    ids=["flat", "group", "loop"],
+)
+def test_work_on_a_null_that_was_done_again_is_left_out(record, again, tasks, last):
+    record([{"tasks": tasks}, REVISE, {"tasks": tasks}, "ANSWER: Done."], plan_format="json")
+    assert again()[1] == ["shaky", last]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "path"),
+    [([GROUP], [SHAKY, USER], "'g/b'"), ([SHAKY_ITEM], [SHAKY | {"id": "c"}], "'a/0'")],
+)
+def test_parts_that_other_tasks_made_up_for_are_refused(record, planloom, first, second, path):
+    record([{"tasks": first}, REVISE, {"tasks": second}, "ANSWER: Done."], plan_format="json")
+    assert path in refusal(planloom)
 
 
 def test_subtasks_that_a_model_planned_are_written_out(record, again):

@@ -5,8 +5,9 @@ import io
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from planloom import ToolOptions, create_plan_agent
+from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.display import Progress
+from planloom.plans.nulls import _Flow
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import Spy, call, echo, plan
@@ -27,9 +28,9 @@ def if_found(value):
     return call("t2", "send", text="found") | {"when": {"value": value, "op": "!=", "to": None}}
 
 
-def fetching(*plans, down=None):
+def fetching(*plans, down=None, names=("a",)):
     """An agent and what it sends. Fetching `a` fails `down` times, or else until the last of the plans."""
-    down, sent = ["a"] * (down or len(plans) - 1), []
+    down, sent = [*names] * (down or len(plans) - 1), []
     replies = iter(program(*each) if isinstance(each[0], str) else plan(*each) for each in plans)
 
     def fetch(name: str):
@@ -165,8 +166,55 @@ def test_the_work_may_be_redone_a_plan_later(run):
     assert ran(run, *plans, down=1) == ("completed", ["got null", "got a"])
 
 
-def test_a_redo_does_not_go_back_to_the_work_on_a_null_that_was_mended(run):
-    tasks = [call("n", "echo", value=1), FETCH, call("t2", "send", text="${n} ${t1}")]
+@pytest.mark.parametrize(
+    ("first", "second", "user"),
+    [
+        pytest.param([EACH], [EACH], DIRECT, id="a loop that was retried"),
+        pytest.param([EACH], [RENAMED], DIRECT, id="a loop whose item was retried"),
+        pytest.param([FETCH_ONLY], [RENAMED], DIRECT, id="a group"),
+        pytest.param([FETCH, DRAFT], [FETCH, DRAFT], SEND, id="a draft that was done again"),
+    ],
+)
+def test_the_failure_comes_back_if_a_later_plan_uses_the_old_result(run, first, second, user):
+    status, (text,) = ran(run, first, second, [user], down=1)
+    assert (status, "null" in text) == ("partial", True)
+
+
+def test_a_failure_that_came_back_can_be_mended_again(run):
+    plans = [FETCH_ONLY], [RENAMED], [DIRECT], [call("t6", "send", text="got ${t5}")]
+    assert ran(run, *plans, down=1) == ("completed", ["got null", "got a"])
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_work_on_another_item_rests_on_no_null(run, is_later):
+    other = call("t2", "send", text="${t1[1]}")
+    plans = ([EACH], [RENAMED], [other]) if is_later else ([EACH, other], [RENAMED])
+    assert ran(run, *plans, down=1) == ("completed", ["b"])
+
+
+@pytest.mark.parametrize("source", [FETCH, EACH, FETCH_ONLY], ids=["flat", "loop", "group"])
+def test_work_on_a_null_that_was_done_again_cannot_be_redone(run, source):
+    agent, sent = fetching(*[[source, DRAFT, SEND]] * 2)
+    run(agent, GOAL)
+    with pytest.raises(InputError, match="rests on the null"):
+        run(agent, {"redo": "t3"})
+    assert run(agent, {"redo": "t3_2"})["status"] == "completed"
+    assert ["null" in text for text in sent] == [True, False, False]
+
+
+def test_what_follows_a_list_is_not_gone_over_for_each_failed_item(run, monkeypatch):
+    judged, judge = [], _Flow._is_redone
+    monkeypatch.setattr(_Flow, "_is_redone", lambda *args: judged.append(1) or judge(*args))
+    items = [f"k{number}" for number in range(10)]
+    loop = {"id": "t1", "for_each": items, "subtasks": [INNER | {"args": {"name": "${item}"}}, INNER_SEND]}
+    agent, _ = fetching(*[[loop, DIRECT]] * 2, names=items)
+    assert run(agent, GOAL)["status"] == "completed"
+    assert len(judged) < len(items)
+
+
+@pytest.mark.parametrize("source", [FETCH, FETCH_ONLY], ids=["flat", "group"])
+def test_a_redo_does_not_go_back_to_the_work_on_a_null_that_was_mended(run, source):
+    tasks = [call("n", "echo", value=1), source, call("t2", "send", text="${n} ${t1}")]
     agent, sent = fetching(tasks, tasks)
     run(agent, GOAL)
     assert [run(agent, {"redo": "n"})["status"] for _ in range(2)] == ["completed"] * 2

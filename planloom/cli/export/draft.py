@@ -28,10 +28,11 @@ class Draft:
         return name
 
 
-def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str]) -> None:
+def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str], *, redone: Collection[str] = ()) -> None:
     """The `kept` tasks must make each call that the run made, once. Only calls that may act are remembered.
 
-    A revision takes over the calls of a plan that failed, and a single plan has no way to say that.
+    A revision takes over the calls of a plan that failed, and a single plan has no way to say that. `redone` are
+    the paths of the calls that were made on a null, and that later ones stand for.
     """
     needed: dict[str, str] = {}
     made: set[str] = set()
@@ -40,7 +41,11 @@ def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str]) -> None:
             ids = [call["id"] for call in task["calls"] if "id" in call and "keys" in call]
             if task["children"]:  # It holds the calls of parts that a revision has dropped.
                 needed = dict.fromkeys(ids, path) | needed
-            elif task["status"] != "completed":
+            elif ids and task["status"] == "deleted" and top["id"] in kept:
+                raise NotExportableError(
+                    f"{path!r} failed and a later task made its call, so the file would make that call twice"
+                )
+            elif task["status"] != "completed" or path in redone:
                 continue
             elif ids and "tool" in task["calls"][-1]:  # A model chose these calls, and will choose anew.
                 made.update(ids if top["id"] in kept else ())

@@ -2,15 +2,16 @@
 
 import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from planloom.cli.export.draft import Draft, NotExportableError, check_calls
 from planloom.people.answers import still_holds
 from planloom.plans.earlier_calls import plan_of
+from planloom.plans.nulls import superseded
 from planloom.tasks import edges, references
 from planloom.tasks.links import reads, repointed, value_of
-from planloom.tasks.records import Patch, TaskRecord, as_planned, is_direct, walk
+from planloom.tasks.records import Patch, TaskRecord, as_planned, is_direct, top_id, walk
 
 
 def export_tasks(draft: Draft, tasks: Sequence[TaskRecord], answer: str | None) -> dict[str, Any]:
@@ -18,8 +19,17 @@ def export_tasks(draft: Draft, tasks: Sequence[TaskRecord], answer: str | None) 
     own = [task for task in tasks if "created_by" not in task["listing"]]
     if len(own) < len(tasks):
         draft.notes.append("Tasks that a tool added during the run are left for it to add again.")
-    kept = _standing(own)
-    check_calls(own, kept)
+    old = superseded(tasks)
+    kept = _standing(own, old.tasks)
+    for path in sorted(path for path in old.calls if top_id(path) in kept):
+        raise NotExportableError(
+            f"{path!r} used the null of a failed call and was done again later, so the file would do it twice"
+        )
+    check_calls(own, kept, redone=old.calls)
+    if redone := [task["id"] for task in own if task["id"] in old.tasks and not task["error"]]:
+        draft.notes.append(
+            f"These used a null and were done again, so they are left out: {', '.join(redone)}."
+        )
     if replaced := [task["id"] for task in own if task["id"] not in kept and task["error"]]:
         draft.notes.append(f"These failed and were replaced, so they are left out: {', '.join(replaced)}.")
     if len(set(map(plan_of, kept.values()))) > 1:
@@ -44,10 +54,11 @@ def export_tasks(draft: Draft, tasks: Sequence[TaskRecord], answer: str | None) 
     return {"tasks": listed, "answer": references.rename(answer, inputs)}
 
 
-def _standing(tasks: Sequence[TaskRecord]) -> dict[str, TaskRecord]:
+def _standing(tasks: Sequence[TaskRecord], outdated: Collection[str]) -> dict[str, TaskRecord]:
     """Without what was dropped or tried again, unless another task went ahead with its result."""
     live = [task for task in tasks if task["status"] != "deleted"]
-    replaced = {task["retry_of"] for task in live} - {name for task in live for name in reads(task)}
+    used = {name for task in live if task["id"] not in outdated for name in reads(task)}
+    replaced = ({task["retry_of"] for task in live} - used).union(outdated)
     return {task["id"]: task for task in live if task["id"] not in replaced}
 
 
