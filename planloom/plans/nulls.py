@@ -3,6 +3,7 @@
 It is judged on the record, call by call, so it does not matter how a later plan names, groups or words its work.
 """
 
+import functools
 from collections import ChainMap, Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass
@@ -120,6 +121,8 @@ class _Flow:
         self._steps: dict[str, str] = {}
         """Each path, without the numbers of items."""
         self._uses: dict[str, list[str]] = {}
+        self._loops: dict[str, list[str]] = {}
+        """The loop of each round that hands its variables on to the next."""
         names = ChainMap({name: [name] for name in self._tasks})
         for name, task in self._tasks.items():
             self._add(task, name, name, names, [], [])
@@ -129,15 +132,19 @@ class _Flow:
         pools, retries = self._pools(failed)
         found: set[str] = set()
         feeding = edges.downstream(self._users, self.calls)  # The calls, and all that went into one.
+        # Later rounds of a loop are many, and seldom matter, so a new result is first followed without them.
+        nearby = self._users | self._loops
+        shape_of_old = functools.cache(lambda old: self._shape(old, retries, self._users))
         is_redone: dict[Hashable, bool] = {}
         for nulls, sources in pools:
             used = {top_id(path) for path in nulls if self._next([path]) & feeding}
             if used <= found:
                 continue
             old, new = self._next(nulls), self._next(sources)
-            if (key := (self._shape(old, retries), self._shape(new, retries))) not in is_redone:
-                is_redone[key] = self._is_redone(self._reach(old) - retries, self._reach(new))
-            if not is_redone[key]:
+            key = shape_of_old(old), self._shape(new, retries, nearby)
+            if key not in is_redone:
+                is_redone[key] = self._is_redone(self._reach(old) - retries, self._reach(new, nearby))
+            if not (is_redone[key] or self._is_redone(self._reach(old) - retries, self._reach(new))):
                 found |= used
         return found
 
@@ -179,10 +186,10 @@ class _Flow:
 
         return [(nulls, again or stand_ins(nulls)) for (_, again), nulls in pools.items()], retries
 
-    def _shape(self, paths: Set[str], retries: Set[str]) -> Hashable:
+    def _shape(self, paths: Set[str], retries: Set[str], users: edges.Graph) -> Hashable:
         """What these lead to. The items of a list share it, so what follows the list is gone over only once."""
         reached = edge = set(paths)
-        while edge := set(self._next(path for path in edge if path != self._steps[path]) - reached):
+        while edge := set(self._next((path for path in edge if path != self._steps[path]), users) - reached):
             reached |= edge
         doers = {path: [self.calls[path].doer] for path in reached if path in self.calls}
         marks = ((self._steps[path], path in retries, *doers.get(path, ())) for path in reached)
@@ -193,15 +200,22 @@ class _Flow:
         left = {path: self.calls[path] for path in old - new if path in self.calls}
         spare = {path: self.calls[path] for path in new if path in self.calls}
         # A task that is listed again, and so stored as `t2_2`, may have been given another tool.
-        relisted = {path.rpartition("_")[0]: path for path in sorted(spare) if "/" not in path}
-        for path in left.keys() & relisted.keys():
-            if all(call.doer != left[path].doer for call in spare.values()):
-                del left[path], spare[relisted[path]]
+        relisted = {
+            self._listed_as(one) or one.rpartition("_")[0]: one for one in sorted(spare) if "/" not in one
+        }
+        doers = Counter(call.doer for call in spare.values())
+        for path in sorted(left):
+            if not doers[left[path].doer] and (again := relisted.pop(self._listed_as(path) or path, None)):
+                del left[path]
+                doers[spare[again].doer] -= 1
         # A list that came of the null may now have any length.
         needed = {
             path if old.isdisjoint(call.lists) else self._steps[path]: call for path, call in left.items()
         }
-        return Counter(call.doer for call in needed.values()) <= Counter(call.doer for call in spare.values())
+        return Counter(call.doer for call in needed.values()) <= doers
+
+    def _listed_as(self, path: str) -> str | None:
+        return self._tasks[path]["listing"].get("listed_as") if path in self._tasks else None
 
     def _narrowed(self, path: str, within: Sequence[str | int]) -> str:
         """A reference to one item of a `for_each` uses none of the others."""
@@ -219,12 +233,12 @@ class _Flow:
     def _is_later(self, path: str, failure: str) -> bool:
         return came_after(self._tasks[top_id(failure)], self._tasks[top_id(path)])
 
-    def _next(self, paths: Iterable[str]) -> frozenset[str]:
-        return frozenset(user for path in paths for user in self._users.get(path, ()))
+    def _next(self, paths: Iterable[str], users: edges.Graph | None = None) -> frozenset[str]:
+        return frozenset(user for path in paths for user in (users or self._users).get(path, ()))
 
-    def _reach(self, paths: Iterable[str]) -> set[str]:
+    def _reach(self, paths: Iterable[str], users: edges.Graph | None = None) -> set[str]:
         reached = edge = set(paths)
-        while edge := set(self._next(edge) - reached):
+        while edge := set(self._next(edge, users) - reached):
             reached |= edge
         return reached
 
@@ -254,6 +268,8 @@ class _Flow:
                 seen = names.new_child({state: carried}) if state else names
                 self._add(_as_written(part, each), inner, step, seen, chosen_by, lists)
                 carried = [inner]
+                if state:
+                    self._loops[inner] = [path]
         elif task["subtasks"] is not None:
             written = task["subtasks"] if isinstance(task["subtasks"], list) else []
             planned = {part["id"]: part for part in written}

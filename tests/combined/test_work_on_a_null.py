@@ -180,6 +180,14 @@ def test_the_failure_comes_back_if_a_later_plan_uses_the_old_result(run, first, 
     assert (status, "null" in text) == ("partial", True)
 
 
+def test_work_is_redone_with_another_tool_where_an_earlier_turn_holds_its_id(run):
+    earlier, _ = fetching([call("t2", "echo", value=1)])
+    run(earlier, GOAL)
+    agent, sent = fetching([OTHER], [FETCH, DRAFT], [FETCH, DIRECT], down=1)
+    assert run(agent.copy({"checkpointer": earlier.checkpointer}), GOAL)["status"] == "completed"
+    assert sent == ["got a"]
+
+
 def test_a_failure_that_came_back_can_be_mended_again(run):
     plans = [FETCH_ONLY], [RENAMED], [DIRECT], [call("t6", "send", text="got ${t5}")]
     assert ran(run, *plans, down=1) == ("completed", ["got null", "got a"])
@@ -202,12 +210,21 @@ def test_work_on_a_null_that_was_done_again_cannot_be_redone(run, source):
     assert ["null" in text for text in sent] == [True, False, False]
 
 
-def test_what_follows_a_list_is_not_gone_over_for_each_failed_item(run, monkeypatch):
+@pytest.mark.parametrize("by_a_program", [False, True])
+def test_what_follows_a_list_is_not_gone_over_for_each_failed_item(run, monkeypatch, by_a_program):
     judged, judge = [], _Flow._is_redone
     monkeypatch.setattr(_Flow, "_is_redone", lambda *args: judged.append(1) or judge(*args))
     items = [f"k{number}" for number in range(10)]
     loop = {"id": "t1", "for_each": items, "subtasks": [INNER | {"args": {"name": "${item}"}}, INNER_SEND]}
-    agent, _ = fetching(*[[loop, DIRECT]] * 2, names=items)
+    lines = [
+        "out = []",
+        f"for k in {items}:",
+        "    x = fetch(k)",
+        "    send(x)",
+        "    out.append(x)",
+        "send(str(out))",
+    ]
+    agent, _ = fetching([loop, DIRECT], lines if by_a_program else [loop, DIRECT], names=items)
     assert run(agent, GOAL)["status"] == "completed"
     assert len(judged) < len(items)
 
