@@ -615,7 +615,12 @@ def test_a_mean_and_the_figures_under_it_are_not_data(read, end):
         ("rating,by,v\nGood,Ann,10\nPoor,Bo,21\nAverage,Cy,16\n", {}),
         ("site,name,v\nPune,Ann,10\nPune,Bo,21\nPune,Suman,16\n", {}),
         ("month,rating,v\nJan-25,Good,10\nFeb-25,Poor,21\nMar-25,Average,16\n", {}),
-        ("brand,size,v\nAll,1,1\nGain,2,37\nAll,2,9\n", {}),
+        ("brand,size,v\nAll,2,1\nGain,2,37\nAll,2,9\n", {}),
+        ("code,v\nUSD,1\nEUR,2\nALL,44\n", {}),
+        ("name,v\nAnn,4\nBo,34\nSuman,9\n", {}),
+        ("rating,v\nGood,5\nPoor,9\nAverage,33\n", {}),
+        ("day,channel,v\n2025-01-01,Web,10\n2025-01-02,Shop,21\n2025-01-03,All,16\n", {}),
+        ("id,scope,note,v\n1,Shoes,Spring,10\n2,Bags,Summer,21\n5,All,Easter,16\n", {}),
         (",v\nNorth,10\nSouth,37\nTotal,47\n", {}),
     ],
 )
@@ -714,9 +719,23 @@ def test_a_pivots_weighted_mean_is_not_data(read, name, content):
     assert read(content, name, "sum(v) AS v", total_rows="keep") == [{"v": 118}]
 
 
-def test_a_mean_beside_other_words_is_not_data(read):
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,grade,v\nAnn,Poor,10\nBo,Good,90\nCy,Poor,20\nAverage,Fair,40\n",
+        "name,grade,v\nAnn,Poor,10\nBo,Good,90\nAverage,Fair,50\n",
+        "k,n,v\nNorth,4,10\nSouth,9,90\nAverage,13,18\n",
+        "k,a,v\nMen,4,10\nWomen,8,20\nAll,6,14\nMen,5,12\nWomen,9,22\nAll,7,16\n",
+    ],
+)
+def test_a_label_that_may_be_data_is_a_mean_by_its_figures(read, content):
     with pytest.raises(ToolException, match="total_rows"):
-        read("name,grade,v\nAnn,Poor,10\nBo,Good,90\nCy,Poor,20\nAverage,Fair,40\n", "t.csv", "sum(v)")
+        read(content, "t.csv", "sum(v)")
+
+
+def test_a_short_list_is_not_counted_in_place_of_a_longer_one(read):
+    with pytest.raises(ToolException, match="Cannot count"):
+        read('{"items": [{"v": 1}], "history": {"orders": [{"v": 1}, {"v": 2}]}}', "t.json", "count(*)")
 
 
 def test_a_pivots_margin_in_parquet_is_not_data(tmp_path):
@@ -756,6 +775,10 @@ def test_the_links_of_an_empty_page_are_not_its_rows(read, page):
         ("errors", '"warnings": []'),
         ("tags", '"next": null, "pagination": {"page": 1}'),
         ("Items", '"Keys": []'),
+        ("members", '"response_metadata": {"warnings": []}'),
+        ("lines", '"customer": {"addresses": [{"city": "Pune"}]}'),
+        ("previous_orders", '"customer": {"id": 1}'),
+        ("vendite", '"data": 20250131'),
         ("vendite", '"data": "2025-01-31"'),
     ],
 )

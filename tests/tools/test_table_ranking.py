@@ -83,6 +83,45 @@ def test_times_whose_letters_are_in_order_rank(ask):
     assert ask("09:05:00|14:00:00", "SELECT v FROM t.csv WHERE v BETWEEN '09:00' AND '12:00'") == ["09:05:00"]
 
 
+@pytest.mark.parametrize(
+    "test", ["v >= '09:00'", "'09:00' <= v", "NOT v < '09:00'", "v BETWEEN '09:00' AND '12:00'"]
+)
+def test_a_limit_with_no_seconds_may_begin_a_range(ask, test):
+    assert ask("08:30:00|09:00:00", f"SELECT v FROM t.csv WHERE {test}") == ["09:00:00"]
+
+
+@pytest.mark.parametrize(
+    "test", ["v > '09:00'", "'09:00' < v", "v <= '09:00'", "v BETWEEN '08:00' AND '09:00'"]
+)
+def test_a_limit_with_no_seconds_does_not_end_a_range(ask, test):
+    with pytest.raises(ToolException, match=REFUSAL):
+        ask("08:30:00|09:00:00", f"SELECT v FROM t.csv WHERE {test}")
+
+
+def test_columns_of_times_that_do_not_meet_are_judged_apart(tmp_path):
+    (tmp_path / "t.csv").write_text("v,w\n09:00,3:45\n13:00,2:10\n")
+    query = table_tool(tmp_path).invoke
+    assert query({"sql": "SELECT min(v) AS v, max(w) AS w FROM t.csv"}) == [{"v": "09:00", "w": "3:45"}]
+    for sql in (
+        "SELECT max(x) FROM (SELECT v AS x FROM t.csv UNION SELECT w FROM t.csv)",
+        "FROM t.csv WHERE v > w",
+    ):
+        with pytest.raises(ToolException, match=REFUSAL):
+            query({"sql": sql})
+
+
+def test_the_alias_of_a_cast_can_be_reused(ask):
+    assert ask("09:00|13:00", "SELECT max(h) FROM (SELECT v::TIME AS s, hour(s) AS h FROM t.csv)") == [13]
+
+
+def test_a_query_may_handle_the_nulls_of_try_cast(ask):
+    assert ask("22:10:00|25:30:00", "SELECT v FROM t.csv WHERE TRY_CAST(v AS TIME) IS NULL") == ["25:30:00"]
+    time = "coalesce(TRY_CAST(v AS TIME), strptime(v, '%I:%M %p')::TIME)"
+    assert ask("4:00 PM|5:30 PM", f"SELECT max({time}) FROM t.csv") == ["17:30:00"]
+    with pytest.raises(ToolException, match="TRY_CAST loses the time"):
+        ask("22:10:00|25:30:00", "SELECT max(coalesce(TRY_CAST(v AS TIME), TIME '00:00')) FROM t.csv")
+
+
 def test_two_columns_of_times_are_judged_together(tmp_path):
     (tmp_path / "t.csv").write_text("v,w\n8:05,10:30\n9:30,11:00\n")
     with pytest.raises(ToolException, match=REFUSAL):

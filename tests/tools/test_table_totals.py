@@ -19,7 +19,7 @@ FILES = {
     "levels.csv": "k,v\nAnn,10\nBo,30\nNord total,40\nCy,5\nDi,7\nSüd total,12\nTotal,52\n",
     "people.csv": "year,k,v\n2024,Men,10\n2025,Men,11\n2024,Total,36\n2025,Total,38\n2024,Women,25\n2025,Women,27\n",
     "mean.csv": "k,v\nAnn,10\nBo,21\nCy,15\nTotal,46\nAverage,15.3\n",
-    "grades.csv": "k,v\nGood,10\nAverage,40\nPoor,21\n",
+    "grades.csv": "k,v\nGood,10\nPoor,21\nAverage,40\n",
     "teams.csv": "team,k,v\nA,Ann,10\nA,Bo,30\nA,Cy,5\nA,Razem,45\n",
 }
 TOTAL = "(SELECT v FROM a.csv WHERE k = 'Total')"

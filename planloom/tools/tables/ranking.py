@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib.resources import files
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from duckdb import ConstantExpression, ConversionException
 from langchain_core.tools import ToolException
@@ -38,7 +37,7 @@ _CODE = re.compile(
 )
 _MONEY = re.compile(r"[$€£¥] ?[\d.,]+|[\d.,]+ ?[$€£¥%]")
 _AFFIX = re.compile(r"^[A-Z]{1,2}(?=-?\d)|(?<=\d)[A-J]$|(?<=^\d{5})-\d{4}$")
-_CLOCK = re.compile(r"\d+(?::\d\d)+(?:\.\d+)?|[\d:.]+\s?[ap]\.?m\.?", re.IGNORECASE)
+_CLOCK = re.compile(r"\d+(?::[0-5]\d)+(?:\.\d+)?|[\d:.]+\s?[ap]\.?m\.?", re.IGNORECASE)
 _HALF_DAY = r"(?i)\d:\d\d[^a-z0-9]?[ap]\.?m\b"
 # CAST reads the hour alone, which is right only from 1 AM to 12:59 PM.
 _MISREAD = r"(?i)(^|[^\d:])((0?[1-9]|1[01]):[\d:.]+[^a-z0-9]?p|12:[\d:.]+[^a-z0-9]?a)\.?m\b"
@@ -50,21 +49,23 @@ def _are_times(values: list[str]) -> bool:
     return sum(map(bool, map(_CLOCK.fullmatch, values))) > (len(values) > 1)
 
 
-def _moment(time: str) -> list[int]:
-    """Give the hour out of 24, the minute, the second and its fraction."""
-    hour, *rest = [*map(int, re.findall(r"\d{1,9}", time)), 0, 0, 0, 0][:4]
+def _moment(time: str) -> list[float]:
+    """Give the hour out of 24, the minute and the second."""
+    hour, *rest = [*map(float, re.findall(r"(?<=:)\d+\.\d+|\d+", time)), 0, 0, 0][:3]
     return [hour % 12 + 12 * ("p" in time.lower()) if "m" in time.lower() else hour, *rest]
 
 
 def _times_misorder(statement: Statement, sql: str, columns: list[tuple[Source, str]]) -> bool:
     """Tell whether letters put the times of these columns, and those they meet, in another order than a clock."""
     plan = _plan(statement, sql, columns)
-    operands = [operand for group in _rankings(plan) if group[1:] for operand in group]
-    others = [
-        o for o in operands if "VARCHAR" in str(o.get("return_type", o.get("value"))) and not _reads_mark(o)
-    ]
-    texts = set(map(_constant, others))
-    is_open = "unknown" in plan or not all(map(_CLOCK.fullmatch, texts))
+    # Each comparison with other text, as (a, b) in a < b. None is a marked column, and "" is computed.
+    pairs: list[tuple[str | None, str | None]] = []
+    for group in _rankings(plan).values():
+        first, *rest = (None if _reads_mark(o) else _constant(o) for o in group if _is_text(o))
+        pairs += [(other, first) if index else (first, other) for index, other in enumerate(rest)]
+    others = {text for pair in pairs for text in pair if text is not None}
+    texts: set[str] = set()
+    is_open = "unknown" in plan or not all(map(_CLOCK.fullmatch, others))
     if is_open:  # Computed text may come from any constant of the query.
         literals = (node.get("literal", {}).get("text") for node in nodes(statement.tree))
         texts.update(map(str, (*literals, *statement.params.values())))
@@ -76,7 +77,17 @@ def _times_misorder(statement: Statement, sql: str, columns: list[tuple[Source, 
     # Beside text that cannot be seen, only two digits for 24 hours are safe.
     if is_open and not all(re.fullmatch(r"\d\d:[\d:.]+", time) for time in times):
         return True
-    return any(a >= b for a, b in pairwise(map(_moment, times)))
+    moments = {time: _moment(time) for time in (*times, *filter(_CLOCK.fullmatch, others))}
+    tests = ((a or time, b or time) for a, b in {*pairs} if a in moments or b in moments for time in times)
+    return any(
+        (a < b) != (moments[a] < moments[b])
+        for a, b in chain(pairwise(times), tests)
+        if a in moments and b in moments
+    )
+
+
+def _is_text(operand: Node) -> bool:
+    return "VARCHAR" in str(operand.get("return_type", operand.get("value")))
 
 
 def _reads_mark(operand: Node) -> bool:
@@ -135,15 +146,16 @@ def check_ranking(statement: Statement) -> None:
     parts = " ".join(key for key in keys if _TAKES_APART.search(key) and "try_cast': True" not in key).lower()
     suspects = [(source, name) for source, name in texts if f"{name.lower()!r}]" not in parts]
     suspects = [(source, name) for source, name in suspects if not is_named_as_text(name, source.options)]
-    if not suspects or not _ranks(_plan(statement, sql := statement.sql(), suspects)):
+    if not suspects or not _places(_plan(statement, sql := statement.sql(), suspects)):
         return
     if (strict := sql.replace("TRY_CAST(", "CAST(")) != sql:
         with suppress(ConversionException):  # If CAST works too, TRY_CAST has lost nothing.
             statement.database.execute(strict, statement.params).fetchall()
             sql = strict
-    ranked = [column for column in suspects if _ranks(_plan(statement, sql, [column]))]
-    for source, name in ranked:
-        if _misorders(own := every[source, name]) or _times_misorder(statement, sql, ranked):
+    places = {column: _places(_plan(statement, sql, [column])) for column in suspects}
+    for source, name in filter(places.get, suspects):
+        met = [column for column in suspects if places[column] & places[source, name]]
+        if _misorders(own := every[source, name]) or _times_misorder(statement, sql, met):
             means = "CAST, strptime(), replace() or CASE"
             if _are_times(own):
                 means = "strptime() or split_part() (CAST ignores PM, and takes 3:45 for hours and minutes)"
@@ -159,14 +171,21 @@ def check_casts(statement: Statement) -> None:
     columns = [own for source in statement.sources for own in source.table.texts.values()]
     if not any(_are_times(own) or any(re.search(_HALF_DAY, cell or "") for cell in own) for own in columns):
         return
-    guard = f"""CASE
-        WHEN regexp_matches(given::VARCHAR, '{_MISREAD}') AND regexp_matches(typeof(converted), 'TIME|INTERVAL')
-        THEN error('CAST ignores AM and PM. Use strptime(), with a format such as %I:%M:%S %p.')
-        WHEN converted IS NULL AND regexp_full_match(given::VARCHAR, '(?i){_CLOCK.pattern}')
-        THEN error('TRY_CAST loses the time ' || given::VARCHAR || '. Use strptime() or split_part().')
-        ELSE converted END"""
+    # A cast that fails stops the query. error() would too, but the query could not then reuse an alias.
+    guard = f"""CASE WHEN (CASE
+        WHEN converted IS NOT NULL AND regexp_matches(typeof(converted), 'TIME|INTERVAL')
+            AND regexp_matches(given::VARCHAR, '{_MISREAD}')
+        THEN 'CAST ignores AM and PM. Use strptime(), with a format such as %I:%M:%S %p.'
+        WHEN converted IS NULL AND NOT handled AND regexp_full_match(given::VARCHAR, '(?i){_CLOCK.pattern}')
+        THEN 'TRY_CAST loses the time ' || given::VARCHAR || '. Use strptime() or split_part().'
+        END)::BOOLEAN THEN NULL ELSE converted END"""
     if (guarded := statement.with_lossy_casts_as(guard)) != statement.sql():
-        statement.database.execute(guarded, statement.params).fetchall()
+        try:
+            statement.database.execute(guarded, statement.params).fetchall()
+        except ConversionException as error:
+            if found := re.search(r"'((?:CAST ignores|TRY_CAST loses) .*?)'", str(error)):
+                raise ToolException(found[1]) from None
+            raise
 
 
 def _plan(statement: Statement, sql: str, marked: list[tuple[Source, str]]) -> Node:
@@ -188,24 +207,29 @@ def _plan(statement: Statement, sql: str, marked: list[tuple[Source, str]]) -> N
     return {"unknown": True} if found["error"] else dict(found["plans"][0])
 
 
-def _ranks(plan: Node) -> bool:
-    return "unknown" in plan or any(_rankings(plan))
+def _places(plan: Node) -> set[int]:
+    """Tell where a plan ranks its marked columns. Columns that share a place are ranked against each other."""
+    return {-1} if "unknown" in plan else set(_rankings(plan))
 
 
-def _rankings(plan: Node) -> Iterator[list[Node]]:
-    """Yield the operands of each sort, comparison or extreme that involves a marked column."""
+def _rankings(plan: Node) -> dict[int, list[Node]]:
+    """Number the sorts, comparisons and extremes, and give the operands of those with a marked column."""
+    groups: list[list[Node]] = []
     for node in nodes(plan):
         function = node.get("qname", {}).get("path", [""])[-1]
-        operands: list[Node] = []
+        comparison = str(node.get("comparison"))
+        # Both a > b and a <= b ask whether b < a.
+        step = -1 if function in (">", "<=") or re.search("GREATERTHAN$|LESSTHANOR", comparison) else 1
         if "null_order" in node:
-            operands = [node["expression"]]
-        elif re.search("LESSTHAN|GREATERTHAN", str(node.get("comparison"))):
-            operands = [node["left"], node["right"]]
+            groups.append([node["expression"]])
+        elif re.search("LESSTHAN|GREATERTHAN", comparison):
+            groups.append([node["left"], node["right"]][::step])
         # TRY_CAST would turn the amounts into nulls, which a sum leaves out.
         elif _RANKS.fullmatch(function) or (node.get("function_data") or {}).get("try_cast"):
-            operands = node["children"][1:2] if re.match("arg|m.._by", function) else node["children"]
-        if any(map(_is_marked, operands)):
-            yield operands
+            groups.append(
+                node["children"][1:2] if re.match("arg|m.._by", function) else node["children"][::step]
+            )
+    return {place: group for place, group in enumerate(groups) if any(map(_is_marked, group))}
 
 
 def _is_marked(node: Node) -> bool:

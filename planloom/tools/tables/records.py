@@ -18,7 +18,8 @@ _CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _MAX_CELLS = 20_000_000
 _USUAL_KEYS = {"data", "result", "results", "items", "records", "rows", "value", "content", "features"}
 _ASIDE = re.compile(
-    r"_?(?:links|meta|metadata|paging|pagination|pageable|sort|filters|facets|tags|(?:next|prev|cursor).*)"
+    r"_?(?:links|meta|metadata|paging|pagination|pageable|sort|filters|facets|tags|schema"
+    r"|(?:next|prev|previous|cursors?)(?:_?(?:page|cursor|token|url|link|offset))*)"
 )
 
 
@@ -77,7 +78,9 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     # An empty or nested list may be the table too, as on an API's last page, beside a list of links.
     outer = [path for path in filled if path in document]
     if len(outer) == 1 and (outer[0].lower() in _USUAL_KEYS or not _has_rival(outer[0], document, lists)):
-        return lists[outer[0]], []
+        rows = lists[outer[0]]
+        is_longest = all(len(lists[path]) <= len(rows) for path in lists if _claim(path) == 2)
+        return rows, [] if is_longest else [*lists]
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
@@ -87,12 +90,14 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
 
 def _has_rival(name: str, document: dict[str, Any], lists: dict[str, list[Any]]) -> bool:
     """Tell whether another part of `document` may be the table, as well as its list `name`."""
-    rivals, claim = set(lists), _claim(name)
+    claim = _claim(name)
+    # What lies deeper is no rival to a list whose name may be that of the rows.
+    rivals = {path for path in lists if path in document or claim < 2}
     for key, value in document.items():
         has_rows = isinstance(value, list) and bool(value) and isinstance(value[0], list)
-        # Beside links or errors, the rows may be null or have any shape.
-        may_be_rows = claim < _claim(key) == 2 and isinstance(value, list | dict | None)
-        if has_rows or may_be_rows or (key == "data" and not isinstance(value, str)):  # Italian for a date.
+        # Under data, or beside links or errors, the rows may be null or have any shape.
+        may_be_rows = (key == "data" or claim < _claim(key) == 2) and isinstance(value, list | dict | None)
+        if has_rows or may_be_rows:
             rivals.add(key)
     return any(_claim(path) >= max(claim, 1) for path in rivals - {name})
 

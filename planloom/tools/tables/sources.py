@@ -22,7 +22,7 @@ from planloom.tools.tables.delimited import read_delimited
 from planloom.tools.tables.encoding import detect_encoding
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable, literal, quoted
 from planloom.tools.tables.records import read_records
-from planloom.tools.tables.totals import TOTAL, ends_in_margin, split_totals
+from planloom.tools.tables.totals import TOTAL, margin_label, split_totals
 from planloom.tools.tables.workbook import read_workbook
 from planloom.tools.text import decode
 
@@ -109,7 +109,7 @@ def _parquet(db: DuckDBPyConnection, path: Path, options: ReadOptions) -> tuple[
     # Only a short report has totals, and with no label a row that adds up is chance.
     rows = [Row(number, list(cells)) for number, cells in enumerate(head, 1)]
     has_total = any(TOTAL.match(cell or "") for column in columns for cell in column.cells)
-    if len(rows) <= 1000 and (has_total or ends_in_margin(rows)):
+    if len(rows) <= 1000 and (has_total or margin_label(rows)):
         rows, totals = split_totals(rows, options, "row")
         query += f" QUALIFY row_number() OVER () IN {[row.line for row in rows]}"
     # As in text files, each label gets one Unicode form.

@@ -62,13 +62,22 @@ class Statement:
     def with_lossy_casts_as(self, expression: str) -> str:
         """Write the query with `expression` in place of each TRY_CAST of a column, and each cast of one to a time.
 
-        In `expression`, `given` is the value and `converted` is its cast.
+        In `expression`, `given` is the value and `converted` is its cast. `handled` is true where the query
+        looks for the cast's nulls, or has another way to compute them.
         """
         tree = deepcopy(self.tree)
+        handled: set[int] = set()
+        for node in nodes(tree):
+            if node.get("type") == "OPERATOR_IS_NULL":
+                handled.add(id(node["children"][0]))
+            elif node.get("type") == "OPERATOR_COALESCE":
+                computed = [child for child in node["children"] if self._constant(child) is None]
+                handled.update(map(id, computed[:-1]))
         for cast in reversed([node for node in nodes(tree) if node.get("class") == "CAST"]):
             is_time = re.search("TIME|INTERVAL", str(cast | {"child": None, "alias": ""}).upper())
             if (is_time or cast.get("try_cast")) and self._constant(cast) is None:
                 values = {"given": cast["child"], "converted": cast | {"alias": ""}}
+                values["handled"] = self._expression(str(id(cast) in handled))
                 guard = self._expression(expression) | {"alias": cast.get("alias", "")}
                 for node in [node for node in nodes(guard) if "column_names" in node]:
                     _replace(node, values[node["column_names"][0]])

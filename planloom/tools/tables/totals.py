@@ -76,38 +76,42 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
         if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
             suspects |= group
     # Max and Min may follow a mean, but so may Poor follow the grade Average.
-    for index in range(max(last - 4, 1), last + (last > 2)):
+    for index in range(max(last - 4, 1), last + 1):
         rest = suspects.union(range(index, last + 1))
         is_named = _AVERAGE.fullmatch(rows[index].cell(0).strip(_TRIM))
         if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=0.005):
             suspects = rest
-    return suspects | ({last} if sums.columns and ends_in_margin(rows) else set()), is_sure
+    if sums.columns and (margin := margin_label(rows)):
+        # No arithmetic can check a pivot's margin, which is taken from rows that the file does not have.
+        # But a label that may be data needs figures that could be means.
+        column = next(index for index, cell in enumerate(rows[-1].cells) if margin in cell)
+        is_alone = all(row.cell(column) != rows[-1].cell(column) for row in rows[:-1])
+        rest = suspects | {last}
+        if (
+            (is_alone and not _ALSO_DATA.fullmatch(margin))
+            or sums.nearly({last}, without=rest, times=len(rows) - len(rest))
+            or sums.ends_in_between(once=is_alone and margin.lower() in ("all", "average"))
+        ):
+            suspects = rest
+    return suspects, is_sure
 
 
-def ends_in_margin(rows: list[Row]) -> bool:
-    """Tell whether the last row alone has a label such as All or Mean.
-
-    No arithmetic can check a pivot table's margin, which is taken from rows that the file does not have.
-    """
-    words = [
-        (index, cell) for index, cell in enumerate(rows[-1].cells if rows[1:] else ()) if _WORD.search(cell)
-    ]
+def margin_label(rows: list[Row]) -> str | None:
+    """Give the label of the last row, if it is one such as All or Mean and the row is not plainly a record."""
+    cells = rows[-1].cells if rows[1:] else []
     # A unit may stand in every row, and a figure may have letters.
-    names = [
-        (index, cell)
-        for index, cell in words
-        if not is_missing(cell) and not looks_like_value(cell)
-        if {row.cell(index) for row in rows[:-1]} - {""} != {cell}
-    ]
-    if not names or any(row.cell(names[0][0]) == names[0][1] for row in rows[:-1]):
-        return False
+    own = [i for i, cell in enumerate(cells) if {row.cell(i) for row in rows[:-1]} - {""} != {cell}]
+    own = [i for i in own if cells[i] and not is_missing(cells[i])]
+    names = [i for i in own if _WORD.search(cells[i]) and not looks_like_value(cells[i])]
+    if not names or any(read_number(cells[i], ".") is None for i in own if i < names[0]):
+        return None  # A record may begin with its date.
     # In JSON, a label of two levels is ('All', '').
-    label, *rest = (cell.strip(_TRIM + "()[],'\"") for _, cell in names)
-    if _ALSO_DATA.fullmatch(label):  # It is a margin only if it leads a row that names nothing else.
-        return names[0] == words[0] and all(
-            _HINT.search(c) or _AVERAGE.fullmatch(c) or c[:1].isdigit() for c in rest
-        )
-    return bool(_HINT.fullmatch(label) or _AVERAGE.fullmatch(label))
+    label, *rest = (cells[i].strip(_TRIM + "()[],'\"") for i in names)
+    before, may_be_data = "".join(cells[: names[0]]), _ALSO_DATA.fullmatch(label)
+    is_bare = all(_HINT.search(cell) or _AVERAGE.fullmatch(cell) or cell[:1].isdigit() for cell in rest)
+    if (may_be_data and _WORD.search(before)) or ((may_be_data or before) and not is_bare):
+        return None
+    return label if _HINT.fullmatch(label) or _AVERAGE.fullmatch(label) else None
 
 
 class _Series:
@@ -211,6 +215,12 @@ class _Sums:
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
                 return True
         return False
+
+    def ends_in_between(self, *, once: bool) -> bool:
+        """Tell whether the last row lies among the others as a mean does: `once`, or in all of several columns."""
+        columns = [[s.values for s in own] for own in self.columns if own[0].varies and own[0].values[-1]]
+        fits = [any(min(v[:-1]) <= v[-1] <= max(v[:-1]) for v in readings) for readings in columns]
+        return any(fits) if once else len(fits) > 1 and all(fits)
 
     def agreeing(self, index: int, start: int, stop: int, times: int = 1, least: int = 2) -> list[str]:
         """Return the numbers in the row at `index` that are sums of the rows from `start` to `stop`."""
