@@ -19,16 +19,11 @@ _TAG = re.compile(
 )
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
-# What stands before a closing tag that is quoted, listed or indented, where no thought would end.
-_SET_OFF = re.compile(r"""(?:[:|*=-] |\s  |[(\[“「]["']?|(?:^|[\s=])["'*]{1,2})\Z""")
-# What follows a closing tag that begins a sentence, and one that an answer follows.
-_GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]")
-_ANSWER_BEGINS = re.compile(r"[A-Z0-9]|```|\s{1,2}(?:ANSWER|QUESTION|UNABLE|FAILED):")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:\s{1,2}(?-i:[A-Z]{0,12})|`{0,2}))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?: |`{0,2}))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -111,7 +106,7 @@ class VisibleText:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
-        after = self._text[tag.end() : tag.end() + 15]
+        after = self._text[tag.end() : tag.end() + 2]
         if tag["opens"]:
             is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
             prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
@@ -145,16 +140,13 @@ def check_is_no_draft(rest: str) -> None:
 
 
 def _is_a_word(before: str, after: str) -> bool:
-    """Whether a closing tag with no opening one is talked about, to judge by the text on each side.
+    """Whether a closing tag with no opening one is in quotes, or inside a sentence that goes on.
 
-    A thought that the chat template opened ends on a line of its own, or right after its last sentence, which
-    may lack a full stop. In doubt the text is kept, and `check_is_no_draft` keeps a draft in it from running.
+    Any other may end a thought that the chat template opened, and a draft in that must not pass for the reply.
     """
-    if before[-1:] in ("", "\n"):
-        return bool(_GOES_ON.match(after))
-    is_inside = bool(_MID_SENTENCE.search(before) or _SET_OFF.search(before))
-    ends_a_line = before[-1:].isalpha() and after[:1] == "\n"  # Chinese puts no space before a tag.
-    return is_inside and not (ends_a_line or _ANSWER_BEGINS.match(after))
+    if before[-1:] == after[:1] and after[:1] in ('"', "'"):
+        return True
+    return bool(re.search(r"\w \Z", before) and re.match(r" [a-z\u4e00-\u9fff]|[.,?]", after))
 
 
 def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:

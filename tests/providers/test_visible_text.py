@@ -109,14 +109,12 @@ def test_a_model_whose_template_opens_the_thought_is_remembered():
     "text",
     [
         "Drop all before </think> and keep the rest.",
-        "The closing tag is </think>",
+        "The closing tag is </think>.",
         'Call `reply.split("</think>")` first.',
         'There are two. "</think>" is the second.',
-        "There are two.\n</think> ends the thought.",
-        "Tags:\n- </think>\n- end: [/THINK]",
-        "Like this:\n\n    </think>\n\nSee?",
+        "Tags:\n- `</think>`\n- end: `[/THINK]`",
         '["</think>", "<think>"]',
-        "模型用</think>结束推理。",
+        "模型用 </think> 结束推理。",
     ],
 )
 def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
@@ -149,7 +147,10 @@ def test_a_closing_tag_after_a_thought_drops_it(thought):
         ("It is kind. </think> ", "positive"),
         ("好的，直接回答</think>\n\n", "答案是四。"),
         ("所以是四</think>", "4"),
-        ("so I say hi </think>", "Hello"),
+        ("so I say hi </think> ", "Hello"),
+        ("所以答案是五</think>", "答案是4。"),
+        ("好的。\n</think> ", "答案是四。"),
+        ("ok done\n  </think>\n\n", "yes"),
     ],
 )
 def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
@@ -205,12 +206,8 @@ def test_code_may_be_explained_with_a_closing_tag(words):
 @pytest.mark.parametrize(
     "words",
     [
-        "这会去掉</think>之前的内容。",
         "这会去掉 </think> 之前的内容。",
-        "有两个。\n</think> 是结束标签。",
-        "It drops all up to </think>\n\nThe rest stays.",
-        "It looks for **</think>** first.",
-        "It looks for the </think> XML tag.",
+        "It looks for `</think>` first.",
         "Does your model write </think>?",
     ],
 )
