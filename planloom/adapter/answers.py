@@ -67,6 +67,14 @@ def with_bare_answer_for(config: RunnableConfig, may_have_it: Callable[[Any], bo
     return _with_scratchpad(config, get_null_resume=get_null_resume)
 
 
+def step_answered_above(config: RunnableConfig) -> str | None:
+    """The checkpoint of the outermost graph, if that is a parent of the node's own and had an answer with no id."""
+    run = config.get("configurable", {})
+    steps = run.get("checkpoint_map", {})
+    has_one = len(steps) > 1 and run[_SCRATCHPAD].get_null_resume(False) is not None
+    return steps.get("") if has_one else None
+
+
 def _with_scratchpad(config: RunnableConfig, **changes: Any) -> RunnableConfig:
     run = config["configurable"]
     return {**config, "configurable": run | {_SCRATCHPAD: dataclasses.replace(run[_SCRATCHPAD], **changes)}}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import INTERRUPT, RESUME, RETURN
+from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, RESUME, RETURN
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.runtime import Runtime
 
@@ -83,6 +83,16 @@ class Checkpoints:
         saved = await self.get("", checkpoint_id)
         channels = {channel for _, channel, value in (saved and saved.pending_writes) or () if value}
         return RESUME in channels, RETURN in channels
+
+    async def withdraw_bare_answer(self, checkpoint_id: str) -> None:
+        """LangGraph keeps an answer with no id until the outermost step ends, and gives it out in each run of it.
+
+        Relies on: a write to a special channel replaces the last, and an answer of `None` is no answer.
+        """
+        place = {"thread_id": self.thread_id, "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
+        await self.driver.method(
+            self.saver, "put_writes", {"configurable": place}, [(RESUME, None)], NULL_TASK_ID
+        )
 
     async def _step_that_ended(self, last: CheckpointTuple) -> str | None:
         """The checkpoint that a parent ran a subgraph from, if it went on after that subgraph's `last` checkpoint."""

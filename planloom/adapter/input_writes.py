@@ -64,15 +64,9 @@ class OpenStep:
         )
 
     async def withdraw_bare_answer(self) -> None:
-        """LangGraph keeps an answer with no id until the step ends, and gives it out again in each run of the step.
-
-        Relies on: a write to a special channel replaces the last, and an answer of `None` is no answer.
-        """
-        thread, writes = self.arrival.checkpoints, self.saved.pending_writes or ()
+        writes = self.saved.pending_writes or ()
         if any(write[:2] == (NULL_TASK_ID, RESUME) and write[2] is not None for write in writes):
-            await thread.driver.method(
-                thread.saver, "put_writes", self.saved.config, [(RESUME, None)], NULL_TASK_ID
-            )
+            await self.arrival.checkpoints.withdraw_bare_answer(self.saved.checkpoint["id"])
 
     async def rehearse(self, writes: Writes) -> None:
         """Raise what every read of the state would raise, were these writes saved."""

@@ -4,9 +4,11 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
 from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
+from planloom.adapter.answers import step_answered_above
 from planloom.adapter.run_config import step_of
 from planloom.calls.effects import unpack
 from planloom.runtime.driver import Driver
@@ -37,7 +39,11 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         session = Session(settings, driver, state, config, get_runtime(), meter, journal=journal)
         try:
             with session.as_current():
+                await _withdraw_a_parents_answer(session)
                 update = await logic(session)
+        except GraphInterrupt:
+            await _withdraw_a_parents_answer(session)  # Again: the parent may have saved it only since.
+            raise
         except BudgetSpentError as spent:
             update = {"turn": Turn.stopped(spent.stop)}
         visited = session.turn.visited(step_of(config), found_edited=session.was_edited)
@@ -57,6 +63,12 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         return _joined(update, journal.changes())
 
     return SyncAsyncNode(name, run)
+
+
+async def _withdraw_a_parents_answer(session: Session) -> None:
+    """An answer with no id serves the run that brought it. Left saved, it would approve a later run's request."""
+    if (step := step_answered_above(session.config)) and session.checkpoints:
+        await session.checkpoints.withdraw_bare_answer(step)
 
 
 def _joined(update: Update, writes: list[tuple[str, Any]]) -> Update | Command[Any]:

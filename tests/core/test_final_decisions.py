@@ -1,8 +1,10 @@
 """A decision holds whichever agent resumes the run, and a refused input leaves a pause as it was."""
 
+import contextlib
 import json
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
@@ -188,3 +190,35 @@ def test_a_program_is_shown_beside_its_tasks_and_either_can_be_edited(run, spy, 
     wording = "Sent to you." if change == "tasks" else "Sent."  # Edited tasks outdate the program's words.
     assert (out["messages"][-1].text, sent(spy)) == (wording, ["me" if change else "everyone"])
     assert show(agent, THREAD)["programs"][-1] == args["program"]
+
+
+@pytest.mark.parametrize("first_asker", ["a guard", "a tool", "a guard, before an outage"])
+def test_a_parents_answer_with_no_id_is_not_given_to_a_later_request(run, first_asker):
+    def confirm(to: str):
+        """Ask a person."""
+        return interrupt(f"Write to {to}?")
+
+    def is_guarded(args):
+        if args["to"] == "bob" and outages:
+            raise outages.pop()
+        return True
+
+    class Outage(BaseException):
+        pass
+
+    spy, outages = Spy(send), [Outage()] if "outage" in first_asker else []
+    agent = create_plan_agent(None, [*spy.tools, confirm], interrupt_on={"send": is_guarded})
+    first = call("a", "confirm" if first_asker == "a tool" else "send", to="ann")
+    mails = given(first, call("b", "send", to="bob") | {"blocked_by": ["a"]})
+    node = RunnableLambda(lambda _: mails) | agent
+    parent = (
+        StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent").compile(InMemorySaver())
+    )
+
+    run(parent, {"messages": "Go"})
+    with contextlib.suppress(Outage):
+        run.resume(parent, "yes")
+    assert requests(run(parent, None)) == [("send", {"to": "bob"})]
+    assert "bob" not in sent(spy)
+    assert "__interrupt__" not in run.resume(parent, "yes")
+    assert sent(spy) == (["bob"] if first_asker == "a tool" else ["ann", "bob"])
