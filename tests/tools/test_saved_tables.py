@@ -775,6 +775,7 @@ def test_the_links_of_an_empty_page_are_not_its_rows(read, page):
         ("errors", '"warnings": []'),
         ("tags", '"next": null, "pagination": {"page": 1}'),
         ("Items", '"Keys": []'),
+        ("tasks", '"failures": []'),
         ("members", '"response_metadata": {"warnings": []}'),
         ("lines", '"customer": {"addresses": [{"city": "Pune"}]}'),
         ("previous_orders", '"customer": {"id": 1}'),

@@ -91,8 +91,8 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
 def _has_rival(name: str, document: dict[str, Any], lists: dict[str, list[Any]]) -> bool:
     """Tell whether another part of `document` may be the table, as well as its list `name`."""
     claim = _claim(name)
-    # What lies deeper is no rival to a list whose name may be that of the rows.
-    rivals = {path for path in lists if path in document or claim < 2}
+    # The others are empty or lie deeper. Beside a list that may be the rows, they need a usual name.
+    rivals = {path for path in lists if path.lower() in _USUAL_KEYS or claim < 2}
     for key, value in document.items():
         has_rows = isinstance(value, list) and bool(value) and isinstance(value[0], list)
         # Under data, or beside links or errors, the rows may be null or have any shape.
