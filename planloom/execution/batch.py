@@ -15,7 +15,7 @@ from planloom.errors import InputError
 from planloom.execution.outcome import Outcome
 from planloom.execution.pieces import Ending, Pieces
 from planloom.execution.recovery import Recovery
-from planloom.execution.saved import task_of
+from planloom.execution.saved import task_of, work_label
 from planloom.execution.scope import Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
@@ -61,7 +61,7 @@ class Batch:
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
         self._digests: dict[int, tuple[Any, str]] = {}
-        self._works: dict[str, str] = {}
+        self._work_labels: dict[str, str] = {}
         self._lock = threading.Lock()
 
     async def spawn(
@@ -112,13 +112,12 @@ class Batch:
         return self._digests[id(result)][1]
 
     def work_of(self, name: str) -> str:
-        """Fingerprint a top-level task's work once, however many parts it has."""
-        if name not in self._works:
-            self._works[name] = work_digest(self.scope.find(name) or {"id": name})
-        return self._works[name]
+        return work_digest(self.scope.find(name) or {"id": name})
 
     def _label(self, key: str) -> Outcome:
-        return Outcome(batch=self.key, key=key, work=self.work_of(task_of(key))[:8])
+        if (name := task_of(key)) not in self._work_labels:  # Once for a task, however many parts it has.
+            self._work_labels[name] = work_label(self.scope.find(name) or {"id": name})
+        return Outcome(batch=self.key, key=key, work=self._work_labels[name])
 
     def lock_for(self, call_digest: str) -> Slots:
         with self._lock:

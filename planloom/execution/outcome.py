@@ -36,7 +36,7 @@ class Outcome(TypedDict, total=False):
     """The path of the task, or of the call inside it. With `digest`, it says whose outcome this is."""
     digest: str
     work: str
-    """How the digest of its top-level task began, which shows whether that task has been edited since."""
+    """A short digest of its top-level task, which shows whether that task has been rewritten since."""
     patch: Patch
     """The changes to the task. Without a final status, it has more to do in a later batch."""
     spent: Usage

@@ -6,12 +6,11 @@ the record and its writes into the state. Its saved results are *left over*, and
 """
 
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final, status_of
 from planloom.execution.saved import Saved, calls_in, passed_over, read_saved, saved_in_this_batch, task_of
 from planloom.plans.earlier_calls import merged, plan_of
-from planloom.runtime.meter import add_usage
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import (
@@ -21,7 +20,6 @@ from planloom.tasks.records import (
     compact,
     failures_in,
     given_up,
-    is_direct,
     patched,
     reopened,
     walk,
@@ -42,7 +40,7 @@ class Recovery:
 
     async def begin(self) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
-        for saved in await _left_over(self._session):
+        for saved in (await _left_over(self._session)).values():
             self._results |= _results(map(_without_effects, saved.outcomes))
         if self._session.was_edited:
             await self.recover()
@@ -99,8 +97,12 @@ async def off_the_record(session: Session) -> dict[str, Patch]:
     tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
     by_id = {task["id"]: task for task in tasks}
     unseen: dict[str, Patch] = {}
-    for saved in (*await _left_over(session), await passed_over(session)):
-        for patch in _news_in(saved, tasks).patches(tasks):
+    left_over = [
+        _news_in(saved, (task for task in tasks if task["id"] in session.turn.ran_since.get(key, ())))
+        for key, saved in (await _left_over(session)).items()
+    ]
+    for saved in (*left_over, await passed_over(session)):
+        for patch in saved.patches(tasks):
             if "status" in patch:
                 task = by_id[patch["id"]]
                 unseen[task["id"]] = patch | {"calls": merged(task["calls"], patched(task, patch)["calls"])}
@@ -145,39 +147,25 @@ def _less_mended(task: TaskRecord, path: str, done: Container[str]) -> list[Task
     return parts
 
 
-def _news_in(saved: Saved, tasks: Sequence[TaskRecord]) -> Saved:
-    """The outcomes, less those of the parts that have ended again since, and of the wholes around such parts."""
-    parts = dict(walk(tasks)) if saved.outcomes else {}
-    outdated = set()
-    for outcome in saved.outcomes:
-        if (path := outcome["key"]) in parts and _has_ended_since(parts[path], outcome):
-            while path:
-                outdated.add(path)
-                path = path.rpartition("/")[0]
-    news = [outcome.copy() for outcome in saved.outcomes if outcome["key"] not in outdated]
-    for outcome in news:
-        # The work of a task in words includes what it waits for, so putting it off looks like rewriting it.
-        task = parts.get(task_of(outcome["key"]))
-        if task and not (is_direct(task) or isinstance(task["subtasks"], list)):
-            outcome.pop("work", None)
-    return Saved(news)
+def _news_in(saved: Saved, ran_since: Iterable[TaskRecord]) -> Saved:
+    """The outcomes, less those that the record of a task which has run since has overtaken."""
+    parts = dict(walk(ran_since))
+
+    def is_news(key: str) -> bool:
+        path = key.partition("#")[0]
+        while path and path not in parts:
+            path = path.rpartition("/")[0]
+        return not path or (parts[path]["status"] in UNFINISHED and not parts[path]["children"])
+
+    return Saved([outcome for outcome in saved.outcomes if is_news(outcome["key"])])
 
 
-def _has_ended_since(part: TaskRecord, outcome: Outcome) -> bool:
-    """An outcome adds its attempts and usage to the record that it began from. Workers' clocks may differ."""
-    patch = outcome.get("patch", {})
-    if part["status"] in UNFINISHED or "attempts" not in patch:
-        return False
-    usage = add_usage(part["usage"], outcome.get("spent", {}))
-    return bool(part["attempts"] >= patch["attempts"] or usage != patch.get("usage", usage))
-
-
-async def _left_over(session: Session) -> list[Saved]:
-    """What earlier batches saved of the tasks that sat them out, oldest first."""
-    left = []
+async def _left_over(session: Session) -> dict[str, Saved]:
+    """By its key, what each earlier batch saved of the tasks that sat it out, oldest first."""
+    left = {}
     for batch_key, names in session.turn.left_over.items():
         saved = await read_saved(session.checkpoints, batch_key, has_ended=True)
-        left.append(Saved([outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names]))
+        left[batch_key] = Saved([outcome for outcome in saved.outcomes if task_of(outcome["key"]) in names])
     return left
 
 

@@ -104,13 +104,18 @@ class Saved:
 
         patches = []
         for task in (task for task in tasks if task["id"] in by_task):
-            name, work = task["id"], work_digest(task)
-            is_same_work = all(work.startswith(one.get("work", "")) for one in by_task[name])
+            name, work = task["id"], work_label(task)
+            is_same_work = all(one.get("work", work) == work for one in by_task[name])
             patch: Patch = {"id": name}
             if task["status"] in UNFINISHED and is_same_work and (name in found or name in parts):
                 patch = patch_for(name, task)
             patches.append(patch | Saved(by_task[name]).missing_calls(patched(task, patch)))
         return patches
+
+
+def work_label(task: Patch) -> str:
+    """What an outcome notes of its top-level task. Rewriting the task changes it, and putting the task off does not."""
+    return work_digest(task | {"blocked_by": []})[:8]
 
 
 def task_of(key: str) -> str:

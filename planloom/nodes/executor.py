@@ -57,7 +57,8 @@ async def executor(session: Session) -> Update:
     sat_out = _saved_before_an_edit(batch, outcomes)
     update = _fold(locked, outcomes | sat_out, unseen)
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
-    return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over)}
+    ran = {name for name, outcome in outcomes.items() if "digest" in outcome}
+    return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over, ran)}
 
 
 def _lock(session: Session) -> TurnChange:

@@ -389,6 +389,63 @@ def test_the_saved_failure_of_a_task_in_words_stands_if_it_is_put_off(office, ho
     assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
 
 
+@pytest.mark.parametrize(
+    ("part", "before", "after"),
+    [
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [3, -1], [3]),
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [-1], []),
+        (call("x", "pay", amount=-1) | {"when": {"value": "${a}"}}, True, False),
+    ],
+    ids=["shorter list", "empty list", "condition"],
+)
+def test_a_saved_failure_is_forgotten_once_its_task_has_run_again_without_that_part(
+    office, part, before, after
+):
+    parts = [part, call("y", "echo") | {"review": True}, call("z", "echo") | {"blocked_by": ["y"]}]
+    listed = call("a", "echo", value=before), {"id": "b", "subtasks": parts}
+    office.start(*listed, pay=declining(office.paid), script={"reviewer": lambda _: SATISFIED})
+    out = office.edit({"id": "a", "args": {"value": after}})
+    assert (out["status"], failed_calls(out), office.paid) == ("completed", [], after or [])
+
+
+@pytest.mark.parametrize(
+    ("part", "before", "after"),
+    [
+        (call("x", "pay", amount=-1) | {"when": {"value": "${a}"}}, False, True),
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [3], [3, -1]),
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [3], [-1, 3]),
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [3, 4], [5, -1]),
+    ],
+)
+def test_a_part_that_an_edit_brings_in_keeps_its_failure(run, part, before, after):
+    parts = [part, call("y", "confirm")]
+    agent = half_done_agent()
+    run(agent, given(call("a", "echo", value=before), {"id": "b", "subtasks": parts}))
+    again = {"tasks_context": {"tasks": [{"id": "a", "status": "pending", "args": {"value": after}}]}}
+    run(agent, Command(resume={"type": "approve"}, update=again))
+    put_off = [call("n", "echo") | {"review": True}, {"id": "b", "blocked_by": ["a", "n"]}]
+    agent.update_state(THREAD, {"tasks_context": {"tasks": put_off}})
+    out = run(agent, None)
+    assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
+
+
+@pytest.mark.parametrize("how", [{"tools": ["pay"]}, {"owner": "clerk"}])
+def test_the_saved_failure_of_a_task_in_words_goes_when_a_revision_rewrites_it(office, how):
+    payment = {"id": "b", "subject": "Pay 1", "output": {"type": "integer"}, **how}
+    note = {"id": "b", "subject": "Write a note if need be", "blocked_by": ["m"]}
+    revision = plan(call("m", "pay", amount=2) | {"review": True}, note)
+    office.start(payment, script={"reviewer": [REVISE, SATISFIED, SATISFIED], "replanner": [revision]})
+    out = office.edit(call("n", "echo") | {"review": True}, {"id": "b", "blocked_by": ["n"]})
+    assert (out["status"], statuses(out)["b"], office.paid[-1]) == ("completed", "deleted", 2)
+
+
+def test_a_saved_failure_of_a_task_in_words_stands_if_it_waits_for_another_task_instead(office):
+    payment = {"id": "b", "subject": "Pay 1", "output": {"type": "integer"}, "blocked_by": ["a"]}
+    office.start(call("a", "echo"), payment | {"tools": ["pay"]}, script={"reviewer": lambda _: SATISFIED})
+    out = office.edit(call("n", "echo") | {"review": True}, {"id": "b", "blocked_by": ["n"]})
+    assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
+
+
 def set_the_clock_back(monkeypatch):
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() - 3600)

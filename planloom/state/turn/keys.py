@@ -78,6 +78,7 @@ class SavedTurn(TypedDict, total=False):
     batch: int
     branch: str
     left_over: dict[str, list[str]]
+    ran_since: dict[str, list[str]]
     stop: Stop | None
     began_at: str | None
     rounds: list[Round]

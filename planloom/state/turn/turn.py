@@ -144,6 +144,11 @@ class Turn:
         return self._saved.get("left_over", {})
 
     @property
+    def ran_since(self) -> dict[str, list[str]]:
+        """The same, for those that have run in a later batch: their records are newer than that work."""
+        return self._saved.get("ran_since", {})
+
+    @property
     def last_step(self) -> int:
         """The graph step at which a node last wrote here."""
         return self._saved.get("step", 0)
@@ -180,6 +185,7 @@ class Turn:
             batch=0,
             branch="",
             left_over={},
+            ran_since={},
             stop=None,
             began_at=began_at,
             rounds=[],
@@ -276,5 +282,12 @@ class Turn:
         """The batches of a fork are numbered like those of the first run, and must not be given their outcomes."""
         return TurnChange(branch=f"-{name}")
 
-    def work_left_over(self, by_batch: dict[str, list[str]]) -> TurnChange:
-        return TurnChange() if by_batch == self.left_over else TurnChange(left_over=by_batch)
+    def work_left_over(self, by_batch: dict[str, list[str]], ran: set[str]) -> TurnChange:
+        """What is left over after a batch in which the tasks in `ran` did some work."""
+        if not (by_batch or self.left_over):
+            return TurnChange()
+        ran_since = {
+            key: sorted(ran.union(self.ran_since.get(key, ())).intersection(names))
+            for key, names in by_batch.items()
+        }
+        return TurnChange(left_over=by_batch, ran_since=ran_since)
