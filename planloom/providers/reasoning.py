@@ -19,11 +19,12 @@ _TAG = re.compile(
 )
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
+_QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?: |`{0,2}))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[ .,]|`{0,2}))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -144,9 +145,9 @@ def _is_a_word(before: str, after: str) -> bool:
 
     Any other may end a thought that the chat template opened, and a draft in that must not pass for the reply.
     """
-    if before[-1:] == after[:1] and after[:1] in ('"', "'"):
+    if before[-1:] + after.lstrip(".,")[:1] in _QUOTES:
         return True
-    return bool(re.search(r"\w \Z", before) and re.match(r" [a-z\u4e00-\u9fff]|[.,?]", after))
+    return bool(re.search(r"[\w,] \Z", before) and re.match(r" [a-z\u4e00-\u9fff]|[.,;:?!]", after))
 
 
 def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:

@@ -115,6 +115,11 @@ def test_a_model_whose_template_opens_the_thought_is_remembered():
         "Tags:\n- `</think>`\n- end: `[/THINK]`",
         '["</think>", "<think>"]',
         "模型用 </think> 结束推理。",
+        "模型用“</think>”结束推理。",
+        "用「</think>」结束。",
+        'It writes "</think>." Then it answers.',
+        "When it is done, </think> ends the thought.",
+        "It writes </think>; then it answers.",
     ],
 )
 def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
