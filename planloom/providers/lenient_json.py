@@ -29,7 +29,7 @@ _BRACKET = re.compile(
 )
 # A subscript, a citation or a checkbox. Unless words cite it, a number in brackets may be a list of one.
 _NO_VALUE = re.compile(
-    r"(?<=[A-Za-z0-9_\])])\[|(?:(?<=\bas in )|(?<=\bsee )|(?<=\baccording to ))\[+\d+\]|(?<=[-*] )\[ \]",
+    r"(?<=[A-Za-z0-9_\])])\[|(?:(?<=\bas in )|(?<=\baccording to ))\[+\d+\]|(?<=[-*] )\[ \]",
     re.IGNORECASE,
 )
 _BEFORE_AN_ITEM = (",", "]", "}", '"', "'")
