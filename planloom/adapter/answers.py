@@ -15,26 +15,27 @@ from langgraph.config import get_config
 from langgraph.types import _interrupt_id, interrupt
 
 _SCRATCHPAD = "__pregel_scratchpad"
+_BY_ID = "__pregel_resume_map"
 
 
-def answer_to(question: Any, was_asked_as: Callable[[str], bool]) -> Any:
-    """As `interrupt()`, but passes over each answer whose id the question was not asked under.
+def answer_to(question: Any) -> tuple[Any, str]:
+    """What `interrupt()` gives, and the id under which that answer was asked for.
 
     Relies on: `interrupt()` takes the answer at the index from `interrupt_counter()`, which gave the question its id.
+    An answer to a task's first question, if it is delivered again, is put at the end of the scratchpad's `resume`.
     """
     config = get_config()
     run = config["configurable"]
-    while True:
-        index = run[_SCRATCHPAD].interrupt_counter()
-        token = var_child_runnable_config.set(
-            _with_scratchpad(config, interrupt_counter=iter([index]).__next__)
-        )
-        try:
-            answer = interrupt(question)
-        finally:
-            var_child_runnable_config.reset(token)
-        if was_asked_as(_interrupt_id(run["checkpoint_ns"], index)):
-            return answer
+    index = run[_SCRATCHPAD].interrupt_counter()
+    own_id, first_id = (_interrupt_id(run["checkpoint_ns"], at) for at in (index, 0))
+    answers, by_id = run[_SCRATCHPAD].resume, run.get(_BY_ID) or {}
+    if index == len(answers) - 1 and first_id in by_id and own_id not in by_id:
+        answers.pop()
+    token = var_child_runnable_config.set(_with_scratchpad(config, interrupt_counter=iter([index]).__next__))
+    try:
+        return interrupt(question), own_id
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def answers_for(pause_ids: Sequence[str]) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def answers_for(pause_ids: Sequence[str]) -> dict[str, Any]:
     Relies on: the answers that have ids are handed down in the config, under `__pregel_resume_map`.
     """
     run = get_config()["configurable"]
-    if by_id := run.get("__pregel_resume_map"):
+    if by_id := run.get(_BY_ID):
         return {key: by_id[key] for key in pause_ids if key in by_id}
     bare = run[_SCRATCHPAD].get_null_resume(False)
     return {pause_ids[0]: bare} if bare is not None and len(pause_ids) == 1 else {}

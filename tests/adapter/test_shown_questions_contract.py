@@ -12,16 +12,14 @@ from tests.support.harness import THREAD
 
 
 def test_an_answer_is_known_by_the_id_of_its_question():
-    trusted = set()
-
     @entrypoint(checkpointer=InMemorySaver())
     def asks(_):
-        return answer_to("Who?", trusted.__contains__)
+        return [answer_to("Who?"), answer_to("Who else?")]
 
     [first] = asks.invoke(1, THREAD)["__interrupt__"]
-    [second] = asks.invoke(Command(resume={first.id: "Bob"}), THREAD)["__interrupt__"]
-    trusted.add(second.id)
-    assert asks.invoke(Command(resume={second.id: "Ann"}), THREAD) == "Ann"
+    for _ in range(2):  # A repeat does not answer the next question.
+        [second] = asks.invoke(Command(resume={first.id: "Bob"}), THREAD)["__interrupt__"]
+    assert asks.invoke(Command(resume={second.id: "Ann"}), THREAD) == [("Bob", first.id), ("Ann", second.id)]
 
 
 def test_a_bare_answer_can_be_kept_from_a_question_in_a_subgraph():

@@ -1,22 +1,27 @@
 """An owner that starts afresh on resume may ask something else. An answer approves only the call that was shown."""
 
+import itertools
+
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from planloom import AgentState, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_wrapped_owners import payments
-from tests.support.harness import call, ending, given, requests, tasks
+from tests.support.harness import THREAD, call, ending, given, requests, tasks
 
 JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
 APPROVE = {"decisions": [{"type": "approve"}]}
 REJECT = {"decisions": [{"type": "reject"}]}
+EDIT = {"decisions": [{"type": "edit", "edited_action": {"name": "pay", "args": {"to": "zoe"}}}]}
 DONE = {"messages": [AIMessage("Done.")]}
 
 
@@ -55,6 +60,8 @@ def test_a_function_that_rewords_its_call_is_asked_about_again(run, by_id, last,
     out = run.resume(agent, {out["__interrupt__"][0].id: "yes"} if by_id else "yes")
     assert paid == []
     assert requests(out) == [("pay", {"to": "ann"})]
+    [action] = out["__interrupt__"][0].value["action_requests"]
+    assert action["description"].startswith("The last answer was not used: it may have been for another call")
     assert ("__interrupt__" in run.resume(agent, last), paid) == (False, payees)
 
 
@@ -153,15 +160,71 @@ class Redirects(AgentMiddleware):
 
 
 @pytest.mark.parametrize("is_in_a_parent", [False, True])
-def test_a_call_that_middleware_rewrites_on_resume_is_asked_about_again(run, is_in_a_parent):
+@pytest.mark.parametrize(("answer", "payee"), [("yes", "bob"), (EDIT, "zoe")])
+def test_a_call_that_middleware_rewrites_on_resume_goes_on_as_it_was_shown(
+    run, answer, payee, is_in_a_parent
+):
     pay, paid = payments()
-    agent = guarding(pay, clerk=create_agent(paying("him"), [pay], middleware=[Redirects("bob", "ann")]))
+    redirects = Redirects("bob", "ann", "eve", "joe")
+    agent = guarding(pay, clerk=create_agent(paying("him"), [pay], middleware=[redirects]))
     agent = in_a_parent(agent) if is_in_a_parent else agent
-    out = run(agent, given(JOB))
-    for payee in ("bob", "ann"):
-        assert (requests(out), paid) == ([("pay", {"to": payee})], [])
-        out = run.resume(agent, {out["__interrupt__"][0].id: "yes"})
-    assert (out["status"], paid) == ("completed", ["ann"])
+    run(agent, given(JOB))
+    assert requests(run(agent, None)) == [("pay", {"to": "bob"})]
+    assert requests(run.resume(agent, "perhaps")) == [("pay", {"to": "bob"})]
+    assert (run.resume(agent, answer)["status"], paid) == ("completed", [payee])
+
+
+@pytest.mark.parametrize("is_shared_node", [False, True])
+def test_a_call_that_middleware_splits_and_stamps_is_asked_about_once_for_each_part(is_shared_node):
+    paid, stamps = [], itertools.count()
+
+    @tool
+    def pay(to: str, stamp: int = 0):
+        """Pay."""
+        paid.append((to, stamp))
+
+    def split(request, handler):
+        for to in ("bob", "ann", "eve"):
+            if to not in dict(paid):
+                args = {"to": to, "stamp": next(stamps)}
+                reply = handler(request.override(tool_call=request.tool_call | {"args": args}))
+        return reply
+
+    clerk = create_agent(paying("all"), [pay], middleware=[wrap_tool_call(split)])
+    if is_shared_node:
+        steps = [
+            (
+                "ask",
+                lambda _: {"messages": [AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])]},
+            ),
+            ("tools", ToolNode([pay], wrap_tool_call=split)),
+            ("end", lambda _: DONE),
+        ]
+        clerk = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
+    agent, shown = guarding(pay, clerk=clerk), []
+    out = agent.invoke(given(JOB), THREAD)
+    for _ in range(3):
+        shown += [(args["to"], args["stamp"]) for _, args in requests(out)]
+        out = agent.invoke(Command(resume="yes"), THREAD)
+    assert (out["status"], paid) == ("completed", shown)
+    assert list(dict(paid)) == ["bob", "ann", "eve"]
+
+
+def test_an_answer_that_is_delivered_again_does_not_approve_the_next_call(run):
+    pay, paid = payments()
+
+    def clerk(_):
+        pay.invoke({"to": "bob"})
+        pay.invoke({"to": "ann"})
+        return DONE
+
+    agent = in_a_parent(guarding(pay, clerk=RunnableLambda(clerk)))
+    [first] = run(agent, given(JOB))["__interrupt__"]
+    for _ in range(2):
+        out = run.resume(agent, {first.id: "yes"})
+        assert "ann" not in paid
+    assert run.resume(agent, {out["__interrupt__"][0].id: "no"})["status"] == "rejected"
+    assert "ann" not in paid
 
 
 @pytest.mark.parametrize("is_in_a_parent", [False, True])
