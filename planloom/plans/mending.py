@@ -55,10 +55,7 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
             with_gaps.setdefault((plan_of(task), "is_carried" in task["listing"]), []).append(task)
     for (plan, _), own in with_gaps.items():
         since = [other for other in tasks if plan_of(other) <= plan or came_after(own[0], other)]
-        made = _made_since(own, plan + 1, since)
-        for task in own:
-            works = {part["digest"] for _, part in walk([task])}
-            patches += _retried([task], {work: list(made[work]) for work in works if work in made})
+        patches += _gaps_filled(own, plan, since, side_effects)
     for plan, own in dropped.items():
         standing = [task for task in own if task["status"] != "deleted"]
         if standing and _are_replaced(own, plan, tasks, side_effects):
@@ -77,6 +74,32 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
     return [patch for patch in patches if patch["id"] not in held and patch["id"] not in back] + [
         *back.values()
     ]
+
+
+def _gaps_filled(
+    own: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
+) -> list[Patch]:
+    """Drop the failed parts of `own` whose very calls were made later. A side effect makes up for only one."""
+    made, names = _made_since(own, plan + 1, tasks), {task["id"] for task in own}
+    for task in tasks:
+        if plan_of(task) == plan and task["id"] not in names:
+            claims = _calls([task], "failed", "deleted")
+        elif plan_of(task) > plan >= task["listing"].get("written", plan + 1) and not task["retry_of"]:
+            claims = _calls([task], "completed")  # It was written beside them, so its calls are its own.
+        else:
+            continue
+        for part in claims:
+            if side_effects.get(part["tool"]) and made.get(part["digest"]):
+                made[part["digest"]].pop(0)
+    patches: list[Patch] = []
+    for task in own:
+        calls = {
+            work: made[work] if side_effects.get(tool) else list(made[work])
+            for work, tool in {part["digest"]: part["tool"] for _, part in walk([task])}.items()
+            if work in made
+        }
+        patches += _retried([task], calls)
+    return patches
 
 
 def _less_failures(task: TaskRecord) -> list[TaskRecord]:
