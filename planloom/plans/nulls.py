@@ -5,7 +5,7 @@ It is judged on the record, call by call, so it does not matter how a later plan
 
 import functools
 from collections import ChainMap, Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of
@@ -54,23 +54,30 @@ class Superseded:
     tasks: set[str]
     """The ids of the tasks that have no other part in the outcome. The failed ones that were deleted are among them."""
 
+    def blockers(self, task: TaskRecord, by_id: Mapping[str, TaskRecord]) -> list[str]:
+        """What the task waits for, directly or through these, so that it keeps its place where they are left out."""
+        found = list(task["blocked_by"])
+        for name in found:
+            if name in self.tasks:
+                found += [other for other in by_id[name]["blocked_by"] if other not in found]
+        return found
+
 
 def superseded(tasks: Sequence[TaskRecord], anew: Collection[str] = ()) -> Superseded:
     """The tasks in `anew` are about to run again, unless they are deleted, so what they give will be no null."""
     found, before = Superseded(set(), set()), _before_mending(tasks)
     if not before:
         return found
-    by_id, retried = {task["id"]: task for task in tasks}, {task["retry_of"] for task in tasks}
+    by_id = {task["id"]: task for task in tasks}
     flow = _Flow([before.get(name, task) for name, task in by_id.items()])
-    for name, paths in flow.left_behind(list(before.values())).items():
-        users = set(map(top_id, paths)) - {name}
-        found.calls.update(paths & flow.calls.keys())
-        if by_id[name]["status"] == "deleted":
-            found.tasks.update(users, [name])
-        elif name in retried:
-            found.tasks.update(() if name in anew else users)
-        elif name not in anew:  # Its other parts stand, and so may some parts of the work on them.
-            found.tasks.update(user for user in users if not by_id[user]["children"])
+    behind, in_their_place = flow.left_behind(list(before.values()))
+    found.calls.update(path for paths in behind.values() for path in paths if path in flow.calls)
+    standing = flow.partly_standing(found.calls, in_their_place)
+    for name, paths in behind.items():
+        if is_deleted := by_id[name]["status"] == "deleted":
+            found.tasks.add(name)
+        if is_deleted or name not in anew:
+            found.tasks.update(set(map(top_id, paths)) - standing - {name})
     return found
 
 
@@ -110,6 +117,7 @@ class _Call:
     """Set only if it completed."""
     lists: Collection[str]
     """The paths of the lists that it was repeated for."""
+    ended: float
 
 
 class _Flow:
@@ -148,8 +156,11 @@ class _Flow:
                 found |= used
         return found
 
-    def left_behind(self, failed: Sequence[TaskRecord]) -> dict[str, set[str]]:
-        """For each of these tasks that is not leaned on, all that went by its nulls and not by the new results."""
+    def left_behind(self, failed: Sequence[TaskRecord]) -> tuple[dict[str, set[str]], set[str]]:
+        """For each of these tasks that is not leaned on, all that went by its nulls and not by the new results.
+
+        With that comes all that did go by the new results.
+        """
         pools, retries = self._pools(failed)
         held = self.leaned_on(failed)
         old: dict[str, list[str]] = {}
@@ -159,7 +170,28 @@ class _Flow:
                 old.setdefault(top_id(path), []).append(path)
             for name in set(map(top_id, nulls)):
                 new.setdefault(name, set()).update(sources)
-        return {name: self._reach(old[name]) - self._reach(new[name]) - retries for name in old.keys() - held}
+        ahead = {name: self._reach(new[name]) for name in old.keys() - held}
+        behind = {name: self._reach(old[name]) - paths - retries for name, paths in ahead.items()}
+        return behind, set().union(*ahead.values()) - retries
+
+    def partly_standing(self, behind: Set[str], ahead: Set[str]) -> set[str]:
+        """The loops and groups with a call that no later one stands for, such as that on an item which was no null."""
+        made = {path: call for path, call in self.calls.items() if call.digest}
+        last: dict[str | None, int] = {}
+        parts: dict[str, dict[str, _Call]] = {}
+        for path, call in made.items():
+            last[call.digest] = max(last.get(call.digest, 0), plan_of(self._tasks[top_id(path)]))
+            if "/" in path:
+                parts.setdefault(top_id(path), {})[path] = call
+
+        def stands(name: str) -> bool:
+            own, plan = parts[name], plan_of(self._tasks[name])
+            left = {path for path, call in own.items() if last[call.digest] == plan}
+            same = {call.digest for call in own.values()}
+            new = Counter(made[path].doer for path in ahead & made.keys() if made[path].digest not in same)
+            return not (left <= behind and Counter(own[path].doer for path in left) <= new)
+
+        return set(filter(stands, parts))
 
     def _pools(self, failed: Sequence[TaskRecord]) -> tuple[list[tuple[list[str], Set[str]]], set[str]]:
         """The failures, with the calls that may have given results in their place; and all the retries among those.
@@ -198,7 +230,14 @@ class _Flow:
     def _is_redone(self, old: set[str], new: set[str]) -> bool:
         """Whether each call that went by the null has its like among those that went by the new result."""
         left = {path: self.calls[path] for path in old - new if path in self.calls}
-        spare = {path: self.calls[path] for path in new if path in self.calls}
+        # What `redo` left as it was does not make up for a use of the null that came after it.
+        since = max((left[path].ended for path in left if self._is_marked(path, "redone_in")), default=0)
+        spare = {
+            path: call
+            for path in new
+            if (call := self.calls.get(path))
+            and not (self._is_marked(path, "is_carried") and call.ended < since)
+        }
         # A task that is listed again, and so stored as `t2_2`, may have been given another tool.
         relisted = {
             self._listed_as(one) or one.rpartition("_")[0]: one for one in sorted(spare) if "/" not in one
@@ -213,6 +252,9 @@ class _Flow:
             path if old.isdisjoint(call.lists) else self._steps[path]: call for path, call in left.items()
         }
         return Counter(call.doer for call in needed.values()) <= doers
+
+    def _is_marked(self, path: str, key: str) -> bool:
+        return key in self._tasks[top_id(path)]["listing"]
 
     def _listed_as(self, path: str) -> str | None:
         return self._tasks[path]["listing"].get("listed_as") if path in self._tasks else None
@@ -291,7 +333,9 @@ class _Flow:
                 ]
             if not is_background(task):
                 digest = None if is_passed else task["digest"]
-                self.calls[path] = _Call(task["tool"] or task["owner"], digest, lists)
+                self.calls[path] = _Call(
+                    task["tool"] or task["owner"], digest, lists, task["finished_at"] or 0
+                )
 
 
 def _as_written(part: TaskRecord, planned: Patch) -> TaskRecord:

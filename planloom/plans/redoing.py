@@ -34,7 +34,8 @@ class Redo:
         self._order = edges.graph_of(tasks) | _one_after_another(programs)
         self._later = edges.downstream(self._order, [task_id])
         self._uses = {task["id"]: dependencies({**task, "blocked_by": []}) for task in tasks}
-        self._superseded = superseded(tasks, anew=self._later).tasks
+        self._old = superseded(tasks, anew=self._later)
+        self._superseded = self._old.tasks
         if task_id in self._superseded and self._tasks[task_id]["status"] != "deleted":
             raise InputError(
                 f"Task {task_id!r} rests on the null of a failed call, and a later task did its work again from "
@@ -69,7 +70,7 @@ class Redo:
                 return []
             if task["line"] is None or not has_had_its_turn:
                 # A retry hides the failures of the task that it replaces, so it has to see to any new ones.
-                return [*task["blocked_by"], *filter(None, [task["retry_of"]])]
+                return [*self._old.blockers(task, self._tasks), *filter(None, [task["retry_of"]])]
             return [self._task_id] if name in harmless else self._uses[name]
 
         # It counts as completed, so that it holds nothing back.
@@ -121,7 +122,7 @@ class Redo:
                 elif name in self._replaced:
                     notes["predates_redo"] = True
                     patch["children"] = [compact(_marked_old(part)) for part in task["children"]]
-            elif task["line"] is not None:
+            elif task["line"] is not None or not self._superseded.isdisjoint(task["blocked_by"]):
                 patch["blocked_by"] = list(dict.fromkeys([*task["blocked_by"], *before]))
             patch["listing"] = (patch["listing"] if is_again else task["listing"]) | notes
         for name in again.intersection(self._replaced):

@@ -164,6 +164,23 @@ def test_parts_that_other_tasks_made_up_for_are_refused(record, planloom, first,
     assert path in refusal(planloom)
 
 
+def test_a_loop_of_which_one_item_was_done_again_is_not_left_out(record, planloom):
+    source = SHAKY_ITEM | {"for_each": ["shaky", "fine"]}
+    loop = call("b", "act", text="got ${item}") | {"for_each": "${a}"}
+    second = [source, call("c", "act", text="got ${a[0]}")]
+    record([{"tasks": [source, loop]}, REVISE, {"tasks": second}, "ANSWER: Done."], plan_format="json")
+    assert "'b/0'" in refusal(planloom)
+
+
+def test_what_waited_for_work_that_is_left_out_keeps_its_place(record, again):
+    user, last = USER | {"blocked_by": ["first"]}, call("last", "act", text="bye") | {"blocked_by": ["b"]}
+    first = [call("first", "act", text="hello"), SHAKY, user, last]
+    record([{"tasks": first}, REVISE, {"tasks": [SHAKY, user]}, "ANSWER: Done."], plan_format="json")
+    again()
+    written = {task["id"]: task for task in yaml.safe_load(Path("out.yaml").read_text())["tasks"]}
+    assert written["last"]["blocked_by"] == ["first"]
+
+
 def test_subtasks_that_a_model_planned_are_written_out(record, again):
     inner = {"tasks": [call("a", "act", text="one"), call("b", "act", text="${a}!")]}
     record([{"tasks": [{"id": "t", "description": "Go", "subtasks": "plan"}]}, inner, "ANSWER: Done."])

@@ -10,7 +10,7 @@ from planloom.display import Progress
 from planloom.plans.nulls import _Flow
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import Spy, call, echo, plan
+from tests.support.harness import Spy, call, echo, plan, tasks
 
 FETCH = call("t1", "fetch", name="a") | {"on_error": "continue"}
 EACH = call("t1", "fetch", name="${item}") | {"on_error": "continue", "for_each": ["a", "b"]}
@@ -40,6 +40,8 @@ def fetching(*plans, down=None, names=("a",)):
         return name
 
     def send(text: str):
+        if text == "shaky":
+            fetch(text)
         sent.append(text)
 
     agent = create_plan_agent(
@@ -231,8 +233,8 @@ def test_what_follows_a_list_is_not_gone_over_for_each_failed_item(run, monkeypa
 
 @pytest.mark.parametrize("source", [FETCH, FETCH_ONLY], ids=["flat", "group"])
 def test_a_redo_does_not_go_back_to_the_work_on_a_null_that_was_mended(run, source):
-    tasks = [call("n", "echo", value=1), source, call("t2", "send", text="${n} ${t1}")]
-    agent, sent = fetching(tasks, tasks)
+    listed = [call("n", "echo", value=1), source, call("t2", "send", text="${n} ${t1}")]
+    agent, sent = fetching(listed, listed)
     run(agent, GOAL)
     assert [run(agent, {"redo": "n"})["status"] for _ in range(2)] == ["completed"] * 2
     assert sent == ["1 null", "1 a", "1 a", "1 a"]
@@ -248,3 +250,69 @@ def test_the_live_view_counts_a_failed_part_as_long_as_the_record_does(plans, is
         for event in agent.stream(GOAL, {"configurable": {"thread_id": "1"}}, stream_mode="custom"):
             progress.event(event)
     assert ("1 part failed" in screen.getvalue().splitlines()[-1]) == is_failed
+
+
+SOURCE = call("n", "echo", value=1)
+EACH_SENT = call("t2", "send", text="${n} ${item}") | {"for_each": "${t1}"}
+ONE_SENT = call("t6", "send", text="1 ${t5}")
+
+
+def test_a_redo_that_sends_the_null_again_brings_the_failure_back(run):
+    agent, sent = fetching([SOURCE, EACH, EACH_SENT], [RENAMED, ONE_SENT])
+    assert run(agent, GOAL)["status"] == "completed"
+    assert run(agent, {"redo": "t2"})["status"] == "partial"
+    assert sent.count("1 null") == 2
+    assert run(agent, {"redo": "t6"})["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param([EACH, EACH_SENT], [EACH, call("t6", "send", text="1 ${t1[0]}")], id="an item"),
+        pytest.param(
+            [FETCH, {"id": "t2", "subtasks": [DIRECT | {"id": "s1"}, call("s2", "send", text="${n} b")]}],
+            [RENAMED, ONE_SENT],
+            id="a subtask",
+        ),
+    ],
+)
+def test_a_redo_runs_the_parts_that_no_later_task_stands_for(run, first, second):
+    agent, sent = fetching([SOURCE, *first], second)
+    assert run(agent, GOAL)["status"] == "completed"
+    assert run(agent, {"redo": "n"})["status"] == "partial"
+    assert sent.count("1 b") == 2
+
+
+def test_a_redo_reaches_what_only_waited_for_the_work_on_a_null(run):
+    user, last = (
+        call("t2", "send", text="${n} ${t1}"),
+        call("t3", "send", text="bye") | {"blocked_by": ["t2"]},
+    )
+    agent, sent = fetching([SOURCE, FETCH, user, last], [FETCH, user])
+    run(agent, GOAL)
+    out = run(agent, {"redo": "n"})
+    assert (out["status"], sorted(sent[3:])) == ("completed", ["1 a", "bye"])
+    assert "n" in tasks(out)["t3"]["blocked_by"]
+
+
+SHAKY = call("t2", "send", text="shaky") | {"on_error": "continue"}
+LOOP = SHAKY | {"id": "t1", "args": {"text": "${item}"}, "for_each": ["shaky", "b"]}
+OTHER_LOOP = LOOP | {"id": "t2", "for_each": ["shaky", "c"]}
+
+
+@pytest.mark.parametrize("is_each_retried", [False, True])
+@pytest.mark.parametrize(
+    ("other", "retry"),
+    [
+        (OTHER_LOOP, SHAKY | {"id": "t5"}),
+        (OTHER_LOOP, OTHER_LOOP),
+        (SHAKY, SHAKY | {"id": "t5"}),
+        (SHAKY, SHAKY),
+    ],
+    ids=["two loops", "a loop listed again", "a loop and a task", "a task listed again"],
+)
+def test_one_side_effect_makes_up_for_one_of_two_equal_failures(run, other, retry, is_each_retried):
+    second = [retry, SHAKY | {"id": "t6"}] if is_each_retried else [retry]
+    agent, sent = fetching([LOOP, other], second, [SOURCE], down=2, names=["shaky"])
+    status = run(agent, GOAL)["status"]
+    assert (status, sent.count("shaky")) == (("completed", 2) if is_each_retried else ("partial", 1))

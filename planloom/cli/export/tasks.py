@@ -37,6 +37,7 @@ def export_tasks(draft: Draft, tasks: Sequence[TaskRecord], answer: str | None) 
             "Later tasks were planned after a look at results. Their arguments stay as written."
         )
     results = {**draft.earlier, **{task["id"]: task for task in tasks}}
+    kept = {name: task | {"blocked_by": old.blockers(task, results)} for name, task in kept.items()}
     written = {name: _as_run(draft, task, results) for name, task in kept.items()}
     _keep_order(kept, written)
     if answer and not still_holds(answer, tasks):
