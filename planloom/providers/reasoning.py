@@ -109,11 +109,11 @@ class VisibleText:
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
         after = self._text[tag.end() : tag.end() + 2]
         if tag["opens"]:
-            is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
+            is_word = "|" not in name and (_is_quoted(before, after) or bool(_MID_SENTENCE.search(before)))
             prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
             follows_data = "|" not in name and self._data_end > self._after_tag and bool(prose)
-            if is_mid_sentence or follows_data or name in self._mentioned:
-                self._mentioned[name] = is_mid_sentence and after[:1] != "\n"
+            if is_word or follows_data or name in self._mentioned:
+                self._mentioned[name] = is_word and after[:1] != "\n"
         elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after[:1] == "\n":
             self._mentioned.clear()
         elif "|" not in name and _is_a_word(before, after):
@@ -140,12 +140,16 @@ def check_is_no_draft(rest: str) -> None:
         raise PlanError(["the code or JSON may be a draft, since a thought ends after it; send it alone"])
 
 
+def _is_quoted(before: str, after: str) -> bool:
+    return before[-1:] + after.lstrip(".,")[:1] in _QUOTES
+
+
 def _is_a_word(before: str, after: str) -> bool:
     """Whether a closing tag with no opening one is in quotes, or inside a sentence that goes on.
 
     Any other may end a thought that the chat template opened, and a draft in that must not pass for the reply.
     """
-    if before[-1:] + after.lstrip(".,")[:1] in _QUOTES:
+    if _is_quoted(before, after):
         return True
     return bool(re.search(r"[\w,] \Z", before) and re.match(r" [a-z\u4e00-\u9fff]|[.,;:?!]", after))
 

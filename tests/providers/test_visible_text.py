@@ -131,6 +131,25 @@ def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
     assert stream.finish() == text
 
 
+@pytest.mark.parametrize("thought", ["", "<think>Hm.</think>", "是“<think>”吗？\n</think>\n\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "模型用“<think>”和“</think>”包裹推理。",
+        "推理以「<think>」开始，之后是答案。",
+        'Tags:\n- "<think>" opens it\n- "</think>" closes it',
+        "Es nutzt „<think>“ dafür.",
+    ],
+)
+def test_an_opening_tag_in_quotes_drops_nothing(thought, text):
+    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Explain the tag"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+    stream = VisibleText(starts_in_thought=bool(thought))
+    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
+    assert stream.finish() == text
+
+
 @pytest.mark.parametrize(
     "thought",
     [
@@ -184,6 +203,8 @@ def test_a_thought_needs_no_full_stop_and_an_answer_no_capital(thought, text):
         "No.</think>`send` needs a name.\n",
         "No, not `send(to, body)`.</think>`to` is missing.\n",
         "不对，`send(to, body)`缺少收件人</think>请提供`to`。\n",
+        "不对，格式是“<think>”开头。</think>",
+        'No. "</think>" ends this, </think> so ',
         "No. My format is: <think>, then the reply.\n</think>\n\n",
     ],
 )
