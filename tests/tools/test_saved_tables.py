@@ -787,6 +787,11 @@ def test_what_describes_a_page_does_not_hide_its_rows(read, key, rest):
     assert read(f'{{"{key}": [{{"v": 1}}, {{"v": 5}}], {rest}}}', "t.json") == [{"v": 1}, {"v": 5}]
 
 
+def test_a_list_is_not_counted_in_place_of_an_empty_one_beside_it(read):
+    with pytest.raises(ToolException, match=r"pass sheet, one of .*'hits'"):
+        read('{"facet_counts": [{"field": "a"}], "found": 0, "hits": []}', "t.json", "count(*)")
+
+
 def test_a_frame_with_its_schema_is_counted(read):
     content = '{"schema": {"fields": [{"name": "k"}, {"name": "v"}]}, "data": [{"k": "a", "v": 1}]}'
     assert read(content, "t.json", "count(*) AS n") == [{"n": 1}]

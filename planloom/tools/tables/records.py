@@ -78,9 +78,10 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     # An empty or nested list may be the table too, as on an API's last page, beside a list of links.
     outer = [path for path in filled if path in document]
     if len(outer) == 1 and (outer[0].lower() in _USUAL_KEYS or not _has_rival(outer[0], document, lists)):
-        rows = lists[outer[0]]
-        is_longest = all(len(lists[path]) <= len(rows) for path in lists if _claim(path) == 2)
-        return rows, [] if is_longest else [*lists]
+        rows, peers = lists[outer[0]], [path for path in lists if _claim(path) == 2]
+        is_longest = all(len(lists[path]) <= len(rows) for path in peers)
+        is_named = outer[0].lower() in _USUAL_KEYS or all(lists[path] for path in peers if path in document)
+        return rows, [] if is_longest and is_named else [*lists]
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
