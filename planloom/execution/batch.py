@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
@@ -34,8 +33,7 @@ _STARTED_AHEAD = 64
 
 class Batch:
     def __init__(self, session: Session, perform: "Perform") -> None:
-        self.perform = functools.partial(perform, self)
-        """Does one task of any kind. A task made of tasks calls it for its parts."""
+        self._perform = perform
         self.session = session
         self.settings = session.settings
         self.driver = session.driver
@@ -63,6 +61,12 @@ class Batch:
         self._digests: dict[int, tuple[Any, str]] = {}
         self._work_labels: dict[str, str] = {}
         self._lock = threading.Lock()
+
+    async def perform(self, scope: Scope, task: TaskRecord) -> Outcome:
+        """Do one task of any kind. A task made of tasks calls this for its parts."""
+        outcome = await self._perform(self, scope, task)
+        self.recovery.note_run(scope.path(task), outcome)
+        return outcome
 
     async def spawn(
         self, key: str, title: str, work: Work[Outcome], position: int | None = None

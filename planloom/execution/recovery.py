@@ -5,6 +5,7 @@ sits the batch out, and what it had done takes effect as the batch ends. If that
 the record and its writes into the state. Its saved results are *left over*, and stay within reach until it ends.
 """
 
+import itertools
 import math
 from collections.abc import Container, Iterable, Mapping
 
@@ -35,6 +36,7 @@ class Recovery:
         self._saved: dict[str, list[Outcome]] | None = None
         """By top-level task, what earlier attempts at this batch saved."""
         self._results: _Results = {}
+        self._ran: set[str] = set()
         self.edited = {name for names in session.turn.left_over.values() for name in names}
         """The top-level tasks that did some work before an edit."""
 
@@ -58,6 +60,7 @@ class Recovery:
         saved = await saved_in_this_batch(self._session, with_past=with_past)
         self._saved = {}
         for outcome in saved.outcomes:
+            self.note_run(outcome["key"], outcome)
             if "digest" in outcome:
                 self._saved.setdefault(task_of(outcome["key"]), []).append(outcome)
         self._results |= _results(saved.outcomes)
@@ -65,6 +68,15 @@ class Recovery:
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         return self._results.get((key, work_digest))
+
+    def note_run(self, path: str, outcome: Outcome) -> None:
+        """A task or a part has run once it ends, or lists its parts anew. To wait for a person is not enough."""
+        if "#" not in path and (is_final(outcome) or "children" in outcome.get("patch", {})):
+            self._ran.add(path)
+
+    def ran(self, outcomes: Mapping[str, Outcome]) -> set[str]:
+        """The paths of the tasks and parts that have run, and whose records these outcomes hold."""
+        return {path for path in self._ran if "digest" in outcomes.get(task_of(path), {})}
 
     def sat_out(self, outcomes: Mapping[str, Outcome]) -> set[str]:
         """The tasks that have saved work, and no outcome among these."""
@@ -98,7 +110,7 @@ async def off_the_record(session: Session) -> dict[str, Patch]:
     by_id = {task["id"]: task for task in tasks}
     unseen: dict[str, Patch] = {}
     left_over = [
-        _news_in(saved, (task for task in tasks if task["id"] in session.turn.ran_since.get(key, ())))
+        _news_in(saved, tasks, set(session.turn.ran_since.get(key, ())))
         for key, saved in (await _left_over(session)).items()
     ]
     for saved in (*left_over, await passed_over(session)):
@@ -147,15 +159,16 @@ def _less_mended(task: TaskRecord, path: str, done: Container[str]) -> list[Task
     return parts
 
 
-def _news_in(saved: Saved, ran_since: Iterable[TaskRecord]) -> Saved:
-    """The outcomes, less those that the record of a task which has run since has overtaken."""
-    parts = dict(walk(ran_since))
+def _news_in(saved: Saved, tasks: Iterable[TaskRecord], ran_since: Container[str]) -> Saved:
+    """The outcomes, less those that the record of a part which has run since has overtaken."""
+    parts = dict(walk(tasks))
 
     def is_news(key: str) -> bool:
-        path = key.partition("#")[0]
-        while path and path not in parts:
-            path = path.rpartition("/")[0]
-        return not path or (parts[path]["status"] in UNFINISHED and not parts[path]["children"])
+        paths = itertools.accumulate(key.partition("#")[0].split("/"), "{}/{}".format)
+        known = [path for path in paths if path in parts]
+        # A whole that is half done says which parts it has, but may not have come to all of them.
+        ended = [path for path in known if parts[path]["status"] not in UNFINISHED]
+        return not any(path in ran_since for path in (*ended, *known[-1:]))
 
     return Saved([outcome for outcome in saved.outcomes if is_news(outcome["key"])])
 

@@ -57,7 +57,7 @@ async def executor(session: Session) -> Update:
     sat_out = _saved_before_an_edit(batch, outcomes)
     update = _fold(locked, outcomes | sat_out, unseen)
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
-    ran = {name for name, outcome in outcomes.items() if "digest" in outcome}
+    ran = batch.recovery.ran(outcomes)
     return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over, ran)}
 
 

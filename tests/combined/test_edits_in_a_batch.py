@@ -429,6 +429,42 @@ def test_a_part_that_an_edit_brings_in_keeps_its_failure(run, part, before, afte
     assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
 
 
+@pytest.mark.parametrize("is_reached", [False, True])
+@pytest.mark.parametrize(
+    ("part", "good", "bad"),
+    [
+        (call("x", "pay", amount="${a}"), 1, -1),
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [1], [1, -1]),
+        (call("x", "pay", amount="${item}") | {"for_each": "${a}"}, [1, 2], [1, -1]),
+        (call("x", "pay", amount=-1) | {"when": {"value": "${a}"}}, False, True),
+    ],
+    ids=["call", "new item", "changed item", "condition"],
+)
+def test_a_saved_failure_stands_until_a_later_run_comes_to_that_part(run, part, good, bad, is_reached):
+    """The part ends well, then fails in a batch that an edit cuts short. The edit undoes that, or holds it back."""
+
+    def edit(*patches):
+        return {"tasks_context": {"tasks": list(patches)}}
+
+    def again(name, value):
+        return {"id": name, "status": "pending", "args": {"value": value}}
+
+    parts = [call("w", "echo") | {"when": {"value": "${g}"}, "review": True}, part | {"blocked_by": ["w"]}]
+    parts += [call("y", "confirm"), call("v", "echo") | {"blocked_by": ["y"], "review": True}]
+    parts.append(call("z", "echo") | {"blocked_by": ["v"]})
+    sources = call("a", "echo", value=good), call("g", "echo", value=False)
+    agent = half_done_agent()
+    run(agent, given(*sources, {"id": "b", "subtasks": parts}))
+    run(agent, Command(resume={"type": "approve"}, update=edit(again("a", bad))))
+    agent.update_state(THREAD, edit(again("a", good) if is_reached else again("g", True)))
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    expected = ("completed", []) if is_reached else ("partial", ["failed"])
+    failed = [part["status"] for part in tasks(out)["b"]["children"] if part["status"] == "failed"]
+    assert (out["status"], failed) == expected
+
+
 @pytest.mark.parametrize("how", [{"tools": ["pay"]}, {"owner": "clerk"}])
 def test_the_saved_failure_of_a_task_in_words_goes_when_a_revision_rewrites_it(office, how):
     payment = {"id": "b", "subject": "Pay 1", "output": {"type": "integer"}, **how}

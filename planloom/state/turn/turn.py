@@ -145,7 +145,7 @@ class Turn:
 
     @property
     def ran_since(self) -> dict[str, list[str]]:
-        """The same, for those that have run in a later batch: their records are newer than that work."""
+        """By the same key, the paths of those tasks and their parts that have run in a later batch."""
         return self._saved.get("ran_since", {})
 
     @property
@@ -283,11 +283,11 @@ class Turn:
         return TurnChange(branch=f"-{name}")
 
     def work_left_over(self, by_batch: dict[str, list[str]], ran: set[str]) -> TurnChange:
-        """What is left over after a batch in which the tasks in `ran` did some work."""
+        """What is left over after a batch in which the tasks and parts at the paths in `ran` have run."""
         if not (by_batch or self.left_over):
             return TurnChange()
         ran_since = {
-            key: sorted(ran.union(self.ran_since.get(key, ())).intersection(names))
+            key: sorted(path for path in ran.union(self.ran_since.get(key, ())) if top_id(path) in names)
             for key, names in by_batch.items()
         }
         return TurnChange(left_over=by_batch, ran_since=ran_since)
