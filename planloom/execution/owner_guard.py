@@ -45,7 +45,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
-from planloom.execution.held_calls import HeldCalls
+from planloom.execution.held_calls import HeldCalls, MixedUpCallsError, revived, with_unchanged
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
@@ -189,15 +189,27 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if request.tool is None or call["name"] not in self.guarded_tools:
             return await hook(request, driver, execute)
         place = digest(_node_run(), call["name"], call["id"])
-        request = dataclasses.replace(
-            request, tool_call=call | {"args": self._held.start(place, call["args"])}
-        )
         try:
-            return await hook(request, driver, execute)
+            held = self._held.start(place, call["name"], call["args"])
+        except MixedUpCallsError as error:
+            self.denied = self.denied or Deny(str(error))
+            raise CallDeniedError(self.denied.reason) from None
+
+        args = with_unchanged(held["args"], call["args"])
+
+        async def with_its_objects(admitted: ToolCallRequest) -> Any:
+            if admitted.tool_call["args"] is args and args is not call["args"]:  # Held, and not edited.
+                admitted = _with_args(admitted, revived(held["args"], call["args"]))
+            return await execute(admitted)
+
+        try:
+            output = await hook(_with_args(request, args), driver, with_its_objects)
         except GraphInterrupt as paused:
             if any(approvals.is_from_an_owner(pause.value) for pause in paused.args[0]):
                 self._held.pause(place)
             raise
+        held["is_done"] = not (isinstance(output, ToolMessage) and output.status == "error")
+        return output
 
     async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         """A node that pauses runs again whole. Its finished calls must not, and no call may get another's answer."""
@@ -402,6 +414,10 @@ def rejection_in(owner: str | None, message: ToolMessage) -> Deny:
 def _node_run() -> str:
     """Names this run of the owner's node, and stays the same when the node resumes."""
     return str(get_config()["configurable"].get("checkpoint_ns", ""))
+
+
+def _with_args(request: ToolCallRequest, args: dict[str, Any]) -> ToolCallRequest:
+    return dataclasses.replace(request, tool_call=request.tool_call | {"args": args})
 
 
 def _is_declared(request: ToolCallRequest) -> bool:
