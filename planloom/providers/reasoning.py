@@ -45,6 +45,7 @@ class VisibleText:
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
         self._mentioned: dict[str, bool] = {}  # By tag, whether its last opening was a word of a sentence.
+        self._quoted: set[str] = set()  # The tags whose opening was in quotes.
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
@@ -101,6 +102,7 @@ class VisibleText:
         """A reply that has used a tag as a word is about that tag, so its later uses are text too.
 
         But a word opens nothing, so a `</think>` on a line of its own then ends the thought that held the word.
+        Quotes alone make only opening tags text, since the thought that the template opened may still end.
         After code or JSON, any opening tag in a line of prose is text, so `check_is_no_draft` sees the closing one.
         """
         if self._is_thinking:
@@ -109,11 +111,14 @@ class VisibleText:
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
         after = self._text[tag.end() : tag.end() + 2]
         if tag["opens"]:
-            is_word = "|" not in name and (_is_quoted(before, after) or bool(_MID_SENTENCE.search(before)))
+            is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
             prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
             follows_data = "|" not in name and self._data_end > self._after_tag and bool(prose)
-            if is_word or follows_data or name in self._mentioned:
-                self._mentioned[name] = is_word and after[:1] != "\n"
+            if "|" not in name and _is_quoted(before, after) and not (is_mid_sentence or follows_data):
+                self._quoted.add(name)
+                return True
+            if is_mid_sentence or follows_data or name in self._mentioned or name in self._quoted:
+                self._mentioned[name] = is_mid_sentence and after[:1] != "\n"
         elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after[:1] == "\n":
             self._mentioned.clear()
         elif "|" not in name and _is_a_word(before, after):
@@ -125,6 +130,7 @@ class VisibleText:
             self._kept += self._text[self._after_tag : tag.start()]
         elif not self._is_thinking:
             self._kept, self.started_in_thought = "", True
+            self._quoted.clear()
         self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
         self._waits_for_a_tag = False
 

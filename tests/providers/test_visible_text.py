@@ -139,6 +139,7 @@ def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
         "推理以「<think>」开始，之后是答案。",
         'Tags:\n- "<think>" opens it\n- "</think>" closes it',
         "Es nutzt „<think>“ dafür.",
+        "推理以「<think>」开始，例如：\n<think>\n原因\n</think>\n答案",
     ],
 )
 def test_an_opening_tag_in_quotes_drops_nothing(thought, text):
@@ -255,6 +256,14 @@ def test_a_step_that_gives_up_after_its_thought_fails(gap):
 def test_an_answer_that_the_model_drafted_does_not_pass_for_its_program():
     program = '```python\nanswer(send("Bob"))\n```'
     assert final_text(AIMessage(f"ANSWER: Sent.\n不对，必须先发送</think>{program}")) == program
+
+
+@pytest.mark.parametrize("mention", ["用户提到“<think>”标签。", '"<think>" is in the request.'])
+@pytest.mark.parametrize("end", ["</think>", "\n</think>", "</think>\n"])
+def test_a_thought_that_quotes_its_opening_tag_still_ends(mention, end):
+    program = '```python\nanswer("Done")\n```'
+    model = ScriptedModel([f"{mention}\nANSWER: Sent.\nNo, that needs a program.{end}{program}"])
+    assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
 
 
 def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
