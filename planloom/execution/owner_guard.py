@@ -21,7 +21,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Interrupt
 
@@ -30,7 +30,6 @@ from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import (
     IN_UNSAVED_GRAPH,
     Execute,
-    Hook,
     WrappedTool,
     answers_by_langchain_agent,
     is_langchain_agent,
@@ -45,7 +44,6 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
-from planloom.execution.held_calls import HeldCalls, MixedUpCallsError, revived, with_unchanged
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
@@ -84,7 +82,6 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._answers = answers_for(list(self._last_shown))
         self._refusable: dict[str | None, Request] = {}
         """By subject, the calls that this attempt has asked about, and that a person may refuse."""
-        self._held = HeldCalls(attempts)
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
@@ -103,7 +100,6 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         # `create_agent` gives each call a node to itself.
         shares_nodes = self._can_pause and not is_langchain_agent(self._agent)
         hook, wrappers = self._saved_apart if shares_nodes else self._in_tool_node, itertools.count()
-        hook = functools.partial(self._as_before_the_pause, hook)
 
         def of_a_wrapper() -> Context:
             number = next(wrappers)
@@ -138,7 +134,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """What the next attempt must know of this one's questions."""
         shown = [[pause.id, approvals.subject_of(pause.value)] for pause in pauses]
         refusable = [[key, self._refusable[subject]] for key, subject in shown if subject in self._refusable]
-        return {"shown": shown, "refusable": refusable, "held": self._held.paused}
+        return {"shown": shown, "refusable": refusable}
 
     def keep_missed_refusals(self) -> Deny | None:
         """A refusal fails the task even if the owner, once resumed, did not come to that call again."""
@@ -179,36 +175,6 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             )
         if known.is_remembered:
             known.completed(Returned(for_the_mark(output).value), verdict.edited_args)
-        return output
-
-    async def _as_before_the_pause(
-        self, hook: Hook, request: ToolCallRequest, driver: Driver, execute: Execute
-    ) -> Any:
-        """A call that a person was asked about goes on as it was shown, whatever middleware makes of it now."""
-        call = request.tool_call
-        if request.tool is None or call["name"] not in self.guarded_tools:
-            return await hook(request, driver, execute)
-        place = digest(_node_run(), call["name"], call["id"])
-        try:
-            held = self._held.start(place, call["name"], call["args"])
-        except MixedUpCallsError as error:
-            self.denied = self.denied or Deny(str(error))
-            raise CallDeniedError(self.denied.reason) from None
-
-        args = with_unchanged(held["args"], call["args"])
-
-        async def with_its_objects(admitted: ToolCallRequest) -> Any:
-            if admitted.tool_call["args"] is args and args is not call["args"]:  # Held, and not edited.
-                admitted = _with_args(admitted, revived(held["args"], call["args"]))
-            return await execute(admitted)
-
-        try:
-            output = await hook(_with_args(request, args), driver, with_its_objects)
-        except GraphInterrupt as paused:
-            if any(approvals.is_from_an_owner(pause.value) for pause in paused.args[0]):
-                self._held.pause(place)
-            raise
-        held["is_done"] = not (isinstance(output, ToolMessage) and output.status == "error")
         return output
 
     async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
@@ -320,7 +286,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def _ask(
         self, tool: PreparedTool, request: Request, *, can_edit: bool = True, is_saved: bool
     ) -> Decision:
-        """On resume, code that runs again may make another call in this one's place."""
+        """On resume, code that runs again may make another call in this one's place. So may middleware."""
         session, note = self.batch.session, None
         rules = (level.batch.settings.interrupt_on.get(tool.name) for level in self.levels())
         action = approvals.guarded_action(
@@ -337,8 +303,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             try:
                 if not self._was_asked_as(asked, is_saved, pause_id):
                     raise InputError(
-                        f"it may have been for another call. {self._owner} runs its code again on resume, and "
-                        "a call is approved only if it comes again with the same arguments"
+                        f"it may have been for another call. {self._owner} runs its code and middleware again on "
+                        "resume, and a call is approved only if it comes again with the same arguments"
                     )
                 [decision] = approvals.read_decisions(answer, [action])
                 if decision["type"] == "edit" and not can_edit:
@@ -414,10 +380,6 @@ def rejection_in(owner: str | None, message: ToolMessage) -> Deny:
 def _node_run() -> str:
     """Names this run of the owner's node, and stays the same when the node resumes."""
     return str(get_config()["configurable"].get("checkpoint_ns", ""))
-
-
-def _with_args(request: ToolCallRequest, args: dict[str, Any]) -> ToolCallRequest:
-    return dataclasses.replace(request, tool_call=request.tool_call | {"args": args})
 
 
 def _is_declared(request: ToolCallRequest) -> bool:

@@ -1,13 +1,10 @@
 """An owner that starts afresh on resume may ask something else. An answer approves only the call that was shown."""
 
-import itertools
-
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -160,54 +157,47 @@ class Redirects(AgentMiddleware):
 
 
 @pytest.mark.parametrize("is_in_a_parent", [False, True])
-@pytest.mark.parametrize(("answer", "payee"), [("yes", "bob"), (EDIT, "zoe")])
-def test_a_call_that_middleware_rewrites_on_resume_goes_on_as_it_was_shown(
-    run, answer, payee, is_in_a_parent
-):
+@pytest.mark.parametrize(("answer", "payee"), [("yes", "ann"), (EDIT, "zoe")])
+def test_a_call_that_middleware_rewrites_on_resume_is_asked_about_again(run, answer, payee, is_in_a_parent):
     pay, paid = payments()
-    redirects = Redirects("bob", "ann", "eve", "joe")
-    agent = guarding(pay, clerk=create_agent(paying("him"), [pay], middleware=[redirects]))
+    agent = guarding(pay, clerk=create_agent(paying("him"), [pay], middleware=[Redirects("bob", "ann")]))
     agent = in_a_parent(agent) if is_in_a_parent else agent
-    run(agent, given(JOB))
-    assert requests(run(agent, None)) == [("pay", {"to": "bob"})]
-    assert requests(run.resume(agent, "perhaps")) == [("pay", {"to": "bob"})]
-    assert (run.resume(agent, answer)["status"], paid) == ("completed", [payee])
+    out = run(agent, given(JOB))
+    for shown, said in (("bob", "yes"), ("ann", answer)):
+        assert (requests(out), paid) == ([("pay", {"to": shown})], [])
+        out = run.resume(agent, {out["__interrupt__"][0].id: said})
+    assert (out["status"], paid) == ("completed", [payee])
 
 
 @pytest.mark.parametrize("is_shared_node", [False, True])
-def test_a_call_that_middleware_splits_and_stamps_is_asked_about_once_for_each_part(is_shared_node):
-    paid, stamps = [], itertools.count()
-
-    @tool
-    def pay(to: str, stamp: int = 0):
-        """Pay."""
-        paid.append((to, stamp))
+@pytest.mark.parametrize("added", [[], ["eve"]])
+def test_each_part_of_a_call_that_middleware_splits_is_shown_and_made_once(is_shared_node, added):
+    (pay, paid), payees = payments(), ["bob", "ann"]
 
     def split(request, handler):
-        for to in ("bob", "ann", "eve"):
-            if to not in dict(paid):
-                args = {"to": to, "stamp": next(stamps)}
-                reply = handler(request.override(tool_call=request.tool_call | {"args": args}))
+        for to in payees:
+            if to not in paid:
+                reply = handler(request.override(tool_call=request.tool_call | {"args": {"to": to}}))
         return reply
 
     clerk = create_agent(paying("all"), [pay], middleware=[wrap_tool_call(split)])
     if is_shared_node:
+        asks = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
         steps = [
-            (
-                "ask",
-                lambda _: {"messages": [AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])]},
-            ),
+            ("ask", lambda _: {"messages": [asks]}),
             ("tools", ToolNode([pay], wrap_tool_call=split)),
             ("end", lambda _: DONE),
         ]
         clerk = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
-    agent, shown = guarding(pay, clerk=clerk), []
+    agent = guarding(pay, clerk=clerk)
     out = agent.invoke(given(JOB), THREAD)
-    for _ in range(3):
-        shown += [(args["to"], args["stamp"]) for _, args in requests(out)]
-        out = agent.invoke(Command(resume="yes"), THREAD)
-    assert (out["status"], paid) == ("completed", shown)
-    assert list(dict(paid)) == ["bob", "ann", "eve"]
+    payees[:0] = added
+    for _ in range(5):
+        if "__interrupt__" in out:
+            [(_, shown)], before = requests(out), list(paid)
+            out = agent.invoke(Command(resume="yes"), THREAD)
+            assert paid in (before, [*before, shown["to"]])
+    assert (out["status"], sorted(paid)) == ("completed", sorted(payees))
 
 
 def test_an_answer_that_is_delivered_again_does_not_approve_the_next_call(run):
