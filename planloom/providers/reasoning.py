@@ -44,8 +44,9 @@ class VisibleText:
         """Whether the reply closed a thought that it never opened."""
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
-        self._mentioned: dict[str, bool] = {}  # By tag, whether its last opening was a word of a sentence.
-        self._quoted: set[str] = set()  # The tags whose opening was in quotes.
+        self._mentions: dict[
+            str, re.Match[str] | None
+        ] = {}  # By tag, its last opening as text, until closed.
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
@@ -99,38 +100,44 @@ class VisibleText:
         self._searched = max(limit, self._after_tag)
 
     def _is_text(self, tag: re.Match[str]) -> bool:
-        """A reply that has used a tag as a word is about that tag, so its later uses are text too.
+        """A reply that has used an opening tag as a word is about that tag, so its later uses are text too.
 
-        But a word opens nothing, so a `</think>` on a line of its own then ends the thought that held the word.
-        Quotes alone make only opening tags text, since the thought that the template opened may still end.
-        After code or JSON, any opening tag in a line of prose is text, so `check_is_no_draft` sees the closing one.
+        After code or JSON, any opening tag in a line of prose is a word, or it would hide that a draft has ended.
         """
         if self._is_thinking:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
+        if "|" in name:
+            return False
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
         after = self._text[tag.end() : tag.end() + 2]
-        if tag["opens"]:
-            is_mid_sentence = "|" not in name and bool(_MID_SENTENCE.search(before))
-            prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
-            follows_data = "|" not in name and self._data_end > self._after_tag and bool(prose)
-            if "|" not in name and _is_quoted(before, after) and not (is_mid_sentence or follows_data):
-                self._quoted.add(name)
-                return True
-            if is_mid_sentence or follows_data or name in self._mentioned or name in self._quoted:
-                self._mentioned[name] = is_mid_sentence and after[:1] != "\n"
-        elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after[:1] == "\n":
-            self._mentioned.clear()
-        elif "|" not in name and _is_a_word(before, after):
-            return True
-        return name in self._mentioned
+        if not tag["opens"]:
+            return self._ends_an_example(name, tag) or _is_a_word(before, after)
+        prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
+        follows_data = self._data_end > self._after_tag and prose
+        if (
+            _is_quoted(before, after)
+            or _MID_SENTENCE.search(before)
+            or follows_data
+            or name in self._mentions
+        ):
+            self._mentions[name] = tag
+        return name in self._mentions
+
+    def _ends_an_example(self, name: str, closing: re.Match[str]) -> bool:
+        """A template may have opened `<think>`, so that one must pair with a mention: in one line, or as a block."""
+        if name != "<think>" or (opening := self._mentions.get(name)) is None:
+            return name in self._mentions and name != "<think>"
+        self._mentions[name] = None
+        is_block = "\n" in self._text[opening.start() - 1 : opening.end() + 1]
+        return is_block or "\n" not in self._text[opening.end() : closing.start()]
 
     def _follow(self, tag: re.Match[str]) -> None:
         if tag["opens"]:
             self._kept += self._text[self._after_tag : tag.start()]
         elif not self._is_thinking:
             self._kept, self.started_in_thought = "", True
-            self._quoted.clear()
+            self._mentions.clear()
         self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
         self._waits_for_a_tag = False
 

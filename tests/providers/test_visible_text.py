@@ -258,7 +258,15 @@ def test_an_answer_that_the_model_drafted_does_not_pass_for_its_program():
     assert final_text(AIMessage(f"ANSWER: Sent.\n不对，必须先发送</think>{program}")) == program
 
 
-@pytest.mark.parametrize("mention", ["用户提到“<think>”标签。", '"<think>" is in the request.'])
+@pytest.mark.parametrize(
+    "mention",
+    [
+        "用户提到“<think>”标签。",
+        '"<think>" is in the request.',
+        "The user asks about <think> tags.",
+        "It looks like <think>this</think> in a reply.",
+    ],
+)
 @pytest.mark.parametrize("end", ["</think>", "\n</think>", "</think>\n"])
 def test_a_thought_that_quotes_its_opening_tag_still_ends(mention, end):
     program = '```python\nanswer("Done")\n```'
