@@ -85,7 +85,8 @@ def _gaps_filled(
         if plan_of(task) == plan and task["id"] not in names:
             claims = _calls([task], "failed", "deleted")
         elif plan_of(task) > plan >= task["listing"].get("written", plan + 1) and not task["retry_of"]:
-            claims = _calls([task], "completed")  # It was written beside them, so its calls are its own.
+            # It was written beside them, so its calls are its own, and so is a retry of one.
+            claims = _calls([task], "completed", "failed", "deleted")
         else:
             continue
         for part in claims:

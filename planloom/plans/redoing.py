@@ -98,13 +98,13 @@ class Redo:
         """
         by_id = {patch["id"]: dict(patch) for patch in patches}
         again = {patch["id"] for patch in patches if patch.get("status") == "pending"}
+        gaps = _not_made(task for task in self._tasks.values() if task["status"] == "completed")
         for name, task in self._tasks.items():
-            # What it did is part of the turn's story.
-            if (
-                task["status"] == "deleted"
-                and name not in again
-                and (completed_in(task) or name in self._replaced or name in self._superseded)
-            ):
+            if task["status"] != "deleted" or name in again:
+                continue
+            # What it did is part of the turn's story. Without its failure, its retry would also fill an equal gap.
+            is_needed = completed_in(task) or not gaps.isdisjoint(_not_made([task]))
+            if is_needed or name in self._replaced or name in self._superseded:
                 by_id[name] = {"id": name, "turn": by_id[self._task_id]["turn"]}
         nearest: dict[str, list[str]] = {}
         for name in edges.order(self._order):
@@ -178,6 +178,12 @@ def _calls(tasks: Iterable[TaskRecord]) -> list[TaskRecord]:
     """The completed calls, at any depth."""
     parts = (part for _, part in walk(tasks) if part["status"] == "completed")
     return [part for part in parts if not (part["children"] or holds_variables(part))]
+
+
+def _not_made(tasks: Iterable[TaskRecord]) -> set[str]:
+    """The digests of the calls that failed, whether or not they were made up for."""
+    parts = (part for _, part in walk(tasks) if part["status"] in ("failed", "deleted"))
+    return {part["digest"] for part in parts if part["digest"] and not part["children"]}
 
 
 def _copied_from(failed: TaskRecord, tasks: Iterable[TaskRecord]) -> list[str]:
