@@ -72,7 +72,8 @@ def superseded(tasks: Sequence[TaskRecord], anew: Collection[str] = ()) -> Super
     flow = _Flow([before.get(name, task) for name, task in by_id.items()])
     behind, in_their_place = flow.left_behind(list(before.values()))
     found.calls.update(path for paths in behind.values() for path in paths if path in flow.calls)
-    standing = flow.partly_standing(found.calls, in_their_place)
+    nulls = {path for task in before.values() for path, _ in failures_in(task)}
+    standing = flow.partly_standing(nulls, set().union(*behind.values()), in_their_place)
     for name, paths in behind.items():
         if is_deleted := by_id[name]["status"] == "deleted":
             found.tasks.add(name)
@@ -174,24 +175,33 @@ class _Flow:
         behind = {name: self._reach(old[name]) - paths - retries for name, paths in ahead.items()}
         return behind, set().union(*ahead.values()) - retries
 
-    def partly_standing(self, behind: Set[str], ahead: Set[str]) -> set[str]:
-        """The loops and groups with a call that no later one stands for, such as that on an item which was no null."""
+    def partly_standing(self, nulls: Set[str], behind: Set[str], ahead: Set[str]) -> set[str]:
+        """The loops and groups with a call that no later one stands for, such as that on an item which was no null.
+
+        A call that went by a null has its like, or the failure would stand. Of a list's items, only one need have.
+        """
         made = {path: call for path, call in self.calls.items() if call.digest}
         last: dict[str | None, int] = {}
-        parts: dict[str, dict[str, _Call]] = {}
         for path, call in made.items():
             last[call.digest] = max(last.get(call.digest, 0), plan_of(self._tasks[top_id(path)]))
-            if "/" in path:
-                parts.setdefault(top_id(path), {})[path] = call
-
-        def stands(name: str) -> bool:
-            own, plan = parts[name], plan_of(self._tasks[name])
-            left = {path for path, call in own.items() if last[call.digest] == plan}
-            same = {call.digest for call in own.values()}
-            new = Counter(made[path].doer for path in ahead & made.keys() if made[path].digest not in same)
-            return not (left <= behind and Counter(own[path].doer for path in left) <= new)
-
-        return set(filter(stands, parts))
+        left = {
+            path: call
+            for path, call in made.items()
+            if "/" in path and last[call.digest] == plan_of(self._tasks[top_id(path)])
+        }
+        items = {path: call for path, call in left.items() if not behind.isdisjoint(call.lists)}
+        same = {made[path].digest for path in behind & made.keys()}
+        later = (made[path] for path in ahead & made.keys())
+        # Only the items of a later loop stand for the others, and each for only one.
+        short = Counter(call.doer for call in items.values()) - Counter(
+            call.doer for call in later if call.lists and call.digest not in same
+        )
+        unmatched = (
+            path
+            for path, call in items.items()
+            if call.doer in short and nulls.isdisjoint(f"{one}/{path.split('/')[1]}" for one in call.lists)
+        )
+        return set(map(top_id, [*(left.keys() - behind), *unmatched]))
 
     def _pools(self, failed: Sequence[TaskRecord]) -> tuple[list[tuple[list[str], Set[str]]], set[str]]:
         """The failures, with the calls that may have given results in their place; and all the retries among those.

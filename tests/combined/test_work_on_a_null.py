@@ -316,3 +316,56 @@ def test_one_side_effect_makes_up_for_one_of_two_equal_failures(run, other, retr
     agent, sent = fetching([LOOP, other], second, [SOURCE], down=2, names=["shaky"])
     status = run(agent, GOAL)["status"]
     assert (status, sent.count("shaky")) == (("completed", 2) if is_each_retried else ("partial", 1))
+
+
+MUST_SEND, MUST_LOOP = SHAKY | {"on_error": "fail"}, OTHER_LOOP | {"on_error": "fail"}
+
+
+@pytest.mark.parametrize("other", [SHAKY, MUST_SEND])
+def test_an_unrelated_redo_does_not_spend_a_retry_twice(run, other):
+    agent, sent = fetching([SOURCE, LOOP, other], [SHAKY | {"id": "t5"}], down=2, names=["shaky"])
+    assert [run(agent, given)["status"] for given in (GOAL, *[{"redo": "n"}] * 2)] == ["partial"] * 3
+    assert sent.count("shaky") == 1
+
+
+@pytest.mark.parametrize(("retries", "status"), [(1, "partial"), (2, "completed")])
+def test_a_task_that_failed_in_two_plans_needs_a_retry_of_its_own(run, retries, status):
+    last = [SHAKY | {"id": f"r{number}"} for number in range(retries)]
+    agent, sent = fetching([LOOP, MUST_LOOP], [MUST_LOOP], last, down=3, names=["shaky"])
+    assert (run(agent, GOAL)["status"], sent.count("shaky")) == (status, retries)
+
+
+EACH_TOLD = EACH_SENT | {"id": "t3", "args": {"text": "told ${n} ${item}"}}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param([EACH_TOLD], call("t7", "send", text="told 1 ${t1[0]}"), id="another loop's item"),
+        pytest.param([EACH_TOLD], EACH_TOLD, id="another loop"),
+        pytest.param([], call("t7", "send", text="all of ${t1}"), id="a summary"),
+    ],
+)
+def test_other_work_does_not_stand_for_an_item_that_was_no_null(run, first, second):
+    item = call("t6", "send", text="1 ${t1[0]}")
+    agent, sent = fetching([SOURCE, EACH, EACH_SENT, *first], [EACH, item, second])
+    assert run(agent, GOAL)["status"] == "completed"
+    run(agent, {"redo": "n"})
+    assert sent.count("1 b") == 2
+
+
+def if_missing(value):
+    return call("t2", "send", text="${n} missing") | {"when": {"value": value, "op": "==", "to": None}}
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        pytest.param([EACH, if_missing("${item}") | {"for_each": "${t1}"}], id="an item"),
+        pytest.param([FETCH, {"id": "t2", "subtasks": [if_missing("${t1}") | {"id": "s1"}]}], id="a subtask"),
+    ],
+)
+def test_a_redo_leaves_out_a_part_that_the_new_result_showed_not_to_be_due(run, listed):
+    agent, sent = fetching([SOURCE, *listed], listed)
+    assert [run(agent, given)["status"] for given in (GOAL, {"redo": "n"})] == ["completed"] * 2
+    assert sent == ["1 missing"]
