@@ -44,9 +44,8 @@ class VisibleText:
         """Whether the reply closed a thought that it never opened."""
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
-        self._mentions: dict[
-            str, re.Match[str] | None
-        ] = {}  # By tag, its last opening as text, until closed.
+        # By tag, where its last opening as text ends and whether that is a word. None if quoted or closed.
+        self._mentions: dict[str, tuple[int, bool] | None] = {}
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
@@ -115,22 +114,20 @@ class VisibleText:
             return self._ends_an_example(name, tag) or _is_a_word(before, after)
         prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
         follows_data = self._data_end > self._after_tag and prose
-        if (
-            _is_quoted(before, after)
-            or _MID_SENTENCE.search(before)
-            or follows_data
-            or name in self._mentions
-        ):
-            self._mentions[name] = tag
+        is_word = bool(_MID_SENTENCE.search(before) or follows_data)
+        if _is_quoted(before, after):
+            self._mentions[name] = None
+        elif is_word or name in self._mentions:
+            self._mentions[name] = tag.end(), is_word and after[:1] != "\n"
         return name in self._mentions
 
     def _ends_an_example(self, name: str, closing: re.Match[str]) -> bool:
-        """A template may have opened `<think>`, so that one must pair with a mention: in one line, or as a block."""
+        """A template may have opened `<think>`, so that one must pair with a mention. A word pairs only in its line."""
         if name != "<think>" or (opening := self._mentions.get(name)) is None:
             return name in self._mentions and name != "<think>"
         self._mentions[name] = None
-        is_block = "\n" in self._text[opening.start() - 1 : opening.end() + 1]
-        return is_block or "\n" not in self._text[opening.end() : closing.start()]
+        start, is_word = opening
+        return not is_word or "\n" not in self._text[start : closing.start()]
 
     def _follow(self, tag: re.Match[str]) -> None:
         if tag["opens"]:

@@ -274,6 +274,36 @@ def test_a_thought_that_quotes_its_opening_tag_still_ends(mention, end):
     assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
 
 
+@pytest.mark.parametrize(
+    "thought", ["用户问“<think>”出现几次，但没有数据。", 'I must count "<think>" but there is no log.']
+)
+def test_a_step_that_gives_up_after_quoting_the_opening_tag_fails(thought):
+    model = ScriptedModel([f"{thought}</think>FAILED: no data", "UNABLE: no data"])
+    agent = create_plan_agent(model, [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
+    assert out["status"] == "failed"
+
+
+@pytest.mark.parametrize("thought", ["", "<think>Hm.</think>", "Hm.\n</think>\n\n"])
+@pytest.mark.parametrize(
+    "example",
+    [
+        "- <think> opens the reasoning\n- </think> closes it",
+        "| <think> | opens |\n| </think> | closes |",
+        "User: 2+2?\nAssistant: <think>Add them.\nThat is 4.</think> 4",
+        "```python\nstrip(reply)\n```\n<think>Add them.\nThat is 4.</think> 4",
+    ],
+)
+def test_an_example_after_a_mention_may_span_lines(thought, example):
+    text = f"Reason in <think> tags.\n{example}"
+    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Write a system prompt"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+    stream = VisibleText(starts_in_thought=bool(thought))
+    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
+    assert stream.finish() == text
+
+
 def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
     model = ScriptedModel(['```python\nanswer("Done")\n```\nNeither `f(a, b)` nor `</think>` is needed.'])
     assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
