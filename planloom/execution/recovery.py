@@ -10,7 +10,15 @@ import math
 from collections.abc import Container, Iterable, Mapping
 
 from planloom.execution.outcome import Outcome, is_final, status_of
-from planloom.execution.saved import Saved, calls_in, passed_over, read_saved, saved_in_this_batch, task_of
+from planloom.execution.saved import (
+    Saved,
+    calls_in,
+    passed_over,
+    read_saved,
+    saved_in_this_batch,
+    task_of,
+    work_label,
+)
 from planloom.plans.earlier_calls import merged, plan_of
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
@@ -37,12 +45,16 @@ class Recovery:
         """By top-level task, what earlier attempts at this batch saved."""
         self._results: _Results = {}
         self._ran: set[str] = set()
+        self._cut_short: dict[str, Saved] = {}
+        """By its key, what each batch that an edit cut short had saved, oldest first."""
         self.edited = {name for names in session.turn.left_over.values() for name in names}
         """The top-level tasks that did some work before an edit."""
 
     async def begin(self) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
-        for saved in (await _left_over(self._session)).values():
+        left_over = await _left_over(self._session)
+        self._cut_short = left_over | {self._session.turn.batch_key: await passed_over(self._session)}
+        for saved in left_over.values():
             self._results |= _results(map(_without_effects, saved.outcomes))
         if self._session.was_edited:
             await self.recover()
@@ -78,6 +90,14 @@ class Recovery:
         """The paths of the tasks and parts that have run, and whose records these outcomes hold."""
         return {path for path in self._ran if "digest" in outcomes.get(task_of(path), {})}
 
+    def failures(self, outcomes: Mapping[str, Outcome]) -> dict[str, Patch]:
+        """`failures_if_closed`, for the tasks as these outcomes leave them."""
+        patches = {name: outcome["patch"] for name, outcome in outcomes.items() if "digest" in outcome}
+        tasks = [patched(task, patches.get(task["id"], {})) for task in current_tasks(self._session.state)]
+        ran, before = self.ran(outcomes), self._session.turn.ran_since
+        ran_since = {key: ran.union(before.get(key, ())) for key in self._cut_short}
+        return failures_if_closed(tasks, _unseen(tasks, self._cut_short, ran_since))
+
     def sat_out(self, outcomes: Mapping[str, Outcome]) -> set[str]:
         """The tasks that have saved work, and no outcome among these."""
         return {
@@ -106,18 +126,24 @@ class Recovery:
 
 async def off_the_record(session: Session) -> dict[str, Patch]:
     """By unfinished task, what it did before an edit that only its saved outcomes show."""
-    tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
-    by_id = {task["id"]: task for task in tasks}
-    unseen: dict[str, Patch] = {}
-    left_over = [
-        _news_in(saved, tasks, set(session.turn.ran_since.get(key, ())))
-        for key, saved in (await _left_over(session)).items()
-    ]
-    for saved in (*left_over, await passed_over(session)):
-        for patch in saved.patches(tasks):
-            if "status" in patch:
-                task = by_id[patch["id"]]
-                unseen[task["id"]] = patch | {"calls": merged(task["calls"], patched(task, patch)["calls"])}
+    cut_short = await _left_over(session) | {session.turn.batch_key: await passed_over(session)}
+    return _unseen(current_tasks(session.state), cut_short, session.turn.ran_since)
+
+
+def _unseen(
+    tasks: Iterable[TaskRecord], cut_short: Mapping[str, Saved], ran_since: Mapping[str, Iterable[str]]
+) -> dict[str, Patch]:
+    """Each part counts as it last ended, be that on the record or in any of the batches that were cut short."""
+    left = {task["id"]: task for task in tasks if task["status"] in UNFINISHED}
+    latest: list[Outcome] = []
+    for key, saved in cut_short.items():
+        news = _news_in(saved, left, set(ran_since.get(key, ())))
+        latest = [*_not_redone(latest, news), *news]
+    unseen = {}
+    for patch in Saved(latest).patches(list(left.values())):
+        if "status" in patch:
+            task = left[patch["id"]]
+            unseen[task["id"]] = patch | {"calls": merged(task["calls"], patched(task, patch)["calls"])}
     return unseen
 
 
@@ -159,18 +185,42 @@ def _less_mended(task: TaskRecord, path: str, done: Container[str]) -> list[Task
     return parts
 
 
-def _news_in(saved: Saved, tasks: Iterable[TaskRecord], ran_since: Container[str]) -> Saved:
-    """The outcomes, less those that the record of a part which has run since has overtaken."""
-    parts = dict(walk(tasks))
+def _news_in(saved: Saved, tasks: Mapping[str, TaskRecord], ran_since: set[str]) -> list[Outcome]:
+    """The outcomes of these tasks as they are now written, less those that the record of a later run has overtaken."""
+    labels = {
+        name: work_label(tasks[name]) for name in {task_of(o["key"]) for o in saved.outcomes} & tasks.keys()
+    }
+    parts = dict(walk(tasks[name] for name in labels))
+    # A round is no task, so it is never noted as run. Its loop has passed every round up to the first open one.
+    reached = ran_since | {
+        f"{path}/{passed['id']}"
+        for path, part in parts.items()
+        if part["block"] and path in ran_since
+        for passed in itertools.takewhile(lambda one: one["status"] not in UNFINISHED, part["children"])
+    }
 
-    def is_news(key: str) -> bool:
-        paths = itertools.accumulate(key.partition("#")[0].split("/"), "{}/{}".format)
-        known = [path for path in paths if path in parts]
+    def is_news(outcome: Outcome) -> bool:
+        label = labels.get(task_of(outcome["key"]))
+        if label is None or outcome.get("work", label) != label:
+            return False
+        known = [path for path in _paths_to(outcome["key"]) if path in parts]
         # A whole that is half done says which parts it has, but may not have come to all of them.
         ended = [path for path in known if parts[path]["status"] not in UNFINISHED]
-        return not any(path in ran_since for path in (*ended, *known[-1:]))
+        return reached.isdisjoint((*ended, known[-1]))
 
-    return Saved([outcome for outcome in saved.outcomes if is_news(outcome["key"])])
+    return list(filter(is_news, saved.outcomes))
+
+
+def _not_redone(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome]:
+    """The earlier outcomes, less those of whatever has ended again, of its parts and of the wholes around it."""
+    ended = {outcome["key"] for outcome in later if is_final(outcome) and "#" not in outcome["key"]}
+    begun = {path for key in ended for path in _paths_to(key)}
+    return [one for one in earlier if one["key"] not in begun and ended.isdisjoint(_paths_to(one["key"]))]
+
+
+def _paths_to(key: str) -> Iterable[str]:
+    """The path of each task that an outcome's key lies in, outermost first."""
+    return itertools.accumulate(key.partition("#")[0].split("/"), "{}/{}".format)
 
 
 async def _left_over(session: Session) -> dict[str, Saved]:

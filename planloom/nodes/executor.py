@@ -11,7 +11,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.edits import checked_edits
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
-from planloom.execution.recovery import failures_if_closed, keeping_failures, off_the_record
+from planloom.execution.recovery import keeping_failures
 from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.kinds import KINDS
@@ -48,14 +48,13 @@ async def executor(session: Session) -> Update:
     await recall_hook_writes(session)
     lock = _lock(session)
     locked = session.after({"turn": lock})
-    unseen = await off_the_record(session)
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
         batch = Batch(locked, perform)
         outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
     sat_out = _saved_before_an_edit(batch, outcomes)
-    update = _fold(locked, outcomes | sat_out, unseen)
+    update = _fold(locked, outcomes | sat_out, batch.recovery.failures(outcomes | sat_out))
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
     ran = batch.recovery.ran(outcomes)
     return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over, ran)}
@@ -104,18 +103,12 @@ def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict
     return {name: found.get(name) or batch.recovery.so_far(tasks[name]) for name in tasks if name in sat_out}
 
 
-def _fold(session: Session, outcomes: Mapping[str, Outcome], unseen: Mapping[str, Patch]) -> Update:
+def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[str, Patch]) -> Update:
     turn = session.turn
     tasks = {task["id"]: task for task in all_tasks(session.state)}
     patches: list[Patch] = [
         {"id": name, "turn": turn.number} for name in tasks if tasks[name]["turn"] is None
     ]
-    # The record of a task that has just run says all there is to say of it.
-    ran = {name: outcome["patch"] for name, outcome in outcomes.items() if "digest" in outcome}
-    failures = failures_if_closed(
-        (patched(task, ran.get(task["id"], {})) for task in current_tasks(session.state)),
-        {name: patch for name, patch in unseen.items() if name not in ran},
-    )
     for name, outcome in outcomes.items():
         if outcome.get("patch"):
             patches += keeping_failures([{"id": name, **outcome["patch"]}], failures)

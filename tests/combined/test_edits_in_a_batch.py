@@ -429,6 +429,14 @@ def test_a_part_that_an_edit_brings_in_keeps_its_failure(run, part, before, afte
     assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
 
 
+def edit(*patches):
+    return {"tasks_context": {"tasks": list(patches)}}
+
+
+def again(name, value):
+    return {"id": name, "status": "pending", "args": {"value": value}}
+
+
 @pytest.mark.parametrize("is_reached", [False, True])
 @pytest.mark.parametrize(
     ("part", "good", "bad"),
@@ -442,13 +450,6 @@ def test_a_part_that_an_edit_brings_in_keeps_its_failure(run, part, before, afte
 )
 def test_a_saved_failure_stands_until_a_later_run_comes_to_that_part(run, part, good, bad, is_reached):
     """The part ends well, then fails in a batch that an edit cuts short. The edit undoes that, or holds it back."""
-
-    def edit(*patches):
-        return {"tasks_context": {"tasks": list(patches)}}
-
-    def again(name, value):
-        return {"id": name, "status": "pending", "args": {"value": value}}
-
     parts = [call("w", "echo") | {"when": {"value": "${g}"}, "review": True}, part | {"blocked_by": ["w"]}]
     parts += [call("y", "confirm"), call("v", "echo") | {"blocked_by": ["y"], "review": True}]
     parts.append(call("z", "echo") | {"blocked_by": ["v"]})
@@ -463,6 +464,87 @@ def test_a_saved_failure_stands_until_a_later_run_comes_to_that_part(run, part, 
     expected = ("completed", []) if is_reached else ("partial", ["failed"])
     failed = [part["status"] for part in tasks(out)["b"]["children"] if part["status"] == "failed"]
     assert (out["status"], failed) == expected
+
+
+def cut_short_with_a_failure(run, *tools):
+    """Part x of b fails in a batch that c pauses. Once g is true, a review of w holds x back."""
+    parts = [
+        call("w", "echo") | {"when": {"value": "${g}"}, "review": True},
+        call("x", "pay", amount="${a}") | {"blocked_by": ["w"]},
+        call("y", "echo") | {"review": True},
+        call("z", "echo") | {"blocked_by": ["y"]},
+    ]
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm), *tools)
+    sources = call("a", "echo", value=-1), call("g", "echo", value=False)
+    run(agent, given(*sources, {"id": "b", "subtasks": parts}, call("c", "wait")))
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [(again("g", True), ("partial", ["ValueError: declined"])), (again("a", 1), ("completed", []))],
+    ids=["held back", "mended"],
+)
+def test_a_saved_failure_stands_unless_a_second_batch_that_is_cut_short_comes_to_it(run, change, expected):
+    agent = cut_short_with_a_failure(run)
+    pause = call("d", "wait") | {"blocked_by": ["a", "g"]}
+    agent.update_state(THREAD, edit(change, {"id": "c", "status": "deleted"}, pause))
+    assert run(agent, None)["__interrupt__"]
+    put_off = call("m", "echo") | {"review": True}, {"id": "b", "blocked_by": ["a", "g", "m"]}
+    agent.update_state(THREAD, edit(*put_off, {"id": "d", "status": "deleted"}))
+    out = run(agent, None)
+    assert (out["status"], failed_calls(out)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [(again("g", True), ("partial", ["ValueError: declined"])), (again("a", 1), ("completed", []))],
+    ids=["held back", "mended"],
+)
+def test_a_saved_failure_stands_unless_the_batch_that_deletes_its_task_comes_to_it(run, change, expected):
+    def cancel():
+        return Command(update=edit({"id": "b", "status": "deleted"}))
+
+    agent = cut_short_with_a_failure(run, cancel)
+    last = call("n", "cancel") | {"blocked_by": ["a", "g"]}
+    agent.update_state(THREAD, edit(change, {"id": "c", "status": "deleted"}, last))
+    out = run(agent, None)
+    assert (out["status"], failed_calls(out)) == expected
+
+
+def test_batches_of_other_tasks_do_not_store_the_parts_that_have_run_anew(run):
+    def rename(name: str):
+        return Command(update=edit({"id": name, "subject": "Renamed"}))
+
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm), rename)
+    run(agent, given(PAYMENTS["half of its subtasks"], call("k0", "echo"), call("c", "wait")))
+    # A task that edits the plan ends its batch. They go on while b waits for approval.
+    chain = [call(f"k{n}", "rename", name="b") | {"blocked_by": [f"k{n - 1}"]} for n in range(1, 5)]
+    agent.update_state(THREAD, edit({"id": "c", "status": "deleted"}, *chain))
+    run(agent, None)
+    put_off = edit({"id": "b", "blocked_by": ["k4"]})
+    assert statuses(run(agent, Command(resume={"type": "approve"}, update=put_off)))["k4"] == "completed"
+    writes = (write for saved in agent.checkpointer.list(THREAD) for write in saved.pending_writes)
+    assert (
+        sum(
+            channel == "turn" and "b/x" in str(value) and "ran_since" in value for _, channel, value in writes
+        )
+        == 1
+    )
+
+
+def test_a_saved_failure_is_forgotten_once_a_loop_has_passed_its_round(run):
+    """The first round ends well, then fails under other inputs, which a second edit takes back."""
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    source = "n = 0\nwhile n < 3:\n    pay(amount=inputs['a'])\n    if n:\n        confirm()\n    n += 1"
+    run(agent, {"tasks_context": {"program": source}, "inputs": {"a": 1}})
+    beside = edit(call("s", "echo"), call("c", "wait"))
+    run(agent, Command(resume={"type": "approve"}, update=beside | {"inputs": {"a": -1}}))
+    last = call("m", "echo") | {"review": True, "blocked_by": ["s"]}
+    agent.update_state(THREAD, edit({"id": "c", "status": "deleted"}, last) | {"inputs": {"a": 1}})
+    assert run(agent, None)["__interrupt__"][0].value == "Go on?"
+    out = run.resume(agent, "yes")
+    assert (out["status"], statuses(out)["while"]) == ("completed", "deleted")
 
 
 @pytest.mark.parametrize("how", [{"tools": ["pay"]}, {"owner": "clerk"}])

@@ -284,10 +284,10 @@ class Turn:
 
     def work_left_over(self, by_batch: dict[str, list[str]], ran: set[str]) -> TurnChange:
         """What is left over after a batch in which the tasks and parts at the paths in `ran` have run."""
-        if not (by_batch or self.left_over):
-            return TurnChange()
         ran_since = {
             key: sorted(path for path in ran.union(self.ran_since.get(key, ())) if top_id(path) in names)
             for key, names in by_batch.items()
         }
+        if (by_batch, ran_since) == (self.left_over, self.ran_since):
+            return TurnChange()  # Every write is stored, and this one may list thousands of items.
         return TurnChange(left_over=by_batch, ran_since=ran_since)
