@@ -6,7 +6,7 @@ that starts afresh on resume may by then be asking something else.
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -36,6 +36,18 @@ def answer_to(question: Any) -> tuple[Any, str]:
         return interrupt(question), own_id
     finally:
         var_child_runnable_config.reset(token)
+
+
+def answers_after(pause_id: str, newest: Mapping[str, Any]) -> dict[str, Any]:
+    """By id, the answers to the running task's later questions. `newest` has those that it may not have taken yet.
+
+    Relies on: the scratchpad's `resume` has the task's answers in the order of its questions.
+    """
+    run = get_config()["configurable"]
+    taken = run[_SCRATCHPAD].resume
+    ids = [_interrupt_id(run["checkpoint_ns"], at) for at in range(len(taken) + 1)]
+    answers = {**dict(zip(ids, taken, strict=False)), **newest}
+    return {key: answers[key] for key in ids[ids.index(pause_id) + 1 :] if key in answers}
 
 
 def answers_for(pause_ids: Sequence[str]) -> dict[str, Any]:

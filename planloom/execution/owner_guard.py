@@ -25,7 +25,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Interrupt
 
-from planloom.adapter.answers import answer_to, answers_for
+from planloom.adapter.answers import answer_to, answers_after, answers_for
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import (
     IN_UNSAVED_GRAPH,
@@ -82,6 +82,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._answers = answers_for(list(self._last_shown))
         self._refusable: dict[str | None, Request] = {}
         """By subject, the calls that this attempt has asked about, and that a person may refuse."""
+        self._was_unknown_at: dict[str, str] = dict(last.get("unknown_at", ()))
+        self._unknown_at: dict[str, str] = {}
+        """For each call by the owner's model that waits on an unknown outcome, the place of that mark."""
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
@@ -130,11 +133,20 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         subjects = {subject for key, subject in self._shown if key == pause_id}
         return subjects == {approvals.subject_of(asked)} if subjects else is_saved
 
+    def _is_overruled(self, asked: Any, answer: Any, pause_id: str) -> bool:
+        """Answers replay oldest first, but a call that was shown again is decided by the later answer."""
+        subject, names = approvals.subject_of(asked), approvals.action_names(asked)
+        return any(
+            (key, subject) in self._shown
+            and approvals.decisions_in(later, names) not in ([], approvals.decisions_in(answer, names))
+            for key, later in answers_after(pause_id, self._answers).items()
+        )
+
     def questions(self, pauses: Sequence[Interrupt]) -> dict[str, list[Any]]:
         """What the next attempt must know of this one's questions."""
         shown = [[pause.id, approvals.subject_of(pause.value)] for pause in pauses]
         refusable = [[key, self._refusable[subject]] for key, subject in shown if subject in self._refusable]
-        return {"shown": shown, "refusable": refusable}
+        return {"shown": shown, "refusable": refusable, "unknown_at": [*map(list, self._unknown_at.items())]}
 
     def keep_missed_refusals(self) -> Deny | None:
         """A refusal fails the task even if the owner, once resumed, did not come to that call again."""
@@ -187,10 +199,13 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         place = (_node_run(), f"{call['name']} {call['id']} {call['args']}")
         self._tries[place] += 1  # The node's own wrapper may try a call again.
         position = int(digest(place[1], self._tries[place])[:8], 16)
-        work = functools.partial(self._in_tool_node, request, driver, execute)
+        work = functools.partial(self._in_tool_node, request, driver, execute, node=place[0])
         return await saved_with_its_error(position, call["name"], work, driver)
 
-    async def _in_tool_node(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
+    async def _in_tool_node(
+        self, request: ToolCallRequest, driver: Driver, execute: Execute, node: str | None = None
+    ) -> Any:
+        """`node` names the tool node's run, if this call is saved apart from it."""
         call = request.tool_call
         tool = self.guarded_tools.get(call["name"])
         is_declared = _is_declared(request)
@@ -211,7 +226,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return reply_from(same, reply)
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
-            around = functools.partial(self._once, tool, args, driver, functools.partial(reply_with, reply))
+            origin = digest(node or _node_run(), tool.name, call["id"])
+            as_output = functools.partial(reply_with, reply)
+            around = functools.partial(self._once, tool, args, driver, as_output, origin=origin)
             # Once an error is text, nobody can tell whether the call acted.
             worded = reply if self.keeper_of(tool.name) else None
             wrapped: Any = WrappedTool(request.tool, around, worded)
@@ -307,6 +324,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                         "resume, and a call is approved only if it comes again with the same arguments"
                     )
                 [decision] = approvals.read_decisions(answer, [action])
+                if decision["type"] != "reject" and self._is_overruled(asked, answer, pause_id):
+                    continue
                 if decision["type"] == "edit" and not can_edit:
                     raise InputError(f"{self._owner} makes this call in its own code, so it cannot be edited")
                 if fault := approvals.why_not_allowed(asked, [decision]):
@@ -324,8 +343,13 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         driver: Driver,
         as_output: Callable[[Returned], Any],
         invoke: Invoke,
+        origin: str | None = None,
     ) -> Any:
-        """Make the call, or give `as_output` of its known result if `at_most_once` says that it has been made."""
+        """Make the call, or give `as_output` of its known result if `at_most_once` says that it has been made.
+
+        `origin` names the model's call that middleware made this one of. If that paused on an unknown outcome, a new
+        call may be the same one with a fresh id or time. So it starts only if a person lets that one run again.
+        """
         if (keeper := self.keeper_of(tool.name)) is None:
             return await invoke()
         outputs: list[Any] = []
@@ -334,7 +358,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             outputs.append(await invoke())
             return for_the_mark(outputs[-1])
 
-        batch, place = copy.copy(keeper.batch), f"#{digest(args)}"
+        batch, own_place = copy.copy(keeper.batch), f"#{digest(args)}"
+        origin = origin or own_place
+        if (place := self._was_unknown_at.get(origin, own_place)) == own_place:
+            self._was_unknown_at.pop(origin, None)
         # The owner's calls are counted against the budgets as they start, and must not be counted here too.
         batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
         while True:
@@ -358,10 +385,30 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             if not self._can_pause:
                 self.denied = Deny(f"how {tool.name} ended is unknown, and {self._owner} cannot pause to ask")
                 raise CallDeniedError(self.denied.reason)
-            settled = batch.turn.approvals.calls_decided(
-                [(request, await self._settle(tool, request, driver))]
-            )
-            batch.turn = batch.session.after({"turn": settled}).turn
+            is_own = request["digest"] == digest(tool.name, tool.arguments.as_received(args))
+            self._unknown_at[origin] = own_place if is_own else place
+            given = None if is_own else self._last_decision_on(request)
+            decision = given or await self._settle(tool, request, driver)
+            self._unknown_at.pop(origin, None)
+            if is_own:
+                settled = batch.turn.approvals.calls_decided([(request, decision)])
+                batch.turn = batch.session.after({"turn": settled}).turn
+            elif decision["type"] == "approve":
+                self._was_unknown_at.pop(origin, None)
+            else:
+                self.denied = self.denied or Deny(
+                    f"{tool.name} was not started (at_most_once): on resume {self._owner} called it with other "
+                    "arguments, in place of a call that a person did not let run again"
+                )
+                raise CallDeniedError(self.denied.reason)
+            place = own_place
+
+    def _last_decision_on(self, request: Request) -> Decision | None:
+        """A call that is saved apart asks under a new id once its arguments change, and would never get its answer."""
+        asked = approvals.question([approvals.call_action(request)], None)
+        subject, names = approvals.subject_of(asked), approvals.action_names(asked)
+        answers = (answer for key, answer in self._answers.items() if self._last_shown[key] == subject)
+        return next((one for answer in answers for one in approvals.decisions_in(answer, names)), None)
 
     async def _settle(self, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
         """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""

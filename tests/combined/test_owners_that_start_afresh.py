@@ -1,13 +1,18 @@
 """An owner that starts afresh on resume may ask something else. An answer approves only the call that was shown."""
 
+import contextlib
+import itertools
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, wrap_tool_call
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from planloom import AgentState, create_plan_agent
@@ -169,26 +174,32 @@ def test_a_call_that_middleware_rewrites_on_resume_is_asked_about_again(run, ans
     assert (out["status"], paid) == ("completed", [payee])
 
 
+def splitting(pay, parts, is_shared_node=False):
+    """An owner whose middleware makes one call for each of `parts()`, and goes on past errors."""
+
+    def split(request, handler):
+        reply = ToolMessage("Failed.", tool_call_id=request.tool_call["id"])
+        for args in parts():
+            with contextlib.suppress(Exception):
+                reply = handler(request.override(tool_call=request.tool_call | {"args": args}))
+        return reply
+
+    if not is_shared_node:
+        return create_agent(paying("all"), [pay], middleware=[wrap_tool_call(split)])
+    asks = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
+    steps = [
+        ("ask", lambda _: {"messages": [asks]}),
+        ("tools", ToolNode([pay], wrap_tool_call=split)),
+        ("end", lambda _: DONE),
+    ]
+    return StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
+
+
 @pytest.mark.parametrize("is_shared_node", [False, True])
 @pytest.mark.parametrize("added", [[], ["eve"]])
 def test_each_part_of_a_call_that_middleware_splits_is_shown_and_made_once(is_shared_node, added):
     (pay, paid), payees = payments(), ["bob", "ann"]
-
-    def split(request, handler):
-        for to in payees:
-            if to not in paid:
-                reply = handler(request.override(tool_call=request.tool_call | {"args": {"to": to}}))
-        return reply
-
-    clerk = create_agent(paying("all"), [pay], middleware=[wrap_tool_call(split)])
-    if is_shared_node:
-        asks = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
-        steps = [
-            ("ask", lambda _: {"messages": [asks]}),
-            ("tools", ToolNode([pay], wrap_tool_call=split)),
-            ("end", lambda _: DONE),
-        ]
-        clerk = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
+    clerk = splitting(pay, lambda: ({"to": to} for to in payees if to not in paid), is_shared_node)
     agent = guarding(pay, clerk=clerk)
     out = agent.invoke(given(JOB), THREAD)
     payees[:0] = added
@@ -278,3 +289,59 @@ def test_a_no_to_the_owners_own_question_refuses_no_call(run, is_in_a_parent):
     run(agent, given(JOB))
     assert requests(run.resume(agent, "no")) == [("pay", {"to": "ann"})]
     assert (run.resume(agent, "yes")["status"], paid) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("is_in_a_parent", [False, True])
+@pytest.mark.parametrize("first", ["eve", "bob"])
+@pytest.mark.parametrize(("last", "status", "then"), [("no", "rejected", []), (EDIT, "completed", ["zoe"])])
+def test_a_call_that_is_shown_again_is_decided_by_the_later_answer(last, status, then, first, is_in_a_parent):
+    (pay, paid), payees = payments(), ["bob"]
+    agent = guarding(pay, clerk=splitting(pay, lambda: [{"to": to} for to in payees[len(paid) :]]))
+    agent = in_a_parent(agent) if is_in_a_parent else agent
+    out = agent.invoke(given(JOB), THREAD)
+    payees.insert(0, first)
+    for _ in range(3):
+        out = out if paid else agent.invoke(Command(resume="yes"), THREAD)
+    assert (requests(out), paid) == ([("pay", {"to": "bob"})], [first])
+    assert (agent.invoke(Command(resume=last), THREAD)["status"], paid) == (status, [first, *then])
+
+
+PAID = {"decisions": [{"type": "respond", "message": "Paid."}]}
+
+
+def timing_out_on_bob(parts, is_shared_node):
+    started = []
+
+    @tool
+    def pay(to: str, stamp: int = 0):
+        """Pay."""
+        started.append(to)
+        if to == "bob" and started.count(to) == 1:
+            raise TimeoutError
+
+    agents = {"clerk": splitting(pay, parts, is_shared_node)}
+    agent = create_plan_agent(
+        None, [pay], agents=agents, at_most_once=["pay"], checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    return agent, started
+
+
+@pytest.mark.parametrize("is_shared_node", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "status", "starts"), [("yes", "completed", 2), ("no", "failed", 1), (PAID, "failed", 1)]
+)
+def test_a_call_of_unknown_outcome_is_not_made_again_under_a_fresh_id(answer, status, starts, is_shared_node):
+    stamps = itertools.count()
+    agent, started = timing_out_on_bob(lambda: [{"to": "bob", "stamp": next(stamps)}], is_shared_node)
+    asked = requests(agent.invoke(given(JOB), THREAD))
+    assert (requests(agent.invoke(None, THREAD)), started) == (asked, ["bob"])
+    out = agent.invoke(Command(resume=answer), THREAD)
+    assert (out["status"], started) == (status, ["bob"] * starts)
+
+
+@pytest.mark.parametrize("is_shared_node", [False, True])
+def test_the_parts_around_a_call_of_unknown_outcome_are_made_once(is_shared_node):
+    payees = ["ann", "bob", "eve"]
+    agent, started = timing_out_on_bob(lambda: [{"to": to} for to in payees], is_shared_node)
+    agent.invoke(given(JOB), THREAD)
+    assert (agent.invoke(Command(resume=PAID), THREAD)["status"], started) == ("completed", payees)
