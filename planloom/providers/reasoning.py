@@ -44,8 +44,8 @@ class VisibleText:
         """Whether the reply closed a thought that it never opened."""
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
-        # By tag, where its last opening as text ends and whether that is a word. None if quoted or closed.
-        self._mentions: dict[str, tuple[int, bool] | None] = {}
+        # By tag, its last opening as text and whether that is a word. None if quoted or closed.
+        self._mentions: dict[str, tuple[re.Match[str], bool] | None] = {}
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
@@ -118,16 +118,22 @@ class VisibleText:
         if _is_quoted(before, after):
             self._mentions[name] = None
         elif is_word or name in self._mentions:
-            self._mentions[name] = tag.end(), is_word and after[:1] != "\n"
+            self._mentions[name] = tag, is_word and after[:1] != "\n"
         return name in self._mentions
 
     def _ends_an_example(self, name: str, closing: re.Match[str]) -> bool:
-        """A template may have opened `<think>`, so that one must pair with a mention. A word pairs only in its line."""
-        if name != "<think>" or (opening := self._mentions.get(name)) is None:
+        """A template may have opened `<think>`, so that one must pair with a mention. A word pairs only in its line.
+
+        Most thoughts end with a tag that starts a line, so such a tag pairs only as a block.
+        """
+        if name != "<think>" or (mention := self._mentions.get(name)) is None:
             return name in self._mentions and name != "<think>"
         self._mentions[name] = None
-        start, is_word = opening
-        return not is_word or "\n" not in self._text[start : closing.start()]
+        opening, is_word = mention
+        between = self._text[opening.end() : closing.start()]
+        if between.endswith("\n"):
+            return "\n" in self._text[opening.start() - 1 : opening.end() + 1]
+        return not is_word or "\n" not in between
 
     def _follow(self, tag: re.Match[str]) -> None:
         if tag["opens"]:

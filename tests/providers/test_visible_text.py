@@ -284,6 +284,24 @@ def test_a_step_that_gives_up_after_quoting_the_opening_tag_fails(thought):
     assert out["status"] == "failed"
 
 
+@pytest.mark.parametrize(
+    "mentions",
+    [
+        "The user asks about <think> tags. <think> is what R1 writes first.",
+        'I must count "<think>" in the log. The pattern: <think>, exactly.',
+        "用户要统计<think>标签。<think>是推理的开头。",
+        "Count <think> tags. Find lines with:\n- <think> at the start",
+    ],
+)
+def test_a_step_that_gives_up_after_naming_the_opening_tag_twice_fails(mentions):
+    reply = f"{mentions}\nThere is no log.\n</think>\n\nFAILED: no data"
+    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
+    assert out["status"] == "failed"
+    stream = VisibleText(starts_in_thought=True)
+    assert all("FAILED: no data".startswith(stream.feed(letter)) for letter in reply)
+
+
 @pytest.mark.parametrize("thought", ["", "<think>Hm.</think>", "Hm.\n</think>\n\n"])
 @pytest.mark.parametrize(
     "example",
