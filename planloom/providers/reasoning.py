@@ -20,11 +20,13 @@ _TAG = re.compile(
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
+# A closing tag before one of these ends a thought, whatever else it could be. Kept, it would hide what the reply says.
+_REPLY_BEGINS = re.compile(r"\s{0,2}(?:```py|(?:ANSWER|QUESTION|UNABLE|FAILED):)")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[ .,]|`{0,2}))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[.,]|\s{0,2}(?:(?-i:[A-Z]{0,8})|`{0,3}p?)))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -111,7 +113,8 @@ class VisibleText:
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
         after = self._text[tag.end() : tag.end() + 2]
         if not tag["opens"]:
-            return self._ends_an_example(name, tag) or _is_a_word(before, after)
+            is_mentioned = self._ends_an_example(name, tag) or _is_a_word(before, after)
+            return is_mentioned and not _REPLY_BEGINS.match(self._text, tag.end())
         prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
         follows_data = self._data_end > self._after_tag and prose
         is_word = bool(_MID_SENTENCE.search(before) or follows_data)

@@ -322,6 +322,22 @@ def test_an_example_after_a_mention_may_span_lines(thought, example):
     assert stream.finish() == text
 
 
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "I must count <think> tags but there is no log.</think>",
+        "They ask about <think> tags.\n<think> is what R1 writes.\n</think>\n\n",
+        "They ask about <thinking>\nbut there is no log </thinking> ",
+    ],
+)
+@pytest.mark.parametrize("reply", ["FAILED: no data", "ANSWER: 4", '```python\nanswer("Done")\n```'])
+def test_a_closing_tag_that_a_reply_follows_is_never_an_example(thought, reply):
+    stream = VisibleText()
+    for letter in thought + reply:
+        stream.feed(letter)
+    assert stream.finish() == final_text(AIMessage(thought + reply)) == reply
+
+
 def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
     model = ScriptedModel(['```python\nanswer("Done")\n```\nNeither `f(a, b)` nor `</think>` is needed.'])
     assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
