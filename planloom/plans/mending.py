@@ -54,7 +54,8 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
         else:
             with_gaps.setdefault((plan_of(task), "is_carried" in task["listing"]), []).append(task)
     for (plan, _), own in with_gaps.items():
-        since = [other for other in tasks if plan_of(other) <= plan or came_after(own[0], other)]
+        last = max(own, key=lambda task: ("redone_in" in task["listing"], task["finished_at"] or 0))
+        since = [other for other in tasks if plan_of(other) <= plan or came_after(last, other)]
         patches += _gaps_filled(own, plan, since, side_effects)
     for plan, own in dropped.items():
         standing = [task for task in own if task["status"] != "deleted"]

@@ -104,8 +104,14 @@ def _has_deleted_part(task: TaskRecord) -> bool:
 
 
 def came_after(task: TaskRecord, other: TaskRecord) -> bool:
-    """Whether `other` is of a later plan. What `redo` left as it was is older than what it ran again."""
-    is_older = "is_carried" in other["listing"] and "is_carried" not in task["listing"]
+    """Whether `other` is of a later plan. What `redo` left as it was is older than what it ran again.
+
+    It stays so after a further `redo` that leaves both as they were.
+    """
+    is_older = "is_carried" in other["listing"] and (
+        "is_carried" not in task["listing"]
+        or ("redone_in" in task["listing"] and (other["finished_at"] or 0) < (task["finished_at"] or 0))
+    )
     return plan_of(other) > plan_of(task) and not is_older
 
 
@@ -116,8 +122,8 @@ class _Call:
     doer: str | None
     digest: str | None
     """Set only if it completed."""
-    lists: Collection[str]
-    """The paths of the lists that it was repeated for."""
+    lists: Mapping[str, str]
+    """The paths of the lists that it was repeated for, each with the path of its own item."""
     ended: float
 
 
@@ -134,7 +140,7 @@ class _Flow:
         """The loop of each round that hands its variables on to the next."""
         names = ChainMap({name: [name] for name in self._tasks})
         for name, task in self._tasks.items():
-            self._add(task, name, name, names, [], [])
+            self._add(task, name, name, names, [], {})
         self._users = edges.invert(self._uses)
 
     def leaned_on(self, failed: Sequence[TaskRecord]) -> set[str]:
@@ -199,7 +205,7 @@ class _Flow:
         unmatched = (
             path
             for path, call in items.items()
-            if call.doer in short and nulls.isdisjoint(f"{one}/{path.split('/')[1]}" for one in call.lists)
+            if call.doer in short and nulls.isdisjoint(call.lists.values())
         )
         return set(map(top_id, [*(left.keys() - behind), *unmatched]))
 
@@ -295,7 +301,13 @@ class _Flow:
         return reached
 
     def _add(
-        self, task: TaskRecord, path: str, step: str, names: _Names, chosen_by: list[str], lists: list[str]
+        self,
+        task: TaskRecord,
+        path: str,
+        step: str,
+        names: _Names,
+        chosen_by: list[str],
+        lists: dict[str, str],
     ) -> None:
         """`chosen_by` are the results that decided whether the tasks around this one ran, and how often."""
 
@@ -304,7 +316,8 @@ class _Flow:
             return [self._narrowed(one, found.path) for found in read for one in names.get(found.name, ())]
 
         is_passed = task["cause"] == "condition"
-        chosen_by, lists = [*chosen_by, *behind("when"), *behind("for_each")], [*lists, *behind("for_each")]
+        own_lists = behind("for_each")
+        chosen_by = [*chosen_by, *behind("when"), *own_lists]
         self._steps[path] = step
         uses = self._uses[path] = []
         if is_passed or task["status"] == "completed":
@@ -318,7 +331,8 @@ class _Flow:
             for part in parts or _not_due(task, [each]):
                 uses.append(inner := f"{path}/{part['id']}")
                 seen = names.new_child({state: carried}) if state else names
-                self._add(_as_written(part, each), inner, step, seen, chosen_by, lists)
+                items = {one: f"{one}/{part['id']}" for one in own_lists}
+                self._add(_as_written(part, each), inner, step, seen, chosen_by, lists | items)
                 carried = [inner]
                 if state:
                     self._loops[inner] = [path]

@@ -369,3 +369,23 @@ def test_a_redo_leaves_out_a_part_that_the_new_result_showed_not_to_be_due(run, 
     agent, sent = fetching([SOURCE, *listed], listed)
     assert [run(agent, given)["status"] for given in (GOAL, {"redo": "n"})] == ["completed"] * 2
     assert sent == ["1 missing"]
+
+
+@pytest.mark.parametrize(("names", "status", "again"), [(["a", "b"], "partial", 1), (["a"], "completed", 0)])
+@pytest.mark.parametrize("around", [ONCE, {}], ids=["a loop", "a group"])
+def test_an_inner_loop_runs_again_only_for_an_item_that_was_no_null(run, around, names, status, again):
+    source, outer = EACH | {"for_each": names}, {"id": "t2", "subtasks": [EACH_SENT | {"id": "s1"}]} | around
+    agent, sent = fetching([SOURCE, source, outer], [RENAMED, ONE_SENT])
+    assert run(agent, GOAL)["status"] == "completed"
+    sent.clear()
+    assert (run(agent, {"redo": "n"})["status"], sent.count("1 b")) == (status, again)
+
+
+def test_an_unrelated_redo_does_not_let_an_old_retry_mend_a_newer_failure(run):
+    agent, _ = fetching([SOURCE, LOOP], [SHAKY | {"id": "t5"}], names=["shaky"])
+    assert run(agent, GOAL)["status"] == "completed"
+    failing, sent = fetching(down=1, names=["shaky"])
+    failing = failing.copy({"checkpointer": agent.checkpointer})
+    assert [run(failing, {"redo": name})["status"] for name in ("t1", "n", "n")] == ["partial"] * 3
+    assert sent == ["b"]
+    assert run(failing, {"redo": "t5"})["status"] == "completed"
