@@ -20,13 +20,13 @@ _TAG = re.compile(
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
-# A closing tag before one of these ends a thought, whatever else it could be. Kept, it would hide what the reply says.
-_REPLY_BEGINS = re.compile(r"\s{0,2}(?:```py|(?:ANSWER|QUESTION|UNABLE|FAILED):)")
+# A closing tag before one of these ends a thought that may be open. Kept, it would hide what the reply says.
+_REPLY_BEGINS = re.compile(r"[\s#*]{0,12}(?:```(?i:py)|(?:ANSWER|QUESTION|UNABLE|FAILED)\*{0,2}:)")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[.,]|\s{0,2}(?:(?-i:[A-Z]{0,8})|`{0,3}p?)))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[.,]|[\s#*]{0,12}(?:(?-i:[A-Z]{0,8})\*{0,2}|`{0,3}p?)))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -54,6 +54,7 @@ class VisibleText:
         self._searched = 0  # Every tag before this place is dealt with.
         self._data_end = 0
         self._is_thinking = False
+        self._thought_is_over = False  # A closing tag inside a line may be one that the thought talks about.
         self._waits_for_the_end = False
 
     def feed(self, chunk: str | BaseMessage) -> str:
@@ -114,7 +115,7 @@ class VisibleText:
         after = self._text[tag.end() : tag.end() + 2]
         if not tag["opens"]:
             is_mentioned = self._ends_an_example(name, tag) or _is_a_word(before, after)
-            return is_mentioned and not _REPLY_BEGINS.match(self._text, tag.end())
+            return is_mentioned and (self._thought_is_over or not _REPLY_BEGINS.match(self._text, tag.end()))
         prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
         follows_data = self._data_end > self._after_tag and prose
         is_word = bool(_MID_SENTENCE.search(before) or follows_data)
@@ -127,14 +128,14 @@ class VisibleText:
     def _ends_an_example(self, name: str, closing: re.Match[str]) -> bool:
         """A template may have opened `<think>`, so that one must pair with a mention. A word pairs only in its line.
 
-        Most thoughts end with a tag that starts a line, so such a tag pairs only as a block.
+        Most thoughts end with a tag that starts a line, so until one has, such a tag pairs only as a block.
         """
         if name != "<think>" or (mention := self._mentions.get(name)) is None:
             return name in self._mentions and name != "<think>"
         self._mentions[name] = None
         opening, is_word = mention
         between = self._text[opening.end() : closing.start()]
-        if between.endswith("\n"):
+        if between.endswith("\n") and not self._thought_is_over:
             return "\n" in self._text[opening.start() - 1 : opening.end() + 1]
         return not is_word or "\n" not in between
 
@@ -145,6 +146,7 @@ class VisibleText:
             self._kept, self.started_in_thought = "", True
             self._mentions.clear()
         self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
+        self._thought_is_over = not self._is_thinking and self._text.endswith("\n", 0, tag.start())
         self._waits_for_a_tag = False
 
     def _visible(self) -> str:

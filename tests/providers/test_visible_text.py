@@ -341,3 +341,42 @@ def test_a_closing_tag_that_a_reply_follows_is_never_an_example(thought, reply):
 def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
     model = ScriptedModel(['```python\nanswer("Done")\n```\nNeither `f(a, b)` nor `</think>` is needed.'])
     assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
+
+
+@pytest.mark.parametrize("thought", ["<think>\nHm.\n</think>\n\n", "Hm.\n</think>\n\n"])
+@pytest.mark.parametrize(
+    "example",
+    [
+        'It writes <think> tags:\n<think>\nSend it.\n</think>\n```python\nanswer("Sent")\n```',
+        "Reason in <reasoning> tags.\nQ: 2+2?\n<reasoning>Add.</reasoning>\nANSWER: 4\nNever refund.",
+        "Reason in <think> tags.\nUser: 2+2?\nAssistant: <think>Add them.\nThat is 4.\n</think>\n4",
+    ],
+)
+def test_an_example_after_the_thought_is_over_is_kept(thought, example):
+    text = f"ANSWER: {example}"
+    agent = create_plan_agent(ScriptedModel([thought + text]), [])
+    assert agent.invoke({"messages": "Write a system prompt"})["messages"][-1].text == example
+    stream = VisibleText(starts_in_thought=True)
+    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
+    assert stream.finish() == text
+
+
+@pytest.mark.parametrize("start", ["", "<think>The log has <think>...</think> blocks.\n"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "\n\n**ANSWER:** No",
+        "**ANSWER**: No",
+        "\n\n## ANSWER: No",
+        "\r\n\r\nANSWER: No",
+        '```Python\nanswer("No")\n```',
+    ],
+)
+def test_a_thought_ends_before_a_reply_in_any_form_that_is_read(start, reply):
+    text = f"{start}ANSWER: Yes\nWait, I saw no <think> tag.</think>{reply}"
+    agent = create_plan_agent(ScriptedModel([text]), [])
+    assert agent.invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+    stream = VisibleText()
+    for letter in text:
+        stream.feed(letter)
+    assert stream.finish() == reply.strip()
