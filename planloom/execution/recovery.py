@@ -203,10 +203,13 @@ def _news_in(saved: Saved, tasks: Mapping[str, TaskRecord], ran_since: set[str])
         label = labels.get(task_of(outcome["key"]))
         if label is None or outcome.get("work", label) != label:
             return False
-        known = [path for path in _paths_to(outcome["key"]) if path in parts]
-        # A whole that is half done says which parts it has, but may not have come to all of them.
+        paths = list(_paths_to(outcome["key"]))
+        known = [path for path in paths if path in parts]
         ended = [path for path in known if parts[path]["status"] not in UNFINISHED]
-        return reached.isdisjoint((*ended, known[-1]))
+        # A whole that is half done says which parts it has, but may not have come to all of them.
+        # A loop lists only the rounds that it has come to.
+        innermost = paths[-1] if parts[known[-1]]["block"] else known[-1]
+        return reached.isdisjoint((*ended, innermost))
 
     return list(filter(is_news, saved.outcomes))
 

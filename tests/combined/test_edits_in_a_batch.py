@@ -547,6 +547,23 @@ def test_a_saved_failure_is_forgotten_once_a_loop_has_passed_its_round(run):
     assert (out["status"], statuses(out)["while"]) == ("completed", "deleted")
 
 
+@pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.parametrize("head", ["for _ in range(3)", "while n < 3"])
+def test_a_saved_failure_stands_until_a_loop_comes_to_it_again(run, head, failing):
+    """A round fails. Under other inputs the loop starts over, waits in its first round, and is dropped."""
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    body = ["if inputs['asks']: confirm()", f"pay(amount=-1 if n == {failing} else 1)", "n += 1"]
+    source = "\n    ".join([f"n = 0\n{head}:", *body])
+    run(agent, {"tasks_context": {"program": source}, "inputs": {"asks": True}})
+    beside = edit(call("s", "echo"), call("c", "wait"))
+    run(agent, Command(resume={"type": "approve"}, update=beside | {"inputs": {"asks": False}}))
+    last = call("m", "echo") | {"review": True, "blocked_by": ["s"]}
+    agent.update_state(THREAD, edit({"id": "c", "status": "deleted"}, last) | {"inputs": {"asks": True}})
+    assert run(agent, None)["__interrupt__"][0].value == "Go on?"
+    out = run.resume(agent, "yes")
+    assert (out["status"], statuses(out)[head.split()[0]]) == ("partial", "failed")
+
+
 @pytest.mark.parametrize("how", [{"tools": ["pay"]}, {"owner": "clerk"}])
 def test_the_saved_failure_of_a_task_in_words_goes_when_a_revision_rewrites_it(office, how):
     payment = {"id": "b", "subject": "Pay 1", "output": {"type": "integer"}, **how}
