@@ -39,7 +39,7 @@ from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, read_json
+from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
@@ -177,7 +177,7 @@ class _Loop:
             call["name"] in self._tools or self._view.is_reader(call["name"]) for call in calls
         ):
             return []  # A call to no tool of ours may be the output itself.
-        if not self._is_one_call or (not calls and final_text(reply).startswith(prompts.GIVES_UP)):
+        if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):
             return calls
         name = self._batch.tools[self._task["tool"] or ""].wire_name
         if not calls:
@@ -195,8 +195,8 @@ class _Loop:
 
     def _conclude(self, reply: AIMessage) -> Outcome:
         text = final_text(reply)
-        if text.startswith(prompts.GIVES_UP):
-            return failed(text.removeprefix(prompts.GIVES_UP).strip() or "the model could not do it")
+        if reason := reason_to_give_up(text):
+            return failed(reason)
         if self._errors and not self._succeeded:  # Whatever the model says now, the work was not done.
             return failed(f"every tool call in the step failed: {self._errors[-1]}")
         if self._task["tool"] is not None and not self._succeeded:

@@ -16,9 +16,8 @@ from planloom.calls.results import is_rejection
 from planloom.errors import PlanError
 from planloom.execution.outcome import REFUSED, Outcome, completed, failed
 from planloom.execution.owner_guard import rejection_in
-from planloom.models import prompts
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text
+from planloom.providers.replies import ending_fault, final_text, reason_to_give_up
 from planloom.tasks import schemas
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import to_json
@@ -43,8 +42,8 @@ def read_reply(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outco
         text = final_text(message)
         if fault := ending_fault(message) or (None if text else "the reply is empty"):
             return failed(f"{owner} did not finish: {fault}")
-        if text.startswith(prompts.GIVES_UP):
-            return failed(text.removeprefix(prompts.GIVES_UP).strip() or f"{owner} could not do it")
+        if reason := reason_to_give_up(text, owner):
+            return failed(reason)
         wants_text = task["output"] is None or (
             isinstance(value, str) and task["output"].get("type") == "string"
         )

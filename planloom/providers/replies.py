@@ -13,6 +13,7 @@ from planloom.tasks.values import digest
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _GOES_ON = re.compile(r"""[\s\]}]*+,\s*+(?:\{|"\w+"\s*:)""")
+_GIVES_UP = re.compile(r"(?:#+ )?(?:\*\*FAILED\**:\**|FAILED:)")
 _REASON_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
 # Any other reason counts as unfinished, since providers keep adding ways to stop early. A server that
 # repeats its reason in two chunks has it joined to itself.
@@ -58,6 +59,13 @@ def ending_fault(reply: AIMessage) -> str | None:
 def final_text(reply: AIMessage) -> str:
     """The reply's text without commentary or reasoning, which may hold drafts that the model rejected."""
     return VisibleText().finish(reply)
+
+
+def reason_to_give_up(text: str, who: str = "the model") -> str | None:
+    """The reason in a reply that begins with `FAILED:`, plain or in Markdown. `None` for any other reply."""
+    if (marker := _GIVES_UP.match(text)) is None:
+        return None
+    return text[marker.end() :].strip() or f"{who} could not do it"
 
 
 def read_json(reply: AIMessage, fits: Callable[[Any], bool], what: str) -> Any:

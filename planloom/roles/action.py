@@ -11,8 +11,8 @@ from langchain_core.messages import BaseMessage
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.policy import DELEGATION
-from planloom.models.prompts import GIVES_UP
 from planloom.options import Limits
+from planloom.providers.replies import reason_to_give_up
 from planloom.roles.context import complete_text, current_context
 from planloom.roles.message import Message
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
@@ -125,9 +125,9 @@ async def perform(action: Action, text: str, driver: Driver) -> Message:
     work = custom_run(action)
     if work is None:
         value: Any = await _ask(action, driver, text)
-        if value.startswith(GIVES_UP):
+        if reason := reason_to_give_up(value):
             # The model says that it failed. The next action must not receive that as a result.
-            raise PlanloomError(value.removeprefix(GIVES_UP).strip() or "the model could not do it")
+            raise PlanloomError(reason)
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := guard.tool_behind(action.name, work)):
         value = _restored(await guard.call(tool, text, driver, functools.partial(_run, work, driver)))
     else:

@@ -160,3 +160,13 @@ def test_a_fallback_answers_for_an_owner_whose_model_is_down(run):
 @pytest.mark.parametrize(("beside", "status"), [({}, "completed"), ({"messages": []}, "failed")])
 def test_a_status_counts_only_beside_messages(run, beside, status):
     assert task_of(run, RunnableLambda(lambda _: {"status": "failed"} | beside))["status"] == status
+
+
+@pytest.mark.parametrize("marker", ["FAILED:", "**FAILED:**", "**FAILED**:", "## FAILED:"])
+@pytest.mark.parametrize("owner", [None, "clerk"])
+def test_a_reply_that_gives_up_in_markdown_fails_its_task(run, marker, owner):
+    reply = f"{marker} no data"
+    clerk = create_agent(ScriptedModel([reply]), [])
+    agent = create_plan_agent(None, [], models={"executor": ScriptedModel([reply])}, agents={"clerk": clerk})
+    out = run(agent, given({"id": "job", "subject": "Sum", "owner": owner}))
+    assert (out["status"], tasks(out)["job"]["error"]) == ("failed", "no data")
