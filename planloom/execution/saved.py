@@ -86,16 +86,17 @@ class Saved:
                 path, name = path.rsplit("/", 1)
                 parts.setdefault(path, {})[name] = None
 
-        def patch_for(path: str, task: TaskRecord) -> Patch:
+        def patch_for(path: str, task: TaskRecord, plan: Patch) -> Patch:
             if path in found:
                 return {"id": task["id"], **found[path]["patch"]}
             children = {child["id"]: child for child in task["children"]}
-            written = (
-                {sub["id"]: sub for sub in task["subtasks"]} if isinstance(task["subtasks"], list) else {}
-            )
+            listed = plan.get("subtasks")
+            written = {sub["id"]: sub for sub in listed} if isinstance(listed, list) else {}
             for name in parts[path]:
                 child = children.get(name) or full(written.get(name, {"id": name}))
-                children[name] = patched(child, patch_for(f"{path}/{name}", child))
+                # A round has no plan of its own: it runs the subtasks of its block.
+                inner = plan if task["block"] else written.get(name, child)
+                children[name] = patched(child, patch_for(f"{path}/{name}", child, inner))
             return {
                 "id": task["id"],
                 "status": "in_progress",
@@ -108,7 +109,7 @@ class Saved:
             is_same_work = all(one.get("work", work) == work for one in by_task[name])
             patch: Patch = {"id": name}
             if task["status"] in UNFINISHED and is_same_work and (name in found or name in parts):
-                patch = patch_for(name, task)
+                patch = patch_for(name, task, task)
             patches.append(patch | Saved(by_task[name]).missing_calls(patched(task, patch)))
         return patches
 

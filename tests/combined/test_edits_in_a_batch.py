@@ -564,6 +564,16 @@ def test_a_saved_failure_stands_until_a_loop_comes_to_it_again(run, head, failin
     assert (out["status"], statuses(out)[head.split()[0]]) == ("partial", "failed")
 
 
+def test_a_saved_failure_that_a_round_caught_does_not_fail_its_loop(run):
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    body = ["try: pay(amount=-1)", "except ValueError: echo(value=n)", "wait()"]
+    run(agent, {"tasks_context": {"program": "\n    ".join(["for n in range(2):", *body])}})
+    put_off = call("m", "echo") | {"review": True}, {"id": "for", "blocked_by": ["for_items", "m"]}
+    agent.update_state(THREAD, edit(*put_off))
+    out = run(agent, None)
+    assert (out["status"], statuses(out)["for"]) == ("completed", "deleted")
+
+
 @pytest.mark.parametrize("how", [{"tools": ["pay"]}, {"owner": "clerk"}])
 def test_the_saved_failure_of_a_task_in_words_goes_when_a_revision_rewrites_it(office, how):
     payment = {"id": "b", "subject": "Pay 1", "output": {"type": "integer"}, **how}
