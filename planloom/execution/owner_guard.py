@@ -82,9 +82,11 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._answers = answers_for(list(self._last_shown))
         self._refusable: dict[str | None, Request] = {}
         """By subject, the calls that this attempt has asked about, and that a person may refuse."""
-        self._was_unknown_at: dict[str, str] = dict(last.get("unknown_at", ()))
-        self._unknown_at: dict[str, str] = {}
-        """For each call by the owner's model that waits on an unknown outcome, the place of that mark."""
+        self._unknown_at: set[tuple[str, str]] = set()
+        """Each call by the owner's model that waits on an unknown outcome, with the place of that mark."""
+        self._was_unknown_at = {(origin, place) for origin, place in last.get("unknown_at", ())}
+        """Those of earlier attempts. Each stands until its call comes again, or a person lets it run again."""
+        self._has_failed = any("denied" in attempt for attempt in attempts)
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
@@ -146,7 +148,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """What the next attempt must know of this one's questions."""
         shown = [[pause.id, approvals.subject_of(pause.value)] for pause in pauses]
         refusable = [[key, self._refusable[subject]] for key, subject in shown if subject in self._refusable]
-        return {"shown": shown, "refusable": refusable, "unknown_at": [*map(list, self._unknown_at.items())]}
+        unknown_at = sorted(map(list, self._was_unknown_at | self._unknown_at))
+        return {"shown": shown, "refusable": refusable, "unknown_at": unknown_at}
 
     def keep_missed_refusals(self) -> Deny | None:
         """A refusal fails the task even if the owner, once resumed, did not come to that call again."""
@@ -226,7 +229,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return reply_from(same, reply)
         args = call["args"] if verdict.edited_args is None else verdict.edited_args
         if tool is not None:
-            origin = digest(node or _node_run(), tool.name, call["id"])
+            # The runtime keeps the id that the model gave, whatever id middleware puts on the call.
+            models_id = getattr(request.runtime, "tool_call_id", call["id"])
+            origin = digest(node or _node_run(), tool.name, models_id)
             as_output = functools.partial(reply_with, reply)
             around = functools.partial(self._once, tool, args, driver, as_output, origin=origin)
             # Once an error is text, nobody can tell whether the call acted.
@@ -360,11 +365,14 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         batch, own_place = copy.copy(keeper.batch), f"#{digest(args)}"
         origin = origin or own_place
-        if (place := self._was_unknown_at.get(origin, own_place)) == own_place:
-            self._was_unknown_at.pop(origin, None)
+        places = [place for of, place in sorted(self._was_unknown_at) if of == origin]
+        if own_place in places:
+            self._was_unknown_at.discard((origin, own_place))
+            places = []
         # The owner's calls are counted against the budgets as they start, and must not be counted here too.
         batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
         while True:
+            place = places.pop(0) if places else own_place
             try:
                 known = await once(
                     batch,
@@ -386,29 +394,34 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 self.denied = Deny(f"how {tool.name} ended is unknown, and {self._owner} cannot pause to ask")
                 raise CallDeniedError(self.denied.reason)
             is_own = request["digest"] == digest(tool.name, tool.arguments.as_received(args))
-            self._unknown_at[origin] = own_place if is_own else place
+            waiting = (origin, own_place if is_own else place)
+            self._unknown_at.add(waiting)
             given = None if is_own else self._last_decision_on(request)
             decision = given or await self._settle(tool, request, driver)
-            self._unknown_at.pop(origin, None)
+            self._unknown_at.discard(waiting)
             if is_own:
+                places = []
                 settled = batch.turn.approvals.calls_decided([(request, decision)])
                 batch.turn = batch.session.after({"turn": settled}).turn
             elif decision["type"] == "approve":
-                self._was_unknown_at.pop(origin, None)
+                self._was_unknown_at.discard(waiting)
             else:
                 self.denied = self.denied or Deny(
                     f"{tool.name} was not started (at_most_once): on resume {self._owner} called it with other "
                     "arguments, in place of a call that a person did not let run again"
                 )
                 raise CallDeniedError(self.denied.reason)
-            place = own_place
 
     def _last_decision_on(self, request: Request) -> Decision | None:
-        """A call that is saved apart asks under a new id once its arguments change, and would never get its answer."""
+        """A call that is saved apart asks under a new id once its arguments change, and would never get its answer.
+
+        Once the task has failed nobody is asked again, or two refused calls in one node would take turns for ever.
+        """
         asked = approvals.question([approvals.call_action(request)], None)
         subject, names = approvals.subject_of(asked), approvals.action_names(asked)
         answers = (answer for key, answer in self._answers.items() if self._last_shown[key] == subject)
-        return next((one for answer in answers for one in approvals.decisions_in(answer, names)), None)
+        unanswered = {"type": "reject"} if self._has_failed else None
+        return next((one for answer in answers for one in approvals.decisions_in(answer, names)), unanswered)
 
     async def _settle(self, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
         """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""

@@ -1,5 +1,6 @@
 """An owner that starts afresh on resume may ask something else. An answer approves only the call that was shown."""
 
+import asyncio
 import contextlib
 import itertools
 
@@ -345,3 +346,119 @@ def test_the_parts_around_a_call_of_unknown_outcome_are_made_once(is_shared_node
     agent, started = timing_out_on_bob(lambda: [{"to": to} for to in payees], is_shared_node)
     agent.invoke(given(JOB), THREAD)
     assert (agent.invoke(Command(resume=PAID), THREAD)["status"], started) == ("completed", payees)
+
+
+class Stamps(AgentMiddleware):
+    """Gives each start of a call the changes that `changes(call)` lists, and words its errors for the model."""
+
+    def __init__(self, changes):
+        self.changes = changes
+
+    def parts(self, request):
+        call = request.tool_call
+        return [request.override(tool_call=call | change) for change in self.changes(call)]
+
+    def wrap_tool_call(self, request, handler):
+        for part in self.parts(request):
+            with contextlib.suppress(Exception):
+                handler(part)
+        return ToolMessage("Tried.", tool_call_id=request.tool_call["id"])
+
+    async def awrap_tool_call(self, request, handler):
+        with contextlib.suppress(Exception):
+            await asyncio.gather(*map(handler, self.parts(request)))
+        return ToolMessage("Tried.", tool_call_id=request.tool_call["id"])
+
+
+@pytest.fixture(params=["create_agent", "shared node"])
+def timing_out(request):
+    """Builds an agent whose owner pays `payees` in one turn. Each one's first payment times out."""
+
+    def build(changes, payees, started, **options):
+        @tool
+        def pay(to: str, stamp: int = 0):
+            """Pay."""
+            started.append(to)
+            if started.count(to) == 1:
+                raise TimeoutError
+
+        stamps = Stamps(changes)
+        asks = AIMessage("", tool_calls=[{"name": "pay", "args": {"to": to}, "id": to} for to in payees])
+        if request.param == "create_agent":
+            clerk = create_agent(ScriptedModel([asks, "Paid."]), [pay], middleware=[stamps])
+        else:
+            node = ToolNode(
+                [pay], wrap_tool_call=stamps.wrap_tool_call, awrap_tool_call=stamps.awrap_tool_call
+            )
+            steps = [("ask", lambda _: {"messages": [asks]}), ("tools", node), ("end", lambda _: DONE)]
+            clerk = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile()
+        options |= {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+        return create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **options)
+
+    return build
+
+
+def answering(run, agent, out, **answers):
+    """Answer the questions about unknown outcomes one at a time, each by its payee, in the order given."""
+    for _ in range(6):
+        pauses = out.get("__interrupt__", ())
+        ids = {pause.value["action_requests"][0]["args"]["args"]["to"]: pause.id for pause in pauses}
+        if to := next((to for to in answers if to in ids), None):
+            answers[to] = answers.pop(to)
+            out = run.resume(agent, {ids[to]: answers[to]})
+    return out
+
+
+@pytest.mark.parametrize(("answer", "status", "starts"), [("yes", "completed", 2), ("no", "failed", 1)])
+def test_a_fresh_tool_call_id_does_not_hide_an_unknown_outcome(run, timing_out, answer, status, starts):
+    stamps, started = itertools.count(), []
+
+    def changes(call):
+        return [{"id": str(next(stamps)), "args": call["args"] | {"stamp": next(stamps)}}]
+
+    agent = timing_out(changes, ["bob"], started)
+    run(agent, given(JOB))
+    assert (run.resume(agent, answer)["status"], started) == (status, ["bob"] * starts)
+
+
+@pytest.mark.parametrize(("answer", "status", "starts"), [("yes", "completed", 2), (PAID, "failed", 1)])
+def test_an_unknown_outcome_outlasts_a_pause_for_approval(run, timing_out, answer, status, starts):
+    started = []
+    agent = timing_out(
+        lambda call: [{"args": call["args"] | {"stamp": len(started)}}],
+        ["bob"],
+        started,
+        interrupt_on={"pay": True},
+    )
+    run(agent, given(JOB))
+    run.resume(agent, "yes")
+    assert requests(run.resume(agent, answer)) == [("pay", {"to": "bob", "stamp": 1})]
+    out = answering(run, agent, run.resume(agent, "yes"), bob=answer)
+    assert (out["status"], started) == (status, ["bob"] * starts)
+
+
+def test_a_call_that_may_not_run_again_does_not_start_when_the_one_beside_it_resumes(run, timing_out):
+    stamps, started = itertools.count(), []
+    agent = timing_out(
+        lambda call: [{"args": call["args"] | {"stamp": next(stamps)}}], ["bob", "eve"], started
+    )
+    out = answering(run, agent, run(agent, given(JOB)), bob="no", eve="no")
+    assert (out["status"], sorted(started)) == ("failed", ["bob", "eve"])
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+@pytest.mark.parametrize(
+    ("answers", "status", "starts"),
+    [
+        ({"bob": "yes", "eve": "no"}, "failed", 1),
+        ({"eve": "yes", "bob": "no"}, "failed", 1),
+        ({"eve": "yes", "bob": "yes"}, "completed", 2),
+    ],
+)
+def test_parts_that_ran_side_by_side_each_need_leave_to_run_again(run, timing_out, answers, status, starts):
+    stamps, started = itertools.count(), []
+    agent = timing_out(
+        lambda _: [{"args": {"to": to, "stamp": next(stamps)}} for to in ("bob", "eve")], ["all"], started
+    )
+    out = answering(run, agent, run(agent, given(JOB)), **answers)
+    assert (out["status"], sorted(started)) == (status, sorted(["bob", "eve"] * starts))
