@@ -380,3 +380,36 @@ def test_a_thought_ends_before_a_reply_in_any_form_that_is_read(start, reply):
     for letter in text:
         stream.feed(letter)
     assert stream.finish() == reply.strip()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '1. Drop all between <think> and </think>\n   ```python\n   answer("Sent")\n   ```',
+        'Drop all between **<think>** and **</think>**\n```python\nanswer("Sent")\n```',
+        "The format is:\n* Reasoning between <thinking> and </thinking>\n* ANSWER: and the result",
+    ],
+)
+def test_a_list_or_bold_that_goes_on_after_a_closing_tag_begins_no_reply(text):
+    agent = create_plan_agent(ScriptedModel([f"ANSWER: {text}"]), [])
+    assert agent.invoke({"messages": "Explain the tags"})["messages"][-1].text == text
+    stream = VisibleText()
+    assert all(text.startswith(stream.feed(letter)) for letter in text)
+    assert stream.finish() == text
+
+
+@pytest.mark.parametrize("start", ["", "<think>\n"])
+@pytest.mark.parametrize(
+    "end",
+    [
+        "I must count <think> tags but there is no log.</think>",
+        "I must count <think> tags. <think> comes first.\nThere is no log.\n</think>\n\n",
+    ],
+)
+def test_a_thought_is_not_over_at_a_block_that_it_shows(start, end):
+    reply = f"{start}An entry looks like:\n<think>\nWhy\n</think>\n{end}FAILED: no data"
+    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
+    assert out["status"] == "failed"
+    stream = VisibleText()
+    assert [stream.feed(letter) for letter in reply][-1] == "FAILED: no data"
