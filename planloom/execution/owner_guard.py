@@ -23,9 +23,7 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Interrupt
 
-from planloom.adapter.answers import answer_to, answers_after, answers_for
 from planloom.adapter.task_calls import start_at
 from planloom.adapter.tool_nodes import (
     IN_UNSAVED_GRAPH,
@@ -41,11 +39,12 @@ from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
 from planloom.calls.results import Returned, is_rejection
 from planloom.calls.toolbox import PreparedTool
-from planloom.errors import InputError, PlanloomError
+from planloom.errors import PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
+from planloom.execution.owner_questions import OwnerQuestions
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.models.prompts import HOW_TO_GIVE_UP
@@ -56,7 +55,7 @@ from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch, full
-from planloom.tasks.values import as_text, digest, shorten, to_json
+from planloom.tasks.values import as_text, digest, to_json
 
 Invoke = Callable[[], Coroutine[Any, Any, Any]]
 _DENIAL = "planloom_denial"
@@ -72,20 +71,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def __init__(
         self, batch: Batch, path: str, owner: str, calls: OwnerCalls, attempts: Sequence[Patch]
     ) -> None:
-        """`attempts` are the earlier ones. Each that paused has saved what `questions` gave."""
+        """`attempts` are what the earlier ones saved."""
         super().__init__(batch, path, calls)
-        paused = [attempt for attempt in attempts if "shown" in attempt]
-        last = paused[-1] if paused else {}
-        self._shown = [(key, subject) for attempt in paused for key, subject in attempt["shown"]]
-        self._last_shown: dict[str, str | None] = dict(last.get("shown", ()))
-        self._last_requests: dict[str, Request] = dict(last.get("refusable", ()))
-        self._answers = answers_for(list(self._last_shown))
-        self._refusable: dict[str | None, Request] = {}
-        """By subject, the calls that this attempt has asked about, and that a person may refuse."""
-        self._unknown_at: set[tuple[str, str]] = set()
-        """Each call by the owner's model that waits on an unknown outcome, with the place of that mark."""
-        self._was_unknown_at = {(origin, place) for origin, place in last.get("unknown_at", ())}
-        """Those of earlier attempts. Each stands until its call comes again, or a person lets it run again."""
+        self.questions = OwnerQuestions(owner, attempts)
         self._has_failed = any("denied" in attempt for attempt in attempts)
         self._owner = owner
         self._agent = batch.settings.agents[owner]
@@ -119,46 +107,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             ADMITTED.reset(tokens[1])
             DECLARED_ABOVE.reset(tokens[2])
 
-    def may_have_a_bare_answer(self, asked: Any) -> bool:
-        """An answer with no id approves only the calls that were last shown, whoever in the owner asks.
-
-        If it refuses them, it also refuses those that come in their place.
-        """
-        subject, names = approvals.subject_of(asked), approvals.action_names(asked)
-        if subject is None or subject in self._last_shown.values():
-            return True
-        to_calls = (answer for key, answer in self._answers.items() if self._last_shown[key])
-        return {one["type"] for each in to_calls for one in approvals.decisions_in(each, names)} == {"reject"}
-
-    def _was_asked_as(self, asked: Any, is_saved: bool, pause_id: str) -> bool:
-        """Where nothing says what was shown, a call that `is_saved` is taken to be the same."""
-        subjects = {subject for key, subject in self._shown if key == pause_id}
-        return subjects == {approvals.subject_of(asked)} if subjects else is_saved
-
-    def _is_overruled(self, asked: Any, answer: Any, pause_id: str) -> bool:
-        """Answers replay oldest first, but a call that was shown again is decided by the later answer."""
-        subject, names = approvals.subject_of(asked), approvals.action_names(asked)
-        return any(
-            (key, subject) in self._shown
-            and approvals.decisions_in(later, names) not in ([], approvals.decisions_in(answer, names))
-            for key, later in answers_after(pause_id, self._answers).items()
-        )
-
-    def questions(self, pauses: Sequence[Interrupt]) -> dict[str, list[Any]]:
-        """What the next attempt must know of this one's questions."""
-        shown = [[pause.id, approvals.subject_of(pause.value)] for pause in pauses]
-        refusable = [[key, self._refusable[subject]] for key, subject in shown if subject in self._refusable]
-        unknown_at = sorted(map(list, self._was_unknown_at | self._unknown_at))
-        return {"shown": shown, "refusable": refusable, "unknown_at": unknown_at}
-
     def keep_missed_refusals(self) -> Deny | None:
         """A refusal fails the task even if the owner, once resumed, did not come to that call again."""
         missed = None
-        for key, request in self._last_requests.items():
-            is_known = any(each["digest"] == request["digest"] for each in self.refusals)
-            for decision in approvals.decisions_in(self._answers.get(key), [request["tool"]]):
-                if decision["type"] == "reject" and not is_known:
-                    missed = cast(Deny, self.decided(request, decision))
+        for request, decision in self.questions.just_refused():
+            if all(each["digest"] != request["digest"] for each in self.refusals):
+                missed = cast(Deny, self.decided(request, decision))
         self.denied = self.denied or missed
         return missed
 
@@ -308,38 +262,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def _ask(
         self, tool: PreparedTool, request: Request, *, can_edit: bool = True, is_saved: bool
     ) -> Decision:
-        """On resume, code that runs again may make another call in this one's place. So may middleware."""
-        session, note = self.batch.session, None
+        session = self.batch.session
         rules = (level.batch.settings.interrupt_on.get(tool.name) for level in self.levels())
         action = approvals.guarded_action(
             request, next(filter(None, rules), None), session.journal.state, session.runtime
         )
-        while True:
-            asked = approvals.question(
-                [action], note, barred=("respond",) if can_edit else ("respond", "edit")
-            )
-            asked[approvals.INSIDE_OWNER] = self._owner
-            if request["kind"] == "call" and not approvals.why_not_allowed(asked, [{"type": "reject"}]):
-                self._refusable[approvals.subject_of(asked)] = request
-            answer, pause_id = answer_to(asked)
-            try:
-                if not self._was_asked_as(asked, is_saved, pause_id):
-                    raise InputError(
-                        f"it may have been for another call. {self._owner} runs its code and middleware again on "
-                        "resume, and a call is approved only if it comes again with the same arguments"
-                    )
-                [decision] = approvals.read_decisions(answer, [action])
-                if decision["type"] != "reject" and self._is_overruled(asked, answer, pause_id):
-                    continue
-                if decision["type"] == "edit" and not can_edit:
-                    raise InputError(f"{self._owner} makes this call in its own code, so it cannot be edited")
-                if fault := approvals.why_not_allowed(asked, [decision]):
-                    raise InputError(fault)
-                approvals.check_edit(decision, tool.name, tool.arguments.faults)
-            except InputError as error:
-                note = f"The last answer was not used: {shorten(str(error), 1000)}."
-            else:
-                return decision
+        return self.questions.ask(tool, request, action, can_edit=can_edit, is_saved=is_saved)
 
     async def _once(
         self,
@@ -365,9 +293,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
 
         batch, own_place = copy.copy(keeper.batch), f"#{digest(args)}"
         origin = origin or own_place
-        places = [place for of, place in sorted(self._was_unknown_at) if of == origin]
+        places = [place for of, place in sorted(self.questions.was_unknown_at) if of == origin]
         if own_place in places:
-            self._was_unknown_at.discard((origin, own_place))
+            self.questions.was_unknown_at.discard((origin, own_place))
             places = []
         # The owner's calls are counted against the budgets as they start, and must not be counted here too.
         batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
@@ -395,33 +323,24 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 raise CallDeniedError(self.denied.reason)
             is_own = request["digest"] == digest(tool.name, tool.arguments.as_received(args))
             waiting = (origin, own_place if is_own else place)
-            self._unknown_at.add(waiting)
-            given = None if is_own else self._last_decision_on(request)
+            self.questions.unknown_at.add(waiting)
+            # Once the task has failed nobody is asked, or two refused calls in one node would take turns for ever.
+            unanswered = {"type": "reject"} if self._has_failed else None
+            given = None if is_own else (self.questions.just_decided(request) or unanswered)
             decision = given or await self._settle(tool, request, driver)
-            self._unknown_at.discard(waiting)
+            self.questions.unknown_at.discard(waiting)
             if is_own:
                 places = []
                 settled = batch.turn.approvals.calls_decided([(request, decision)])
                 batch.turn = batch.session.after({"turn": settled}).turn
             elif decision["type"] == "approve":
-                self._was_unknown_at.discard(waiting)
+                self.questions.was_unknown_at.discard(waiting)
             else:
                 self.denied = self.denied or Deny(
                     f"{tool.name} was not started (at_most_once): on resume {self._owner} called it with other "
                     "arguments, in place of a call that a person did not let run again"
                 )
                 raise CallDeniedError(self.denied.reason)
-
-    def _last_decision_on(self, request: Request) -> Decision | None:
-        """A call that is saved apart asks under a new id once its arguments change, and would never get its answer.
-
-        Once the task has failed nobody is asked again, or two refused calls in one node would take turns for ever.
-        """
-        asked = approvals.question([approvals.call_action(request)], None)
-        subject, names = approvals.subject_of(asked), approvals.action_names(asked)
-        answers = (answer for key, answer in self._answers.items() if self._last_shown[key] == subject)
-        unanswered = {"type": "reject"} if self._has_failed else None
-        return next((one for answer in answers for one in approvals.decisions_in(answer, names)), unanswered)
 
     async def _settle(self, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
         """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""

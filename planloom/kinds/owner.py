@@ -109,7 +109,7 @@ async def _ask(
 ) -> Outcome:
     meter, agent = batch.session.meter, batch.settings.agents[task["owner"] or ""]
     config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [guard, counter]})
-    config = with_bare_answer_for(config, guard.may_have_a_bare_answer)
+    config = with_bare_answer_for(config, guard.questions.may_have_a_bare_answer)
     try:
         try:
             with guard.watching() as watched:
@@ -189,7 +189,7 @@ async def _save_attempt(
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
         "unstable_ids": [pause.id for pause in pauses if is_afresh],
-        **guard.questions(pauses),
+        **guard.questions.to_save(pauses),
     }
     patch: Patch = times | {field: list(found) for field, found in done.items() if found}
     entry = Outcome(patch=patch, spent=counter.spent, leaf=True, digest=uuid.uuid4().hex)
