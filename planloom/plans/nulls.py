@@ -122,8 +122,8 @@ class _Call:
     doer: str | None
     digest: str | None
     """Set only if it completed."""
-    lists: Mapping[str, str]
-    """The paths of the lists that it was repeated for, each with the path of its own item."""
+    lists: Mapping[str, str | None]
+    """The paths of the lists that it was repeated for, each with that of its own item, where known."""
     ended: float
 
 
@@ -307,7 +307,7 @@ class _Flow:
         step: str,
         names: _Names,
         chosen_by: list[str],
-        lists: dict[str, str],
+        lists: Mapping[str, str | None],
     ) -> None:
         """`chosen_by` are the results that decided whether the tasks around this one ran, and how often."""
 
@@ -328,11 +328,13 @@ class _Flow:
             state = (task["block"] or {}).get("state")
             carried = behind("args") if state else []
             uses += carried
+            # A list that is written out, such as `["${t1}"]`, does not number its items as `t1` does.
+            is_in_step = isinstance(task["for_each"], str)
             for part in parts or _not_due(task, [each]):
                 uses.append(inner := f"{path}/{part['id']}")
                 seen = names.new_child({state: carried}) if state else names
-                items = {one: f"{one}/{part['id']}" for one in own_lists}
-                self._add(_as_written(part, each), inner, step, seen, chosen_by, lists | items)
+                items = {one: f"{one}/{part['id']}" if is_in_step else None for one in own_lists}
+                self._add(_as_written(part, each), inner, step, seen, chosen_by, {**lists, **items})
                 carried = [inner]
                 if state:
                     self._loops[inner] = [path]

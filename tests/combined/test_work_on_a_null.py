@@ -389,3 +389,10 @@ def test_an_unrelated_redo_does_not_let_an_old_retry_mend_a_newer_failure(run):
     assert [run(failing, {"redo": name})["status"] for name in ("t1", "n", "n")] == ["partial"] * 3
     assert sent == ["b"]
     assert run(failing, {"redo": "t5"})["status"] == "completed"
+
+
+def test_a_place_in_a_written_list_is_not_taken_for_a_place_in_the_list_that_it_holds(run):
+    outer = {"id": "t2", "for_each": ["${t1}"], "subtasks": [EACH_SENT | {"id": "s1", "for_each": "${item}"}]}
+    agent, sent = fetching([SOURCE, EACH, outer], [RENAMED, ONE_SENT])
+    assert run(agent, GOAL)["status"] == "completed"
+    assert (run(agent, {"redo": "n"})["status"], sent.count("1 b")) == ("partial", 2)
