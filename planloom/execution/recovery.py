@@ -207,9 +207,9 @@ def _news_in(saved: Saved, tasks: Mapping[str, TaskRecord], ran_since: set[str])
         known = [path for path in paths if path in parts]
         ended = [path for path in known if parts[path]["status"] not in UNFINISHED]
         # A whole that is half done says which parts it has, but may not have come to all of them.
-        # A loop lists only the rounds that it has come to.
-        innermost = paths[-1] if parts[known[-1]]["block"] else known[-1]
-        return reached.isdisjoint((*ended, innermost))
+        # A loop lists only the rounds that it has come to, and a round leaves out a computation that it skipped.
+        innermost = [] if parts[known[-1]]["block"] else known[-1:]
+        return reached.isdisjoint((*ended, *innermost, paths[-1]))
 
     return list(filter(is_news, saved.outcomes))
 

@@ -564,6 +564,21 @@ def test_a_saved_failure_stands_until_a_loop_comes_to_it_again(run, head, failin
     assert (out["status"], statuses(out)[head.split()[0]]) == ("partial", "failed")
 
 
+def test_a_saved_failure_of_a_computation_is_forgotten_once_its_round_has_gone_past_it(run):
+    """The division fails. Under other inputs its branch is not taken, and the loop waits and is dropped."""
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    body = ["if inputs['pays']:", "    people = echo(value=0)", "    pay(amount=6 // people)", "confirm()"]
+    source = "\n    ".join(["n = 0\nwhile n < 3:", *body, "n += 1"])
+    run(agent, {"tasks_context": {"program": source}, "inputs": {"pays": False}})
+    beside = edit(call("s", "echo"), call("c", "wait"))
+    run(agent, Command(resume={"type": "approve"}, update=beside | {"inputs": {"pays": True}}))
+    last = call("m", "echo") | {"review": True, "blocked_by": ["s"]}
+    agent.update_state(THREAD, edit({"id": "c", "status": "deleted"}, last) | {"inputs": {"pays": False}})
+    assert run(agent, None)["__interrupt__"][0].value == "Go on?"
+    out = run.resume(agent, "yes")
+    assert (out["status"], statuses(out)["while"]) == ("completed", "deleted")
+
+
 def test_a_saved_failure_that_a_round_caught_does_not_fail_its_loop(run):
     agent = half_done_agent(tool("wait", description="Wait.")(confirm))
     body = ["try: pay(amount=-1)", "except ValueError: echo(value=n)", "wait()"]
