@@ -22,13 +22,13 @@ _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
 # A closing tag before one of these ends a thought that may be open. Kept, it would hide what the reply says.
 _REPLY_BEGINS = re.compile(
-    r"(?:\s{0,2}|\s{0,4}\n ?)(?:```(?i:py)|(?:#{1,6} )?(?:\*\*)?(?:ANSWER|QUESTION|UNABLE|FAILED)\*{0,2}:)"
+    r"(?:\s{0,2}|\s{0,11}\n ?)(?:```(?i:py)|(?:#{1,6} )?(?:\*\*)?(?:ANSWER|QUESTION|UNABLE|FAILED)\*{0,2}:)"
 )
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[.,]|[\s#*]{0,15}(?:(?-i:[A-Z]{0,8})\*{0,2}|`{0,3}p?)))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[.,]|[\s#*]{0,22}(?:(?-i:[A-Z]{0,8})\*{0,2}|`{0,3}p?)))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -147,15 +147,18 @@ class VisibleText:
         elif not self._is_thinking:
             self._kept, self.started_in_thought = "", True
             self._mentions.clear()
-        self._thought_is_over = not tag["opens"] and self._is_surely_the_end(tag)
+        if not tag["opens"]:
+            self._thought_is_over = self._is_surely_the_end(tag)
         self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
         self._waits_for_a_tag = False
 
     def _is_surely_the_end(self, closing: re.Match[str]) -> bool:
         """A tag inside a line, or the end of a block that opened after other text, may be one that a thought shows."""
         thought = self._text[self._after_tag : closing.start()]
-        is_nested = self._is_thinking and "<think>\n" in thought
-        return thought.endswith("\n") and not (is_nested or self._kept.strip())
+        opening = closing[0].replace("/", "")
+        is_nested = self._is_thinking and f"{opening}\n" in thought.lstrip().removeprefix(opening)
+        may_be_in_a_thought = is_nested or (self._kept.strip() and not self._thought_is_over)
+        return thought.endswith("\n") and not may_be_in_a_thought
 
     def _visible(self) -> str:
         rest = "" if self._is_thinking else self._text[self._after_tag : self._searched]

@@ -369,6 +369,8 @@ def test_an_example_after_the_thought_is_over_is_kept(thought, example):
         "**ANSWER**: No",
         "\n\n## ANSWER: No",
         "\r\n\r\nANSWER: No",
+        "  \n  \nANSWER: No",
+        "\r\n\r\n\r\n###### **ANSWER:** No",
         '```Python\nanswer("No")\n```',
     ],
 )
@@ -413,3 +415,36 @@ def test_a_thought_is_not_over_at_a_block_that_it_shows(start, end):
     assert out["status"] == "failed"
     stream = VisibleText()
     assert [stream.feed(letter) for letter in reply][-1] == "FAILED: no data"
+
+
+@pytest.mark.parametrize(
+    ("own", "shown"), [("thinking", "thinking"), ("reasoning", "reasoning"), ("think", "thinking")]
+)
+def test_a_thought_is_not_over_at_a_block_of_any_tag(own, shown):
+    block = f"<{shown}>\nWhy\n</{shown}>"
+    reply = (
+        f"<{own}>\nAn entry:\n{block}\nI must count <{own}> tags but have no log.\n</{own}>\nFAILED: no data"
+    )
+    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
+    assert out["status"] == "failed"
+    stream = VisibleText()
+    assert [stream.feed(letter) for letter in reply][-1] == "FAILED: no data"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "<think>\n<think>\nHm.\n</think>\n\nANSWER: Like this.\n",
+        "<think>\nHm.\n</think>\n\nANSWER: Like this.\n<think>\nWhy\n</think>\n",
+    ],
+)
+def test_a_thought_is_over_despite_a_doubled_opening_or_a_later_block(start):
+    example = 'It writes <think> tags:\n<think>\nSend it.\n</think>\n```python\nanswer("Sent")\n```'
+    agent = create_plan_agent(ScriptedModel([start + example]), [])
+    answer = agent.invoke({"messages": "Explain the tags"})["messages"][-1].text
+    assert answer.startswith("Like this.")
+    assert answer.endswith(example)
+    stream = VisibleText()
+    assert all(f"ANSWER: {answer}".startswith(stream.feed(letter)) for letter in start + example)
+    assert stream.finish() == f"ANSWER: {answer}"
