@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
-from planloom.plans.nulls import came_after, leaned_on, leaned_on_again
+from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
@@ -54,9 +54,7 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
         else:
             with_gaps.setdefault((plan_of(task), "is_carried" in task["listing"]), []).append(task)
     for (plan, _), own in with_gaps.items():
-        last = max(own, key=lambda task: ("redone_in" in task["listing"], task["finished_at"] or 0))
-        since = [other for other in tasks if plan_of(other) <= plan or came_after(last, other)]
-        patches += _gaps_filled(own, plan, since, side_effects)
+        patches += _gaps_filled(own, plan, tasks, side_effects)
     for plan, own in dropped.items():
         standing = [task for task in own if task["status"] != "deleted"]
         if standing and _are_replaced(own, plan, tasks, side_effects):
@@ -81,7 +79,12 @@ def _gaps_filled(
     own: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
 ) -> list[Patch]:
     """Drop the failed parts of `own` whose very calls were made later. A side effect makes up for only one."""
-    made, names = _made_since(own, plan + 1, tasks), {task["id"] for task in own}
+    last = max(own, key=lambda task: ("redone_in" in task["listing"], task["finished_at"] or 0))
+    earlier, names = [task for task in tasks if plan_of(task) <= plan], {task["id"] for task in own}
+    later = [task for task in tasks if plan_of(task) > plan]
+    made = _made_since(own, plan + 1, [*earlier, *(task for task in later if not redone_since(last, task))])
+    # A call from before the redo of `own` fills none of its gaps, but still meets a claim that is as old.
+    old = [(task, _made_since(own, plan + 1, [*earlier, task])) for task in later if redone_since(last, task)]
     for task in tasks:
         if plan_of(task) == plan and task["id"] not in names:
             claims = _calls([task], "failed", "deleted")
@@ -91,8 +94,10 @@ def _gaps_filled(
         else:
             continue
         for part in claims:
-            if side_effects.get(part["tool"]) and made.get(part["digest"]):
-                made[part["digest"]].pop(0)
+            if side_effects.get(part["tool"]):
+                pools = [*(pool for other, pool in old if not redone_since(task, other)), made]
+                if left := next(filter(None, (pool.get(part["digest"]) for pool in pools)), None):
+                    left.pop(0)
     patches: list[Patch] = []
     for task in own:
         calls = {

@@ -103,16 +103,15 @@ def _has_deleted_part(task: TaskRecord) -> bool:
     return any(part["status"] == "deleted" or _has_deleted_part(part) for part in task["children"])
 
 
-def came_after(task: TaskRecord, other: TaskRecord) -> bool:
-    """Whether `other` is of a later plan. What `redo` left as it was is older than what it ran again.
+def redone_since(task: TaskRecord, other: TaskRecord) -> bool:
+    """Whether `redo` ran `task` again and left `other` as it was, so that `other` is older, whatever its plan.
 
     It stays so after a further `redo` that leaves both as they were.
     """
-    is_older = "is_carried" in other["listing"] and (
+    return "is_carried" in other["listing"] and (
         "is_carried" not in task["listing"]
         or ("redone_in" in task["listing"] and (other["finished_at"] or 0) < (task["finished_at"] or 0))
     )
-    return plan_of(other) > plan_of(task) and not is_older
 
 
 @dataclass(frozen=True)
@@ -289,7 +288,8 @@ class _Flow:
         return f"{path}/{within[0]}" if is_item else path
 
     def _is_later(self, path: str, failure: str) -> bool:
-        return came_after(self._tasks[top_id(failure)], self._tasks[top_id(path)])
+        task, other = self._tasks[top_id(failure)], self._tasks[top_id(path)]
+        return plan_of(other) > plan_of(task) and not redone_since(task, other)
 
     def _next(self, paths: Iterable[str], users: edges.Graph | None = None) -> frozenset[str]:
         return frozenset(user for path in paths for user in (users or self._users).get(path, ()))
@@ -328,8 +328,10 @@ class _Flow:
             state = (task["block"] or {}).get("state")
             carried = behind("args") if state else []
             uses += carried
-            # A list that is written out, such as `["${t1}"]`, does not number its items as `t1` does.
-            is_in_step = isinstance(task["for_each"], str)
+            # Only `${t1}` numbers its items as `t1` does. `["${t1}"]` and `${t1[-1]}` are other lists.
+            is_in_step = isinstance(task["for_each"], str) and not any(
+                found.path for found in references.find(task["for_each"])
+            )
             for part in parts or _not_due(task, [each]):
                 uses.append(inner := f"{path}/{part['id']}")
                 seen = names.new_child({state: carried}) if state else names

@@ -396,3 +396,33 @@ def test_a_place_in_a_written_list_is_not_taken_for_a_place_in_the_list_that_it_
     agent, sent = fetching([SOURCE, EACH, outer], [RENAMED, ONE_SENT])
     assert run(agent, GOAL)["status"] == "completed"
     assert (run(agent, {"redo": "n"})["status"], sent.count("1 b")) == ("partial", 2)
+
+
+@pytest.mark.parametrize("item", ["${t1[1]}", "${t1[-1]}", "${t1.1}"])
+def test_a_place_in_one_item_is_not_taken_for_a_place_in_the_list(run, item):
+    source = EACH | {"for_each": ["a", '["b"]']}
+    agent, sent = fetching([SOURCE, source, EACH_SENT | {"for_each": item}], [RENAMED, ONE_SENT])
+    assert run(agent, GOAL)["status"] == "completed"
+    run(agent, {"redo": "n"})
+    assert sent.count("1 b") == 2
+
+
+@pytest.mark.parametrize(
+    ("redone", "last"),
+    [
+        ("t1 t5", "completed"),
+        ("t1 n t6", "completed"),
+        ("t2 t5", "completed"),
+        ("t1 t2 t5 n t5", "partial"),
+        ("t1 t2 t5 n t6", "completed"),
+    ],
+)
+def test_an_old_failure_keeps_its_old_retry_and_leaves_the_new_one_to_a_new_failure(run, redone, last):
+    retries = [SHAKY | {"id": "t5"}, SHAKY | {"id": "t6"}]
+    agent, _ = fetching([SOURCE, LOOP, OTHER_LOOP], retries, down=2, names=["shaky"])
+    assert run(agent, GOAL)["status"] == "completed"
+    names = redone.split()
+    failing, _ = fetching(down=len({"t1", "t2"}.intersection(names)), names=["shaky"])
+    failing = failing.copy({"checkpointer": agent.checkpointer})
+    statuses = [run(failing, {"redo": name})["status"] for name in names]
+    assert statuses == ["partial"] * (len(names) - 1) + [last]
