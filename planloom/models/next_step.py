@@ -18,7 +18,7 @@ from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
 from planloom.programs.parsing import unindented
 from planloom.providers import native
-from planloom.providers.reasoning import check_is_no_draft
+from planloom.providers.reasoning import after_closing_tags, check_is_no_draft
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.session import early_calls
 from planloom.session.session import Session
@@ -45,6 +45,10 @@ _FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UN
 _NO_PLAN = (
     "the reply holds no plan, so nothing was run; put code in one ```python block, or else begin with ANSWER:, "
     "QUESTION: or UNABLE:"
+)
+_THOUGHT_OR_EXAMPLE = (
+    "a closing tag comes before a marker or a program, and may end a thought or an example; put the tags that you "
+    "talk about in backticks"
 )
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -198,6 +202,8 @@ class _Reader:
             [call] = reply.tool_calls
             if call["name"] == settings.response_format.schema.get("title"):
                 return self._ending("ANSWER", as_text(to_json(call["args"])), reply)
+        if any(_MARKER.match(rest) or _OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
+            raise PlanError([_THOUGHT_OR_EXAMPLE])
         if marker := _marker_in(text):
             return self._ending(marker["word"], text[marker.end() :], reply)
         if (

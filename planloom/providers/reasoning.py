@@ -11,24 +11,22 @@ from planloom.providers import lenient_json
 from planloom.tasks.values import clean_text
 
 _TAGS = "think|thinking|reasoning|thought|seed:think"
+_CLOSING = re.compile(rf"</(?:{_TAGS})>|(?-i:\[/THINK\])", re.IGNORECASE)
 # A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.
 _TAG = re.compile(
     rf"(?<!`)(?P<opens><(?:{_TAGS})>|(?-i:\[THINK\])|<\|channel\|>analysis)"
-    rf"|(?:</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]{{0,40}}<\|constrain\|>\w{{1,20}})?<\|message\|>)(?!`(?!``))",
+    rf"|(?:{_CLOSING.pattern}|<\|channel\|>final(?:[^<]{{0,40}}<\|constrain\|>\w{{1,20}})?<\|message\|>)(?!`(?!``))",
     re.IGNORECASE,
 )
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
 _MID_SENTENCE = re.compile(r"""(?:[\w,] ["'(“*]{0,2}|[\u4e00-\u9fff])\Z""")
+_GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]|[.,;:?!]")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
-# A closing tag before one of these ends a thought that may be open. Kept, it would hide what the reply says.
-_REPLY_BEGINS = re.compile(
-    r"(?:\s{0,2}|\s{0,11}\n ?)(?:```(?i:py)|(?:#{1,6} )?(?:\*\*)?(?:ANSWER|QUESTION|UNABLE|FAILED)\*{0,2}:)"
-)
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
-    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[.,]|[\s#*]{0,22}(?:(?-i:[A-Z]{0,8})\*{0,2}|`{0,3}p?)))?"
+    r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[ .,]|`{0,2}))?"
     r"|<\|channel\|>(?!analysis)(?:(?!<\|message\|>).){0,100}+(?:<\|message\|>`{0,2})?)\Z",
     re.IGNORECASE | re.DOTALL,
 )
@@ -48,15 +46,13 @@ class VisibleText:
         """Whether the reply closed a thought that it never opened."""
         self._waits_for_a_tag = starts_in_thought
         self._commentary_blocks: set[Any] = set()
-        # By tag, its last opening as text and whether that is a word. None if quoted or closed.
-        self._mentions: dict[str, tuple[re.Match[str], bool] | None] = {}
+        self._mentioned: dict[str, bool] = {}  # By tag, whether its last opening was a word of a sentence.
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
         self._after_tag = 0
         self._searched = 0  # Every tag before this place is dealt with.
         self._data_end = 0
         self._is_thinking = False
-        self._thought_is_over = False
         self._waits_for_the_end = False
 
     def feed(self, chunk: str | BaseMessage) -> str:
@@ -104,86 +100,54 @@ class VisibleText:
         self._searched = max(limit, self._after_tag)
 
     def _is_text(self, tag: re.Match[str]) -> bool:
-        """A reply that has used an opening tag as a word is about that tag, so its later uses are text too.
+        """A reply that has used a tag as a word is about that tag, so its later uses are text too.
 
-        After code or JSON, any opening tag in a line of prose is a word, or it would hide that a draft has ended.
+        But a word opens nothing, so a `</think>` on a line of its own then ends the thought that held the word.
+        After code or JSON, any opening tag in a line of prose is text, or it would hide that a draft has ended.
+        Text that is kept may still be a thought, so readers that act on it look at `after_closing_tags`.
         """
         if self._is_thinking:
             return bool(tag["opens"])
         name = tag[0].replace("/", "").lower()
-        if "|" in name:
-            return False
         before = self._text[max(self._after_tag, tag.start() - 4) : tag.start()]
         after = self._text[tag.end() : tag.end() + 2]
-        if not tag["opens"]:
-            is_mentioned = self._ends_an_example(name, tag) or _is_a_word(before, after)
-            return is_mentioned and (self._thought_is_over or not _REPLY_BEGINS.match(self._text, tag.end()))
-        prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
-        follows_data = self._data_end > self._after_tag and prose
-        is_word = bool(_MID_SENTENCE.search(before) or follows_data)
-        if _is_quoted(before, after):
-            self._mentions[name] = None
-        elif is_word or name in self._mentions:
-            self._mentions[name] = tag, is_word and after[:1] != "\n"
-        return name in self._mentions
-
-    def _ends_an_example(self, name: str, closing: re.Match[str]) -> bool:
-        """A template may have opened `<think>`, so that one must pair with a mention. A word pairs only in its line.
-
-        Most thoughts end with a tag that starts a line, so until one has, such a tag pairs only as a block.
-        """
-        if name != "<think>" or (mention := self._mentions.get(name)) is None:
-            return name in self._mentions and name != "<think>"
-        self._mentions[name] = None
-        opening, is_word = mention
-        between = self._text[opening.end() : closing.start()]
-        if between.endswith("\n") and not self._thought_is_over:
-            return "\n" in self._text[opening.start() - 1 : opening.end() + 1]
-        return not is_word or "\n" not in between
+        is_quoted = before[-1:] + after.lstrip(".,")[:1] in _QUOTES
+        if "|" in name:
+            return False
+        if tag["opens"]:
+            is_word = is_quoted or bool(_MID_SENTENCE.search(before))
+            prose = self._text[self._data_end : tag.start()].rpartition("\n")[2].strip()
+            if is_word or name in self._mentioned or (prose and self._data_end > self._after_tag):
+                self._mentioned[name] = is_word and after[:1] != "\n"
+        elif name == "<think>" and self._mentioned.get(name) and before[-1:] == after[:1] == "\n":
+            self._mentioned.clear()
+        elif is_quoted or (re.search(r"[\w,] \Z", before) and _GOES_ON.match(after)):
+            return True
+        return name in self._mentioned
 
     def _follow(self, tag: re.Match[str]) -> None:
         if tag["opens"]:
             self._kept += self._text[self._after_tag : tag.start()]
         elif not self._is_thinking:
             self._kept, self.started_in_thought = "", True
-            self._mentions.clear()
-        if not tag["opens"]:
-            self._thought_is_over = self._is_surely_the_end(tag)
         self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
         self._waits_for_a_tag = False
-
-    def _is_surely_the_end(self, closing: re.Match[str]) -> bool:
-        """A tag inside a line, or the end of a block that opened after other text, may be one that a thought shows."""
-        thought = self._text[self._after_tag : closing.start()]
-        opening = closing[0].replace("/", "")
-        is_nested = self._is_thinking and f"{opening}\n" in thought.lstrip().removeprefix(opening)
-        may_be_in_a_thought = is_nested or (self._kept.strip() and not self._thought_is_over)
-        return thought.endswith("\n") and not may_be_in_a_thought
 
     def _visible(self) -> str:
         rest = "" if self._is_thinking else self._text[self._after_tag : self._searched]
         return (self._kept + rest).strip()
 
 
+def after_closing_tags(visible: str) -> list[str]:
+    """What follows each closing tag that was kept as text, unless it is in backticks. It may be the real reply."""
+    code = [found.span(1) for found in _BACKTICKED.finditer(visible) if _TAG.fullmatch(found[1] or "")]
+    return [visible[tag.end() :].lstrip() for tag in _CLOSING.finditer(visible) if tag.span() not in code]
+
+
 def check_is_no_draft(rest: str) -> None:
     """Refuse code or JSON if the visible text after it, `rest`, has a closing tag, even one that reads as a word."""
-    unquoted = _BACKTICKED.sub(lambda code: "" if _TAG.fullmatch(code[1] or "") else code[1] or "", rest)
-    if any(not tag["opens"] for tag in _TAG.finditer(unquoted)):
+    if after_closing_tags(rest):
         raise PlanError(["the code or JSON may be a draft, since a thought ends after it; send it alone"])
-
-
-def _is_quoted(before: str, after: str) -> bool:
-    return before[-1:] + after.lstrip(".,")[:1] in _QUOTES
-
-
-def _is_a_word(before: str, after: str) -> bool:
-    """Whether a closing tag with no opening one is in quotes, or inside a sentence that goes on.
-
-    Any other may end a thought that the chat template opened, and a draft in that must not pass for the reply.
-    """
-    if _is_quoted(before, after):
-        return True
-    return bool(re.search(r"[\w,] \Z", before) and re.match(r" [a-z\u4e00-\u9fff]|[.,;:?!]", after))
 
 
 def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
 from planloom.providers import lenient_json
-from planloom.providers.reasoning import VisibleText, check_is_no_draft
+from planloom.providers.reasoning import VisibleText, after_closing_tags, check_is_no_draft
 from planloom.tasks.values import digest
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
@@ -63,9 +63,10 @@ def final_text(reply: AIMessage) -> str:
 
 def reason_to_give_up(text: str, who: str = "the model") -> str | None:
     """The reason in a reply that begins with `FAILED:`, plain or in Markdown. `None` for any other reply."""
-    if (marker := _GIVES_UP.match(text)) is None:
-        return None
-    return text[marker.end() :].strip() or f"{who} could not do it"
+    for said in (text, *after_closing_tags(text)):
+        if marker := _GIVES_UP.match(said):
+            return said[marker.end() :].strip() or f"{who} could not do it"
+    return None
 
 
 def read_json(reply: AIMessage, fits: Callable[[Any], bool], what: str) -> Any:

@@ -1,6 +1,7 @@
 """The filter that keeps reasoning and commentary out of a streamed answer."""
 
 import itertools
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -258,50 +259,6 @@ def test_an_answer_that_the_model_drafted_does_not_pass_for_its_program():
     assert final_text(AIMessage(f"ANSWER: Sent.\n不对，必须先发送</think>{program}")) == program
 
 
-@pytest.mark.parametrize(
-    "mention",
-    [
-        "用户提到“<think>”标签。",
-        '"<think>" is in the request.',
-        "The user asks about <think> tags.",
-        "It looks like <think>this</think> in a reply.",
-    ],
-)
-@pytest.mark.parametrize("end", ["</think>", "\n</think>", "</think>\n"])
-def test_a_thought_that_quotes_its_opening_tag_still_ends(mention, end):
-    program = '```python\nanswer("Done")\n```'
-    model = ScriptedModel([f"{mention}\nANSWER: Sent.\nNo, that needs a program.{end}{program}"])
-    assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
-
-
-@pytest.mark.parametrize(
-    "thought", ["用户问“<think>”出现几次，但没有数据。", 'I must count "<think>" but there is no log.']
-)
-def test_a_step_that_gives_up_after_quoting_the_opening_tag_fails(thought):
-    model = ScriptedModel([f"{thought}</think>FAILED: no data", "UNABLE: no data"])
-    agent = create_plan_agent(model, [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
-    assert out["status"] == "failed"
-
-
-@pytest.mark.parametrize(
-    "mentions",
-    [
-        "The user asks about <think> tags. <think> is what R1 writes first.",
-        'I must count "<think>" in the log. The pattern: <think>, exactly.',
-        "用户要统计<think>标签。<think>是推理的开头。",
-        "Count <think> tags. Find lines with:\n- <think> at the start",
-    ],
-)
-def test_a_step_that_gives_up_after_naming_the_opening_tag_twice_fails(mentions):
-    reply = f"{mentions}\nThere is no log.\n</think>\n\nFAILED: no data"
-    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
-    assert out["status"] == "failed"
-    stream = VisibleText(starts_in_thought=True)
-    assert all("FAILED: no data".startswith(stream.feed(letter)) for letter in reply)
-
-
 @pytest.mark.parametrize("thought", ["", "<think>Hm.</think>", "Hm.\n</think>\n\n"])
 @pytest.mark.parametrize(
     "example",
@@ -322,129 +279,49 @@ def test_an_example_after_a_mention_may_span_lines(thought, example):
     assert stream.finish() == text
 
 
-@pytest.mark.parametrize(
-    "thought",
-    [
-        "I must count <think> tags but there is no log.</think>",
-        "They ask about <think> tags.\n<think> is what R1 writes.\n</think>\n\n",
-        "They ask about <thinking>\nbut there is no log </thinking> ",
-    ],
-)
-@pytest.mark.parametrize("reply", ["FAILED: no data", "ANSWER: 4", '```python\nanswer("Done")\n```'])
-def test_a_closing_tag_that_a_reply_follows_is_never_an_example(thought, reply):
-    stream = VisibleText()
-    for letter in thought + reply:
-        stream.feed(letter)
-    assert stream.finish() == final_text(AIMessage(thought + reply)) == reply
-
-
 def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
     model = ScriptedModel(['```python\nanswer("Done")\n```\nNeither `f(a, b)` nor `</think>` is needed.'])
     assert create_plan_agent(model, []).invoke({"messages": "Go"})["messages"][-1].text == "Done"
 
 
-@pytest.mark.parametrize("thought", ["<think>\nHm.\n</think>\n\n", "Hm.\n</think>\n\n"])
+THOUGHTS_ABOUT_TAGS = [
+    "用户问“<think>”出现几次，但没有数据。</think>",
+    "I must count <think> tags but there is no log.</think>",
+    "They ask about <think> tags. <think> comes first.\nThere is no log.\n</think>\n\n",
+    "They ask about <think> tags.\n<think> is what R1 writes.\n</think>  \r\n  \r\n",
+    "It looks like <think>this</think> in a reply.\n</think>",
+    "They ask about <thinking>\nbut there is no log </thinking> ",
+    "An entry looks like:\n<think>\nWhy\n</think>\nI must count <think> tags but cannot.</think>",
+    "<reasoning>\nAn entry:\n<reasoning>\nWhy\n</reasoning>\nI must count <reasoning> tags.\n</reasoning>\n",
+]
+
+
+@pytest.mark.parametrize("thought", THOUGHTS_ABOUT_TAGS)
+def test_a_step_that_gives_up_after_a_thought_about_tags_fails(thought):
+    model = ScriptedModel([f"{thought}FAILED: no data", "UNABLE: no data"])
+    agent = create_plan_agent(model, [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
+    assert (out["status"], harness.tasks(out)["a"]["error"]) == ("failed", "no data")
+
+
+@pytest.mark.parametrize("thought", THOUGHTS_ABOUT_TAGS)
+@pytest.mark.parametrize("reply", ["ANSWER: No", "## **ANSWER:** No", '```Python\nanswer("No")\n```'])
+def test_an_answer_that_a_thought_about_tags_drafted_never_stands(thought, reply):
+    model = ScriptedModel([f"ANSWER: Yes\n{thought}{reply}", reply])
+    assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+
+
+@pytest.mark.parametrize("thought", ["", "<think>\nHm.\n</think>\n\n", "Hm.\n</think>\n\n"])
 @pytest.mark.parametrize(
     "example",
     [
         'It writes <think> tags:\n<think>\nSend it.\n</think>\n```python\nanswer("Sent")\n```',
         "Reason in <reasoning> tags.\nQ: 2+2?\n<reasoning>Add.</reasoning>\nANSWER: 4\nNever refund.",
-        "Reason in <think> tags.\nUser: 2+2?\nAssistant: <think>Add them.\nThat is 4.\n</think>\n4",
     ],
 )
-def test_an_example_after_the_thought_is_over_is_kept(thought, example):
-    text = f"ANSWER: {example}"
-    agent = create_plan_agent(ScriptedModel([thought + text]), [])
-    assert agent.invoke({"messages": "Write a system prompt"})["messages"][-1].text == example
-    stream = VisibleText(starts_in_thought=True)
-    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
-    assert stream.finish() == text
-
-
-@pytest.mark.parametrize("start", ["", "<think>The log has <think>...</think> blocks.\n"])
-@pytest.mark.parametrize(
-    "reply",
-    [
-        "\n\n**ANSWER:** No",
-        "**ANSWER**: No",
-        "\n\n## ANSWER: No",
-        "\r\n\r\nANSWER: No",
-        "  \n  \nANSWER: No",
-        "\r\n\r\n\r\n###### **ANSWER:** No",
-        '```Python\nanswer("No")\n```',
-    ],
-)
-def test_a_thought_ends_before_a_reply_in_any_form_that_is_read(start, reply):
-    text = f"{start}ANSWER: Yes\nWait, I saw no <think> tag.</think>{reply}"
-    agent = create_plan_agent(ScriptedModel([text]), [])
-    assert agent.invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
-    stream = VisibleText()
-    for letter in text:
-        stream.feed(letter)
-    assert stream.finish() == reply.strip()
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '1. Drop all between <think> and </think>\n   ```python\n   answer("Sent")\n   ```',
-        'Drop all between **<think>** and **</think>**\n```python\nanswer("Sent")\n```',
-        "The format is:\n* Reasoning between <thinking> and </thinking>\n* ANSWER: and the result",
-    ],
-)
-def test_a_list_or_bold_that_goes_on_after_a_closing_tag_begins_no_reply(text):
-    agent = create_plan_agent(ScriptedModel([f"ANSWER: {text}"]), [])
-    assert agent.invoke({"messages": "Explain the tags"})["messages"][-1].text == text
-    stream = VisibleText()
-    assert all(text.startswith(stream.feed(letter)) for letter in text)
-    assert stream.finish() == text
-
-
-@pytest.mark.parametrize("start", ["", "<think>\n"])
-@pytest.mark.parametrize(
-    "end",
-    [
-        "I must count <think> tags but there is no log.</think>",
-        "I must count <think> tags. <think> comes first.\nThere is no log.\n</think>\n\n",
-    ],
-)
-def test_a_thought_is_not_over_at_a_block_that_it_shows(start, end):
-    reply = f"{start}An entry looks like:\n<think>\nWhy\n</think>\n{end}FAILED: no data"
-    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
-    assert out["status"] == "failed"
-    stream = VisibleText()
-    assert [stream.feed(letter) for letter in reply][-1] == "FAILED: no data"
-
-
-@pytest.mark.parametrize(
-    ("own", "shown"), [("thinking", "thinking"), ("reasoning", "reasoning"), ("think", "thinking")]
-)
-def test_a_thought_is_not_over_at_a_block_of_any_tag(own, shown):
-    block = f"<{shown}>\nWhy\n</{shown}>"
-    reply = (
-        f"<{own}>\nAn entry:\n{block}\nI must count <{own}> tags but have no log.\n</{own}>\nFAILED: no data"
-    )
-    agent = create_plan_agent(ScriptedModel([reply, "UNABLE: no data"]), [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Count the tags"}, answer="${a}"))
-    assert out["status"] == "failed"
-    stream = VisibleText()
-    assert [stream.feed(letter) for letter in reply][-1] == "FAILED: no data"
-
-
-@pytest.mark.parametrize(
-    "start",
-    [
-        "<think>\n<think>\nHm.\n</think>\n\nANSWER: Like this.\n",
-        "<think>\nHm.\n</think>\n\nANSWER: Like this.\n<think>\nWhy\n</think>\n",
-    ],
-)
-def test_a_thought_is_over_despite_a_doubled_opening_or_a_later_block(start):
-    example = 'It writes <think> tags:\n<think>\nSend it.\n</think>\n```python\nanswer("Sent")\n```'
-    agent = create_plan_agent(ScriptedModel([start + example]), [])
-    answer = agent.invoke({"messages": "Explain the tags"})["messages"][-1].text
-    assert answer.startswith("Like this.")
-    assert answer.endswith(example)
-    stream = VisibleText()
-    assert all(f"ANSWER: {answer}".startswith(stream.feed(letter)) for letter in start + example)
-    assert stream.finish() == f"ANSWER: {answer}"
+def test_an_example_that_looks_like_a_thought_and_a_reply_is_asked_for_again(thought, example):
+    quoted = re.sub(r"</?\w+>", r"`\g<0>`", example)
+    model = ScriptedModel([f"{thought}ANSWER: {example}", f"{thought}ANSWER: {quoted}"])
+    out = create_plan_agent(model, []).invoke({"messages": "Write a system prompt"})
+    assert out["messages"][-1].text == quoted
+    assert "put the tags that you talk about in backticks" in model.calls[-1].text
