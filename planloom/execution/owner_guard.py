@@ -6,6 +6,7 @@ other call of a LangChain tool is seen only as it starts, when it can be stopped
 The owner is in the middle of its work, so a person is asked from within it, and it goes on from there.
 """
 
+import asyncio
 import contextlib
 import copy
 import dataclasses
@@ -13,7 +14,7 @@ import functools
 import itertools
 import logging
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.config import get_config
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from planloom.adapter.task_calls import start_at
@@ -78,6 +79,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
+        self._parts: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        """By run of a node, the end of each call that is under way in it."""
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
         self.rejected: Deny | None = None
@@ -92,7 +95,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """Give the owner to invoke. This object must be among the callbacks that it is invoked with."""
         # `create_agent` gives each call a node to itself.
         shares_nodes = self._can_pause and not is_langchain_agent(self._agent)
-        hook, wrappers = self._saved_apart if shares_nodes else self._in_tool_node, itertools.count()
+        hook, wrappers = self._saved_apart if shares_nodes else self._pausing_last, itertools.count()
 
         def of_a_wrapper() -> Context:
             number = next(wrappers)
@@ -158,6 +161,23 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         position = int(digest(place[1], self._tries[place])[:8], 16)
         work = functools.partial(self._in_tool_node, request, driver, execute, node=place[0])
         return await saved_with_its_error(position, call["name"], work, driver)
+
+    async def _pausing_last(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
+        """Middleware may run a call's parts side by side. A pause waits for them, or their outcomes would be lost."""
+        if not driver.is_async:
+            return await self._in_tool_node(request, driver, execute)
+        parts, end = self._parts[_node_run()], asyncio.Event()
+        parts.add(end)
+        try:
+            try:
+                return await self._in_tool_node(request, driver, execute)
+            finally:
+                parts.remove(end)
+                end.set()
+        except GraphInterrupt:
+            while parts:
+                await next(iter(parts)).wait()
+            raise
 
     async def _in_tool_node(
         self, request: ToolCallRequest, driver: Driver, execute: Execute, node: str | None = None

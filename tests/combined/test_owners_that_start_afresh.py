@@ -462,3 +462,26 @@ def test_parts_that_ran_side_by_side_each_need_leave_to_run_again(run, timing_ou
     )
     out = answering(run, agent, run(agent, given(JOB)), **answers)
     assert (out["status"], sorted(started)) == (status, sorted(["bob", "eve"] * starts))
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+@pytest.mark.parametrize(("answer", "status", "starts"), [("yes", "completed", 2), ("no", "failed", 1)])
+def test_a_part_that_times_out_after_the_one_beside_it_needs_leave_too(run, answer, status, starts):
+    stamps, started = itertools.count(), []
+
+    @tool
+    async def pay(to: str, stamp: int):
+        """Pay."""
+        started.append(to)
+        if started.count(to) == 1:
+            for _ in range(2000 if to == "eve" else 1):  # Enough turns of the loop for the run to pause.
+                await asyncio.sleep(0)
+            raise TimeoutError
+
+    splits = Stamps(lambda _: [{"args": {"to": to, "stamp": next(stamps)}} for to in ("bob", "eve")])
+    agents = {"clerk": create_agent(paying("all"), [pay], middleware=[splits])}
+    agent = create_plan_agent(
+        None, [pay], agents=agents, at_most_once=["pay"], checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    out = answering(run, agent, run(agent, given(JOB)), bob="yes", eve=answer)
+    assert (out["status"], sorted(started)) == (status, sorted(["bob", "eve"] * starts))
