@@ -7,7 +7,7 @@ the record and its writes into the state. Its saved results are *left over*, and
 
 import itertools
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from planloom.execution.outcome import Outcome, is_final, status_of
 from planloom.execution.saved import (
@@ -28,6 +28,7 @@ from planloom.tasks.records import (
     TaskRecord,
     compact,
     failures_in,
+    full,
     given_up,
     patched,
     reopened,
@@ -211,7 +212,20 @@ def _news_in(saved: Saved, tasks: Mapping[str, TaskRecord], ran_since: set[str])
         innermost = [] if parts[known[-1]]["block"] else known[-1:]
         return reached.isdisjoint((*ended, *innermost, paths[-1]))
 
-    return list(filter(is_news, saved.outcomes))
+    return list(filter(is_news, _not_overruled(saved.outcomes)))
+
+
+def _not_overruled(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """One batch's outcomes, less those of parts that ended otherwise by the time that a whole around them did.
+
+    A task that had done no new work starts again after an edit, and may take up a saved whole without its parts.
+    """
+    ended = {
+        path: part["status"]
+        for whole in filter(is_final, outcomes)
+        for path, part in walk(full(whole["patch"])["children"], f"{whole['key']}/")
+    }
+    return [one for one in outcomes if "digest" in one or ended.get(one["key"]) in (None, status_of(one))]
 
 
 def _not_redone(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome]:

@@ -579,6 +579,29 @@ def test_a_saved_failure_of_a_computation_is_forgotten_once_its_round_has_gone_p
     assert (out["status"], statuses(out)["while"]) == ("completed", "deleted")
 
 
+def test_a_saved_failure_stands_if_an_edit_skips_its_call_and_the_next_brings_it_back(run):
+    """The loop then takes up its whole saved failure. Under a last edit it waits before the call, and is dropped."""
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    body = ["if inputs['asks']: confirm()", "if inputs['pays']: pay(amount=-1)", "confirm()", "n += 1"]
+    source = "\n    ".join(["n = 0\nwhile n < 3:", *body])
+    skips, pays, asks = (
+        {"inputs": {"pays": pays, "asks": asks}}
+        for pays, asks in [(False, False), (True, False), (True, True)]
+    )
+    run(agent, {"tasks_context": {"program": source}} | skips)
+    run(agent, Command(resume={"type": "approve"}, update=edit(call("c", "wait")) | pays))
+    beside = edit(call("s", "echo"), call("d", "wait"))
+    for change in edit({"id": "c", "status": "deleted"}) | skips, beside | pays:
+        agent.update_state(THREAD, change)
+        assert run(agent, None)["__interrupt__"][0].value == "Go on?"
+    last = call("m", "echo") | {"review": True, "blocked_by": ["s"]}
+    agent.update_state(THREAD, edit({"id": "d", "status": "deleted"}, last) | asks)
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert (out["status"], statuses(out)["while"]) == ("partial", "failed")
+
+
 def test_a_saved_failure_that_a_round_caught_does_not_fail_its_loop(run):
     agent = half_done_agent(tool("wait", description="Wait.")(confirm))
     body = ["try: pay(amount=-1)", "except ValueError: echo(value=n)", "wait()"]
