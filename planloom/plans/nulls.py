@@ -275,17 +275,17 @@ class _Flow:
         return self._tasks[path]["listing"].get("listed_as") if path in self._tasks else None
 
     def _narrowed(self, path: str, within: Sequence[str | int]) -> str:
-        """A reference to one item of a `for_each` uses none of the others."""
+        """A reference to one item of a `for_each` uses none of the others, however its place is written."""
         task = self._tasks.get(path)
-        is_list = task and task["for_each"] is not None and task["line"] is None
-        is_item = (
-            task
-            and is_list
-            and within
-            and isinstance(within[0], int)
-            and 0 <= within[0] < len(task["children"])
-        )
-        return f"{path}/{within[0]}" if is_item else path
+        if not (task and within and task["for_each"] is not None and task["line"] is None):
+            return path
+        try:
+            place = references.follow(
+                references.Reference(path, path, (within[0],)), lambda _: list(range(len(task["children"])))
+            )
+        except references.UnresolvedError:
+            return path
+        return f"{path}/{place}"
 
     def _is_later(self, path: str, failure: str) -> bool:
         task, other = self._tasks[top_id(failure)], self._tasks[top_id(path)]

@@ -63,6 +63,8 @@ def ran(run, *plans, down=None):
     [
         pytest.param([FETCH, if_found("${t1}")], [FETCH], [], id="a branch not taken"),
         pytest.param([EACH, if_found("${t1[0]}")], [EACH], [], id="a branch on an item"),
+        pytest.param([EACH, if_found("${t1[-2]}")], [EACH], [], id="an item counted from the end"),
+        pytest.param([EACH, if_found("${t1.0}")], [EACH], [], id="an item after a dot"),
         pytest.param([EACH, if_found("${t1[0]}")], [call("t5", "fetch", name="a")], [], id="the item alone"),
         pytest.param([FETCH, DRAFT, SEND], [FETCH, DRAFT], ["got null"], id="through another task"),
         pytest.param([FETCH, DIRECT], [FETCH, call("t2", "echo", value=1)], ["got null"], id="its id reused"),
@@ -195,9 +197,10 @@ def test_a_failure_that_came_back_can_be_mended_again(run):
     assert ran(run, *plans, down=1) == ("completed", ["got null", "got a"])
 
 
+@pytest.mark.parametrize("item", ["${t1[1]}", "${t1[-1]}", "${t1.1}"])
 @pytest.mark.parametrize("is_later", [False, True])
-def test_work_on_another_item_rests_on_no_null(run, is_later):
-    other = call("t2", "send", text="${t1[1]}")
+def test_work_on_another_item_rests_on_no_null(run, is_later, item):
+    other = call("t2", "send", text=item)
     plans = ([EACH], [RENAMED], [other]) if is_later else ([EACH, other], [RENAMED])
     assert ran(run, *plans, down=1) == ("completed", ["b"])
 
@@ -403,8 +406,7 @@ def test_a_place_in_one_item_is_not_taken_for_a_place_in_the_list(run, item):
     source = EACH | {"for_each": ["a", '["b"]']}
     agent, sent = fetching([SOURCE, source, EACH_SENT | {"for_each": item}], [RENAMED, ONE_SENT])
     assert run(agent, GOAL)["status"] == "completed"
-    run(agent, {"redo": "n"})
-    assert sent.count("1 b") == 2
+    assert (run(agent, {"redo": "n"})["status"], sent.count("1 b")) == ("completed", 2)
 
 
 @pytest.mark.parametrize(
