@@ -18,7 +18,7 @@ from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
 from planloom.programs.parsing import unindented
 from planloom.providers import native
-from planloom.providers.reasoning import after_closing_tags, check_is_no_draft
+from planloom.providers.reasoning import after_closing_tag_in_prose, after_closing_tags, check_is_no_draft
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.session import early_calls
 from planloom.session.session import Session
@@ -47,7 +47,7 @@ _NO_PLAN = (
     "QUESTION: or UNABLE:"
 )
 _THOUGHT_OR_EXAMPLE = (
-    "a closing tag comes before a marker or a program, and may end a thought or an example; put the tags that you "
+    "a closing tag comes before a marker or a plan, and may end a thought or an example; put the tags that you "
     "talk about in backticks"
 )
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
@@ -205,7 +205,11 @@ class _Reader:
         if any(_MARKER.match(rest) or _OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
             raise PlanError([_THOUGHT_OR_EXAMPLE])
         if marker := _marker_in(text):
-            return self._ending(marker["word"], text[marker.end() :], reply)
+            words = text[marker.end() :]
+            rest = after_closing_tag_in_prose(words)
+            if any(form.search(rest) for form in (_MARKER, _OPENS_PROGRAM, _PLAN_KEY)):
+                raise PlanError([_THOUGHT_OR_EXAMPLE])
+            return self._ending(marker["word"], words, reply)
         if (
             settings.like_create_agent
             and _is_prose(text)

@@ -11,11 +11,14 @@ from planloom.providers import lenient_json
 from planloom.tasks.values import clean_text
 
 _TAGS = "think|thinking|reasoning|thought|seed:think"
-_CLOSING = re.compile(rf"</(?:{_TAGS})>|(?-i:\[/THINK\])", re.IGNORECASE)
+_CLOSING = re.compile(
+    rf"</(?:{_TAGS})>|(?-i:\[/THINK\])|<\|channel\|>final(?:[^<]{{0,40}}<\|constrain\|>\w{{1,20}})?<\|message\|>",
+    re.IGNORECASE,
+)
 # A tag in backticks is being talked about. The last two forms are those of Magistral and gpt-oss.
 _TAG = re.compile(
     rf"(?<!`)(?P<opens><(?:{_TAGS})>|(?-i:\[THINK\])|<\|channel\|>analysis)"
-    rf"|(?:{_CLOSING.pattern}|<\|channel\|>final(?:[^<]{{0,40}}<\|constrain\|>\w{{1,20}})?<\|message\|>)(?!`(?!``))",
+    rf"|(?:{_CLOSING.pattern})(?!`(?!``))",
     re.IGNORECASE,
 )
 # What stands before a tag that is a word of a sentence, as in "reason in <thinking> tags".
@@ -24,6 +27,7 @@ _GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]|[.,;:?!]")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
+_CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
     r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[ .,]|`{0,2}))?"
@@ -49,6 +53,7 @@ class VisibleText:
         self._mentioned: dict[str, bool] = {}  # By tag, whether its last opening was a word of a sentence.
         self._text = ""
         self._kept = ""  # What is visible before `_after_tag`.
+        self._held = ""  # A thought that is kept after all if more text follows it.
         self._after_tag = 0
         self._searched = 0  # Every tag before this place is dealt with.
         self._data_end = 0
@@ -126,15 +131,24 @@ class VisibleText:
         return name in self._mentioned
 
     def _follow(self, tag: re.Match[str]) -> None:
+        """A `<think>` block amid text is kept: it may be an example, or end a thought that the template opened."""
         if tag["opens"]:
-            self._kept += self._text[self._after_tag : tag.start()]
+            self._kept, self._held = self._kept + self._up_to(tag.start()), tag[0]
         elif not self._is_thinking:
-            self._kept, self.started_in_thought = "", True
+            self._kept, self._held, self.started_in_thought = "", "", True
+        elif tag[0] == "</think>" and self._kept.strip():
+            self._held += self._text[self._after_tag : tag.end()]
+        else:
+            self._held = ""
         self._after_tag, self._is_thinking = tag.end(), bool(tag["opens"])
         self._waits_for_a_tag = False
 
+    def _up_to(self, end: int) -> str:
+        text = self._text[self._after_tag : end]
+        return self._held + text if text.strip() else text
+
     def _visible(self) -> str:
-        rest = "" if self._is_thinking else self._text[self._after_tag : self._searched]
+        rest = "" if self._is_thinking else self._up_to(self._searched)
         return (self._kept + rest).strip()
 
 
@@ -142,6 +156,12 @@ def after_closing_tags(visible: str) -> list[str]:
     """What follows each closing tag that was kept as text, unless it is in backticks. It may be the real reply."""
     code = [found.span(1) for found in _BACKTICKED.finditer(visible) if _TAG.fullmatch(found[1] or "")]
     return [visible[tag.end() :].lstrip() for tag in _CLOSING.finditer(visible) if tag.span() not in code]
+
+
+def after_closing_tag_in_prose(visible: str) -> str:
+    """What follows the first closing tag that is outside code, or nothing if there is none."""
+    tag = _CLOSING.search(_CODE.sub(lambda code: " " * len(code[0]), visible))
+    return visible[tag.end() :] if tag else ""
 
 
 def check_is_no_draft(rest: str) -> None:

@@ -285,6 +285,7 @@ def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
 
 
 THOUGHTS_ABOUT_TAGS = [
+    "There is no log. <think> tags cannot be counted.\n</think>\n\n",
     "用户问“<think>”出现几次，但没有数据。</think>",
     "I must count <think> tags but there is no log.</think>",
     "They ask about <think> tags. <think> comes first.\nThere is no log.\n</think>\n\n",
@@ -325,3 +326,46 @@ def test_an_example_that_looks_like_a_thought_and_a_reply_is_asked_for_again(tho
     out = create_plan_agent(model, []).invoke({"messages": "Write a system prompt"})
     assert out["messages"][-1].text == quoted
     assert "put the tags that you talk about in backticks" in model.calls[-1].text
+
+
+@pytest.mark.parametrize("thought", THOUGHTS_ABOUT_TAGS)
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I looked.\nANSWER: No",
+        'Here is the program:\n```python\nanswer("No")\n```',
+        '{"tasks": [], "answer": "No"}',
+        '```json\n{"tasks": [], "answer": "No"}\n```',
+    ],
+)
+def test_a_drafted_answer_does_not_stand_before_json_or_an_introduced_reply(thought, reply):
+    model = ScriptedModel([f"ANSWER: Yes\n{thought}{reply}", reply])
+    assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+
+
+@pytest.mark.parametrize(
+    "code", ["Drop `<think>...</think>` first.", '```python\nre.sub("<think>.*</think>", "", reply)\n```']
+)
+def test_an_answer_may_show_a_closing_tag_in_code_before_more_code(code):
+    text = f"Like this.\n{code}\nThen:\n```python\nprint(reply)\n```"
+    agent = create_plan_agent(ScriptedModel([f"ANSWER: {text}"]), [])
+    assert agent.invoke({"messages": "How do I strip reasoning?"})["messages"][-1].text == text
+
+
+@pytest.mark.parametrize("draft", ['```python\nanswer("Yes")\n```', '{"answer": "Yes"}', "ANSWER: Yes"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "Wait.\n<think> is not in the log.\n</think>\n\nANSWER: No",
+        "Wait.\nThe tag: <think>. It is absent.</think>ANSWER: No",
+    ],
+)
+def test_an_opening_tag_does_not_hide_the_end_of_a_thought_with_a_draft(draft, rest):
+    model = ScriptedModel([f"{draft}\n{rest}", "ANSWER: No"])
+    assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+
+
+def test_a_drafted_program_does_not_run_before_a_final_channel_that_begins_with_code():
+    reply = '```python\nanswer("Yes")\n```\nNo.<|channel|>final<|message|>`log` is missing.'
+    model = ScriptedModel([reply, "ANSWER: No"])
+    assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
