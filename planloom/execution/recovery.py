@@ -212,20 +212,29 @@ def _news_in(saved: Saved, tasks: Mapping[str, TaskRecord], ran_since: set[str])
         innermost = [] if parts[known[-1]]["block"] else known[-1:]
         return reached.isdisjoint((*ended, *innermost, paths[-1]))
 
-    return list(filter(is_news, _not_overruled(saved.outcomes)))
+    return list(filter(is_news, _with_parts(saved.outcomes)))
 
 
-def _not_overruled(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """One batch's outcomes, less those of parts that ended otherwise by the time that a whole around them did.
+def _with_parts(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """One batch's outcomes, with one for each part of a whole that has ended, as if it had run in that batch.
 
-    A task that had done no new work starts again after an edit, and may take up a saved whole without its parts.
+    A batch may take up a saved whole without its parts. An outcome without a digest may date from before that, because
+    a task that had done no new work starts again after an edit.
     """
-    ended = {
-        path: part["status"]
+    parts = {
+        path: whole | Outcome(key=path, patch=part)
         for whole in filter(is_final, outcomes)
         for path, part in walk(full(whole["patch"])["children"], f"{whole['key']}/")
+        if part["status"] not in UNFINISHED and not _is_round(part)
     }
-    return [one for one in outcomes if "digest" in one or ended.get(one["key"]) in (None, status_of(one))]
+    own = {one["key"] for one in outcomes if "digest" in one}
+    kept = [one for one in outcomes if "digest" in one or one["key"] not in parts]
+    return kept + [part for path, part in parts.items() if path not in own]
+
+
+def _is_round(part: TaskRecord) -> bool:
+    """Rounds and items are both numbered, but a round is no task, and has no outcome of its own."""
+    return bool(part["id"].isdigit() and not part["attempts"] and "item" not in part["metadata"])
 
 
 def _not_redone(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome]:

@@ -602,6 +602,34 @@ def test_a_saved_failure_stands_if_an_edit_skips_its_call_and_the_next_brings_it
     assert (out["status"], statuses(out)["while"]) == ("partial", "failed")
 
 
+@pytest.mark.parametrize("is_taken_up", [True, False])
+def test_a_saved_failure_that_was_skipped_stands_if_a_later_batch_takes_it_up_whole(run, is_taken_up):
+    """The loop does new work as it skips the call, and is put off. Under a last edit it waits, and is dropped."""
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    body = ["if inputs['asks']: confirm()", "if inputs['pays']: pay(amount=-1)", "echo(value=inputs['k'])"]
+    source = "\n    ".join(["n = 0\nwhile n < 3:", *body, "confirm()", "n += 1"])
+
+    def inputs(pays=False, asks=False, k=0):
+        return {"inputs": {"pays": pays, "asks": asks, "k": k}}
+
+    loop = tasks(run(agent, {"tasks_context": {"program": source}} | inputs()))["while"]
+    run(agent, Command(resume={"type": "approve"}, update=edit(call("c", "wait")) | inputs(pays=True)))
+    agent.update_state(THREAD, edit({"id": "c", "status": "deleted"}) | inputs(k=1))
+    run(agent, None)
+    later = (task | {"blocked_by": ["d"]} for task in (call("s", "echo"), call("e", "wait")))
+    put_off = edit(call("d", "wait"), *later, {"id": "while", "blocked_by": [*loop["blocked_by"], "s"]})
+    agent.update_state(THREAD, put_off | inputs(pays=is_taken_up))
+    run(agent, None)
+    run.resume(agent, "yes")
+    last = call("m", "echo") | {"review": True, "blocked_by": ["s"]}
+    agent.update_state(THREAD, edit({"id": "e", "status": "deleted"}, last) | inputs(pays=True, asks=True))
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    expected = ("partial", "failed") if is_taken_up else ("completed", "deleted")
+    assert (out["status"], statuses(out)["while"]) == expected
+
+
 def test_a_saved_failure_that_a_round_caught_does_not_fail_its_loop(run):
     agent = half_done_agent(tool("wait", description="Wait.")(confirm))
     body = ["try: pay(amount=-1)", "except ValueError: echo(value=n)", "wait()"]
