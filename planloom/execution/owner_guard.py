@@ -14,7 +14,7 @@ import functools
 import itertools
 import logging
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, cast
 
@@ -54,6 +54,7 @@ from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Meter
+from planloom.runtime.signals import Signals
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch, full
 from planloom.tasks.values import as_text, digest, to_json
@@ -79,8 +80,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self._owner = owner
         self._agent = batch.settings.agents[owner]
         self._tries: Counter[tuple[str, str]] = Counter()
-        self._parts: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-        """By run of a node, the end of each call that is under way in it."""
+        self._parts: dict[str, tuple[Signals, set[asyncio.Event]]] = {}
+        """By run of a node, its first pause, and the end of each call that is under way in it."""
         self.denied: Deny | None = None
         """Why the task has failed, whatever the owner goes on to say."""
         self.rejected: Deny | None = None
@@ -163,20 +164,26 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         return await saved_with_its_error(position, call["name"], work, driver)
 
     async def _pausing_last(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
-        """Middleware may run a call's parts side by side. A pause waits for them, or their outcomes would be lost."""
+        """Middleware may run a call's parts side by side. A pause waits for them, or their outcomes would be lost.
+
+        They all end with the first pause: its question gets the answer, and middleware may heed only one of them.
+        """
         if not driver.is_async:
             return await self._in_tool_node(request, driver, execute)
-        parts, end = self._parts[_node_run()], asyncio.Event()
-        parts.add(end)
+        signals, parts = self._parts.setdefault(_node_run(), (Signals(), set()))
+        parts.add(end := asyncio.Event())
         try:
             try:
-                return await self._in_tool_node(request, driver, execute)
+                with signals.passing():
+                    return await self._in_tool_node(request, driver, execute)
             finally:
                 parts.remove(end)
                 end.set()
         except GraphInterrupt:
-            while parts:
-                await next(iter(parts)).wait()
+            # Middleware that gives up on this part must not lose the pause, which ends the owner's work as well.
+            with contextlib.suppress(asyncio.CancelledError):
+                while parts:
+                    await next(iter(parts)).wait()
             raise
 
     async def _in_tool_node(

@@ -485,3 +485,92 @@ def test_a_part_that_times_out_after_the_one_beside_it_needs_leave_too(run, answ
     )
     out = answering(run, agent, run(agent, given(JOB)), bob="yes", eve=answer)
     assert (out["status"], sorted(started)) == (status, sorted(["bob", "eve"] * starts))
+
+
+def paying_in_parts(pay, run_parts, payees=("bob", "eve"), **options):
+    """The owner's middleware gives `run_parts` a task for each payee, and goes on past errors."""
+
+    @wrap_tool_call
+    async def split(request, handler):
+        parts = (request.override(tool_call=request.tool_call | {"args": {"to": to}}) for to in payees)
+        with contextlib.suppress(Exception):
+            await run_parts(*(asyncio.ensure_future(handler(part)) for part in parts))
+        return ToolMessage("Tried.", tool_call_id=request.tool_call["id"])
+
+    agents = {"clerk": create_agent(paying("all"), [pay], middleware=[split])}
+    return create_plan_agent(None, [pay], agents=agents, checkpointer=InMemorySaver(), **options)
+
+
+def asking_while_others_run(then):
+    """Asks about bob once the other payments have started. They go on to `then` when that pause has left the tool."""
+    has_started, has_asked = asyncio.Event(), asyncio.Event()
+
+    @tool
+    async def pay(to: str):
+        """Pay."""
+        if to == "bob":
+            await has_started.wait()
+            try:
+                return interrupt("Pay bob?")
+            finally:
+                has_asked.set()
+        has_started.set()
+        await has_asked.wait()
+        await turns_of_the_loop()
+        return await then(to)
+
+    return pay
+
+
+async def turns_of_the_loop():
+    for _ in range(200):
+        await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+@pytest.mark.parametrize("eve", ["asks", "raises", "returns"])
+def test_the_first_pause_is_the_one_shown_however_the_parts_beside_it_end(run, eve):
+    async def then(to):
+        if to == "ann":
+            await turns_of_the_loop()
+        elif eve == "asks":
+            interrupt("Pay eve?")  # On resume, the answer to this would go to bob, who asks first.
+        elif eve == "raises":
+            raise ValueError
+
+    async def first_to_end(*parts):
+        asyncio.gather(*parts, return_exceptions=True)  # Or asyncio would log the errors of the others.
+        await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
+
+    agent = paying_in_parts(asking_while_others_run(then), first_to_end, ("bob", "eve", "ann"))
+    assert [pause.value for pause in run(agent, given(JOB)).get("__interrupt__", ())] == ["Pay bob?"]
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+def test_a_pause_outlasts_middleware_that_cancels_the_parts(run):
+    is_stuck = asyncio.Event()
+
+    async def stuck(_):
+        is_stuck.set()
+        await asyncio.Event().wait()
+
+    async def giving_up(*parts):
+        await is_stuck.wait()
+        await asyncio.wait_for(asyncio.gather(*parts), 0)
+
+    agent = paying_in_parts(asking_while_others_run(stuck), giving_up)
+    assert [pause.value for pause in run(agent, given(JOB)).get("__interrupt__", ())] == ["Pay bob?"]
+
+
+def test_a_caller_can_cancel_a_run_whose_pause_waits_for_a_part():
+    async def cancelled():
+        async def stuck(_):
+            running.cancel()
+            await asyncio.Event().wait()
+
+        agent = paying_in_parts(asking_while_others_run(stuck), asyncio.gather)
+        running = asyncio.ensure_future(agent.ainvoke(given(JOB), THREAD))
+        await asyncio.wait([running])
+        return running.cancelled()
+
+    assert asyncio.run(cancelled())
