@@ -11,6 +11,8 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from langgraph_sdk.errors import InternalServerError
+
 from tests.durability import orders
 from tests.durability.storage import Postgres, wait_until
 from tests.support import services
@@ -98,7 +100,9 @@ async def join(client, found):
     thread, delay, deadline = found["thread_id"], 0.1, time.monotonic() + PATIENCE
     while found["status"] in ("pending", "running") and time.monotonic() < deadline:
         await asyncio.sleep(delay := min(delay * 1.5, 5))
-        found = await client.runs.get(thread, found["run_id"])
+        # On a busy machine, a poll can time out in the server's queue for a database connection.
+        with contextlib.suppress(InternalServerError):
+            found = await client.runs.get(thread, found["run_id"])
     if found["status"] not in ("success", "interrupted"):
         raise RuntimeError(f"The run is left as {found['status']}: {found.get('error_message')}")
     return await client.threads.get_state(thread)
