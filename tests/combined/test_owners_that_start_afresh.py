@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
@@ -464,6 +465,18 @@ def test_parts_that_ran_side_by_side_each_need_leave_to_run_again(run, timing_ou
     assert (out["status"], sorted(started)) == (status, sorted(["bob", "eve"] * starts))
 
 
+class NoThreads(ThreadPoolExecutor):
+    """Callbacks run in the loop's executor. With this one, turns of the loop alone decide what happens first."""
+
+    def submit(self, function, /, *args):
+        future = Future()
+        try:
+            future.set_result(function(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 @pytest.mark.parametrize("run", ["async"], indirect=True)
 @pytest.mark.parametrize(("answer", "status", "starts"), [("yes", "completed", 2), ("no", "failed", 1)])
 def test_a_part_that_times_out_after_the_one_beside_it_needs_leave_too(run, answer, status, starts):
@@ -472,6 +485,7 @@ def test_a_part_that_times_out_after_the_one_beside_it_needs_leave_too(run, answ
     @tool
     async def pay(to: str, stamp: int):
         """Pay."""
+        asyncio.get_running_loop().set_default_executor(NoThreads())
         started.append(to)
         if started.count(to) == 1:
             for _ in range(2000 if to == "eve" else 1):  # Enough turns of the loop for the run to pause.
@@ -492,6 +506,7 @@ def paying_in_parts(pay, run_parts, payees=("bob", "eve"), **options):
 
     @wrap_tool_call
     async def split(request, handler):
+        asyncio.get_running_loop().set_default_executor(NoThreads())
         parts = (request.override(tool_call=request.tool_call | {"args": {"to": to}}) for to in payees)
         with contextlib.suppress(Exception):
             await run_parts(*(asyncio.ensure_future(handler(part)) for part in parts))
