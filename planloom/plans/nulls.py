@@ -275,17 +275,22 @@ class _Flow:
         return self._tasks[path]["listing"].get("listed_as") if path in self._tasks else None
 
     def _narrowed(self, path: str, within: Sequence[str | int]) -> str:
-        """A reference to one item of a `for_each` uses none of the others, however its place is written."""
+        """A reference to one item of a `for_each` uses none of the others, however its place is written.
+
+        A `for_each` that did not complete is null as a whole, even if it holds items from an earlier try.
+        """
         task = self._tasks.get(path)
         if not (task and within and task["for_each"] is not None and task["line"] is None):
             return path
+        if task["status"] != "completed":
+            return path
         try:
-            place = references.follow(
-                references.Reference(path, path, (within[0],)), lambda _: list(range(len(task["children"])))
+            item = references.follow(
+                references.Reference(path, path, (within[0],)), lambda _: task["children"]
             )
         except references.UnresolvedError:
             return path
-        return f"{path}/{place}"
+        return f"{path}/{item['id']}"
 
     def _is_later(self, path: str, failure: str) -> bool:
         task, other = self._tasks[top_id(failure)], self._tasks[top_id(path)]

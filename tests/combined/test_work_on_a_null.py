@@ -205,6 +205,17 @@ def test_work_on_another_item_rests_on_no_null(run, is_later, item):
     assert ran(run, *plans, down=1) == ("completed", ["b"])
 
 
+@pytest.mark.parametrize("item", ["${t1[1]}", "${t1[-1]}", "${t1.1}"])
+@pytest.mark.parametrize(
+    "fault",
+    [{"for_each": "${n}"}, {"when": {"value": "${n}", "op": ">", "to": "x"}}],
+    ids=["no list", "no comparison"],
+)
+def test_an_item_from_an_earlier_try_is_null_if_its_loop_failed_as_a_whole(run, fault, item):
+    first, user = [SOURCE, EACH | {"on_error": "fail"}], call("t2", "send", text=f"got {item}")
+    assert ran(run, first, [EACH | fault, user], [RENAMED], down=1) == ("partial", ["got null"])
+
+
 @pytest.mark.parametrize("source", [FETCH, EACH, FETCH_ONLY], ids=["flat", "loop", "group"])
 def test_work_on_a_null_that_was_done_again_cannot_be_redone(run, source):
     agent, sent = fetching(*[[source, DRAFT, SEND]] * 2)
