@@ -18,7 +18,12 @@ from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
 from planloom.programs.parsing import unindented
 from planloom.providers import native
-from planloom.providers.reasoning import after_closing_tag_in_prose, after_closing_tags, check_is_no_draft
+from planloom.providers.reasoning import (
+    after_closing_tag_in_prose,
+    after_closing_tags,
+    check_is_no_draft,
+    is_between_tags,
+)
 from planloom.providers.replies import ending_fault, final_text, read_json
 from planloom.session import early_calls
 from planloom.session.session import Session
@@ -47,7 +52,7 @@ _NO_PLAN = (
     "QUESTION: or UNABLE:"
 )
 _THOUGHT_OR_EXAMPLE = (
-    "a closing tag comes before a marker or a plan, and may end a thought or an example; put the tags that you "
+    "a closing tag comes with a marker or a plan, and may end a thought or an example; put the tags that you "
     "talk about in backticks"
 )
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
@@ -143,6 +148,18 @@ def _marker_in(text: str) -> re.Match[str] | None:
     )
 
 
+def _depends_on_a_kept_tag(text: str) -> bool:
+    """Whether the reply would be read another way if a closing tag in it ended a thought."""
+    if any(_MARKER.match(rest) or _OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
+        return True
+    if not (marker := _marker_in(text)):  # A brace or a fence in the thought may be why no marker counts.
+        return bool(_MARKER.search(after_closing_tag_in_prose(text)))
+    rest = after_closing_tag_in_prose(text[marker.end() :])
+    return is_between_tags(text, marker.start()) or any(
+        form.search(rest) for form in (_MARKER, _OPENS_PROGRAM, _PLAN_KEY)
+    )
+
+
 def _is_prose(text: str) -> bool:
     """Whether a reply with no marker is plain words, and no attempt at a plan or a verdict."""
     return bool(text) and not (
@@ -202,14 +219,10 @@ class _Reader:
             [call] = reply.tool_calls
             if call["name"] == settings.response_format.schema.get("title"):
                 return self._ending("ANSWER", as_text(to_json(call["args"])), reply)
-        if any(_MARKER.match(rest) or _OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
+        if _depends_on_a_kept_tag(text):
             raise PlanError([_THOUGHT_OR_EXAMPLE])
         if marker := _marker_in(text):
-            words = text[marker.end() :]
-            rest = after_closing_tag_in_prose(words)
-            if any(form.search(rest) for form in (_MARKER, _OPENS_PROGRAM, _PLAN_KEY)):
-                raise PlanError([_THOUGHT_OR_EXAMPLE])
-            return self._ending(marker["word"], words, reply)
+            return self._ending(marker["word"], text[marker.end() :], reply)
         if (
             settings.like_create_agent
             and _is_prose(text)

@@ -27,7 +27,11 @@ _GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]|[.,;:?!]")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
-_CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
+# Only whole blocks and spans are code: a thought may speak of "a ```python block", or break one off.
+_CODE = re.compile(
+    r"^[ \t]*+```++[^`\n]*+\n(?:(?![ \t]*+```).*+\n)*+[ \t]*+```++[ \t\r]*+$|(?<!`)(``?)[^`\n]++\1(?!`)",
+    re.MULTILINE,
+)
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
 _UNFINISHED_TAG = re.compile(
     r"(?:[<\[][\w:/|]{0,12}(?:[>\]](?:[ .,]|`{0,2}))?"
@@ -162,6 +166,12 @@ def after_closing_tag_in_prose(visible: str) -> str:
     """What follows the first closing tag that is outside code, or nothing if there is none."""
     tag = _CLOSING.search(_CODE.sub(lambda code: " " * len(code[0]), visible))
     return visible[tag.end() :] if tag else ""
+
+
+def is_between_tags(visible: str, place: int) -> bool:
+    """Whether `place` is inside what may be a thought that was kept."""
+    tags = list(_TAG.finditer(visible, 0, place))
+    return bool(tags and tags[-1]["opens"] and after_closing_tags(visible[place:]))
 
 
 def check_is_no_draft(rest: str) -> None:

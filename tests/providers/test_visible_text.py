@@ -369,3 +369,34 @@ def test_a_drafted_program_does_not_run_before_a_final_channel_that_begins_with_
     reply = '```python\nanswer("Yes")\n```\nNo.<|channel|>final<|message|>`log` is missing.'
     model = ScriptedModel([reply, "ANSWER: No"])
     assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+
+
+@pytest.mark.parametrize("draft", ["ANSWER: Sent.", "UNABLE: no tool", "QUESTION: To whom?"])
+@pytest.mark.parametrize("rest", ["I will send it now.", 'answer(send("Bob"))'])
+def test_a_marker_inside_a_kept_thought_does_not_stand(draft, rest):
+    model = ScriptedModel([f"Sure.\n<think>\n{draft}\nNo, not yet.\n</think>\n{rest}", "ANSWER: No"])
+    out = create_plan_agent(model, []).invoke({"messages": "Send it"})
+    assert (out["status"], out["messages"][-1].text) == ("completed", "No")
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "No. I reason in <think> tags, then write one ```python block.</think>",
+        "<think> is absent. I need a ```python block.</think>Using `answer`. ",
+        "<think> is absent.\n```python\nanswer(\n</think>\n",
+    ],
+)
+def test_a_stray_fence_does_not_hide_the_end_of_a_thought(thought):
+    program = '```python\nanswer("No")\n```'
+    model = ScriptedModel([f"ANSWER: Yes\n{thought}Here it is:\n{program}", program])
+    assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+
+
+@pytest.mark.parametrize("like_create_agent", [False, True])
+@pytest.mark.parametrize("words", ["no data", 'I may not run this:\n```python\nanswer("Sent")\n```'])
+def test_a_brace_in_a_kept_thought_does_not_hide_the_marker_after_it(like_create_agent, words):
+    reply = f"Sure.\n<think>\nIt gave {{}}.\n</think>\nI looked.\nUNABLE: {words}"
+    model = ScriptedModel([reply, "UNABLE: no data"])
+    out = create_plan_agent(model, [], like_create_agent=like_create_agent).invoke({"messages": "Send it"})
+    assert (out["status"], out["messages"][-1].text) == ("failed", "no data")
