@@ -27,9 +27,10 @@ _GOES_ON = re.compile(r" [a-z\u4e00-\u9fff]|[.,;:?!]")
 _QUOTES = ('""', "''", "“”", "\u2018\u2019", "„“", "«»", "「」", "『』")
 # Backticks are paired from the left, so that a tag between two pieces of code does not look quoted.
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`|`")
+_SPAN = re.compile(r"(?<!`)(``?)[^`\n]++\1(?!`)")
 # Only whole blocks and spans are code: a thought may speak of "a ```python block", or break one off.
 _CODE = re.compile(
-    r"^[ \t]*+```++[^`\n]*+\n(?:(?![ \t]*+```).*+\n)*+[ \t]*+```++[ \t\r]*+$|(?<!`)(``?)[^`\n]++\1(?!`)",
+    rf"^[ \t]*+```++[^`\n]*+\n(?:(?![ \t]*+```).*+\n)*+[ \t]*+```++[ \t\r]*+$|{_SPAN.pattern}",
     re.MULTILINE,
 )
 # The end of a text that the next chunk may turn into a tag, or show to be a tag that is talked about.
@@ -164,14 +165,20 @@ def after_closing_tags(visible: str) -> list[str]:
 
 def after_closing_tag_in_prose(visible: str) -> str:
     """What follows the first closing tag that is outside code, or nothing if there is none."""
-    tag = _CLOSING.search(_CODE.sub(lambda code: " " * len(code[0]), visible))
+    # After a stray fence, what looks like a block may be the prose between two blocks.
+    paired = _blanked(_CODE, visible).partition("```")[0]
+    tag = _CLOSING.search(paired + _blanked(_SPAN, visible[len(paired) :]))
     return visible[tag.end() :] if tag else ""
 
 
+def _blanked(code: re.Pattern[str], text: str) -> str:
+    return code.sub(lambda found: " " * len(found[0]), text)
+
+
 def is_between_tags(visible: str, place: int) -> bool:
-    """Whether `place` is inside what may be a thought that was kept."""
-    tags = list(_TAG.finditer(visible, 0, place))
-    return bool(tags and tags[-1]["opens"] and after_closing_tags(visible[place:]))
+    """Whether `place` is inside what may be a thought that was kept. A thought may name its closing tag."""
+    was_opened = any(tag["opens"] for tag in _TAG.finditer(visible, 0, place))
+    return was_opened and bool(after_closing_tags(visible[place:]))
 
 
 def check_is_no_draft(rest: str) -> None:

@@ -400,3 +400,17 @@ def test_a_brace_in_a_kept_thought_does_not_hide_the_marker_after_it(like_create
     model = ScriptedModel([reply, "UNABLE: no data"])
     out = create_plan_agent(model, [], like_create_agent=like_create_agent).invoke({"messages": "Send it"})
     assert (out["status"], out["messages"][-1].text) == ("failed", "no data")
+
+
+@pytest.mark.parametrize("tags", ["<think> and </think>", "<think>...</think>"])
+def test_a_marker_does_not_stand_inside_a_thought_that_names_both_tags(tags):
+    reply = f"I reason in {tags} tags.\nANSWER: Sent.\nNo, not yet.</think>I will send it now."
+    model = ScriptedModel([reply, "UNABLE: no tool"])
+    assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
+
+
+def test_the_prose_between_two_blocks_that_open_in_mid_line_is_not_code():
+    program = '```python\nanswer("No")\n```'
+    reply = f"ANSWER: Yes\nI use <think> tags. Try: ```python\ncount()\n```\nNo.</think>Here: {program}"
+    model = ScriptedModel([reply, program])
+    assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
