@@ -166,25 +166,29 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     async def _pausing_last(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         """Middleware may run a call's parts side by side. A pause waits for them, or their outcomes would be lost.
 
-        They all end with the first pause: its question gets the answer, and middleware may heed only one of them.
+        A part that returns keeps its result, which middleware may remember so as not to run it again. The others end
+        with the first pause: its question gets the answer, and middleware may heed only one of them.
         """
         if not driver.is_async:
             return await self._in_tool_node(request, driver, execute)
         signals, parts = self._parts.setdefault(_node_run(), (Signals(), set()))
         parts.add(end := asyncio.Event())
+        outputs: list[Any] = []
         try:
             try:
                 with signals.passing():
-                    return await self._in_tool_node(request, driver, execute)
+                    outputs.append(await self._in_tool_node(request, driver, execute))
             finally:
                 parts.remove(end)
                 end.set()
         except GraphInterrupt:
-            # Middleware that gives up on this part must not lose the pause, which ends the owner's work as well.
-            with contextlib.suppress(asyncio.CancelledError):
-                while parts:
-                    await next(iter(parts)).wait()
-            raise
+            if not outputs:
+                # Middleware that gives up on this part must not lose the pause, which ends the owner's work too.
+                with contextlib.suppress(asyncio.CancelledError):
+                    while parts:
+                        await next(iter(parts)).wait()
+                raise
+        return outputs[0]
 
     async def _in_tool_node(
         self, request: ToolCallRequest, driver: Driver, execute: Execute, node: str | None = None

@@ -543,14 +543,14 @@ async def turns_of_the_loop():
 
 
 @pytest.mark.parametrize("run", ["async"], indirect=True)
-@pytest.mark.parametrize("eve", ["asks", "raises", "returns"])
-def test_the_first_pause_is_the_one_shown_however_the_parts_beside_it_end(run, eve):
+@pytest.mark.parametrize("eve", ["asks", "raises"])
+def test_the_first_pause_is_the_one_shown_if_a_part_beside_it_asks_or_raises(run, eve):
     async def then(to):
         if to == "ann":
             await turns_of_the_loop()
         elif eve == "asks":
             interrupt("Pay eve?")  # On resume, the answer to this would go to bob, who asks first.
-        elif eve == "raises":
+        else:
             raise ValueError
 
     async def first_to_end(*parts):
@@ -559,6 +559,31 @@ def test_the_first_pause_is_the_one_shown_however_the_parts_beside_it_end(run, e
 
     agent = paying_in_parts(asking_while_others_run(then), first_to_end, ("bob", "eve", "ann"))
     assert [pause.value for pause in run(agent, given(JOB)).get("__interrupt__", ())] == ["Pay bob?"]
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+def test_middleware_gets_the_result_of_a_part_that_a_pause_waited_for(run):
+    paid, receipts = [], {}
+
+    async def then(to):
+        paid.append(to)
+
+    @wrap_tool_call
+    async def each_once(request, handler):
+        async def part(to):
+            if to not in receipts:
+                receipts[to] = await handler(
+                    request.override(tool_call=request.tool_call | {"args": {"to": to}})
+                )
+
+        await asyncio.gather(part("bob"), part("eve"))
+        return receipts["bob"]
+
+    pay = asking_while_others_run(then)
+    agents = {"clerk": create_agent(paying("all"), [pay], middleware=[each_once])}
+    agent = create_plan_agent(None, [pay], agents=agents, checkpointer=InMemorySaver())
+    assert [pause.value for pause in run(agent, given(JOB))["__interrupt__"]] == ["Pay bob?"]
+    assert (run.resume(agent, "yes")["status"], paid) == ("completed", ["eve"])
 
 
 @pytest.mark.parametrize("run", ["async"], indirect=True)
