@@ -64,9 +64,13 @@ class Saved:
         )
 
     def missing_calls(self, task: TaskRecord) -> Patch:
-        """Add to the record of the task that made these calls those that it lacks."""
-        known = {call["id"] for call in completed_in(task)}
-        made = (call for one in self.outcomes for call in calls_in(one) if call["id"] not in known)
+        """Add to the record of the task that made these calls those that it lacks, or whose results it lacks."""
+        known = {call["id"]: call["result"] for call in completed_in(task)}
+
+        def is_missing(call: CallRecord) -> bool:
+            return call["id"] not in known or (known[call["id"]] is None and call.get("result") is not None)
+
+        made = filter(is_missing, (call for one in self.outcomes for call in calls_in(one)))
         if not (new := [call | {BEFORE_EDIT: True} for call in made]):
             return {}
         patch: Patch = {"calls": merged(new, task["calls"])}
@@ -110,7 +114,9 @@ class Saved:
             patch: Patch = {"id": name}
             if task["status"] in UNFINISHED and is_same_work and (name in found or name in parts):
                 patch = patch_for(name, task, task)
-            patches.append(patch | Saved(by_task[name]).missing_calls(patched(task, patch)))
+            # A saved part takes the place of the one on the record, which may have made other calls.
+            done = Saved([*by_task[name], Outcome(patch=task)])
+            patches.append(patch | done.missing_calls(patched(task, patch)))
         return patches
 
 

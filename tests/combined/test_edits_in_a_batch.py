@@ -630,6 +630,32 @@ def test_a_saved_failure_that_was_skipped_stands_if_a_later_batch_takes_it_up_wh
     assert (out["status"], statuses(out)["while"]) == expected
 
 
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_a_saved_failure_keeps_the_result_that_its_part_had_on_the_record(run, fails_first):
+    """The part has paid. Under other inputs it fails, or takes up an older failure, in a batch that is cut short."""
+
+    def charge(amount: int):
+        if amount < 0:
+            raise ValueError("declined")
+        return f"receipt {amount}"
+
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm), charge)
+    parts = [call("x", "charge", amount="${inputs.a}"), call("y", "confirm") | {"blocked_by": ["x"]}]
+    payment, good, bad = {"id": "b", "subtasks": parts}, {"inputs": {"a": 1}}, {"inputs": {"a": -1}}
+    if fails_first:
+        run(agent, given(payment, call("c", "wait")) | bad)
+        agent.update_state(THREAD, edit({"id": "c", "status": "deleted"}) | good)
+        run(agent, None)
+    else:
+        run(agent, given(payment) | good)
+    run(agent, Command(resume={"type": "approve"}, update=edit(call("d", "wait")) | bad))
+    put_off = call("m", "echo") | {"review": True}, {"id": "b", "blocked_by": ["m"]}
+    agent.update_state(THREAD, edit({"id": "d", "status": "deleted"}, *put_off))
+    out = run(agent, None)
+    assert (out["status"], failed_calls(out)) == ("partial", ["ValueError: declined"])
+    assert 'calls that gave "receipt 1"' in tasks(out)["b"]["error"]
+
+
 def test_a_saved_failure_that_a_round_caught_does_not_fail_its_loop(run):
     agent = half_done_agent(tool("wait", description="Wait.")(confirm))
     body = ["try: pay(amount=-1)", "except ValueError: echo(value=n)", "wait()"]
