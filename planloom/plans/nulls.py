@@ -327,7 +327,8 @@ class _Flow:
         uses = self._uses[path] = []
         if is_passed or task["status"] == "completed":
             uses += chosen_by
-        parts = task["children"]
+        # A branch not taken is judged by its plan. Any parts that it holds are from an earlier try.
+        parts = [] if is_passed else task["children"]
         if task["for_each"] is not None or task["block"] is not None:
             each = as_planned(task) | {"for_each": None, "block": None}
             state = (task["block"] or {}).get("state")

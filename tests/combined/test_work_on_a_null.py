@@ -439,3 +439,17 @@ def test_an_old_failure_keeps_its_old_retry_and_leaves_the_new_one_to_a_new_fail
     failing = failing.copy({"checkpointer": agent.checkpointer})
     statuses = [run(failing, {"redo": name})["status"] for name in names]
     assert statuses == ["partial"] * (len(names) - 1) + [last]
+
+
+@pytest.mark.parametrize("is_redone", [False, True])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        pytest.param(call("t2", "send", text="${item}") | {"for_each": ["shaky"]}, id="a loop"),
+        pytest.param({"id": "t2", "subtasks": [call("s1", "send", text="shaky")]}, id="a group"),
+    ],
+)
+def test_a_branch_not_taken_rests_on_the_null_though_it_holds_parts_of_an_earlier_try(run, parts, is_redone):
+    branch = [FETCH, parts | {"when": if_found("${t1}")["when"]}]
+    agent, sent = fetching([parts], branch, branch if is_redone else [RENAMED], down=1, names=["a", "shaky"])
+    assert (run(agent, GOAL)["status"], sent) == (("completed", ["shaky"]) if is_redone else ("partial", []))
