@@ -570,6 +570,8 @@ def test_middleware_gets_the_result_of_a_part_that_a_pause_waited_for(run):
 
     @wrap_tool_call
     async def each_once(request, handler):
+        asyncio.get_running_loop().set_default_executor(NoThreads())
+
         async def part(to):
             if to not in receipts:
                 receipts[to] = await handler(
