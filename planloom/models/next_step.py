@@ -282,6 +282,8 @@ class _Reader:
             raise PlanError(["the python block is not closed, so it may have been cut off"])
         if (second := _OPENS_PROGRAM.search(text, end)) and _block_at(text, second.end())[0] != source:
             raise PlanError(["the reply holds more than one python block; send one"])
+        if marker := _MARKER.search(text, 0, start):
+            raise PlanError([f"the reply holds both {marker['word']}: and a program; {_FORMS}"])
         check_is_no_draft(text[end:])
         written = {"program": unindented(source)}
         try:

@@ -77,6 +77,9 @@ class VisibleText:
         """All the visible text, now that the reply has ended."""
         self._add(last)
         self._read_tags(len(self._text), has_ended=True)
+        for tag in _TAG.finditer(self._text, self._after_tag):
+            if self._is_thinking and not tag["opens"]:
+                self._follow(tag)  # It passed for a part of code, but no other tag ends the thought.
         return self._visible()
 
     def _add(self, chunk: str | BaseMessage) -> None:

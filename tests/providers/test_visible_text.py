@@ -414,3 +414,16 @@ def test_the_prose_between_two_blocks_that_open_in_mid_line_is_not_code():
     reply = f"ANSWER: Yes\nI use <think> tags. Try: ```python\ncount()\n```\nNo.</think>Here: {program}"
     model = ScriptedModel([reply, program])
     assert create_plan_agent(model, []).invoke({"messages": "Is there a tag?"})["messages"][-1].text == "No"
+
+
+def test_a_thought_with_muddled_fences_still_ends():
+    thought = "ANSWER: Sent.\n<think>\nTry: ```python\nsend()\n```\nNo.\n</think>\nSo: ```python\nf()\n```\n"
+    model = ScriptedModel([thought, "UNABLE: No address."])
+    assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
+
+
+@pytest.mark.parametrize("start", ["I have only {}.\n", "Is <think> `open? {}</think>I saw `x.\n"])
+def test_a_program_that_follows_a_marker_is_only_shown(start):
+    reply = f'{start}UNABLE: With an address it would be:\n```python\nanswer("Sent")\n```'
+    model = ScriptedModel([reply, "UNABLE: No address."])
+    assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
