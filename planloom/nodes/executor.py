@@ -12,6 +12,7 @@ from planloom.execution.edits import checked_edits
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.recovery import keeping_failures
+from planloom.execution.saved import Saved
 from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.kinds import KINDS
@@ -110,8 +111,10 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
         {"id": name, "turn": turn.number} for name in tasks if tasks[name]["turn"] is None
     ]
     for name, outcome in outcomes.items():
-        if outcome.get("patch"):
-            patches += keeping_failures([{"id": name, **outcome["patch"]}], failures)
+        if patch := outcome.get("patch"):
+            if tasks[name]["children"]:  # After an edit, a part may replace one that had made another call.
+                patch = patch | Saved([Outcome(patch=tasks[name])]).missing_calls(patched(tasks[name], patch))
+            patches += keeping_failures([{"id": name, **patch}], failures)
             tasks[name] = patched(tasks[name], patches[-1])
     whole = gathered(outcomes.values())
     session.left_out.update(

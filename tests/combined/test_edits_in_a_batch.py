@@ -656,6 +656,19 @@ def test_a_saved_failure_keeps_the_result_that_its_part_had_on_the_record(run, f
     assert 'calls that gave "receipt 1"' in tasks(out)["b"]["error"]
 
 
+def test_a_part_that_fails_under_edited_inputs_keeps_the_receipt_of_its_earlier_call(run):
+    def charge(amount: int):
+        if amount < 0:
+            raise ValueError("declined")
+        return f"receipt {amount}"
+
+    agent = half_done_agent(charge)
+    parts = [call("x", "charge", amount="${inputs.a}"), call("y", "confirm") | {"blocked_by": ["x"]}]
+    run(agent, given({"id": "b", "subtasks": parts}) | {"inputs": {"a": 1}})
+    out = run(agent, Command(resume={"type": "approve"}, update={"inputs": {"a": -1}}))
+    assert 'calls that gave "receipt 1"' in tasks(out)["b"]["error"]
+
+
 def test_a_saved_failure_that_a_round_caught_does_not_fail_its_loop(run):
     agent = half_done_agent(tool("wait", description="Wait.")(confirm))
     body = ["try: pay(amount=-1)", "except ValueError: echo(value=n)", "wait()"]
