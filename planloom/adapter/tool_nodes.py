@@ -139,7 +139,7 @@ def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Cal
     signals = Signals()
 
     def handler(changed: ToolCallRequest) -> Any:
-        with signals.passing():
+        with signals.passing(keeps_result=True):
             return execute(changed)
 
     with signals.passing():
@@ -150,7 +150,7 @@ async def _awrap(middleware: Callable[..., Any], request: ToolCallRequest, execu
     signals = Signals()
 
     async def handler(changed: ToolCallRequest) -> Any:
-        with signals.passing():
+        with signals.passing(keeps_result=True):
             return await execute(changed)
 
     with signals.passing():

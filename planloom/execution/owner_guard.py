@@ -173,22 +173,19 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return await self._in_tool_node(request, driver, execute)
         signals, parts = self._parts.setdefault(_node_run(), (Signals(), set()))
         parts.add(end := asyncio.Event())
-        outputs: list[Any] = []
         try:
             try:
-                with signals.passing():
-                    outputs.append(await self._in_tool_node(request, driver, execute))
+                with signals.passing(keeps_result=True):
+                    return await self._in_tool_node(request, driver, execute)
             finally:
                 parts.remove(end)
                 end.set()
         except GraphInterrupt:
-            if not outputs:
-                # Middleware that gives up on this part must not lose the pause, which ends the owner's work too.
-                with contextlib.suppress(asyncio.CancelledError):
-                    while parts:
-                        await next(iter(parts)).wait()
-                raise
-        return outputs[0]
+            # Middleware that gives up on this part must not lose the pause, which ends the owner's work too.
+            with contextlib.suppress(asyncio.CancelledError):
+                while parts:
+                    await next(iter(parts)).wait()
+            raise
 
     async def _in_tool_node(
         self, request: ToolCallRequest, driver: Driver, execute: Execute, node: str | None = None

@@ -13,8 +13,11 @@ class Signals:
         self._raised: Exception | None = None
 
     @contextlib.contextmanager
-    def passing(self) -> Iterator[None]:
-        """Once a signal has left one such block, it ends every other, and none starts."""
+    def passing(self, *, keeps_result: bool = False) -> Iterator[None]:
+        """Once a signal has left one such block, it ends every other, and none starts.
+
+        A block that `keeps_result` may still return: middleware may remember that, so as not to run it again.
+        """
         if self._raised is None:
             try:
                 yield
@@ -23,5 +26,8 @@ class Signals:
                     if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
                         self._raised = error
                     raise
+            else:
+                if keeps_result:
+                    return
         if self._raised is not None:
             raise self._raised

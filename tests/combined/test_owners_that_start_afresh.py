@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -20,7 +22,7 @@ from langgraph.types import Command, interrupt
 from planloom import AgentState, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_wrapped_owners import payments
-from tests.support.harness import THREAD, call, ending, given, requests, tasks
+from tests.support.harness import THREAD, WAIT, call, ending, given, requests, tasks
 
 JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
 APPROVE = {"decisions": [{"type": "approve"}]}
@@ -616,3 +618,38 @@ def test_a_caller_can_cancel_a_run_whose_pause_waits_for_a_part():
         return running.cancelled()
 
     assert asyncio.run(cancelled())
+
+
+def test_a_part_that_ends_in_a_thread_beside_a_pause_keeps_its_result():
+    paid, replies, has_started, has_paused = [], {}, threading.Event(), threading.Event()
+
+    @tool
+    def pay(to: str):
+        """Pay."""
+        if to == "bob":
+            assert has_started.wait(WAIT)
+            interrupt("Pay bob?")
+        else:
+            has_started.set()
+            assert has_paused.wait(WAIT)
+        paid.append(to)
+
+    @wrap_tool_call
+    def split(request, handler):
+        def part(to):
+            try:
+                if to not in replies:
+                    replies[to] = handler(
+                        request.override(tool_call=request.tool_call | {"args": {"to": to}})
+                    )
+            finally:
+                has_paused.set()
+
+        with ContextThreadPoolExecutor(2) as threads:
+            list(threads.map(part, ["bob", "eve"]))
+        return replies["bob"]
+
+    agents = {"clerk": create_agent(paying("all"), [pay], middleware=[split])}
+    agent = create_plan_agent(None, [pay], agents=agents, checkpointer=InMemorySaver())
+    agent.invoke(given(JOB), THREAD)
+    assert (agent.invoke(Command(resume="yes"), THREAD)["status"], paid) == ("completed", ["eve", "bob"])
