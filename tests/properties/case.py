@@ -58,7 +58,8 @@ class Case:
         last = max((task["turn"] for task in tasks), default=0)
         live = [task["id"] for task in tasks if task["turn"] == last and task["status"] != "deleted"]
         name = self.rng.choice(live or ["nothing"])
-        if tasks and tasks[-1]["status"] == "deleted" and not tasks[-1]["error"]:
+        planned = [task for task in tasks if not task["id"].startswith("late")]  # An edit adds those.
+        if planned and planned[-1]["status"] == "deleted" and not planned[-1]["error"]:
             self.world.writer.end_was_dropped()
         try:
             if self._is_async:
