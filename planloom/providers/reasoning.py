@@ -78,8 +78,10 @@ class VisibleText:
         self._add(last)
         self._read_tags(len(self._text), has_ended=True)
         for tag in _TAG.finditer(self._text, self._after_tag):
-            if self._is_thinking and not tag["opens"]:
-                self._follow(tag)  # It passed for a part of code, but no other tag ends the thought.
+            # Stray fences may hide a thought's end, and the text before the thought would then stand alone.
+            follows_a_fence = "```" in self._text[self._after_tag : tag.start()]
+            if self._is_thinking and not tag["opens"] and follows_a_fence and self._kept.strip():
+                self._follow(tag)
         return self._visible()
 
     def _add(self, chunk: str | BaseMessage) -> None:

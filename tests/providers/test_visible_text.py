@@ -427,3 +427,16 @@ def test_a_program_that_follows_a_marker_is_only_shown(start):
     reply = f'{start}UNABLE: With an address it would be:\n```python\nanswer("Sent")\n```'
     model = ScriptedModel([reply, "UNABLE: No address."])
     assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        '<think>\nThe log has {"tag": "</think>"}.\n```python\nanswer("Sent")\n```\nNo, wait',
+        'Let me see.\n<think>\nThe log has {"tag": "</think>"}.\n```python\nanswer("Sent")\n```\nNo, wait',
+        "<think>\n```\n</think>\nANSWER: Sent.\n```\nNo, wait",
+    ],
+)
+def test_a_tag_in_data_does_not_end_a_thought_that_breaks_off(thought):
+    model = ScriptedModel([thought, "UNABLE: No address."])
+    assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
