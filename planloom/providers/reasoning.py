@@ -40,6 +40,7 @@ _UNFINISHED_TAG = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _CODE_BLOCK = re.compile(r"^```\w*+ *+\n(?:(?!```).*+\n)*+(?P<closed>``` *+$)?", re.MULTILINE)
+_MID_LINE_FENCE = re.compile(r"[^\s`][ \t]*+```")
 
 
 class VisibleText:
@@ -79,8 +80,8 @@ class VisibleText:
         self._read_tags(len(self._text), has_ended=True)
         for tag in _TAG.finditer(self._text, self._after_tag):
             # Stray fences may hide a thought's end, and the text before the thought would then stand alone.
-            follows_a_fence = "```" in self._text[self._after_tag : tag.start()]
-            if self._is_thinking and not tag["opens"] and follows_a_fence and self._kept.strip():
+            stray_fence = _MID_LINE_FENCE.search(self._text, self._after_tag, tag.start())
+            if self._is_thinking and not tag["opens"] and stray_fence and self._kept.strip():
                 self._follow(tag)
         return self._visible()
 

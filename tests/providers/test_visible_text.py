@@ -435,6 +435,8 @@ def test_a_program_that_follows_a_marker_is_only_shown(start):
         '<think>\nThe log has {"tag": "</think>"}.\n```python\nanswer("Sent")\n```\nNo, wait',
         'Let me see.\n<think>\nThe log has {"tag": "</think>"}.\n```python\nanswer("Sent")\n```\nNo, wait',
         "<think>\n```\n</think>\nANSWER: Sent.\n```\nNo, wait",
+        'Hm.\n<think>\n```json\n{"tag": "</think>"}\n```\n```python\nanswer("Sent")\n```\nNo, wait',
+        "Hm.\n<thinking>\n```\n</thinking>\nANSWER: Sent.\n```\nNo, wait",
     ],
 )
 def test_a_tag_in_data_does_not_end_a_thought_that_breaks_off(thought):
