@@ -40,7 +40,6 @@ _UNFINISHED_TAG = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _CODE_BLOCK = re.compile(r"^```\w*+ *+\n(?:(?!```).*+\n)*+(?P<closed>``` *+$)?", re.MULTILINE)
-_MID_LINE_FENCE = re.compile(r"[^\s`][ \t]*+```")
 
 
 class VisibleText:
@@ -78,12 +77,12 @@ class VisibleText:
         """All the visible text, now that the reply has ended."""
         self._add(last)
         self._read_tags(len(self._text), has_ended=True)
-        for tag in _TAG.finditer(self._text, self._after_tag):
-            # Stray fences may hide a thought's end, and the text before the thought would then stand alone.
-            stray_fence = _MID_LINE_FENCE.search(self._text, self._after_tag, tag.start())
-            if self._is_thinking and not tag["opens"] and stray_fence and self._kept.strip():
-                self._follow(tag)
         return self._visible()
+
+    @property
+    def hides_its_end(self) -> bool:
+        """Whether a thought that never closes follows the visible text, and may take it back."""
+        return self._is_thinking and bool(self._kept.strip())
 
     def _add(self, chunk: str | BaseMessage) -> None:
         content = chunk if isinstance(chunk, str) else chunk.content

@@ -53,6 +53,10 @@ def ending_fault(reply: AIMessage) -> str | None:
             return "the reply was cut off at the token limit; write a shorter one"
         if not _FINISHED.fullmatch(reason):
             return f"the reply was stopped by the provider ({reason})"
+    text = VisibleText()
+    text.finish(reply)
+    if text.hides_its_end and not reply.tool_calls:
+        return "the reply breaks off in a thought; close it, or put a tag that you talk about in backticks"
     return None
 
 

@@ -442,3 +442,12 @@ def test_a_program_that_follows_a_marker_is_only_shown(start):
 def test_a_tag_in_data_does_not_end_a_thought_that_breaks_off(thought):
     model = ScriptedModel([thought, "UNABLE: No address."])
     assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
+
+
+@pytest.mark.parametrize("draft", ["ANSWER: Sent.", '```python\nanswer("Sent.")\n```'])
+@pytest.mark.parametrize(
+    "rest", ["<think>\nNo, wait", '<thinking>\n```json\n{"tag": "</thinking>"}\n```\nNo']
+)
+def test_what_comes_before_a_thought_that_breaks_off_is_no_success(draft, rest):
+    model = ScriptedModel([f"{draft}\n{rest}", "UNABLE: No address."])
+    assert create_plan_agent(model, []).invoke({"messages": "Send it"})["status"] == "failed"
