@@ -19,7 +19,7 @@ from planloom.errors import ConfigurationError
 from planloom.models import prompts
 from planloom.models.edited_results import with_messages
 from planloom.providers.caching import mark_in, with_system_mark
-from planloom.providers.replies import final_text
+from planloom.providers.replies import ends_in_a_thought, final_text
 from planloom.runtime.driver import Driver
 from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
 from planloom.session.journal import request_in
@@ -92,7 +92,7 @@ class HookedCall:
             prompt = with_system_mark(self._built(request, offered), mark_in(request.system_message))
             reply = await self._send(self._bound(request), prompt, driver)
             has_failed = False
-            if self._split and not reply.tool_calls:
+            if self._split and not reply.tool_calls and not ends_in_a_thought(reply):
                 made["head"], words = self._split(final_text(reply))
                 if made["head"]:
                     extra = {**reply.additional_kwargs, _HEAD: made["head"]}

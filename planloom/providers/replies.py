@@ -53,11 +53,16 @@ def ending_fault(reply: AIMessage) -> str | None:
             return "the reply was cut off at the token limit; write a shorter one"
         if not _FINISHED.fullmatch(reason):
             return f"the reply was stopped by the provider ({reason})"
-    text = VisibleText()
-    text.finish(reply)
-    if text.hides_its_end and not reply.tool_calls:
+    if ends_in_a_thought(reply):
         return "the reply breaks off in a thought; close it, or put a tag that you talk about in backticks"
     return None
+
+
+def ends_in_a_thought(reply: AIMessage) -> bool:
+    """Whether a thought that never closes follows the reply's text, and may take it back."""
+    text = VisibleText()
+    text.finish(reply)
+    return text.hides_its_end
 
 
 def final_text(reply: AIMessage) -> str:
