@@ -92,7 +92,10 @@ class HookedCall:
             prompt = with_system_mark(self._built(request, offered), mark_in(request.system_message))
             reply = await self._send(self._bound(request), prompt, driver)
             has_failed = False
-            if self._split and not reply.tool_calls and not ends_in_a_thought(reply):
+            if self._split and ends_in_a_thought(reply):  # Hooks may rewrite the text, and so hide that.
+                broken = "UNABLE: The model's reply broke off in a thought."
+                reply = AIMessage(broken, id=reply.id, usage_metadata=reply.usage_metadata)
+            if self._split and not reply.tool_calls:
                 made["head"], words = self._split(final_text(reply))
                 if made["head"]:
                     extra = {**reply.additional_kwargs, _HEAD: made["head"]}

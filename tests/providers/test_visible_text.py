@@ -6,7 +6,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import after_model, wrap_model_call
 from langchain_core.messages import AIMessage, AIMessageChunk
 
 from planloom import create_agent, create_plan_agent
@@ -449,11 +449,18 @@ def test_a_tag_in_data_does_not_end_a_thought_that_breaks_off(thought):
 @pytest.mark.parametrize(
     "rest", ["<think>\nNo, wait", '<thinking>\n```json\n{"tag": "</thinking>"}\n```\nNo']
 )
-@pytest.mark.parametrize("how", ["plainly", "with a call", "under a hook"])
+@pytest.mark.parametrize("how", ["plainly", "with a call", "under a hook", "under a hook that rewrites"])
 def test_what_comes_before_a_thought_that_breaks_off_is_no_success(draft, rest, how):
     calls = [{"name": "echo", "args": {"value": 1}, "id": "1"}] if how == "with a call" else []
     model = ScriptedModel([AIMessage(f"{draft}\n{rest}", tool_calls=calls), "UNABLE: No address."])
     agent = create_plan_agent(model, [])
     if how == "under a hook":
         agent = create_agent(model, [], middleware=[wrap_model_call(lambda asked, handler: handler(asked))])
+    if how == "under a hook that rewrites":
+
+        @after_model
+        def withhold(state, runtime):
+            return {"messages": [AIMessage("Withheld.", id=state["messages"][-1].id)]}
+
+        agent = create_agent(model, [], middleware=[withhold])
     assert agent.invoke({"messages": "Send it"})["status"] == "failed"
