@@ -232,7 +232,8 @@ class EarlierCalls:
         for start in starts:
             is_family = family_of(wanted.top) in start.families
             # `redo` clears what a task had taken over from the one that it tries again.
-            is_own = start.entry["id"] in own or (is_family and is_redone)
+            is_retried = is_family or wanted.top["retry_of"] in start.families
+            is_own = start.entry["id"] in own or (is_retried and "redone_in" in listing)
             is_own_before_edit = is_family and start.entry["id"] in self._before_edit
             if start.last_plan >= (plan if is_own else written) and not is_own_before_edit:
                 continue
