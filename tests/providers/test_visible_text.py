@@ -23,6 +23,15 @@ PIECES = [
 ]
 
 
+def assert_only_the_thought_is_dropped(thought, text):
+    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
+    out = agent.invoke(harness.given({"id": "a", "description": "Explain the tag"}, answer="${a}"))
+    assert harness.results(out) == {"a": text}
+    stream = VisibleText(starts_in_thought=bool(thought))
+    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
+    assert stream.finish() == text
+
+
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(1, 9))
 def test_a_stream_shows_only_the_start_of_the_final_text(text, size):
@@ -125,12 +134,7 @@ def test_a_model_whose_template_opens_the_thought_is_remembered():
     ],
 )
 def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
-    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Explain the tag"}, answer="${a}"))
-    assert harness.results(out) == {"a": text}
-    stream = VisibleText(starts_in_thought=bool(thought))
-    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
-    assert stream.finish() == text
+    assert_only_the_thought_is_dropped(thought, text)
 
 
 @pytest.mark.parametrize("thought", ["", "<think>Hm.</think>", "是“<think>”吗？\n</think>\n\n"])
@@ -145,12 +149,7 @@ def test_a_closing_tag_that_is_talked_about_drops_nothing(thought, text):
     ],
 )
 def test_an_opening_tag_in_quotes_drops_nothing(thought, text):
-    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Explain the tag"}, answer="${a}"))
-    assert harness.results(out) == {"a": text}
-    stream = VisibleText(starts_in_thought=bool(thought))
-    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
-    assert stream.finish() == text
+    assert_only_the_thought_is_dropped(thought, text)
 
 
 @pytest.mark.parametrize(
@@ -272,12 +271,7 @@ def test_an_answer_that_the_model_drafted_does_not_pass_for_its_program():
 )
 def test_an_example_after_a_mention_may_span_lines(thought, example):
     text = f"Reason in <think> tags.\n{example}"
-    agent = create_plan_agent(ScriptedModel([thought + text]), [], review="failures")
-    out = agent.invoke(harness.given({"id": "a", "description": "Write a system prompt"}, answer="${a}"))
-    assert harness.results(out) == {"a": text}
-    stream = VisibleText(starts_in_thought=bool(thought))
-    assert all(text.startswith(stream.feed(letter)) for letter in thought + text)
-    assert stream.finish() == text
+    assert_only_the_thought_is_dropped(thought, text)
 
 
 def test_a_program_may_be_explained_with_a_closing_tag_in_backticks():
