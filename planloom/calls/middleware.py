@@ -29,7 +29,7 @@ from planloom.calls.refusals import (
     why_refused,
 )
 from planloom.errors import ConfigurationError, PlanloomError
-from planloom.providers.replies import finish_reasons, is_cut_off
+from planloom.providers.replies import ending_fault, finish_reasons
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
@@ -172,7 +172,7 @@ class Middleware:
             response = response.model_response
         elif isinstance(response, AIMessage):
             response = ModelResponse(result=[response])
-        _keep_cut_off(given, getattr(response, "result", ()))
+        _keep_ending(given, getattr(response, "result", ()))
         return response
 
     async def run(
@@ -211,14 +211,14 @@ async def call_hook(
     if name == "after_model" and isinstance(fields, dict):
         last, written = state["messages"][-1:], fields.get("messages")
         for message in written if isinstance(written, list) else [written]:
-            _keep_cut_off([one for one in last if one.id == getattr(message, "id", None)], [message])
+            _keep_ending([one for one in last if one.id == getattr(message, "id", None)], [message])
     return update
 
 
-def _keep_cut_off(replies: Iterable[Any], rewritten: Iterable[Any]) -> None:
-    """A hook that rebuilds a reply drops its finish reason, and half a reply would then pass for a whole one."""
+def _keep_ending(replies: Iterable[Any], rewritten: Iterable[Any]) -> None:
+    """A hook that rebuilds a reply drops how it ended, and half a reply would then pass for a whole one."""
     for reply in replies:
-        if isinstance(reply, AIMessage) and is_cut_off(reply):
+        if isinstance(reply, AIMessage) and ending_fault(reply):
             for message in rewritten:
                 if isinstance(message, AIMessage) and not finish_reasons(message):
                     message.response_metadata = message.response_metadata | reply.response_metadata

@@ -18,7 +18,7 @@ from planloom.providers import native
 from planloom.providers.caching import with_system_mark
 from planloom.providers.failures import rejection
 from planloom.providers.native import Form
-from planloom.providers.replies import final_text
+from planloom.providers.replies import final_text, with_ending_noted
 from planloom.providers.requests import prepared
 from planloom.providers.streams import StreamWatch
 from planloom.providers.usage import as_first_given, usage_of
@@ -113,7 +113,7 @@ async def call_model(
     tokens = await driver.call(functools.partial(usage_of, message, messages, model), None)
     session.meter.add(tokens)
     spent.update(add_usage(spent, tokens))
-    return as_first_given(message)
+    return with_ending_noted(as_first_given(message))
 
 
 def _reply_in(error: Exception) -> AIMessage | None:

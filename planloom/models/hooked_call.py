@@ -19,7 +19,7 @@ from planloom.errors import ConfigurationError
 from planloom.models import prompts
 from planloom.models.edited_results import with_messages
 from planloom.providers.caching import mark_in, with_system_mark
-from planloom.providers.replies import ends_in_a_thought, final_text
+from planloom.providers.replies import final_text
 from planloom.runtime.driver import Driver
 from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
 from planloom.session.journal import request_in
@@ -92,9 +92,6 @@ class HookedCall:
             prompt = with_system_mark(self._built(request, offered), mark_in(request.system_message))
             reply = await self._send(self._bound(request), prompt, driver)
             has_failed = False
-            if self._split and ends_in_a_thought(reply):  # Hooks may rewrite the text, and so hide that.
-                broken = "UNABLE: The model's reply broke off in a thought."
-                reply = AIMessage(broken, id=reply.id, usage_metadata=reply.usage_metadata)
             if self._split and not reply.tool_calls:
                 made["head"], words = self._split(final_text(reply))
                 if made["head"]:

@@ -22,6 +22,7 @@ _FINISHED = re.compile(
     r"|tool_calls?|tool_use|function_call)\1*"
 )
 _CUT_OFF = re.compile(r"length|max_(?:output_)?tokens|context")
+_BROKE_OFF = "planloom_broke_off"
 
 
 def finish_reasons(reply: AIMessage) -> list[str]:
@@ -41,11 +42,6 @@ def _word(reason: Any) -> str:
     return str(getattr(reason, "name", reason)).lower()
 
 
-def is_cut_off(reply: AIMessage) -> bool:
-    """Whether the reply ran into a token limit."""
-    return any(map(_CUT_OFF.search, finish_reasons(reply)))
-
-
 def ending_fault(reply: AIMessage) -> str | None:
     """Say so unless the model finished of its own accord, or gave no reason at all."""
     for reason in finish_reasons(reply):
@@ -53,16 +49,18 @@ def ending_fault(reply: AIMessage) -> str | None:
             return "the reply was cut off at the token limit; write a shorter one"
         if not _FINISHED.fullmatch(reason):
             return f"the reply was stopped by the provider ({reason})"
-    if ends_in_a_thought(reply):
+    if _BROKE_OFF in with_ending_noted(reply).response_metadata:
         return "the reply breaks off in a thought; close it, or put a tag that you talk about in backticks"
     return None
 
 
-def ends_in_a_thought(reply: AIMessage) -> bool:
-    """Whether a thought that never closes follows the reply's text, and may take it back."""
+def with_ending_noted(reply: AIMessage) -> AIMessage:
+    """A thought that never closes may take back the text before it. Noted, that outlasts a change of the text."""
     text = VisibleText()
     text.finish(reply)
-    return text.hides_its_end
+    if not text.hides_its_end:
+        return reply
+    return reply.model_copy(update={"response_metadata": reply.response_metadata | {_BROKE_OFF: True}})
 
 
 def final_text(reply: AIMessage) -> str:
