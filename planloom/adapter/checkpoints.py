@@ -33,6 +33,10 @@ class Checkpoints:
             write[:2] == (visit.task_id, key) for write in saved.pending_writes or ()
         )
 
+    async def node_has_asked(self, runtime: Runtime[Any]) -> bool:
+        """Whether the running node has paused before at this same checkpoint."""
+        return await self.node_has_written(runtime, INTERRUPT)
+
     async def dropped_writes(self, namespace: str, step: int, key: str) -> list[Any]:
         """For a graph's first node, at `step`: what was written to `key` in the step that the input cut short.
 

@@ -7,8 +7,11 @@ checkpoint, so that the answer is gone for good and cannot be replayed into a la
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langgraph.config import get_config
 from langgraph.types import interrupt
 
+from planloom.adapter.answers import step_answered_above, with_bare_answer_for
+from planloom.adapter.state_access import as_current
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.policy import DELEGATION
@@ -42,7 +45,7 @@ async def approval(session: Session) -> Update:
         ]
     )
     asked = approvals.question(actions, waiting.unusable_answer_note)
-    answer = interrupt(asked if DELEGATION.get() is None else asked | {approvals.FROM_BELOW: True})
+    answer = await _answer_to(session, asked)
     if waiting.was_answered_by(session.run_id):
         # A server sends a run's answer again when another worker takes the run over.
         note = "An answer came under a run_id that had been used, and was taken for a repeat."
@@ -62,6 +65,20 @@ async def approval(session: Session) -> Update:
         }
     update["turn"] |= Approvals.answer_used(session.run_id)
     return update
+
+
+async def _answer_to(session: Session, asked: dict[str, Any]) -> Any:
+    """In a parent graph, an answer with no id may be left from any question. It is not for one that nobody saw."""
+    if DELEGATION.get() is not None:
+        return interrupt(asked | {approvals.FROM_BELOW: True})
+    thread = session.checkpoints
+    is_unseen = (
+        thread is not None
+        and step_answered_above(session.config)
+        and not (session.was_edited or await thread.node_has_asked(session.runtime))
+    )
+    with as_current(with_bare_answer_for(get_config(), lambda _: not is_unseen)):
+        return interrupt(asked)
 
 
 async def _refuse_a_second_answer(session: Session) -> None:

@@ -133,6 +133,19 @@ def test_a_node_finds_its_own_earlier_writes_at_a_checkpoint():
     assert found == [False, False, True], "pending writes are no longer filed under the node's task id"
 
 
+def test_a_resumed_node_finds_that_it_has_asked():
+    found, saver = [], InMemorySaver()
+
+    def node(_):
+        found.append(run_blocking(checkpoints_of(saver).node_has_asked(get_runtime())))
+        return {"seen": [interrupt("go on?")]}
+
+    graph = graph_of(node, saver=saver)
+    graph.invoke({"seen": []}, THREAD)
+    graph.invoke(Command(resume=1), THREAD)
+    assert found == [False, True], "a node's interrupt is no longer among its pending writes"
+
+
 def test_a_discarded_answer_reaches_no_later_interrupt():
     resumed = []
 

@@ -222,3 +222,25 @@ def test_a_parents_answer_with_no_id_is_not_given_to_a_later_request(run, first_
     assert "bob" not in sent(spy)
     assert "__interrupt__" not in run.resume(parent, "yes")
     assert sent(spy) == (["bob"] if first_asker == "a tool" else ["ann", "bob"])
+
+
+@pytest.mark.parametrize("option", [GUARD, {"approve_plan": True}])
+def test_a_yes_to_a_parents_own_question_approves_nothing_of_the_agents(run, option):
+    def ask_twice(_):
+        interrupt("Is this the right customer?")
+        interrupt("Shall the agent go on?")
+        return MAIL
+
+    spy = Spy(send)
+    node = RunnableLambda(ask_twice) | create_plan_agent(None, spy.tools, **option)
+    parent = (
+        StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent").compile(InMemorySaver())
+    )
+
+    run(parent, {"messages": "Go"})
+    [second] = run.resume(parent, "yes")["__interrupt__"]
+    assert len(requests(run.resume(parent, {second.id: "yes"}))) == 1
+    assert len(requests(run(parent, None))) == 1
+    assert sent(spy) == []
+    assert "__interrupt__" not in run.resume(parent, "yes")
+    assert sent(spy) == ["everyone"]
