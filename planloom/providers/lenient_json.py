@@ -66,13 +66,14 @@ def spans(text: str, position: int = 0, *, with_flat: bool = False) -> Iterator[
 
 def rivals(text: str) -> list[Any]:
     """The values that hold no object. Prose has many, so none is taken, but one may be the real answer."""
-    return [
-        span.value
-        for span in spans(text, with_flat=True)
-        if span.fault is None
-        and not _OPENING.search(text, span.start, span.end)
-        and not _NO_VALUE.match(text, span.start)
-    ]
+    found = []
+    for span in spans(text, with_flat=True):
+        if _OPENING.search(text, span.start, span.end) or _NO_VALUE.match(text, span.start):
+            continue
+        # Brackets that are no JSON may wrap some, as in `\boxed{[1]}`.
+        inside = spans(text[span.start + 1 : span.end], with_flat=True) if span.fault else [span]
+        found += [one.value for one in inside if one.fault is None]
+    return found
 
 
 def candidates(text: str) -> list[Span]:

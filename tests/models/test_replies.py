@@ -368,7 +368,8 @@ def test_a_list_that_the_model_quotes_does_not_pass_for_its_plain_answer(meant):
 
 
 @pytest.mark.parametrize(
-    "words", ["结果是 [7]。", "that leaves [7], since one fails.", "it is $[7]$", "I see [7]."]
+    "words",
+    ["结果是 [7]。", "that leaves [7], since one fails.", "it is $[7]$", "I see [7].", r"\boxed{[7]}"],
 )
 def test_nor_for_a_list_of_one_number_in_a_sentence(words):
     model = ScriptedModel([f'Of [{{"n": 7}}], {words}', "[7]"])
