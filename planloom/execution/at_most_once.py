@@ -18,9 +18,11 @@ from planloom.execution.doubt import may_have_acted
 from planloom.execution.marks import Mark, Marks
 from planloom.execution.outcome import failed
 from planloom.execution.policy import Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
+from planloom.plans.earlier_calls import completed_in
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.state.turn import Request
+from planloom.tasks.records import top_id
 from planloom.tasks.values import digest, to_json
 
 Invoke = Callable[[], Awaitable[Returned]]
@@ -54,6 +56,8 @@ async def once(
     marks = Marks(dataclasses.replace(batch.session, driver=driver), str(turn_id), new)
     async with batch.lock_for(new.call).hold(driver):
         last = await marks.claim()
+        if last.call != new.call and _is_on_record(batch, call, last):
+            last = new
         if last.state == "new":
             last = _if_expired(batch, last)
         elif last.site != new.site:  # Its changes to the plan were made by the task that called first.
@@ -75,6 +79,12 @@ async def once(
         batch.stop.check_saves()
         batch.session.meter.reserve("tool_calls")
         return await _start(marks, last.starts + 1, tool, invoke, writes)
+
+
+def _is_on_record(batch: Batch, call: Call, other: Mark) -> bool:
+    """Whether the task knows how the other call at this site ended. Then no crash hid it: an edit moved the work."""
+    made = completed_in(batch.scope.records[top_id(call.path)])
+    return any(other.call in entry["keys"] for entry in made)
 
 
 def _if_expired(batch: Batch, new: Mark) -> Mark:

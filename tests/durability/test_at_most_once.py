@@ -323,3 +323,18 @@ def test_equal_calls_from_two_tasks_have_different_keys(run):
     bank = Bank()
     run(bank.agent({}, at_most_once=()), given(PAY, PAY | {"id": "q"}))
     assert len(set(bank.keys)) == 2
+
+
+@pytest.mark.parametrize("amounts", [[7, 5], [7], [500]])
+def test_an_item_that_an_edit_moves_to_a_finished_items_place_makes_its_own_call(memory, run, amounts):
+    bank = Bank()
+    agent = bank.agent(memory, interrupt_on={"pay": lambda args: args["amount"] > 100})
+    each = call("p", "pay", amount="${item}") | {"for_each": "${inputs.amounts}"}
+    run(agent, given(each) | {"inputs": {"amounts": [5, 500]}})
+    agent.update_state(THREAD, {"inputs": {"amounts": amounts}})
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        assert requests(out) == [("pay", {"amount": 500})]
+        out = run.resume(agent, {out["__interrupt__"][0].id: True})
+    assert bank.paid == [5, amounts[0]]
+    assert results(out) == {"p": [f"paid {amount}" for amount in amounts]}
