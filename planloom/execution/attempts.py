@@ -208,9 +208,10 @@ class Attempts:
         except Exception as error:
             if getattr(error, "returncode", None) in _DIED_OF_CTRL_C:
                 await driver.sleep(0.25)  # This process hears the same Ctrl-C a moment later.
-            self._batch.stop.check_outside()
-            self._tally.keep_writes_of(error)
             self._tally.has_returned |= isinstance(error, UNUSABLE_RESULT)
+            if not self._tally.has_returned:  # Else no stop caused this, and a resume would act again.
+                self._batch.stop.check_outside()
+            self._tally.keep_writes_of(error)
             raise
         self._tally.has_returned = True
         return returned

@@ -11,7 +11,7 @@ from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 
-from planloom import ConfigurationError, InputError, ToolOptions, create_plan_agent
+from planloom import ConfigurationError, InputError, Limits, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import (
@@ -238,3 +238,21 @@ def test_an_answer_that_also_changes_the_inputs_repeats_no_saved_part(run, payme
     if "__interrupt__" in out:  # Under other inputs, the question is asked anew.
         out = run.resume(agent, "yes")
     assert (out["status"], sorted(paid)) == ("completed", [1, 2])
+
+
+@pytest.mark.parametrize("reply", ["x" * 500, Command(goto="elsewhere")], ids=["too large", "goto"])
+def test_a_drain_does_not_forget_a_call_whose_result_cannot_be_kept(run, reply):
+    control, sent = RunControl(), []
+
+    def send():
+        """Send."""
+        sent.append("mail")
+        control.request_drain()
+        return reply
+
+    agent = create_plan_agent(None, [send], limits=Limits(max_result_size=100), checkpointer=InMemorySaver())
+    with pytest.raises(GraphDrained):
+        run(agent, given(call("s", "send")), control=control)
+    out = run(agent, None)
+    assert sent == ["mail"]
+    assert tasks(out)["s"]["error"].startswith("the tool ran, but")
