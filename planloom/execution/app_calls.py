@@ -13,7 +13,7 @@ from langgraph.config import get_config
 from planloom.adapter.call_events import CallEvents, heard_only_within
 from planloom.adapter.state_access import as_current, with_state_access
 from planloom.adapter.stream_readers import has_readers
-from planloom.calls.effects import POWERS, Effects, Powers, as_update, effects_in, pack
+from planloom.calls.effects import POWERS, Effects, Powers, as_update, pack
 from planloom.calls.media import separate
 from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
@@ -214,9 +214,6 @@ class _SeenCall:
     def _in_context(self) -> Iterator[Journal]:
         """Gives the journal of what the tool writes to the state through its config."""
         own = self._session.journal.fork()
-        for effects in effects_in(self._call.updates):
-            own.write(effects.get("writes", ()))
-        own = own.fork()
         config = with_state_access(get_config(), own.app.keys, own.values.get, own.write)
         with as_current(heard_only_within(config) if self._events else config):
             yield own

@@ -9,7 +9,6 @@ from typing import Any
 
 from planloom.adapter import run_config
 from planloom.adapter.watched_saver import Saves
-from planloom.calls.effects import effects_in
 from planloom.errors import InputError
 from planloom.execution.outcome import Outcome
 from planloom.execution.pieces import Ending, Pieces
@@ -141,8 +140,6 @@ class Batch:
     ) -> dict[str, Any]:
         """The state as a tool sees it, with this batch's results so far."""
         journal = self.session.journal.fork()
-        for effects in effects_in(updates):
-            journal.write(effects.get("writes", ()))
         app = {key: value for key, value in journal.values.items() if key in journal.app.keys}
         state: dict[str, Any] = {**self.session.state, **app}
         tasks = {**state.get("tasks_context", {}), "tasks": list(self.scope.records.values())}

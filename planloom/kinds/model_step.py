@@ -1,8 +1,8 @@
 """A model step: a bounded tool-calling loop for one task.
 
-Each model call and each tool call is saved on its own. A step that has to wait for a person keeps those
-outcomes in the task's `transcript`, and a later batch replays the loop over them, so the call that runs is
-exactly the call that was approved.
+Each model call and each tool call is saved on its own. A step that has to wait, for a person or for a call's
+effects to be applied, keeps those outcomes in the task's `transcript`. A later batch replays the loop over them,
+so the call that runs is exactly the call that was approved.
 """
 
 import functools
@@ -18,6 +18,7 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 
+from planloom.calls.effects import changes_the_plan
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
@@ -235,6 +236,8 @@ class _Loop:
             return Outcome()
         if refused or self._is_one_call:
             return (refused or ended)[0]
+        if not all(changes_the_plan(update) for entry in self._new for _, update in entry.get("updates", ())):
+            return Outcome()  # A call wrote state that guards and hooks must see, or ended the turn.
         room = self._budget // len(calls)
         self._messages += [
             self._answer(call, outcomes[index], room)

@@ -3,14 +3,16 @@
 import operator
 from typing import Annotated
 
+import pytest
 from langchain.agents import AgentState
-from langchain.tools import ToolRuntime
+from langchain.agents import middleware as mw
+from langchain.tools import ToolRuntime, tool
 from langgraph.types import Command
 
 from planloom import create_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_outside_code import saved
-from tests.support.harness import given, results
+from tests.support.harness import Spy, given, requests, results
 from tests.task_tools.helpers import create, together, update
 from tests.task_tools.test_running_plan import SCOUT, agent_for, heard
 
@@ -37,6 +39,56 @@ def test_a_call_after_an_approval_sees_the_steps_earlier_writes_once(run):
     run(agent, given({"id": "a", "subject": "Shop"}))
     out = run.resume(agent, True)
     assert (bought, out["cart"]) == ([["mug"], ["mug", "pen"]], ["mug", "pen"])
+
+
+def fill():
+    """Fill the cart."""
+    return Command(update={"cart": ["gold"]})
+
+
+def pay():
+    """Pay for the cart."""
+
+
+def shop(run, first, *middleware):
+    """One step calls `first`, and then tries to pay."""
+    spy = Spy(pay)
+    script = [tool_call(getattr(first, "name", "fill")), tool_call("pay"), "Done."]
+    options = {"models": {"executor": ScriptedModel(executor=script)}, "state_schema": Shop, **saved()}
+    agent = create_agent(None, [first, *spy.tools], middleware=middleware, **options)
+    return run(agent, given({"id": "a", "subject": "Shop"})), spy.names
+
+
+def test_a_guard_sees_what_the_steps_earlier_call_wrote(run):
+    rule = {"allowed_decisions": ["approve"], "when": lambda request: "gold" in request.state["cart"]}
+    out, made = shop(run, fill, mw.HumanInTheLoopMiddleware({"pay": rule}))
+    assert (made, requests(out)) == ([], [("pay", {})])
+
+
+@mw.wrap_model_call
+def hide_tools(request, handler):
+    return handler(request.override(tools=[]) if request.state["cart"] else request)
+
+
+@mw.after_model(can_jump_to=["end"])
+def end_turn(state, runtime):
+    return {"jump_to": "end"} if state["cart"] else None
+
+
+@pytest.mark.parametrize("hook", [hide_tools, end_turn])
+def test_a_model_hook_sees_what_the_steps_earlier_call_wrote(run, hook):
+    out, made = shop(run, fill, hook)
+    assert (made, out["cart"]) == ([], ["gold"])
+
+
+def test_a_step_makes_no_call_after_a_tool_has_ended_the_turn(run):
+    @tool(return_direct=True)
+    def leave():
+        """Say goodbye."""
+        return "Bye."
+
+    out, made = shop(run, leave)
+    assert (made, out["messages"][-1].text) == ([], "Bye.")
 
 
 def test_a_task_that_a_person_mends_is_not_replaced_by_the_one_beside_it(run):
