@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage, convert_to_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Overwrite
 
 from planloom.errors import ConfigurationError
 from planloom.runtime.meter import BudgetSpentError
@@ -95,7 +96,9 @@ class Journal:
 
     def changes(self) -> list[tuple[str, Any]]:
         """The writes for the graph. Hooks often return every message, and only those that changed are stored."""
-        last = {key: value for key, value in self.writes if self.app.keeps_last(key)}
+        # LangGraph drops the writes that follow an `Overwrite` in one step, and refuses a second one.
+        last = {key: Overwrite(self.values[key]) for key, value in self.writes if _overwrites(value)}
+        last |= {key: value for key, value in self.writes if self.app.keeps_last(key)}
         writes = [(key, value) for key, value in self.writes if key not in last] + list(last.items())
         changed = [] if self.messages is self._first_messages else _diff(self._first_messages, self.messages)
         return [("messages", changed), *writes] if changed else writes
@@ -115,6 +118,10 @@ def result_id(call_message_id: str, text: str) -> str:
 def request_in(messages: Sequence[AnyMessage]) -> str | None:
     requests = (message for message in reversed(messages) if isinstance(message, HumanMessage))
     return next((str(message.text).strip() for message in requests), None)
+
+
+def _overwrites(value: Any) -> bool:
+    return isinstance(value, Overwrite) or (isinstance(value, dict) and value.keys() == {"__overwrite__"})
 
 
 def _with_ids(given: Any) -> list[Any]:

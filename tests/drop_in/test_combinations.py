@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel, SecretStr, field_validator, model_validator
 
 from planloom import ConfigurationError, create_agent
@@ -365,3 +365,10 @@ def test_a_validator_that_changes_its_input_in_place_acts_once(run):
 
     model = ScriptedModel(lambda _: {"dollars": 1200})
     assert run(create_agent(model, [], response_format=Bill), GO)["structured_response"].dollars == 12
+
+
+@pytest.mark.parametrize("reset", [Overwrite([]), {"__overwrite__": []}])
+def test_a_write_after_an_overwrite_is_kept(run, build, reset):
+    clear = mw.before_agent(lambda state, runtime: {"notes": reset})
+    note = mw.before_model(lambda state, runtime: {"notes": ["new"]})
+    assert run(build(["ANSWER: Done."], clear, note), GO | {"notes": ["old"]})["notes"] == ["new"]
