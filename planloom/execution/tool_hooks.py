@@ -1,5 +1,6 @@
 """One tool call, with the user's `wrap_tool_call` hooks around it."""
 
+import copy
 import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -78,7 +79,7 @@ class ToolHooks:
         tool_call: Any = {
             "type": "tool_call",
             "name": call.name,
-            "args": call.args,
+            "args": copy.deepcopy(call.args),  # A hook may change them in place.
             "id": runtime.tool_call_id,
         }
         request = ToolCallRequest(
