@@ -37,6 +37,7 @@ from planloom.tasks.records import (
     patched,
     top_id,
     unblocks_dependents,
+    walk,
 )
 from planloom.tasks.references import INPUTS
 from planloom.tasks.values import digest
@@ -167,8 +168,11 @@ def _ended_by_a_tool(state: AgentState) -> list[Patch]:
 
     def was_due(task: TaskRecord) -> bool:
         with contextlib.suppress(InputError):  # Its condition has not been worked out.
-            is_call = task["status"] == "pending" and not is_background(task)
-            return is_call and KINDS[kind_of(task)].is_taken(scope, task)
+            if task["status"] == "pending":
+                return not is_background(task) and KINDS[kind_of(task)].is_taken(scope, task)
+            items = () if task["for_each"] is None else scope.resolve(task["for_each"])
+            waiting = (part for _, part in walk(task["children"]) if part["status"] == "pending")
+            return len(task["children"]) < len(items) or not all(map(is_background, waiting))
         return False
 
     undone = {
