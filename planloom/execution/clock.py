@@ -9,14 +9,14 @@ import datetime
 import re
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.plans.earlier_calls import CallRecord, plan_of, starts_anew
-from planloom.programs.record import is_background
-from planloom.programs.values import TAG
+from planloom.programs.record import handled, is_background
+from planloom.programs.values import ERROR, TAG
 from planloom.state.agent_state import current_tasks
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, top_id, walk
@@ -84,7 +84,7 @@ class _Readings:
     def _key(self, path: str) -> tuple[Any, ...]:
         return self._statements.get(_place(path)), *_ROUND.findall(path)
 
-    def _last_uses(self, batch: Batch, tasks: Iterable[TaskRecord]) -> dict[str, float]:
+    def _last_uses(self, batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, float]:
         """For each part of the programs, when its value last went into a call that acted or was refused."""
         ended: dict[str, float] = {}
         for path, task in walk(tasks):
@@ -96,7 +96,8 @@ class _Readings:
             ):
                 ended[_place(path)] = max(ended.get(_place(path), 0), task["finished_at"] or float("inf"))
         # A variable passes through blocks and shared groups under its name, so names are followed as well as ids.
-        by_name: dict[str, list[str]] = {}
+        # A caught error is the value of the part that failed.
+        by_name = {ERROR: [_place(path) for path, _ in handled(tasks)]}
         for place, part in self._parts.items():
             for name in (part["id"], *(part.get("binds") or ())):
                 by_name.setdefault(name, []).append(place)

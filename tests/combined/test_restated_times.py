@@ -56,6 +56,13 @@ def test_a_call_that_is_stamped_with_the_time_is_not_made_again(run, lines, coun
     assert (run(agent, GOAL)["status"], len(sent)) == ("completed", count)
 
 
+@pytest.mark.parametrize("failing", ["fail(f'late at {now()}')", "raise ValueError(f'{echo(1)} at {now()}')"])
+def test_nor_is_one_that_got_the_time_from_a_caught_error(run, failing):
+    lines = ["try:", f"    {failing}", "except Exception as error:", "    send(str(error))"]
+    agent, sent, _ = post(program(*lines, "fail()"), program(*lines, "echo()"), LOOKED)
+    assert (run(agent, GOAL)["status"], len(sent)) == ("completed", 1)
+
+
 def test_nor_is_one_that_a_person_failed_after_an_unknown_outcome(run):
     tries = []
 
