@@ -45,7 +45,7 @@ from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
-from planloom.execution.owner_questions import OwnerQuestions
+from planloom.execution.owner_questions import Editable, OwnerQuestions
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.models.prompts import HOW_TO_GIVE_UP
@@ -138,7 +138,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             if "error" in same:
                 raise ToolException(same["error"])
             return same["result"]
-        verdict = self._admit(tool, {first: text})
+        verdict = self._admit(tool, {first: text}, editable=(first,))
         if isinstance(verdict, Deny):
             raise CallDeniedError(verdict.reason)
         text = as_text((verdict.edited_args or {}).get(first, text))
@@ -238,7 +238,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return
         args = kwargs.get("inputs")
         args = {next(iter(tool.parameters), "text"): input_str} if args is None else args
-        if isinstance(verdict := self._admit(tool, args, can_edit=False), Deny):
+        if isinstance(verdict := self._admit(tool, args, editable=()), Deny):
             raise CallDeniedError(verdict.reason)
 
     def on_chain_error(self, error: BaseException, **kwargs: Any) -> None:
@@ -275,27 +275,27 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 self.refusals += [each for each in denial["refusals"] if each not in self.refusals]
 
     def _admit(
-        self, tool: PreparedTool, args: dict[str, Any], *, can_edit: bool = True, is_saved: bool = False
+        self, tool: PreparedTool, args: dict[str, Any], *, editable: Editable = None, is_saved: bool = False
     ) -> Allow | Deny:
         verdict = self.screen(tool.name, to_json(args))
         if isinstance(verdict, Ask) and not self._can_pause:
             verdict = Deny(f"{tool.name} needs approval, and {self._owner} has checkpointer=False")
         if isinstance(verdict, Ask):
-            decision = self._ask(tool, verdict.request, can_edit=can_edit, is_saved=is_saved)
+            decision = self._ask(tool, verdict.request, editable=editable, is_saved=is_saved)
             verdict = self.decided(verdict.request, decision)
         if isinstance(verdict, Deny):
             self.denied = self.denied or verdict
         return verdict
 
     def _ask(
-        self, tool: PreparedTool, request: Request, *, can_edit: bool = True, is_saved: bool
+        self, tool: PreparedTool, request: Request, *, editable: Editable = None, is_saved: bool
     ) -> Decision:
         session = self.batch.session
         rules = (level.batch.settings.interrupt_on.get(tool.name) for level in self.levels())
         action = approvals.guarded_action(
             request, next(filter(None, rules), None), session.journal.state, session.runtime
         )
-        return self.questions.ask(tool, request, action, can_edit=can_edit, is_saved=is_saved)
+        return self.questions.ask(tool, request, action, editable=editable, is_saved=is_saved)
 
     async def _once(
         self,

@@ -17,6 +17,9 @@ from planloom.state.turn import Request
 from planloom.tasks.records import Patch
 from planloom.tasks.values import shorten
 
+Editable = tuple[str, ...] | None
+"""The only arguments that an edit can bring to the call, or `None` for all."""
+
 
 class OwnerQuestions:
     """For one attempt at an owner's task. A question's subject is a digest of the calls that it shows."""
@@ -45,10 +48,10 @@ class OwnerQuestions:
         return {"shown": shown, "refusable": refusable, "unknown_at": unknown_at}
 
     def ask(
-        self, tool: PreparedTool, request: Request, action: Any, *, can_edit: bool, is_saved: bool
+        self, tool: PreparedTool, request: Request, action: Any, *, editable: Editable, is_saved: bool
     ) -> Decision:
         """Pause until a person has given a usable answer to this very call."""
-        note = None
+        note, can_edit = None, editable != ()
         while True:
             asked = approvals.question(
                 [action], note, barred=("respond",) if can_edit else ("respond", "edit")
@@ -71,6 +74,10 @@ class OwnerQuestions:
                 if fault := approvals.why_not_allowed(asked, [decision]):
                     raise InputError(fault)
                 approvals.check_edit(decision, tool.name, tool.arguments.faults)
+                if decision["type"] == "edit" and editable and decision["args"].keys() - editable:
+                    raise InputError(
+                        f"{self._owner} passes on only {', '.join(editable)}, so edit nothing else"
+                    )
             except InputError as error:
                 note = f"The last answer was not used: {shorten(str(error), 1000)}."
             else:

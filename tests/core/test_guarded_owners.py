@@ -105,6 +105,25 @@ def test_an_edit_is_checked_and_then_runs(run, spy, owner):
     assert (run.resume(agent, edit("send", to="me"))["status"], sent(spy)) == ("completed", ["me"])
 
 
+def test_an_edit_that_a_roles_action_cannot_take_is_asked_about_again(run):
+    paid = []
+
+    def pay(to: str, amount: int = 100):
+        """Pay."""
+        paid.append((to, amount))
+
+    actions = [Action("pick", run=lambda _: "ann"), Action("pay", run=pay)]
+    helper = Role("helper", actions=actions, mode="by_order")
+    agent = create_plan_agent(
+        None, [pay], agents={"helper": helper}, interrupt_on={"pay": True}, checkpointer=InMemorySaver()
+    )
+    run(agent, given(JOB))
+    out = run.resume(agent, edit("pay", to="ann", amount=5))
+    assert (paid, requests(out)) == ([], [("pay", {"to": "ann"})])
+    assert "passes on only to" in str(out["__interrupt__"])
+    assert (run.resume(agent, edit("pay", to="bob"))["status"], paid) == ("completed", [("bob", 100)])
+
+
 def test_a_call_in_the_owners_own_code_cannot_be_edited(run, spy):
     agent = boss(spy, own_code(spy, "ann"), **GUARD)
     run(agent, given(JOB))
