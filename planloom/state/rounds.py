@@ -5,7 +5,7 @@ from typing import Any
 
 from planloom.plans.earlier_calls import completed_in, plan_of
 from planloom.plans.plan import Plan
-from planloom.programs.record import answer_of, is_background
+from planloom.programs.record import answer_of, handled, is_background
 from planloom.programs.values import as_parsed
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
@@ -58,7 +58,8 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
     plans: list[int] = []
     for program, tasks in reversed(rounds_of(state)):
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
-        failed = (call["tool"] for call in _calls(filter(_fell_short, tasks)) if call["error"])
+        tried = [*filter(_fell_short, tasks), *(caught for _, caught in handled(tasks))]
+        failed = (call["tool"] for call in _calls(tried) if call["error"])
         only_looked = not any(map(completed_in, tasks))
         put_off = only_looked and any("restates" in task["listing"] for task in tasks)
         is_open = (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed)

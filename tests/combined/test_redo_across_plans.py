@@ -153,14 +153,21 @@ def test_a_plan_after_a_redo_knows_the_calls_of_a_revision_that_listed_nothing_n
     assert (out["tasks_context"]["tasks"][-1]["result"], post.sent) == ("sent pay", [])
 
 
-def test_a_retry_stands_only_for_the_call_that_had_failed(run):
+def test_a_retry_of_a_caught_failure_repeats_no_line_that_it_restates(run):
     first = program("n = count()", "send(f'{n}!')", *CAUGHT)
     post = Post(first, program("send(f'{n}!')", "send(n)"), program("send(n)"), down=[1], side_effects=None)
     run(post.agent, GOAL)
-    assert post.sent == ["1!", "1!", 1, 1]
+    assert post.sent == ["1!", 1, 1]
     for n in (2, 3):
         post.redo(run, "n")
-        assert post.sent == [f"{n}!", n, f"{n}!", n]
+        assert post.sent == [f"{n}!", n, n]
+
+
+def test_a_loop_that_caught_a_failure_is_restated_without_its_finished_calls(run, side_effects):
+    body = "    try:", "        send(to)", "    except ValueError:", "        print(to)"
+    loops = (program(f"for to in {names}:", *body) for names in (["ann", "bbo"], ["ann", "bob"]))
+    post = Post(*loops, down=["bbo"], side_effects=side_effects)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", ["ann", "bob"])
 
 
 def test_two_equal_calls_that_a_revision_listed_together_stay_two(run):
