@@ -135,20 +135,31 @@ class Marks:
 async def unknown_outcomes(session: Session) -> list[Request]:
     """The turn's calls whose end nobody saw: those that a person is asked about, and those that a crash cut off."""
     found = {request["digest"]: request for request in session.turn.approvals.unknown_outcomes}
-    if session.settings.at_most_once and (turn_id := session.turn.id):
-        items: list[Item] = []
-        while page := await session.driver.method(
-            session.runtime.store,
-            "search",
-            marks_namespace(session.thread_id),
-            filter={"unended_in": _tag(turn_id)},
-            limit=_PAGE,
-            offset=len(items),
-        ):
-            items += page
-        for mark in (_read(item, turn_id) for item in items):
-            found.setdefault(mark.call, dataclasses.replace(mark, task=mark.within + mark.task).question)
+    for mark in await _turns_marks(session, only_unended=True):
+        found.setdefault(mark.call, mark.question)
     return list(found.values())
+
+
+async def completed_calls(session: Session) -> list[Request]:
+    """The turn's `at_most_once` calls that returned, whether or not their results were saved."""
+    marks = await _turns_marks(session, only_unended=False)
+    return list({mark.call: mark.question for mark in marks if mark.state == "done"}.values())
+
+
+async def _turns_marks(session: Session, *, only_unended: bool) -> list[Mark]:
+    if not (session.settings.at_most_once and (turn_id := session.turn.id)):
+        return []
+    items: list[Item] = []
+    while page := await session.driver.method(
+        session.runtime.store,
+        "search",
+        marks_namespace(session.thread_id),
+        filter={"unended_in": _tag(turn_id)} if only_unended else None,
+        limit=_PAGE,
+        offset=len(items),
+    ):
+        items += page
+    return [dataclasses.replace(mark, task=mark.within + mark.task) for mark in marks_of(turn_id, items)]
 
 
 def marks_of(turn_id: str, items: Iterable[Item]) -> Iterator[Mark]:

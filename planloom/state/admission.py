@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.errors import InputError
-from planloom.plans.earlier_calls import redone_listing
+from planloom.plans.earlier_calls import completed_in, redone_listing
 from planloom.state.agent_state import AgentState
 from planloom.state.turn import Request
 from planloom.tasks import edges
@@ -65,9 +65,25 @@ def is_unfinished(task: Mapping[str, Any]) -> bool:
     return task.get("status", "pending") in UNFINISHED
 
 
-def cancelled(tasks: Sequence[TaskRecord], unknown: Sequence[Request] = ()) -> list[Patch]:
-    """Close what an earlier turn left open, when a new request arrives before it has ended."""
-    doubted = {patch["id"]: patch for patch in left_in_doubt(tasks, unknown, "a new request ended the turn")}
+def cancelled(
+    tasks: Sequence[TaskRecord], unknown: Sequence[Request] = (), made: Sequence[Request] = ()
+) -> list[Patch]:
+    """Close what an earlier turn left open, when a new request arrives before it has ended.
+
+    `made` are calls that are known to have returned, though a crash may have kept them off the record.
+    """
+    recorded = {
+        task["id"]: {key for entry in completed_in(task) for key in entry["keys"]}
+        for task in filter(is_unfinished, tasks)
+    }
+    lost = [
+        call
+        for call in made
+        if (name := top_id(call["task"])) in recorded and call["digest"] not in recorded[name]
+    ]
+    doubted = {
+        patch["id"]: patch for patch in left_in_doubt(tasks, unknown, "a new request ended the turn", lost)
+    }
     return [
         doubted.get(task["id"]) or given_up(task, "deleted", "cancelled by a new request")
         for task in tasks
@@ -75,13 +91,17 @@ def cancelled(tasks: Sequence[TaskRecord], unknown: Sequence[Request] = ()) -> l
     ]
 
 
-def left_in_doubt(tasks: Sequence[TaskRecord], unknown: Sequence[Request], why: str) -> list[Patch]:
-    """`unknown` are the calls that were started and whose end nobody saw. They may have acted, so their tasks fail."""
+def left_in_doubt(
+    tasks: Sequence[TaskRecord], unknown: Sequence[Request], why: str, lost: Sequence[Request] = ()
+) -> list[Patch]:
+    """Fail the tasks that may have acted off the record. Nobody saw `unknown` calls end; `lost` ones returned."""
     doubts: dict[str, list[str]] = {}
-    for call in unknown:
-        doubts.setdefault(top_id(call["task"]), []).append(
-            f"{call['tool']}({shorten(as_json(call['args']), 200)}) was started, and its outcome is unknown"
-        )
+    endings = {"was started, and its outcome is unknown": unknown, "was made, but its result was lost": lost}
+    for ending, calls in endings.items():
+        for call in calls:
+            doubts.setdefault(top_id(call["task"]), []).append(
+                f"{call['tool']}({shorten(as_json(call['args']), 200)}) {ending}"
+            )
     return [
         given_up(task, "failed", "; ".join([*doubts[task["id"]], why])) | {"cause": "stopped"}
         for task in tasks

@@ -14,6 +14,7 @@ import requests as requests_client
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained
+from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
@@ -204,3 +205,30 @@ def test_a_new_message_keeps_an_unknown_outcome_on_the_record(saving, run, error
     assert (paid["status"], paid["cause"], tasks(out)["then"]["status"]) == ("failed", "stopped", "deleted")
     assert 'pay({"amount":5}) was started, and its outcome is unknown' in paid["error"].replace(": 5", ":5")
     assert "its outcome is unknown" in model.calls[-1].text
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_new_message_is_told_of_a_call_that_returned_but_was_never_saved(run, is_saved):
+    class Saver(InMemorySaver):
+        is_down = False
+
+        def put_writes(self, *args, **kwargs):
+            if self.is_down:
+                raise OSError("the database is down")
+            return super().put_writes(*args, **kwargs)
+
+    def pay(amount: int):
+        """Pay."""
+        saver.is_down = not is_saved
+        return "receipt"
+
+    payments = call("p", "pay", amount="${item}") | {"for_each": [5, 500]}
+    saver, model = Saver(), ScriptedModel(planner=[plan(payments), {"answer": "One went through."}])
+    guards = {"at_most_once": ["pay"], "interrupt_on": {"pay": lambda args: args["amount"] > 100}}
+    agent = create_plan_agent(model, [pay], checkpointer=saver, store=InMemoryStore(), **guards)
+    with contextlib.suppress(OSError):
+        run(agent, {"messages": "Pay the rent"})
+    saver.is_down = False
+    paid = tasks(run(agent, {"messages": "Did it go through?"}))["p"]
+    assert paid["status"] == ("deleted" if is_saved else "failed")
+    assert ('pay({"amount":5}) was made' in model.calls[-1].text.replace(": 5", ":5")) != is_saved
