@@ -15,9 +15,9 @@ from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.doubt import may_have_acted
-from planloom.execution.marks import Mark, Marks
+from planloom.execution.marks import Mark, Marks, StoreError
 from planloom.execution.outcome import failed
-from planloom.execution.policy import Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
+from planloom.execution.policy import DELEGATION, Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
 from planloom.plans.earlier_calls import completed_in
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
@@ -33,6 +33,11 @@ class UnknownOutcomeError(GraphBubbleUp):
 
     def __init__(self, request: Request) -> None:
         self.request = request
+
+
+def as_raised(error: StoreError) -> Exception:
+    """The store's own error, unless an agent above would take that for its owner's failure."""
+    return error.cause if DELEGATION.get() is None else error
 
 
 async def once(

@@ -19,7 +19,7 @@ from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import PlanloomError
-from planloom.execution.at_most_once import Invoke, UnknownOutcomeError, once
+from planloom.execution.at_most_once import Invoke, UnknownOutcomeError, as_raised, once
 from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.marks import StoreError
@@ -85,7 +85,7 @@ class Attempts:
             elif self._last_error is not None:
                 outcome |= failed(self._last_error)
         except StoreError as error:
-            raise error.cause from None
+            raise as_raised(error) from None
         except GraphBubbleUp:
             raise
         except (Exception, SystemExit) as error:

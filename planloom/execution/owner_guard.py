@@ -121,10 +121,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         return missed
 
     def tool_behind(self, action: str, function: Any) -> PreparedTool | None:
-        """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""
+        """The guarded tool that a role's action stands for, by its name or its function."""
         for name, tool in self.guarded_tools.items():
             own = (getattr(tool.tool, "func", None), getattr(tool.tool, "coroutine", None))
-            if name != ADMITTED.get() and (name == action or function in own):
+            if name == action or function in own:
                 return tool
         return None
 

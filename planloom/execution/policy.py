@@ -165,6 +165,8 @@ DELEGATION: ContextVar[Delegation | None] = ContextVar("planloom_delegation", de
 """Set for as long as an owner works."""
 ADMITTED: ContextVar[str | None] = ContextVar("planloom_admitted", default=None)
 """Inside an owner, the tool whose running call has passed the policy, so that nobody is asked twice."""
+RUNS_AN_ACTION = "planloom_action"
+"""In the metadata of a tool by which a role's plan runs one of its actions."""
 _REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")
 
 
@@ -203,15 +205,21 @@ def deny_refused(refused: Collection[str], tool: str, args: dict[str, Any]) -> D
     return None
 
 
+def _guards_above(batch: Batch, name: str) -> Delegation | None:
+    """A role's action meets them as it runs, with the arguments of the tool that it stands for."""
+    tool = batch.settings.tools.get(name)
+    return None if tool and RUNS_AN_ACTION in (tool.tool.metadata or ()) else DELEGATION.get()
+
+
 def starts_at_most_once(batch: Batch, tool: str) -> bool:
     """Whether an allowed call must also claim its mark before it starts, and is never retried."""
-    above = DELEGATION.get()
+    above = _guards_above(batch, tool)
     return tool in batch.settings.at_most_once or (above is not None and above.keeper_of(tool) is not None)
 
 
 def mark_scope(batch: Batch, tool: str) -> tuple[str | None, str]:
     """The turn that a call's mark is filed under, and what its task's path begins with in that turn."""
-    above = DELEGATION.get()
+    above = _guards_above(batch, tool)
     if above is None or (keeper := above.keeper_of(tool)) is None:
         return batch.turn.id, ""
     return keeper.batch.turn.id, f"{above.path}/"
@@ -271,7 +279,8 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
     digests = _digests(tool, call.args)
     keys = [f"{call.path}{call.place}:{each}" for each in digests]
     ask = _ask(keys[0], call.path, tool.name, call.args, digests[0])
-    from_above = Allow() if above is None else above.screen(tool.name, call.args)
+    guards = _guards_above(batch, tool.name)
+    from_above = Allow() if guards is None else guards.screen(tool.name, call.args)
     if isinstance(from_above, Deny):
         return from_above
     decision = next((decided.decisions[key] for key in keys if key in decided.decisions), None)

@@ -17,6 +17,7 @@ from langgraph.types import Interrupt
 from planloom.adapter.answers import with_bare_answer_for
 from planloom.adapter.tool_nodes import answers_by_langchain_agent
 from planloom.adapter.wrappers import may_start_afresh
+from planloom.execution.at_most_once import as_raised
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
@@ -138,7 +139,7 @@ async def _ask(
     except BudgetSpentError as error:
         return Outcome(stop=error.stop)
     except StoreError as error:
-        raise error.cause from None
+        raise as_raised(error) from None
     except ParentCommand:
         outcome = failed(f"{task['owner']} tried to hand over to its parent graph, which an owner cannot do")
     except GraphInterrupt:

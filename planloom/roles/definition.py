@@ -8,6 +8,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel
 
 from planloom.errors import ConfigurationError
+from planloom.execution.policy import RUNS_AN_ACTION
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models import prompts
 from planloom.models.resolve import ModelLike, resolve_model
@@ -142,4 +143,5 @@ def _as_tool(action: Action) -> BaseTool:
         name=action.name,
         description=action.description or action.name,
         args_schema=_ActionArguments,
+        metadata={RUNS_AN_ACTION: True},
     )

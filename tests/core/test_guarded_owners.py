@@ -229,3 +229,43 @@ def test_building_says_where_a_guard_may_not_reach(spy, caplog, owner, warns):
     boss(spy, owner(spy, "ann"))
     boss(spy, owner(spy, "ann"), **ONCE)
     assert caplog.text.count("The owner 'helper' runs code of its own") == warns
+
+
+def planning_role(spy, to):
+    model = ScriptedModel(planner=[plan(call("m", "send", text=to), answer="Done.")])
+    action = Action("send", run=lambda text: spy.tools[0].func(to=text))
+    options = {"review": "failures"}
+    return Role("helper", actions=[action], mode="plan_and_act", model=model, plan_options=options)
+
+
+def test_a_rule_reads_the_tools_own_arguments_in_a_role_that_plans(run, spy):
+    agent = boss(spy, planning_role(spy, "ann"), interrupt_on={"send": lambda args: args.get("to") == "ann"})
+    assert (requests(run(agent, given(JOB))), sent(spy)) == ([("send", {"to": "ann"})], [])
+    assert (run.resume(agent, "yes")["status"], sent(spy)) == ("completed", ["ann"])
+
+
+def test_a_role_that_plans_does_not_repeat_the_agents_call(run, spy):
+    agent = boss(spy, planning_role(spy, "ann"), **ONCE)
+    out = run(agent, given(call("first", "send", to="ann"), JOB | {"blocked_by": ["first"]}))
+    assert (out["status"], sent(spy)) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("owner", [graph, nested, two_deep])
+def test_an_outage_of_the_store_is_raised_and_fails_no_owner(run, spy, owner):
+    class DownOnce(InMemoryStore):
+        outages = 1
+
+        def batch(self, ops):
+            if self.outages:
+                self.outages -= 1
+                raise OSError("the store is down")
+            return super().batch(ops)
+
+        async def abatch(self, ops):
+            return self.batch(ops)
+
+    helper, saving = owner(spy, "ann"), {"checkpointer": InMemorySaver(), "store": DownOnce()}
+    agent = create_plan_agent(None, spy.tools, agents={"helper": helper}, **saving, **ONCE)
+    with pytest.raises(OSError, match="the store is down"):
+        run(agent, given(JOB))
+    assert (run(agent, None)["status"], sent(spy)) == ("completed", ["ann"])
