@@ -5,6 +5,7 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import AgentState
+from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -150,3 +151,44 @@ def test_the_order_of_a_set_does_not_make_a_call_another(run):
     replies = program("pay({'a': [0, 8]})", "fail()"), program("pay({'a': [8, 0]})", "echo()")
     agent, _, spy = scripted(*replies, "ANSWER: Paid.", functions=[pay, fail, echo], tool_options=ACTS)
     assert (answer(run(agent, GOAL)), spy.names) == ("Paid.", ["pay", "fail", "echo"])
+
+
+@pytest.mark.parametrize("second", ["pay()", "print(pay())"])
+def test_a_hooks_reply_in_place_of_a_call_is_not_remembered_as_the_call(run, second):
+    def pay():
+        return "paid"
+
+    @wrap_tool_call
+    def asks_to_log_in(request, handler):
+        if request.tool_call["name"] == "pay" and "echo" not in spy.names:
+            return ToolMessage("Log in first.", tool_call_id=request.tool_call["id"])
+        return handler(request)
+
+    replies = program("print(pay())"), program("print(echo('logged in'))"), program(second), "ANSWER: Paid."
+    agent, _, spy = scripted(*replies, functions=[pay, echo], tool_options=ACTS, middleware=[asks_to_log_in])
+    assert (run(agent, GOAL)["status"], spy.names) == ("completed", ["echo", "pay"])
+
+
+@pytest.mark.parametrize(
+    ("lines", "status", "paid"),
+    [
+        (["for n in [1]:", "    receipt()", "    pay(n)"], "partial", []),
+        (["for n in [1, 2]:", "    pay(n)", "    receipt()"], "partial", [1]),
+        (["for n in [1]:", "    pay(n)", "    receipt()"], "completed", [1]),
+        (["try:", "    receipt()", "except Exception:", "    pay(0)"], "completed", []),
+    ],
+)
+def test_a_direct_answer_inside_a_block_hides_no_call_that_was_due(run, lines, status, paid):
+    made = []
+
+    @tool(return_direct=True)
+    def receipt() -> str:
+        """Give the receipt."""
+        return "Receipt 12"
+
+    def pay(n: int):
+        """Pay."""
+        made.append(n)
+
+    out = run(create_agent(ScriptedModel([program(*lines)]), [receipt, pay]), GOAL)
+    assert (out["status"], made) == (status, paid)
