@@ -22,6 +22,7 @@ A computation that may have read the clock has one entry, with the `time` and `z
 - `plan` is the last plan that listed it, and `written` the one that first listed this very work.
 - `restates` is the id of the task that it widens or rewords, or the number of the first plan that it may be
   restating as a whole.
+- `family` is the first task in the line that it tries again unchanged, even where `restates` is a number.
 - `listed_as` is the id that the plan gave it, where an earlier turn holds that id.
 - `kept` are the plans that listed it after it had completed.
 - `redone_in` is the plan in which `redo` runs it again, and `is_carried` marks one that `redo` left as it was.
@@ -49,8 +50,8 @@ def plan_of(task: TaskRecord) -> int:
 
 def family_of(task: TaskRecord) -> str:
     """The id of the first task in a line of tasks that each restate the last."""
-    restates = task["listing"].get("restates")
-    return restates if isinstance(restates, str) else str(task["id"])
+    first = task["listing"].get("family", task["listing"].get("restates"))
+    return first if isinstance(first, str) else str(task["id"])
 
 
 def last_plan(tasks: Iterable[TaskRecord]) -> int:
@@ -232,8 +233,7 @@ class EarlierCalls:
         for start in starts:
             is_family = family_of(wanted.top) in start.families
             # `redo` clears what a task had taken over from the one that it tries again.
-            is_retried = is_family or wanted.top["retry_of"] in start.families
-            is_own = start.entry["id"] in own or (is_retried and "redone_in" in listing)
+            is_own = start.entry["id"] in own or (is_family and "redone_in" in listing)
             is_own_before_edit = is_family and start.entry["id"] in self._before_edit
             if start.last_plan >= (plan if is_own else written) and not is_own_before_edit:
                 continue

@@ -266,7 +266,10 @@ class _Reviser:
         patch: Patch = task | {"id": name, "turn": self._number, "listing": listing}
         if earlier and work_digest(task) == work_digest(earlier) and failures_in(earlier):
             self.revision.retried[name] = how_far(earlier)
-            patch["listing"] = listing | {"written": first_written(earlier, self.plan)}
+            patch["listing"] = listing | {
+                "written": first_written(earlier, self.plan),
+                "family": family_of(earlier),
+            }
         else:
             self.revision.added.append(name)
         if earlier is not None:

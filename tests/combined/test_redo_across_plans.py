@@ -268,3 +268,12 @@ def test_work_on_a_faulted_result_stays_barred_unless_either_is_redone(run, redo
     )
     run(agent, {"redo": redone})
     assert (("echo", {"value": "sent"}) in spy.calls) == is_sent
+
+
+def test_a_retry_with_no_id_takes_over_the_calls_of_a_loop_that_is_run_again(run, side_effects):
+    unnamed = {key: value for key, value in each("abc").items() if key != "id"}
+    plans = plan(COUNT, each("abc")), plan(unnamed), plan(call("t", "send", text="${n}b"))
+    post = Post(*plans, down=["1b", "1b"], side_effects=side_effects)
+    run(post.agent, GOAL)
+    for n in (2, 3):
+        assert (post.redo(run, "n")["status"], sorted(post.sent)) == ("completed", [f"{n}{k}" for k in "abc"])
