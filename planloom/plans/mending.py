@@ -47,9 +47,9 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
         plan = task["listing"].get(DROPPED_IN, 0)
         if task["status"] in ("failed", "skipped", "deleted") and plan > plan_of(task):
             dropped.setdefault(plan, []).append(task)
-        elif task["status"] != "completed" or not failures_in(task):
+        elif not (failures_in(task) and _later_plans_go_on_from(task)):
             continue
-        elif task["id"] in retried:  # Any failure that is left is now the retry's.
+        elif task["id"] in retried and task["status"] == "completed":  # What is left is now the retry's.
             patches.append({"id": task["id"], "children": list(map(compact, _less_failures(task)))})
         else:
             with_gaps.setdefault((plan_of(task), "is_carried" in task["listing"]), []).append(task)
@@ -73,6 +73,11 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
     return [patch for patch in patches if patch["id"] not in held and patch["id"] not in back] + [
         *back.values()
     ]
+
+
+def _later_plans_go_on_from(task: TaskRecord) -> bool:
+    """They do without dropping it if it completed, or if `redo` ran it again after they were written."""
+    return task["status"] == "completed" or (task["status"] == "failed" and "redone_in" in task["listing"])
 
 
 def _gaps_filled(

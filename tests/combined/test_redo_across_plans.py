@@ -277,3 +277,12 @@ def test_a_retry_with_no_id_takes_over_the_calls_of_a_loop_that_is_run_again(run
     run(post.agent, GOAL)
     for n in (2, 3):
         assert (post.redo(run, "n")["status"], sorted(post.sent)) == ("completed", [f"{n}{k}" for k in "abc"])
+
+
+@pytest.mark.parametrize(("down_again", "status"), [(["2b"], "completed"), (["2b", "2c"], "partial")])
+def test_a_redone_retry_makes_up_for_the_call_that_fails_anew(run, down_again, status):
+    each = call("s", "send", text="${n}${item}") | {"for_each": ["a", "b", "c"]}
+    post = Post(plan(COUNT, each), plan(call("t", "send", text="${n}b")), down=["1b", *down_again])
+    assert run(post.agent, GOAL)["status"] == "completed"
+    assert post.redo(run, "n")["status"] == status
+    assert sorted(post.sent) == ["2a", "2b", "2c"][: 4 - len(down_again)]
