@@ -113,7 +113,7 @@ class HookedCall:
                 "wrap_model_call", request, session.driver, innermost, updates=made["updates"]
             )
         if has_failed:  # ModelRetryMiddleware, for one, words its last error as a reply. That is no success.
-            made["head"] = "UNABLE: " if self._split else ""
+            made["head"] = "UNABLE: "
         # A reply from a cache brings an id that the thread may have already.
         made["messages"] = [one.model_copy(update={"id": str(uuid.uuid4())}) for one in response.result]
         used = session.meter.usage()

@@ -138,6 +138,11 @@ def without_marker(text: str, *, is_whole: bool) -> str:
     return "" if may_become_one and not is_whole else text
 
 
+def says_unable(text: str) -> bool:
+    """Whether a model that was asked for the answer alone gives up in its place."""
+    return (marker := _MARKER.match(text)) is not None and marker["word"] == "UNABLE"
+
+
 def _marker_in(text: str) -> re.Match[str] | None:
     """A marker counts only before any block: a model may go on to imagine how its program ended."""
     marker = _MARKER.search(text)

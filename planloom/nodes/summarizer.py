@@ -16,12 +16,13 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, reply_to
-from planloom.models.next_step import without_marker
+from planloom.models.next_step import says_unable, without_marker
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
 from planloom.providers.replies import ending_fault, final_text
 from planloom.providers.streams import may_stream_thoughts
+from planloom.providers.structured import ResponseFormat
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
 from planloom.session.journal import ENDED_BY_MIDDLEWARE
@@ -178,7 +179,8 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     if not written.text and plain.remark == _CUT_SHORT:
         return plain
     if not written.text:
-        return dataclasses.replace(plain, remark="(The model wrote no answer, so these are the results.)")
+        remark = "(The model wrote no answer, so these are the results.)"
+        return dataclasses.replace(plain, remark=remark, stop=written.stop)
     return written
 
 
@@ -239,8 +241,8 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, draf
         ):
             with contextlib.suppress(PlanError):  # The answer may be the response already.
                 return _Answer(draft, is_by_model=True, structured=form.read(AIMessage(draft)))
-        value = await ask(session, "summarizer", model, prompt, form.read, form=form.form)
-        return _Answer(as_text(value), is_by_model=True, structured=value)
+        read = functools.partial(_as_response, form)
+        return await ask(session, "summarizer", model, prompt, read, form=form.form)
     relay = Relay(session.driver, ensure_config(), "summarizer")
     is_held_back = session.settings.middleware.answer_cleaners or may_stream_thoughts(model)
     streams = has_readers(ensure_config()) and not is_held_back
@@ -258,4 +260,18 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, draf
         is_by_model=True,
         streamed_as=relay.message_id if relay.sent else None,
         details={"usage_metadata": reply.usage_metadata, "response_metadata": reply.response_metadata},
+        stop=_given_up(reply),
     )
+
+
+def _as_response(form: ResponseFormat, reply: AIMessage) -> _Answer:
+    if stop := _given_up(reply):  # Any JSON in it, such as a server's error, is not the response.
+        return _Answer(without_marker(final_text(reply), is_whole=True), is_by_model=True, stop=stop)
+    value = form.read(reply)
+    return _Answer(as_text(value), is_by_model=True, structured=value)
+
+
+def _given_up(reply: AIMessage) -> Stop | None:
+    if says_unable(final_text(reply)):
+        return Stop(reason="review_unsatisfied", detail="the model could not write the answer")
+    return None

@@ -280,6 +280,19 @@ def test_a_failure_that_middleware_words_as_a_reply_is_no_success(run, build):
     assert run(agent, GO)["status"] == "failed"
 
 
+@pytest.mark.parametrize("response_format", [None, {"type": "object"}])
+@pytest.mark.parametrize(
+    "reply",
+    [ConnectionError("503 - {'error': {'message': 'Overloaded'}}"), "UNABLE: The record does not say."],
+)
+def test_a_summarizer_that_is_down_or_gives_up_is_no_success(run, build, reply, response_format):
+    script = [program('pay("a")', 'answer("Paid.")'), reply]
+    out = run(build(script, mw.ModelRetryMiddleware(max_retries=0), response_format=response_format), GO)
+    assert (out["status"], out["stop_reason"]) == ("partial", "review_unsatisfied")
+    assert out.get("structured_response") is None
+    assert "UNABLE" not in out["messages"][-1].text
+
+
 def test_a_turn_that_a_hook_ends_is_not_completed(run, build):
     out = run(build([program('pay("a")')], mw.ModelCallLimitMiddleware(run_limit=1)), GO)
     assert (out["status"], out["stop_reason"]) == ("partial", "ended_by_middleware")
