@@ -171,7 +171,7 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     if model is None or not (_rewrites(settings, turn) if worded.text else has_news):
         return plain
     try:
-        written = await _from_the_model(session, model, notice, worded.text)
+        written = await _from_the_model(session, model, notice, worded)
     except BudgetSpentError as spent:
         return dataclasses.replace(plain, text=_words_of_a_hook(spent.stop) or plain.text, stop=spent.stop)
     except UnusableReplyError as error:
@@ -231,12 +231,14 @@ def _from_the_plan(state: AgentState) -> _Answer:
         )
 
 
-async def _from_the_model(session: Session, model: Any, notice: str | None, draft: str) -> _Answer:
+async def _from_the_model(session: Session, model: Any, notice: str | None, worded: _Answer) -> _Answer:
+    draft = worded.text
     prompt = functools.partial(answer_prompt, model=model, notice=notice, draft=draft)
     if (form := session.settings.response_format) is not None:
         if (
             session.settings.like_create_agent
             and draft.startswith("{")
+            and worded.remark != _CUT_SHORT
             and not session.settings.hooks_every_call
         ):
             with contextlib.suppress(PlanError):  # The answer may be the response already.

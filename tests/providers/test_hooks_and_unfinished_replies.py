@@ -84,3 +84,12 @@ def test_a_hook_may_get_a_whole_reply_from_the_model(unfinished):
     model = ScriptedModel([unfinished(HALF), "ANSWER: To Ann."])
     out = create_agent(model, [], middleware=[asks_twice]).invoke({"messages": "Whom do I write to?"})
     assert (out["status"], out["messages"][-1].text) == ("completed", "To Ann.")
+
+
+@each_ending
+def test_half_an_answer_is_not_taken_for_the_structured_response(unfinished):
+    model = ScriptedModel([unfinished('ANSWER: {"to": "Bob"} Sorry, I meant'), {"to": "Ann"}])
+    out = create_agent(model, [], response_format={"type": "object"}).invoke(
+        {"messages": "Whom do I write to?"}
+    )
+    assert (out["status"], out["structured_response"]) == ("completed", {"to": "Ann"})
