@@ -209,9 +209,9 @@ async def call_hook(
     )
     fields = update.update if isinstance(update, Command) else update
     if name == "after_model" and isinstance(fields, dict):
-        last, written = state["messages"][-1:], fields.get("messages")
-        for message in written if isinstance(written, list) else [written]:
-            _keep_ending([one for one in last if one.id == getattr(message, "id", None)], [message])
+        older, written = {one.id for one in state["messages"][:-1]}, fields.get("messages")
+        listed = written if isinstance(written, list) else [written]
+        _keep_ending(state["messages"][-1:], [one for one in listed if getattr(one, "id", None) not in older])
     return update
 
 

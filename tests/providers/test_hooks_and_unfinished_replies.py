@@ -2,7 +2,7 @@
 
 import pytest
 from langchain.agents.middleware import PIIMiddleware, after_model, wrap_model_call
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, RemoveMessage
 
 from planloom import create_agent
 from planloom.testing import ScriptedModel
@@ -23,6 +23,12 @@ def replaces(state, runtime):
     return None if reply.tool_calls else {"messages": [AIMessage("Cleaned.", id=reply.id)]}
 
 
+@after_model
+def swaps(state, runtime):
+    reply = state["messages"][-1]
+    return None if reply.tool_calls else {"messages": [RemoveMessage(reply.id), AIMessage("Cleaned.")]}
+
+
 @wrap_model_call
 def copies(request, handler):
     return handler(request).result[0].model_copy(update={"content": "Cleaned."})
@@ -37,7 +43,7 @@ def rebuilds(request, handler):
 each_ending = pytest.mark.parametrize("unfinished", UNFINISHED.values(), ids=UNFINISHED)
 each_hook = pytest.mark.parametrize(
     "hook",
-    [replaces, copies, rebuilds, PIIMiddleware("email", apply_to_output=True)],
+    [replaces, swaps, copies, rebuilds, PIIMiddleware("email", apply_to_output=True)],
     ids=lambda hook: hook.name,
 )
 
