@@ -32,6 +32,7 @@ _NO_VALUE = re.compile(
     r"(?<=[A-Za-z0-9_\])])\[|(?:(?<=\bas in )|(?<=\baccording to ))\[+\d+\]|(?<=[-*] )\[ \]",
     re.IGNORECASE,
 )
+_MOST_WRAPPERS = 4
 _BEFORE_AN_ITEM = (",", "]", "}", '"', "'")
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _DIVISION = re.compile(r"//\s*[\d.]+\s*(?:[,\]}]|$)")  # Read as a comment, `10 // 2` would become 10.
@@ -64,15 +65,16 @@ def spans(text: str, position: int = 0, *, with_flat: bool = False) -> Iterator[
             yield replace(span, start=start, end=position)
 
 
-def rivals(text: str) -> list[Any]:
+def rivals(text: str, depth: int = 0) -> list[Any]:
     """The values that hold no object. Prose has many, so none is taken, but one may be the real answer."""
     found = []
     for span in spans(text, with_flat=True):
         if _OPENING.search(text, span.start, span.end) or _NO_VALUE.match(text, span.start):
             continue
-        # Brackets that are no JSON may wrap some, as in `\boxed{[1]}`.
-        inside = spans(text[span.start + 1 : span.end], with_flat=True) if span.fault else [span]
-        found += [one.value for one in inside if one.fault is None]
+        if span.fault is None:
+            found.append(span.value)
+        elif depth < _MOST_WRAPPERS:  # Brackets that are no JSON may wrap some, as in `\[ \boxed{[1]} \]`.
+            found += rivals(text[span.start + 1 : span.end], depth + 1)
     return found
 
 

@@ -369,7 +369,14 @@ def test_a_list_that_the_model_quotes_does_not_pass_for_its_plain_answer(meant):
 
 @pytest.mark.parametrize(
     "words",
-    ["结果是 [7]。", "that leaves [7], since one fails.", "it is $[7]$", "I see [7].", r"\boxed{[7]}"],
+    [
+        "结果是 [7]。",
+        "that leaves [7], since one fails.",
+        "it is $[7]$",
+        "I see [7].",
+        r"\boxed{[7]}",
+        r"\[ \boxed{[7]} \]",
+    ],
 )
 def test_nor_for_a_list_of_one_number_in_a_sentence(words):
     model = ScriptedModel([f'Of [{{"n": 7}}], {words}', "[7]"])
@@ -380,3 +387,4 @@ def test_nor_for_a_list_of_one_number_in_a_sentence(words):
 
 def test_a_subscript_a_citation_or_a_checkbox_is_no_second_value():
     assert read_as("array", """- [ ] Row[] from x['a'][0], as in [1]: [{"n": 1}]""") == [{"n": 1}]
+    assert read_as("array", '[{"n": 1}] [from rows[0]]') == [{"n": 1}]
