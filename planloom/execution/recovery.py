@@ -64,7 +64,8 @@ class Recovery:
         made_in = max((call["plan"] for call in calls), default=math.inf)
         # An edit may have led to a revision, whose tasks would not know of these calls until they are on the record.
         later = (task["id"] for task in current_tasks(self._session.state) if plan_of(task) > made_in)
-        return {*saved_now, *later}
+        has_worked = (name for name, own in saved_now.items() if any("digest" in one for one in own))
+        return {*has_worked, *later}
 
     async def recover(self, *, with_past: bool = False) -> None:
         """Take up what earlier attempts at this batch saved: it is not run again, and it counts as spent."""
@@ -74,13 +75,17 @@ class Recovery:
         self._saved = {}
         for outcome in saved.outcomes:
             self.note_run(outcome["key"], outcome)
-            if "digest" in outcome:
+            if "digest" in outcome or is_final(outcome):  # A skip is no work, but it overtakes a failure.
                 self._saved.setdefault(task_of(outcome["key"]), []).append(outcome)
         self._results |= _results(saved.outcomes)
         self._session.meter.add(saved.usage())
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         return self._results.get((key, work_digest))
+
+    def saved_whole(self, name: str, work_digest: str) -> Outcome | None:
+        """The outcome of this work, if a task that sat the batch out had ended it in this very batch."""
+        return _results((self._saved or {})[name]).get((name, work_digest))
 
     def note_run(self, path: str, outcome: Outcome) -> None:
         """A task or a part has run once it ends, or lists its parts anew. To wait for a person is not enough."""
@@ -100,7 +105,7 @@ class Recovery:
         return failures_if_closed(tasks, _unseen(tasks, self._cut_short, ran_since))
 
     def sat_out(self, outcomes: Mapping[str, Outcome]) -> set[str]:
-        """The tasks that have saved work, and no outcome among these."""
+        """The tasks that have saved work or a saved ending, and no outcome among these."""
         return {
             name for name in self._saved or () if not outcomes.get(name, {}).keys() - {"batch", "key", "work"}
         }
@@ -109,7 +114,7 @@ class Recovery:
         """What a task that sat the batch out had done."""
         saved = Saved((self._saved or {})[task["id"]])
         patch = saved.missing_calls(task)
-        done = {one["key"] for one in saved.outcomes if status_of(one) == "completed"}
+        done = {one["key"] for one in saved.outcomes if _ended_well(one)}
         if (children := _less_mended(task, task["id"], done)) != task["children"]:
             patch["children"] = list(map(compact, children))
         return saved.effects() | Outcome(patch=patch)
@@ -172,6 +177,10 @@ def keeping_failures(patches: Iterable[Patch], failures: Mapping[str, Patch]) ->
         else patch
         for patch in patches
     ]
+
+
+def _ended_well(outcome: Outcome) -> bool:
+    return status_of(outcome) == "completed" or outcome.get("patch", {}).get("cause") == "condition"
 
 
 def _less_mended(task: TaskRecord, path: str, done: Container[str]) -> list[TaskRecord]:

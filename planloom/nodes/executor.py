@@ -99,7 +99,7 @@ def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict
         if name in sat_out and is_due:
             with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
                 fingerprint = KINDS[kind_of(task)].fingerprint(batch, scope, task)
-                outcome = found[name] = batch.recovery.recall(name, fingerprint)
+                outcome = found[name] = batch.recovery.saved_whole(name, fingerprint)
         if outcome and outcome.get("patch"):
             scope.records[name] = patched(task, outcome["patch"])
     return {name: found.get(name) or batch.recovery.so_far(tasks[name]) for name in tasks if name in sat_out}

@@ -630,6 +630,52 @@ def test_a_saved_failure_that_was_skipped_stands_if_a_later_batch_takes_it_up_wh
     assert (out["status"], statuses(out)["while"]) == expected
 
 
+PAYS, SKIPS = {"inputs": {"pays": True}}, {"inputs": {"pays": False}}
+MAY_PAY = call("x", "pay", amount=-1) | {"when": {"value": "${inputs.pays}"}}
+
+
+def put_off_and_dropped(run, agent, *patches):
+    put_off = call("m", "echo") | {"review": True}, {"id": "b", "blocked_by": ["m"]}
+    agent.update_state(THREAD, edit(*patches, *put_off))
+    out = run(agent, None)
+    return out["status"], statuses(out)["b"]
+
+
+@pytest.mark.parametrize(
+    "payment",
+    [MAY_PAY | {"id": "b"}, {"id": "b", "subtasks": [MAY_PAY, call("y", "wait") | {"blocked_by": ["x"]}]}],
+    ids=["task", "part"],
+)
+def test_a_saved_failure_is_forgotten_once_a_batch_that_is_cut_short_has_skipped_its_call(run, payment):
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    run(agent, given(payment, call("c", "wait")) | PAYS)
+    later = call("s", "echo") | {"blocked_by": ["c"]}, call("d", "wait") | {"blocked_by": ["s"]}
+    agent.update_state(THREAD, edit(*later, {"id": "b", "blocked_by": ["s"]}) | SKIPS)
+    run(agent, None)
+    run.resume(agent, "yes")
+    assert put_off_and_dropped(run, agent, {"id": "d", "status": "deleted"}) == ("completed", "deleted")
+
+
+@pytest.mark.parametrize("beside", [[], [call("z", "echo", value="${inputs.pays}")]], ids=["idle", "working"])
+def test_a_failure_on_the_record_is_forgotten_once_a_batch_that_is_cut_short_has_skipped_it(run, beside):
+    agent = half_done_agent()
+    run(agent, given({"id": "b", "subtasks": [MAY_PAY, call("y", "confirm"), *beside]}) | PAYS)
+    assert run(agent, Command(resume={"type": "approve"}, update=SKIPS))["__interrupt__"][0].value == "Go on?"
+    assert put_off_and_dropped(run, agent) == ("completed", "deleted")
+
+
+def test_a_saved_failure_does_not_come_back_to_a_task_that_its_condition_has_skipped_since(run):
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    run(agent, given(MAY_PAY, call("c", "wait")) | PAYS)
+    later = call("s", "echo") | {"blocked_by": ["c"]}, call("d", "wait") | {"blocked_by": ["s"]}
+    agent.update_state(THREAD, edit(*later, {"id": "x", "blocked_by": ["s"]}) | SKIPS)
+    run(agent, None)
+    run.resume(agent, "yes")
+    agent.update_state(THREAD, edit({"id": "d", "status": "deleted"}))
+    out = run(agent, None)
+    assert (out["status"], statuses(out)["x"]) == ("completed", "skipped")
+
+
 @pytest.mark.parametrize("fails_first", [False, True])
 def test_a_saved_failure_keeps_the_result_that_its_part_had_on_the_record(run, fails_first):
     """The part has paid. Under other inputs it fails, or takes up an older failure, in a batch that is cut short."""
