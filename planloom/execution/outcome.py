@@ -95,6 +95,11 @@ def is_final(outcome: Outcome) -> bool:
     return status_of(outcome) in ("completed", "failed", "skipped")
 
 
+def is_empty(outcome: Outcome) -> bool:
+    """Whether it says no more than that its work was left for later."""
+    return outcome.keys() <= {"batch", "key", "work"}
+
+
 def gathered(parts: Iterable[Outcome]) -> Outcome:
     """What a whole inherits from its parts: their usage, and whatever they ask of the graph."""
     whole = Outcome()

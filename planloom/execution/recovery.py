@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from planloom.execution.outcome import Outcome, is_final, status_of
+from planloom.execution.outcome import Outcome, is_empty, is_final, status_of
 from planloom.execution.saved import (
     Saved,
     calls_in,
@@ -106,9 +106,7 @@ class Recovery:
 
     def sat_out(self, outcomes: Mapping[str, Outcome]) -> set[str]:
         """The tasks that have saved work or a saved ending, and no outcome among these."""
-        return {
-            name for name in self._saved or () if not outcomes.get(name, {}).keys() - {"batch", "key", "work"}
-        }
+        return {name for name in self._saved or () if is_empty(outcomes.get(name, {}))}
 
     def so_far(self, task: TaskRecord) -> Outcome:
         """What a task that sat the batch out had done."""

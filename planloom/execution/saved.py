@@ -15,7 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from planloom.adapter import run_config
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import ConfigurationError
-from planloom.execution.outcome import Outcome, is_final
+from planloom.execution.outcome import Outcome, is_empty, is_final
 from planloom.execution.stopping import StopFlag
 from planloom.plans.earlier_calls import CallRecord, completed_in, merged
 from planloom.runtime.meter import Usage, add_usage
@@ -149,7 +149,7 @@ async def read_saved(
         for value in await checkpoints.saved_work(
             {BATCH_LABEL: batch_key}, with_past=with_past, has_ended=has_ended
         )
-        if isinstance(value, dict) and value.get("batch") == batch_key
+        if isinstance(value, dict) and value.get("batch") == batch_key and not is_empty(cast(Outcome, value))
     }
     return Saved(list(outcomes.values()))
 

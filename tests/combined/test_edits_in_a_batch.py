@@ -768,3 +768,14 @@ def test_a_fork_from_before_a_batch_does_not_show_the_first_runs_results_as_its_
     before = next(state for state in agent.get_state_history(THREAD) if state.next == ("executor",))
     agent.update_state(before.config, {"tasks_context": {"tasks": [{"id": "a", "args": {"value": 2}}]}})
     assert [task["status"] for task in show(agent, THREAD)["tasks"]] == ["pending"]
+
+
+def test_a_saved_skip_is_not_forgotten_when_its_part_then_waits_behind_a_pause(run):
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm))
+    first = call("w", "wait") | {"when": {"value": "${inputs.asks}"}}
+    parts = [first, MAY_PAY | {"blocked_by": ["w"]}, call("y", "confirm")]
+    run(agent, given({"id": "b", "subtasks": parts}) | {"inputs": {"pays": True, "asks": False}})
+    run(agent, Command(resume={"type": "approve"}, update={"inputs": {"pays": False, "asks": False}}))
+    agent.update_state(THREAD, {"inputs": {"pays": False, "asks": True}})
+    run(agent, None)
+    assert put_off_and_dropped(run, agent) == ("completed", "deleted")
