@@ -74,17 +74,21 @@ class _Sorter:
         self.media: list[Block] = []
 
     def walk(self, value: Any, *, is_content: bool = False) -> Any:
-        """`is_content` marks where a tool puts its blocks. Deeper down, an image's address is only data."""
-        if (block := _standard(value)) and (is_content or "base64" in block):
+        """`is_content` marks where a tool puts its blocks.
+
+        An address is only data if it lies deeper down or cannot be attached, as in a folder's listing.
+        """
+        if (block := _standard(value)) and ("base64" in block or (is_content and self._takes(block))):
             return self._label(block)
         if isinstance(value, dict):
             return {key: self.walk(item) for key, item in value.items()}
         if not isinstance(value, list):
             return value
-        if is_content and value and all(is_text_block(item) or _standard(item) for item in value):
-            return "\n".join(
+        if is_content and all(is_text_block(item) or _standard(item) for item in value):
+            lines = [
                 item["text"] if is_text_block(item) else self.walk(item, is_content=True) for item in value
-            )
+            ]
+            return value if lines == value else "\n".join(map(as_text, lines))
         return [self.walk(item) for item in value]
 
     def _label(self, block: Block) -> str:

@@ -100,9 +100,14 @@ def test_a_file_is_attached_read_or_named_as_the_model_allows():
         "[text/csv]",
         "a,b",
         "[application/zip, which cannot be shown]",
-        "[file:///a.txt, file, which cannot be shown]",
+        '{"type": "file", "url": "file:///a.txt"}',
         "[image/png, which cannot be shown]",
     ]
+
+
+def test_a_listing_that_looks_like_blocks_keeps_its_ids_and_addresses():
+    listing = [{"type": "file", "id": "F9", "url": "https://files.example/a", "filename": "a.pdf"}]
+    assert (separate(listing).value, separate(listing).media) == (listing, [])
 
 
 def test_a_middleware_that_cleans_text_reaches_all_of_it_and_the_data_keeps_its_type():
