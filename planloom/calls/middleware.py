@@ -16,7 +16,6 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
-from langgraph.types import Command
 
 from planloom.calls.guards import Guard
 from planloom.calls.refusals import (
@@ -33,7 +32,7 @@ from planloom.providers.replies import ending_fault, finish_reasons
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.signals import Signals
 
-__all__ = ["Hook", "Innermost", "Middleware", "StepStoppedError", "call_hook"]
+__all__ = ["Hook", "Innermost", "Middleware", "StepStoppedError", "call_hook", "keep_ending"]
 
 Wrapper = Literal["wrap_tool_call", "wrap_model_call"]
 Innermost = Callable[[Any, Driver], Coroutine[Any, Any, Any]]
@@ -172,7 +171,7 @@ class Middleware:
             response = response.model_response
         elif isinstance(response, AIMessage):
             response = ModelResponse(result=[response])
-        _keep_ending(given, getattr(response, "result", ()))
+        keep_ending(given, getattr(response, "result", ()))
         return response
 
     async def run(
@@ -204,18 +203,12 @@ async def call_hook(
     runtime: Runtime[Any],
 ) -> Any:
     sync, async_ = own_hook(middleware, name), own_hook(middleware, f"a{name}")
-    update = await driver.call(
+    return await driver.call(
         sync and functools.partial(sync, state, runtime), async_ and functools.partial(async_, state, runtime)
     )
-    fields = update.update if isinstance(update, Command) else update
-    if name == "after_model" and isinstance(fields, dict):
-        older, written = {one.id for one in state["messages"][:-1]}, fields.get("messages")
-        listed = written if isinstance(written, list) else [written]
-        _keep_ending(state["messages"][-1:], [one for one in listed if getattr(one, "id", None) not in older])
-    return update
 
 
-def _keep_ending(replies: Iterable[Any], rewritten: Iterable[Any]) -> None:
+def keep_ending(replies: Iterable[Any], rewritten: Iterable[Any]) -> None:
     """A hook that rebuilds a reply drops how it ended, and half a reply would then pass for a whole one."""
     for reply in replies:
         if isinstance(reply, AIMessage) and ending_fault(reply):

@@ -17,7 +17,7 @@ from langchain_core.messages import (
 )
 from langchain_core.tools import BaseTool
 
-from planloom.calls.middleware import Hook, StepStoppedError
+from planloom.calls.middleware import Hook, StepStoppedError, keep_ending
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.app_calls import note_of
 from planloom.execution.batch import Batch
@@ -104,9 +104,11 @@ class StepModel:
             if jump != "tools":
                 jump = await self._run("before_model")
             if jump is None:
-                self._state["messages"] = [*self._state["messages"], *await self._call(send)]
+                added = await self._call(send)
+                self._state["messages"] = [*self._state["messages"], *added]
                 self._check_the_one_tool_is_shown()
                 jump = await self._run("after_model")
+                keep_ending(added, [self._reply()])
                 self._state["messages"] += self._hooks.refusals(self._reply(), self._tools)
             if jump != "model" and (not self._reply().tool_calls or self._is_one_call):
                 jump = await self._run("after_agent")

@@ -15,6 +15,7 @@ from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
+from planloom.calls.middleware import keep_ending
 from planloom.errors import ConfigurationError
 from planloom.models import prompts
 from planloom.models.edited_results import with_messages
@@ -179,6 +180,7 @@ class HookedCall:
             raise ended_by_hook(journal)
         answered = {one.tool_call_id for one in added if isinstance(one, ToolMessage)}
         reply = replies[-1]
+        keep_ending(made["messages"], [reply])
         calls = [call for call in reply.tool_calls if call["id"] not in answered]
         is_plan = _HEAD in reply.additional_kwargs and not reply.text and not reply.tool_calls
         is_back = jump == "model" or bool(reply.tool_calls and not calls)

@@ -29,6 +29,13 @@ def swaps(state, runtime):
     return None if reply.tool_calls else {"messages": [RemoveMessage(reply.id), AIMessage("Cleaned.")]}
 
 
+@after_model
+def writes_a_dict(state, runtime):
+    reply = state["messages"][-1]
+    cleaned = {"role": "assistant", "content": "Cleaned.", "id": reply.id}
+    return None if reply.tool_calls else {"messages": [cleaned]}
+
+
 @wrap_model_call
 def copies(request, handler):
     return handler(request).result[0].model_copy(update={"content": "Cleaned."})
@@ -43,7 +50,7 @@ def rebuilds(request, handler):
 each_ending = pytest.mark.parametrize("unfinished", UNFINISHED.values(), ids=UNFINISHED)
 each_hook = pytest.mark.parametrize(
     "hook",
-    [replaces, swaps, copies, rebuilds, PIIMiddleware("email", apply_to_output=True)],
+    [replaces, writes_a_dict, swaps, copies, rebuilds, PIIMiddleware("email", apply_to_output=True)],
     ids=lambda hook: hook.name,
 )
 
