@@ -24,7 +24,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
-from planloom.execution.policy import Call, starts_at_most_once
+from planloom.execution.policy import Call, CallDeniedError, starts_at_most_once
 from planloom.execution.tool_hooks import Tally, ToolHooks
 from planloom.options import ToolOptions
 from planloom.plans.plan import plain
@@ -113,6 +113,8 @@ class Attempts:
         text = describe(error)
         if isinstance(error, RejectedError):
             return failed(text, "rejected")
+        if isinstance(error, CallDeniedError):
+            return failed(text, error.cause)
         if self._tally.has_returned and self._tool.side_effects and not text.startswith(_RAN_BUT):
             return failed(f"{_RAN_BUT} middleware failed the call: {text}")
         return failed(with_parents(error, text) if self._call.task["line"] else text)
@@ -128,7 +130,7 @@ class Attempts:
                     if batch.settings.middleware.has("wrap_tool_call"):
                         return await self._hooks.run(self._runtime(self._config()), self._guarded)
                     return await self._guarded(batch.driver, self._tool, call.args)
-            except (GraphBubbleUp, UnusableResultError, BadArgumentsError, RejectedError):
+            except (GraphBubbleUp, UnusableResultError, BadArgumentsError, RejectedError, CallDeniedError):
                 raise
             except options.retry_on as error:
                 if (

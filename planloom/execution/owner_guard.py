@@ -40,13 +40,21 @@ from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
 from planloom.calls.results import Returned, is_rejection
 from planloom.calls.toolbox import PreparedTool
-from planloom.errors import PlanloomError
 from planloom.execution.at_most_once import UnknownOutcomeError, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
 from planloom.execution.owner_questions import Editable, OwnerQuestions
-from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Ask, Call, Delegation, Deny
+from planloom.execution.policy import (
+    ADMITTED,
+    DELEGATION,
+    Allow,
+    Ask,
+    Call,
+    CallDeniedError,
+    Delegation,
+    Deny,
+)
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.options import Limits
@@ -61,10 +69,6 @@ from planloom.tasks.values import as_text, digest, to_json
 
 Invoke = Callable[[], Coroutine[Any, Any, Any]]
 _DENIAL = "planloom_denial"
-
-
-class CallDeniedError(PlanloomError):
-    """Ends an owner's work, as a refused call ends a model step."""
 
 
 class OwnerGuard(Delegation, BaseCallbackHandler):
@@ -140,7 +144,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return same["result"]
         verdict = self._admit(tool, {first: text}, editable=(first,))
         if isinstance(verdict, Deny):
-            raise CallDeniedError(verdict.reason)
+            raise CallDeniedError(verdict.reason, verdict.cause)
         text = as_text((verdict.edited_args or {}).get(first, text))
         with _admitted(tool):
             output = await self._once(
@@ -239,7 +243,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         args = kwargs.get("inputs")
         args = {next(iter(tool.parameters), "text"): input_str} if args is None else args
         if isinstance(verdict := self._admit(tool, args, editable=()), Deny):
-            raise CallDeniedError(verdict.reason)
+            raise CallDeniedError(verdict.reason, verdict.cause)
 
     def on_chain_error(self, error: BaseException, **kwargs: Any) -> None:
         """A node reports its error before LangGraph cancels the nodes beside it."""
@@ -253,7 +257,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             for message in filter(is_rejection, prompted):
                 self.rejected = self.rejected or rejection_in(self._owner, message)
         if self.denied is not None:
-            raise CallDeniedError(self.denied.reason)
+            raise CallDeniedError(self.denied.reason, self.denied.cause)
 
     def of_this_request(self, messages: list[Any]) -> list[Any]:
         """With `checkpointer=True`, an owner that is asked again still has the messages of its earlier tries."""
@@ -348,7 +352,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 return outputs[-1] if outputs else as_output(known)
             if not self._can_pause:
                 self.denied = Deny(f"how {tool.name} ended is unknown, and {self._owner} cannot pause to ask")
-                raise CallDeniedError(self.denied.reason)
+                raise CallDeniedError(self.denied.reason, self.denied.cause)
             is_own = request["digest"] == digest(tool.name, tool.arguments.as_received(args))
             waiting = (origin, own_place if is_own else place)
             self.questions.unknown_at.add(waiting)
@@ -368,7 +372,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                     f"{tool.name} was not started (at_most_once): on resume {self._owner} called it with other "
                     "arguments, in place of a call that a person did not let run again"
                 )
-                raise CallDeniedError(self.denied.reason)
+                raise CallDeniedError(self.denied.reason, self.denied.cause)
 
     async def _settle(self, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
         """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from planloom.calls.guards import Guard
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
+from planloom.errors import PlanloomError
 from planloom.execution.batch import Batch
 from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, completed, failed
@@ -68,6 +69,14 @@ class Deny:
 
     def outcome(self) -> Outcome:
         return failed(self.reason, self.cause)
+
+
+class CallDeniedError(PlanloomError):
+    """Ends an owner's work, as a refused call ends a model step."""
+
+    def __init__(self, reason: str, cause: Cause | None = None) -> None:
+        super().__init__(reason)
+        self.cause = cause
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, describe, failed, status_of
-from planloom.execution.owner_guard import CallDeniedError, OwnerGuard
-from planloom.execution.policy import Allow, Call, decide
+from planloom.execution.owner_guard import OwnerGuard
+from planloom.execution.policy import Allow, Call, CallDeniedError, decide
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import ATTEMPT, earlier_attempts, owner_calls
 from planloom.kinds.base import Kind, description_faults

@@ -269,3 +269,25 @@ def test_an_outage_of_the_store_is_raised_and_fails_no_owner(run, spy, owner):
     with pytest.raises(OSError, match="the store is down"):
         run(agent, given(JOB))
     assert (run(agent, None)["status"], sent(spy)) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        plan(
+            call("m", "send", text="ann") | {"on_error": "continue"},
+            call("e", "echo", text="after") | {"blocked_by": ["m"]},
+        ),
+        '```python\ntry:\n    send("ann")\nexcept Exception:\n    echo("another way")\nanswer("ok")\n```',
+    ],
+    ids=["continue", "try"],
+)
+def test_a_role_that_plans_does_not_go_past_a_refusal(run, spy, written):
+    actions = [
+        Action("send", run=lambda text: spy.tools[0].func(to=text)),
+        Action("echo", run=lambda text: spy.tools[1].func(value=text)),
+    ]
+    helper = Role("helper", actions=actions, mode="plan_and_act", model=ScriptedModel(planner=[written]))
+    agent = boss(spy, helper, **GUARD)
+    run(agent, given(JOB))
+    assert (ending(run.resume(agent, False)), spy.calls) == (("rejected", "call_rejected"), [])
