@@ -48,6 +48,7 @@ from planloom.execution.owner_questions import Editable, OwnerQuestions
 from planloom.execution.policy import (
     ADMITTED,
     DELEGATION,
+    RUNS_AN_ACTION,
     Allow,
     Ask,
     Call,
@@ -125,10 +126,10 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         return missed
 
     def tool_behind(self, action: str, function: Any) -> PreparedTool | None:
-        """The guarded tool that a role's action stands for, by its name or its function."""
+        """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""
         for name, tool in self.guarded_tools.items():
             own = (getattr(tool.tool, "func", None), getattr(tool.tool, "coroutine", None))
-            if name == action or function in own:
+            if name != ADMITTED.get() and (name == action or function in own):
                 return tool
         return None
 
@@ -239,6 +240,8 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
         tool = self.guarded_tools.get(serialized.get("name", ""))
         if tool is None or ADMITTED.get() == tool.name or DELEGATION.get() not in (self, None):
+            return
+        if RUNS_AN_ACTION in (kwargs.get("metadata") or ()):  # It comes to `call` next.
             return
         args = kwargs.get("inputs")
         args = {next(iter(tool.parameters), "text"): input_str} if args is None else args

@@ -189,7 +189,7 @@ def decide(batch: Batch, call: Call) -> Allow | Ask | Deny:
             else Allow()
         )
     verdict = deny_unavailable(batch, call.name) or _by_people(batch, call, batch.tools[call.name])
-    if isinstance(verdict, Allow) and DELEGATION.get() is not None:
+    if isinstance(verdict, Allow) and _guards_above(batch, call.name) is not None:
         ADMITTED.set(call.name)  # Each call runs in a context of its own, and this ends with it.
     return verdict
 

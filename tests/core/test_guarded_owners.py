@@ -291,3 +291,15 @@ def test_a_role_that_plans_does_not_go_past_a_refusal(run, spy, written):
     agent = boss(spy, helper, **GUARD)
     run(agent, given(JOB))
     assert (ending(run.resume(agent, False)), spy.calls) == (("rejected", "call_rejected"), [])
+
+
+@pytest.mark.parametrize("worker", [role, planning_role])
+def test_a_tool_that_runs_a_role_with_an_action_of_its_name_is_one_call(run, spy, worker):
+    def send(to: str):
+        """Have a role send a mail."""
+        return worker(spy, to).invoke("Mail them")["status"]
+
+    helper = create_agent(ScriptedModel([tool_call("send", to="ann"), "Done."]), [send])
+    agent = boss(spy, helper, **GUARD, **ONCE)
+    run(agent, given(JOB))
+    assert (run.resume(agent, True)["status"], sent(spy)) == ("completed", ["ann"])
