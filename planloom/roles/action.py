@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from planloom.calls.facts import DECLARED_ABOVE
+from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.policy import DELEGATION
@@ -102,6 +104,23 @@ def custom_run(action: Action) -> Callable[[str], Any] | None:
     return action._function if type(action).run is Action.run else action.run
 
 
+@contextlib.contextmanager
+def side_effects_declared(actions: Sequence[Action]) -> Iterator[None]:
+    """Tell a role's plan which of its actions stand for tools that an agent above knows to have side effects."""
+    known = DECLARED_ABOVE.get()
+    acting = {action.name for action in actions if (tool := _tool_behind(action)) and tool.name in known}
+    token = DECLARED_ABOVE.set(known | acting)
+    try:
+        yield
+    finally:
+        DECLARED_ABOVE.reset(token)
+
+
+def _tool_behind(action: Action) -> PreparedTool | None:
+    guard, work = DELEGATION.get(), custom_run(action)
+    return guard.tool_behind(action.name, work) if work and isinstance(guard, OwnerGuard) else None
+
+
 async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
     if inspect.iscoroutinefunction(work):
         value = await driver.call(None, functools.partial(work, text))
@@ -128,7 +147,7 @@ async def perform(action: Action, text: str, driver: Driver) -> Message:
         if reason := reason_to_give_up(value):
             # The model says that it failed. The next action must not receive that as a result.
             raise PlanloomError(reason)
-    elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := guard.tool_behind(action.name, work)):
+    elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(await guard.call(tool, text, driver, functools.partial(_run, work, driver)))
     else:
         value = await _run(work, driver, text)

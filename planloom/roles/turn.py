@@ -20,7 +20,7 @@ from planloom.execution.outcome import REFUSED, failed
 from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
 from planloom.providers.replies import read_json
-from planloom.roles.action import Action, perform
+from planloom.roles.action import Action, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
 from planloom.roles.definition import RoleDefinition
 from planloom.roles.message import Message, MessageRecord
@@ -84,7 +84,9 @@ class TurnRunner:
         with using_context(RoleContext(role.name, role.persona, role.model, role.send_to, [*memory, *news])):
             if role.plan_agent is not None:
                 request = {"messages": [*(_as_chat(role, message) for message in memory), HumanMessage(text)]}
-                return _plan_outputs(role, await driver.method(role.plan_agent, "invoke", request, config))
+                with side_effects_declared(role.actions):
+                    out = await driver.method(role.plan_agent, "invoke", request, config)
+                return _plan_outputs(role, out)
             end: TurnState = await driver.method(
                 self._graph, "invoke", TurnState(news=text, steps=[]), config
             )

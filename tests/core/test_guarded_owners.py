@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from planloom import ConfigurationError, create_plan_agent
+from planloom import ConfigurationError, ToolOptions, create_plan_agent
 from planloom.roles import Action, Role
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
@@ -303,3 +303,20 @@ def test_a_tool_that_runs_a_role_with_an_action_of_its_name_is_one_call(run, spy
     agent = boss(spy, helper, **GUARD, **ONCE)
     run(agent, given(JOB))
     assert (run.resume(agent, True)["status"], sent(spy)) == ("completed", ["ann"])
+
+
+def test_a_roles_revision_does_not_repeat_an_action_with_the_function_of_a_side_effect(run):
+    mailed = []
+
+    def mail(to: str):
+        """Send a mail."""
+        mailed.append(to)
+
+    first, second = (plan(call(name, "Post", text="ann")) for name in "ab")
+    model = ScriptedModel(
+        planner=[first], replanner=[second], reviewer=[REVISE, SATISFIED], summarizer=["Sent."]
+    )
+    helper = Role("helper", actions=[Action("Post", run=mail)], mode="plan_and_act", model=model)
+    acts = {"mail": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(None, [mail], agents={"helper": helper}, tool_options=acts)
+    assert (run(agent, given(JOB))["status"], mailed) == ("completed", ["ann"])
