@@ -60,6 +60,8 @@ class Delivery:
         self._session = session_at(settings, arrival, cast(AgentState, snapshot.values))
         self._waiting = {pause.id: pause for pause in snapshot.interrupts}
         self._is_at_approval = "approval" in snapshot.next
+        turn = self._session.turn
+        self._turn_number = turn.number + bool(turn.incoming)
         self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
         """What later callers need to know of this one."""
         self._edit = AnswerEdit(arrival.given, step, settings.app)
@@ -161,7 +163,7 @@ class Delivery:
         return standing
 
     def _note(self, answers: Mapping[str, Any]) -> None:
-        self.notes |= {"run_id": self._session.run_id, "turn": self._session.turn.number}
+        self.notes |= {"run_id": self._session.run_id, "turn": self._turn_number}
         for key, answer in answers.items():
             asked = self._waiting[key].value
             names = approvals.action_names(asked)
@@ -190,6 +192,12 @@ class Delivery:
                     'been cancelled. show(...)["waiting_for"] lists the open ones.'
                 )
             self._take_as_repeat(answers[key], earlier["answers"][key])
+            # A repeat resumes the run, and a new request holds no claim that would keep it out.
+            if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
+                raise InputError(
+                    "This answer was used in an earlier turn, so this call did nothing. A later turn has not "
+                    "ended. If no process is running it, resume it with None."
+                )
         return {key: value for key, value in answers.items() if key not in spent}
 
     async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
@@ -205,7 +213,7 @@ class Delivery:
         if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
         # In a later turn, a different answer is no loser of a race. It is meant to pass a breakpoint.
-        is_this_turns = earlier is not None and earlier.get("turn") == self._session.turn.number
+        is_this_turns = earlier is not None and earlier.get("turn") == self._turn_number
         for first in earlier["answers"].values() if earlier else ():
             if is_this_turns or _means(answer, first):
                 self._take_as_repeat(answer, first)

@@ -110,6 +110,30 @@ def test_a_late_answer_is_a_repeat_or_is_told_that_it_lost(run, memory, bank, by
     assert bank.paid == [9]
 
 
+def test_a_repeated_answer_does_not_run_the_next_turn_a_second_time(run, memory, bank):
+    rule = {"pay": lambda args: args["amount"] == 9}
+    agent = create_plan_agent(None, [bank.pay], interrupt_on=rule, checkpointer=memory["checkpointer"])
+    [pause] = run(agent, PAY)["__interrupt__"]
+    yes = Command(resume={pause.id: True})
+    run(agent, yes)
+    bank.entered.clear()
+    bank.may_end.clear()
+    said = together(run, agent, [TWICE, yes], lambda: bank.entered.wait(WAIT), bank.may_end.set)
+    assert (said, bank.paid) == (["completed", "told"], [9, 1, 2])
+    assert (run(agent, yes)["status"], bank.paid) == ("completed", [9, 1, 2])
+
+
+@pytest.mark.parametrize("node", ["planner", "executor"])
+def test_nor_does_it_pass_the_next_turns_breakpoint(run, memory, bank, node):
+    agent = bank.agent(memory)
+    [pause] = run(agent, PAY)["__interrupt__"]
+    run.resume(agent, {pause.id: True})
+    agent.invoke(TWICE, THREAD, interrupt_before=[node])
+    with pytest.raises(InputError, match="earlier turn"):
+        run.resume(agent, {pause.id: True})
+    assert agent.get_state(THREAD).next == (node,)
+
+
 def test_a_request_can_be_answered_while_the_stream_that_showed_it_is_open(memory, bank, run):
     agent = bank.agent(memory)
     agent.invoke(TWICE, THREAD)
