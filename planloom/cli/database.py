@@ -19,6 +19,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import BaseStore, Item
 from langgraph.store.sqlite import SqliteStore
 
+from planloom.adapter.threads import keys_dropped_by
 from planloom.cli.startup import end_loading
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.marks import Mark, marks_namespace, marks_of
@@ -103,7 +104,14 @@ class Database:
         with self.try_claim(thread) as held:
             return not held
 
-    def save_options(self, thread: str, options: dict[str, Any]) -> None:
+    def take_up(self, thread: str, options: dict[str, Any]) -> None:
+        """Save the options that the thread is about to be run with, unless running it would lose state."""
+        saved = self.checkpointer.get_tuple({"configurable": {"thread_id": thread}})
+        if saved and (keys := keys_dropped_by(self._reader, saved)):
+            raise InputError(
+                f"Python code keeps {', '.join(keys)} in this thread's state, which the command line would "
+                "drop. Nothing was changed. Go on with it from that code."
+            )
         entry = {"options": options, "folder": str(Path.cwd()), "used_at": time.time()}
         self.store.put(_RUNS, thread, entry, index=False)
 

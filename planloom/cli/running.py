@@ -79,7 +79,7 @@ def run(
             say(
                 f"The last turn of {thread} has ended. This is a new turn, which may make the same calls again."
             )
-        database.save_options(thread, options.to_saved())
+        database.take_up(thread, options.to_saved())
         say(f"Run {thread}")
         return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
 
@@ -175,7 +175,7 @@ def _converse(job: Job, options: Options) -> Exit:
             try:
                 if last and last["status"] == "running":
                     _give_up_last_turn(database, last, text, {})
-                database.save_options(thread, options.to_saved())
+                database.take_up(thread, options.to_saved())
                 code = job.work({"messages": text})
             except PlanloomError as error:
                 complain(error)
@@ -254,7 +254,7 @@ def _job(
         if last["status"] == "running":  # The run may have had guards that no saved flag names.
             kit.at_most_once |= names & {mark.tool for mark in database.begun_once(standing.thread)}
         agent = build_agent(options, kit, database, plan_only=standing.plan_only)
-        database.save_options(standing.thread, options.to_saved())
+        database.take_up(standing.thread, options.to_saved())
         yield Job(agent, standing)
 
 

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from langchain.agents import AgentState
+from langgraph.types import Command
 
 from planloom import create_plan_agent
 from planloom.cli.database import open_database
@@ -98,6 +100,21 @@ def test_a_run_from_python_is_not_resumed_without_its_tools(planloom, calls):
     refused = planloom("resume", "job")
     assert (refused.code, "needs note" in refused.err) == (2, True)
     assert (planloom("resume", "job", "--tools", "tools.py").code, calls()) == (0, ["one"])
+
+
+@pytest.mark.parametrize("is_new_turn", [False, True])
+def test_a_thread_with_an_apps_own_state_is_left_to_that_app(planloom, plan, calls, is_new_turn):
+    class Shop(AgentState):
+        cart: list[str]
+
+    with open_database(None, create=True) as database:
+        options = {"state_schema": Shop, "checkpointer": database.checkpointer}
+        agent = create_plan_agent(None, sample_tools.tools, interrupt_on={"note": True}, **options)
+        agent.invoke({"cart": ["tea"], "tasks_context": {"program": "note('one')"}}, JOB)
+        command = plan(SEND) if is_new_turn else ["resume", "job", "--tools", "tools.py"]
+        refused = planloom(*command, "--yes", "--ask-before", "note")
+        assert (refused.code, "keeps cart" in refused.err, calls()) == (2, True, [])
+        assert agent.invoke(Command(resume=True), JOB)["cart"] == ["tea"]
 
 
 def test_a_call_that_a_crash_cut_off_stays_at_most_once_without_the_flag(planloom, calls):
