@@ -140,7 +140,7 @@ def without_marker(text: str, *, is_whole: bool) -> str:
 
 def says_unable(text: str) -> bool:
     """Whether a model that was asked for the answer alone gives up in its place."""
-    return (marker := _MARKER.match(text)) is not None and marker["word"] == "UNABLE"
+    return (marker := _marker_in(text)) is not None and marker["word"] == "UNABLE"
 
 
 def _marker_in(text: str) -> re.Match[str] | None:

@@ -293,6 +293,14 @@ def test_a_summarizer_that_is_down_or_gives_up_is_no_success(run, build, reply, 
     assert "UNABLE" not in out["messages"][-1].text
 
 
+@pytest.mark.parametrize("response_format", [None, {"type": "object"}])
+def test_a_summarizer_may_give_up_after_some_words(run, build, response_format):
+    script = [program('pay("a")', 'answer("Paid.")'), "I checked.\n\nUNABLE: The bank said {}."]
+    out = run(build(script, mw.ModelRetryMiddleware(), response_format=response_format), GO)
+    assert (out["status"], out["stop_reason"]) == ("partial", "review_unsatisfied")
+    assert out.get("structured_response") is None
+
+
 def test_a_turn_that_a_hook_ends_is_not_completed(run, build):
     out = run(build([program('pay("a")')], mw.ModelCallLimitMiddleware(run_limit=1)), GO)
     assert (out["status"], out["stop_reason"]) == ("partial", "ended_by_middleware")
