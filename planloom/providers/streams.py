@@ -13,6 +13,7 @@ from planloom.providers import lenient_json
 from planloom.providers.clients import ModelSet, chat_models, is_a
 from planloom.providers.reasoning import VisibleText
 from planloom.providers.replies import finish_reasons
+from planloom.providers.usage import is_from_cache
 
 _ALWAYS_GIVE_A_REASON = ("ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama")
 _RUN_LOCALLY = ("ChatOllama", "ChatHuggingFace", "ChatLlamaCpp")
@@ -65,11 +66,18 @@ class StreamWatch(BaseCallbackHandler):
         _has_replied.add(model)
         if text.started_in_thought:
             _starts_in_thought.add(model)
-        if self._streamed:
-            models = list(chat_models(model))
-            _check_ending(
-                [each for each in models if type(each).__name__ == self._class_name] or models, reply
+        models = list(chat_models(model))
+        models = [each for each in models if type(each).__name__ == self._class_name] or models
+        if self._streamed and _is_cut(models, reply):
+            raise IncompleteStreamError(
+                "The model's stream ended midway, with no finish reason. If this server sends one only "
+                "sometimes, set require_finish_signal=False on the model.",
+                raw_message=reply,
             )
+        if is_from_cache(reply) and _is_cut(models, reply):
+            # LangChain cached the stream before it was refused above. An error would recur on every resume.
+            metadata = reply.response_metadata | {"finish_reason": "incomplete"}
+            return reply.model_copy(update={"response_metadata": metadata})
         if not self._calls:
             return reply
         # LangChain closes the brackets of streamed arguments, so a cut-off 450 would be called as 45.
@@ -85,17 +93,13 @@ class StreamWatch(BaseCallbackHandler):
         return AIMessage(**{**dict(reply), "type": "ai", "tool_calls": [], "invalid_tool_calls": broken})
 
 
-def _check_ending(models: list[Any], reply: AIMessage) -> None:
+def _is_cut(models: list[Any], reply: AIMessage) -> bool:
     """A missing finish reason shows a cut stream, if each of the `models` that may have sent it gives one."""
     if finish_reasons(reply) or reply.response_metadata.get("done"):  # An old Ollama says only "done".
         if len(models) == 1 and "model_provider" in reply.response_metadata:
             _sends_finish_reasons.add(models[0])
-    elif all(_gives_a_reason(model, reply) for model in models):
-        raise IncompleteStreamError(
-            "The model's stream ended midway, with no finish reason. If this server sends one only "
-            "sometimes, set require_finish_signal=False on the model.",
-            raw_message=reply,
-        )
+        return False
+    return all(_gives_a_reason(model, reply) for model in models)
 
 
 def _gives_a_reason(model: Any, reply: AIMessage) -> bool:

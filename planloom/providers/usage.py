@@ -26,11 +26,16 @@ def usage_of(reply: AIMessage, prompt: Sequence[BaseMessage], asked: Any = None)
     reported: Mapping[str, Any] = reply.usage_metadata or {}
     name = _model_name(reply, asked)
     amounts = _tokens(reported) or _estimated(prompt, reply)
-    if reported.get(_CACHE_MARK) == 0:
+    if is_from_cache(reply):
         amounts["replayed_calls"] = 1
     elif "estimated_tokens" not in amounts and (cost := _price(reply, name, amounts)) is not None:
         amounts |= {"cost_usd": cost, "priced_calls": 1}
     return amounts | {f"{key}:{name}": amount for key, amount in ({"model_calls": 1} | amounts).items()}
+
+
+def is_from_cache(reply: AIMessage) -> bool:
+    reported: Mapping[str, Any] = reply.usage_metadata or {}
+    return reported.get(_CACHE_MARK) == 0
 
 
 def as_first_given(reply: AIMessage) -> AIMessage:

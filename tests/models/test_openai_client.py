@@ -6,6 +6,7 @@ import traceback
 
 import openai
 import pytest
+from langchain_core.caches import InMemoryCache
 from langchain_core.exceptions import IncompleteStreamError, ModelError
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import StructuredTool
@@ -219,6 +220,28 @@ def test_a_stream_closed_cleanly_midway_is_an_error(serve, run, place):
     out = run(agent, None)
     assert (results(out)["t2"], answer(out)) == ("It is twelve.", "Twelve, in all.")
     assert spy.calls[1:] == [("multiply", {"a": 6, "b": 2})]
+
+
+def resumed_from_a_cache(serve, run, script, tools):
+    _, model = serve(script)
+    model.cache = InMemoryCache()
+    agent = create_plan_agent(model, tools, checkpointer=InMemorySaver())
+    with pytest.raises(IncompleteStreamError):
+        stream(run, agent, GOAL)
+    return run(agent, None)
+
+
+def test_a_cut_call_does_not_run_from_the_models_cache(serve, run):
+    step = {"id": "t1", "tools": ["echo"], "description": "Echo the account"}
+    whole, spy = Call("echo", {"value": "1234567890" * 5}), Spy()
+    script = [plan(step), Cut(Reply(tool_calls=[whole]), clean=True), whole, "Echoed.", "ANSWER: Done."]
+    assert ending(resumed_from_a_cache(serve, run, script, spy.tools)) == ("completed", None)
+    assert spy.calls == [("echo", whole.args)]
+
+
+def test_a_cut_answer_from_the_models_cache_is_no_success(serve, run):
+    script = [plan(SUM), Cut("ANSWER: The dose is 250 mg, taken twice a day.", clean=True)]
+    assert ending(resumed_from_a_cache(serve, run, script, TOOLS)) == ("partial", "invalid_response")
 
 
 def test_a_first_stream_that_is_cut_is_asked_for_again(serve, run):
