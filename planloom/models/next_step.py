@@ -143,6 +143,11 @@ def says_unable(text: str) -> bool:
     return (marker := _marker_in(text)) is not None and marker["word"] == "UNABLE"
 
 
+def says_question(text: str) -> bool:
+    """Only the first word counts: further on, an answer may list questions."""
+    return (marker := _MARKER.match(text)) is not None and marker["word"] == "QUESTION"
+
+
 def _marker_in(text: str) -> re.Match[str] | None:
     """A marker counts only before any block: a model may go on to imagine how its program ended."""
     marker = _MARKER.search(text)

@@ -16,7 +16,7 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, reply_to
-from planloom.models.next_step import says_unable, without_marker
+from planloom.models.next_step import says_question, says_unable, without_marker
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
@@ -64,7 +64,9 @@ async def summarizer(session: Session) -> Update:
         cut = Stop(reason="invalid_response", detail="the model's answer was cut short")
         answer = dataclasses.replace(answer, remark="", stop=cut)
     if answer.stop and stop is None:
-        status, stop = _concluded(settings, applied(closed.state, {"turn": Turn.stopped(answer.stop)}))
+        is_question = answer.stop["reason"] == "needs_input"
+        change = Turn.asks_user(answer.text) if is_question else Turn.stopped(answer.stop)
+        status, stop = _concluded(settings, applied(closed.state, {"turn": change}))
     added = prompts.join(answer.remark, _notice(settings, closed.state, status, stop, answer))
     empty = "Done. No task had anything to report." if status == "completed" else ""
     text = prompts.join(answer.text, added) or empty
@@ -262,18 +264,21 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, word
         is_by_model=True,
         streamed_as=relay.message_id if relay.sent else None,
         details={"usage_metadata": reply.usage_metadata, "response_metadata": reply.response_metadata},
-        stop=_given_up(reply),
+        stop=_stop_in(reply),
     )
 
 
 def _as_response(form: ResponseFormat, reply: AIMessage) -> _Answer:
-    if stop := _given_up(reply):  # Any JSON in it, such as a server's error, is not the response.
+    if stop := _stop_in(reply):  # Any JSON in it, such as a server's error, is not the response.
         return _Answer(without_marker(final_text(reply), is_whole=True), is_by_model=True, stop=stop)
     value = form.read(reply)
     return _Answer(as_text(value), is_by_model=True, structured=value)
 
 
-def _given_up(reply: AIMessage) -> Stop | None:
-    if says_unable(final_text(reply)):
+def _stop_in(reply: AIMessage) -> Stop | None:
+    text = final_text(reply)
+    if says_question(text):
+        return Stop(reason="needs_input", detail=without_marker(text, is_whole=True))
+    if says_unable(text):
         return Stop(reason="review_unsatisfied", detail="the model could not write the answer")
     return None

@@ -301,6 +301,14 @@ def test_a_summarizer_may_give_up_after_some_words(run, build, response_format):
     assert out.get("structured_response") is None
 
 
+@pytest.mark.parametrize("response_format", [None, {"type": "object"}])
+def test_a_summarizers_question_needs_input(run, build, response_format):
+    script = [program('pay("a")', 'answer("Paid.")'), "QUESTION: Which account is next?"]
+    out = run(build(script, mw.ModelRetryMiddleware(), response_format=response_format), GO)
+    assert (out["status"], out["stop_reason"]) == ("needs_input", "needs_input")
+    assert out["messages"][-1].text == "Which account is next?"
+
+
 def test_a_turn_that_a_hook_ends_is_not_completed(run, build):
     out = run(build([program('pay("a")')], mw.ModelCallLimitMiddleware(run_limit=1)), GO)
     assert (out["status"], out["stop_reason"]) == ("partial", "ended_by_middleware")
