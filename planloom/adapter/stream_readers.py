@@ -4,7 +4,8 @@ One reply may be a plan, a review or the answer, and only its first words tell w
 to a reader, and the answer is passed on as the stream of a second model, which only repeats it.
 
 Relies on: the callback handlers behind `stream_mode="messages"` and `astream_events` have `tap_output_iter`;
-a model streams when it has such a handler; and readers take a chunk's node from the call's metadata.
+a model streams when it has such a handler; readers take a chunk's node from the call's metadata; and under
+`stream_events(version="v3")` a message is named after its call's run id, whatever id its chunks have.
 """
 
 import asyncio
@@ -84,6 +85,10 @@ class _Repeater(BaseChatModel):
             yield self._chunk(text)
 
 
+def _message_of(run_id: uuid.UUID) -> str:
+    return f"lc_run--{run_id}"
+
+
 class Relay:
     """Streams one message to the run's readers, as if a model in the node `node` were writing it."""
 
@@ -96,7 +101,8 @@ class Relay:
         self._config: RunnableConfig = {**_keeping(config, readers=True), "metadata": metadata}
         self._pieces: Any = None
         self._calls: list[Future[Any]] = []
-        self.message_id = message_id or str(uuid.uuid4())
+        self._run_id = uuid.uuid4()
+        self.message_id = message_id or _message_of(self._run_id)
         self.sent = ""
 
     def show(self, text: str) -> None:
@@ -105,14 +111,16 @@ class Relay:
             return
         if not text.startswith(self.sent):
             self._end_message()
-            self.message_id, self.sent = str(uuid.uuid4()), ""
+            self._run_id = uuid.uuid4()
+            self.message_id, self.sent = _message_of(self._run_id), ""
         if self._pieces is None:
             self._pieces = asyncio.Queue() if self._driver.is_async else queue.SimpleQueue()
             model = _Repeater(pieces=self._pieces, message_id=self.message_id, cache=False)
+            config = self._config | RunnableConfig(run_id=self._run_id)
             self._calls.append(
                 in_background(
                     self._driver,
-                    lambda: self._driver.method(model, "invoke", [], self._config),
+                    lambda: self._driver.method(model, "invoke", [], config),
                     self._context,
                 )
             )

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
@@ -103,3 +103,19 @@ def test_a_checkpointer_shows_its_threads_and_which_are_at_rest(node, before, is
     graph_of(node).compile(saver, interrupt_before=before).invoke({"messages": []}, THREAD)
     assert thread_ids(saver) == {THREAD["configurable"]["thread_id"]}, "a thread no longer begins at step -1"
     assert is_at_rest(saver.get_tuple(THREAD)) == is_resting, "a due node no longer shows in branch:to:"
+
+
+@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
+def test_a_relayed_answer_is_one_message_in_the_newest_stream():
+    def node(_, config):
+        relay = Relay(BLOCKING, config, "writer")
+        relay.show("It is one.")
+        run_blocking(relay.close())
+        return {"messages": [AIMessage("It is one.", id=relay.message_id)]}
+
+    graph = StateGraph(MessagesState).add_node("writer", node).add_edge(START, "writer").compile()
+    run = graph.stream_events({"messages": "?"}, version="v3")
+    heard = [(message.message_id, "".join(message.text)) for message in run.messages]
+    assert heard == [(run.output["messages"][-1].id, "It is one.")], (
+        "a streamed message is no longer named lc_run--<run id>"
+    )
