@@ -19,6 +19,7 @@ from planloom.execution.policy import why_answer_is_unusable
 from planloom.execution.saved import saved_in_this_batch
 from planloom.graphs.answer_edits import AnswerEdit, Note
 from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit
+from planloom.graphs.lease import was_released
 from planloom.people import approvals, mcp_answers
 from planloom.session.journal import Journal
 from planloom.session.session import Session
@@ -89,7 +90,7 @@ class Delivery:
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
                 self._edit.compare_with(note)
-        answers |= {key: json.loads(one["decisions"]) for key, one in standing.items() if "decisions" in one}
+        answers |= {key: json.loads(text) for key, one in standing.items() if (text := self._binding(one))}
         self._check_usable(answers)
         self._note(answers)
         is_in_reach = await self._reaches(cleared) if cleared and answers else True
@@ -158,9 +159,18 @@ class Delivery:
                 continue
             if key not in answers or _means(answers[key], first):
                 standing[key] = first
-            elif "decisions" in first:
+            elif self._binding(first) is not None:
                 raise InputError(_OTHER_ANSWER_WON)
         return standing
+
+    def _binding(self, first: Note) -> str | None:
+        """A standing answer as JSON, if no other may replace it.
+
+        Another's question may raise on an answer, and must then be open to a better one. So that answer binds only
+        if its caller died.
+        """
+        has_died = self._last is not None and not was_released(self._last)
+        return cast(str | None, first.get("decisions", first.get("given") if has_died else None))
 
     def _note(self, answers: Mapping[str, Any]) -> None:
         self.notes |= {"run_id": self._session.run_id, "turn": self._turn_number}
@@ -168,12 +178,13 @@ class Delivery:
             asked = self._waiting[key].value
             names = approvals.action_names(asked)
             note: Note = {"names": names, "meaning": approvals.meaning(answer, names)}
-            # Another's question may raise on an answer, and must then be open to a better one.
             is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
             decisions = approvals.decisions_in(answer, names) if is_ours else []
-            if decisions and not approvals.why_not_allowed(asked, decisions):
-                with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
+            with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
+                if decisions and not approvals.why_not_allowed(asked, decisions):
                     note["decisions"] = json.dumps(to_json(answer))
+                elif not is_ours and to_json(answer) == answer:
+                    note["given"] = json.dumps(answer)
             self.notes["answers"][key] = note
 
     @property

@@ -37,7 +37,7 @@ class Watch:
 
     def is_free(self, claim: Claim | None) -> bool:
         """Whether the holder is gone. False means "look again"; a holder that proves to be alive raises."""
-        if claim is None or claim.holder is None or claim.pulse == _RELEASED or _has_ended(claim.holder):
+        if claim is None or claim.holder is None or was_released(claim) or _has_ended(claim.holder):
             return True
         if self._seen is None or self._seen.number != claim.number:
             self._seen, self._since = claim, time.monotonic()
@@ -49,6 +49,11 @@ class Watch:
                 "nothing. Wait for that run to end; show() gives its progress."
             )
         return silence > LEASE_SECONDS
+
+
+def was_released(claim: Claim) -> bool:
+    """Whether its holder lived to see the run end, pause or raise."""
+    return claim.pulse == _RELEASED
 
 
 async def start_watching(driver: Driver) -> Watch:

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
-from langgraph.types import Command
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 
 from planloom import InputError, create_plan_agent
 from planloom.graphs import lease
@@ -196,3 +197,29 @@ def test_processes_that_answer_at_once(run, database, saving, tmp_path, monkeypa
     else:
         [paid] = ledger.read_text().split()
         assert {amount for amount, word in zip(amounts, said, strict=True) if word != "told"} == {int(paid)}
+
+
+@pytest.mark.parametrize("goes_on_with", [None, Command(resume="yes")])
+def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkeypatch, goes_on_with):
+    class Death(BaseException):
+        pass
+
+    heard = []
+
+    def pay(amount: int):
+        """Pay."""
+        heard.append(interrupt("Sure?"))
+        if len(heard) == 1:
+            raise Death
+
+    async def stays_silent(*_):
+        pass
+
+    agent = create_plan_agent(None, [pay], checkpointer=InMemorySaver())
+    run(agent, PAY)
+    with monkeypatch.context() as patched, pytest.raises(Death):
+        patched.setattr(lease, "_report", stays_silent)
+        run.resume(agent, "yes")
+    with pytest.raises(InputError, match="answered already"):
+        run.resume(agent, "no")
+    assert (run(agent, goes_on_with)["status"], heard) == ("completed", ["yes", "yes"])
