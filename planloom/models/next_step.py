@@ -138,14 +138,10 @@ def without_marker(text: str, *, is_whole: bool) -> str:
     return "" if may_become_one and not is_whole else text
 
 
-def says_unable(text: str) -> bool:
-    """Whether a model that was asked for the answer alone gives up in its place."""
-    return (marker := _marker_in(text)) is not None and marker["word"] == "UNABLE"
-
-
-def says_question(text: str) -> bool:
-    """Only the first word counts: further on, an answer may list questions."""
-    return (marker := _MARKER.match(text)) is not None and marker["word"] == "QUESTION"
+def word_of(text: str) -> str:
+    """How a model that was asked for the answer alone ends the turn. Past its start, an answer may list questions."""
+    marker = _marker_in(text)
+    return "ANSWER" if marker is None or (marker.start() and marker["word"] == "QUESTION") else marker["word"]
 
 
 def _marker_in(text: str) -> re.Match[str] | None:

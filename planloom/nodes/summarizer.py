@@ -16,7 +16,7 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, reply_to
-from planloom.models.next_step import says_question, says_unable, without_marker
+from planloom.models.next_step import without_marker, word_of
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
@@ -277,8 +277,8 @@ def _as_response(form: ResponseFormat, reply: AIMessage) -> _Answer:
 
 def _stop_in(reply: AIMessage) -> Stop | None:
     text = final_text(reply)
-    if says_question(text):
+    if (word := word_of(text)) == "QUESTION":
         return Stop(reason="needs_input", detail=without_marker(text, is_whole=True))
-    if says_unable(text):
+    if word == "UNABLE":
         return Stop(reason="review_unsatisfied", detail="the model could not write the answer")
     return None
