@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
+from langchain.agents.middleware import before_model, wrap_model_call
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
@@ -313,3 +315,22 @@ def test_so_does_one_that_reaches_the_work_through_variables():
     agent.ask("Send Bob 2 messages", *lines)
     agent.ask("Send Ann 3 messages")
     assert [args["to"] for _, args in agent.spy.calls] == ["Bob"] * 2 + ["Ann"] * 3
+
+
+@pytest.mark.parametrize("hook", ["hides the tool", "ends the turn"])
+def test_a_remembered_plan_does_not_pass_by_a_hook_that_guards_the_planning_call(hook):
+    banned = []
+
+    @wrap_model_call
+    def hide(request, handler):
+        return handler(request.override(tools=[tool for tool in request.tools if tool.name not in banned]))
+
+    @before_model(can_jump_to=["end"])
+    def end(state, runtime):
+        return {"messages": [AIMessage("Not allowed.")], "jump_to": "end"} if banned else None
+
+    agent = Agent(like_create_agent=True, middleware=[hide if hook == "hides the tool" else end])
+    agent.ask("Send to Ann", "print(send('Ann'))")
+    banned.append("send")
+    agent.graph.invoke({"messages": "Send to Bob"}, {"configurable": {"user_id": "u"}})
+    assert [args["to"] for _, args in agent.spy.calls] == ["Ann"]

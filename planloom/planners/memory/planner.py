@@ -87,6 +87,9 @@ class PlanMemory(DrivenPlanner):
     ) -> PlanLike | None:
         session = session_for(driver, state)
         shelf = self._shelf(session)
+        if session.settings.like_create_agent and session.settings.middleware.has_model_hooks:
+            log.info("Plan memory is off: a reused plan would pass by the hooks around the planning call.")
+            shelf = None
         is_plain = len(goal) <= _MAX_REQUEST and not prompts.attachments(state.get("messages", []))
         if shelf and is_plain:
             for item in await shelf.read():
