@@ -328,6 +328,18 @@ def test_hybrid_has_the_model_repair_a_failed_template(run, whose):
     assert "Atlantis is" not in answer(out)
 
 
+@pytest.mark.parametrize("reply", ["Go ahead", "cancel"])
+def test_a_question_is_over_once_another_request_has_begun(run, reply):
+    other = plan(call("t1", "order", size="small", count=1), call("t2", "echo", value="${t1}"))
+    model = ScriptedModel([other, "ANSWER: The order was placed."])
+    agent, spy = build(HybridPlanner(ALL), model, interrupt_on={"echo": True})
+    assert run(agent, {"messages": "write to Ann"})["status"] == "needs_input"
+    assert run(agent, {"messages": "Can you get me a pizza first, and then show the receipt?"})[
+        "__interrupt__"
+    ]
+    assert (answer(run(agent, {"messages": reply})), spy.names) == ("The order was placed.", ["order"])
+
+
 def test_hybrid_offers_the_model_the_templates_that_have_no_pattern(run):
     hello = Template("hello", description="Greet someone", slots=["name"], answer="Hello, ${inputs.name}!")
     model = ScriptedModel([{"template": "hello", "slots": {"name": "Bo"}}])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from planloom.planners import language
 from planloom.planners.templates.intents import Intent
@@ -90,10 +90,11 @@ def note_in(state: AgentState) -> dict[str, Any] | None:
 
 
 def open_question(state: AgentState, templates: Mapping[str, Template]) -> Question | None:
-    """The question that waits, if it was the last thing that the agent said."""
+    """The question that waits, if the request directly follows it. One in between may have had no answer."""
     note = note_in(state)
-    replies = [message for message in state.get("messages", []) if isinstance(message, AIMessage)]
-    if note is None or not replies or replies[-1].text.strip() != note["text"].strip():
+    said = [message for message in state.get("messages", []) if isinstance(message, AIMessage | HumanMessage)]
+    before = said[:-1] if said and isinstance(said[-1], HumanMessage) else said
+    if note is None or not before or before[-1].text.strip() != note["text"].strip():
         return None
     template = templates.get(note["template"])
     if template is None or note["slot"] not in template.slots:  # The templates have changed since.
