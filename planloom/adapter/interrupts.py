@@ -20,9 +20,11 @@ def discard_answers() -> None:
 
 
 def answers_so_far() -> dict[str, int]:
-    """How many answers the running task has been given, under the task's namespace."""
+    """How many answers the running task has taken since it last started, under the task's namespace."""
     run = get_config()["configurable"]
-    return {run["checkpoint_ns"]: len(run["__pregel_scratchpad"].resume)}
+    taken = {run["checkpoint_ns"]: run["__pregel_scratchpad"].interrupt_counter()}
+    skip_answers(taken)  # Reading the counter has moved it.
+    return taken
 
 
 def skip_answers(given: dict[str, int]) -> None:
@@ -31,7 +33,7 @@ def skip_answers(given: dict[str, int]) -> None:
     Relies on: `interrupt()` takes the answer in its scratchpad's `resume` at the index from `interrupt_counter()`.
     """
     run = get_config()["configurable"]
-    if count := given.get(run["checkpoint_ns"]):
+    if (count := given.get(run["checkpoint_ns"])) is not None:
         object.__setattr__(run["__pregel_scratchpad"], "interrupt_counter", itertools.count(count).__next__)
 
 

@@ -127,7 +127,8 @@ class Attempts:
                 async with batch.slot(call.scope.urgency(call.task), call.name):
                     if self._started is None:
                         self._started = time.time() if call.place else batch.started(call.path, call.task)
-                    if batch.settings.middleware.has("wrap_tool_call"):
+                    # Either may go on after a call has ended, and then start again after a pause.
+                    if retries or batch.settings.middleware.has("wrap_tool_call"):
                         return await self._hooks.run(self._runtime(self._config()), self._guarded)
                     return await self._guarded(batch.driver, self._tool, call.args)
             except (GraphBubbleUp, UnusableResultError, BadArgumentsError, RejectedError, CallDeniedError):

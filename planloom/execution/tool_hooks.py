@@ -10,6 +10,7 @@ from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
+from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan, pack, unpack
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import FailedWithWritesError, Returned, retyped
@@ -130,7 +131,7 @@ class ToolHooks:
 
     async def _noted(self, key: str, tool: PreparedTool, invoke: Invoke) -> Returned:
         tally = self._tally
-        count, first = tally.count, len(tally.written)
+        count, first, answers = tally.count, len(tally.written), interrupts.answers_so_far()
 
         def note(**ending: Any) -> None:
             writes = pack(tally.written[first:]) if tally.written[first:] else None
@@ -142,7 +143,9 @@ class ToolHooks:
             returned = await invoke()
         except Exception as error:
             # A saved error loses its attributes, so a call that is safe to make again gives a whole one.
-            if tool.side_effects and tally.count > count and ends_a_call(error):
+            # One that asked a person is not safe: it would act on that answer, whatever they have said since.
+            has_asked = interrupts.answers_so_far() != answers
+            if (tool.side_effects or has_asked) and tally.count > count and ends_a_call(error):
                 note(error=to_saved(error))
             raise
         note(**vars(returned) | {"updates": plain(returned.updates)})
