@@ -52,22 +52,23 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
     """The number of the first plan whose lines `plan` may be restating, if there is one.
 
     That is a plan which did not reach its end, if nothing has been changed since or the program tries its failed
-    tool again. A program that only looked things up passes it on. Between JSON plans, ids say what is restated.
+    tool or owner again. A program that only looked things up passes it on. Between JSON plans, ids say what is
+    restated.
     """
-    tools, is_last = set(named(plan.tasks, "tool")), True
+    called, is_last = set(named(plan.tasks, "tool", "owner")), True
     plans: list[int] = []
     for program, tasks in reversed(rounds_of(state)):
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         tried = [*filter(_fell_short, tasks), *(caught for _, caught in handled(tasks))]
-        failed = (call["tool"] for call in _calls(tried) if call["error"])
+        failed = (call["tool"] or call["owner"] for call in _calls(tried) if call["error"])
         only_looked = not any(map(completed_in, tasks))
         put_off = only_looked and any("restates" in task["listing"] for task in tasks)
-        is_open = (is_last and (broke_off or put_off or not_run(tasks))) or not tools.isdisjoint(failed)
+        is_open = (is_last and (broke_off or put_off or not_run(tasks))) or not called.isdisjoint(failed)
         if is_open and (program or plan.program):
             last = max(map(plan_of, tasks))
             since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
             plans.append(next((number for number in since if isinstance(number, int)), last))
-        tools -= {call["tool"] for call in _calls(tasks) if call["status"] == "completed"}
+        called -= {call["tool"] or call["owner"] for call in _calls(tasks) if call["status"] == "completed"}
         is_last = is_last and only_looked
     return min(plans, default=None)
 

@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
@@ -168,6 +170,21 @@ def test_a_loop_that_caught_a_failure_is_restated_without_its_finished_calls(run
     loops = (program(f"for to in {names}:", *body) for names in (["ann", "bbo"], ["ann", "bob"]))
     post = Post(*loops, down=["bbo"], side_effects=side_effects)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", ["ann", "bob"])
+
+
+def test_so_is_one_that_caught_the_failure_of_an_owner(run):
+    sent = []
+
+    def mailer(state):
+        if "bbo" in (brief := state["messages"][-1].text):
+            raise ValueError("no such address")
+        sent.extend(name for name in ("ann", "bob") if f'"{name}"' in brief)
+        return {"messages": [AIMessage("sent")]}
+
+    body = "    try:", "        mailer('Write', to)", "    except Exception:", "        print(to)"
+    loops = (program(f"for to in {names}:", *body) for names in (["ann", "bbo"], ["ann", "bob"]))
+    post = Post(*loops, agents={"mailer": RunnableLambda(mailer)})
+    assert (run(post.agent, GOAL)["status"], sent) == ("completed", ["ann", "bob"])
 
 
 def test_two_equal_calls_that_a_revision_listed_together_stay_two(run):
