@@ -37,7 +37,11 @@ def read_reply(
     if is_rejection(reply):
         raise RejectedError(f"a person refused the call: {reply.text}")
     seen = read_output(reply)
-    if not caught or _only_the_model_reads(batch, call):
+    if not caught:
+        return seen
+    if _only_the_model_reads(batch, call):
+        has_acted = results or any(isinstance(error, UNUSABLE_RESULT) for error in caught)
+        call.worded_errors.extend(() if has_acted else caught)
         return seen
     text = seen.for_middleware()
     quotes = (quote for error in caught for quote in (str(error), type(error).__name__))

@@ -40,8 +40,8 @@ class Call:
     messages: Sequence[Any] = ()
     updates: Sequence[dict[str, Any]] = field(default_factory=list)
     target: Literal["tool", "owner"] = "tool"
-    stand_ins: list[Any] = field(default_factory=list)
-    """Takes the reply of a hook that answered though the tool never returned."""
+    worded_errors: list[Exception] = field(default_factory=list)
+    """Takes the errors that a hook put into words for the model, though the tool never returned."""
 
     @property
     def path(self) -> str:

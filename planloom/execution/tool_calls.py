@@ -95,7 +95,7 @@ def _edits_the_plan(outcome: Outcome) -> bool:
 
 def _is_worth_remembering(batch: Batch, call: Call, outcome: Outcome) -> bool:
     """Not to repeat a known side effect matters more than the changes that it made to the plan."""
-    if call.stand_ins:  # No call was made, so the next try must reach the hook, and perhaps the tool.
+    if call.worded_errors:  # A model that tries again must reach the tool.
         return False
     return bool(batch.tools[call.name].side_effects) or not _edits_the_plan(outcome)
 

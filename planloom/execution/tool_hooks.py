@@ -98,8 +98,6 @@ class ToolHooks:
             if reply is not None:
                 self._tally.keep_writes_of(error)
             raise
-        if not (made or self._tally.has_returned):
-            call.stand_ins.append(seen)
         for _, text, returned in reversed(made):
             if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
                 return dataclasses.replace(returned, updates=[*returned.updates, *seen.updates])

@@ -154,19 +154,29 @@ def test_the_order_of_a_set_does_not_make_a_call_another(run):
 
 
 @pytest.mark.parametrize("second", ["pay()", "print(pay())"])
-def test_a_hooks_reply_in_place_of_a_call_is_not_remembered_as_the_call(run, second):
+def test_a_call_that_a_hook_refused_is_made_when_it_is_tried_again(run, second):
     def pay():
         return "paid"
 
     @wrap_tool_call
     def asks_to_log_in(request, handler):
         if request.tool_call["name"] == "pay" and "echo" not in spy.names:
-            return ToolMessage("Log in first.", tool_call_id=request.tool_call["id"])
+            return ToolMessage("Log in first.", tool_call_id=request.tool_call["id"], status="error")
         return handler(request)
 
     replies = program("print(pay())"), program("print(echo('logged in'))"), program(second), "ANSWER: Paid."
     agent, _, spy = scripted(*replies, functions=[pay, echo], tool_options=ACTS, middleware=[asks_to_log_in])
     assert (run(agent, GOAL)["status"], spy.names) == ("completed", ["echo", "pay"])
+
+
+def test_a_call_that_a_hook_makes_itself_is_not_repeated(run):
+    def pay():
+        return "paid"
+
+    hook = wrap_tool_call(lambda request, _: request.tool.invoke(request.tool_call))
+    replies = program("print(pay())"), program("pay()", "echo(1)"), "ANSWER: Paid."
+    agent, _, spy = scripted(*replies, functions=[pay, echo], tool_options=ACTS, middleware=[hook])
+    assert (run(agent, GOAL)["status"], spy.names) == ("completed", ["pay", "echo"])
 
 
 @pytest.mark.parametrize(
