@@ -105,8 +105,8 @@ def test_a_checkpointer_shows_its_threads_and_which_are_at_rest(node, before, is
     assert is_at_rest(saver.get_tuple(THREAD)) == is_resting, "a due node no longer shows in branch:to:"
 
 
-@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
-def test_a_relayed_answer_is_one_message_in_the_newest_stream():
+@pytest.mark.filterwarnings("ignore::langgraph.warnings.LangGraphDeprecationWarning")
+def test_a_relayed_answer_is_one_message_in_a_v3_stream():
     def node(_, config):
         relay = Relay(BLOCKING, config, "writer")
         relay.show("It is one.")

@@ -240,6 +240,8 @@ def _entry(session: Session) -> dict[str, Any]:
     if len(as_json(tasks)) > _MAX_PLAN:
         raise UnsureError(f"it is longer than {_MAX_PLAN:,} characters")
     used = named(tasks, "tool", "tools")
+    if not tools.keys() >= set(used):
+        raise UnsureError("the agent that resumed it lacks one of its tools")
     said = [
         message for message in session.state.get("messages", []) if not isinstance(message, SystemMessage)
     ]
