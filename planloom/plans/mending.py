@@ -6,7 +6,7 @@ It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
+from planloom.plans.earlier_calls import DROPPED_IN, completed_in, plan_of, with_results
 from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
@@ -216,15 +216,24 @@ def _chose(task: TaskRecord) -> bool:
 def _new_calls(dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     """The calls completed since `plan`. Where one was left undone, none that only goes over an old call again."""
     undone = [call["digest"] for call in _calls(dropped, "failed", "skipped") if call["error"]]
-    earlier = _calls((task for task in tasks if plan_of(task) < plan), "completed") if undone else []
-    done = {name for call in earlier for name in _known_by(call)} - {None, *undone}
-    later = _calls((task for task in tasks if plan_of(task) >= plan), "completed")
+    earlier = [task for task in tasks if undone and plan_of(task) < plan]
+    done = {name for call in _calls(earlier, "completed") for name in _known_by(call)} - {None, *undone}
+    if any(_tools(call, "failed") for call in _calls(dropped, "failed")):
+        # A tool failed, so the calls that a step or an owner completed before it gave up are not all that was due.
+        done |= {entry["id"] for task in earlier for entry in completed_in(task) if "tool" in entry}
+    later = [
+        call | {"calls": [entry for entry in call["calls"] if entry["id"] not in done]}
+        if not call["tool"] and call["attempts"]  # A step is judged by the calls that it did not take over.
+        else call
+        for call in _calls((task for task in tasks if plan_of(task) >= plan), "completed")
+    ]
     return [
         call
         for call in later
         # A part that was handed over from an earlier task has only that task's entries.
         if max((entry.get("plan", plan) for entry in call["calls"]), default=plan) >= plan
-        if (call["attempts"] and call["calls"]) or done.isdisjoint(_known_by(call))
+        if (call["attempts"] and any(entry["id"] not in done for entry in call["calls"]))
+        or done.isdisjoint(_known_by(call))
     ]
 
 

@@ -1,0 +1,68 @@
+"""A call that a model step made counts, in the turn's other plans, like one that a plan wrote out."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import Spy, call, echo, plan
+
+ANN, BOB = (tool_call("send", to=name) for name in ("ann", "bob"))
+GIVES_UP = [ANN, BOB, "FAILED: Bob is away."]
+ASK = "ask('Write to both', 'hi', tools=[send])"
+STEP, OTHER_STEP = {"id": "s", "description": "Write to both"}, {"id": "t", "description": "Try once more"}
+
+
+def send_to(name):
+    return call(name, "send", to=name)
+
+
+def outcome(run, plans, steps, side_effects):
+    """The status, and who was written to. The first call for Bob fails."""
+    sent, down, left = [], ["bob"], iter(plans)
+
+    def send(to: str):
+        if to in down:
+            down.remove(to)
+            raise ValueError("away")
+        sent.append(to)
+        return "sent"
+
+    def check():
+        return "up"
+
+    agent = create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done."), executor=steps),
+        Spy(send, check, echo).tools,
+        checkpointer=InMemorySaver(),
+        tool_options={
+            "send": ToolOptions(side_effects=side_effects),
+            "echo": ToolOptions(side_effects=False),
+        },
+    )
+    return run(agent, GOAL)["status"], sent
+
+
+BOTH = plan(send_to("ann"), send_to("bob"))
+GOING_OVER = {
+    "a call after a step": ([plan(STEP), plan(send_to("ann"))], GIVES_UP),
+    "a call after ask": ([program(ASK), program("send('ann')")], GIVES_UP),
+    "a step after a step": ([plan(STEP), plan(OTHER_STEP)], [*GIVES_UP, ANN, "Sent."]),
+    "a step after a call": ([BOTH, plan(OTHER_STEP)], [ANN, "Sent."]),
+    "a step that also looks": ([BOTH, plan(OTHER_STEP)], [ANN, tool_call("echo", value=1), "Sent."]),
+    "a step that fills in arguments": ([BOTH, plan(OTHER_STEP | {"tool": "send"})], [ANN]),
+}
+
+
+@pytest.mark.parametrize("case", GOING_OVER)
+def test_going_over_a_completed_call_replaces_no_failure(run, case):
+    status, sent = outcome(run, *GOING_OVER[case], side_effects=True)
+    assert (status != "completed", sent) == (True, ["ann"])
+
+
+@pytest.mark.parametrize(
+    ("later", "steps"), [(plan(send_to("ann"), send_to("bob")), []), (plan(OTHER_STEP), [ANN, BOB, "Sent."])]
+)
+def test_a_new_call_beside_it_does(run, later, steps):
+    assert outcome(run, [plan(STEP), later], [*GIVES_UP, *steps], True) == ("completed", ["ann", "bob"])
