@@ -1,9 +1,9 @@
 """A turn's plans, each with its tasks, and how the latest one went."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from planloom.plans.earlier_calls import completed_in, plan_of
+from planloom.plans.earlier_calls import CallRecord, completed_in, plan_of
 from planloom.plans.plan import Plan
 from planloom.programs.record import answer_of, handled, is_background
 from planloom.programs.values import as_parsed
@@ -55,12 +55,12 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
     tool or owner again. A program that only looked things up passes it on. Between JSON plans, ids say what is
     restated.
     """
-    called, is_last = set(named(plan.tasks, "tool", "owner")), True
+    called, is_last = set(named(plan.tasks, "tool", "tools", "owner")), True
     plans: list[int] = []
     for program, tasks in reversed(rounds_of(state)):
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         tried = [*filter(_fell_short, tasks), *(caught for _, caught in handled(tasks))]
-        failed = (call["tool"] or call["owner"] for call in _calls(tried) if call["error"])
+        failed = (_callee(call) for call in (*_calls(tried), *_chosen(tasks)) if call.get("error"))
         only_looked = not any(map(completed_in, tasks))
         put_off = only_looked and any("restates" in task["listing"] for task in tasks)
         is_open = (is_last and (broke_off or put_off or not_run(tasks))) or not called.isdisjoint(failed)
@@ -68,7 +68,9 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
             last = max(map(plan_of, tasks))
             since = (task["listing"].get("restates") for task in tasks if plan_of(task) == last)
             plans.append(next((number for number in since if isinstance(number, int)), last))
-        called -= {call["tool"] or call["owner"] for call in _calls(tasks) if call["status"] == "completed"}
+        called -= {
+            _callee(call) for call in (*_calls(tasks), *_chosen(tasks)) if call["status"] == "completed"
+        }
         is_last = is_last and only_looked
     return min(plans, default=None)
 
@@ -85,10 +87,9 @@ def program_answer(state: AgentState) -> str | None:
 
 def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:
     """Whether a call failed, even one that the program caught, or returned what looks like an error or is stale."""
-    in_steps = (made for call in _calls(tasks) for made in call["calls"] if "tool" in made)
     return _took_an_old_result(tasks) or any(
         call["status"] == "failed" or _looks_like_error(call.get("result"))
-        for call in (*_calls(tasks), *in_steps)
+        for call in (*_calls(tasks), *_chosen(tasks))
     )
 
 
@@ -109,6 +110,15 @@ def _took_an_old_result(tasks: Sequence[TaskRecord]) -> bool:
 
 def _calls(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
     return (task for _, task in walk(tasks) if not task["children"] and not is_background(task))
+
+
+def _chosen(tasks: Iterable[TaskRecord]) -> Iterator[CallRecord]:
+    """The calls that a model chose while one of these tasks ran."""
+    return (made for call in _calls(tasks) for made in call["calls"] if "tool" in made)
+
+
+def _callee(call: Mapping[str, Any]) -> Any:
+    return call["tool"] or call.get("owner")
 
 
 def _looks_like_error(result: Any) -> bool:

@@ -66,3 +66,21 @@ def test_going_over_a_completed_call_replaces_no_failure(run, case):
 )
 def test_a_new_call_beside_it_does(run, later, steps):
     assert outcome(run, [plan(STEP), later], [*GIVES_UP, *steps], True) == ("completed", ["ann", "bob"])
+
+
+WRITTEN_OUT, LOOK = program("send('ann')", "send('bob')"), program("check()")
+RETRIES = {
+    "the step went on": ([program(ASK), WRITTEN_OUT], [ANN, BOB, "Bob is away."]),
+    "after another call": ([program(ASK), LOOK, WRITTEN_OUT], GIVES_UP),
+    "in a step": ([WRITTEN_OUT, LOOK, program(ASK)], [ANN, BOB, "Sent."]),
+}
+
+
+@pytest.mark.parametrize("case", RETRIES)
+def test_a_program_that_retries_a_failed_tool_repeats_no_call_of_it(run, case):
+    assert outcome(run, *RETRIES[case], side_effects=None) == ("completed", ["ann", "bob"])
+
+
+def test_once_a_step_has_made_the_failed_call_a_later_stage_is_no_retry(run):
+    plans = [WRITTEN_OUT, program(ASK), program("send('ann')")]
+    assert outcome(run, plans, [BOB, "Sent."], side_effects=None) == ("completed", ["ann", "bob", "ann"])
