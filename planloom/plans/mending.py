@@ -12,6 +12,7 @@ from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges
 from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
+from planloom.tasks.values import digest
 
 SideEffects = Mapping[str, bool | None]
 """Whether each tool has any, where that is known."""
@@ -145,24 +146,47 @@ def _are_replaced(
         task["line"] for task in dropped
     )
     if not is_redirected and any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
-        return any(_may_have_acted(call, side_effects) for call in _standing_in(calls, dropped, later, plan))
+        calls = _standing_in(calls, dropped, later, plan, side_effects)
+        return any(_may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 
 
 def _standing_in(
-    calls: list[TaskRecord], dropped: Sequence[TaskRecord], later: Sequence[TaskRecord], plan: int
+    calls: list[TaskRecord],
+    dropped: Sequence[TaskRecord],
+    later: Sequence[TaskRecord],
+    plan: int,
+    side_effects: SideEffects,
 ) -> list[TaskRecord]:
     """Trying one failed call again replaces that failure, and no other."""
+
+    def work(parts: Iterable[TaskRecord], status: str) -> list[str | None]:
+        return [one for part in parts for one in _work_of(part, status, side_effects)]
+
     tried = _calls(dropped, "failed", "deleted")
-    failed = Counter(part["digest"] for part in tried if part["tool"] and part["digest"])
-    left = failed - Counter(call["digest"] for call in calls)
-    if not any(
-        part["tool"] and (part["digest"] in left or not part["digest"]) for part in _failures(dropped)
-    ):
+    left = Counter(work(tried, "failed")) - Counter(work(calls, "completed"))
+    if not any(one is None or one in left for one in work(_failures(dropped), "failed")):
         return calls
-    listed_before = [task for task in later if task["listing"].get("written", plan) < plan]
-    retries = {call["digest"] for call in (*tried, *_calls(listed_before, "completed"))} - {None}
-    return [call for call in calls if call["digest"] not in retries]
+    listed_before = _calls(
+        (task for task in later if task["listing"].get("written", plan) < plan), "completed"
+    )
+    retries = {*work(tried, "failed"), *(call["digest"] for call in (*tried, *listed_before))} - {None}
+    return [
+        call
+        for call in calls
+        if call["digest"] not in retries and not retries.issuperset(work([call], "completed") or [None])
+    ]
+
+
+def _work_of(call: TaskRecord, status: str, side_effects: SideEffects) -> list[str | None]:
+    """The digest of a tool's task. For a step, those of the acts that its model chose and that last ended so."""
+    if call["tool"]:
+        return [call["digest"]]
+    chosen = (
+        entry for entry in call["calls"] if "tool" in entry and side_effects.get(entry["tool"]) is not False
+    )
+    endings = {digest(entry["tool"], entry["args"], None): entry["status"] for entry in chosen}
+    return [work for work, ending in endings.items() if ending == status]
 
 
 def _made_since(

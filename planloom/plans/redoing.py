@@ -47,10 +47,13 @@ class Redo:
         later = (task for task in tasks if task["id"] in self._later and task["id"] != task_id)
         dropped = {task["id"]: task for task in later if task["status"] == "deleted" and task["error"]}
         self._copied = {name: _copied_from(task, tasks) for name, task in dropped.items()}
+        kept = {entry["id"] for task in tasks if task["status"] != "deleted" for entry in completed_in(task)}
         self._replaced = {
             name: task
             for name, task in dropped.items()
-            if self._copied[name] or any(call["digest"] not in self._made for call in _calls([task]))
+            if self._copied[name]
+            or any(call["digest"] not in self._made for call in _calls([task]))
+            or any("tool" in entry for entry in completed_in(task) if entry["id"] not in kept)
         }
         """The tasks that a later plan replaced, and whose calls or values it kept and did not go over again."""
 

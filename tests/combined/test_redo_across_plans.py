@@ -8,9 +8,9 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import Spy, answer, call, echo, ending, fail, given, plan, requests, results
+from tests.support.harness import Spy, answer, call, echo, ending, fail, given, plan, requests, results, tasks
 
 DONE = "ANSWER: Done."
 COUNT = call("n", "count")
@@ -303,3 +303,13 @@ def test_a_redone_retry_makes_up_for_the_call_that_fails_anew(run, down_again, s
     assert run(post.agent, GOAL)["status"] == "completed"
     assert post.redo(run, "n")["status"] == status
     assert sorted(post.sent) == ["2a", "2b", "2c"][: 4 - len(down_again)]
+
+
+def test_a_replaced_step_that_had_acted_is_marked_as_old(run):
+    step = {"id": "s", "description": "Write to both", "blocked_by": ["n"]}
+    writer = ScriptedModel([tool_call("send", text="ann1"), tool_call("send", text="bob1"), "FAILED: Away."])
+    retry = plan(call("t", "send", text="bob${n}"))
+    post = Post(plan(COUNT, step), retry, down=["bob1"], models={"executor": writer})
+    run(post.agent, GOAL)
+    assert tasks(post.redo(run, "n"))["s"]["listing"]["predates_redo"]
+    assert post.sent == ["bob2"]

@@ -18,9 +18,9 @@ def send_to(name):
     return call(name, "send", to=name)
 
 
-def outcome(run, plans, steps, side_effects):
-    """The status, and who was written to. The first call for Bob fails."""
-    sent, down, left = [], ["bob"], iter(plans)
+def outcome(run, plans, steps, side_effects, away=("bob",)):
+    """The status, and who was written to. The first call for each of `away` fails."""
+    sent, down, left = [], list(away), iter(plans)
 
     def send(to: str):
         if to in down:
@@ -84,3 +84,17 @@ def test_a_program_that_retries_a_failed_tool_repeats_no_call_of_it(run, case):
 def test_once_a_step_has_made_the_failed_call_a_later_stage_is_no_retry(run):
     plans = [WRITTEN_OUT, program(ASK), program("send('ann')")]
     assert outcome(run, plans, [BOB, "Sent."], side_effects=None) == ("completed", ["ann", "bob", "ann"])
+
+
+ONE_OR_BOTH = {
+    "a step retries one call": ([BOTH, plan(OTHER_STEP)], [ANN, "Sent."], ["ann"]),
+    "a step retries both": ([BOTH, plan(OTHER_STEP)], [ANN, BOB, "Sent."], ["ann", "bob"]),
+    "a call retries one of a step's": ([plan(STEP), plan(send_to("ann"))], GIVES_UP, ["ann"]),
+    "calls retry both of a step's": ([plan(STEP), BOTH], GIVES_UP, ["ann", "bob"]),
+}
+
+
+@pytest.mark.parametrize(("plans", "steps", "sent"), ONE_OR_BOTH.values(), ids=ONE_OR_BOTH)
+def test_retrying_one_of_two_failed_calls_leaves_the_other(run, plans, steps, sent):
+    status, reached = outcome(run, plans, steps, True, away=("ann", "bob"))
+    assert (status, sorted(reached)) == ("completed" if len(sent) == 2 else "partial", sent)

@@ -291,6 +291,15 @@ def test_a_plan_is_kept_after_a_pause_unless_a_person_changed_it(run, edited):
     assert (out["status"], len(agent.kept)) == ("completed", 0 if edited else 1)
 
 
+def test_a_plan_is_not_kept_by_an_agent_that_lacks_one_of_its_tools(run):
+    options = {"store": InMemoryStore(), "checkpointer": InMemorySaver(), "interrupt_on": {"echo": True}}
+    options |= {"planner": PlanMemory(default_user="u"), "review": "failures"}
+    steps = plan(call("t1", "add", a=2, b=3), call("t2", "echo", value="${t1}"), answer="${t2}")
+    run(create_plan_agent(ScriptedModel([steps]), [add, echo], **options), {"messages": "Add 2 and 3"})
+    assert answer(run.resume(create_plan_agent(ScriptedModel([]), [echo], **options), "yes")) == "5"
+    assert options["store"].search(("planloom",)) == []
+
+
 def test_a_plan_is_checked_against_todays_tools_and_instructions():
     first = Agent()
     first.teach(*SUM)
