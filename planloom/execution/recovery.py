@@ -211,6 +211,8 @@ def _news_in(saved: Saved, tasks: Mapping[str, TaskRecord], ran_since: set[str])
         label = labels.get(task_of(outcome["key"]))
         if label is None or outcome.get("work", label) != label:
             return False
+        if outcome.get("patch", {}).get("cause") == "dependency":
+            return False  # It was never come to, so how it ended before still stands.
         paths = list(_paths_to(outcome["key"]))
         known = [path for path in paths if path in parts]
         ended = [path for path in known if parts[path]["status"] not in UNFINISHED]

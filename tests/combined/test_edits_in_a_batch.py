@@ -779,3 +779,17 @@ def test_a_saved_skip_is_not_forgotten_when_its_part_then_waits_behind_a_pause(r
     agent.update_state(THREAD, {"inputs": {"pays": False, "asks": True}})
     run(agent, None)
     assert put_off_and_dropped(run, agent) == ("completed", "deleted")
+
+
+def test_a_saved_failure_stands_if_a_batch_that_is_cut_short_skips_it_behind_another(run):
+    agent = half_done_agent(tool("wait", description="Wait.")(confirm), fail)
+    run(agent, given(call("b", "pay", amount=-1), call("c", "wait")))
+    after = [call("d", "wait") | {"blocked_by": ["s"]}, call("n", "fail") | {"blocked_by": ["s"]}]
+    first = call("s", "echo") | {"blocked_by": ["c"]}
+    agent.update_state(THREAD, edit(first, *after, {"id": "b", "blocked_by": ["n"]}))
+    run(agent, None)
+    run.resume(agent, "yes")
+    mended = {"id": "n", "tool": "echo", "review": True}
+    agent.update_state(THREAD, edit({"id": "d", "status": "deleted"}, mended))
+    out = run(agent, None)
+    assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
