@@ -18,10 +18,18 @@ from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
 from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
 from planloom.execution.scope import Scope
-from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of, with_results
+from planloom.plans.earlier_calls import (
+    CallRecord,
+    EarlierCalls,
+    Wanted,
+    completed_in,
+    merged,
+    plan_of,
+    with_results,
+)
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
-from planloom.tasks.records import BEFORE_EDIT, Patch, TaskRecord, top_id, walk
+from planloom.tasks.records import BEFORE_EDIT, Patch, TaskRecord, full, top_id, walk
 from planloom.tasks.values import as_json, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
@@ -46,23 +54,31 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
 async def recall(batch: Batch, key: str, work_digest: str) -> Outcome | None:
     """The saved outcome of this very work, unless an edit has moved its calls to other parts, which took them."""
     saved = batch.recovery.recall(key, work_digest)
-    if saved is None or task_of(key) not in batch.recovery.edited:
-        return saved
-    return saved if (await _earlier_calls(batch)).take_all(calls_in(saved), key) else None
+    return saved if saved is not None and await still_has(batch, key, saved) else None
+
+
+async def still_has(batch: Batch, key: str, done: Outcome) -> bool:
+    """Leave to finished work the calls that it made, unless other parts have taken any since an edit."""
+    if task_of(key) not in batch.recovery.edited:
+        return True
+    # A record also remembers calls from before the edit that its result does not rest on.
+    entries = [call for _, part in walk([full(done.get("patch", {}))]) for call in part["calls"]]
+    in_use = {call["id"] for call in entries if BEFORE_EDIT not in call or "tool" in call}
+    unused = {call["id"] for call in entries} - in_use
+    return (await _earlier_calls(batch)).take_all([c for c in calls_in(done) if c["id"] not in unused], key)
 
 
 async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerprint: str) -> TaskRecord:
     """Let a half-done task have its calls again if its work has changed within one plan, as only an edit can do."""
-    if not task["calls"]:
-        return task
     top = _top_task(batch, path)
     if task["digest"] not in (None, fingerprint):
-        flag = {BEFORE_EDIT: True}
-        calls = [call | flag if call.get("plan") == plan_of(top) else call for call in with_results(task)]
-        task = task | {"calls": calls}
+        # Its parts' calls too: the edit may have moved them to other items, rounds or subtasks.
+        made = [*with_results(task), *completed_in(task | {"calls": []})]
+        flagged = (call | {BEFORE_EDIT: True} for call in made if call.get("plan") == plan_of(top))
+        task = task | {"calls": merged(with_results(task), flagged)}
     if offered := [call for call in task["calls"] if BEFORE_EDIT in call]:
         batch.recovery.edited.add(top["id"])
-        (await _earlier_calls(batch)).offer(offered, path)
+        (await _earlier_calls(batch)).offer(offered)
     return task
 
 
@@ -109,7 +125,7 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
         earlier = await _earlier_calls(batch)
         for path, part in walk(parts, scope.prefix):
             if part["status"] == "completed":
-                earlier.reserve(part["calls"], path)
+                earlier.reserve(earlier.not_offered(part["calls"]), path)
 
 
 async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:

@@ -10,6 +10,7 @@ from planloom.execution.known_calls import count_earlier
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final
 from planloom.execution.scheduler import collect, run_tasks
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import still_has
 from planloom.kinds.base import Kind, evaluator
 from planloom.kinds.parts import with_progress
 from planloom.plans.checks import FieldFault, Rules
@@ -148,7 +149,12 @@ class _Rounds:
         parts = [scope.records[part["id"]] for part in self._body]
         stamp = digest(self._stamp, self._items[index] if self._items else index)
         earlier = self._records.get(str(index))
-        if future is None and earlier and (earlier["status"], earlier["digest"]) == ("completed", stamp):
+        if (
+            future is None
+            and earlier
+            and (earlier["status"], earlier["digest"]) == ("completed", stamp)
+            and await still_has(self._batch, scope.prefix.removesuffix("/"), Outcome(patch=earlier))
+        ):
             return parts  # An earlier batch finished it, and paused in a later round.
         late = [part for part in parts if part["id"] in self._late]
         if in_full and _have_ended(outcomes, len(parts) - len(late)):

@@ -6,7 +6,7 @@ from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import recall, with_calls_offered
+from planloom.execution.tool_calls import recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
 from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of, with_calls_made
@@ -21,12 +21,15 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
             made = {"error": said} if (said := with_calls_made(task, None)) else {}
             return Outcome(patch={"status": "skipped", "cause": "condition", "result": None, **made})
         fingerprint = kind.fingerprint(batch, scope, task)
-        if task["digest"] == fingerprint and task["status"] in ("completed", "failed"):
+        has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")
+        if has_ended and await still_has(batch, scope.path(task), Outcome(patch=task)):
             return Outcome(patch={"status": task["status"]}, reused=True)
         if (saved := await recall(batch, scope.path(task), fingerprint)) is not None:
             return saved
-        task = await with_calls_offered(batch, scope.path(task), task, fingerprint)
+        calls, task = task["calls"], await with_calls_offered(batch, scope.path(task), task, fingerprint)
         outcome = await kind.run(batch, scope, task, fingerprint)
+        if task["calls"] != calls and task["children"] and status_of(outcome) == "in_progress":
+            outcome["patch"].setdefault("calls", task["calls"])  # The offer holds in later batches too.
     except InputError as error:
         return _recorded(task, None, failed(error))
     if cut := batch.session.left_out.get(scope.path(task)):

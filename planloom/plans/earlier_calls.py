@@ -201,14 +201,14 @@ class EarlierCalls:
                     return start.entry
         return None
 
-    def offer(self, entries: Iterable[CallRecord], site: str) -> None:
-        """Note that the task at `site` made these calls before an edit, so that it may have them again."""
+    def offer(self, entries: Iterable[CallRecord]) -> None:
+        """Note that a task made these calls before an edit, so that any part of it may have them again."""
         with self._lock:
-            for entry in entries:
-                if entry["id"] not in self._before_edit:
-                    self._before_edit.add(entry["id"])
-                    if self._taken.get(entry["id"]) == site:
-                        del self._taken[entry["id"]]
+            self._before_edit.update(entry["id"] for entry in entries)
+
+    def not_offered(self, entries: Iterable[CallRecord]) -> list[CallRecord]:
+        with self._lock:
+            return [entry for entry in entries if entry["id"] not in self._before_edit]
 
     def take_all(self, entries: Sequence[CallRecord], site: str) -> bool:
         """Give these calls to the work at `site`, unless other work has any of them."""
