@@ -165,7 +165,7 @@ async def reply_to(
             raise rejected.__cause__ or rejected from None
 
     try:
-        return await HookedCall(session, model, prompt, send, split).reply()
+        return await HookedCall(session, node, model, prompt, send, split).reply()
     except Exception as error:
         if rejections and rejections[-1].__cause__ is error:
             raise rejections[-1] from error

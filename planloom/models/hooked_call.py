@@ -25,6 +25,7 @@ from planloom.runtime.driver import Driver
 from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
 from planloom.session.journal import request_in
 from planloom.session.session import Session
+from planloom.session.settings import Node
 from planloom.state.turn import Lock, Turn
 
 Prompt = Sequence[AnyMessage] | Callable[[Session], Sequence[AnyMessage]]
@@ -40,7 +41,9 @@ _MOST_JUMPS = 25
 
 
 class HookedCall:
-    def __init__(self, session: Session, model: Any, prompt: Prompt, send: Send, split: Split | None) -> None:
+    def __init__(
+        self, session: Session, node: Node, model: Any, prompt: Prompt, send: Send, split: Split | None
+    ) -> None:
         self._session, self._model, self._prompt, self._send, self._split = (
             session,
             model,
@@ -49,6 +52,7 @@ class HookedCall:
             split,
         )
         self._is_main = callable(prompt)
+        self._may_call_tools = self._is_main and node != "summarizer"
         self._journal = session.journal if callable(prompt) else session.journal.aside(_after_system(prompt))
         self._tools = session.settings.locked_tools(session.turn.lock)
 
@@ -136,7 +140,7 @@ class HookedCall:
         """The prompt describes the agent's own tools. They are bound only where a hook demands a call."""
         tools = [
             tool if isinstance(tool, dict) else self._session.settings.tools[tool.name].wire_schema
-            for tool in (request.tools if self._split else ())
+            for tool in (request.tools if self._may_call_tools else ())
             if isinstance(tool, dict) or request.tool_choice
         ]
         if tools:

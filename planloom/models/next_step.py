@@ -144,6 +144,12 @@ def word_of(text: str) -> str:
     return "ANSWER" if marker is None or (marker.start() and marker["word"] == "QUESTION") else marker["word"]
 
 
+def split_answer(text: str) -> tuple[str, str]:
+    """The marker of a model that was asked for the answer alone, if it gave one, and its words."""
+    word, words = word_of(text), without_marker(text, is_whole=True)
+    return "" if (word, words) == ("ANSWER", text) else f"{word}: ", words
+
+
 def _marker_in(text: str) -> re.Match[str] | None:
     """A marker counts only before any block: a model may go on to imagine how its program ended."""
     marker = _MARKER.search(text)

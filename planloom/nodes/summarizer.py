@@ -16,7 +16,7 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, reply_to
-from planloom.models.next_step import without_marker, word_of
+from planloom.models.next_step import split_answer, without_marker, word_of
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
@@ -246,13 +246,13 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, word
             with contextlib.suppress(PlanError):  # The answer may be the response already.
                 return _Answer(draft, is_by_model=True, structured=form.read(AIMessage(draft)))
         read = functools.partial(_as_response, form)
-        return await ask(session, "summarizer", model, prompt, read, form=form.form)
+        return await ask(session, "summarizer", model, prompt, read, form=form.form, split=split_answer)
     relay = Relay(session.driver, ensure_config(), "summarizer")
     is_held_back = session.settings.middleware.answer_cleaners or may_stream_thoughts(model)
     streams = has_readers(ensure_config()) and not is_held_back
     hear = (lambda text: relay.show(without_marker(text, is_whole=False))) if streams else None
     try:
-        reply = await reply_to(session, "summarizer", model, prompt, hear=hear)
+        reply = await reply_to(session, "summarizer", model, prompt, hear=hear, split=split_answer)
         text = without_marker(final_text(reply), is_whole=True)
         if streams:
             relay.show(text)

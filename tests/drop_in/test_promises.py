@@ -309,6 +309,39 @@ def test_a_summarizers_question_needs_input(run, build, response_format):
     assert out["messages"][-1].text == "Which account is next?"
 
 
+@mw.after_model
+def label_after(state, runtime):
+    reply = state["messages"][-1]
+    return {"messages": [AIMessage(f"[AI] {reply.text}", id=reply.id)]} if reply.text else None
+
+
+@mw.wrap_model_call
+def label_around(request, handler):
+    [reply] = handler(request).result
+    return AIMessage(f"[AI] {reply.text}") if reply.text else reply
+
+
+@pytest.mark.parametrize("hook", [label_after, label_around])
+@pytest.mark.parametrize(
+    ("word", "status", "response_format"),
+    [
+        ("ANSWER", "completed", None),
+        ("UNABLE", "partial", None),
+        ("UNABLE", "partial", {"type": "object"}),
+        ("QUESTION", "needs_input", None),
+        ("QUESTION", "needs_input", {"type": "object"}),
+    ],
+)
+def test_a_summarizers_marker_outlasts_a_hook_that_rewords_the_answer(
+    run, build, hook, word, status, response_format
+):
+    script = [program('pay("a")', 'answer("Paid.")'), f"{word}: The bank said {{}}."]
+    out = run(build(script, hook, response_format=response_format), GO)
+    assert out["status"] == status
+    assert out["messages"][-1].text.startswith("[AI] The bank said {}.")
+    assert out.get("structured_response") is None
+
+
 def test_a_turn_that_a_hook_ends_is_not_completed(run, build):
     out = run(build([program('pay("a")')], mw.ModelCallLimitMiddleware(run_limit=1)), GO)
     assert (out["status"], out["stop_reason"]) == ("partial", "ended_by_middleware")
