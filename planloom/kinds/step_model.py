@@ -28,6 +28,7 @@ from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import call_model
 from planloom.providers.failures import rejection
+from planloom.providers.replies import final_text, reason_to_give_up
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Usage, add_usage
 from planloom.tasks.values import to_json
@@ -47,7 +48,7 @@ class StepModel:
         self._state: dict[str, Any] = {}
         self._hooks = StepHooks(batch.session)
         self._replies = 0
-        self._last_call_raised = False
+        self._last_call_raised = self._has_given_up = False
 
     async def ask(self, messages: list[AnyMessage], number: int, path: str, fingerprint: str) -> Outcome:
         """The result holds the new messages, or all of them where a hook may have changed earlier ones."""
@@ -114,8 +115,15 @@ class StepModel:
                 jump = await self._run("after_agent")
             if jump != "model":
                 break
+        self._check_no_failure_is_hidden()
         for index, call in enumerate(self._reply().tool_calls):
             call["id"] = call["id"] or f"call_{len(self._state['messages'])}_{index}"
+
+    def _check_no_failure_is_hidden(self) -> None:
+        """A hook may replace a reply that gives up. One that only puts words around it has made no result."""
+        text = final_text(reply := self._reply())
+        if self._has_given_up and not reply.tool_calls and "FAILED" in text and not reason_to_give_up(text):
+            raise StepStoppedError(text)
 
     def _check_the_one_tool_is_shown(self) -> None:
         """Such a step reads the call from the reply's text if need be, where no refusal would meet it."""
@@ -135,7 +143,7 @@ class StepModel:
 
     async def _call(self, send: _Send) -> list[Any]:
         session = self._batch.session
-        self._last_call_raised = False
+        self._last_call_raised = self._has_given_up = False
 
         async def innermost(request: ModelRequest[Any], driver: Driver) -> ModelResponse[Any]:
             self._last_call_raised = True
@@ -143,6 +151,7 @@ class StepModel:
             prompt = [_with_step_rules(request.system_message), *request.messages]
             reply = await send(self._bound(request), prompt, driver)
             self._last_call_raised = False
+            self._has_given_up = isinstance(reply, AIMessage) and bool(reason_to_give_up(final_text(reply)))
             return ModelResponse(result=[reply])
 
         model: Any = session.settings.models["executor"]

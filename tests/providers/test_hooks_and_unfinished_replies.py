@@ -4,7 +4,7 @@ import pytest
 from langchain.agents.middleware import PIIMiddleware, after_model, wrap_model_call
 from langchain_core.messages import AIMessage, RemoveMessage
 
-from planloom import create_agent
+from planloom import create_agent, create_plan_agent
 from planloom.testing import ScriptedModel
 
 HALF = "Write to ann@example.com and"
@@ -106,3 +106,17 @@ def test_half_an_answer_is_not_taken_for_the_structured_response(unfinished):
         {"messages": "Whom do I write to?"}
     )
     assert (out["status"], out["structured_response"]) == ("completed", {"to": "Ann"})
+
+
+@pytest.mark.parametrize(("wording", "status"), [("[AI] {}", "failed"), ("No data today.", "completed")])
+def test_a_step_that_gives_up_fails_unless_a_hook_replaces_its_reply(wording, status):
+    hook = wrap_model_call(
+        lambda request, handler: AIMessage(wording.format(handler(request).result[0].text))
+    )
+    agent = create_plan_agent(
+        None, models={"executor": ScriptedModel(["FAILED: no data"])}, middleware=[hook]
+    )
+    assert (
+        agent.invoke({"tasks_context": {"tasks": [{"id": "t1", "description": "Report"}]}})["status"]
+        == status
+    )
