@@ -2,6 +2,7 @@
 
 import atexit
 import datetime
+import functools
 import json
 import os
 import re
@@ -53,7 +54,8 @@ def compute(
     from pydantic_monty import MontyCrashedError, MontyError, MontyRuntimeError
 
     pool, guest = _started()
-    checkout = pool.checkout(
+    checkout = functools.partial(
+        pool.checkout,
         limits={"max_feed_duration_secs": MAX_SECONDS, "max_memory": MAX_MEMORY},
         os_policy={"datetime": now, "random_start": {"seed": seed}, "sleep": "zero"},
     )
@@ -61,13 +63,23 @@ def compute(
     tagged = {name: given[name] for name, text in texts.items() if f'"{TAG}"' in text}
     plain = ",".join(f"{json.dumps(name)}:{text}" for name, text in texts.items() if name not in tagged)
     inputs = {"code": code, "plain": f"{{{plain}}}", "tagged": tagged, "names": list(names)}
-    try:
-        with checkout as session:
+
+    def attempt() -> Computed:
+        with checkout() as session:
             session.load_session(guest)
             try:
                 return _read(session.feed_run(_RUN, inputs=inputs, print_callback=_ignore), max_size)
             except MontyRuntimeError as error:
                 return _after_error(session, error, code, max_size)
+
+    try:
+        try:
+            return attempt()
+        except MontyCrashedError as error:
+            if error.timed_out:
+                raise
+        # Ctrl-C and a shutdown signal reach the worker too. The code is to blame only if it stops another.
+        return attempt()
     except MontyCrashedError as error:
         stopped = f"the sandbox was stopped by the computation; simplify it ({shorten(str(error), 200)})"
         return Computed(error=_TOO_SLOW if error.timed_out else stopped, hit_a_limit=True)
