@@ -8,6 +8,9 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
+# The scratchpad's counters, and how the key ends that each is saved under.
+_COUNTERS = {"interrupt_counter": "", "call_counter": "#calls", "subgraph_counter": "#graphs"}
+
 
 def discard_answers() -> None:
     """Use up the answers that this step was resumed with, so that no later `interrupt()` in it receives one.
@@ -20,21 +23,27 @@ def discard_answers() -> None:
 
 
 def answers_so_far() -> dict[str, int]:
-    """How many answers the running task has taken since it last started, under the task's namespace."""
+    """How far the running task has come since it last started, in keys that begin with the task's namespace.
+
+    That is how many answers it has taken, and how many `@task` calls and graphs it has begun, which keep their own.
+    """
     run = get_config()["configurable"]
-    taken = {run["checkpoint_ns"]: run["__pregel_scratchpad"].interrupt_counter()}
-    skip_answers(taken)  # Reading the counter has moved it.
+    pad = run["__pregel_scratchpad"]
+    taken = {run["checkpoint_ns"] + suffix: getattr(pad, name)() for name, suffix in _COUNTERS.items()}
+    skip_answers(taken)  # Reading the counters has moved them.
     return taken
 
 
 def skip_answers(given: dict[str, int]) -> None:
     """Go on from `answers_so_far()` of an earlier start, if that was a start of this very task.
 
-    Relies on: `interrupt()` takes the answer in its scratchpad's `resume` at the index from `interrupt_counter()`.
+    Relies on: an `interrupt()`, a `@task` call and a graph each find what was saved for them by the number that
+    their counter in the scratchpad gives.
     """
     run = get_config()["configurable"]
-    if (count := given.get(run["checkpoint_ns"])) is not None:
-        object.__setattr__(run["__pregel_scratchpad"], "interrupt_counter", itertools.count(count).__next__)
+    for name, suffix in _COUNTERS.items():
+        if (count := given.get(run["checkpoint_ns"] + suffix)) is not None:
+            object.__setattr__(run["__pregel_scratchpad"], name, itertools.count(count).__next__)
 
 
 def joined(pauses: Iterable[GraphInterrupt]) -> GraphInterrupt:

@@ -141,9 +141,9 @@ class ToolHooks:
             returned = await invoke()
         except Exception as error:
             # A saved error loses its attributes, so a call that is safe to make again gives a whole one.
-            # One that asked a person is not safe: it would act on that answer, whatever they have said since.
-            has_asked = interrupts.answers_so_far() != answers
-            if (tool.side_effects or has_asked) and tally.count > count and ends_a_call(error):
+            # One that may have asked a person is not: it would act on that answer, whatever they have said since.
+            may_have_asked = interrupts.answers_so_far() != answers
+            if (tool.side_effects or may_have_asked) and tally.count > count and ends_a_call(error):
                 note(error=to_saved(error))
             raise
         note(**vars(returned) | {"updates": plain(returned.updates)})
