@@ -22,7 +22,7 @@ async def saved_with_its_error(position: int, name: str, work: Work[Any], driver
         try:
             return await work()
         except Exception as error:
-            if not ends_a_call(error):
+            if not _ends_a_call(error):
                 raise
             raised.append(error)
             return {_ERROR: to_saved(error)}
@@ -33,7 +33,7 @@ async def saved_with_its_error(position: int, name: str, work: Work[Any], driver
     return result
 
 
-def ends_a_call(error: Exception) -> bool:
+def _ends_a_call(error: Exception) -> bool:
     """The others stop the run and leave it resumable, so they do not say how the call ends."""
     return not (isinstance(error, GraphBubbleUp | ModelError | BudgetSpentError) or is_invalid_resume(error))
 

@@ -8,6 +8,7 @@ from typing import Any
 from langchain.agents.middleware import ToolCallRequest
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from planloom.adapter import interrupts
@@ -21,7 +22,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import UNUSABLE_RESULT, read_reply
 from planloom.execution.policy import Call
 from planloom.execution.replay import Replay
-from planloom.execution.saved_errors import ends_a_call, from_saved, to_saved
+from planloom.execution.saved_errors import from_saved, to_saved
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import Usage
@@ -139,11 +140,13 @@ class ToolHooks:
 
         try:
             returned = await invoke()
+        except GraphBubbleUp:
+            raise
         except Exception as error:
             # A saved error loses its attributes, so a call that is safe to make again gives a whole one.
             # One that may have asked a person is not: it would act on that answer, whatever they have said since.
             may_have_asked = interrupts.answers_so_far() != answers
-            if (tool.side_effects or may_have_asked) and tally.count > count and ends_a_call(error):
+            if (tool.side_effects or may_have_asked) and tally.count > count:
                 note(error=to_saved(error))
             raise
         note(**vars(returned) | {"updates": plain(returned.updates)})

@@ -2,6 +2,7 @@
 
 import pytest
 from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.exceptions import ModelRateLimitError
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -82,3 +83,20 @@ def test_a_later_try_keeps_the_results_of_its_own_tasks(run):
     run(agent, given(call("buy", "buy")))
     [pause] = run.resume(agent, "yes")["__interrupt__"]
     assert (pause.value, results(run.resume(agent, "yes"))) == (20, {"buy": 20})
+
+
+def test_a_try_that_failed_on_a_model_is_not_made_again(run):
+    sent = []
+
+    def send():
+        """Send a letter if a person agrees, and have a model sum it up."""
+        if interrupt("Send?") != "yes":
+            return "not sent"
+        sent.append("letter")
+        raise ModelRateLimitError("busy")
+
+    options = {"send": ToolOptions(retries=1, backoff=0)}
+    agent = create_plan_agent(None, [send], tool_options=options, checkpointer=InMemorySaver())
+    run(agent, given(call("send", "send")))
+    run.resume(agent, "yes")
+    assert (results(run.resume(agent, "no")), sent) == ({"send": "not sent"}, ["letter"])
