@@ -126,7 +126,11 @@ async def take(driver: Driver, turn_id: str | None, tool: str, args: dict[str, A
     """The result of this call, or its error, if it started early. With `None`, the caller makes the call."""
     started = _by_turn.get(turn_id)
     future = started.calls.pop(digest(tool, args), None) if started else None
-    if future is None or (isinstance(future, asyncio.Future) and not driver.is_async):
+    if isinstance(future, asyncio.Future) and not (
+        driver.is_async and future.get_loop() is asyncio.get_running_loop()
+    ):
+        return None  # The run stopped at a breakpoint, and goes on outside the loop that began the call.
+    if future is None:
         return None
     try:
         return await driver.wait(future)

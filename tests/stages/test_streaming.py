@@ -151,3 +151,22 @@ def test_the_early_result_of_a_reply_that_broke_off_is_not_used_on_resume(run):
         run(agent, GOAL)
     stock[0] = 0
     assert answer(run(agent, None)) == "0"
+
+
+def test_a_run_held_at_a_breakpoint_goes_on_in_another_event_loop():
+    loops = []
+
+    async def salary() -> int:
+        """Read it."""
+        if asyncio.get_running_loop() in loops:
+            await asyncio.Event().wait()
+        return 5
+
+    async def begin():
+        loops.append(asyncio.get_running_loop())
+        await agent.ainvoke(GOAL, THREAD, interrupt_before=["executor"])
+
+    model, reads = ScriptedModel([program("x = salary()", "answer(x)")]), ToolOptions(side_effects=False)
+    agent = create_plan_agent(model, [salary], tool_options={"salary": reads}, checkpointer=InMemorySaver())
+    asyncio.run(begin())
+    assert answer(asyncio.run(agent.ainvoke(None, THREAD))) == "5"
