@@ -146,7 +146,7 @@ def _are_replaced(
         task["line"] for task in dropped
     )
     if not is_redirected and any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
-        calls = _standing_in(calls, dropped, later, plan, side_effects)
+        calls = _standing_in(calls, dropped, plan, tasks, side_effects)
         return any(_may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 
@@ -154,8 +154,8 @@ def _are_replaced(
 def _standing_in(
     calls: list[TaskRecord],
     dropped: Sequence[TaskRecord],
-    later: Sequence[TaskRecord],
     plan: int,
+    tasks: Sequence[TaskRecord],
     side_effects: SideEffects,
 ) -> list[TaskRecord]:
     """Trying one failed call again replaces that failure, and no other."""
@@ -163,19 +163,29 @@ def _standing_in(
     def work(parts: Iterable[TaskRecord], status: str) -> list[str | None]:
         return [one for part in parts for one in _work_of(part, status, side_effects)]
 
-    tried = _calls(dropped, "failed", "deleted")
-    left = Counter(work(tried, "failed")) - Counter(work(calls, "completed"))
-    if not any(one is None or one in left for one in work(_failures(dropped), "failed")):
+    def is_still_due(written: int) -> bool:
+        """Equal calls that one plan wrote are each due. One that fails again under a later plan is due once."""
+        beside = _calls((task for task in tasks if _written_in(task) == written), "failed", "deleted")
+        gave_up = _calls((task for task in tasks if plan_of(task) > written), "failed", "deleted")
+        made = [*_new_calls(dropped, written + 1, tasks), *(step for step in gave_up if not step["tool"])]
+        left = Counter(work(beside, "failed")) - Counter(work(made, "completed"))
+        own = _failures(task for task in dropped if _written_in(task) == written)
+        return any(one is None or one in left for one in work(own, "failed"))
+
+    if not any(map(is_still_due, set(map(_written_in, dropped)))):
         return calls
-    listed_before = _calls(
-        (task for task in later if task["listing"].get("written", plan) < plan), "completed"
-    )
+    tried = _calls(dropped, "failed", "deleted")
+    listed_before = _calls((task for task in tasks if _written_in(task) < plan <= plan_of(task)), "completed")
     retries = {*work(tried, "failed"), *(call["digest"] for call in (*tried, *listed_before))} - {None}
     return [
         call
         for call in calls
         if call["digest"] not in retries and not retries.issuperset(work([call], "completed") or [None])
     ]
+
+
+def _written_in(task: TaskRecord) -> int:
+    return int(task["listing"].get("written", plan_of(task)))
 
 
 def _work_of(call: TaskRecord, status: str, side_effects: SideEffects) -> list[str | None]:

@@ -98,3 +98,25 @@ ONE_OR_BOTH = {
 def test_retrying_one_of_two_failed_calls_leaves_the_other(run, plans, steps, sent):
     status, reached = outcome(run, plans, steps, True, away=("ann", "bob"))
     assert (status, sorted(reached)) == ("completed" if len(sent) == 2 else "partial", sent)
+
+
+ANN_ALONE, BOB_ALONE = plan(send_to("ann")), plan(send_to("bob"))
+ASK_AGAIN, ASK_AT_LAST = (program(ASK.replace("hi", word)) for word in ("again", "at last"))
+BY_DEGREES = {
+    "calls after a step": ([plan(STEP), ANN_ALONE, BOB_ALONE], GIVES_UP, ["ann", "bob"]),
+    "steps after calls": (
+        [BOTH, plan(STEP), plan(OTHER_STEP)],
+        [ANN, "Sent.", BOB, "Sent."],
+        ["ann", "bob"],
+    ),
+    "a step that fails twice": (
+        [program(ASK), ASK_AGAIN, ASK_AT_LAST],
+        [*GIVES_UP, *GIVES_UP, ANN, BOB, "Sent."],
+        ["ann", "bob", "bob"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("plans", "steps", "away"), BY_DEGREES.values(), ids=BY_DEGREES)
+def test_failed_calls_may_be_made_up_for_over_several_plans(run, plans, steps, away):
+    assert outcome(run, plans, steps, True, away) == ("completed", ["ann", "bob"])
