@@ -44,8 +44,10 @@ def start_of(value: Any) -> Any:
     return value if shorten(text, SHOWN) == text else shorten(separate(value).text, SHOWN)
 
 
-def short_args(args: dict[str, Any]) -> dict[str, Any]:
-    return {name: start_of(value) for name, value in args.items()}
+def described(tool: str, args: dict[str, Any]) -> dict[str, Any]:
+    """The keys of an entry under `calls` that say which call a model chose."""
+    short = {name: start_of(value) for name, value in args.items()}
+    return {"tool": tool, "args": short} | ({} if short == args else {"digest": digest(tool, args, None)})
 
 
 def with_calls(batch: Batch, task: TaskRecord) -> TaskRecord:

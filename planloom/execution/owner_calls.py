@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool
 
 from planloom.calls.results import Returned
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import call_key, short_args
+from planloom.execution.known_calls import call_key, described
 from planloom.execution.namesakes import Namesakes
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.tasks.records import top_id
@@ -182,8 +182,7 @@ class OwnersCall:
             entry = start | {
                 "plan": plan_of(level.top),
                 "keys": list(dict.fromkeys([key, level.key(self._name, args, self._own), *marks])),
-                "tool": self._name,
-                "args": short_args(args),
+                **described(self._name, args),
                 "status": "failed" if "error" in start else "completed",
             }
             edit = {} if edited_args is None else {"edited_args": edited_args}

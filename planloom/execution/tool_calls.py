@@ -12,7 +12,7 @@ from planloom.calls.effects import changes_the_plan
 from planloom.calls.results import Returned
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import SHOWN, call_key, short_args, start_of, with_calls
+from planloom.execution.known_calls import SHOWN, call_key, described, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
 from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.policy import DELEGATION, Allow, Call, decide
@@ -268,7 +268,7 @@ def _record(batch: Batch, call: Call, outcome: Outcome, key: str | None, same: C
                 "edited_args": args,
             }
     if not is_written:
-        entry |= {"tool": call.name, "args": short_args(args), "status": patch["status"]}
+        entry |= described(call.name, args) | {"status": patch["status"]}
         if not is_done:
             entry.setdefault("error", shorten(patch["error"], SHOWN))
         else:

@@ -14,6 +14,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
   It still beats repeating a known side effect.
 - `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
+- `digest` is what a task that made that call would have. It is there only if `args` were cut.
 
 A computation that may have read the clock has one entry, with the `time` and `zone` that it was given.
 

@@ -195,7 +195,9 @@ def _work_of(call: TaskRecord, status: str, side_effects: SideEffects) -> list[s
     chosen = (
         entry for entry in call["calls"] if "tool" in entry and side_effects.get(entry["tool"]) is not False
     )
-    endings = {digest(entry["tool"], entry["args"], None): entry["status"] for entry in chosen}
+    endings = {
+        entry.get("digest") or digest(entry["tool"], entry["args"], None): entry["status"] for entry in chosen
+    }
     return [work for work, ending in endings.items() if ending == status]
 
 

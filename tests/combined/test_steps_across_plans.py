@@ -22,7 +22,7 @@ def outcome(run, plans, steps, side_effects, away=("bob",)):
     """The status, and who was written to. The first call for each of `away` fails."""
     sent, down, left = [], list(away), iter(plans)
 
-    def send(to: str):
+    def send(to: str, text: str = ""):
         if to in down:
             down.remove(to)
             raise ValueError("away")
@@ -120,3 +120,15 @@ BY_DEGREES = {
 @pytest.mark.parametrize(("plans", "steps", "away"), BY_DEGREES.values(), ids=BY_DEGREES)
 def test_failed_calls_may_be_made_up_for_over_several_plans(run, plans, steps, away):
     assert outcome(run, plans, steps, True, away) == ("completed", ["ann", "bob"])
+
+
+@pytest.mark.parametrize("step_is_first", [True, False])
+def test_a_retry_is_known_by_arguments_that_the_record_cuts(run, step_is_first):
+    letters = [{"to": name, "text": "word " * 60} for name in ("ann", "bob")]
+    written = [call(letter["to"], "send", **letter) for letter in letters]
+    chosen = [tool_call("send", **letter) for letter in letters]
+    if step_is_first:
+        plans, steps = [plan(STEP), plan(written[0])], [*chosen, "FAILED: Away."]
+    else:
+        plans, steps = [plan(*written), plan(STEP)], [chosen[0], "Sent."]
+    assert outcome(run, plans, steps, True, away=("ann", "bob")) == ("partial", ["ann"])
