@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, RESUME, RETURN
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, PendingWrite
 from langgraph.runtime import Runtime
 
 from planloom.adapter.watched_saver import taken_apart
@@ -71,8 +71,7 @@ class Checkpoints:
 
         Relies on: a task that pauses saves the answers that it has used beside its interrupt.
         """
-        found = map(taken_apart, await self._list({}, metadata))
-        writes = [write for saved in found for write in saved.pending_writes or ()]
+        writes = await self._writes(metadata)
         ended = {task for task, channel, _ in writes if channel == RETURN}  # Their last answer came after it.
         answered = {
             task
@@ -81,6 +80,18 @@ class Checkpoints:
         }
         raised = (pauses for task, channel, pauses in writes if channel == INTERRUPT and task in answered)
         return any(pause.id == interrupt_id for pauses in raised for pause in pauses)
+
+    async def askers(self, metadata: dict[str, str]) -> list[tuple[str, str, int]]:
+        """For a subgraph with this metadata: each interrupt's id, a task that last raised it, and its count of answers.
+
+        Relies on: a task saves the answers that it has used when it pauses, ends or raises.
+        """
+        writes = await self._writes(metadata)
+        used = {
+            task: len(one) for task, channel, one in writes if channel == RESUME and isinstance(one, list)
+        }
+        raised = ((task, pauses) for task, channel, pauses in writes if channel == INTERRUPT)
+        return [(pause.id, task, used.get(task, 0)) for task, pauses in raised for pause in pauses]
 
     async def done_in_step(self, checkpoint_id: str) -> tuple[bool, bool]:
         """Whether the outermost graph's step from this checkpoint has used an answer, and has saved a `@task`."""
@@ -118,6 +129,10 @@ class Checkpoints:
             for one in after
         )
         return parents[above] if went_on else None
+
+    async def _writes(self, metadata: dict[str, str]) -> list[PendingWrite]:
+        found = map(taken_apart, await self._list({}, metadata))
+        return [write for saved in found for write in saved.pending_writes or ()]
 
     async def _list(self, place: dict[str, str], metadata: dict[str, Any]) -> list[CheckpointTuple]:
         config = RunnableConfig(configurable={"thread_id": self.thread_id, **place})

@@ -16,7 +16,7 @@ from planloom.adapter.start_channel import Arrival
 from planloom.adapter.wrappers import may_start_afresh
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
-from planloom.execution.saved import saved_in_this_batch
+from planloom.execution.saved import BATCH_LABEL, saved_in_this_batch
 from planloom.graphs.answer_edits import AnswerEdit, Note
 from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit
 from planloom.graphs.lease import was_released
@@ -27,6 +27,7 @@ from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState
 from planloom.tasks.values import to_json
 
+_Askers = Sequence[tuple[str, str, int]]
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _OTHER_ANSWER_WON = (
     "This request has been answered already, in another way, so this answer was not used. show() gives what "
@@ -86,16 +87,23 @@ class Delivery:
             await self._check_not_answered(answers)
         if recovered and not answers:
             self._edit.compare_with(recovered)
-        standing = self._standing(answers)
+        batch = {BATCH_LABEL: self._session.turn.batch_key}
+        is_asked_by_a_task = self._waiting and not self._is_at_approval
+        askers = await self._arrival.checkpoints.askers(batch) if is_asked_by_a_task else []
+        standing = self._standing(answers, askers)
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
                 self._edit.compare_with(note)
         answers |= {key: json.loads(text) for key, one in standing.items() if (text := self._binding(one))}
         self._check_usable(answers)
-        self._note(answers)
+        self._note(answers, askers)
         is_in_reach = await self._reaches(cleared) if cleared and answers else True
         for key in standing.keys() - answers.keys():
             self.notes["answers"][key] = {name: standing[key][name] for name in ("names", "meaning")}
+        for key, note in standing.items():
+            self.notes["answers"][key]["askers"] = note.get("askers", {})
+            if _is_used(note, askers):  # LangGraph would give it to the task's next question too.
+                answers.pop(key, None)
         update = await self._edit.settle(standing, self.notes["answers"])
         command = dataclasses.replace(given or Command(), update=update)
         if not is_in_reach:
@@ -149,7 +157,7 @@ class Delivery:
             self.notes |= {name: self._last.holder.get(name) for name in ("answers", "run_id", "turn")}
         return dataclasses.replace(given, update=await self._edit.settle({}, {}))
 
-    def _standing(self, answers: Mapping[str, Any]) -> dict[str, Note]:
+    def _standing(self, answers: Mapping[str, Any], askers: _Askers) -> dict[str, Note]:
         """The answers that won their claim and whose run then broke off. They may have been acted on."""
         is_fork = self._is_addressed and not (answers and self._is_latest)
         holder = None if self._last is None or is_fork else self._last.holder
@@ -159,7 +167,7 @@ class Delivery:
                 continue
             if key not in answers or _means(answers[key], first):
                 standing[key] = first
-            elif self._binding(first) is not None:
+            elif self._binding(first) is not None or _is_used(first, askers):
                 raise InputError(_OTHER_ANSWER_WON)
         return standing
 
@@ -172,7 +180,7 @@ class Delivery:
         has_died = self._last is not None and not was_released(self._last)
         return cast(str | None, first.get("decisions", first.get("given") if has_died else None))
 
-    def _note(self, answers: Mapping[str, Any]) -> None:
+    def _note(self, answers: Mapping[str, Any], askers: _Askers) -> None:
         self.notes |= {"run_id": self._session.run_id, "turn": self._turn_number}
         for key, answer in answers.items():
             asked = self._waiting[key].value
@@ -180,6 +188,8 @@ class Delivery:
             note: Note = {"names": names, "meaning": approvals.meaning(answer, names)}
             is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
             decisions = approvals.decisions_in(answer, names) if is_ours else []
+            if not is_ours:
+                note["askers"] = {task: used for pause_id, task, used in askers if pause_id == key}
             with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
                 if decisions and not approvals.why_not_allowed(asked, decisions):
                     note["decisions"] = json.dumps(to_json(answer))
@@ -256,6 +266,12 @@ class Delivery:
                     f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
                     "request still waits. Resume it with the tools and options that it was started with."
                 )
+
+
+def _is_used(first: Note, askers: _Askers) -> bool:
+    """Whether the task that asked has saved this answer. The thread shows its request until the whole batch stops."""
+    before = first.get("askers", {})
+    return any(used > before.get(task, used) for _, task, used in askers)
 
 
 def _means(answer: Any, first: Note) -> bool:

@@ -223,3 +223,40 @@ def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkey
     with pytest.raises(InputError, match="answered already"):
         run.resume(agent, "no")
     assert (run(agent, goes_on_with)["status"], heard) == ("completed", ["yes", "yes"])
+
+
+@pytest.mark.parametrize("is_sent_again", [False, True])
+def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(run, monkeypatch, is_sent_again):
+    class Death(BaseException):
+        pass
+
+    heard, deaths, has_asked_again = [], [Death], threading.Event()
+
+    class Saver(InMemorySaver):
+        def put_writes(self, config, writes, *args):
+            super().put_writes(config, writes, *args)
+            if "Pay it all?" in str(writes):
+                has_asked_again.set()
+
+    def pay():
+        """Pay."""
+        heard.append([interrupt("This account?"), interrupt("Pay it all?")])
+
+    def check():
+        """Check."""
+        interrupt("Check?")
+        if deaths and has_asked_again.wait(WAIT):
+            raise deaths.pop()
+
+    async def stays_silent(*_):
+        pass
+
+    agent = create_plan_agent(None, [pay, check], checkpointer=Saver())
+    out = run(agent, given(call("pay", "pay"), call("check", "check")))
+    yes = Command(resume={pause.id: "yes" for pause in out["__interrupt__"]})
+    with monkeypatch.context() as patched, pytest.raises(Death):
+        patched.setattr(lease, "_report", stays_silent)
+        run(agent, yes)
+    out = run(agent, yes if is_sent_again else None)
+    assert ([pause.value for pause in out.get("__interrupt__", ())], heard) == (["Pay it all?"], [])
+    assert (run.resume(agent, "no")["status"], heard) == ("completed", [["yes", "no"]])
