@@ -39,13 +39,21 @@ def _ends_a_call(error: Exception) -> bool:
 
 
 def to_saved(error: Exception) -> list[str]:
-    return [type(error).__module__, type(error).__name__, redact(str(error))]
+    """A class that is made inside a function cannot be found again, so the nearest base that can stands for it."""
+    base = next(kind for kind in type(error).__mro__ if _class_at(kind.__module__, kind.__qualname__) is kind)
+    return [base.__module__, type(error).__name__, redact(str(error)), base.__qualname__]
 
 
-def from_saved(module: str, name: str, text: str) -> Exception:
+def _class_at(module: str, path: str) -> type[Exception] | None:
+    found: Any = sys.modules.get(module)
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found if isinstance(found, type) and issubclass(found, Exception) else None
+
+
+def from_saved(module: str, name: str, text: str, path: str | None = None) -> Exception:
     """An error that handlers take for the first. No module is imported, and no constructor runs."""
-    base = getattr(sys.modules.get(module), name, None)
-    base = base if isinstance(base, type) and issubclass(base, Exception) else Exception
+    base = _class_at(module, path or name) or Exception
     try:
         kind: Any = type(name, (base,), {"__str__": lambda _: text})
         error: Exception = kind.__new__(kind, text)

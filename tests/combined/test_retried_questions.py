@@ -100,3 +100,20 @@ def test_a_try_that_failed_on_a_model_is_not_made_again(run):
     run(agent, given(call("send", "send")))
     run.resume(agent, "yes")
     assert (results(run.resume(agent, "no")), sent) == ({"send": "not sent"}, ["letter"])
+
+
+def test_a_replayed_error_of_a_local_class_keeps_its_base(run):
+    class BusyError(ConnectionError):
+        pass
+
+    def send():
+        """Send a letter if a person agrees."""
+        if interrupt("Send?") == "yes":
+            raise BusyError
+        return "not sent"
+
+    options = {"send": ToolOptions(retries=1, backoff=0, retry_on=(ConnectionError,))}
+    agent = create_plan_agent(None, [send], tool_options=options, checkpointer=InMemorySaver())
+    run(agent, given(call("send", "send")))
+    run.resume(agent, "yes")
+    assert results(run.resume(agent, "no")) == {"send": "not sent"}
