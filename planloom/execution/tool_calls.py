@@ -74,8 +74,9 @@ async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerpr
     if task["digest"] not in (None, fingerprint):
         # Its parts' calls too: the edit may have moved them to other items, rounds or subtasks.
         made = [*with_results(task), *completed_in(task | {"calls": []})]
-        flagged = (call | {BEFORE_EDIT: True} for call in made if call.get("plan") == plan_of(top))
-        task = task | {"calls": merged(with_results(task), flagged)}
+        if task["status"] != "in_progress":  # It may have ended under an earlier plan, and been revised.
+            made = [call for call in made if call.get("plan") == plan_of(top)]
+        task = task | {"calls": merged(with_results(task), (call | {BEFORE_EDIT: True} for call in made))}
     if offered := [call for call in task["calls"] if BEFORE_EDIT in call]:
         batch.recovery.edited.add(top["id"])
         (await _earlier_calls(batch)).offer(offered)

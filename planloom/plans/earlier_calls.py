@@ -233,8 +233,11 @@ class EarlierCalls:
         starts.sort(key=lambda start: (start.entry["id"] not in own, start.entry["id"] not in here))
         for start in starts:
             is_family = family_of(wanted.top) in start.families
-            # `redo` clears what a task had taken over from the one that it tries again.
-            is_own = start.entry["id"] in own or (is_family and "redone_in" in listing)
+            # `redo` clears what a task had taken over from the one that it tries again. And an edit may move a
+            # written call to another part: one that stays where it was is reserved by the part that made it.
+            is_own = start.entry["id"] in own or (
+                is_family and ("redone_in" in listing or "tool" not in start.entry)
+            )
             is_own_before_edit = is_family and start.entry["id"] in self._before_edit
             if start.last_plan >= (plan if is_own else written) and not is_own_before_edit:
                 continue

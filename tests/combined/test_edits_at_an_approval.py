@@ -5,17 +5,21 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
 from planloom import ToolOptions, create_plan_agent
-from tests.support.harness import THREAD, call, given, tasks
+from planloom.testing import ScriptedModel
+from tests.support.harness import REVISE, SATISFIED, THREAD, call, given, plan, tasks
 
 EACH = call("b", "pay", amount="${item.amount}") | {"for_each": "${inputs.rows}"}
 
 
 class Desk:
-    def __init__(self, run):
-        self.run, self.paid = run, []
+    def __init__(self, run, model=None, fails_once=(), **options):
+        self.run, self.paid, failing = run, [], set(fails_once)
 
         def pay(amount: int):
             """Pay."""
+            if amount in failing:
+                failing.remove(amount)
+                raise ValueError("the bank is closed")
             self.paid.append(amount)
             return f"receipt {amount}"
 
@@ -24,11 +28,12 @@ class Desk:
             return interrupt("Go on?")
 
         self.agent = create_plan_agent(
-            None,
+            model,
             [pay, wait],
             tool_options={"pay": ToolOptions(side_effects=True)},
             interrupt_on={"pay": lambda args: args["amount"] > 100},
             checkpointer=InMemorySaver(),
+            **options,
         )
 
     def paid_after(self, update):
@@ -77,3 +82,37 @@ for x in [1, 2, 300, 1]:
 """
     desk.run(desk.agent, {"tasks_context": {"program": program}})
     assert desk.paid_after({"inputs": {"note": "late"}}) == [1, 1, 2, 300]
+
+
+def rows_of(*amounts, **fields):
+    return {"inputs": {"rows": [{"amount": one, **fields} for one in amounts]}}
+
+
+def retrying(task):
+    return ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[plan(task)], summarizer=["Paid."])
+
+
+@pytest.mark.parametrize("task", [EACH, {"id": "whole", "subtasks": [EACH]}], ids=["task", "part"])
+@pytest.mark.parametrize("fields", [{}, {"note": "checked"}], ids=["moved", "changed"])
+def test_a_retried_task_keeps_the_calls_of_its_first_try_through_an_edit(run, task, fields):
+    desk = Desk(run, retrying(task), fails_once=[2, 300])
+    run(desk.agent, given(task) | rows_of(1, 2, 300))
+    assert "__interrupt__" in run.resume(desk.agent, "yes")
+    assert desk.paid_after(rows_of(9, 1, 2, 300, **fields)) == [1, 2, 9, 300]
+
+
+def test_and_so_it_does_if_the_edit_comes_before_the_retry_starts(run):
+    desk = Desk(run, retrying(EACH), fails_once=[2], approve_plan=True)
+    run(desk.agent, given(EACH) | rows_of(1, 2, 3))
+    assert "__interrupt__" in run.resume(desk.agent, "yes")
+    assert desk.paid_after(rows_of(1, 1, 2, 3, note="checked")) == [1, 1, 2, 3]
+
+
+def test_a_revision_that_shifts_a_parts_list_is_not_taken_for_an_edit(run):
+    def whole(*amounts):
+        each = call("each", "pay", amount="${item}") | {"for_each": [*amounts[1:]]}
+        return {"id": "whole", "subtasks": [call("first", "pay", amount=amounts[0]), each]}
+
+    desk = Desk(run, retrying(whole(8, 9, 1, 2)), fails_once=[2])
+    run(desk.agent, given(whole(7, 1, 2)))
+    assert sorted(desk.paid) == [1, 2, 7, 8, 9]
