@@ -5,7 +5,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
 from planloom import ToolOptions, create_plan_agent
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import REVISE, SATISFIED, THREAD, call, given, plan, tasks
 
 EACH = call("b", "pay", amount="${item.amount}") | {"for_each": "${inputs.rows}"}
@@ -116,3 +116,15 @@ def test_a_revision_that_shifts_a_parts_list_is_not_taken_for_an_edit(run):
     desk = Desk(run, retrying(whole(8, 9, 1, 2)), fails_once=[2])
     run(desk.agent, given(whole(7, 1, 2)))
     assert sorted(desk.paid) == [1, 2, 7, 8, 9]
+
+
+def test_a_model_step_that_an_edit_skips_says_what_it_had_done(run):
+    desk = Desk(
+        run,
+        ScriptedModel(executor=[tool_call("pay", amount=1), tool_call("pay", amount=300)]),
+        models={"reviewer": None},
+    )
+    step = {"id": "b", "subject": "Pay up", "when": {"value": "${inputs.go}"}}
+    run(desk.agent, given(step) | {"inputs": {"go": True}})
+    assert desk.paid_after({"inputs": {"go": False}}) == [1]
+    assert "receipt 1" in tasks(desk.agent.get_state(THREAD).values)["b"]["error"]
