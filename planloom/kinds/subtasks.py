@@ -75,12 +75,12 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     ordered = [records[name] for name in edges.order(graph)]
     if len(ordered) < len(planned):
         raise InputError("its subtasks repeat an id or wait for each other in a cycle")
-    same = (
-        part
-        for name, part in records.items()
-        if name in earlier and work_digest(earlier[name]) == work_digest(part)
-    )
-    await keep_calls(batch, inner, same)
+    same = {
+        name for name in records.keys() & earlier if work_digest(earlier[name]) == work_digest(records[name])
+    }
+    # A part behind a changed one may make other calls now, so any part may take those that it made.
+    unsure = edges.downstream(graph, records.keys() - same)
+    await keep_calls(batch, inner, (part for name, part in records.items() if name not in unsure))
     outcomes = await run_tasks(batch, inner, ordered)
     for part, outcome in zip(ordered, outcomes, strict=True):
         records[part["id"]] = patched(part, outcome.get("patch", {}))

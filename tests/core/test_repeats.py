@@ -381,3 +381,27 @@ def test_a_revision_with_nothing_new_does_not_end_a_run_that_has_work_left(run, 
     )
     out = run(create_plan_agent(model, office.tools, review="each"), given(call("a", "echo"), later))
     assert (ending(out), out["revisions"]) == (("completed", None), 2)
+
+
+@pytest.mark.parametrize("shape", ["items", "subtasks"])
+def test_a_revised_source_in_a_nested_plan_moves_calls_without_repeating_them(run, shape):
+    paid, declined = [], {2}
+
+    def pay(amount: int):
+        """Pay."""
+        if amount in declined:
+            declined.remove(amount)
+            raise ValueError("declined")
+        paid.append(amount)
+
+    def nested(amounts, version):
+        source = call("rows", "echo", value=[{"amount": one, "version": version} for one in amounts])
+        each = [call("each", "pay", amount="${item.amount}") | {"for_each": "${rows}"}]
+        listed = [call(f"p{n}", "pay", amount=f"${{rows[{n}].amount}}") for n in range(2)]
+        return {"id": "all", "subtasks": [source, *(each if shape == "items" else listed)]}
+
+    model = ScriptedModel(
+        reviewer=[REVISE, SATISFIED], replanner=[plan(nested([2, 1], 2))], summarizer=["Paid."]
+    )
+    agent = create_plan_agent(model, [pay, echo], tool_options={"pay": ToolOptions(side_effects=True)})
+    assert (run(agent, given(nested([1, 2], 1)))["status"], paid) == ("completed", [1, 2])
