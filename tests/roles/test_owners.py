@@ -5,12 +5,14 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware, after_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 from planloom import Limits, PlanError, create_plan_agent
 from planloom.roles import Action, Role, create_environment
@@ -256,3 +258,30 @@ def test_an_owner_that_hangs_is_left_at_max_seconds(run):
         )
     finally:
         released.set()
+
+
+def test_an_owner_whose_retries_never_gave_its_response_format_has_failed(run):
+    class Count(BaseModel):
+        n: int
+
+    retry = ModelRetryMiddleware(max_retries=0)
+    helper = create_agent(
+        ScriptedModel(["not JSON"]), response_format=ProviderStrategy(Count), middleware=[retry]
+    )
+    out = run(boss(helper), given(JOB, AFTER))
+    assert out["status"] == "failed"
+    assert "StructuredOutputValidationError" in tasks(out)[JOB["id"]]["error"]
+
+
+def test_an_owner_that_pauses_after_its_model_failed_has_still_failed(run):
+    def down(asked):
+        raise ConnectionError("down")
+
+    @after_agent
+    def sign_off(state, runtime):
+        interrupt("Sign off?")
+
+    retry = ModelRetryMiddleware(max_retries=1, initial_delay=0)
+    agent = boss(create_agent(ScriptedModel(down), middleware=[retry, sign_off]))
+    run(agent, given(JOB, AFTER))
+    assert run.resume(agent, "yes")["status"] == "failed"
