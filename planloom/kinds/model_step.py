@@ -88,9 +88,8 @@ class _Loop:
         ending = f"Do it with one call to {tools[0].wire_name}." if self._is_one_call else None
         form = structured.asks_for(task["output"]) if task["output"] is not None else None
         this_try = {call["id"] for call in self._calls()}
-        before = calls_so_far(
-            (call for call in task["calls"] if call["id"] not in this_try), self._budget // 2
-        )
+        earlier = (call for call in task["calls"] if call["id"] not in this_try)
+        before = calls_so_far(earlier, batch.scope.records.values(), self._budget // 2)
         self._messages = [self._with_media(prompts.join(prompts.today(), text, before, ending, form))]
         started = batch.started(self._path, task)
         end = await self._loop(

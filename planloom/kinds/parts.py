@@ -25,15 +25,23 @@ def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
     return full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
 
 
-def calls_so_far(calls: Iterable[CallRecord], budget: int) -> str:
-    """For a model that takes up a task which was begun before: the calls that were completed then."""
+def calls_so_far(calls: Iterable[CallRecord], tasks: Iterable[TaskRecord], budget: int) -> str:
+    """For a model that takes up a task which was begun before: the calls that were completed then.
+
+    A revision may since have dropped those of the `tasks` that such a call created.
+    """
     done = [call for call in calls if call.get("status") == "completed"]
     results = fit_all(
         {call["id"]: separate(call["result"], profile=TEXT_ONLY).value for call in done}, budget
     )
-    return prompts.section(
-        "Calls that an earlier try at this task completed; do not make them again",
-        "\n".join(f"{call['tool']}({as_json(call['args'])}) -> {results[call['id']]}" for call in done),
+    made = "\n".join(f"{call['tool']}({as_json(call['args'])}) -> {results[call['id']]}" for call in done)
+    created = (task for task in tasks if made and "created_by" in task["listing"])
+    dropped = ", ".join(task["id"] for task in created if task["status"] == "deleted" and task["id"] in made)
+    return prompts.join(
+        prompts.section("Calls that an earlier try at this task completed; do not make them again", made),
+        prompts.section(
+            "Tasks that were dropped since and will not run; create again any that is needed", dropped
+        ),
     )
 
 

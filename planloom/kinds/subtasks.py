@@ -113,9 +113,10 @@ async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerpr
         max_depth=settings.limits.max_depth - scope.depth - 1,
         in_for_each=references.ITEM in scope.bound,
     )
-    told = prompts.join(
-        brief(batch, scope, task), calls_so_far(_made_before(task), settings.limits.results_budget // 2)
+    before = calls_so_far(
+        _made_before(task), batch.scope.records.values(), settings.limits.results_budget // 2
     )
+    told = prompts.join(brief(batch, scope, task), before)
     spent: Usage = {}
     async with batch.slot(scope.urgency(task)):
         started = time.time()

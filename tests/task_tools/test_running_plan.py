@@ -8,7 +8,20 @@ from langgraph.types import Command
 from planloom import Limits, create_plan_agent
 from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel
-from tests.support.harness import TOOLS, Spy, call, given, requests, results, statuses, tasks
+from tests.support.harness import (
+    REVISE,
+    SATISFIED,
+    TOOLS,
+    Spy,
+    call,
+    echo,
+    given,
+    plan,
+    requests,
+    results,
+    statuses,
+    tasks,
+)
 from tests.task_tools.helpers import LIST, create, get, replies, together, update
 
 SCOUT = {"id": "scout", "subject": "Scout"}
@@ -214,3 +227,24 @@ def test_a_users_own_tool_is_held_to_the_same_rules(run, patch, message):
     out = run(create_plan_agent(None, [*TOOLS, meddle]), given(call("scout", "meddle"), REPORT))
     assert statuses(out) == {"scout": "failed", "report": "skipped"}
     assert message in tasks(out)["scout"]["error"]
+
+
+def test_a_retried_step_is_told_that_a_task_it_created_was_dropped(run):
+    scout, mail = (
+        {"id": "scout", "subject": "Scout"},
+        together(create("Mail", tool="echo", args={"value": 1})),
+    )
+
+    def once_more(asked):
+        return mail if "create again any that is needed:\nscout-1" in asked.text else "Done."
+
+    model = ScriptedModel(
+        planner=[plan(scout)],
+        executor=[mail, "FAILED: Stuck.", once_more, "Done."],
+        reviewer=[REVISE, SATISFIED],
+        replanner=[plan(scout)],
+        summarizer=["Sent."],
+    )
+    spy = Spy(echo)
+    out = run(create_plan_agent(model, [*spy.tools, *task_tools()]), {"messages": "Go"})
+    assert (out["status"], spy.names) == ("completed", ["echo"])
