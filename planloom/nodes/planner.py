@@ -110,12 +110,15 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         by_hand = (task for task in all_tasks(session.state) if task["turn"] is None)
         listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
     inputs = session.state.get("inputs") or {}
+    if not (session.turn.incoming or listed):
+        inputs = session.turn.inputs_to_keep(inputs)
     goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
     if goal == GO_ON:
         goal = join(request_in(session.journal.messages), GO_ON)
     update: Update = {
         "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, inputs, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
+        "inputs": inputs,
     }
     plan = checked_for_thread(session.after(update), listed, is_plain=True)
     update = _with_plan(session.state, update, plan, by_planner=False)
@@ -150,10 +153,13 @@ def _with_plan(before: AgentState, update: Update, plan: Plan, *, by_planner: bo
     )
     if isinstance(plan, DirectReply) and plan.ending:
         change |= ended_with(plan.ending)
+    inputs = plan.inputs | (state.get("inputs") or {})
+    if plan.inputs:
+        change |= Turn.inputs_set(inputs)
     return {
         "turn": change,
         "tasks_context": admission.followed_by(update["tasks_context"], added),
-        "inputs": plan.inputs | (state.get("inputs") or {}),
+        "inputs": inputs,
     }
 
 

@@ -424,3 +424,17 @@ def test_a_slot_takes_a_name_with_an_abbreviation(name):
 )
 def test_a_second_sentence_is_no_part_of_a_name(rest):
     assert slots(f"Weather in {rest}") is None
+
+
+@pytest.mark.parametrize(("by_hand", "second"), [({}, 7), ({"inputs": {"amount": 9}}, 9)])
+def test_a_turn_begun_by_hand_does_not_inherit_the_last_ones_slots(run, by_hand, second):
+    steps = [call("t1", "echo", value="${inputs.amount}")]
+    template = Template("send", patterns=["send {amount}"], slots={"amount": "integer"}, tasks=steps)
+    spy = Spy(echo)
+    agent = create_plan_agent(
+        None, spy.tools, planner=TemplatePlanner([template]), checkpointer=InMemorySaver()
+    )
+    run(agent, {"messages": "send 5"})
+    agent.update_state(THREAD, {"messages": [("user", "send 7")], **by_hand}, as_node="__start__")
+    run(agent, None)
+    assert spy.calls == [("echo", {"value": 5}), ("echo", {"value": second})]

@@ -72,6 +72,7 @@ class SavedTurn(TypedDict, total=False):
     answer: str | None
     question: str | None
     given_inputs: list[str]
+    inputs_digest: str | None
     planned: bool
     step: int
     edited: bool

@@ -10,6 +10,7 @@ from planloom.state.turn.keys import STATE_FORMAT, NativeCalls, Reply, Round, Sa
 from planloom.state.turn.lock import Lock
 from planloom.state.turn.review import Review
 from planloom.tasks.records import top_id
+from planloom.tasks.values import digest
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,17 @@ class Turn:
     def given_inputs(self) -> list[str]:
         """The names of the inputs that came from the caller, and not from a plan or a template's slots."""
         return self._saved.get("given_inputs", [])
+
+    def inputs_to_keep(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """For a turn that follows with no input. Unless they were written by hand, this plan's own do not last."""
+        is_untouched = self._saved.get("inputs_digest") == digest(inputs)
+        return {
+            name: value for name, value in inputs.items() if name in self.given_inputs or not is_untouched
+        }
+
+    @staticmethod
+    def inputs_set(inputs: dict[str, Any]) -> TurnChange:
+        return TurnChange(inputs_digest=digest(inputs))
 
     @property
     def was_planned(self) -> bool:
@@ -170,7 +182,7 @@ class Turn:
     def opened(
         turn_id: str, number: int, goal: str, given_inputs: Iterable[str], began_at: str | None
     ) -> TurnChange:
-        """Sets every note, so that nothing but `call_prefix` is inherited from the last turn."""
+        """Sets every note, so that only `call_prefix` and `inputs_digest` are inherited from the last turn."""
         own = TurnChange(
             format=STATE_FORMAT,
             incoming=None,
