@@ -31,8 +31,8 @@ _STARTED_AHEAD = 64
 
 
 class Batch:
-    def __init__(self, session: Session, perform: "Perform") -> None:
-        self._perform = perform
+    def __init__(self, session: Session, perform: "Perform", is_done: "IsDone") -> None:
+        self._perform, self._is_done = perform, is_done
         self.session = session
         self.settings = session.settings
         self.driver = session.driver
@@ -66,6 +66,10 @@ class Batch:
         outcome = await self._perform(self, scope, task)
         self.recovery.note_run(scope.path(task), outcome)
         return outcome
+
+    def is_done(self, scope: Scope, task: TaskRecord) -> bool:
+        """Whether the task has completed this very work, so that `perform` would not run it."""
+        return self._is_done(self, scope, task)
 
     async def spawn(
         self, key: str, title: str, work: Work[Outcome], position: int | None = None
@@ -163,3 +167,4 @@ class Batch:
 
 
 Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]
+IsDone = Callable[[Batch, Scope, TaskRecord], bool]

@@ -1,5 +1,6 @@
 """Does one task, whichever kind it is."""
 
+import contextlib
 import time
 
 from planloom.errors import InputError
@@ -37,6 +38,13 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     if status_of(outcome) == "completed" and (faults := kind.output_faults(task, outcome["patch"]["result"])):
         outcome["patch"] |= failed(f"the result does not fit 'output': {'; '.join(faults[:5])}")["patch"]
     return _recorded(task, fingerprint, outcome)
+
+
+def is_done(batch: Batch, scope: Scope, task: TaskRecord) -> bool:
+    if task["status"] == "completed":
+        with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
+            return bool(task["digest"] == KINDS[kind_of(task)].fingerprint(batch, scope, task))
+    return False
 
 
 def _recorded(task: TaskRecord, fingerprint: str | None, outcome: Outcome) -> Outcome:

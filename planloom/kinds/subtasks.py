@@ -28,7 +28,6 @@ from planloom.tasks.records import (
     compact,
     patched,
     walk,
-    work_digest,
 )
 
 
@@ -75,11 +74,10 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     ordered = [records[name] for name in edges.order(graph)]
     if len(ordered) < len(planned):
         raise InputError("its subtasks repeat an id or wait for each other in a cycle")
-    same = {
-        name for name in records.keys() & earlier if work_digest(earlier[name]) == work_digest(records[name])
-    }
-    # A part behind a changed one may make other calls now, so any part may take those that it made.
-    unsure = edges.downstream(graph, records.keys() - same)
+    # A part behind one that runs again may make other calls now, so any part may take those that it made.
+    unsure = edges.downstream(
+        graph, [name for name, part in records.items() if not batch.is_done(inner, part)]
+    )
     await keep_calls(batch, inner, (part for name, part in records.items() if name not in unsure))
     outcomes = await run_tasks(batch, inner, ordered)
     for part, outcome in zip(ordered, outcomes, strict=True):

@@ -16,7 +16,7 @@ from planloom.execution.saved import Saved
 from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.kinds import KINDS
-from planloom.kinds.perform import perform
+from planloom.kinds.perform import is_done, perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
 from planloom.plans.mending import mended
@@ -52,7 +52,7 @@ async def executor(session: Session) -> Update:
     locked = session.after({"turn": lock})
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
-        batch = Batch(locked, perform)
+        batch = Batch(locked, perform, is_done)
         outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
     sat_out = _saved_before_an_edit(batch, outcomes)

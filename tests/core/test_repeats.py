@@ -383,8 +383,9 @@ def test_a_revision_with_nothing_new_does_not_end_a_run_that_has_work_left(run, 
     assert (ending(out), out["revisions"]) == (("completed", None), 2)
 
 
-@pytest.mark.parametrize("shape", ["items", "subtasks"])
-def test_a_revised_source_in_a_nested_plan_moves_calls_without_repeating_them(run, shape):
+@pytest.mark.parametrize("asks", [False, True])
+@pytest.mark.parametrize("shape", ["items", "subtasks", "deeper"])
+def test_a_revised_source_in_a_nested_plan_moves_calls_without_repeating_them(run, shape, asks):
     paid, declined = [], {2}
 
     def pay(amount: int):
@@ -398,10 +399,18 @@ def test_a_revised_source_in_a_nested_plan_moves_calls_without_repeating_them(ru
         source = call("rows", "echo", value=[{"amount": one, "version": version} for one in amounts])
         each = [call("each", "pay", amount="${item.amount}") | {"for_each": "${rows}"}]
         listed = [call(f"p{n}", "pay", amount=f"${{rows[{n}].amount}}") for n in range(2)]
-        return {"id": "all", "subtasks": [source, *(each if shape == "items" else listed)]}
+        shapes = {"items": each, "subtasks": listed, "deeper": [{"id": "inner", "subtasks": listed}]}
+        return {"id": "all", "subtasks": [source, *shapes[shape]]}
 
     model = ScriptedModel(
         reviewer=[REVISE, SATISFIED], replanner=[plan(nested([2, 1], 2))], summarizer=["Paid."]
     )
-    agent = create_plan_agent(model, [pay, echo], tool_options={"pay": ToolOptions(side_effects=True)})
-    assert (run(agent, given(nested([1, 2], 1)))["status"], paid) == ("completed", [1, 2])
+    options = {
+        "tool_options": {"pay": ToolOptions(side_effects=True)},
+        "interrupt_on": {"echo": lambda _: asks},
+    }
+    agent = create_plan_agent(model, [pay, echo], checkpointer=InMemorySaver(), **options)
+    out = run(agent, given(nested([1, 2], 1)))
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert (out["status"], paid) == ("completed", [1, 2])
