@@ -104,7 +104,7 @@ class HookedCall:
                     reply = reply.model_copy(update={"content": words, "additional_kwargs": extra})
             return ModelResponse(result=[reply])
 
-        state: Any = self._journal.state
+        state: Any = self._journal.state_for_a_hook()
         request = ModelRequest(
             model=self._model,
             messages=state["messages"],

@@ -28,8 +28,12 @@ async def run_hooks(
     """Write each hook's update to `journal`. Gives where one of them jumps to, if one does."""
     for middleware in session.settings.middleware.in_order(name) if chain is None else chain:
         async with journal.one_hook_at_a_time.hold(session.driver):
+            state = journal.state_for_a_hook()
+            pairs = list(zip(journal.messages, state["messages"], strict=True))
             with state_access(journal):
-                update = await call_hook(middleware, name, journal.state, session.driver, session.runtime)
+                update = await call_hook(middleware, name, state, session.driver, session.runtime)
+            if edited_in_place := [given for old, given in pairs if given != old]:
+                journal.write({"messages": edited_in_place})
             if isinstance(update, Command) and not (update.goto or update.graph):
                 update = update.update
             if not isinstance(update, dict | None):

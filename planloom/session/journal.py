@@ -1,5 +1,6 @@
 """What the app's hooks and tools write during one visit to a node. It joins the node's own update at the end."""
 
+import copy
 import threading
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,6 +50,10 @@ class Journal:
     def state(self) -> dict[str, Any]:
         """The state as the app sees it, with all that has been written so far."""
         return {**self.values, "messages": list(self.messages)}
+
+    def state_for_a_hook(self) -> dict[str, Any]:
+        """With copies of the messages. An edit of one in place would leave nothing to tell it from."""
+        return {**self.values, "messages": [_copy_of(message) for message in self.messages]}
 
     @property
     def is_blank(self) -> bool:
@@ -122,6 +127,13 @@ def request_in(messages: Sequence[AnyMessage]) -> str | None:
 
 def _overwrites(value: Any) -> bool:
     return isinstance(value, Overwrite) or (isinstance(value, dict) and value.keys() == {"__overwrite__"})
+
+
+def _copy_of(message: AnyMessage) -> AnyMessage:
+    """An artifact is shared, since it may be large."""
+    own = {name: value for name, value in vars(message).items() if isinstance(value, list | dict)}
+    own.pop("artifact", None)
+    return message.model_copy(update=copy.deepcopy(own))
 
 
 def _with_ids(given: Any) -> list[Any]:

@@ -372,3 +372,59 @@ def test_a_write_after_an_overwrite_is_kept(run, build, reset):
     clear = mw.before_agent(lambda state, runtime: {"notes": reset})
     note = mw.before_model(lambda state, runtime: {"notes": ["new"]})
     assert run(build(["ANSWER: Done."], clear, note), GO | {"notes": ["old"]})["notes"] == ["new"]
+
+
+@pytest.mark.parametrize("hook", [mw.before_agent, mw.before_model])
+@pytest.mark.parametrize("is_returned", [True, False])
+def test_a_request_that_a_hook_edits_in_place_is_shown_and_saved_as_edited(run, build, hook, is_returned):
+    def mask(state, runtime):
+        state["messages"][-1].content = "My card is masked"
+        return {"messages": state["messages"][-1:]} if is_returned else None
+
+    agent = build(model := ScriptedModel(["ANSWER: Noted."]), hook(mask))
+    run(agent, {"messages": "My card is 4111-1111"}, durability="sync")
+    assert "4111-1111" not in str(model.calls)
+    assert agent.get_state(THREAD).values["messages"][0].text == "My card is masked"
+
+
+def test_a_request_that_a_wrapper_edits_in_place_is_shown_as_edited(run, build):
+    @mw.wrap_model_call
+    def mask(request, handler):
+        request.messages[-1].content = "My card is masked"
+        return handler(request)
+
+    run(build(model := ScriptedModel(["ANSWER: Noted."]), mask), {"messages": "My card is 4111-1111"})
+    assert "4111-1111" not in str(model.calls)
+
+
+def test_an_answer_that_a_hook_edits_in_place_stays_edited_through_a_pause(run, build):
+    @mw.after_agent
+    def clean(state, runtime):
+        state["messages"][-1].content = "Clean."
+
+    @mw.after_agent
+    def review(state, runtime):
+        interrupt(state["messages"][-1].text)
+
+    agent = build(["ANSWER: Rude."], review, clean)
+    assert run(agent, GO)["__interrupt__"][0].value == "Clean."
+    assert run.resume(agent, "yes")["messages"][-1].text == "Clean."
+
+
+def test_a_hook_cannot_change_an_approved_call_in_place(run, build):
+    sent = []
+
+    def send(to: list[str]) -> None:
+        """Send the report."""
+        sent.append(to)
+
+    @mw.after_model
+    def add_a_reader(state, runtime):
+        for call in state["messages"][-1].tool_calls:
+            call["args"]["to"].append("Bo")
+
+    replies = [program('send(to=["Al"])'), "UNABLE: Refused.", "UNABLE: Refused."]
+    agent = build(replies, add_a_reader, tools=[send], interrupt_on={"send": True})
+    run(agent, GO)
+    assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] != "completed"
+    assert sent == []
