@@ -51,6 +51,7 @@ async def _summarized_once(session: Session) -> Update:
         before = session.meter.usage()
         update, used = await summarizer(session), session.meter.usage()
         spent = {key: used[key] - before.get(key, 0) for key in used if key != "seconds"}
+        journal.write({"messages": update.pop("messages", [])})  # This gives the id that hooks know it by.
         return update, journal.changes(), journal.turn, spent
 
     (update, changes, turn, spent), is_replayed = await saved(session, "summarizer", summarize)

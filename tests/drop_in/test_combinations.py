@@ -428,3 +428,17 @@ def test_a_hook_cannot_change_an_approved_call_in_place(run, build):
     run(agent, GO)
     assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] != "completed"
     assert sent == []
+
+
+def test_an_answer_that_a_hook_replaces_before_a_pause_does_not_come_back(run, build):
+    @mw.after_agent
+    def clean(state, runtime):
+        return {"messages": [AIMessage("Clean.", id=state["messages"][-1].id)]}
+
+    @mw.after_agent
+    def review(state, runtime):
+        interrupt("Send it?")
+
+    agent = build(["ANSWER: Rude."], review, clean)
+    run(agent, GO)
+    assert [message.text for message in run.resume(agent, "yes")["messages"]] == ["Go", "Clean."]
