@@ -1,6 +1,6 @@
 """`create_agent`: LangChain's factory, as a preset of `create_plan_agent`."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
@@ -9,6 +9,7 @@ from langchain_core.messages import SystemMessage
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
+from planloom.adapter.start_channel import GatedGraph
 from planloom.errors import ConfigurationError
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models.resolve import ModelLike
@@ -61,6 +62,7 @@ def create_agent(
         name=name,
         **{"like_create_agent": True, "tool_messages": True, **options},
     )
+    agent.__class__ = _PresetGraph
     return agent.copy(
         {
             "interrupt_before_nodes": _breakpoints("interrupt_before", interrupt_before, agent),
@@ -69,6 +71,20 @@ def create_agent(
             "cache": cache,
         }
     )
+
+
+class _PresetGraph(GatedGraph):
+    """A single run can have breakpoints too, and LangGraph passes over those that name no node."""
+
+    def stream(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        return super().stream(*args, **self._with_our_nodes(kwargs))
+
+    def astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        return super().astream(*args, **self._with_our_nodes(kwargs))
+
+    def _with_our_nodes(self, options: dict[str, Any]) -> dict[str, Any]:
+        given = (name for name in ("interrupt_before", "interrupt_after") if options.get(name))
+        return options | {name: _breakpoints(name, options[name], self) for name in given}
 
 
 def _check_system_prompt(given: Any) -> None:

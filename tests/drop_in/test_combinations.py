@@ -442,3 +442,10 @@ def test_an_answer_that_a_hook_replaces_before_a_pause_does_not_come_back(run, b
     agent = build(["ANSWER: Rude."], review, clean)
     run(agent, GO)
     assert [message.text for message in run.resume(agent, "yes")["messages"]] == ["Go", "Clean."]
+
+
+def test_a_single_runs_breakpoint_at_the_tools_holds_the_calls(run, build, paid):
+    agent = build([tool_call("pay", amount=1), "ANSWER: Paid."]).with_config(tags=["shop"])
+    run(agent, GO, interrupt_before=["tools"])
+    assert paid == []
+    assert (run(agent, None)["status"], paid) == ("completed", [1])
