@@ -84,7 +84,7 @@ class LineWriter:
             return
         if task["block"] is not None or not is_done:
             line.head += _calls_inside(task)
-        if is_done and task["block"] is not None:
+        if is_done and task["block"] is not None and isinstance(task["result"], dict):
             line.has_value, line.value = True, _variables_in(task["result"])
         elif is_done:
             line.has_value, line.value, line.content = True, task["result"], task.get("content")
