@@ -38,11 +38,17 @@ def _without_results(tasks: Sequence[Any]) -> list[Any]:
     return [
         compact(
             full(
-                {key: value for key, value in task.items() if key not in ("content", "calls")}
-                | {key: _ELSEWHERE for key in ("result", "error") if task.get(key) is not None}
+                _without_outcome(task)
+                | {"calls": [_without_outcome(made) for made in task.get("calls", ())]}
                 | {"children": _without_results(task.get("children", ()))}
             )
         )
         for task in tasks
         if not is_background(full(task)) or task.get("status") == "failed"
     ]
+
+
+def _without_outcome(work: dict[str, Any]) -> dict[str, Any]:
+    """A task or one of its calls, less what it gave."""
+    kept = {key: value for key, value in work.items() if key != "content"}
+    return kept | {key: _ELSEWHERE for key in ("result", "error") if work.get(key) is not None}

@@ -92,7 +92,7 @@ class LineWriter:
             line.head += "; its parts that completed"
             line.has_value, line.value = True, parts
         yield line
-        if not (self.whole_tasks or is_direct(task)):
+        if not ((self.whole_tasks and is_done) or is_direct(task)):
             for number, made in enumerate(made for made in task["calls"] if "tool" in made):
                 yield _call_in_a_step(f"{path}#{number}", made)
 

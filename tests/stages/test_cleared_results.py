@@ -4,9 +4,9 @@ from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddlew
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import create_agent
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import TOOLS, answer
+from tests.support.harness import TOOLS, answer, plan
 
 
 def clearing(model):
@@ -22,3 +22,16 @@ def test_a_thread_that_ran_a_loop_goes_on(run):
     assert answer(run(agent, {"messages": "How often?"})) == "Twice."
     assert "its completed calls (2)" in model.calls[-1].text
     assert "4322" not in model.calls[-1].text
+
+
+def test_the_calls_of_a_failed_step_are_named_without_their_results(run):
+    model = ScriptedModel(
+        planner=[plan({"id": "t1", "description": "Add up"}), "ANSWER: Once."],
+        executor=[tool_call("add", a=1, b=4320), "FAILED: lost count"],
+        reviewer=["UNABLE: It broke off."],
+    )
+    agent = clearing(model)
+    for request in (GOAL, {"messages": "Try again"}):
+        run(agent, request)
+        assert 'it called add({"a":1,"b":4320})' in model.calls[-1].text
+        assert "4321" not in model.calls[-1].text
