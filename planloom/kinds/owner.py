@@ -81,10 +81,18 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         await _save_attempt(batch, path, guard, counter, started, pauses, is_afresh=is_afresh)
         raise
     attempts = await _save_attempt(batch, path, guard, counter, started)
+    done = [attempt.get("patch", {}) for attempt in attempts]
+    if "patch" not in outcome and _may_have_acted(batch.settings.agents[owner], done):  # A budget stopped it.
+        outcome |= failed(f"it was started, and did not end: {outcome['stop']['detail']}", "stopped")
     if "patch" in outcome:
-        outcome = _with_what_was_done(outcome, task, [attempt.get("patch", {}) for attempt in attempts])
+        outcome = _with_what_was_done(outcome, task, done)
         outcome["patch"]["started_at"] = started
     return outcome | Outcome(spent=add_usage(*(attempt.get("spent", {}) for attempt in attempts)))
+
+
+def _may_have_acted(agent: Any, attempts: Sequence[Patch]) -> bool:
+    """Only a `create_agent` is known to act through tools alone. A role's actions, for one, go unseen."""
+    return not answers_by_langchain_agent(agent) or any("begun" in attempt for attempt in attempts)
 
 
 def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[Patch]) -> Outcome:

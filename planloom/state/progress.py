@@ -161,12 +161,18 @@ def cut_short(state: AgentState) -> list[Patch]:
             patch = given_up(
                 task, "failed", f"{unknown[name]} was started, and its outcome is unknown; {why}"
             )
-        elif task["usage"].get("tool_calls") and (task["status"] == "in_progress" or not task["attempts"]):
+        elif _may_have_acted(task) and (task["status"] == "in_progress" or not task["attempts"]):
             patch = given_up(task, "failed", f"it was started, and did not end: {why}")
         else:
             patch = given_up(task, "skipped", why)
         patches.append(patch | {"cause": "stopped"})
     return patches
+
+
+def _may_have_acted(task: TaskRecord) -> bool:
+    """What an owner does need not be a tool call."""
+    parts = (part for _, part in walk(task["children"]))
+    return bool(task["usage"].get("tool_calls")) or any(part["owner"] and part["attempts"] for part in parts)
 
 
 def unneeded(state: AgentState) -> list[Patch]:

@@ -233,6 +233,35 @@ def test_an_owner_shares_the_turns_budgets(run, caplog, budget, model, helper):
     assert caplog.records == []
 
 
+def test_an_owner_that_a_budget_stops_lists_its_calls(run):
+    adding = tool(add).model_copy(update={"metadata": {"side_effects": True}})
+    helper = create_agent(ScriptedModel([tool_call("add", a=1, b=2)]), [adding])
+    job = tasks(run(boss(helper, limits=Limits(max_model_calls=1)), given(JOB)))["job"]
+    assert (job["status"], job["cause"]) == ("failed", "stopped")
+    assert "It had started these calls: add(" in job["error"]
+    assert [(made["tool"], made["status"]) for made in job["calls"]] == [("add", "completed")]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [JOB, {"id": "job", "subject": "Both", "subtasks": [JOB, AFTER]}],
+    ids=["task", "subtask"],
+)
+def test_a_role_that_a_budget_stops_is_not_passed_off_as_unrun(run, job):
+    posted = []
+    actions = [Action("Post", run=posted.append), Action("Sum"), Action("Check")]
+    role = Role("Ann", actions=actions, mode="by_order", model=ScriptedModel(["text"]))
+    out = run(boss(role, limits=Limits(max_model_calls=1)), given(job))
+    assert (len(posted), statuses(out), ending(out)) == (1, {"job": "failed"}, ("failed", "max_model_calls"))
+
+
+def test_an_agent_that_a_budget_stops_before_any_call_is_not_run(run):
+    helper = create_agent(ScriptedModel(["3"]), [add])
+    again = JOB | {"id": "again", "subject": "Check", "blocked_by": ["job"]}
+    out = run(boss(helper, limits=Limits(max_model_calls=1)), given(JOB, again))
+    assert statuses(out) == {"job": "completed", "again": "skipped"}
+
+
 def test_a_pause_does_not_refill_the_budget(run):
     model = _endless()
     agent = boss(careful(model, Spy()), limits=Limits(max_model_calls=2))
