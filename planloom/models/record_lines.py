@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from planloom.programs.record import is_background
+from planloom.programs.record import handled, is_background
 from planloom.programs.values import is_group
 from planloom.tasks.links import reads
 from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct, walk
@@ -154,7 +154,15 @@ def _done_inside(task: TaskRecord) -> list[tuple[str, TaskRecord]]:
 def _calls_inside(task: TaskRecord) -> str:
     """For a task that gets one line. Its variables, or its parts' results, do not say which calls were made."""
     made = [text for _, part in _done_inside(task) if (text := part["call"] or part["source"])]
-    return f"; its completed calls ({len(made)}): {shorten(', '.join(made), 600)}" if made else ""
+    caught = [
+        f"{part['call'] or part['source'] or path}: {shorten(part['error'] or '', 200)}"
+        for path, part in handled([task])
+    ]
+    return "".join(
+        f"; {title} ({len(texts)}): {shorten(', '.join(texts), 600)}"
+        for title, texts in (("its completed calls", made), ("FAILED and caught by a try", caught))
+        if texts
+    )
 
 
 def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:

@@ -278,3 +278,25 @@ def test_the_notice_quotes_no_error_and_can_be_reworded_or_dropped(run, notice, 
     )
     assert (answer(out), out["status"]) == (expected, "failed")
     assert "db-7" in out["tasks_context"]["tasks"][0]["error"]
+
+
+def test_a_caught_failure_shows_where_a_loop_gets_one_line(run):
+    loop = (
+        "for n in range(20):",
+        "    try:",
+        "        divide(1, n - 19)",
+        "    except Exception:",
+        "        pass",
+    )
+    agent, model, _ = scripted(
+        program(*loop, 'answer("All divided.")'),
+        "ANSWER: All but one.",
+        "ANSWER: The last.",
+        limits=Limits(results_budget=2000),
+        checkpointer=InMemorySaver(),
+    )
+    for request in (GOAL, {"messages": "Which one failed?"}):
+        run(agent, request)
+        assert "its completed calls (19)" in model.calls[-1].text
+        assert "divide(a=1, b=0): " in model.calls[-1].text
+        assert "division by zero" in model.calls[-1].text
