@@ -158,10 +158,18 @@ def _standing_in(
     tasks: Sequence[TaskRecord],
     side_effects: SideEffects,
 ) -> list[TaskRecord]:
-    """Trying one failed call again replaces that failure, and no other."""
+    """Trying one failed call again replaces that failure, and no other.
+
+    A call that a person edited is the same call in either form.
+    """
+    as_written: dict[str | None, str | None] = {
+        digest(call["tool"], call["edited_args"], call["output"]): call["digest"]
+        for call in _calls(tasks, "failed", "deleted")
+        if call["tool"] and call["edited_args"] is not None
+    }
 
     def work(parts: Iterable[TaskRecord], status: str) -> list[str | None]:
-        return [one for part in parts for one in _work_of(part, status, side_effects)]
+        return [as_written.get(one, one) for part in parts for one in _work_of(part, status, side_effects)]
 
     def is_still_due(written: int) -> bool:
         """Equal calls that one plan wrote are each due. One that fails again under a later plan is due once."""

@@ -249,3 +249,19 @@ def test_a_retry_replaces_no_other_failure_after_a_pause_either(run):
     agent = paying(first, program("echo(pay('b'))", SENT), down=[True, True], interrupt_on={"echo": True})
     run(agent, GOAL)
     assert run.resume(agent, True)["status"] == "partial"
+
+
+@pytest.mark.parametrize(
+    ("plans", "status"),
+    [
+        ([program("[pay(to) for to in 'bc']")], "partial"),
+        ([plan(call("x", "pay", to="b"), call("y", "pay", to="c"))], "partial"),
+        ([program("pay('b')"), program("pay('z')")], "completed"),
+    ],
+)
+def test_a_retry_with_a_persons_arguments_replaces_that_failure_and_no_other(run, plans, status):
+    guard = {"pay": lambda args: args["to"] == "b"}
+    agent = paying(*plans, program("pay('z')", SENT), down=[True, True], interrupt_on=guard)
+    run(agent, GOAL)
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "z"}}}
+    assert run.resume(agent, {"decisions": [edit]})["status"] == status
