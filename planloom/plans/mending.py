@@ -145,9 +145,9 @@ def _are_replaced(
     is_redirected = all(part["cause"] == "rejected" for part in failed) and not any(
         task["line"] for task in dropped
     )
-    if not is_redirected and any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
+    if any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
         calls = _standing_in(calls, dropped, plan, tasks, side_effects)
-        return any(_may_have_acted(call, side_effects) for call in calls)
+        return any(is_redirected or _may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 
 

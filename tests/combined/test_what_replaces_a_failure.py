@@ -265,3 +265,13 @@ def test_a_retry_with_a_persons_arguments_replaces_that_failure_and_no_other(run
     run(agent, GOAL)
     edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "z"}}}
     assert run.resume(agent, {"decisions": [edit]})["status"] == status
+
+
+@pytest.mark.parametrize("retry", ["x", "again"])
+def test_retrying_a_failed_side_effect_does_not_replace_a_refused_one(run, retry):
+    first = plan(call("x", "pay", to="b"), call("y", "pay", to="c"))
+    guard = {"pay": lambda args: args["to"] == "c"}
+    agent = paying(first, plan(call(retry, "pay", to="b")), down=[True], interrupt_on=guard)
+    run(agent, GOAL)
+    out = run.resume(agent, REJECT)
+    assert (out["status"], statuses(out)[retry], statuses(out)["y"]) == ("rejected", "completed", "failed")
