@@ -10,14 +10,16 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
 
 from planloom.calls.results import Returned
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import call_key, described
+from planloom.execution.known_calls import SHOWN, call_key, described
 from planloom.execution.namesakes import Namesakes
+from planloom.execution.outcome import failed
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.tasks.records import top_id
-from planloom.tasks.values import digest
+from planloom.tasks.values import digest, shorten
 
 
 class OwnTool(NamedTuple):
@@ -56,6 +58,8 @@ class OwnerCalls:
         self.top = batch.scope.records[top_id(path)]
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
+        self.failed: list[CallRecord] = []
+        """The entries of the calls that failed without acting. They are never given to another call."""
         self._before, self._lock = before, threading.Lock()
         self._forgotten = [] if can_resume else merged(before)
         self._can_resume = can_resume
@@ -171,6 +175,22 @@ class OwnersCall:
 
     def failed_after_acting(self, error: str, edited_args: dict[str, Any] | None) -> None:
         self._note({"id": uuid.uuid4().hex[:12], "result": None, "error": error, "unfit": True}, edited_args)
+
+    def failed(self, error: str) -> None:
+        """Without this, any later call could pass for having done what the owner could not."""
+        for level in self._keys:
+            entry = {"id": digest(level.batch.key, self._site(level))[:12], "plan": plan_of(level.top)}
+            ending = {"status": "failed", "error": shorten(error, SHOWN)}
+            level.failed.append(entry | described(self._name, self._args) | ending)
+
+    @contextlib.contextmanager
+    def noting_a_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, GraphBubbleUp):
+                self.failed(failed(error)["patch"]["error"])
+            raise
 
     def _site(self, level: OwnerCalls) -> str:
         return f"{level.path}#{self._place}"

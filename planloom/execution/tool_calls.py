@@ -173,6 +173,8 @@ async def _make_and_tell_above(batch: Batch, call: Call, known: OwnersCall) -> O
         known.completed(returned, patch.get("edited_args"))
     elif outcome.get("has_acted"):
         known.failed_after_acting(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
+    elif status_of(outcome) == "failed":
+        known.failed(outcome["patch"]["error"])
     return outcome
 
 

@@ -108,8 +108,8 @@ def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[P
         outcome |= failed(error, patch.get("cause"))
     if decided := {as_json(each): each for each in of_all("decided")}:
         outcome["requests"] = list(decided.values())
-    if made := of_all("owner_calls"):
-        outcome["patch"]["calls"] = merged(task["calls"], (each["entry"] for each in made))
+    if made := [*of_all("failed_calls"), *(each["entry"] for each in of_all("owner_calls"))]:
+        outcome["patch"]["calls"] = merged(task["calls"], made)
     return outcome
 
 
@@ -197,6 +197,7 @@ async def _save_attempt(
         "decided": [*guard.refusals, *guard.edits],
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
+        "failed_calls": guard.calls.failed,
         "unstable_ids": [pause.id for pause in pauses if is_afresh],
         **guard.questions.to_save(pauses),
     }

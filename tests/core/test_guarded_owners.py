@@ -320,3 +320,14 @@ def test_a_roles_revision_does_not_repeat_an_action_with_the_function_of_a_side_
     acts = {"mail": ToolOptions(side_effects=True)}
     agent = create_plan_agent(None, [mail], agents={"helper": helper}, tool_options=acts)
     assert (run(agent, given(JOB))["status"], mailed) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("owner", [graph, nested, role])
+@pytest.mark.parametrize(
+    ("instead", "status"), [(call("look", "echo"), "partial"), (call("again", "send", to="ann"), "completed")]
+)
+def test_a_look_up_does_not_replace_a_side_effect_that_failed_in_an_owner(run, spy, owner, instead, status):
+    model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[plan(instead)], summarizer=["Done."])
+    known = {"send": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, spy.tools, agents={"helper": owner(spy, "slow")}, tool_options=known)
+    assert run(agent, given(JOB))["status"] == status
