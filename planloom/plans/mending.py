@@ -108,7 +108,9 @@ def _gaps_filled(
     for task in own:
         calls = {
             work: made[work] if side_effects.get(tool) else list(made[work])
-            for work, tool in {part["digest"]: part["tool"] for _, part in walk([task])}.items()
+            for work, tool in {
+                work: part["tool"] for _, part in walk([task]) for work in _forms(part)
+            }.items()
             if work in made
         }
         patches += _retried([task], calls)
@@ -158,14 +160,9 @@ def _standing_in(
     tasks: Sequence[TaskRecord],
     side_effects: SideEffects,
 ) -> list[TaskRecord]:
-    """Trying one failed call again replaces that failure, and no other.
-
-    A call that a person edited is the same call in either form.
-    """
-    as_written: dict[str | None, str | None] = {
-        digest(call["tool"], call["edited_args"], call["output"]): call["digest"]
-        for call in _calls(tasks, "failed", "deleted")
-        if call["tool"] and call["edited_args"] is not None
+    """Trying one failed call again replaces that failure, and no other."""
+    as_written = {
+        form: call["digest"] for call in _calls(tasks, "failed", "deleted") for form in _forms(call)[1:]
     }
 
     def work(parts: Iterable[TaskRecord], status: str) -> list[str | None]:
@@ -189,6 +186,15 @@ def _standing_in(
         call
         for call in calls
         if call["digest"] not in retries and not retries.issuperset(work([call], "completed") or [None])
+    ]
+
+
+def _forms(call: TaskRecord) -> list[str | None]:
+    """The digests of a task. A call that a person edited is the same call in either form."""
+    is_edited = call["tool"] and call["edited_args"] is not None
+    return [
+        call["digest"],
+        *([digest(call["tool"], call["edited_args"], call["output"])] if is_edited else []),
     ]
 
 
@@ -232,7 +238,8 @@ def _less_retried(task: TaskRecord, made: Mapping[str | None, list[TaskRecord]])
     """A dropped call remembers the one made for it, so that a plan which widens its list does not make it again."""
     fell_short = task["status"] in ("failed", "deleted")
     if not task["children"]:
-        calls = made.get(task["digest"]) if fell_short and task["tool"] and task["digest"] else None
+        is_a_call = fell_short and task["tool"] and task["digest"]
+        calls = next(filter(None, map(made.get, _forms(task))), None) if is_a_call else None
         return task | {"status": "deleted", "calls": with_results(calls.pop(0))} if calls else task
     if not (fell_short or failures_in(task)):
         return task

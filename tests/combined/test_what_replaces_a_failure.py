@@ -275,3 +275,12 @@ def test_retrying_a_failed_side_effect_does_not_replace_a_refused_one(run, retry
     run(agent, GOAL)
     out = run.resume(agent, REJECT)
     assert (out["status"], statuses(out)[retry], statuses(out)["y"]) == ("rejected", "completed", "failed")
+
+
+def test_such_a_retry_makes_up_for_an_item_that_the_task_went_on_without(run):
+    each = call("x", "pay", to="${item}") | {"for_each": ["b"], "on_error": "continue"}
+    guard = {"pay": lambda args: args["to"] == "b"}
+    agent = paying(plan(each), plan(call("y", "pay", to="z")), down=[True], interrupt_on=guard)
+    run(agent, GOAL)
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "z"}}}
+    assert run.resume(agent, {"decisions": [edit]})["status"] == "completed"
