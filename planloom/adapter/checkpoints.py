@@ -1,10 +1,11 @@
 """Reads what LangGraph has saved of a step that has not ended. `get_state` shows none of it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import INTERRUPT, NULL_TASK_ID, RESUME, RETURN
+from langgraph._internal._constants import ERROR, INTERRUPT, NULL_TASK_ID, RESUME, RETURN
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, PendingWrite
 from langgraph.runtime import Runtime
 
@@ -84,14 +85,17 @@ class Checkpoints:
     async def askers(self, metadata: dict[str, str]) -> list[tuple[str, str, int]]:
         """For a subgraph with this metadata: each interrupt's id, a task that last raised it, and its count of answers.
 
-        Relies on: a task saves the answers that it has used when it pauses, ends or raises.
+        A task's end counts as one more, because a database keeps the earlier answers in place of those saved with it.
+
+        Relies on: a task saves the answers that it has used when it pauses or raises, and writes more only as it ends.
         """
         writes = await self._writes(metadata)
-        used = {
-            task: len(one) for task, channel, one in writes if channel == RESUME and isinstance(one, list)
-        }
+        used = Counter({task for task, channel, _ in writes if channel not in (ERROR, INTERRUPT, RESUME)})
+        used.update(
+            {task: len(one) for task, channel, one in writes if channel == RESUME and isinstance(one, list)}
+        )
         raised = ((task, pauses) for task, channel, pauses in writes if channel == INTERRUPT)
-        return [(pause.id, task, used.get(task, 0)) for task, pauses in raised for pause in pauses]
+        return [(pause.id, task, used[task]) for task, pauses in raised for pause in pauses]
 
     async def done_in_step(self, checkpoint_id: str) -> tuple[bool, bool]:
         """Whether the outermost graph's step from this checkpoint has used an answer, and has saved a `@task`."""

@@ -260,3 +260,50 @@ def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(run, monk
     out = run(agent, yes if is_sent_again else None)
     assert ([pause.value for pause in out.get("__interrupt__", ())], heard) == (["Pay it all?"], [])
     assert (run.resume(agent, "no")["status"], heard) == ("completed", [["yes", "no"]])
+
+
+def test_no_other_answer_replaces_the_one_that_a_tool_ended_with(run, saving, monkeypatch):
+    class Stop(BaseException):
+        pass
+
+    heard, stops, has_paid = [], [Stop], threading.Event()
+
+    def pay():
+        """Pay."""
+        heard.append([interrupt("This account?"), interrupt("Pay it all?")])
+
+    def check():
+        """Check."""
+        interrupt("Check?")
+        interrupt("Really?")
+        if stops and has_paid.wait(WAIT):
+            raise stops.pop()
+
+    def yes_to(out):
+        return {pause.id: "yes" for pause in out["__interrupt__"]}
+
+    agent = create_plan_agent(None, [pay, check], **saving)
+    saver = saving["checkpointer"]
+    put_writes, aput_writes = saver.put_writes, saver.aput_writes
+
+    def note(writes):
+        if "'key': 'pay'" in str(writes):
+            has_paid.set()
+
+    def put(config, writes, *args):
+        put_writes(config, writes, *args)
+        note(writes)
+
+    async def aput(config, writes, *args):
+        await aput_writes(config, writes, *args)
+        note(writes)
+
+    monkeypatch.setattr(saver, "put_writes", put)
+    monkeypatch.setattr(saver, "aput_writes", aput)
+    out = run.resume(agent, yes_to(run(agent, given(call("pay", "pay"), call("check", "check")))))
+    with pytest.raises(Stop):
+        run.resume(agent, yes_to(out))
+    [paying] = (pause.id for pause in out["__interrupt__"] if pause.value == "Pay it all?")
+    with pytest.raises(InputError, match="answered already"):
+        run.resume(agent, {paying: "no"})
+    assert heard == [["yes", "yes"]]
