@@ -21,7 +21,7 @@ from planloom.adapter import interrupts, run_config
 from planloom.adapter.watched_saver import Saves, WatchedSaver
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
-from planloom.execution.saved import BATCH_LABEL, wait_for_checkpoints
+from planloom.execution.saved import BATCH_LABEL, OUTER_BATCH_LABEL, wait_for_checkpoints
 from planloom.execution.scheduler import run_tasks
 from planloom.runtime.driver import Driver
 from planloom.runtime.node import SyncAsyncNode
@@ -94,7 +94,10 @@ async def run_batch(batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, Outc
     """Run the batch, or go on with the attempt at it that was saved, and give each task's outcome."""
     attempt = _Attempt(batch)
     start = _State(attempt=attempt.id, order=[(task["id"], _pin(batch, task)) for task in tasks])
-    own = RunnableConfig(max_concurrency=_POOL_SIZE, tags=[TAG_NOSTREAM], metadata={BATCH_LABEL: batch.key})
+    labels, above = {BATCH_LABEL: batch.key}, batch.session.config.get("metadata", {})
+    if BATCH_LABEL in above:
+        labels[OUTER_BATCH_LABEL] = above.get(OUTER_BATCH_LABEL, above[BATCH_LABEL])
+    own = RunnableConfig(max_concurrency=_POOL_SIZE, tags=[TAG_NOSTREAM], metadata=labels)
     config = merge_configs(batch.session.config, own)
     if checkpoints := batch.session.checkpoints:  # Even if nothing is watched: it reads what it once wrote.
         config = run_config.with_checkpointer(config, WatchedSaver(checkpoints.saver, batch.saves or Saves()))

@@ -35,6 +35,8 @@ from planloom.tasks.records import (
 from planloom.tasks.values import as_json
 
 BATCH_LABEL = "planloom_batch"
+OUTER_BATCH_LABEL = "planloom_outer_batch"
+"""A nested agent's batch has a label of its own, and under this one the key of the outermost batch."""
 _PATIENCE = 30.0
 
 

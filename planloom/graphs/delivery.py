@@ -16,7 +16,7 @@ from planloom.adapter.start_channel import Arrival
 from planloom.adapter.wrappers import may_start_afresh
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
-from planloom.execution.saved import BATCH_LABEL, saved_in_this_batch
+from planloom.execution.saved import BATCH_LABEL, OUTER_BATCH_LABEL, saved_in_this_batch
 from planloom.graphs.answer_edits import AnswerEdit, Note
 from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit
 from planloom.graphs.lease import was_released
@@ -87,9 +87,10 @@ class Delivery:
             await self._check_not_answered(answers)
         if recovered and not answers:
             self._edit.compare_with(recovered)
-        batch = {BATCH_LABEL: self._session.turn.batch_key}
-        is_asked_by_a_task = self._waiting and not self._is_at_approval
-        askers = await self._arrival.checkpoints.askers(batch) if is_asked_by_a_task else []
+        askers: list[tuple[str, str, int]] = []
+        if self._waiting and not self._is_at_approval:
+            for label in (BATCH_LABEL, OUTER_BATCH_LABEL):
+                askers += await self._arrival.checkpoints.askers({label: self._session.turn.batch_key})
         standing = self._standing(answers, askers)
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.

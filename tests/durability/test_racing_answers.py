@@ -16,7 +16,7 @@ from planloom.graphs import lease
 from planloom.testing import ScriptedModel, tool_call
 from tests.durability.answering import paying, paying_agent
 from tests.durability.storage import Memory
-from tests.support.harness import THREAD, WAIT, call, given, requests
+from tests.support.harness import SATISFIED, THREAD, WAIT, call, given, plan, requests
 
 PAY = given(call("p", "pay", amount=9))
 TWICE = given(call("a", "pay", amount=1), call("b", "pay", amount=2) | {"blocked_by": ["a"]})
@@ -225,8 +225,11 @@ def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkey
     assert (run(agent, goes_on_with)["status"], heard) == ("completed", ["yes", "yes"])
 
 
+@pytest.mark.parametrize("depth", [0, 1, 2])
 @pytest.mark.parametrize("is_sent_again", [False, True])
-def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(run, monkeypatch, is_sent_again):
+def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(
+    run, monkeypatch, is_sent_again, depth
+):
     class Death(BaseException):
         pass
 
@@ -251,8 +254,13 @@ def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(run, monk
     async def stays_silent(*_):
         pass
 
-    agent = create_plan_agent(None, [pay, check], checkpointer=Saver())
-    out = run(agent, given(call("pay", "pay"), call("check", "check")))
+    task, owners = call("pay", "pay"), {}
+    for _ in range(depth):
+        model = ScriptedModel(planner=[plan(task)], reviewer=[SATISFIED], summarizer=["Paid."])
+        owners = {"clerk": create_plan_agent(model, [pay], agents=owners, plan_format="json")}
+        task = {"id": "pay", "owner": "clerk", "description": "Pay."}
+    agent = create_plan_agent(None, [pay, check], agents=owners, checkpointer=Saver())
+    out = run(agent, given(task, call("check", "check")))
     yes = Command(resume={pause.id: "yes" for pause in out["__interrupt__"]})
     with monkeypatch.context() as patched, pytest.raises(Death):
         patched.setattr(lease, "_report", stays_silent)
