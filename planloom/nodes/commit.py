@@ -34,7 +34,8 @@ def commit_plan(
         session.emit("plan", goal=turn_of(after).goal, stage=turn_of(after).stages, tasks=outline(tasks))
     else:
         session.emit("revision", **revision, tasks=outline(tasks))
-    return update | {"turn": update["turn"] | Approvals.plan_replaced(waiting), "todos": todos(tasks)}
+    change = update["turn"] | Approvals.plan_replaced(waiting) | Turn.work_committed(tasks)
+    return update | {"turn": change, "todos": todos(tasks)}
 
 
 def revision_rules(settings: Settings, state: AgentState) -> Rules:

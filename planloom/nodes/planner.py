@@ -83,8 +83,10 @@ async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     change = last.reopened(incoming["id"], kept, now) | Review.barring(still_faulted(state, kept, task_id))
     is_earlier = all(task["id"] != task_id for task in latest_tasks(state))
     # The new turn forgets the decisions, and keeps the results of the calls that they changed.
-    was_changed = last.approvals.overruled or any(
-        decision["type"] == "respond" for decision in last.approvals.decisions.values()
+    was_changed = (
+        last.approvals.overruled
+        or last.has_other_work(tasks)
+        or any(decision["type"] == "respond" for decision in last.approvals.decisions.values())
     )
     if was_changed:
         change |= Turn.worded(None)

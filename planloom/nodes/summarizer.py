@@ -223,7 +223,12 @@ def _from_the_plan(state: AgentState) -> _Answer:
     turn, tasks = turn_of(state), current_tasks(state)
     # A call that a person edited inside a model step or an owner leaves no trace on its task.
     is_doubtful = turn.review.shortfall or turn.approvals.overruled
-    if not turn.answer or is_doubtful or not answers.still_holds(turn.answer, tasks):
+    if (
+        not turn.answer
+        or is_doubtful
+        or turn.has_other_work(tasks)
+        or not answers.still_holds(turn.answer, tasks)
+    ):
         return _Answer()
     try:
         return _Answer(answers.render_template(turn.answer, state))

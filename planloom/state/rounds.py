@@ -82,7 +82,9 @@ def program_answer(state: AgentState) -> str | None:
     was_edited = any(decision["type"] == "edit" for decision in turn.approvals.decisions.values()) or any(
         task["edited_args"] is not None for _, task in walk(tasks)
     )
-    return None if program is None or was_edited or turn.program_is_outdated else answer_of(tasks)
+    if program is None or was_edited or turn.program_is_outdated or turn.has_other_work(current_tasks(state)):
+        return None
+    return answer_of(tasks)
 
 
 def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:

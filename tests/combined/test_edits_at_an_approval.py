@@ -6,7 +6,7 @@ from langgraph.types import interrupt
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
-from tests.support.harness import REVISE, SATISFIED, THREAD, call, given, plan, tasks
+from tests.support.harness import REVISE, SATISFIED, THREAD, call, echo, given, plan, tasks
 
 EACH = call("b", "pay", amount="${item.amount}") | {"for_each": "${inputs.rows}"}
 
@@ -128,3 +128,20 @@ def test_a_model_step_that_an_edit_skips_says_what_it_had_done(run):
     run(desk.agent, given(step) | {"inputs": {"go": True}})
     assert desk.paid_after({"inputs": {"go": False}}) == [1]
     assert "receipt 1" in tasks(desk.agent.get_state(THREAD).values)["b"]["error"]
+
+
+@pytest.mark.parametrize("is_a_program", [False, True])
+@pytest.mark.parametrize(("amount", "is_kept"), [(250, True), (90, False)])
+def test_an_edit_that_changes_a_call_drops_the_wording(run, is_a_program, amount, is_kept):
+    agent = create_plan_agent(None, [echo], checkpointer=InMemorySaver(), interrupt_on={"echo": True})
+    written = {"tasks": [call("t", "echo", value=250)], "answer": "Refunded 250."}
+    out = run(
+        agent,
+        {"tasks_context": {"program": 'echo(250)\nanswer("Refunded 250.")'} if is_a_program else written},
+    )
+    edited = {"id": out["tasks_context"]["tasks"][0]["id"], "args": {"value": amount}}
+    agent.update_state(THREAD, {"tasks_context": {"tasks": [edited]}})
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert (out["status"], out["messages"][-1].text == "Refunded 250.") == ("completed", is_kept)

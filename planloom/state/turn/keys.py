@@ -74,6 +74,7 @@ class SavedTurn(TypedDict, total=False):
     given_inputs: list[str]
     inputs_digest: str | None
     planned: bool
+    work: str
     step: int
     edited: bool
     batch: int

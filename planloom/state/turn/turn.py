@@ -9,7 +9,7 @@ from planloom.state.turn.approvals import Approvals
 from planloom.state.turn.keys import STATE_FORMAT, NativeCalls, Reply, Round, SavedTurn, Stop, TurnChange
 from planloom.state.turn.lock import Lock
 from planloom.state.turn.review import Review
-from planloom.tasks.records import top_id
+from planloom.tasks.records import top_id, work_digest
 from planloom.tasks.values import digest
 
 
@@ -182,7 +182,7 @@ class Turn:
     def opened(
         turn_id: str, number: int, goal: str, given_inputs: Iterable[str], began_at: str | None
     ) -> TurnChange:
-        """Sets every note, so that only `call_prefix` and `inputs_digest` are inherited from the last turn."""
+        """Sets every note, so that only `call_prefix` and the digests are inherited from the last turn."""
         own = TurnChange(
             format=STATE_FORMAT,
             incoming=None,
@@ -239,6 +239,14 @@ class Turn:
         *earlier, last = self.rounds
         changed = Round(program=last["program"], ids=[*last["ids"], *added], outdated=True)
         return TurnChange(rounds=[*earlier, changed])
+
+    @staticmethod
+    def work_committed(tasks: Iterable[Mapping[str, Any]]) -> TurnChange:
+        return TurnChange(work=_work_of(tasks))
+
+    def has_other_work(self, tasks: Iterable[Mapping[str, Any]]) -> bool:
+        """Whether an edit of the state has changed what the turn's tasks do, since its plan was last committed."""
+        return "work" in self._saved and self._saved["work"] != _work_of(tasks)
 
     def program_kept(self) -> TurnChange:
         return TurnChange(rounds=self.rounds)
@@ -303,3 +311,7 @@ class Turn:
         if (by_batch, ran_since) == (self.left_over, self.ran_since):
             return TurnChange()  # Every write is stored, and this one may list thousands of items.
         return TurnChange(left_over=by_batch, ran_since=ran_since)
+
+
+def _work_of(tasks: Iterable[Mapping[str, Any]]) -> str:
+    return digest(sorted(map(work_digest, tasks)))
