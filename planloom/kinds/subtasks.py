@@ -21,6 +21,7 @@ from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.tasks import edges, references
+from planloom.tasks.links import dependencies
 from planloom.tasks.records import (
     Patch,
     TaskRecord,
@@ -48,7 +49,8 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     started = batch.started(scope.path(task), task)
     planning = Outcome()
     if isinstance(task["subtasks"], list):
-        planned = task["subtasks"]
+        # An edit of the state passes no check, so the edges that its references imply may be missing.
+        planned = [part | {"blocked_by": dependencies(part)} for part in task["subtasks"]]
     elif task["digest"] == fingerprint and task["children"]:
         planned = [as_planned(child) for child in task["children"]]
     else:

@@ -29,7 +29,7 @@ class Desk:
 
         self.agent = create_plan_agent(
             model,
-            [pay, wait],
+            [pay, wait, echo],
             tool_options={"pay": ToolOptions(side_effects=True)},
             interrupt_on={"pay": lambda args: args["amount"] > 100},
             checkpointer=InMemorySaver(),
@@ -145,3 +145,14 @@ def test_an_edit_that_changes_a_call_drops_the_wording(run, is_a_program, amount
     while "__interrupt__" in out:
         out = run.resume(agent, "yes")
     assert (out["status"], out["messages"][-1].text == "Refunded 250.") == ("completed", is_kept)
+
+
+@pytest.mark.parametrize("amounts", [(1, 300, 2), (2, 1, 300)])
+def test_edited_subtasks_wait_for_the_siblings_that_they_refer_to(run, amounts):
+    def whole(*listed):
+        each = call("each", "pay", amount="${item}") | {"for_each": "${list}"}
+        return given({"id": "whole", "subtasks": [each, call("list", "echo", value=list(listed))]})
+
+    desk = Desk(run)
+    run(desk.agent, whole(1, 300))
+    assert desk.paid_after(whole(*amounts)) == [1, 2, 300]
