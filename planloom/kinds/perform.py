@@ -10,7 +10,7 @@ from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
-from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, given_up, is_set, kind_of
+from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of, with_calls_made
 
 
 async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
@@ -19,7 +19,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     kind = KINDS[kind_of(task)]
     try:
         if not kind.is_taken(scope, task):
-            made = {"error": said} if (said := given_up(task, "skipped", None)["error"]) else {}
+            made = {"error": said} if (said := with_calls_made(task, None)) else {}
             return Outcome(patch={"status": "skipped", "cause": "condition", "result": None, **made})
         fingerprint = kind.fingerprint(batch, scope, task)
         has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")

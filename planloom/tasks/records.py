@@ -112,14 +112,13 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
         as_json(call.get("result")) for call in task["calls"] if BEFORE_EDIT in call and "keys" in call
     ]
     made = f"Before it was stopped, it had made calls that gave {shorten(', '.join(results), 600)}"
-    return ". ".join(filter(None, [why, made])) if results else why
+    of_steps = (calls_made(part["transcript"]) for _, part in walk([task]))
+    return ". ".join(filter(None, [why, made if results else None, *of_steps])) or None
 
 
 def given_up(task: TaskRecord, status: TaskStatus, why: str | None) -> Patch:
     """The change that closes an unfinished task. What it had done by then stays on the record."""
-    made = [calls_made(part["transcript"]) for _, part in walk([task])]
-    error = ". ".join(filter(None, [with_calls_made(task, why), *made])) or None
-    return {"id": task["id"], "status": status, "error": error, "transcript": []}
+    return {"id": task["id"], "status": status, "error": with_calls_made(task, why), "transcript": []}
 
 
 def free_id(wanted: str, taken: Container[str]) -> str:

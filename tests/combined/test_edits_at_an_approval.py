@@ -118,16 +118,27 @@ def test_a_revision_that_shifts_a_parts_list_is_not_taken_for_an_edit(run):
     assert sorted(desk.paid) == [1, 2, 7, 8, 9]
 
 
-def test_a_model_step_that_an_edit_skips_says_what_it_had_done(run):
+@pytest.mark.parametrize(
+    "edit",
+    [{"inputs": {"go": False}}, given(call("check", "pay", amount=2), {"id": "b", "blocked_by": ["check"]})],
+    ids=["condition", "dependency"],
+)
+def test_a_model_step_that_an_edit_skips_says_what_it_had_done(run, edit):
     desk = Desk(
         run,
-        ScriptedModel(executor=[tool_call("pay", amount=1), tool_call("pay", amount=300)]),
+        ScriptedModel(
+            executor=[tool_call("pay", amount=1), tool_call("pay", amount=300)], summarizer=["No."]
+        ),
+        fails_once=[2],
         models={"reviewer": None},
     )
     step = {"id": "b", "subject": "Pay up", "when": {"value": "${inputs.go}"}}
     run(desk.agent, given(step) | {"inputs": {"go": True}})
-    assert desk.paid_after({"inputs": {"go": False}}) == [1]
-    assert "receipt 1" in tasks(desk.agent.get_state(THREAD).values)["b"]["error"]
+    desk.agent.update_state(THREAD, edit)
+    out = run(desk.agent, None)
+    skipped = tasks(run.resume(desk.agent, "yes") if "__interrupt__" in out else out)["b"]
+    assert (skipped["status"], desk.paid) == ("skipped", [1])
+    assert "receipt 1" in skipped["error"]
 
 
 @pytest.mark.parametrize("is_a_program", [False, True])
