@@ -69,9 +69,12 @@ async def still_has(batch: Batch, key: str, done: Outcome) -> bool:
 
 
 async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerprint: str) -> TaskRecord:
-    """Let a half-done task have its calls again if its work has changed within one plan, as only an edit can do."""
+    """Let a half-done task have its calls again after an edit.
+
+    Only an edit changes a task's work within one plan, or reopens it and leaves its error.
+    """
     top = _top_task(batch, path)
-    if task["digest"] not in (None, fingerprint):
+    if task["digest"] is not None and (task["digest"] != fingerprint or task["error"]):
         # Its parts' calls too: the edit may have moved them to other items, rounds or subtasks.
         made = [*with_results(task), *completed_in(task | {"calls": []})]
         if task["status"] != "in_progress":  # It may have ended under an earlier plan, and been revised.

@@ -1,6 +1,7 @@
 """A task has finished parts on the record, and waits for approval. An edit neither repeats a call nor swallows one."""
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
@@ -167,3 +168,28 @@ def test_edited_subtasks_wait_for_the_siblings_that_they_refer_to(run, amounts):
     desk = Desk(run)
     run(desk.agent, whole(1, 300))
     assert desk.paid_after(whole(*amounts)) == [1, 2, 300]
+
+
+@pytest.mark.parametrize("kind", [{}, {"owner": "clerk"}])
+def test_a_failed_task_that_an_edit_reopens_keeps_the_calls_that_it_made(run, kind):
+    def pay(amount: int):
+        """Pay."""
+        paid.append(amount)
+
+    paid, first = [], tool_call("pay", amount=1)
+    model = ScriptedModel([first, "FAILED: Stuck.", first, "Paid."])
+    agent = create_plan_agent(
+        None,
+        [pay, echo],
+        models={"executor": model},
+        agents={"clerk": create_agent(model, [pay])},
+        tool_options={"pay": ToolOptions(side_effects=True)},
+        interrupt_on={"echo": True},
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, given({"id": "b", "description": "Pay", **kind}, call("other", "echo")))
+    agent.update_state(THREAD, given({"id": "b", "status": "pending"}))
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert (out["status"], paid) == ("completed", [1])
