@@ -29,7 +29,7 @@ from planloom.plans.earlier_calls import (
 )
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
-from planloom.tasks.records import BEFORE_EDIT, Patch, TaskRecord, full, top_id, walk
+from planloom.tasks.records import BEFORE_EDIT, Patch, TaskRecord, full, is_direct, top_id, walk
 from planloom.tasks.values import as_json, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
@@ -71,10 +71,11 @@ async def still_has(batch: Batch, key: str, done: Outcome) -> bool:
 async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerprint: str) -> TaskRecord:
     """Let a half-done task have its calls again after an edit.
 
-    Only an edit changes a task's work within one plan, or reopens it and leaves its error.
+    Only an edit changes a task's work within one plan, or reopens one that failed and leaves its digest.
     """
     top = _top_task(batch, path)
-    if task["digest"] is not None and (task["digest"] != fingerprint or task["error"]):
+    had_failed = task["error"] or (task["finished_at"] and task["result"] is None and not is_direct(task))
+    if task["digest"] is not None and (task["digest"] != fingerprint or had_failed):
         # Its parts' calls too: the edit may have moved them to other items, rounds or subtasks.
         made = [*with_results(task), *completed_in(task | {"calls": []})]
         if task["status"] != "in_progress":  # It may have ended under an earlier plan, and been revised.

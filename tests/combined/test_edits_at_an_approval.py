@@ -171,7 +171,8 @@ def test_edited_subtasks_wait_for_the_siblings_that_they_refer_to(run, amounts):
 
 
 @pytest.mark.parametrize("kind", [{}, {"owner": "clerk"}])
-def test_a_failed_task_that_an_edit_reopens_keeps_the_calls_that_it_made(run, kind):
+@pytest.mark.parametrize("cleared", [{}, {"error": None}])
+def test_a_failed_task_that_an_edit_reopens_keeps_the_calls_that_it_made(run, kind, cleared):
     def pay(amount: int):
         """Pay."""
         paid.append(amount)
@@ -188,7 +189,7 @@ def test_a_failed_task_that_an_edit_reopens_keeps_the_calls_that_it_made(run, ki
         checkpointer=InMemorySaver(),
     )
     run(agent, given({"id": "b", "description": "Pay", **kind}, call("other", "echo")))
-    agent.update_state(THREAD, given({"id": "b", "status": "pending"}))
+    agent.update_state(THREAD, given({"id": "b", "status": "pending", **cleared}))
     out = run(agent, None)
     while "__interrupt__" in out:
         out = run.resume(agent, "yes")
