@@ -1,10 +1,10 @@
-"""Changes to the running plan that a tool asked for. They are checked like any plan, between batches."""
+"""Changes to the running plan. Those that a tool asked for are checked like any plan, between batches."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from planloom.errors import PlanError
+from planloom.errors import InputError, PlanError
 from planloom.plans.checks import checked_plan
 from planloom.plans.earlier_calls import plan_of
 from planloom.session.session import Session
@@ -13,11 +13,16 @@ from planloom.tasks.links import reads
 from planloom.tasks.records import PLANNED_FIELDS, UNFINISHED, Patch, TaskRecord, as_planned, walk
 from planloom.tasks.spelling import suggest
 from planloom.tasks.task import SPELLING
+from planloom.tasks.values import preview
 
 Tasks = Mapping[str, TaskRecord]
 
 # Parallel steps may each add to these, and a plain write would keep only the last one's additions.
 _SHARED_FIELDS = ("blocked_by", "metadata")
+_TYPES: dict[str, tuple[Any, str]] = {
+    "tool": (str, "a name"),
+    **dict.fromkeys(("args", "when", "output"), (Mapping, "an object")),
+}
 
 
 def edit(tasks: Tasks, patches: Sequence[Patch]) -> dict[str, Any]:
@@ -28,6 +33,22 @@ def edit(tasks: Tasks, patches: Sequence[Patch]) -> dict[str, Any]:
         if patch["id"] in tasks
     }
     return {"tasks": list(patches), "seen": seen}
+
+
+def check_types(tasks: Iterable[Any]) -> None:
+    """An edit of the state passes no check. Refuse a field that could not even be read, so that it can be put right."""
+    for task in tasks:
+        if not (isinstance(task, Mapping) and "id" in task):
+            raise InputError(
+                f"An edit of the state lists {preview(task)} as a subtask. Give an object with an id."
+            )
+        for field, (kinds, wanted) in _TYPES.items():
+            if not isinstance(task.get(field), kinds | None):
+                raise InputError(
+                    f"An edit of the state set {field!r} of task {task['id']!r} to {preview(task[field])}. "
+                    f"Set it to {wanted}, and resume."
+                )
+        check_types(task["subtasks"] if isinstance(task.get("subtasks"), list) else ())
 
 
 def checked_edits(session: Session, tasks: Tasks, updates: Sequence[Any]) -> list[Patch]:

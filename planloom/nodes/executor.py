@@ -8,7 +8,7 @@ from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan
 from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
-from planloom.execution.edits import checked_edits
+from planloom.execution.edits import check_types, checked_edits
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.recovery import keeping_failures
@@ -47,6 +47,8 @@ async def executor(session: Session) -> Update:
     if session.turn.approvals.was_answered_by(session.run_id):
         # A server that takes over a run sends its answer again. No tool's own interrupt may receive it.
         interrupts.discard_answers()
+    if session.was_edited:
+        check_types(task for task in current_tasks(session.state) if task["status"] in UNFINISHED)
     await recall_hook_writes(session)
     lock = _lock(session)
     locked = session.after({"turn": lock})

@@ -5,7 +5,7 @@ from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
-from planloom import ToolOptions, create_plan_agent
+from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import REVISE, SATISFIED, THREAD, call, echo, given, plan, tasks
 
@@ -194,3 +194,14 @@ def test_a_failed_task_that_an_edit_reopens_keeps_the_calls_that_it_made(run, ki
     while "__interrupt__" in out:
         out = run.resume(agent, "yes")
     assert (out["status"], paid) == ("completed", [1])
+
+
+@pytest.mark.parametrize(
+    "fault", [{"when": "${x}"}, {"args": [1]}, {"output": "text"}, {"tool": 3}, {"subtasks": [1]}]
+)
+def test_an_edit_of_the_wrong_type_is_named_and_can_be_put_right(run, desk, fault):
+    task = call("t", "pay", amount=300)
+    run(desk.agent, given(task))
+    with pytest.raises(InputError, match="An edit of the state"):
+        desk.paid_after(given({"id": "t", **fault}))
+    assert desk.paid_after(given(dict.fromkeys(fault) | task)) == [300]
