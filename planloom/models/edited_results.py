@@ -5,7 +5,6 @@ from typing import Any, cast
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
-from planloom.programs.record import is_background
 from planloom.session.journal import conversation_in, result_id
 from planloom.state.agent_state import AgentState, all_tasks, turn_of
 from planloom.tasks.records import compact, full
@@ -44,7 +43,6 @@ def _without_results(tasks: Sequence[Any]) -> list[Any]:
             )
         )
         for task in tasks
-        if not is_background(full(task)) or task.get("status") == "failed"
     ]
 
 

@@ -35,3 +35,19 @@ def test_the_calls_of_a_failed_step_are_named_without_their_results(run):
         run(agent, request)
         assert 'it called add({"a":1,"b":4320})' in model.calls[-1].text
         assert "4321" not in model.calls[-1].text
+
+
+def test_a_computation_counts_as_run_and_keeps_its_variables(run):
+    model = ScriptedModel(
+        [
+            program("total = add(1, 4320)"),
+            program("twice = total * 2", "print(twice)"),
+            program("more = twice + 1", "divide(more, 0)"),
+            "UNABLE: It cannot be divided.",
+        ]
+    )
+    run(clearing(model), GOAL)
+    assert "It ran, and made no call." in model.calls[2].text
+    assert "4321" not in model.calls[2].text
+    assert "8642" not in model.calls[2].text
+    assert "Variables that it had set: more." in model.calls[3].text
