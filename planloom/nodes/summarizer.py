@@ -170,7 +170,8 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
         task["status"] in ("completed", "failed") for _, task in walk(current_tasks(session.state))
     )
     plain = dataclasses.replace(worded, text=worded.text or answers.render_results(session.state))
-    if model is None or not (_rewrites(settings, turn) if worded.text else has_news):
+    owes_a_response = settings.response_format is not None and notice is None
+    if model is None or not (_rewrites(settings, turn) if worded.text else has_news or owes_a_response):
         return plain
     try:
         written = await _from_the_model(session, model, notice, worded)

@@ -51,6 +51,13 @@ def test_a_response_that_never_fits_falls_short_and_leaves_no_earlier_one(run):
     assert (ending(out), out["structured_response"]) == (("partial", "invalid_response"), None)
 
 
+def test_a_run_that_completes_with_no_task_taken_gives_a_response(run):
+    model = ScriptedModel(reviewer=[SATISFIED], summarizer=[{"total": 0}])
+    task = call("a", "add", a=1, b=2) | {"when": {"value": "${inputs.count}", "op": ">", "to": 0}}
+    out = run(create_plan_agent(model, TOOLS, response_format=Total), given(task) | {"inputs": {"count": 0}})
+    assert (out["status"], out["structured_response"]) == ("completed", {"total": 0})
+
+
 def test_response_format_needs_a_model():
     with pytest.raises(ConfigurationError, match="needs a model"):
         create_plan_agent(None, TOOLS, response_format=Total)
