@@ -47,7 +47,8 @@ def test_a_computation_counts_as_run_and_keeps_its_variables(run):
         ]
     )
     run(clearing(model), GOAL)
-    assert "It ran, and made no call." in model.calls[2].text
     assert "4321" not in model.calls[2].text
-    assert "8642" not in model.calls[2].text
+    assert "printed -> 8642" in model.calls[2].text
+    assert "It ran, and made no call." in model.calls[3].text
+    assert "8642" not in model.calls[3].text
     assert "Variables that it had set: more." in model.calls[3].text
