@@ -188,8 +188,13 @@ class HookedCall:
         calls = [call for call in reply.tool_calls if call["id"] not in answered]
         is_plan = _HEAD in reply.additional_kwargs and not reply.text and not reply.tool_calls
         is_back = jump == "model" or bool(reply.tool_calls and not calls)
+        head = reply.additional_kwargs.get(_HEAD, made["head"])
+        # A hook that puts words in place of a plan has kept it from running, which is no success.
+        is_replaced = bool(head and reply.text and not head.endswith(": "))
+        is_stopped = is_replaced and not (self._split and self._split(reply.text)[0])
         is_over = not is_back and (
-            bool(asked and not calls) or (jump == "end" and bool(is_plan or calls or len(replies) > 1))
+            bool((asked or is_stopped) and not calls)
+            or (jump == "end" and bool(is_plan or calls or len(replies) > 1))
         )
         is_for_the_app = is_over and any(call["name"] in made["foreign"] for call in asked)
         for one in replies:  # What stays in the conversation has no call without its result.
@@ -203,10 +208,7 @@ class HookedCall:
             raise ended_by_hook(journal)
         if is_back:
             return None
-        head = reply.additional_kwargs.get(_HEAD, made["head"])
-        if reply.text and not head.endswith(": "):  # A hook put words in place of the plan.
-            head = ""
-        is_marked = head and not calls
+        is_marked = head and not (calls or is_replaced)
         notes = reply.additional_kwargs | {HIDDEN: made["hidden"]}
         return reply.model_copy(
             update={"tool_calls": calls, "additional_kwargs": notes}

@@ -120,3 +120,14 @@ def test_a_step_that_gives_up_fails_unless_a_hook_replaces_its_reply(wording, st
         agent.invoke({"tasks_context": {"tasks": [{"id": "t1", "description": "Report"}]}})["status"]
         == status
     )
+
+
+@each_hook
+def test_words_in_place_of_a_program_are_no_success(hook):
+    def pay():
+        """Pay."""
+
+    model = ScriptedModel(["```python\npay()\n```", "ANSWER: Paid."])
+    out = create_agent(model, [pay], middleware=[hook]).invoke({"messages": "Pay"})
+    stopped, went_on = ("ended_by_middleware", "Cleaned."), (None, "Paid.")
+    assert (out["stop_reason"], out["messages"][-1].text) == (went_on if "PII" in hook.name else stopped)
