@@ -34,8 +34,17 @@ def commit_plan(
         session.emit("plan", goal=turn_of(after).goal, stage=turn_of(after).stages, tasks=outline(tasks))
     else:
         session.emit("revision", **revision, tasks=outline(tasks))
-    change = update["turn"] | Approvals.plan_replaced(waiting) | Turn.work_committed(tasks)
+    change = update["turn"] | Approvals.plan_replaced(waiting)
+    if not _keeps_outdated_wording(session.state, turn_of(after)):
+        change |= Turn.work_committed(tasks)
     return update | {"turn": change, "todos": todos(tasks)}
+
+
+def _keeps_outdated_wording(before: AgentState, new: Turn) -> bool:
+    """Wording that an edit of the state has outdated stays so until a plan brings its own."""
+    old = turn_of(before)
+    is_kept = (old.id, old.answer, old.program) == (new.id, new.answer, new.program)
+    return is_kept and old.has_other_work(current_tasks(before))
 
 
 def revision_rules(settings: Settings, state: AgentState) -> Rules:

@@ -205,3 +205,17 @@ def test_an_edit_of_the_wrong_type_is_named_and_can_be_put_right(run, desk, faul
     with pytest.raises(InputError, match="An edit of the state"):
         desk.paid_after(given({"id": "t", **fault}))
     assert desk.paid_after(given(dict.fromkeys(fault) | task)) == [300]
+
+
+@pytest.mark.parametrize("is_a_program", [False, True])
+def test_a_later_commit_does_not_bring_back_wording_that_an_edit_outdated(run, is_a_program):
+    agent = create_plan_agent(None, [echo], checkpointer=InMemorySaver(), approve_plan=True)
+    written = {"tasks": [call("t", "echo", value=250)], "answer": "Refunded 250."}
+    program = {"program": 'echo(250)\nanswer("Refunded 250.")'}
+    out = run(agent, {"tasks_context": program if is_a_program else written})
+    edited = {"id": out["tasks_context"]["tasks"][0]["id"], "args": {"value": 90}}
+    agent.update_state(THREAD, {"tasks_context": {"tasks": [edited]}})
+    [shown] = run(agent, None)["__interrupt__"][0].value["action_requests"]
+    out = run.resume(agent, {"type": "edit", "edited_action": shown})
+    assert out["status"] == "completed"
+    assert "250" not in out["messages"][-1].text

@@ -245,7 +245,7 @@ class Turn:
         return TurnChange(work=_work_of(tasks))
 
     def has_other_work(self, tasks: Iterable[Mapping[str, Any]]) -> bool:
-        """Whether an edit of the state has changed what the turn's tasks do, since its plan was last committed."""
+        """Whether an edit of the state has changed what the turn's tasks do, since its answer was worded."""
         return "work" in self._saved and self._saved["work"] != _work_of(tasks)
 
     def program_kept(self) -> TurnChange:
