@@ -19,8 +19,9 @@ from planloom.nodes.commit import after_revision, commit_plan, fail_left_out, re
 from planloom.people import approvals
 from planloom.people.approvals import Decision, UnclearAnswerError
 from planloom.plans.checks import checked_plan
+from planloom.plans.redoing import still_redone
 from planloom.session.session import Session
-from planloom.state.agent_state import Update, applied
+from planloom.state.agent_state import Update, applied, current_tasks
 from planloom.state.progress import plan_digest, remaining_plan
 from planloom.state.turn import Approvals, Request, Review, Stop, Turn
 from planloom.tasks.records import RUN_FIELDS
@@ -119,9 +120,8 @@ async def _edit_plan(session: Session, edited: Mapping[str, Any]) -> Update:
     change = after_revision(turn, revision, plan)
     if plan.program is None and turn.program is not None:
         change |= turn.program_outdated(revision.added) if has_changed else turn.program_kept()
-    return commit_plan(
-        session, {"turn": change, "tasks_context": {"tasks": failed + revision.patches}}, by_person=True
-    )
+    patches = failed + still_redone(current_tasks(session.state), revision.patches)
+    return commit_plan(session, {"turn": change, "tasks_context": {"tasks": patches}}, by_person=True)
 
 
 def _check_edits(

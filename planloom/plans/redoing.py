@@ -20,7 +20,7 @@ from planloom.programs.record import bindings, holds_variables, is_background, p
 from planloom.programs.values import ANSWER
 from planloom.tasks import edges
 from planloom.tasks.links import dependencies
-from planloom.tasks.records import Patch, TaskRecord, as_planned, compact, walk
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, as_planned, compact, walk
 from planloom.tasks.values import as_json
 
 
@@ -152,6 +152,17 @@ class Redo:
         old = [patch["id"] for patch in patches if patch.get("listing", {}).get("predates_redo")]
         users = edges.downstream(self._uses, old)
         return bool(self._replaced) or any(_answers(self._tasks[name]) for name in users)
+
+
+def still_redone(tasks: Iterable[TaskRecord], patches: Iterable[Patch]) -> list[Patch]:
+    """The patches of a person's edit, which leaves each task that `redo` has yet to run in the plan that it is from."""
+    listings = {task["id"]: task["listing"] for task in tasks if awaits_redo(task)}
+    return [
+        patch | {"listing": listings[patch["id"]]}
+        if patch["id"] in listings and patch.get("status", "pending") in UNFINISHED
+        else patch
+        for patch in patches
+    ]
 
 
 def behind_an_earlier_plan(unfinished: Mapping[str, TaskRecord]) -> set[str]:
