@@ -295,8 +295,11 @@ def _tools(call: TaskRecord, status: str) -> list[str]:
 
 
 def _was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
-    """A call that a person refused is taken for a side effect, unless it is known to have none."""
-    known = [side_effects.get(tool) for tool in _tools(call, "failed")]
+    """A call that a person refused is taken for a side effect, unless it is known to have none.
+
+    A tool that only an owner has is on the record only if it is known to have side effects.
+    """
+    known = [side_effects.get(tool, True) for tool in _tools(call, "failed")]
     return any(known) or (call["cause"] == "rejected" and set(known) != {False})
 
 

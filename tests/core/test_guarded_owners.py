@@ -331,3 +331,14 @@ def test_a_look_up_does_not_replace_a_side_effect_that_failed_in_an_owner(run, s
     known = {"send": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)}
     agent = create_plan_agent(model, spy.tools, agents={"helper": owner(spy, "slow")}, tool_options=known)
     assert run(agent, given(JOB))["status"] == status
+
+
+@pytest.mark.parametrize("owner", [graph, nested])
+def test_a_look_up_does_not_replace_a_failed_side_effect_that_only_the_owner_has(run, owner):
+    own = Spy(send)
+    own.tools[0].metadata = {"side_effects": True}
+    look = plan(call("look", "echo"))
+    model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[look], summarizer=["Done."])
+    known = {"echo": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, [echo], agents={"helper": owner(own, "slow")}, tool_options=known)
+    assert run(agent, given(JOB))["status"] == "partial"
