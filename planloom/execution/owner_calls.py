@@ -176,20 +176,21 @@ class OwnersCall:
     def failed_after_acting(self, error: str, edited_args: dict[str, Any] | None) -> None:
         self._note({"id": uuid.uuid4().hex[:12], "result": None, "error": error, "unfit": True}, edited_args)
 
-    def failed(self, error: str) -> None:
+    def failed(self, error: str, edited_args: dict[str, Any] | None) -> None:
         """Without this, any later call could pass for having done what the owner could not."""
+        args = self._args if edited_args is None else edited_args
         for level in self._keys:
             entry = {"id": digest(level.batch.key, self._site(level))[:12], "plan": plan_of(level.top)}
             ending = {"status": "failed", "error": shorten(error, SHOWN)}
-            level.failed.append(entry | described(self._name, self._args) | ending)
+            level.failed.append(entry | described(self._name, args) | ending)
 
     @contextlib.contextmanager
-    def noting_a_failure(self) -> Iterator[None]:
+    def noting_a_failure(self, edited_args: dict[str, Any] | None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             if not isinstance(error, GraphBubbleUp):
-                self.failed(failed(error)["patch"]["error"])
+                self.failed(failed(error)["patch"]["error"], edited_args)
             raise
 
     def _site(self, level: OwnerCalls) -> str:

@@ -147,7 +147,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if isinstance(verdict, Deny):
             raise CallDeniedError(verdict.reason, verdict.cause)
         text = as_text((verdict.edited_args or {}).get(first, text))
-        with _admitted(tool), known.noting_a_failure():
+        with _admitted(tool), known.noting_a_failure(verdict.edited_args):
             output = await self._once(
                 tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
             )
@@ -228,10 +228,14 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         edited_args = verdict.edited_args
 
         async def make() -> Any:
-            with contextlib.nullcontext() if tool is None else _admitted(tool), known.noting_a_failure():
+            with (
+                contextlib.nullcontext() if tool is None else _admitted(tool),
+                known.noting_a_failure(edited_args),
+            ):
                 output = await execute(request)
             if known.is_remembered:
-                with contextlib.suppress(ToolException), known.noting_a_failure():  # It may be made again.
+                # A call that failed may be made again.
+                with contextlib.suppress(ToolException), known.noting_a_failure(edited_args):
                     known.completed(result_in(output, tool), edited_args)
             return with_edit(output, edited_args)
 

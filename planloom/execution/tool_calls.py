@@ -178,7 +178,7 @@ async def _make_and_tell_above(batch: Batch, call: Call, known: OwnersCall) -> O
     elif outcome.get("has_acted"):
         known.failed_after_acting(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
     elif status_of(outcome) == "failed":
-        known.failed(outcome["patch"]["error"])
+        known.failed(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
     return outcome
 
 

@@ -342,3 +342,20 @@ def test_a_look_up_does_not_replace_a_failed_side_effect_that_only_the_owner_has
     known = {"echo": ToolOptions(side_effects=False)}
     agent = create_plan_agent(model, [echo], agents={"helper": owner(own, "slow")}, tool_options=known)
     assert run(agent, given(JOB))["status"] == "partial"
+
+
+@pytest.mark.parametrize("owner", [graph, nested, role])
+def test_the_retry_of_an_owners_edited_call_does_not_replace_another_failure(run, owner):
+    def send(to: str):
+        if sent(spy).count(to) == 1:
+            raise ValueError("The mailbox is full.")
+
+    spy, retry = Spy(send), plan(call("again", "send", to="me"))
+    model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[retry], summarizer=["Done."])
+    rule = {"allowed_decisions": ["edit"], "when": lambda request: request.tool_call["args"]["to"] == "ann"}
+    known = {"send": ToolOptions(side_effects=True)}
+    agent = boss(spy, owner(spy, "ann"), model, interrupt_on={"send": rule}, tool_options=known)
+    run(agent, given(JOB, call("other", "send", to="bob")))
+    out = run.resume(agent, edit("send", to="me"))
+    assert tasks(out)["job"]["calls"][0]["args"] == {"to": "me"}
+    assert (out["status"], statuses(out)["other"]) == ("partial", "failed")
