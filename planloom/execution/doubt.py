@@ -21,7 +21,8 @@ from planloom.calls.reading import UnusableResultError
 _DEEPEST_CAUSE = 20
 # What stands between a task and the tool's function.
 _CALLERS = {"planloom", "langchain_core", "pydantic", "asyncio", "concurrent"}
-_JSON_RPC_REFUSALS = (-32700, -32600, -32601, -32602)
+# Not -32700 or -32600: an MCP client gives itself those for a reply that it cannot read.
+_JSON_RPC_REFUSALS = (-32601, -32602)
 _NEVER_SENT = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
 # A tool's own class may stand for a network error without deriving from one.
 _NAMED_FOR_THE_NETWORK = re.compile("Time[dD]?[oO]ut|Connection|Disconnect|RemoteProtocol|ReadError")

@@ -138,6 +138,8 @@ def own_verdict_on_a_missing_key():
         (own_verdict_on_a_missing_key, "failed"),
         (raising(FileNotFoundError()), "failed"),
         (raising(MCPError(-32602, "Invalid params")), "failed"),
+        (raising(MCPError(-32700, "Failed to parse JSON response")), "unknown"),
+        (raising(MCPError(-32600, "server answered a request with 202 Accepted")), "unknown"),
         (raising(MCPError(-32001, "Request timed out")), "unknown"),
         (raising(MCPError(-32000, "Connection closed")), "unknown"),
         (raising(DeclinedError(), BrokenPipeError()), "unknown"),
