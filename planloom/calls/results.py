@@ -211,11 +211,9 @@ def _read_update(command: Command[Any]) -> Returned:
 
 
 def _is_command_list(output: Any) -> bool:
-    return (
-        isinstance(output, list)
-        and all(isinstance(one, Command | ToolMessage) for one in output)
-        and any(isinstance(one, Command) for one in output)
-    )
+    """As in LangChain, such a list may hold nothing but the reply."""
+    parts = output if isinstance(output, list) else []
+    return bool(parts) and all(isinstance(one, Command | ToolMessage) for one in parts)
 
 
 def _read_commands(outputs: list[Any]) -> Returned:
