@@ -10,6 +10,7 @@ from planloom.adapter.checkpoints import Checkpoints
 from planloom.display.usage import by_model
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.saved import read_saved
+from planloom.graphs.delivery import unanswered
 from planloom.graphs.entry import REDO
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.meter import NO_USAGE, add_usage
@@ -68,12 +69,14 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
     turn = turn_of(state)
     status = "running" if snapshot.next or snapshot.tasks else state.get("status", "running")
     usage = state.get("usage") or {}
+    checkpoints = Checkpoints(agent.checkpointer, thread_id, driver)
     if status == "running":
-        checkpoints = Checkpoints(agent.checkpointer, thread_id, driver)
         saved = await read_saved(checkpoints, turn.batch_key)
         patches = saved.patches(all_tasks(state))
         state["tasks_context"] = cast(Any, merge_tasks(state.get("tasks_context") or {}, [patches]))
         usage = add_usage(usage, saved.usage())
+    is_named = config["configurable"].get("checkpoint_id")  # A named checkpoint shows answered requests too.
+    pauses = snapshot.interrupts if is_named else await unanswered(checkpoints, snapshot)
     opening = turn.incoming  # The planner has not taken up the newest request yet.
     tasks = [] if opening else current_tasks(state)
     own = {task["id"] for task in tasks}
@@ -95,7 +98,7 @@ async def _show(driver: Driver, agent: Agent, thread: str | RunnableConfig) -> d
         "programs": [] if opening else [each["program"] for each in turn.rounds if each["program"]],
         "left_out": [] if opening else state.get("left_out") or [],
         "earlier_tasks": [task for task in all_tasks(state) if task["id"] not in own],
-        "waiting_for": [{"id": pause.id, "value": pause.value} for pause in snapshot.interrupts],
+        "waiting_for": [{"id": pause.id, "value": pause.value} for pause in pauses],
     }
 
 

@@ -10,6 +10,7 @@ from typing import Any, cast
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
+from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
@@ -24,7 +25,7 @@ from planloom.people import approvals, mcp_answers
 from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
-from planloom.state.agent_state import AgentState
+from planloom.state.agent_state import AgentState, turn_of
 from planloom.tasks.values import to_json
 
 _Askers = Sequence[tuple[str, str, int]]
@@ -87,15 +88,14 @@ class Delivery:
             await self._check_not_answered(answers)
         if recovered and not answers:
             self._edit.compare_with(recovered)
-        askers: list[tuple[str, str, int]] = []
-        if self._waiting and not self._is_at_approval:
-            for label in (BATCH_LABEL, OUTER_BATCH_LABEL):
-                askers += await self._arrival.checkpoints.askers({label: self._session.turn.batch_key})
+        askers = await _askers(self._arrival.checkpoints, self._snapshot)
         standing = self._standing(answers, askers)
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
                 self._edit.compare_with(note)
-        answers |= {key: json.loads(text) for key, one in standing.items() if (text := self._binding(one))}
+        answers |= {
+            key: json.loads(text) for key, one in standing.items() if (text := _binding(one, self._last))
+        }
         self._check_usable(answers)
         self._note(answers, askers)
         is_in_reach = await self._reaches(cleared) if cleared and answers else True
@@ -168,18 +168,9 @@ class Delivery:
                 continue
             if key not in answers or _means(answers[key], first):
                 standing[key] = first
-            elif self._binding(first) is not None or _is_used(first, askers):
+            elif _is_final(first, self._last, askers):
                 raise InputError(_OTHER_ANSWER_WON)
         return standing
-
-    def _binding(self, first: Note) -> str | None:
-        """A standing answer as JSON, if no other may replace it.
-
-        Another's question may raise on an answer, and must then be open to a better one. So that answer binds only
-        if its caller died.
-        """
-        has_died = self._last is not None and not was_released(self._last)
-        return cast(str | None, first.get("decisions", first.get("given") if has_died else None))
 
     def _note(self, answers: Mapping[str, Any], askers: _Askers) -> None:
         self.notes |= {"run_id": self._session.run_id, "turn": self._turn_number}
@@ -267,6 +258,39 @@ class Delivery:
                     f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
                     "request still waits. Resume it with the tools and options that it was started with."
                 )
+
+
+async def unanswered(checkpoints: Checkpoints, snapshot: StateSnapshot) -> list[Interrupt]:
+    """The requests that are open to an answer. LangGraph also shows those whose answer is being acted on, or was."""
+    last = await Claims(checkpoints).last_held() if snapshot.interrupts else None
+    notes: dict[str, Note] = last.holder["answers"] if last and last.holder else {}
+    askers = await _askers(checkpoints, snapshot) if notes else []
+    final = {key for key, first in notes.items() if _is_final(first, last, askers)}
+    return [pause for pause in snapshot.interrupts if pause.id not in final]
+
+
+async def _askers(checkpoints: Checkpoints, snapshot: StateSnapshot) -> _Askers:
+    if not snapshot.interrupts or "approval" in snapshot.next:
+        return []
+    key = turn_of(cast(AgentState, snapshot.values)).batch_key
+    return [
+        *await checkpoints.askers({BATCH_LABEL: key}),
+        *await checkpoints.askers({OUTER_BATCH_LABEL: key}),
+    ]
+
+
+def _is_final(first: Note, last: Claim | None, askers: _Askers) -> bool:
+    return _binding(first, last) is not None or _is_used(first, askers)
+
+
+def _binding(first: Note, last: Claim | None) -> str | None:
+    """A standing answer as JSON, if no other may replace it.
+
+    Another's question may raise on an answer, and must then be open to a better one. So that answer binds only
+    if its caller died.
+    """
+    has_died = last is not None and not was_released(last)
+    return cast(str | None, first.get("decisions", first.get("given") if has_died else None))
 
 
 def _is_used(first: Note, askers: _Askers) -> bool:

@@ -207,3 +207,22 @@ def test_a_call_that_is_only_written_another_way_is_the_same_request(planloom, p
     assert paying({"amount": 5}).code == 3
     refused = paying(again)
     assert (refused.code, "has called pay" in refused.err, calls()) == (2, True, ["paid 5 EUR"])
+
+
+def test_a_question_whose_answer_a_crash_cut_off_waits_for_nobody(planloom, plan, calls, monkeypatch):
+    class Crash(BaseException):
+        pass
+
+    def crash(text: str) -> str:
+        sample_tools.question(text)
+        raise Crash
+
+    assert planloom(*plan(("a", "question", {"text": "Who?"}), ("b", "note", {"text": "${a}"}))).code == 3
+    crash.__name__ = "question"
+    with open_database(None) as database, monkeypatch.context() as killed, pytest.raises(Crash):
+        killed.setattr("planloom.adapter.claims.Claims.report", None)  # A killed process releases no claim.
+        agent = create_plan_agent(None, [crash, sample_tools.note], checkpointer=database.checkpointer)
+        agent.invoke(Command(resume="Ann"), JOB)
+    shown = planloom("show", "job", "--json").json
+    assert (shown["activity"], shown["waiting_for"]) == ("stopped", [])
+    assert (planloom("resume", "job").code, calls()) == (0, ["Ann"])
