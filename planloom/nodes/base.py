@@ -51,6 +51,8 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         update["turn"] |= journal.turn
         if (goal := journal.new_request()) and update["turn"].get("goal", session.turn.goal):
             update["turn"] |= Turn.restated(goal)
+        inputs = update.get("inputs", state.get("inputs")) or {}
+        update["turn"] |= turn_of(applied(state, {"turn": update["turn"]})).inputs_seen(inputs)
         update["usage"] = session.meter.usage()
         if session.left_out or (turn_of(state).incoming and state.get("left_out")):
             update["left_out"] = _left_out(session)

@@ -112,15 +112,14 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         by_hand = (task for task in all_tasks(session.state) if task["turn"] is None)
         listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
     inputs = session.state.get("inputs") or {}
-    if not (session.turn.incoming or listed):
-        inputs = session.turn.inputs_to_keep(inputs)
+    given = inputs if session.turn.incoming else session.turn.inputs_to_keep(inputs)
     goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
     if goal == GO_ON:
         goal = join(request_in(session.journal.messages), GO_ON)
     update: Update = {
-        "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, inputs, now),
+        "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, given, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
-        "inputs": inputs,
+        "inputs": inputs if listed else given,  # Tasks written by hand may read the last plan's own.
     }
     plan = checked_for_thread(session.after(update), listed, is_plain=True)
     update = _with_plan(session.state, update, plan, by_planner=False)
@@ -155,13 +154,10 @@ def _with_plan(before: AgentState, update: Update, plan: Plan, *, by_planner: bo
     )
     if isinstance(plan, DirectReply) and plan.ending:
         change |= ended_with(plan.ending)
-    inputs = plan.inputs | (state.get("inputs") or {})
-    if plan.inputs:
-        change |= Turn.inputs_set(inputs)
     return {
         "turn": change,
         "tasks_context": admission.followed_by(update["tasks_context"], added),
-        "inputs": inputs,
+        "inputs": plan.inputs | (state.get("inputs") or {}),
     }
 
 

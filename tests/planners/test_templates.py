@@ -438,3 +438,26 @@ def test_a_turn_begun_by_hand_does_not_inherit_the_last_ones_slots(run, by_hand,
     agent.update_state(THREAD, {"messages": [("user", "send 7")], **by_hand}, as_node="__start__")
     run(agent, None)
     assert spy.calls == [("echo", {"value": 5}), ("echo", {"value": second})]
+
+
+@pytest.mark.parametrize("between", ["an edit of the slot", "tasks written by hand"])
+def test_a_slot_does_not_become_the_callers_input(run, between):
+    steps = [call("t1", "echo", value="${inputs.amount}")]
+    template = Template("send", patterns=["send {amount}"], slots={"amount": "integer"}, tasks=steps)
+    spy = Spy(echo)
+    agent = create_plan_agent(
+        None, spy.tools, planner=TemplatePlanner([template]), checkpointer=InMemorySaver()
+    )
+    if between == "an edit of the slot":
+        run(agent, {"messages": "send 5"}, interrupt_before=["executor"])
+        agent.update_state(THREAD, {"inputs": {"amount": 4}})
+        expected = [4, 7]
+    else:
+        run(agent, {"messages": "send 5"})
+        more = {"tasks": [call("t2", "echo", value="${inputs.amount}")]}
+        agent.update_state(THREAD, {"tasks_context": more}, as_node="__start__")
+        expected = [5, 5, 7]
+    run(agent, None)
+    agent.update_state(THREAD, {"messages": [("user", "send 7")]}, as_node="__start__")
+    run(agent, None)
+    assert [args["value"] for _, args in spy.calls] == expected

@@ -68,15 +68,16 @@ class Turn:
         return self._saved.get("given_inputs", [])
 
     def inputs_to_keep(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """For a turn that follows with no input. Unless they were written by hand, this plan's own do not last."""
+        """For a turn that follows with no input. Only the caller's last, unless they were written since."""
         is_untouched = self._saved.get("inputs_digest") == digest(inputs)
         return {
             name: value for name, value in inputs.items() if name in self.given_inputs or not is_untouched
         }
 
-    @staticmethod
-    def inputs_set(inputs: dict[str, Any]) -> TurnChange:
-        return TurnChange(inputs_digest=digest(inputs))
+    def inputs_seen(self, inputs: dict[str, Any]) -> TurnChange:
+        """Notes the inputs that a node leaves, so that an edit in mid-turn is not taken for the next turn's."""
+        seen = digest(inputs) if inputs.keys() - self.given_inputs else None
+        return TurnChange() if seen == self._saved.get("inputs_digest") else TurnChange(inputs_digest=seen)
 
     @property
     def was_planned(self) -> bool:
