@@ -7,12 +7,15 @@ graphs in their metadata.
 """
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -84,14 +87,19 @@ def _holds_a_graph_or_tools(runnable: Any) -> bool:
 
 
 def _hooked(original: ToolNode, hook: Hook, is_wrapped: bool) -> ToolNode:
-    def execute_sync(request: ToolCallRequest, *rest: Any) -> Any:
+    def execute_sync(request: ToolCallRequest, input_type: Any, config: RunnableConfig) -> Any:
         async def execute(changed: ToolCallRequest) -> Any:
-            return original._execute_tool_sync(changed, *rest)
+            return original._execute_tool_sync(changed, input_type, _config_for(changed, request, config))
 
         return run_blocking(hook(request, BLOCKING, execute))
 
-    async def execute_async(request: ToolCallRequest, *rest: Any) -> Any:
-        return await hook(request, AWAITING, lambda changed: original._execute_tool_async(changed, *rest))
+    async def execute_async(request: ToolCallRequest, input_type: Any, config: RunnableConfig) -> Any:
+        async def execute(changed: ToolCallRequest) -> Any:
+            return await original._execute_tool_async(
+                changed, input_type, _config_for(changed, request, config)
+            )
+
+        return await hook(request, AWAITING, execute)
 
     node: Any = copy.copy(original)
     node.func, node.afunc = node._func, node._afunc  # They were bound to the original.
@@ -103,6 +111,17 @@ def _hooked(original: ToolNode, hook: Hook, is_wrapped: bool) -> ToolNode:
     _raise_last(node, is_wrapped)
     hooked: ToolNode = node
     return hooked
+
+
+def in_running_task(request: ToolCallRequest) -> ToolCallRequest:
+    """For a call that a hook has made a task of its own. Under the node's config, it would get another's answers."""
+    config = request.runtime.config
+    config = {**config, "configurable": config["configurable"] | get_config()["configurable"]}
+    return dataclasses.replace(request, runtime=dataclasses.replace(request.runtime, config=config))
+
+
+def _config_for(changed: ToolCallRequest, given: ToolCallRequest, config: RunnableConfig) -> RunnableConfig:
+    return config if changed.runtime is given.runtime else changed.runtime.config
 
 
 def _raise_last(node: Any, is_wrapped: bool) -> None:

@@ -31,6 +31,7 @@ from planloom.adapter.tool_nodes import (
     Execute,
     WrappedTool,
     answers_by_langchain_agent,
+    in_running_task,
     is_langchain_agent,
     with_hook,
 )
@@ -165,7 +166,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         place = (_node_run(), f"{call['name']} {call['id']} {call['args']}")
         self._tries[place] += 1  # The node's own wrapper may try a call again.
         position = int(digest(place[1], self._tries[place])[:8], 16)
-        work = functools.partial(self._in_tool_node, request, driver, execute, node=place[0])
+
+        async def work() -> Any:
+            # The first release saved a tool's own progress under the node, and that must be found again.
+            own = request if self.batch.turn.began_at is None else in_running_task(request)
+            return await self._in_tool_node(own, driver, execute, node=place[0])
+
         return await saved_with_its_error(position, call["name"], work, driver)
 
     async def _pausing_last(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:

@@ -4,8 +4,12 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
 
 from planloom import ConfigurationError, ToolOptions, create_plan_agent
 from planloom.roles import Action, Role
@@ -359,3 +363,34 @@ def test_the_retry_of_an_owners_edited_call_does_not_replace_another_failure(run
     out = run.resume(agent, edit("send", to="me"))
     assert tasks(out)["job"]["calls"][0]["args"] == {"to": "me"}
     assert (out["status"], statuses(out)["other"]) == ("partial", "failed")
+
+
+@pytest.mark.parametrize("options", [GUARD, {"tool_options": {"send": ToolOptions(side_effects=True)}}])
+@pytest.mark.parametrize("in_a_graph", [False, True])
+def test_calls_in_one_tool_node_each_get_the_answer_to_their_own_question(run, options, in_a_graph):
+    answers = {}
+
+    def chain(*nodes):
+        builder = StateGraph(MessagesState).add_sequence([(f"n{at}", node) for at, node in enumerate(nodes)])
+        return builder.set_entry_point("n0").compile()
+
+    @tool
+    def send(to: str, runtime: ToolRuntime):
+        """Send a mail."""
+
+        def ask(_):
+            answers[to] = interrupt(to)
+
+        chain(ask).invoke({"messages": []}, runtime.config) if in_a_graph else ask(None)
+        return "sent"
+
+    both = AIMessage("", tool_calls=[{"name": "send", "args": {"to": to}, "id": to} for to in ("ann", "bob")])
+    helper = chain(lambda _: {"messages": [both]}, ToolNode([send]))
+    agent = create_plan_agent(
+        None, [send], agents={"helper": helper}, checkpointer=InMemorySaver(), **options
+    )
+    out = run(agent, given(JOB))
+    while "__interrupt__" in out:
+        pause = out["__interrupt__"][0]
+        out = run.resume(agent, {pause.id: f"for {pause.value}" if isinstance(pause.value, str) else True})
+    assert (out["status"], answers) == ("completed", {"ann": "for ann", "bob": "for bob"})
