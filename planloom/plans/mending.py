@@ -304,8 +304,8 @@ def _was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
 
 
 def _may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
-    """Neither a look-up nor a model's words can stand for a side effect."""
-    tools = _tools(call, "completed")
+    """Neither a look-up, a change to the plan nor a model's words can stand for a side effect."""
+    tools = _tools(call | {"calls": [entry for entry in call["calls"] if "keys" in entry]}, "completed")
     return bool(call["owner"]) or any(side_effects.get(tool) is not False for tool in tools)
 
 

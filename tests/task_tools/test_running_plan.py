@@ -5,7 +5,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from planloom import Limits, create_plan_agent
+from planloom import Limits, ToolOptions, create_plan_agent
 from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel
 from tests.support.harness import (
@@ -248,3 +248,16 @@ def test_a_retried_step_is_told_that_a_task_it_created_was_dropped(run):
     spy = Spy(echo)
     out = run(create_plan_agent(model, [*spy.tools, *task_tools()]), {"messages": "Go"})
     assert (out["status"], spy.names) == ("completed", ["echo"])
+
+
+def test_a_note_on_the_list_does_not_replace_a_side_effect_that_failed(run):
+    model = ScriptedModel(
+        executor=[together(update("scout", metadata={"noted": True})), "Done."],
+        reviewer=[REVISE, SATISFIED],
+        replanner=[plan(SCOUT)],
+        summarizer=["Noted."],
+    )
+    agent = create_plan_agent(
+        model, [*TOOLS, *task_tools()], tool_options={"fail": ToolOptions(side_effects=True)}
+    )
+    assert run(agent, given(call("send", "fail")))["status"] == "partial"
