@@ -270,8 +270,16 @@ def _barred_by_rejection(database: Database, last: Run) -> set[str]:
 
 
 def _require_tools(tasks: Sequence[Any], names: set[str], redone: str | None) -> None:
-    """Without its tools, a run that Python code began would fail for good."""
-    due = [task for task in tasks if is_unfinished(task) or task["id"] == redone]
+    """Without its tools or owners, a run that Python code began would fail for good, or go another way."""
+    again = edges.downstream(edges.graph_of(tasks), [redone] if redone else [])
+    due = [
+        task for task in tasks if task["status"] != "deleted" and (is_unfinished(task) or task["id"] in again)
+    ]
+    if owners := named(due, "owner"):
+        raise InputError(
+            f"Python code began this run, which needs the owner {owners[0]!r}. Nothing was changed. Go on with it "
+            "from that code."
+        )
     if missing := [name for name in named(due, "tool", "tools") if name not in names]:
         raise InputError(
             f"Python code began this run, which needs {', '.join(missing)}. Nothing was changed. Go on with it "

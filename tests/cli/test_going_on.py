@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from langchain.agents import AgentState
+from langchain_core.runnables import RunnableLambda
 from langgraph.types import Command
 
 from planloom import create_plan_agent
@@ -90,6 +91,16 @@ def test_a_busy_thread_and_a_missing_one_are_told_apart(planloom, plan):
         busy, missing = planloom("resume", "job"), planloom("resume", "other")
     assert "Another process is working" in busy.err and "planloom show job" in busy.err
     assert "There is no run 'other'" in missing.err
+
+
+def test_a_run_from_python_is_not_resumed_without_its_owners(planloom):
+    with open_database(None, create=True) as database:
+        agents = {"clerk": RunnableLambda(lambda _: "Filed.")}
+        agent = create_plan_agent(None, agents=agents, checkpointer=database.checkpointer)
+        job = {"tasks": [{"id": "file", "subject": "File it", "owner": "clerk"}]}
+        agent.invoke({"tasks_context": job}, JOB, interrupt_before=["executor"])
+    refused = planloom("resume", "job")
+    assert (refused.code, "needs the owner 'clerk'" in refused.err) == (2, True)
 
 
 def test_a_run_from_python_is_not_resumed_without_its_tools(planloom, calls):
