@@ -10,7 +10,7 @@ from planloom.adapter.checkpoints import Checkpoints
 from planloom.display.usage import by_model
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.saved import read_saved
-from planloom.graphs.delivery import unanswered
+from planloom.graphs.answer_notes import unanswered
 from planloom.graphs.entry import REDO
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.runtime.meter import NO_USAGE, add_usage

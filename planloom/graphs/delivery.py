@@ -1,6 +1,5 @@
 """Tells a new answer from a repeat or the loser of a race, by what earlier callers noted in their claims."""
 
-import contextlib
 import dataclasses
 import json
 import re
@@ -10,25 +9,22 @@ from typing import Any, cast
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
 from planloom.adapter.wrappers import may_start_afresh
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
-from planloom.execution.saved import BATCH_LABEL, OUTER_BATCH_LABEL, saved_in_this_batch
+from planloom.execution.saved import saved_in_this_batch
 from planloom.graphs.answer_edits import AnswerEdit, Note
+from planloom.graphs.answer_notes import Askers, askers_in, binding, is_final, is_used, means, note_of
 from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit
-from planloom.graphs.lease import was_released
 from planloom.people import approvals, mcp_answers
 from planloom.session.journal import Journal
 from planloom.session.session import Session
 from planloom.session.settings import Settings
-from planloom.state.agent_state import AgentState, turn_of
-from planloom.tasks.values import to_json
+from planloom.state.agent_state import AgentState
 
-_Askers = Sequence[tuple[str, str, int]]
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _OTHER_ANSWER_WON = (
     "This request has been answered already, in another way, so this answer was not used. show() gives what "
@@ -88,13 +84,13 @@ class Delivery:
             await self._check_not_answered(answers)
         if recovered and not answers:
             self._edit.compare_with(recovered)
-        askers = await _askers(self._arrival.checkpoints, self._snapshot)
+        askers = await askers_in(self._arrival.checkpoints, self._snapshot)
         standing = self._standing(answers, askers)
         for key, note in standing.items():
             if key in answers or not answers:  # With another request's answer, an equal edit is a new one.
                 self._edit.compare_with(note)
         answers |= {
-            key: json.loads(text) for key, one in standing.items() if (text := _binding(one, self._last))
+            key: json.loads(text) for key, one in standing.items() if (text := binding(one, self._last))
         }
         self._check_usable(answers)
         self._note(answers, askers)
@@ -103,7 +99,7 @@ class Delivery:
             self.notes["answers"][key] = {name: standing[key][name] for name in ("names", "meaning")}
         for key, note in standing.items():
             self.notes["answers"][key]["askers"] = note.get("askers", {})
-            if _is_used(note, askers):  # LangGraph would give it to the task's next question too.
+            if is_used(note, askers):  # LangGraph would give it to the task's next question too.
                 answers.pop(key, None)
         update = await self._edit.settle(standing, self.notes["answers"])
         command = dataclasses.replace(given or Command(), update=update)
@@ -147,7 +143,7 @@ class Delivery:
             if (earlier := await self._answered(key)) is None:
                 continue
             first = earlier["answers"][key]
-            is_same = _means(answer, first)
+            is_same = means(answer, first)
             if not self._is_latest and (self._is_at_approval or not is_same):
                 raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
             self._edit.compare_with(first)
@@ -158,7 +154,7 @@ class Delivery:
             self.notes |= {name: self._last.holder.get(name) for name in ("answers", "run_id", "turn")}
         return dataclasses.replace(given, update=await self._edit.settle({}, {}))
 
-    def _standing(self, answers: Mapping[str, Any], askers: _Askers) -> dict[str, Note]:
+    def _standing(self, answers: Mapping[str, Any], askers: Askers) -> dict[str, Note]:
         """The answers that won their claim and whose run then broke off. They may have been acted on."""
         is_fork = self._is_addressed and not (answers and self._is_latest)
         holder = None if self._last is None or is_fork else self._last.holder
@@ -166,28 +162,16 @@ class Delivery:
         for key, first in holder["answers"].items() if holder else ():
             if key not in self._waiting:
                 continue
-            if key not in answers or _means(answers[key], first):
+            if key not in answers or means(answers[key], first):
                 standing[key] = first
-            elif _is_final(first, self._last, askers):
+            elif is_final(first, self._last, askers):
                 raise InputError(_OTHER_ANSWER_WON)
         return standing
 
-    def _note(self, answers: Mapping[str, Any], askers: _Askers) -> None:
+    def _note(self, answers: Mapping[str, Any], askers: Askers) -> None:
         self.notes |= {"run_id": self._session.run_id, "turn": self._turn_number}
         for key, answer in answers.items():
-            asked = self._waiting[key].value
-            names = approvals.action_names(asked)
-            note: Note = {"names": names, "meaning": approvals.meaning(answer, names)}
-            is_ours = self._is_at_approval or approvals.is_from_an_owner(asked)
-            decisions = approvals.decisions_in(answer, names) if is_ours else []
-            if not is_ours:
-                note["askers"] = {task: used for pause_id, task, used in askers if pause_id == key}
-            with contextlib.suppress(InputError):  # An edit that is no JSON is refused when it is read.
-                if decisions and not approvals.why_not_allowed(asked, decisions):
-                    note["decisions"] = json.dumps(to_json(answer))
-                elif not is_ours and to_json(answer) == answer:
-                    note["given"] = json.dumps(answer)
-            self.notes["answers"][key] = note
+            self.notes["answers"][key] = note_of(self._waiting[key], answer, askers, self._is_at_approval)
 
     @property
     def _is_addressed(self) -> bool:
@@ -228,12 +212,12 @@ class Delivery:
         # In a later turn, a different answer is no loser of a race. It is meant to pass a breakpoint.
         is_this_turns = earlier is not None and earlier.get("turn") == self._turn_number
         for first in earlier["answers"].values() if earlier else ():
-            if is_this_turns or _means(answer, first):
+            if is_this_turns or means(answer, first):
                 self._take_as_repeat(answer, first)
         return {}
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:
-        if not _means(answer, first):
+        if not means(answer, first):
             raise InputError(_OTHER_ANSWER_WON)
         self._edit.compare_with(first)
 
@@ -258,47 +242,3 @@ class Delivery:
                     f"This agent cannot take an answer to the request that the thread waits for: {reason}. The "
                     "request still waits. Resume it with the tools and options that it was started with."
                 )
-
-
-async def unanswered(checkpoints: Checkpoints, snapshot: StateSnapshot) -> list[Interrupt]:
-    """The requests that are open to an answer. LangGraph also shows those whose answer is being acted on, or was."""
-    last = await Claims(checkpoints).last_held() if snapshot.interrupts else None
-    notes: dict[str, Note] = last.holder["answers"] if last and last.holder else {}
-    askers = await _askers(checkpoints, snapshot) if notes else []
-    final = {key for key, first in notes.items() if _is_final(first, last, askers)}
-    return [pause for pause in snapshot.interrupts if pause.id not in final]
-
-
-async def _askers(checkpoints: Checkpoints, snapshot: StateSnapshot) -> _Askers:
-    if not snapshot.interrupts or "approval" in snapshot.next:
-        return []
-    key = turn_of(cast(AgentState, snapshot.values)).batch_key
-    return [
-        *await checkpoints.askers({BATCH_LABEL: key}),
-        *await checkpoints.askers({OUTER_BATCH_LABEL: key}),
-    ]
-
-
-def _is_final(first: Note, last: Claim | None, askers: _Askers) -> bool:
-    return _binding(first, last) is not None or _is_used(first, askers)
-
-
-def _binding(first: Note, last: Claim | None) -> str | None:
-    """A standing answer as JSON, if no other may replace it.
-
-    Another's question may raise on an answer, and must then be open to a better one. So that answer binds only
-    if its caller died.
-    """
-    has_died = last is not None and not was_released(last)
-    return cast(str | None, first.get("decisions", first.get("given") if has_died else None))
-
-
-def _is_used(first: Note, askers: _Askers) -> bool:
-    """Whether the task that asked has saved this answer. The thread shows its request until the whole batch stops."""
-    before = first.get("askers", {})
-    return any(used > before.get(task, used) for _, task, used in askers)
-
-
-def _means(answer: Any, first: Note) -> bool:
-    """Whether it decides as the noted answer did, however it is spelled."""
-    return bool(approvals.meaning(answer, first["names"]) == first["meaning"])
