@@ -85,6 +85,13 @@ class Middleware:
             for name in (*get_args(Wrapper), *get_args(Hook))
         }
         self.has_model_hooks = any(map(self._with.get, ("before_model", "wrap_model_call", "after_model")))
+        self.may_redact = any(
+            isinstance(one, PIIMiddleware) or not is_shipped(one)
+            for name, chain in self._with.items()
+            for one in chain
+            if name != "wrap_tool_call"
+        )
+        """Whether a hook may rewrite a result in the messages, while the record keeps it as it was."""
         self.call_judges = [
             one
             for one in self.in_order("after_model")

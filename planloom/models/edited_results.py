@@ -13,17 +13,19 @@ from planloom.tasks.records import compact, full
 _ELSEWHERE = "(in the conversation)"
 
 
-def with_messages(state: AgentState, messages: Sequence[AnyMessage]) -> AgentState:
+def with_messages(state: AgentState, messages: Sequence[AnyMessage], *, may_redact: bool) -> AgentState:
     """The state that a prompt is built from, for the messages as the hooks have left them.
 
     Once a result has been edited, as to redact it, any computed value may hold the old text. So the record then
     gives only the calls, and every result comes from the messages. A result that was cleared to save room is no
     secret, so then a step's reply, which has no message, stays. So does what the latest program computed.
+    But where some hook `may_redact`, clearing may have hidden that it did.
     """
     turn = turn_of(state)
     if not (edited := [message for message in messages if _is_edited(message, turn.call_prefix)]):
         return state | {"messages": conversation_in(messages, turn)}
-    is_redacted = not all(one.response_metadata.get("context_editing", {}).get("cleared") for one in edited)
+    cleared = (one.response_metadata.get("context_editing", {}).get("cleared") for one in edited)
+    is_redacted = may_redact or not all(cleared)
     latest = set(turn.rounds[-1]["ids"] if turn.rounds else ())
 
     def stays(part: Mapping[str, Any], top: str) -> bool:

@@ -167,7 +167,7 @@ class HookedCall:
         goal = request_in(request.messages)
         is_same = not goal or not session.turn.goal or goal == request_in(session.journal.messages)
         seen = session.after({"turn": Lock.hiding([]) | ({} if is_same else Turn.restated(str(goal)))})
-        state = with_messages(seen.state, request.messages)
+        state = with_messages(seen.state, request.messages, may_redact=settings.middleware.may_redact)
         return self._prompt(dataclasses.replace(seen, settings=settings, state=state))
 
     async def _judged(self, made: dict[str, Any]) -> AIMessage | None:

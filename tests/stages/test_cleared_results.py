@@ -1,6 +1,6 @@
 """What a model is told of the work done, once a hook has cleared old results."""
 
-from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware
+from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware, before_model
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import create_agent
@@ -52,3 +52,15 @@ def test_a_computation_counts_as_run_and_keeps_its_variables(run):
     assert "It ran, and made no call." in model.calls[3].text
     assert "8642" not in model.calls[3].text
     assert "Variables that it had set: more." in model.calls[3].text
+
+
+def test_clearing_a_result_that_a_hook_had_redacted_does_not_bring_it_back(run):
+    @before_model
+    def redacts(state, runtime):
+        results = (one for one in state["messages"] if one.type == "tool")
+        return {"messages": [one.model_copy(update={"content": "[secret]"}) for one in results]}
+
+    model = ScriptedModel([program("total = add(1, 4320)"), program("print(total)"), "ANSWER: Done."])
+    clears = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1, keep=0)])
+    run(create_agent(model, TOOLS, middleware=[redacts, clears]), GOAL)
+    assert ["4321" in asked.text for asked in model.calls] == [False] * 3
