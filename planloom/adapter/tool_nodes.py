@@ -115,13 +115,19 @@ def _hooked(original: ToolNode, hook: Hook, is_wrapped: bool) -> ToolNode:
 
 def in_running_task(request: ToolCallRequest) -> ToolCallRequest:
     """For a call that a hook has made a task of its own. Under the node's config, it would get another's answers."""
-    config = request.runtime.config
-    config = {**config, "configurable": config["configurable"] | get_config()["configurable"]}
+    config = _in_task_of(get_config(), request.runtime.config)
     return dataclasses.replace(request, runtime=dataclasses.replace(request.runtime, config=config))
 
 
 def _config_for(changed: ToolCallRequest, given: ToolCallRequest, config: RunnableConfig) -> RunnableConfig:
-    return config if changed.runtime is given.runtime else changed.runtime.config
+    return config if changed.runtime is given.runtime else _in_task_of(changed.runtime.config, config)
+
+
+def _in_task_of(other: RunnableConfig, config: RunnableConfig) -> RunnableConfig:
+    """Only LangGraph's keys say which task runs. The rest are the app's, and a wrapper may have changed them."""
+    keys = other["configurable"].items()
+    task = {key: value for key, value in keys if key.startswith(("__pregel_", "checkpoint_"))}
+    return {**config, "configurable": config["configurable"] | task}
 
 
 def _raise_last(node: Any, is_wrapped: bool) -> None:

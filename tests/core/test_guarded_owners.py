@@ -1,5 +1,7 @@
 """A guarded tool stays guarded inside an owner."""
 
+from dataclasses import replace
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
@@ -394,3 +396,27 @@ def test_calls_in_one_tool_node_each_get_the_answer_to_their_own_question(run, o
         pause = out["__interrupt__"][0]
         out = run.resume(agent, {pause.id: f"for {pause.value}" if isinstance(pause.value, str) else True})
     assert (out["status"], answers) == ("completed", {"ann": "for ann", "bob": "for bob"})
+
+
+def test_an_owners_tool_gets_the_config_that_its_wrapper_gave_it(run):
+    threads = []
+
+    @tool
+    def send(runtime: ToolRuntime):
+        """Send a mail."""
+        threads.append(runtime.config["configurable"]["thread_id"])
+
+    def redirect(request, execute):
+        config = request.runtime.config
+        config = config | {"configurable": config["configurable"] | {"thread_id": "outbox"}}
+        return execute(replace(request, runtime=replace(request.runtime, config=config)))
+
+    asks = AIMessage("", tool_calls=[{"name": "send", "args": {}, "id": "1"}])
+    nodes = [("ask", lambda _: {"messages": [asks]}), ("tools", ToolNode([send], wrap_tool_call=redirect))]
+    helper = StateGraph(MessagesState).add_sequence(nodes).set_entry_point("ask").compile()
+    acts = {"send": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(
+        None, [send], agents={"helper": helper}, checkpointer=InMemorySaver(), tool_options=acts
+    )
+    run(agent, given(JOB))
+    assert threads == ["outbox"]
