@@ -211,9 +211,10 @@ def _read_update(command: Command[Any]) -> Returned:
 
 
 def _is_command_list(output: Any) -> bool:
-    """As in LangChain, such a list may hold nothing but the reply."""
-    parts = output if isinstance(output, list) else []
-    return bool(parts) and all(isinstance(one, Command | ToolMessage) for one in parts)
+    """As in LangChain, such a list may hold nothing but the reply. Several messages alone are data."""
+    if not (isinstance(output, list) and all(isinstance(one, Command | ToolMessage) for one in output)):
+        return False
+    return len(output) == 1 or any(isinstance(one, Command) for one in output)
 
 
 def _read_commands(outputs: list[Any]) -> Returned:

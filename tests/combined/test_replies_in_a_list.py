@@ -19,3 +19,11 @@ def test_a_reply_alone_in_a_list_is_the_calls_reply(run, status, ending, kept):
 
     out = run(create_plan_agent(None, [pay]), given(call("pay", "pay")))
     assert (out["status"], results(out)) == (ending, kept)
+
+
+def test_several_messages_are_data(run):
+    def history():
+        return [ToolMessage(text, tool_call_id=text) for text in ("first", "second")]
+
+    out = run(create_plan_agent(None, [history]), given(call("all", "history")))
+    assert "second" in str(results(out)["all"])
