@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
@@ -76,11 +76,7 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     ordered = [records[name] for name in edges.order(graph)]
     if len(ordered) < len(planned):
         raise InputError("its subtasks repeat an id or wait for each other in a cycle")
-    # A part behind one that runs again may make other calls now, so any part may take those that it made.
-    unsure = edges.downstream(
-        graph, [name for name, part in records.items() if not batch.is_done(inner, part)]
-    )
-    await keep_calls(batch, inner, (part for name, part in records.items() if name not in unsure))
+    await keep_calls(batch, inner, _standing(batch, inner, records))
     outcomes = await run_tasks(batch, inner, ordered)
     for part, outcome in zip(ordered, outcomes, strict=True):
         records[part["id"]] = patched(part, outcome.get("patch", {}))
@@ -95,6 +91,16 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
             task
         )  # The new subtasks take the place of those that made them.
     return whole | gathered([planning, whole])
+
+
+def _standing(batch: Batch, scope: Scope, parts: Mapping[str, TaskRecord]) -> Iterator[TaskRecord]:
+    """The parts that will not run again. One behind a part that does may make other calls, so it is left out.
+
+    It is a generator because `keep_calls` reads it only after a revision or an edit.
+    """
+    due = [name for name, part in parts.items() if not batch.is_done(scope, part)]
+    unsure = edges.downstream(edges.graph_of(parts.values()), due)
+    yield from (part for name, part in parts.items() if name not in unsure)
 
 
 def _made_before(task: TaskRecord) -> list[CallRecord]:
