@@ -235,11 +235,21 @@ def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(
 
     heard, deaths, has_asked_again = [], [Death], threading.Event()
 
+    outermost, asked_in = set(), []
+
     class Saver(InMemorySaver):
+        """Nothing is saved from the second question to the death, which waits until no task is about to start."""
+
         def put_writes(self, config, writes, *args):
-            super().put_writes(config, writes, *args)
+            namespace = config["configurable"]["checkpoint_ns"]
+            if not (deaths and asked_in):
+                super().put_writes(config, writes, *args)
+            if "Check?" in str(writes):
+                outermost.add(namespace)
             if "Pay it all?" in str(writes):
-                has_asked_again.set()
+                asked_in.append(namespace)
+                if namespace in outermost:
+                    has_asked_again.set()
 
     def pay():
         """Pay."""
