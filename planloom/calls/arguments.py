@@ -1,7 +1,5 @@
 """Checks a call's arguments against a tool's schema, Pydantic or JSON Schema."""
 
-import contextlib
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +7,10 @@ from langchain_core.tools import BaseTool, Tool
 from pydantic import BaseModel, ValidationError
 
 from planloom.calls.coercion import Coercion
+from planloom.calls.received import validated
 from planloom.tasks import references, schemas
 from planloom.tasks.spelling import suggest
-from planloom.tasks.values import as_json, shorten
+from planloom.tasks.values import shorten
 
 # These judge a value as a whole, so one that holds a reference anywhere cannot be judged yet.
 _WHOLE_VALUE_KEYWORDS = ("anyOf", "oneOf", "enum", "const", "not", "contains", "uniqueItems")
@@ -103,29 +102,10 @@ class Arguments:
         if self._model is None:
             return received
         try:
-            dump = functools.partial(
-                self._model.model_validate(args).model_dump, by_alias=True, exclude_unset=True
-            )
-            parsed = dump(mode="json")
+            parsed = validated(self._model, args)
         except Exception:
             return received
-        with contextlib.suppress(Exception):  # A set of models has no Python form.
-            parsed = _with_sets_sorted(parsed, dump(warnings=False))
-        return {
-            name: parsed[name] if name in parsed and "*****" not in as_json(parsed[name]) else value
-            for name, value in received.items()
-        }
-
-
-def _with_sets_sorted(plain: Any, typed: Any) -> Any:
-    """`plain` is `typed` as JSON. A set's order differs between processes, and must not make a call another."""
-    if isinstance(typed, set | frozenset) and isinstance(plain, list):
-        return sorted(plain, key=lambda one: (one, "") if isinstance(one, int | float) else (0, as_json(one)))
-    if isinstance(typed, dict) and isinstance(plain, dict):
-        return dict(zip(plain, map(_with_sets_sorted, plain.values(), typed.values()), strict=True))
-    if isinstance(typed, list | tuple) and isinstance(plain, list):
-        return [_with_sets_sorted(*pair) for pair in zip(plain, typed, strict=True)]
-    return plain
+        return {name: parsed.get(name, value) for name, value in received.items()}
 
 
 def _as_one_object(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,56 @@
+"""Calls are told apart by all that the tool receives, whatever its arguments' serializers show."""
+
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, SecretStr, create_model
+
+from planloom import create_plan_agent
+from tests.support.harness import call, given, requests, results
+
+HIDDEN = {
+    "excluded": Annotated[str, Field(exclude=True)],
+    "masked": Annotated[str, PlainSerializer(lambda text: text[:2] + "...")],
+    "masked in JSON": Annotated[str, PlainSerializer(lambda text: text[:2], when_used="json")],
+    "secret": SecretStr,
+}
+
+
+@pytest.mark.parametrize("hidden", HIDDEN.values(), ids=HIDDEN)
+def test_calls_that_differ_only_in_a_hidden_field_are_two(memory, run, hidden):
+    account, paid = create_model("Account", bank=(str, ...), number=(hidden, ...)), []
+
+    def pay(to: account):
+        """Pay."""
+        paid.append(getattr(to.number, "get_secret_value", lambda: to.number)())
+        return paid[-1]
+
+    numbers = {"a": "DE1", "b": "DE2", "c": "DE1"}
+    calls = [call(name, "pay", to={"bank": "x", "number": number}) for name, number in numbers.items()]
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], max_concurrency=1, **memory)
+    assert results(run(agent, given(*calls))) == numbers
+    assert sorted(paid) == ["DE1", "DE2"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "small", "large"),
+    [
+        (Annotated[int, AfterValidator(lambda dollars: dollars * 100)], 1, 2),
+        (Annotated[Decimal, PlainSerializer(float, when_used="json")], "99.5", "100.5"),
+    ],
+    ids=["a validator's value", "a serializer that loses nothing"],
+)
+def test_a_guard_judges_what_the_model_makes_of_an_argument(memory, run, kind, small, large):
+    class Bill(BaseModel):
+        amount: kind
+
+    def pay(bill: Bill):
+        """Pay."""
+
+    guards = {"pay": lambda args: args["bill"]["amount"] > 100}
+    agent = create_plan_agent(None, [pay], interrupt_on=guards, **memory)
+    out = run(
+        agent, given(call("a", "pay", bill={"amount": small}), call("b", "pay", bill={"amount": large}))
+    )
+    assert requests(out) == [("pay", {"bill": {"amount": large}})]
