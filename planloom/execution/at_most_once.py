@@ -15,6 +15,7 @@ from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.doubt import may_have_acted
+from planloom.execution.known_calls import SHOWN, start_of
 from planloom.execution.marks import Mark, Marks, StoreError
 from planloom.execution.outcome import failed
 from planloom.execution.policy import DELEGATION, Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
@@ -23,7 +24,7 @@ from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.state.turn import Request
 from planloom.tasks.records import top_id
-from planloom.tasks.values import digest, to_json
+from planloom.tasks.values import as_json, digest, shorten, to_json
 
 Invoke = Callable[[], Awaitable[Returned]]
 
@@ -40,14 +41,7 @@ def as_raised(error: StoreError) -> Exception:
     return error.cause if DELEGATION.get() is None else error
 
 
-async def once(
-    batch: Batch, driver: Driver, call: Call, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
-) -> Returned:
-    """Make the call unless it was started before in this turn.
-
-    `writes` is where `invoke` leaves what a failing tool wrote to the state. If it failed before a crash, they are
-    put there from its mark.
-    """
+def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool) -> Marks:
     turn_id, within = mark_scope(batch, tool.name)
     new = Mark(
         call=digest(tool.name, tool.arguments.as_received(call.args)),
@@ -57,8 +51,21 @@ async def once(
         tool=tool.name,
         task=call.path,
         within=within,
+        items=digest(*call.scope.items) if call.scope.items else "",
     )
-    marks = Marks(dataclasses.replace(batch.session, driver=driver), str(turn_id), new)
+    return Marks(dataclasses.replace(batch.session, driver=driver), str(turn_id), new)
+
+
+async def once(
+    batch: Batch, driver: Driver, call: Call, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
+) -> Returned:
+    """Make the call unless it was started before in this turn.
+
+    `writes` is where `invoke` leaves what a failing tool wrote to the state. If it failed before a crash, they are
+    put there from its mark.
+    """
+    marks = marks_for(batch, driver, call, tool)
+    new = marks.new
     async with batch.lock_for(new.call).hold(driver):
         last = await marks.claim()
         if last.call != new.call and _is_on_record(batch, call, last):
@@ -72,6 +79,9 @@ async def once(
         match decide_by_mark(batch, last):
             case Ask(request):
                 raise UnknownOutcomeError(request)
+            case Reuse() | Deny() as verdict if last.call != new.call and last.items not in ("", new.items):
+                await marks.clear_site()
+                raise ToolException(_displaced(last, verdict))
             case Reuse(returned):
                 if not is_settled:
                     await marks.put(state="done", starts=last.starts, result=returned.value)
@@ -84,6 +94,17 @@ async def once(
         batch.stop.check_saves()
         batch.session.meter.reserve("tool_calls")
         return await _start(marks, last.starts + 1, tool, invoke, writes)
+
+
+def _displaced(other: Mark, verdict: Reuse | Deny) -> str:
+    """A person's answer about one item is not another's result. Nor is it leave to start what may be a correction."""
+    ending = (
+        f"gave {as_json(start_of(verdict.returned.value))}"
+        if isinstance(verdict, Reuse)
+        else "a person failed"
+    )
+    call = f"{other.tool}({shorten(as_json(other.args), SHOWN)})"
+    return f"not started: an edit put this item in the place of {call}, which {ending}"
 
 
 def _is_on_record(batch: Batch, call: Call, other: Mark) -> bool:

@@ -13,6 +13,7 @@ import dataclasses
 import hashlib
 import json
 import secrets
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -38,6 +39,8 @@ class Mark:
     task: str = ""
     within: str = ""
     """Where the task is a nested agent's, what its path begins with in the turn."""
+    items: str = ""
+    """The digest of the loop items that the call was made for, if any."""
     state: Literal["new", "started", "paused", "done", "failed"] = "new"
     starts: int = 0
     error: str = ""
@@ -78,7 +81,7 @@ class Marks:
 
     def __init__(self, session: Session, turn_id: str, new: Mark) -> None:
         """`new` is the mark of the call as long as it has not started."""
-        self._driver, self._store, self._new = session.driver, session.runtime.store, new
+        self._driver, self._store, self.new = session.driver, session.runtime.store, new
         self._turn_id = turn_id
         self._namespace = marks_namespace(session.thread_id)
         self._keys = [digest(self._turn_id, name) for name in (new.call, new.site)]
@@ -98,18 +101,18 @@ class Marks:
             next((_read(item, self._turn_id) for item in filed if item), None)
             for filed in (items[::2], items[1::2])
         )
-        mark: Mark = own or self._new
+        mark: Mark = own or self.new
         if not own and at_site and at_site.state in ("started", "done"):
             # Only a person can say whether that call stands for this one.
             mark = dataclasses.replace(at_site, state="started")
-        return dataclasses.replace(mark, tool=self._new.tool, task=self._new.task)
+        return dataclasses.replace(mark, tool=self.new.tool, task=self.new.task)
 
     async def is_claim_held(self) -> bool:
         [item] = await self._send(self._get_op(self._claim.key))
         return bool(item and item.value == self._claim.value)
 
     async def put(self, **fields: Any) -> Mark:
-        mark = dataclasses.replace(self._new, **fields)
+        mark = dataclasses.replace(self.new, **fields)
         nonce = secrets.token_hex(16)
         masked = base64.b64encode(_mask(json.dumps(vars(mark)).encode(), self._turn_id, nonce)).decode()
         value = {
@@ -118,6 +121,10 @@ class Marks:
         }
         await self._send(*(self._put_op(key, value) for key in self._keys))
         return mark
+
+    async def clear_site(self) -> None:
+        """A person has answered for the other call that stood here. That one stays filed under its own name."""
+        await self._send(PutOp(self._namespace, self._keys[1], None))
 
     def _put_op(self, key: str, value: dict[str, Any]) -> PutOp:
         return PutOp(self._namespace, key, value, index=False, ttl=self._ttl.get("default_ttl"))
@@ -134,16 +141,25 @@ class Marks:
 
 async def unknown_outcomes(session: Session) -> list[Request]:
     """The turn's calls whose end nobody saw: those that a person is asked about, and those that a crash cut off."""
-    found = {request["digest"]: request for request in session.turn.approvals.unknown_outcomes}
-    for mark in await _turns_marks(session, only_unended=True):
-        found.setdefault(mark.call, mark.question)
-    return list(found.values())
+    return _unknown_among(session, await _turns_marks(session, only_unended=True))
 
 
-async def completed_calls(session: Session) -> list[Request]:
-    """The turn's `at_most_once` calls that returned, whether or not their results were saved."""
+async def unknown_and_completed_calls(session: Session) -> tuple[list[Request], list[Request]]:
+    """The turn's `unknown_outcomes`, and its `at_most_once` calls that returned, with results saved or not."""
     marks = await _turns_marks(session, only_unended=False)
-    return list({mark.call: mark.question for mark in marks if mark.state == "done"}.values())
+    completed = {mark.call: mark.question for mark in marks if mark.state == "done"}
+    return _unknown_among(session, marks), list(completed.values())
+
+
+def _unknown_among(session: Session, marks: Iterable[Mark]) -> list[Request]:
+    found = {request["digest"]: request for request in session.turn.approvals.unknown_outcomes}
+    # An open mark stands under both its keys. It loses its site's when a person has answered for it.
+    started = [mark for mark in marks if mark.state == "started"]
+    copies = Counter((mark.call, mark.site) for mark in started)
+    for mark in started:
+        if copies[mark.call, mark.site] > 1:
+            found.setdefault(mark.call, mark.question)
+    return list(found.values())
 
 
 async def _turns_marks(session: Session, *, only_unended: bool) -> list[Mark]:

@@ -41,7 +41,7 @@ from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
 from planloom.calls.results import Returned, is_rejection
 from planloom.calls.toolbox import PreparedTool
-from planloom.execution.at_most_once import UnknownOutcomeError, once
+from planloom.execution.at_most_once import UnknownOutcomeError, marks_for, once
 from planloom.execution.batch import Batch
 from planloom.execution.owner_calls import OwnerCalls, OwnTool
 from planloom.execution.owner_outputs import for_the_mark, reply_from, reply_with, result_in, with_edit
@@ -346,15 +346,9 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
         while True:
             place = places.pop(0) if places else own_place
+            here = Call(batch.scope, full({"id": self.path}), tool.name, args, place)
             try:
-                known = await once(
-                    batch,
-                    driver,
-                    Call(batch.scope, full({"id": self.path}), tool.name, args, place),
-                    tool,
-                    call,
-                    writes=[],
-                )
+                known = await once(batch, driver, here, tool, call, writes=[])
             except UnknownOutcomeError as unknown:
                 request = unknown.request
             except ToolException:
@@ -380,6 +374,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 batch.turn = batch.session.after({"turn": settled}).turn
             elif decision["type"] == "approve":
                 self.questions.was_unknown_at.discard(waiting)
+                await marks_for(batch, driver, here, tool).clear_site()
             else:
                 self.denied = self.denied or Deny(
                     f"{tool.name} was not started (at_most_once): on resume {self._owner} called it with other "

@@ -27,6 +27,8 @@ class Scope:
     """The task whose subtasks these are."""
     inherited: Mapping[str, TaskRecord] = field(default_factory=dict)
     """What that task was shown."""
+    items: tuple[Any, ...] = ()
+    """The item of each loop that these tasks lie in. A path has only its index, which an edit can give to another."""
 
     def path(self, task: TaskRecord) -> str:
         return f"{self.prefix}{task['id']}"

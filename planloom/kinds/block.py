@@ -127,10 +127,11 @@ class _Rounds:
         self._batch.make_room(0 if earlier else len(self._body) + 1)
         done = {child["id"]: child for child in earlier["children"]} if earlier else {}
         records = {part["id"]: with_progress(part, done.get(part["id"])) for part in self._body}
+        inside = self._scope.inside(self._task)
         if self._item is not None and self._items is not None:
             item = {self._item["binds"][0]: self._items[index]}
             records[self._item["id"]] = full(self._item | {"status": "completed", "result": item})
-        inside = self._scope.inside(self._task)
+            inside.items += (self._items[index],)
         scope = inside.inside(full({"id": str(index)}), records=records, bound=dict(inside.bound))
         future = None
         if early := [records[part["id"]] for part in self._body if part["id"] not in self._late]:

@@ -107,7 +107,7 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     title, places = task["tool"] or task["subject"], batch.places_for(task)
     works = []
     for part, item in zip(parts, items, strict=True):
-        inner = scope.inside(task, bound={**scope.bound, references.ITEM: item})
+        inner = scope.inside(task, bound={**scope.bound, references.ITEM: item}, items=(*scope.items, item))
         work = functools.partial(_run_item, batch, inner, part)
         works.append(Part(inner.path(part), title, work, inner.urgency(part), places))
     outcomes = await _run_in_lines(batch, works, _lines(batch, scope, task, items))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.marks import completed_calls, unknown_outcomes
+from planloom.execution.marks import unknown_and_completed_calls
 from planloom.execution.saved import read_saved
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import DirectReply
@@ -64,7 +64,8 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     apply_saved_effects(session, saved.outcomes)
     done = saved.patches(tasks)
     left = all_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
-    return done + admission.cancelled(left, await unknown_outcomes(session), await completed_calls(session))
+    unknown, completed = await unknown_and_completed_calls(session)
+    return done + admission.cancelled(left, unknown, completed)
 
 
 async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:

@@ -102,11 +102,11 @@ async def _closed(session: Session) -> Update:
         apply_effects(session, saved.effects())
         change |= session.turn.batch_ended() | session.turn.calls_shown()
     done += cut_short(state)
-    if (
-        session.settings.at_most_once
-    ):  # An edit may have closed a task before anyone was asked about its call.
+    # An edit may have taken a call out of the plan before anyone said how it ended.
+    is_settled = session.turn.approvals.was_settled
+    if unknown := [call for call in await unknown_outcomes(session) if not is_settled(call["digest"])]:
         tasks = current_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
-        done += left_in_doubt(tasks, await unknown_outcomes(session), "the task did not run again")
+        done += left_in_doubt(tasks, unknown, "the task did not come back to it")
     return {"tasks_context": {"tasks": done}, "turn": change}
 
 

@@ -22,6 +22,7 @@ from planloom.tasks.records import (
     reopened,
     top_id,
     unblocks_dependents,
+    walk,
 )
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import as_json, shorten
@@ -72,15 +73,8 @@ def cancelled(
 
     `made` are calls that are known to have returned, though a crash may have kept them off the record.
     """
-    recorded = {
-        task["id"]: {key for entry in completed_in(task) for key in entry["keys"]}
-        for task in filter(is_unfinished, tasks)
-    }
-    lost = [
-        call
-        for call in made
-        if (name := top_id(call["task"])) in recorded and call["digest"] not in recorded[name]
-    ]
+    unfinished = {task["id"] for task in filter(is_unfinished, tasks)}
+    lost = [call for call in made if top_id(call["task"]) in unfinished]
     doubted = {
         patch["id"]: patch for patch in left_in_doubt(tasks, unknown, "a new request ended the turn", lost)
     }
@@ -96,17 +90,29 @@ def left_in_doubt(
 ) -> list[Patch]:
     """Fail the tasks that may have acted off the record. Nobody saw `unknown` calls end; `lost` ones returned."""
     doubts: dict[str, list[str]] = {}
+    by_id = {task["id"]: task for task in tasks}
     endings = {"was started, and its outcome is unknown": unknown, "was made, but its result was lost": lost}
     for ending, calls in endings.items():
         for call in calls:
-            doubts.setdefault(top_id(call["task"]), []).append(
-                f"{call['tool']}({shorten(as_json(call['args']), 200)}) {ending}"
-            )
+            task = by_id.get(top_id(call["task"]))
+            if task and task["status"] != "failed" and not _accounts_for(task, call):
+                said = f"{call['tool']}({shorten(as_json(call['args']), 200)}) {ending}"
+                doubts.setdefault(task["id"], []).append(said)
     return [
         given_up(task, "failed", "; ".join([*doubts[task["id"]], why])) | {"cause": "stopped"}
         for task in tasks
-        if task["id"] in doubts and task["status"] not in ("completed", "failed")
+        if task["id"] in doubts
     ]
+
+
+def _accounts_for(task: TaskRecord, call: Request) -> bool:
+    """Whether the task has the call's result: from the tool, or from a person who completed the work by hand."""
+    return any(call["digest"] in entry["keys"] for entry in completed_in(task)) or any(
+        part["status"] == "completed"
+        and not part["finished_at"]
+        and f"{call['task']}/".startswith(f"{path}/")
+        for path, part in walk([task])
+    )
 
 
 def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> dict[str, Any]:

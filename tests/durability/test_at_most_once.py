@@ -14,7 +14,7 @@ from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from planloom import ConfigurationError, ToolOptions, create_plan_agent, idempotency_key
+from planloom import ConfigurationError, Plan, ToolOptions, create_plan_agent, idempotency_key
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
     REVISE,
@@ -338,3 +338,40 @@ def test_an_item_that_an_edit_moves_to_a_finished_items_place_makes_its_own_call
         out = run.resume(agent, {out["__interrupt__"][0].id: True})
     assert bank.paid == [5, amounts[0]]
     assert results(out) == {"p": [f"paid {amount}" for amount in amounts]}
+
+
+def edited_after_a_timeout(bank, memory, run, form, amounts):
+    """The agent and its run, once paying 6 has timed out, and a fork from before that has been given other amounts."""
+    each = given(call("p", "pay", amount="${item}") | {"for_each": "${inputs.amounts}"})
+    loop = {"tasks_context": Plan(program="for amount in inputs['amounts']:\n    pay(amount)")}
+    agent = bank.agent(memory)
+    run(agent, {"for_each": each, "program": loop}[form] | {"inputs": {"amounts": [6]}})
+    *_, before = (state for state in agent.get_state_history(THREAD) if state.next == ("executor",))
+    agent.update_state(before.config, {"inputs": {"amounts": amounts}})
+    return agent, run(agent, None)
+
+
+@pytest.mark.parametrize("form", ["for_each", "program"])
+@pytest.mark.parametrize(("answer", "told"), [(with_result("R-6"), 'gave "R-6"'), ("no", "a person failed")])
+def test_an_answer_about_one_item_does_not_end_the_item_that_took_its_place(memory, run, form, answer, told):
+    bank = Bank(TimeoutError())
+    agent, out = edited_after_a_timeout(bank, memory, run, form, [7])
+    assert requests(out) == [("unknown_outcome", {"tool": "pay", "args": {"amount": 6}, "result": None})]
+    out = run.resume(agent, {out["__interrupt__"][0].id: answer})
+    assert (out["status"], bank.paid) == ("failed", [6])
+    assert f'in the place of pay({{"amount":6}}), which {told}' in out["messages"][-1].text
+
+
+@pytest.mark.parametrize("form", ["for_each", "program"])
+def test_an_unknown_outcome_is_reported_though_an_edit_took_its_item_away(memory, run, form):
+    _, out = edited_after_a_timeout(Bank(TimeoutError()), memory, run, form, [])
+    assert out["status"] != "completed"
+    assert 'pay({"amount":6}) was started, and its outcome is unknown' in out["messages"][-1].text
+
+
+def test_a_task_that_is_completed_by_hand_leaves_no_doubt(memory, run):
+    agent = Bank(TimeoutError()).agent(memory)
+    run(agent, given(PAY))
+    agent.update_state(THREAD, given({"id": "p", "status": "completed", "result": "R-5"}))
+    out = run.resume(agent, {run(agent, None)["__interrupt__"][0].id: "yes"})
+    assert (out["status"], results(out)) == ("completed", {"p": "R-5"})
