@@ -1,31 +1,27 @@
-"""An MCP client that hands over each round of a newer server's questions whole, and tells of each success.
+"""Has an MCP client hand over each request of a tool call, and tell of each success.
 
-Relies on: FastMCP's `Client._drive_input_required` gets a call's first result, and a function that sends the call
-again with answers. Without it, the questions would reach the elicitation handler one by one. The SDK's
-`ClientSession.validate_tool_result` is the first to see each result that is not an error.
+Relies on: FastMCP sends every round of a call through the SDK's `ClientSession.call_tool`, by keywords, and keeps
+one session. `ClientSession.validate_tool_result` is the first to see each result that is not an error.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+Send = Callable[[Any, str | None], Awaitable[Any]]
+"""Sends a call with these answers and this state of the server's. Its first request has neither."""
 
-def client_with_rounds(transport: Any, answer_round: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
-    """`answer_round` gets each question's parameters by the server's key, and gives the results by the same."""
-    from fastmcp import Client
-    from mcp.types import ElicitRequest, InputRequiredResult
 
-    class ClientWithRounds(Client[Any]):
-        async def _drive_input_required(self, first: Any, retry: Any) -> Any:
-            result = first
-            while isinstance(result, InputRequiredResult):
-                requests = result.input_requests or {}
-                asked = {key: one.params for key, one in requests.items() if isinstance(one, ElicitRequest)}
-                if not asked or len(asked) < len(requests):
-                    break
-                result = await retry(answer_round(asked), result.request_state)
-            return await super()._drive_input_required(result, retry)
+def hand_over_requests(client: Any, drive: Callable[[Send, Any, str | None], Awaitable[Any]]) -> None:
+    """Have a connected client leave it to `drive`, in the caller's context, to send what it would have sent."""
+    call_tool = client.session.call_tool
 
-    return ClientWithRounds(transport)
+    async def driven(*, input_responses: Any, request_state: str | None, **call: Any) -> Any:
+        async def send(responses: Any, state: str | None) -> Any:
+            return await call_tool(**call, input_responses=responses, request_state=state)
+
+        return await drive(send, input_responses, request_state)
+
+    client.session.call_tool = driven
 
 
 def report_successes(client: Any, report: Callable[[], None]) -> None:

@@ -34,6 +34,7 @@ class _Scheduler:
 
     def __init__(self, schedule: Any, calls: Callable[[], dict[Any, Any]]) -> None:
         self._schedule, self._calls, self._loop = schedule, calls, schedule.__self__
+        self.__self__ = self._loop  # As on the method that it stands in for.
 
     def __call__(self, parent: Any, count: int, call: Any) -> Any:
         self._drop_results()

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import ValidationError
 
-from planloom.adapter.mcp_client import client_with_rounds, report_successes
+from planloom.adapter.mcp_client import hand_over_requests, report_successes
 from planloom.calls.reading import UnusableResultError
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
@@ -28,13 +28,15 @@ from planloom.runtime.driver import shared_loop
 from planloom.runtime.secrets import redact
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import shorten
-from planloom.tools.mcp_questions import OpenCalls, answer_round
+from planloom.tools.mcp_questions import OpenCalls
+from planloom.tools.mcp_rounds import Rounds
 
 __all__ = ["mcp_tools"]
 
 T = TypeVar("T")
 _LOG_TAIL = 1500
 _SUCCEEDED: ContextVar[asyncio.Event] = ContextVar("planloom_mcp_succeeded")
+_ROUNDS: ContextVar[Rounds] = ContextVar("planloom_mcp_rounds")
 
 
 @contextmanager
@@ -91,13 +93,15 @@ class _Server:
         self._calls = OpenCalls()
 
     async def start(self, timeout: float) -> None:
+        from fastmcp import Client
         from langchain.mcp import as_langchain_tool
 
         try:
             async with asyncio.timeout(timeout):
-                self._client = client_with_rounds(self._transport(), answer_round)
+                self._client = Client(self._transport())
                 self._client.set_elicitation_callback(self._calls.on_question)
                 await self._client.__aenter__()
+                hand_over_requests(self._client, lambda *request: _ROUNDS.get().drive(*request))
                 report_successes(self._client, lambda: _SUCCEEDED.get().set())
                 listed = await self._client.list_tools()
         except Exception as error:
@@ -137,9 +141,10 @@ class _Server:
         name = self._entry.prefix + tool.name
         inner = _wrapped_schema(schema or {})
 
-        async def call(arguments: dict[str, Any]) -> Any:
+        async def call(arguments: dict[str, Any], rounds: Rounds) -> Any:
             if self._client is None:  # The client would start a process that nothing stops.
                 raise PlanloomError(f"{name} was called after its `with mcp_tools(...)` block had ended.")
+            _ROUNDS.set(rounds)
             try:
                 content, artifact = await self._calls.make(
                     name, arguments, lambda: self._send(tool, arguments)
@@ -150,10 +155,12 @@ class _Server:
             return content, artifact and {**artifact, "is_wrapped": inner is not None}
 
         def call_sync(**arguments: Any) -> Any:
-            return _wait(call(arguments))
+            with (rounds := Rounds(name, arguments)).saving_at_a_pause():
+                return _wait(call(arguments, rounds))
 
         async def call_async(**arguments: Any) -> Any:
-            return await asyncio.wrap_future(_submit(call(arguments)))
+            with (rounds := Rounds(name, arguments)).saving_at_a_pause():
+                return await asyncio.wrap_future(_submit(call(arguments, rounds)))
 
         declared = {"output_schema": schema if inner is None else inner} if schema else {}
         metadata = (tool.metadata or {}) | declared

@@ -1,8 +1,8 @@
 """Pauses a run for the questions of an MCP server. A saved answer is given only to the question that it was for.
 
-A newer server ends a call in order to ask, and is called again on every resume. One that speaks 2025-11-25 or an
-earlier version asks while the call is open. That call stays open during the pause, and the resumed task picks it
-up. After a restart there is no call to pick up, so it is made again.
+A server that speaks 2025-11-25 or an earlier version asks while the call is open. That call stays open during the
+pause, and the resumed task picks it up. After a restart there is no call to pick up, so it is made again. For newer
+servers, see `mcp_rounds.py`.
 """
 
 import asyncio
@@ -68,7 +68,7 @@ class OpenCalls:
             for number in itertools.count():
                 if (question := await call.question(number)) is None:
                     break
-                [answer] = _answers_to([question.request])
+                [answer] = answers_to([question.request])
                 if not question.answer.done():
                     question.answer.set_result(answer)
         except GraphInterrupt:
@@ -82,7 +82,7 @@ class OpenCalls:
     async def on_question(self, message: str, _: Any, params: Any, context: Any) -> Any:
         """The client's elicitation handler. What it raises goes to the server as an error."""
         call = await self._asking_call()
-        request = _request(f"question_{len(call.questions) + 1}", params)
+        request = as_request(f"question_{len(call.questions) + 1}", params)
         question = _Question(request, asyncio.get_running_loop().create_future())
         call.questions.append(question)
         call.changed.set()
@@ -131,13 +131,7 @@ def _abandon(call: _Call) -> None:
             question.answer.set_result(ElicitResult(action="cancel"))
 
 
-def answer_round(questions: dict[str, Any]) -> dict[str, Any]:
-    """Answer what a newer server asks in one round, or pause."""
-    answers = _answers_to([_request(key, params) for key, params in questions.items()])
-    return dict(zip(questions, answers, strict=True))
-
-
-def _request(name: str, params: Any) -> dict[str, Any]:
+def as_request(name: str, params: Any) -> dict[str, Any]:
     request = {"message": params.message, "mode": params.mode}
     if params.mode == "url":
         request["url"] = str(params.url)
@@ -146,7 +140,7 @@ def _request(name: str, params: Any) -> dict[str, Any]:
     return request | {"key": worded_key(name, request)}
 
 
-def _answers_to(requests: list[dict[str, Any]]) -> list[Any]:
+def answers_to(requests: list[dict[str, Any]]) -> list[Any]:
     """Pass over the saved answers that do not fit these questions, and pause when none is left."""
     from mcp.types import ElicitResult
 

@@ -1,16 +1,15 @@
 """What `mcp_client.py` relies on in FastMCP and the MCP SDK."""
 
 import asyncio
-import inspect
 
 import pytest
 
-from planloom.adapter.mcp_client import client_with_rounds, report_successes
+from planloom.adapter.mcp_client import hand_over_requests, report_successes
 
 fastmcp = pytest.importorskip("fastmcp")
 
 
-def test_a_calls_first_result_goes_to_drive_input_required_and_a_success_is_validated(monkeypatch):
+def test_a_call_goes_through_the_session_and_a_success_is_validated():
     server, seen = fastmcp.FastMCP("shop"), []
 
     @server.tool
@@ -19,21 +18,17 @@ def test_a_calls_first_result_goes_to_drive_input_required_and_a_success_is_vali
             raise fastmcp.exceptions.ToolError("no such account")
         return "paid"
 
-    drive = fastmcp.Client._drive_input_required
-    assert len(inspect.signature(drive).parameters) == 3, "it no longer takes a result and a function"
-
-    async def noted(self, first, retry):
+    async def noted(send, responses, state):
         seen.append("driven")
-        return await drive(self, first, retry)
-
-    monkeypatch.setattr(fastmcp.Client, "_drive_input_required", noted)
+        return await send(responses, state)
 
     async def calls():
-        async with client_with_rounds(server, dict) as client:
+        async with fastmcp.Client(server) as client:
+            hand_over_requests(client, noted)
             report_successes(client, lambda: seen.append("success"))
             for to in ("ann", "nobody"):
                 await client.call_tool("pay", {"to": to}, raise_on_error=False)
 
     asyncio.run(calls())
-    assert seen.count("driven") == 2, "a call no longer goes through _drive_input_required"
+    assert seen.count("driven") == 2, "a call no longer goes through ClientSession.call_tool"
     assert seen.count("success") == 1, "validate_tool_result no longer sees each success, and nothing else"

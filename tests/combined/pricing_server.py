@@ -43,4 +43,21 @@ def order(context: Context) -> str | InputRequiredResult:
     return f"{context.request_state} {actions}"
 
 
+def note(act):
+    with (folder / "ledger").open("a") as ledger:
+        ledger.write(f"{act}\n")
+
+
+@server.tool()
+def book(context: Context, is_slow: bool = False) -> str | InputRequiredResult:
+    """Act before each of three questions. A slow booking has the client come back before each."""
+    state = context.request_state
+    if is_slow and not (state or "").startswith("ready "):
+        return InputRequiredResult(request_state=f"ready {state or 'hold'}")
+    act = (state or "hold").removeprefix("ready ")
+    note(act)
+    after = {"hold": "pay", "pay": "print", "print": "send"}.get(act)
+    return asking(after, confirm=f"{after}?") if after else "booked"
+
+
 server.run()

@@ -1,20 +1,25 @@
-"""A newer MCP server is called again on every resume, and a saved answer is for the question that was shown."""
+"""A newer MCP server goes on from its last round, and a saved answer is for the question that was shown."""
 
 import sys
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 from planloom import InputError, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
 from planloom.tools.mcp import mcp_tools
 from tests.support.harness import call, given, results
 
 pytestmark = pytest.mark.slow
 
 PAY = given(call("pay", "pay"))
+BOOK = given(call("book", "book"))
+ACTS = ["hold", "pay", "print", "send"]
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +27,21 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("pricing")
 
 
+def server(folder):
+    args = [str(Path(__file__).with_name("pricing_server.py")), str(folder)]
+    return mcp_tools({"mcpServers": {"pricing": {"command": sys.executable, "args": args}}})
+
+
+@pytest.fixture(scope="module")
+def restarted(folder):
+    """Another process of the server, which refuses the states that the first has sealed."""
+    with server(folder) as loaded:
+        yield loaded
+
+
 @pytest.fixture(scope="module")
 def tools(folder):
-    args = [str(Path(__file__).with_name("pricing_server.py")), str(folder)]
-    with mcp_tools({"mcpServers": {"pricing": {"command": sys.executable, "args": args}}}) as loaded:
+    with server(folder) as loaded:
         yield loaded
 
 
@@ -51,7 +67,7 @@ def alone(tools):
 
 def at_most_once(tools):
     return create_plan_agent(
-        None, tools, at_most_once=["pay"], checkpointer=InMemorySaver(), store=InMemoryStore()
+        None, tools, at_most_once=["pay", "book"], checkpointer=InMemorySaver(), store=InMemoryStore()
     )
 
 
@@ -99,3 +115,61 @@ def test_a_rounds_questions_are_asked_together_and_the_servers_state_goes_back(r
     out = run.resume(agent, reply(out, "accept", "decline"))
     assert questions(out) == ["Send it?"]
     assert results(run.resume(agent, reply(out, "accept"))) == {"order": "accept decline accept"}
+
+
+def with_a_hook(tools):
+    return create_plan_agent(None, tools, middleware=[ToolRetryMiddleware()], checkpointer=InMemorySaver())
+
+
+def acts(folder):
+    return (folder / "ledger").read_text().split()
+
+
+def accept_each(run, agent, out, *expected):
+    for question in expected:
+        assert questions(out) == [question]
+        out = run.resume(agent, reply(out, "accept"))
+    return out
+
+
+@pytest.mark.parametrize("build", [alone, at_most_once, in_a_parent, with_a_hook])
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_server_that_acts_between_its_questions_acts_once(run, tools, folder, build, is_slow):
+    agent = build(tools)
+    out = run(agent, given(call("book", "book", is_slow=is_slow)))
+    out = accept_each(run, agent, out, "pay?", "print?", "send?")
+    assert (results(out), acts(folder)) == ({"book": "booked"}, ACTS)
+
+
+def test_a_resume_with_no_answer_sends_nothing(run, tools, folder):
+    agent = alone(tools)
+    accept_each(run, agent, run(agent, BOOK), "pay?")
+    assert (questions(run(agent, None)), acts(folder)) == (["print?"], ["hold", "pay"])
+
+
+def test_langchains_agent_goes_on_from_the_last_round_too(run, tools, folder):
+    model = ScriptedModel([tool_call("book"), tool_call("book"), "Done."])
+    agent = create_agent(model, tools, checkpointer=InMemorySaver())
+    out = accept_each(run, agent, run(agent, {"messages": "Book two"}), *["pay?", "print?", "send?"] * 2)
+    assert (out["messages"][-1].text, acts(folder)) == ("Done.", ACTS * 2)
+
+
+def test_a_server_that_forgot_a_call_before_any_answer_is_called_again(run, tools, restarted, folder):
+    first = alone(tools)
+    agent = create_plan_agent(None, restarted, checkpointer=first.checkpointer)
+    out = accept_each(run, agent, run(first, BOOK), "pay?", "print?", "send?")
+    assert (results(out), acts(folder)) == ({"book": "booked"}, ["hold", *ACTS])
+
+
+@pytest.mark.parametrize("action", ["accept", "decline"])
+def test_only_a_person_has_an_answer_sent_twice(run, tools, restarted, folder, action):
+    first = alone(tools)
+    out = accept_each(run, first, run(first, BOOK), "pay?")
+    agent = create_plan_agent(None, restarted, checkpointer=first.checkpointer)
+    out = accept_each(run, agent, out, "print?")
+    assert "Start the call again" in questions(out)[0]
+    out = run.resume(agent, reply(out, action))
+    if action == "accept":
+        out = accept_each(run, agent, out, "send?")
+    expected = ("completed", ACTS) if action == "accept" else ("failed", [])
+    assert (out["status"], acts(folder)[2:]) == expected
