@@ -215,6 +215,15 @@ def test_an_error_that_a_tool_turns_into_a_result_is_still_a_failure(run):
     assert ending(out) == ("failed", "task_failed")
 
 
+def test_an_error_reply_in_a_list_of_one_is_a_failure(run):
+    def pay(runtime: ToolRuntime):
+        """Pay."""
+        return [ToolMessage("declined", tool_call_id=runtime.tool_call_id, status="error")]
+
+    out = run(create_plan_agent(None, [pay]), given(call("a", "pay")))
+    assert (tasks(out)["a"]["error"], ending(out)) == ("declined", ("failed", "task_failed"))
+
+
 def test_runtime_state_and_store_are_injected(run):
     @dataclasses.dataclass
     class Context:
