@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import ValidationError
 
-from planloom.adapter.mcp_client import hand_over_requests, report_successes
+from planloom.adapter.mcp_client import Send, hand_over_requests, report_refusals, report_successes
 from planloom.calls.reading import UnusableResultError
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
@@ -36,6 +36,7 @@ __all__ = ["mcp_tools"]
 T = TypeVar("T")
 _LOG_TAIL = 1500
 _SUCCEEDED: ContextVar[asyncio.Event] = ContextVar("planloom_mcp_succeeded")
+_REFUSALS: ContextVar[list[Exception]] = ContextVar("planloom_mcp_refusals")
 _ROUNDS: ContextVar[Rounds] = ContextVar("planloom_mcp_rounds")
 
 
@@ -101,7 +102,7 @@ class _Server:
                 self._client = Client(self._transport())
                 self._client.set_elicitation_callback(self._calls.on_question)
                 await self._client.__aenter__()
-                hand_over_requests(self._client, lambda *request: _ROUNDS.get().drive(*request))
+                hand_over_requests(self._client, _drive)
                 report_successes(self._client, lambda: _SUCCEEDED.get().set())
                 listed = await self._client.list_tools()
         except Exception as error:
@@ -123,7 +124,9 @@ class _Server:
 
         entry = self._entry
         if entry.url:
-            return RemoteMCPServer(url=entry.url, type=entry.type, headers=entry.headers).to_transport()
+            remote = RemoteMCPServer(url=entry.url, type=entry.type, headers=entry.headers).to_transport()
+            report_refusals(remote, lambda refusal: _REFUSALS.get().append(refusal))
+            return remote
         # A server's chatter would tear up a live display, so it is kept for when something goes wrong.
         return StdioTransport(entry.command or "", entry.args, entry.env, entry.cwd, log_file=self._log)
 
@@ -171,9 +174,16 @@ class _Server:
 
     async def _send(self, tool: Any, arguments: dict[str, Any]) -> Any:
         _SUCCEEDED.set(succeeded := asyncio.Event())
+        refusals: list[Exception] = []
+        _REFUSALS.set(refusals)
         try:
             return await tool.coroutine(**arguments)
         except Exception as error:
+            # Once the server has taken an answer, a refusal does not show that the call did nothing.
+            if refusals and not _ROUNDS.get().taken and isinstance(error, ToolException):
+                self._show_cause(error)
+                error.args = (f"{error} The server answered {refusals[-1]}.",)
+                raise error from refusals[-1]
             # The client refuses a result that breaks the protocol before it tells of a success.
             if not (succeeded.is_set() or isinstance(error, ValidationError)):
                 raise
@@ -220,6 +230,14 @@ class _Server:
         text = f"The MCP server {self.name!r} did not {'answer' if entry.url else 'start'}: {cause}."
         text = redact(text, secrets) + (f" It wrote:\n{redact(log, secrets)[-_LOG_TAIL:]}" if log else "")
         return "".join(char for char in text if char.isprintable() or char == "\n")
+
+
+async def _drive(send: Send, responses: Any, state: str | None) -> Any:
+    async def send_anew(responses: Any, state: str | None) -> Any:
+        _REFUSALS.get().clear()  # An earlier request's refusal says nothing of this one.
+        return await send(responses, state)
+
+    return await _ROUNDS.get().drive(send_anew, responses, state)
 
 
 def _lost_reply(error: BaseException) -> OSError | None:
