@@ -19,7 +19,7 @@ from planloom.execution.saved import (
     task_of,
     work_label,
 )
-from planloom.plans.earlier_calls import merged, plan_of
+from planloom.plans.earlier_calls import merged, plan_of, was_taken_out
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import (
@@ -50,6 +50,8 @@ class Recovery:
         """By its key, what each batch that an edit cut short had saved, oldest first."""
         self.edited = {name for names in session.turn.left_over.values() for name in names}
         """The top-level tasks that did some work before an edit."""
+        self.taken_out = {task["id"] for task in current_tasks(session.state) if was_taken_out(task)}
+        """The top-level tasks that are out of the plan, whose calls any other may have."""
 
     async def begin(self) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
@@ -116,6 +118,11 @@ class Recovery:
         if (children := _less_mended(task, task["id"], done)) != task["children"]:
             patch["children"] = list(map(compact, children))
         return saved.effects() | Outcome(patch=patch)
+
+    def with_saved_calls(self, task: TaskRecord) -> TaskRecord:
+        """A task that was taken out hands its calls on at once, before this batch puts them on the record."""
+        own = (self._saved or {}).get(task["id"]) if task["id"] in self.taken_out else None
+        return patched(task, Saved(own).missing_calls(task)) if own else task
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:
         """The turn's `left_over`, after a batch that changes the tasks by these patches."""

@@ -200,16 +200,19 @@ def _top_task(batch: Batch, path: str) -> TaskRecord:
 
 def _may_repeat(batch: Batch, top: TaskRecord) -> bool:
     """Whether a task's calls may have been made already: under an earlier plan, or before an edit."""
-    return plan_of(top) > 0 or top["id"] in batch.recovery.edited
+    return plan_of(top) > 0 or top["id"] in batch.recovery.edited or bool(batch.recovery.taken_out)
 
 
 async def _earlier_calls(batch: Batch) -> EarlierCalls:
     async with batch.lock_for("earlier calls").hold(batch.driver):
         if batch not in _EARLIER:
-            earlier = EarlierCalls([with_calls(batch, task) for task in current_tasks(batch.session.state)])
+            tasks = map(batch.recovery.with_saved_calls, current_tasks(batch.session.state))
+            earlier = EarlierCalls([with_calls(batch, task) for task in tasks])
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
             saved = await saved_in_this_batch(batch.session)
             for outcome in saved.outcomes:
+                if task_of(outcome["key"]) in batch.recovery.taken_out:
+                    continue
                 if outcome.get("leaf") and is_final(outcome):
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
                 for made in outcome.get("patch", {}).get("owner_calls", ()):

@@ -84,6 +84,11 @@ def starts_anew(task: TaskRecord) -> bool:
     return task["listing"].get("redone_in") == plan_of(task) and "had_not_run" not in task["listing"]
 
 
+def was_taken_out(task: TaskRecord) -> bool:
+    """Whether the task is out of the plan. A skip that the run itself makes has a cause."""
+    return task["status"] == "deleted" or (task["status"] == "skipped" and not task["cause"])
+
+
 def with_results(task: TaskRecord) -> list[CallRecord]:
     """The task's own entries, made independent of its result, which is about to be cleared."""
     held = {"result": task["result"]} | ({} if task["status"] == "completed" else {"unfit": True})
@@ -131,6 +136,8 @@ class _Start:
     """The plan in which `redo` made it, if it had failed there. The next plan to make it was trying it again."""
     is_carried: bool = True
     """Whether only tasks that `redo` left as they were have it."""
+    is_spare: bool = True
+    """Whether only tasks that were taken out of the plan have it."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +159,7 @@ class Wanted:
 class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two.
 
+    The calls of a task that an edit takes out of the plan are handed on in the same way.
     Equal calls may ask in any order, so each is first offered its own, and then the one made at its position.
     """
 
@@ -181,6 +189,7 @@ class EarlierCalls:
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
                 start.is_carried &= "is_carried" in task["listing"]
+                start.is_spare &= was_taken_out(task)
                 if entry["id"] in mended:
                     start.had_failed_in = plan_of(task)
 
@@ -239,10 +248,13 @@ class EarlierCalls:
                 is_family and ("redone_in" in listing or "tool" not in start.entry)
             )
             is_own_before_edit = is_family and start.entry["id"] in self._before_edit
-            if start.last_plan >= (plan if is_own else written) and not is_own_before_edit:
+            # A revision lists anew all that is left to run, so without one it was an edit that took its task out.
+            is_handed_on = start.is_spare and start.last_plan >= plan
+            if start.last_plan >= (plan if is_own else written) and not (is_own_before_edit or is_handed_on):
                 continue
             is_restated = (
                 is_family
+                or is_handed_on
                 or (isinstance(restates, int) and start.last_plan >= restates)
                 or (is_redone and start.last_plan == start.had_failed_in)
             )

@@ -793,3 +793,27 @@ def test_a_saved_failure_stands_if_a_batch_that_is_cut_short_skips_it_behind_ano
     agent.update_state(THREAD, edit({"id": "d", "status": "deleted"}, mended))
     out = run(agent, None)
     assert (out["status"], statuses(out)["b"]) == ("partial", "failed")
+
+
+@pytest.mark.parametrize("status", ["deleted", "skipped"])
+@pytest.mark.parametrize("kind", PAYMENTS)
+def test_a_task_that_is_put_back_under_a_new_id_repeats_no_call(office, kind, status):
+    office.start(PAYMENTS[kind])
+    out = office.edit({"id": "b", "status": status}, PAYMENTS[kind] | {"id": "again"})
+    assert (office.paid, statuses(out)["again"]) == ([1], "completed")
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+@pytest.mark.parametrize(("deletes", "added", "made"), [(True, 1, 1), (True, 2, 2), (False, 1, 2)])
+def test_a_deleted_tasks_call_serves_one_equal_call(office, is_recorded, deletes, added, made):
+    office.start(PAYMENTS["direct"])
+    if is_recorded:
+        office.agent.update_state(THREAD, {"inputs": {"note": "late"}})
+        office.paused = office.run(office.agent, None)
+    new = [call(f"new{index}", "pay", amount=1) for index in range(added)]
+    out = office.edit(*[{"id": "b", "status": "deleted"}] * deletes, *new)
+    assert (out["status"], office.paid, tasks(out)["new0"]["result"]) == (
+        "completed",
+        [1] * made,
+        "receipt 1",
+    )
