@@ -29,7 +29,18 @@ from planloom.plans.earlier_calls import (
 )
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
-from planloom.tasks.records import BEFORE_EDIT, Patch, TaskRecord, full, is_direct, top_id, walk
+from planloom.tasks.records import (
+    BEFORE_EDIT,
+    Patch,
+    TaskRecord,
+    failures_in,
+    full,
+    is_direct,
+    patched,
+    reopened,
+    top_id,
+    walk,
+)
 from planloom.tasks.values import as_json, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
@@ -69,12 +80,14 @@ async def still_has(batch: Batch, key: str, done: Outcome) -> bool:
 
 
 async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerprint: str) -> TaskRecord:
-    """Let a half-done task have its calls again after an edit.
+    """Let a half-done task have its calls again after an edit, and a reopened one try its failed parts again.
 
     Only an edit changes a task's work within one plan, or reopens one that failed and leaves its digest.
     """
     top = _top_task(batch, path)
-    had_failed = task["error"] or (task["finished_at"] and task["result"] is None and not is_direct(task))
+    has_failed_parts = task["status"] == "pending" and failures_in(task)
+    lacks_a_result = task["finished_at"] and task["result"] is None and not is_direct(task)
+    had_failed = task["error"] or has_failed_parts or lacks_a_result
     if task["digest"] is not None and (task["digest"] != fingerprint or had_failed):
         # Its parts' calls too: the edit may have moved them to other items, rounds or subtasks.
         made = [*with_results(task), *completed_in(task | {"calls": []})]
@@ -84,7 +97,7 @@ async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerpr
     if offered := [call for call in task["calls"] if BEFORE_EDIT in call]:
         batch.recovery.edited.add(top["id"])
         (await _earlier_calls(batch)).offer(offered)
-    return task
+    return patched(task, {"children": reopened(task)["children"]}) if has_failed_parts else task
 
 
 async def unless_restated(

@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import interrupt
 
 from planloom import InputError, ToolOptions, create_plan_agent
@@ -219,3 +220,40 @@ def test_a_later_commit_does_not_bring_back_wording_that_an_edit_outdated(run, i
     out = run.resume(agent, {"type": "edit", "edited_action": shown})
     assert out["status"] == "completed"
     assert "250" not in out["messages"][-1].text
+
+
+ITEMS = call("b", "pay", amount="${item}") | {"for_each": [1, 2]}
+WITH_A_PART_THAT_FAILS = {
+    "items": ITEMS,
+    "items that may fail": ITEMS | {"on_error": "continue"},
+    "subtasks": {
+        "id": "b",
+        "subtasks": [call("x", "pay", amount=1), call("y", "pay", amount=2) | {"blocked_by": ["x"]}],
+    },
+    "items in a subtask": {"id": "b", "subtasks": [ITEMS]},
+}
+
+
+@pytest.mark.parametrize("kind", WITH_A_PART_THAT_FAILS)
+@pytest.mark.parametrize("cleared", [{}, {"error": None}])
+def test_a_reopened_task_tries_only_its_failed_parts_again(run, kind, cleared):
+    desk = Desk(run, fails_once=[2])
+    run(desk.agent, given(WITH_A_PART_THAT_FAILS[kind], call("other", "pay", amount=300)))
+    assert desk.paid_after(given({"id": "b", "status": "pending", **cleared})) == [1, 2, 300]
+
+
+def test_a_reopened_task_does_not_make_a_call_that_was_refused(run, desk):
+    run(desk.agent, given(ITEMS | {"for_each": [1, 300]}, call("other", "pay", amount=400)))
+    desk.agent.interrupt_before_nodes = ["summarizer"]
+    run.resume(desk.agent, "no")
+    desk.agent.interrupt_before_nodes = []
+    desk.agent.update_state(THREAD, given({"id": "b", "status": "pending"}))
+    assert (run(desk.agent, None)["status"], desk.paid) == ("rejected", [1])
+
+
+def test_a_reopened_task_does_not_start_an_at_most_once_call_again(run):
+    desk = Desk(run, fails_once=[2], at_most_once=["pay"], store=InMemoryStore())
+    run(desk.agent, given(ITEMS, call("other", "pay", amount=300)))
+    desk.agent.update_state(THREAD, given({"id": "b", "status": "pending"}))
+    run(desk.agent, None)
+    assert (run.resume(desk.agent, "yes")["status"], desk.paid) == ("partial", [1, 300])
