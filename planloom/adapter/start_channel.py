@@ -2,6 +2,7 @@
 
 Relies on: a compiled graph receives its input through `channels[START]`, an `EphemeralValue`; every way to run
 one goes through `stream` or `astream`; its copies keep its class; and a subgraph's config names its parent's task.
+The node `START` has no work of its own, and writes what it is given. It can read the state from before that write.
 Every edit goes through `bulk_update_state`, which drops the pending writes that a `Command` made under the null task.
 """
 
@@ -19,10 +20,12 @@ from langgraph._internal._constants import (
     CONFIG_KEY_TASK_ID,
     NULL_TASK_ID,
 )
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels import EphemeralValue, LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel._read import ChannelRead
 from langgraph.store.base import BaseStore
 from langgraph.types import Command, StateUpdate
 
@@ -63,7 +66,8 @@ class _LastWins(LastValue[Any]):
 class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
     """A builder whose every compiled graph, that of `agent.builder.compile()` too, checks its input.
 
-    The input passes `gate` and then `rewrite`. The nodes in `undrawn` are left out of drawings.
+    The input passes `gate` and then `rewrite`. Once it is saved, `annotate` is given it with the state that it is
+    about to be merged into, and gives what to write. The nodes in `undrawn` are left out of drawings.
     """
 
     def __init__(
@@ -71,12 +75,14 @@ class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
         *args: Any,
         rewrite: Callable[[Any], Any],
         recursion_limit: int,
+        annotate: Callable[[Any, dict[str, Any]], Any] | None = None,
         gate: Gate | None = None,
         undrawn: Collection[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._rewrite, self._recursion_limit = rewrite, recursion_limit
+        self._annotate = annotate
         self.gate, self.undrawn = gate, undrawn
 
     def compile(self, *args: Any, **kwargs: Any) -> Compiled:
@@ -89,6 +95,14 @@ class InputRewritingGraph(StateGraph[Any, Any, Any, Any]):
 
         compiled = super().compile(*args, **kwargs)
         compiled.channels[START] = StartChannel(self.input_schema)
+        if annotate := self._annotate:
+            keys = list(self.channels)
+
+            def start(given: Any, config: RunnableConfig) -> Any:
+                return annotate(given, ChannelRead.do_read(config, select=keys))
+
+            bound = RunnableCallable(start, name=START, trace=False)
+            compiled.nodes[START] = compiled.nodes[START].copy({"bound": bound})
         for key, channel in compiled.channels.items():
             if type(channel) is LastValue:
                 compiled.channels[key] = _LastWins(channel.typ, key)

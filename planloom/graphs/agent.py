@@ -21,7 +21,7 @@ from planloom.adapter.start_channel import InputRewritingGraph
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import ToolLike, prepare_tools
 from planloom.errors import ConfigurationError
-from planloom.graphs.app_input import with_app_input
+from planloom.graphs.app_input import with_app_input, with_its_writes_noted
 from planloom.graphs.gate import Gate
 from planloom.graphs.owners import warn_of_unguarded_owners
 from planloom.graphs.routing import ANSWER, ASK, REVISE, RUN, route
@@ -68,6 +68,7 @@ def _build(settings: Settings, context_schema: type | None) -> StateGraph[AgentS
         input_schema=input_schema,
         output_schema=output_schema,
         rewrite=functools.partial(with_app_input, settings),
+        annotate=functools.partial(with_its_writes_noted, settings.app) if settings.app.keys else None,
         gate=Gate(settings),
         # Every agent has the node, so that it can show what another agent, or the one above it, asks.
         undrawn=() if settings.asks_people else ("approval",),

@@ -1,5 +1,6 @@
 """The part of an input that is the app's own: its keys of the state, and a front end's tool results."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from pydantic import BaseModel
 from planloom.graphs.entry import read_input
 from planloom.session.journal import GO_ON
 from planloom.session.settings import Settings
+from planloom.state.agent_state import turn_of
+from planloom.state.app_state import AppState
 from planloom.state.turn import Turn
 
 
@@ -21,15 +24,31 @@ def with_app_input(settings: Settings, given: Any) -> dict[str, Any]:
         return read_input(given)
     own = {key: given[key] for key in settings.app.input_keys if key in given}
     if not (settings.like_create_agent and _holds_only_results(given.get("messages"))):
-        return _with_own(read_input(given), own)
+        return read_input(given) | own
     start = read_input({**given, "messages": [*given["messages"], HumanMessage(GO_ON)]})
-    return _with_own(start, own) | {"messages": start["messages"][:-1]}
+    return start | own | {"messages": start["messages"][:-1]}
 
 
-def _with_own(start: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """The request notes which keys it sets, so that an unfinished turn's writes do not land on top of them."""
-    request = Turn(start["turn"]).incoming or {}
-    return start | own | ({"turn": Turn.arrived(request | {"app_keys": sorted(own)})} if own else {})
+def with_its_writes_noted(app: AppState, start: dict[str, Any], state: Any) -> dict[str, Any]:
+    """What an unfinished turn saved belongs beneath this request's writes, so the request notes them for the planner.
+
+    `app_keys` are the keys that it sets. For those with a reducer, `app_writes` are its values, and `app_before` is
+    what they held. It takes over the notes of a request that never got past the planner.
+    """
+    if state.get("status") != "running":
+        return start
+    unplanned = turn_of(state).incoming or {}
+    own = app.keys & start.keys()
+    merged = [key for key in sorted(own) if not app.keeps_last(key)]
+    written = unplanned.get("app_writes", {})
+    # A copy, because a reducer may change the old value in place.
+    before = {key: copy.copy(state[key]) for key in merged if key in state and key not in written}
+    notes = {
+        "app_keys": sorted(own.union(unplanned.get("app_keys", ()))),
+        "app_writes": written | {key: [*written.get(key, ()), start[key]] for key in merged},
+        "app_before": unplanned.get("app_before", {}) | before,
+    }
+    return start | {"turn": Turn.arrived((Turn(start["turn"]).incoming or {}) | notes)}
 
 
 def _holds_only_results(messages: Any) -> bool:

@@ -1,10 +1,11 @@
 """Applies what a batch's calls did to the app: their messages, their writes, and an end to the turn."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall
-from langgraph.types import Send
+from langgraph.types import Overwrite, Send
 
 from planloom.calls.effects import effects_in, pack, unpack
 from planloom.execution.app_calls import result_message
@@ -55,10 +56,34 @@ def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
     writes = _hook_writes(calls)
     for effects in effects_in(update for call in calls for _, update in call.get("updates", ())):
         writes += effects.get("writes", ())
+    lasting = [pair for pair in writes if pair[0] != "messages" and journal.app.outlives_a_run(pair[0])]
     # What the new request and `before_agent` have set is newer than any of these.
-    newer = {*(session.turn.incoming or {}).get("app_keys", ()), *(key for key, _ in journal.writes)}
-    outdated = {"messages", *filter(journal.app.keeps_last, newer)}
-    journal.write(pair for pair in writes if pair[0] not in outdated and journal.app.outlives_a_run(pair[0]))
+    journal.write_first(_beneath_the_request(session, lasting))
+
+
+def _beneath_the_request(session: Session, writes: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """The state holds the request's values already. These writes leave it as if `writes` had come before them."""
+    app, request = session.journal.app, session.turn.incoming or {}
+
+    def replayed(key: str, earlier: Sequence[Any]) -> Any:
+        state = dict(request["app_before"])
+        for value in (*earlier, *request["app_writes"][key]):
+            state[key] = app.merged(state, key, value)
+        return state[key]
+
+    def is_as_requested(key: str) -> bool:
+        """Otherwise an edit has changed the key since, which a replay would undo."""
+        with contextlib.suppress(ValueError):  # Arrays do not say whether they are equal.
+            return bool(replayed(key, ()) == session.journal.first_values.get(key))
+        return False
+
+    merged = {
+        key: Overwrite(replayed(key, earlier))
+        for key in request.get("app_writes", ())
+        if (earlier := [value for name, value in writes if name == key]) and is_as_requested(key)
+    }
+    settled = {*merged, *filter(app.keeps_last, request.get("app_keys", ()))}
+    return [*(pair for pair in writes if pair[0] not in settled), *merged.items()]
 
 
 async def recall_hook_writes(session: Session) -> None:

@@ -36,6 +36,7 @@ class Journal:
         self.app = app or AppState()
         self.values: dict[str, Any] = dict(state or {})
         self.messages: list[AnyMessage] = self.values.pop("messages", [])
+        self.first_values = dict(self.values)
         self.writes: list[tuple[str, Any]] = []
         self.own_writes: list[tuple[str, Any]] = []
         """Those of `writes` that came through this journal, and not through one that shares its keys."""
@@ -84,6 +85,12 @@ class Journal:
                     raise ConfigurationError(
                         f"Middleware wrote {key!r}, which is not one of the app's keys. Declare it in state_schema."
                     )
+
+    def write_first(self, writes: Iterable[tuple[str, Any]]) -> None:
+        """Write to the app's keys as if nothing had been written yet, and then all that was."""
+        later = self.writes
+        self.values, self.writes, self.own_writes = dict(self.first_values), [], []
+        self.write([*writes, *later])
 
     def last_new_message(self) -> AnyMessage | None:
         """The last message, if it was written or changed in this visit."""

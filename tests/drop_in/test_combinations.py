@@ -251,7 +251,50 @@ def test_a_new_requests_own_value_is_not_overwritten_by_the_turn_that_it_replace
     agent = build([program("print(book(), confirm())"), "Dropped."], tools=[book])
     run(agent, GO)
     out = run(agent, {"messages": "Start again", "spent": 0, "notes": ["new"]})
-    assert (out["spent"], sorted(out["notes"])) == (0, ["booked", "new"])
+    assert (out["spent"], out["notes"]) == (0, ["booked", "new"])
+
+
+class Order(AgentState):
+    ship: Annotated[dict[str, str], operator.or_]
+    notes: Annotated[list[str], operator.add]
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["input", "input saved at exit", "hook", "an input that failed", "an input that was then edited"],
+)
+def test_an_abandoned_batchs_writes_are_merged_before_newer_ones(run, source):
+    def book() -> Command:
+        """Book a delivery."""
+        return Command(update={"ship": {"to": "old", "by": "van"}, "notes": ["booked"]})
+
+    def confirm() -> str:
+        """Ask."""
+        return interrupt("Go on?")
+
+    @mw.before_agent
+    def opening(state, _):
+        request = state["messages"][-1].text
+        if request == "Fail":
+            raise ConnectionError
+        return new if source == "hook" and request == "Again" else None
+
+    new, notes = {"ship": {"to": "new"}, "notes": ["new"]}, ["first", "booked", "new"]
+    model = ScriptedModel([program("print(book(), confirm())"), "Dropped."])
+    agent = create_agent(
+        model, [book, confirm], middleware=[opening], state_schema=Order, checkpointer=InMemorySaver()
+    )
+    run(agent, GO | {"notes": ["first"]})
+    if source.startswith("an input"):
+        with pytest.raises(ConnectionError):
+            run(agent, {"messages": "Fail", **new})
+    if source.endswith("edited"):
+        agent.update_state(THREAD, {"notes": ["edit"]})
+        notes = ["first", "new", "edit", "booked"]
+    again = {"messages": "Again"} | (new if source.startswith("input") else {})
+    out = agent.invoke(again, THREAD, durability="exit") if source.endswith("exit") else run(agent, again)
+    for state in (out, agent.get_state(THREAD).values):
+        assert (state["ship"], state["notes"]) == ({"to": "new", "by": "van"}, notes)
 
 
 def test_a_turn_that_a_hook_ends_does_not_give_the_last_turns_answer(run, build):
