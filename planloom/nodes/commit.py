@@ -13,7 +13,7 @@ from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import plan_digest, todos
-from planloom.state.rounds import first_restated
+from planloom.state.rounds import first_restated, wording_is_outdated
 from planloom.state.turn import Approvals, Review, Turn, TurnChange
 from planloom.tasks.origin import origin
 from planloom.tasks.records import Patch, TaskRecord, label, patched, walk
@@ -41,10 +41,10 @@ def commit_plan(
 
 
 def _keeps_outdated_wording(before: AgentState, new: Turn) -> bool:
-    """Wording that an edit of the state has outdated stays so until a plan brings its own."""
+    """Noting the new work would hide an edit of the state, so that waits until a plan brings its own wording."""
     old = turn_of(before)
     is_kept = (old.id, old.answer, old.program) == (new.id, new.answer, new.program)
-    return is_kept and old.has_other_work(current_tasks(before))
+    return is_kept and wording_is_outdated(before)
 
 
 def revision_rules(settings: Settings, state: AgentState) -> Rules:

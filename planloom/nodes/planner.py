@@ -22,7 +22,7 @@ from planloom.session.session import Session
 from planloom.state import admission
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import still_faulted
-from planloom.state.rounds import latest_tasks, rounds_of
+from planloom.state.rounds import latest_tasks, rounds_of, wording_is_outdated
 from planloom.state.turn import Review, Stop, Turn
 from planloom.tasks.records import Patch, as_planned
 
@@ -84,12 +84,7 @@ async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     change = last.reopened(incoming["id"], kept, now) | Review.barring(still_faulted(state, kept, task_id))
     is_earlier = all(task["id"] != task_id for task in latest_tasks(state))
     # The new turn forgets the decisions, and keeps the results of the calls that they changed.
-    was_changed = (
-        last.approvals.overruled
-        or last.has_other_work(tasks)
-        or any(decision["type"] == "respond" for decision in last.approvals.decisions.values())
-    )
-    if was_changed:
+    if was_changed := wording_is_outdated(state):
         change |= Turn.worded(None)
     if last.program is not None and (is_earlier or was_changed or redo.outdates_the_answer(patches)):
         change |= last.program_outdated()

@@ -28,7 +28,7 @@ async def reviewer(session: Session) -> Update:
         return {"turn": Review.revision_wanted(None)}
     model = settings.models.get("reviewer")
     wording = program_answer(state) if at_end else None
-    if model is not None and wording is not None and _went_otherwise(state):
+    if model is not None and wording is not None and anything_amiss(latest_tasks(state)):
         wording = None  # It was written for a run in which every call works.
     worded = Turn.replied(Reply(text=wording, writer="program")) if wording is not None else TurnChange()
     if not _is_due(settings, state, is_answered=wording is not None):
@@ -57,14 +57,6 @@ async def reviewer(session: Session) -> Update:
         return {"turn": change}
     announce(session, current_tasks(state), dropped)
     return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}
-
-
-def _went_otherwise(state: AgentState) -> bool:
-    """A call for which a person replied completes like any other, although its tool never ran."""
-    decisions = turn_of(state).approvals.decisions.items()
-    return anything_amiss(latest_tasks(state)) or any(
-        decision["type"] == "respond" and not key.startswith("unknown:") for key, decision in decisions
-    )
 
 
 def _reworded(state: AgentState) -> list[Patch]:

@@ -31,6 +31,7 @@ from planloom.session.settings import Settings
 from planloom.state.admission import left_in_doubt
 from planloom.state.agent_state import AgentState, RunStatus, Update, applied, current_tasks, turn_of
 from planloom.state.progress import conclude, cut_short, failures
+from planloom.state.rounds import wording_is_outdated
 from planloom.state.turn import Approvals, Reply, Stop, Turn
 from planloom.tasks.records import walk
 from planloom.tasks.references import UnresolvedError
@@ -222,14 +223,8 @@ def _from_reply(reply: Reply) -> _Answer:
 def _from_the_plan(state: AgentState) -> _Answer:
     """A JSON plan's own wording, if it gave one and it is still true."""
     turn, tasks = turn_of(state), current_tasks(state)
-    # A call that a person edited inside a model step or an owner leaves no trace on its task.
-    is_doubtful = turn.review.shortfall or turn.approvals.overruled
-    if (
-        not turn.answer
-        or is_doubtful
-        or turn.has_other_work(tasks)
-        or not answers.still_holds(turn.answer, tasks)
-    ):
+    is_doubtful = turn.review.shortfall or wording_is_outdated(state)
+    if not turn.answer or is_doubtful or not answers.still_holds(turn.answer, tasks):
         return _Answer()
     try:
         return _Answer(answers.render_template(turn.answer, state))

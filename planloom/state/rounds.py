@@ -75,16 +75,25 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
     return min(plans, default=None)
 
 
-def program_answer(state: AgentState) -> str | None:
-    """The text of the latest program's `answer(...)`, unless it was worded for other calls than those that ran."""
-    turn, (program, tasks) = turn_of(state), rounds_of(state)[-1]
-    # A call in a model step has no task of its own, so only the decision shows that it was edited.
-    was_edited = any(decision["type"] == "edit" for decision in turn.approvals.decisions.values()) or any(
-        task["edited_args"] is not None for _, task in walk(tasks)
+def wording_is_outdated(state: AgentState) -> bool:
+    """Whether a plan's answer, which is worded before its calls run, may speak of other calls than those that ran.
+
+    A changed call counts for the rest of the turn, since a later plan may restate it and be given its result.
+    """
+    turn, tasks = turn_of(state), current_tasks(state)
+    return (
+        turn.approvals.has_overruled  # A call in a model step or an owner has no task to show it.
+        or any(task["edited_args"] is not None for _, task in walk(tasks))
+        or turn.has_other_work(tasks)
     )
-    if program is None or was_edited or turn.program_is_outdated or turn.has_other_work(current_tasks(state)):
+
+
+def program_answer(state: AgentState) -> str | None:
+    """The text of the latest program's `answer(...)`, unless it is outdated."""
+    turn = turn_of(state)
+    if turn.program is None or turn.program_is_outdated or wording_is_outdated(state):
         return None
-    return answer_of(tasks)
+    return answer_of(latest_tasks(state))
 
 
 def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:

@@ -6,7 +6,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from planloom import ConfigurationError, Limits, create_plan_agent, redo
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, nodes, program, scripted
 from tests.support.harness import (
     GO_ON,
@@ -301,3 +301,44 @@ def test_a_program_is_read_whole_and_as_written(run, reply, sent):
     agent, _, spy = scripted(reply, "ANSWER: Done.")
     run(agent, GOAL)
     assert [args["value"] for _, args in spy.calls] == sent
+
+
+SENDS = call("send", "echo", value="a")
+RESPOND = {"decisions": [{"type": "respond", "message": "Not today."}]}
+
+
+def guarded(model):
+    guard = {"echo": {"allowed_decisions": ["approve", "respond"]}}
+    spy = Spy()
+    tools = [tool.model_copy(update={"metadata": {"side_effects": True}}) for tool in spy.tools]
+    return create_plan_agent(model, tools, checkpointer=InMemorySaver(), interrupt_on=guard), spy
+
+
+@pytest.mark.parametrize("written", [plan(SENDS, answer="Sent."), {"program": 'echo("a")\nanswer("Sent.")'}])
+@pytest.mark.parametrize(("decision", "said"), [(RESPOND, "Not today."), ("yes", "Sent.")])
+def test_with_no_model_a_plans_wording_is_sent_only_if_its_tool_ran(run, written, decision, said):
+    agent, _ = guarded(None)
+    run(agent, {"tasks_context": written})
+    text = answer(run.resume(agent, decision))
+    assert said in text and ("Sent." in text) == (said == "Sent.")
+
+
+def test_a_response_inside_a_model_step_drops_the_plans_wording(run):
+    steps = [tool_call("echo", value="a"), "Left to you."]
+    agent, spy = guarded(ScriptedModel(executor=steps, reviewer=[SATISFIED], summarizer=["Not sent."]))
+    run(agent, given({"id": "send", "description": "Send it"}, answer="Sent."))
+    assert (answer(run.resume(agent, RESPOND)), spy.calls) == ("Not sent.", [])
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [plan(SENDS, answer="Sent."), plan(SENDS, call("t", "add", a=1, b=2), answer="Sent it."), SATISFIED],
+        [program('echo("a")', f"divide(1, {by})", 'answer("Sent.")') for by in (0, 1)],
+    ],
+)
+def test_a_later_plan_does_not_claim_a_call_that_a_person_answered(run, replies):
+    agent, spy = guarded(ScriptedModel([*replies, "ANSWER: Not sent."]))
+    run(agent, GOAL)
+    assert answer(run.resume(agent, RESPOND)) == "Not sent."
+    assert "echo" not in spy.names

@@ -57,8 +57,16 @@ class Approvals:
 
     @property
     def overruled(self) -> list[str]:
-        """The digests of the calls whose arguments a person replaced. A revision does not drop these."""
+        """The digests of the calls that a person edited, or answered in the tool's place. A revision keeps these."""
         return self._saved.get("overruled", [])
+
+    @property
+    def has_overruled(self) -> bool:
+        """Earlier releases saved a response only as a decision. One for an unknown outcome says that the tool ran."""
+        return bool(self.overruled) or any(
+            decision["type"] == "respond" and not key.startswith("unknown:")
+            for key, decision in self.decisions.items()
+        )
 
     def was_settled(self, call_digest: str) -> bool:
         """Whether a person gave a result for this call's unknown outcome, or failed it."""
@@ -132,6 +140,7 @@ class Approvals:
             digests = [request["digest"], digest(tool, args)]
             if decision["type"] == "edit":
                 decisions[request["key"].removesuffix(digests[0]) + digests[1]] = decision
+            if decision["type"] in ("edit", "respond"):
                 overruled += digests
             elif decision["type"] == "reject":
                 refused.append(
