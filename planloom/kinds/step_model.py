@@ -122,7 +122,8 @@ class StepModel:
     def _check_no_failure_is_hidden(self) -> None:
         """A hook may replace a reply that gives up. One that only puts words around it has made no result."""
         text = final_text(reply := self._reply())
-        if self._has_given_up and not reply.tool_calls and "FAILED" in text and not reason_to_give_up(text):
+        is_hidden = reason_to_give_up(text, anywhere=True) and not reason_to_give_up(text)
+        if self._has_given_up and is_hidden and not reply.tool_calls:
             raise StepStoppedError(text)
 
     def _check_the_one_tool_is_shown(self) -> None:

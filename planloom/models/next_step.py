@@ -102,9 +102,10 @@ async def ask_next_step(
 
     def hear(text: str) -> None:
         nonlocal lines_heard
-        if marker := _marker_in(text):
+        _, word, words = _at_marker(text)
+        if word:
             if streams:
-                relay.show(text[marker.end() :])
+                relay.show(words)
         elif starts_early and text.count("\n") != lines_heard and (opener := _OPENS_PROGRAM.search(text)):
             lines_heard = text.count("\n")
             early_calls.start(session, _block_at(text, opener.end())[0], context)
@@ -130,44 +131,40 @@ async def ask_next_step(
     return step
 
 
-def without_marker(text: str, *, is_whole: bool) -> str:
-    """For a model that was asked for the answer alone, and may still mark it. What may become a marker is held."""
-    if marker := _MARKER.match(text):
-        return text[marker.end() :]
-    may_become_one = any(f"{word}:".startswith(text.strip("*")) for word in ("ANSWER", "UNABLE", "QUESTION"))
-    return "" if may_become_one and not is_whole else text
+def _at_marker(text: str) -> tuple[str, str, str]:
+    """What precedes a reply's marker, the marker's word, and the rest. With no marker, all of it is the rest.
 
-
-def word_of(text: str) -> str:
-    """How a model that was asked for the answer alone ends the turn. Past its start, an answer may list questions."""
-    marker = _marker_in(text)
-    return "ANSWER" if marker is None or (marker.start() and marker["word"] == "QUESTION") else marker["word"]
+    A marker counts only before any block: a model may go on to imagine how its program ended.
+    """
+    marker = _MARKER.search(text)
+    if marker is None or "```" in (before := text[: marker.start()]) or "{" in before:
+        return "", "", text
+    return before, marker["word"], text[marker.end() :]
 
 
 def split_answer(text: str) -> tuple[str, str]:
-    """The marker of a model that was asked for the answer alone, if it gave one, and its words."""
-    word, words = word_of(text), without_marker(text, is_whole=True)
-    return "" if (word, words) == ("ANSWER", text) else f"{word}: ", words
+    """The marker, if any, and the words of a model that was asked for the answer alone.
+
+    Past its start, an answer may list questions, so only giving up counts there.
+    """
+    before, word, words = _at_marker(text)
+    return f"{word}: " if word == "UNABLE" or (word and not before) else "", text if before else words
 
 
-def _marker_in(text: str) -> re.Match[str] | None:
-    """A marker counts only before any block: a model may go on to imagine how its program ended."""
-    marker = _MARKER.search(text)
-    return (
-        marker
-        if marker and "```" not in text[: marker.start()] and "{" not in text[: marker.start()]
-        else None
-    )
+def answer_so_far(text: str) -> str:
+    """What can be shown of such a reply while it streams. What may become a marker is held."""
+    may_become_one = any(f"{word}:".startswith(text.strip("*")) for word in ("ANSWER", "UNABLE", "QUESTION"))
+    return "" if may_become_one else split_answer(text)[1]
 
 
-def _depends_on_a_kept_tag(text: str) -> bool:
+def _depends_on_a_kept_tag(text: str, before: str, word: str, words: str) -> bool:
     """Whether the reply would be read another way if a closing tag in it ended a thought."""
     if any(_MARKER.match(rest) or _OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
         return True
-    if not (marker := _marker_in(text)):  # A brace or a fence in the thought may be why no marker counts.
-        return bool(_MARKER.search(after_closing_tag_in_prose(text)))
-    rest = after_closing_tag_in_prose(text[marker.end() :])
-    return is_between_tags(text, marker.start()) or any(
+    rest = after_closing_tag_in_prose(words)
+    if not word:  # A brace or a fence in the thought may be why no marker counts.
+        return bool(_MARKER.search(rest))
+    return is_between_tags(text, len(before)) or any(
         form.search(rest) for form in (_MARKER, _OPENS_PROGRAM, _PLAN_KEY)
     )
 
@@ -180,8 +177,9 @@ def _is_prose(text: str) -> bool:
 
 
 def _split(text: str) -> tuple[str, str]:
-    if marker := _marker_in(text):
-        return f"{marker['word']}: ", text[marker.end() :]
+    _, word, words = _at_marker(text)
+    if word:
+        return f"{word}: ", words
     return ("", text) if _is_prose(text) else (text, "")
 
 
@@ -231,10 +229,11 @@ class _Reader:
             [call] = reply.tool_calls
             if call["name"] == settings.response_format.schema.get("title"):
                 return self._ending("ANSWER", as_text(to_json(call["args"])), reply)
-        if _depends_on_a_kept_tag(text):
+        before, word, words = _at_marker(text)
+        if _depends_on_a_kept_tag(text, before, word, words):
             raise PlanError([_THOUGHT_OR_EXAMPLE])
-        if marker := _marker_in(text):
-            return self._ending(marker["word"], text[marker.end() :], reply)
+        if word:
+            return self._ending(word, words, reply)
         if (
             settings.like_create_agent
             and _is_prose(text)

@@ -16,7 +16,7 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask, reply_to
-from planloom.models.next_step import split_answer, without_marker, word_of
+from planloom.models.next_step import answer_so_far, split_answer
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
@@ -251,10 +251,10 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, word
     relay = Relay(session.driver, ensure_config(), "summarizer")
     is_held_back = session.settings.middleware.answer_cleaners or may_stream_thoughts(model)
     streams = has_readers(ensure_config()) and not is_held_back
-    hear = (lambda text: relay.show(without_marker(text, is_whole=False))) if streams else None
+    hear = (lambda text: relay.show(answer_so_far(text))) if streams else None
     try:
         reply = await reply_to(session, "summarizer", model, prompt, hear=hear, split=split_answer)
-        text = without_marker(final_text(reply), is_whole=True)
+        text, stop = _words_and_stop(reply)
         if streams:
             relay.show(text)
     finally:
@@ -265,21 +265,22 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, word
         is_by_model=True,
         streamed_as=relay.message_id if relay.sent else None,
         details={"usage_metadata": reply.usage_metadata, "response_metadata": reply.response_metadata},
-        stop=_stop_in(reply),
+        stop=stop,
     )
 
 
 def _as_response(form: ResponseFormat, reply: AIMessage) -> _Answer:
-    if stop := _stop_in(reply):  # Any JSON in it, such as a server's error, is not the response.
-        return _Answer(without_marker(final_text(reply), is_whole=True), is_by_model=True, stop=stop)
+    text, stop = _words_and_stop(reply)
+    if stop:  # Any JSON in it, such as a server's error, is not the response.
+        return _Answer(text, is_by_model=True, stop=stop)
     value = form.read(reply)
     return _Answer(as_text(value), is_by_model=True, structured=value)
 
 
-def _stop_in(reply: AIMessage) -> Stop | None:
-    text = final_text(reply)
-    if (word := word_of(text)) == "QUESTION":
-        return Stop(reason="needs_input", detail=without_marker(text, is_whole=True))
-    if word == "UNABLE":
-        return Stop(reason="review_unsatisfied", detail="the model could not write the answer")
-    return None
+def _words_and_stop(reply: AIMessage) -> tuple[str, Stop | None]:
+    marker, words = split_answer(final_text(reply))
+    stops = {
+        "QUESTION: ": Stop(reason="needs_input", detail=words),
+        "UNABLE: ": Stop(reason="review_unsatisfied", detail="the model could not write the answer"),
+    }
+    return words, stops.get(marker)

@@ -68,10 +68,10 @@ def final_text(reply: AIMessage) -> str:
     return VisibleText().finish(reply)
 
 
-def reason_to_give_up(text: str, who: str = "the model") -> str | None:
-    """The reason in a reply that begins with `FAILED:`, plain or in Markdown. `None` for any other reply."""
+def reason_to_give_up(text: str, who: str = "the model", *, anywhere: bool = False) -> str | None:
+    """The reason in a reply that begins with `FAILED:`, plain or in Markdown, or has it `anywhere`. Else `None`."""
     for said in (text, *after_closing_tags(text)):
-        if marker := _GIVES_UP.match(said):
+        if marker := (_GIVES_UP.search if anywhere else _GIVES_UP.match)(said):
             return said[marker.end() :].strip() or f"{who} could not do it"
     return None
 

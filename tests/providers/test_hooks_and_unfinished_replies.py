@@ -108,7 +108,10 @@ def test_half_an_answer_is_not_taken_for_the_structured_response(unfinished):
     assert (out["status"], out["structured_response"]) == ("completed", {"to": "Ann"})
 
 
-@pytest.mark.parametrize(("wording", "status"), [("[AI] {}", "failed"), ("No data today.", "completed")])
+@pytest.mark.parametrize(
+    ("wording", "status"),
+    [("[AI] {}", "failed"), ("No data today.", "completed"), ("No job is in the state FAILED.", "completed")],
+)
 def test_a_step_that_gives_up_fails_unless_a_hook_replaces_its_reply(wording, status):
     hook = wrap_model_call(
         lambda request, handler: AIMessage(wording.format(handler(request).result[0].text))
