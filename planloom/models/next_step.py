@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,7 @@ _MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
+_MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
 _TEXT_OR_FENCE = re.compile(
     r"""(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?:(?P=long)|\\?\Z)|(?P<short>["'])(?:\\.|[^\\\n])*?(?P=short)"""
@@ -50,6 +52,10 @@ _FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UN
 _NO_PLAN = (
     "the reply holds no plan, so nothing was run; put code in one ```python block, or else begin with ANSWER:, "
     "QUESTION: or UNABLE:"
+)
+_NO_PROGRAM_NOW = (
+    "the reply holds a program, and none will run; begin with ANSWER: and say what happened, or with UNABLE: if "
+    "work remains"
 )
 _THOUGHT_OR_EXAMPLE = (
     "a closing tag comes with a marker or a plan, and may end a thought or an example; put the tags that you "
@@ -152,9 +158,19 @@ def split_answer(text: str) -> tuple[str, str]:
 
 
 def answer_so_far(text: str) -> str:
-    """What can be shown of such a reply while it streams. What may become a marker is held."""
-    may_become_one = any(f"{word}:".startswith(text.strip("*")) for word in ("ANSWER", "UNABLE", "QUESTION"))
-    return "" if may_become_one else split_answer(text)[1]
+    """What can be shown of such a reply while it streams. What may become a marker or a program is held."""
+    if any(f"{word}:".startswith(text.strip("*")) for word in ("ANSWER", "UNABLE", "QUESTION")):
+        return ""
+    marker, words = split_answer(text)
+    return words if marker else _MAY_OPEN_PROGRAM.split(words, maxsplit=1)[0].rstrip()
+
+
+def check_is_no_program(text: str, callees: Collection[str]) -> None:
+    """An answer may show code. A block that calls one of `callees`, and does not define it, was meant to run."""
+    code = "\n".join(_block_at(text, opener.end())[0] for opener in _OPENS_PROGRAM.finditer(text))
+    called = set(re.findall(r"(?<![\w.])(\w+)\(", code)) - set(re.findall(r"\bdef (\w+)", code))
+    if not called.isdisjoint(callees):
+        raise PlanError([_NO_PROGRAM_NOW])
 
 
 def _depends_on_a_kept_tag(text: str, before: str, word: str, words: str) -> bool:

@@ -15,14 +15,14 @@ from planloom.execution.marks import unknown_outcomes
 from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
-from planloom.models.asking import UnusableReplyError, ask, reply_to
-from planloom.models.next_step import answer_so_far, split_answer
+from planloom.models.asking import UnusableReplyError, ask
+from planloom.models.next_step import answer_so_far, check_is_no_program, split_answer
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
+from planloom.programs.vocabulary import ANSWER, Vocabulary
 from planloom.providers.replies import ending_fault, final_text
 from planloom.providers.streams import may_stream_thoughts
-from planloom.providers.structured import ResponseFormat
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
 from planloom.session.journal import ENDED_BY_MIDDLEWARE
@@ -179,7 +179,8 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     except BudgetSpentError as spent:
         return dataclasses.replace(plain, text=_words_of_a_hook(spent.stop) or plain.text, stop=spent.stop)
     except UnusableReplyError as error:
-        return dataclasses.replace(plain, stop=error.stop("invalid_response", "structured response"))
+        what = "structured response" if settings.response_format else "answer"
+        return dataclasses.replace(plain, stop=error.stop("invalid_response", what))
     if not written.text and plain.remark == _CUT_SHORT:
         return plain
     if not written.text:
@@ -237,6 +238,7 @@ def _from_the_plan(state: AgentState) -> _Answer:
 async def _from_the_model(session: Session, model: Any, notice: str | None, worded: _Answer) -> _Answer:
     draft = worded.text
     prompt = functools.partial(answer_prompt, model=model, notice=notice, draft=draft)
+    read = functools.partial(_read, session.settings, draft)
     if (form := session.settings.response_format) is not None:
         if (
             session.settings.like_create_agent
@@ -246,41 +248,34 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, word
         ):
             with contextlib.suppress(PlanError):  # The answer may be the response already.
                 return _Answer(draft, is_by_model=True, structured=form.read(AIMessage(draft)))
-        read = functools.partial(_as_response, form)
         return await ask(session, "summarizer", model, prompt, read, form=form.form, split=split_answer)
     relay = Relay(session.driver, ensure_config(), "summarizer")
     is_held_back = session.settings.middleware.answer_cleaners or may_stream_thoughts(model)
     streams = has_readers(ensure_config()) and not is_held_back
     hear = (lambda text: relay.show(answer_so_far(text))) if streams else None
     try:
-        reply = await reply_to(session, "summarizer", model, prompt, hear=hear, split=split_answer)
-        text, stop = _words_and_stop(reply)
+        written = await ask(session, "summarizer", model, prompt, read, hear=hear, split=split_answer)
         if streams:
-            relay.show(text)
+            relay.show(written.text)
     finally:
         await relay.close()
-    return _Answer(
-        text,
-        _CUT_SHORT if ending_fault(reply) else "",
-        is_by_model=True,
-        streamed_as=relay.message_id if relay.sent else None,
-        details={"usage_metadata": reply.usage_metadata, "response_metadata": reply.response_metadata},
-        stop=stop,
-    )
+    return dataclasses.replace(written, streamed_as=relay.message_id if relay.sent else None)
 
 
-def _as_response(form: ResponseFormat, reply: AIMessage) -> _Answer:
-    text, stop = _words_and_stop(reply)
-    if stop:  # Any JSON in it, such as a server's error, is not the response.
-        return _Answer(text, is_by_model=True, stop=stop)
-    value = form.read(reply)
-    return _Answer(as_text(value), is_by_model=True, structured=value)
-
-
-def _words_and_stop(reply: AIMessage) -> tuple[str, Stop | None]:
+def _read(settings: Settings, draft: str, reply: AIMessage) -> _Answer:
     marker, words = split_answer(final_text(reply))
-    stops = {
+    if not marker and words != draft:
+        names = Vocabulary(settings.tools, settings.agents.keys())
+        check_is_no_program(words, {*names.tools, *names.owners, ANSWER})
+    stop = {
         "QUESTION: ": Stop(reason="needs_input", detail=words),
         "UNABLE: ": Stop(reason="review_unsatisfied", detail="the model could not write the answer"),
-    }
-    return words, stops.get(marker)
+    }.get(marker)
+    if (form := settings.response_format) is None:
+        details = {"usage_metadata": reply.usage_metadata, "response_metadata": reply.response_metadata}
+        remark = _CUT_SHORT if ending_fault(reply) else ""
+        return _Answer(words, remark, is_by_model=True, details=details, stop=stop)
+    if stop:  # Any JSON in it, such as a server's error, is not the response.
+        return _Answer(words, is_by_model=True, stop=stop)
+    value = form.read(reply)
+    return _Answer(as_text(value), is_by_model=True, structured=value)

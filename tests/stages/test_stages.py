@@ -342,3 +342,39 @@ def test_a_later_plan_does_not_claim_a_call_that_a_person_answered(run, replies)
     run(agent, GOAL)
     assert answer(run.resume(agent, RESPOND)) == "Not sent."
     assert "echo" not in spy.names
+
+
+MORE = program('echo({"to": "Ann"})', 'answer("Sent.")')
+
+
+def summarized_by(*replies, **options):
+    return scripted(LOOK, "ANSWER: Three.", models={"summarizer": ScriptedModel(replies)}, **options)[0]
+
+
+@pytest.mark.parametrize("response_format", [None, {"type": "object"}])
+@pytest.mark.parametrize("reply", [MORE, f"One more step.\n{MORE}", program('answer("Sent.")')])
+def test_a_summarizers_program_is_no_answer(run, reply, response_format):
+    out = run(summarized_by(*[reply] * 3, response_format=response_format), GOAL)
+    assert ending(out) == ("partial", "invalid_response")
+    assert answer(out).startswith("Three.") and "Sent" not in answer(out)
+    assert out.get("structured_response") is None
+
+
+def test_a_summarizers_program_is_sent_back_and_never_streamed(run):
+    heard = run.stream(summarized_by(MORE, "It is three."), GOAL, stream_mode="messages")
+    assert "".join(chunk.text for chunk, _ in heard) == "It is three."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Run `this`:\n{program('print(1 + 2)')}\nIt gives `3`",
+        program("def add(a, b):", "    return a + b", "add(1, 2)"),
+        f"ANSWER: {MORE}",
+    ],
+)
+def test_a_summarizers_answer_may_show_code(run, reply):
+    agent = summarized_by(reply, checkpointer=InMemorySaver())
+    heard = "".join(chunk.text for chunk, _ in run.stream(agent, GOAL, stream_mode="messages"))
+    out = agent.get_state(THREAD).values
+    assert (out["status"], answer(out), heard) == ("completed", reply.removeprefix("ANSWER: "), answer(out))
