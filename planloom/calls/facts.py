@@ -19,9 +19,10 @@ DECLARED_ABOVE: ContextVar[frozenset[str]] = ContextVar("planloom_declared_above
 
 def side_effects_of(tool: BaseTool, at_most_once: bool) -> bool | None:
     """Whether a call changes anything, or `None` where nobody has said. A name is no evidence."""
-    metadata = tool.metadata or {}
-    if at_most_once:
-        return True
+    return True if at_most_once else side_effects_in(tool.metadata or {})
+
+
+def side_effects_in(metadata: Mapping[str, Any]) -> bool | None:
     if (declared := metadata.get("side_effects")) is not None:
         return bool(declared)
     # langchain.mcp nests MCP's hints, and langchain-mcp-adapters puts them at the top in camel case.

@@ -40,6 +40,11 @@ class Try(NamedTuple):
 _TRIES: ContextVar[tuple[tuple["OwnerCalls", Try], ...]] = ContextVar("planloom_owners_tries", default=())
 
 
+def failure(error: BaseException | str) -> CallRecord:
+    """The keys of an entry that say how its call failed."""
+    return {"status": "failed", "error": shorten(failed(error)["patch"]["error"], SHOWN)}
+
+
 class OwnerCalls:
     """The calls of one attempt at an owner's task. `earlier` is `None` under a turn's first plan.
 
@@ -58,8 +63,8 @@ class OwnerCalls:
         self.top = batch.scope.records[top_id(path)]
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
-        self.failed: list[CallRecord] = []
-        """The entries of the calls that failed without acting. They are never given to another call."""
+        self.described: list[CallRecord] = []
+        """The entries that no other call is given: of calls that failed without acting, and of the owner's own code."""
         self._before, self._lock = before, threading.Lock()
         self._forgotten = [] if can_resume else merged(before)
         self._can_resume = can_resume
@@ -109,6 +114,11 @@ class OwnerCalls:
             yield
         finally:
             _TRIES.reset(token)
+
+    def describe(self, place: str, name: str, args: dict[str, Any], ending: CallRecord) -> None:
+        """Without this, any later call could pass for having done what the owner could not."""
+        entry = {"id": digest(self.batch.key, f"{self.path}#{place}")[:12], "plan": plan_of(self.top)}
+        self.described.append(entry | described(name, args) | ending)
 
     def break_off(self) -> None:
         """An error ends the attempt, so the owner may not have saved a call. Each is now known by its site too."""
@@ -176,13 +186,10 @@ class OwnersCall:
     def failed_after_acting(self, error: str, edited_args: dict[str, Any] | None) -> None:
         self._note({"id": uuid.uuid4().hex[:12], "result": None, "error": error, "unfit": True}, edited_args)
 
-    def failed(self, error: str, edited_args: dict[str, Any] | None) -> None:
-        """Without this, any later call could pass for having done what the owner could not."""
+    def failed(self, error: BaseException | str, edited_args: dict[str, Any] | None) -> None:
         args = self._args if edited_args is None else edited_args
         for level in self._keys:
-            entry = {"id": digest(level.batch.key, self._site(level))[:12], "plan": plan_of(level.top)}
-            ending = {"status": "failed", "error": shorten(error, SHOWN)}
-            level.failed.append(entry | described(self._name, args) | ending)
+            level.describe(self._place, self._name, args, failure(error))
 
     @contextlib.contextmanager
     def noting_a_failure(self, edited_args: dict[str, Any] | None) -> Iterator[None]:
@@ -190,7 +197,7 @@ class OwnersCall:
             yield
         except Exception as error:
             if not isinstance(error, GraphBubbleUp):
-                self.failed(failed(error)["patch"]["error"], edited_args)
+                self.failed(error, edited_args)
             raise
 
     def _site(self, level: OwnerCalls) -> str:

@@ -148,7 +148,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if isinstance(verdict, Deny):
             raise CallDeniedError(verdict.reason, verdict.cause)
         text = as_text((verdict.edited_args or {}).get(first, text))
-        with _admitted(tool), known.noting_a_failure(verdict.edited_args):
+        with _admitted(tool.name), known.noting_a_failure(verdict.edited_args):
             output = await self._once(
                 tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
             )
@@ -234,10 +234,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         edited_args = verdict.edited_args
 
         async def make() -> Any:
-            with (
-                contextlib.nullcontext() if tool is None else _admitted(tool),
-                known.noting_a_failure(edited_args),
-            ):
+            with _admitted(call["name"]), known.noting_a_failure(edited_args):
                 output = await execute(request)
             if known.is_remembered:
                 # A call that failed may be made again.
@@ -414,8 +411,8 @@ def _own_tool(tool: BaseTool) -> OwnTool:
 
 
 @contextlib.contextmanager
-def _admitted(tool: PreparedTool) -> Iterator[None]:
-    token = ADMITTED.set(tool.name)
+def _admitted(tool: str) -> Iterator[None]:
+    token = ADMITTED.set(tool)
     try:
         yield
     finally:

@@ -173,7 +173,7 @@ class Delegation:
 DELEGATION: ContextVar[Delegation | None] = ContextVar("planloom_delegation", default=None)
 """Set for as long as an owner works."""
 ADMITTED: ContextVar[str | None] = ContextVar("planloom_admitted", default=None)
-"""Inside an owner, the tool whose running call has passed the policy, so that nobody is asked twice."""
+"""Inside an owner, the tool whose running call has passed the policy, so that it is asked about and noted once."""
 RUNS_AN_ACTION = "planloom_action"
 """In the metadata of a tool by which a role's plan runs one of its actions."""
 _REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")

@@ -10,7 +10,7 @@ from langchain_core.exceptions import ModelError
 from langchain_core.messages import (
     HumanMessage,
 )
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import RunnableConfig, merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.types import Interrupt
 
@@ -22,6 +22,7 @@ from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, describe, failed, status_of
+from planloom.execution.owner_code import OwnCodeCalls
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.policy import Allow, Call, CallDeniedError, decide
 from planloom.execution.scope import Scope
@@ -117,7 +118,8 @@ async def _ask(
     batch: Batch, path: str, task: TaskRecord, request: str, guard: OwnerGuard, counter: UsageCounter
 ) -> Outcome:
     meter, agent = batch.session.meter, batch.settings.agents[task["owner"] or ""]
-    config = merge_configs(inner_config(batch, {"planloom_task": path}), {"callbacks": [guard, counter]})
+    watchers: RunnableConfig = {"callbacks": [guard, counter, OwnCodeCalls(guard)]}
+    config = merge_configs(inner_config(batch, {"planloom_task": path}), watchers)
     config = with_bare_answer_for(config, guard.questions.may_have_a_bare_answer)
     try:
         try:
@@ -197,7 +199,7 @@ async def _save_attempt(
         "decided": [*guard.refusals, *guard.edits],
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,
-        "failed_calls": guard.calls.failed,
+        "failed_calls": guard.calls.described,
         "unstable_ids": [pause.id for pause in pauses if is_afresh],
         **guard.questions.to_save(pauses),
     }

@@ -1,12 +1,13 @@
 """A guarded tool stays guarded inside an owner."""
 
+import contextlib
 from dataclasses import replace
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, ToolRuntime
@@ -328,7 +329,7 @@ def test_a_roles_revision_does_not_repeat_an_action_with_the_function_of_a_side_
     assert (run(agent, given(JOB))["status"], mailed) == ("completed", ["ann"])
 
 
-@pytest.mark.parametrize("owner", [graph, nested, role])
+@pytest.mark.parametrize("owner", [graph, nested, role, own_code])
 @pytest.mark.parametrize(
     ("instead", "status"), [(call("look", "echo"), "partial"), (call("again", "send", to="ann"), "completed")]
 )
@@ -339,7 +340,7 @@ def test_a_look_up_does_not_replace_a_side_effect_that_failed_in_an_owner(run, s
     assert run(agent, given(JOB))["status"] == status
 
 
-@pytest.mark.parametrize("owner", [graph, nested])
+@pytest.mark.parametrize("owner", [graph, nested, own_code])
 def test_a_look_up_does_not_replace_a_failed_side_effect_that_only_the_owner_has(run, owner):
     own = Spy(send)
     own.tools[0].metadata = {"side_effects": True}
@@ -347,7 +348,49 @@ def test_a_look_up_does_not_replace_a_failed_side_effect_that_only_the_owner_has
     model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[look], summarizer=["Done."])
     known = {"echo": ToolOptions(side_effects=False)}
     agent = create_plan_agent(model, [echo], agents={"helper": owner(own, "slow")}, tool_options=known)
-    assert run(agent, given(JOB))["status"] == "partial"
+    out = run(agent, given(JOB))
+    assert (out["status"], len(tasks(out)["job"]["calls"])) == ("partial", 1)
+
+
+@pytest.mark.parametrize("as_tool_call", [False, True])
+def test_the_record_shows_how_each_call_of_an_owners_own_code_ended(run, as_tool_call):
+    tries = []
+
+    @tool
+    def send(to: str, lines: object):
+        """Send a mail."""
+        tries.append(list(lines))
+        if len(tries) == 1:
+            raise ToolException("The mailbox is full.")
+        return "sent"
+
+    def once_more():
+        args = {"to": "ann", "lines": iter(["Hello"])}
+        send.invoke({"type": "tool_call", "id": "1", "name": "send", "args": args} if as_tool_call else args)
+
+    def twice(_):
+        with contextlib.suppress(ToolException):
+            once_more()
+        once_more()
+        return "Done."
+
+    send.metadata, send.handle_tool_error = {"side_effects": True}, as_tool_call
+    out = run(create_plan_agent(None, agents={"helper": RunnableLambda(twice)}), given(JOB))
+    endings = [(one["args"]["to"], one.get("error") or one["result"]) for one in tasks(out)["job"]["calls"]]
+    assert (out["status"], endings) == ("completed", [("ann", "The mailbox is full."), ("ann", "sent")])
+    assert tries == [["Hello"], ["Hello"]]
+
+
+def test_own_code_that_is_asked_again_and_works_replaces_its_failure(run):
+    def send(to: str):
+        if len(spy.calls) == 1:
+            raise ValueError("The mailbox is full.")
+        return "sent"
+
+    spy, retry = Spy(send), plan(JOB | {"id": "again", "subject": "Try Ann again"})
+    model = ScriptedModel(reviewer=[REVISE, SATISFIED], replanner=[retry], summarizer=["Done."])
+    agent = boss(spy, own_code(spy, "ann"), model, tool_options={"send": ToolOptions(side_effects=True)})
+    assert (run(agent, given(JOB))["status"], sent(spy)) == ("completed", ["ann", "ann"])
 
 
 @pytest.mark.parametrize("owner", [graph, nested, role])
