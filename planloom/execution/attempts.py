@@ -24,7 +24,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
-from planloom.execution.policy import Call, CallDeniedError, starts_at_most_once
+from planloom.execution.policy import EDITS, Call, CallDeniedError, starts_at_most_once
 from planloom.execution.tool_hooks import Tally, ToolHooks
 from planloom.options import ToolOptions
 from planloom.plans.plan import plain
@@ -65,6 +65,7 @@ class Attempts:
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
 
     async def run(self) -> Outcome:
+        EDITS.set(self._hooks.edits)  # Each call has a context of its own.
         try:
             returned = await self._with_retries()
             outcome = completed(returned.value)

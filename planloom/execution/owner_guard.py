@@ -135,19 +135,31 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         return None
 
     async def call(
-        self, tool: PreparedTool, text: str, driver: Driver, work: Callable[[str], Coroutine[Any, Any, Any]]
+        self,
+        tool: PreparedTool,
+        text: str,
+        driver: Driver,
+        work: Callable[[str], Coroutine[Any, Any, Any]],
+        on_edit: Callable[[str], None],
     ) -> Any:
         """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
         first = next(iter(tool.parameters), "text")
         known = self.owners_call(tool.name, {first: text}, uuid.uuid4().hex, own=None)
+
+        def follow(edited_args: dict[str, Any] | None) -> str:
+            if (edited := as_text((edited_args or {}).get(first, text))) != text:
+                on_edit(edited)
+            return edited
+
         if (same := known.take_earlier()) is not None:
+            follow(same.get("edited_args"))
             if "error" in same:
                 raise ToolException(same["error"])
             return same["result"]
         verdict = self._admit(tool, {first: text}, editable=(first,))
         if isinstance(verdict, Deny):
             raise CallDeniedError(verdict.reason, verdict.cause)
-        text = as_text((verdict.edited_args or {}).get(first, text))
+        text = follow(verdict.edited_args)
         with _admitted(tool.name), known.noting_a_failure(verdict.edited_args):
             output = await self._once(
                 tool, {first: text}, driver, lambda known: known.value, lambda: work(text)

@@ -174,6 +174,8 @@ DELEGATION: ContextVar[Delegation | None] = ContextVar("planloom_delegation", de
 """Set for as long as an owner works."""
 ADMITTED: ContextVar[str | None] = ContextVar("planloom_admitted", default=None)
 """Inside an owner, the tool whose running call has passed the policy, so that it is asked about and noted once."""
+EDITS: ContextVar[list[dict[str, Any]]] = ContextVar("planloom_edits")
+"""Takes the arguments that a person gave the running call after it had started, for its task's record."""
 RUNS_AN_ACTION = "planloom_action"
 """In the metadata of a tool by which a role's plan runs one of its actions."""
 _REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")

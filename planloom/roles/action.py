@@ -139,8 +139,13 @@ def _restored(value: Any) -> Any:
     return value
 
 
-async def perform(action: Action, text: str, driver: Driver) -> Message:
-    """Run an action, and give its output as a message. The action and the run may each be sync or async."""
+async def perform(
+    action: Action, text: str, driver: Driver, on_edit: Callable[[str], None] = lambda _: None
+) -> Message:
+    """Run an action, and give its output as a message. The action and the run may each be sync or async.
+
+    `on_edit` is given the text that a person put in place of `text`, when an agent above asked them.
+    """
     work = custom_run(action)
     if work is None:
         value: Any = await _ask(action, driver, text)
@@ -148,7 +153,9 @@ async def perform(action: Action, text: str, driver: Driver) -> Message:
             # The model says that it failed. The next action must not receive that as a result.
             raise PlanloomError(reason)
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
-        value = _restored(await guard.call(tool, text, driver, functools.partial(_run, work, driver)))
+        value = _restored(
+            await guard.call(tool, text, driver, functools.partial(_run, work, driver), on_edit)
+        )
     else:
         value = await _run(work, driver, text)
     context = current_context()

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel
 
 from planloom.errors import ConfigurationError
-from planloom.execution.policy import RUNS_AN_ACTION
+from planloom.execution.policy import EDITS, RUNS_AN_ACTION
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models import prompts
 from planloom.models.resolve import ModelLike, resolve_model
@@ -131,11 +131,14 @@ class _ActionArguments(BaseModel):
 
 
 def _as_tool(action: Action) -> BaseTool:
+    def note_edit(text: str) -> None:
+        EDITS.get([]).append({"text": text})
+
     def run(text: Any) -> str:
-        return run_blocking(perform(action, as_text(text), BLOCKING)).content
+        return run_blocking(perform(action, as_text(text), BLOCKING, note_edit)).content
 
     async def arun(text: Any) -> str:
-        return (await perform(action, as_text(text), AWAITING)).content
+        return (await perform(action, as_text(text), AWAITING, note_edit)).content
 
     return StructuredTool.from_function(
         run,

@@ -329,6 +329,29 @@ def test_a_roles_revision_does_not_repeat_an_action_with_the_function_of_a_side_
     assert (run(agent, given(JOB))["status"], mailed) == ("completed", ["ann"])
 
 
+@pytest.mark.parametrize("named", ["ann", "me"])
+@pytest.mark.parametrize("action", ["send", "Post"])
+def test_a_roles_revision_knows_an_edited_call_in_both_forms(run, action, named):
+    mailed = []
+
+    def send(to: str):
+        """Send a mail."""
+        mailed.append(to)
+
+    first, second = plan(call("a", action, text="ann")), plan(call("b", action, text=named))
+    model = ScriptedModel(
+        planner=[first], replanner=[second], reviewer=[REVISE, SATISFIED], summarizer=["Sent."]
+    )
+    helper = Role("helper", actions=[Action(action, run=send)], mode="plan_and_act", model=model)
+    acts = {"send": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(
+        None, [send], agents={"helper": helper}, tool_options=acts, checkpointer=InMemorySaver(), **GUARD
+    )
+    run(agent, given(JOB))
+    out = run.resume(agent, edit("send", to="me"))
+    assert ("__interrupt__" in out, out["status"], mailed) == (False, "completed", ["me"])
+
+
 @pytest.mark.parametrize("owner", [graph, nested, role, own_code])
 @pytest.mark.parametrize(
     ("instead", "status"), [(call("look", "echo"), "partial"), (call("again", "send", to="ann"), "completed")]
