@@ -24,6 +24,7 @@ from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, describe, failed, status_of
 from planloom.execution.owner_code import OwnCodeCalls
 from planloom.execution.owner_guard import OwnerGuard
+from planloom.execution.owner_nodes import GuardedNodes
 from planloom.execution.policy import Allow, Call, CallDeniedError, decide
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import ATTEMPT, earlier_attempts, owner_calls
@@ -123,7 +124,7 @@ async def _ask(
     config = with_bare_answer_for(config, guard.questions.may_have_a_bare_answer)
     try:
         try:
-            with guard.watching() as watched:
+            with GuardedNodes(guard).watching() as watched:
                 given = {"messages": [HumanMessage(request)]}
                 reply = await batch.driver.method(
                     watched, "invoke", given, config, timeout=meter.seconds_left()

@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from planloom.calls.facts import DECLARED_ABOVE
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanloomError
+from planloom.execution.owner_actions import call_as_tool, tool_behind
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.policy import DELEGATION
 from planloom.options import Limits
@@ -118,7 +119,7 @@ def side_effects_declared(actions: Sequence[Action]) -> Iterator[None]:
 
 def _tool_behind(action: Action) -> PreparedTool | None:
     guard, work = DELEGATION.get(), custom_run(action)
-    return guard.tool_behind(action.name, work) if work and isinstance(guard, OwnerGuard) else None
+    return tool_behind(guard, action.name, work) if work and isinstance(guard, OwnerGuard) else None
 
 
 async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
@@ -154,7 +155,7 @@ async def perform(
             raise PlanloomError(reason)
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(
-            await guard.call(tool, text, driver, functools.partial(_run, work, driver), on_edit)
+            await call_as_tool(guard, tool, text, driver, functools.partial(_run, work, driver), on_edit)
         )
     else:
         value = await _run(work, driver, text)

@@ -1,0 +1,60 @@
+"""Routes through the guard those of a role's actions that stand for a guarded tool."""
+
+import uuid
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from langchain_core.tools import ToolException
+
+from planloom.calls.results import Returned
+from planloom.calls.toolbox import PreparedTool
+from planloom.execution.owner_guard import OwnerGuard, admitted
+from planloom.execution.owner_once import call_once
+from planloom.execution.owner_outputs import for_the_mark
+from planloom.execution.policy import ADMITTED, CallDeniedError, Deny
+from planloom.runtime.driver import Driver
+from planloom.tasks.values import as_text
+
+
+def tool_behind(guard: OwnerGuard, action: str, function: Any) -> PreparedTool | None:
+    """The guarded tool that a role's action stands for, by its name or its function, unless it has passed."""
+    for name, tool in guard.guarded_tools.items():
+        own = (getattr(tool.tool, "func", None), getattr(tool.tool, "coroutine", None))
+        if name != ADMITTED.get() and (name == action or function in own):
+            return tool
+    return None
+
+
+async def call_as_tool(
+    guard: OwnerGuard,
+    tool: PreparedTool,
+    text: str,
+    driver: Driver,
+    work: Callable[[str], Coroutine[Any, Any, Any]],
+    on_edit: Callable[[str], None],
+) -> Any:
+    """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
+    first = next(iter(tool.parameters), "text")
+    known = guard.owners_call(tool.name, {first: text}, uuid.uuid4().hex, own=None)
+
+    def follow(edited_args: dict[str, Any] | None) -> str:
+        if (edited := as_text((edited_args or {}).get(first, text))) != text:
+            on_edit(edited)
+        return edited
+
+    if (same := known.take_earlier()) is not None:
+        follow(same.get("edited_args"))
+        if "error" in same:
+            raise ToolException(same["error"])
+        return same["result"]
+    verdict = guard.admit(tool, {first: text}, editable=(first,))
+    if isinstance(verdict, Deny):
+        raise CallDeniedError(verdict.reason, verdict.cause)
+    text = follow(verdict.edited_args)
+    with admitted(tool.name), known.noting_a_failure(verdict.edited_args):
+        output = await call_once(
+            guard, tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
+        )
+    if known.is_remembered:
+        known.completed(Returned(for_the_mark(output).value), verdict.edited_args)
+    return output

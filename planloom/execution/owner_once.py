@@ -1,0 +1,105 @@
+"""`at_most_once` for a call inside an owner, where a person is asked about an unknown outcome on the spot."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from langchain_core.tools import ToolException
+
+from planloom.adapter.task_calls import start_at
+from planloom.calls.results import Returned
+from planloom.calls.toolbox import PreparedTool
+from planloom.execution.at_most_once import UnknownOutcomeError, marks_for, once
+from planloom.execution.owner_guard import OwnerGuard
+from planloom.execution.owner_outputs import for_the_mark
+from planloom.execution.policy import Call, CallDeniedError, Deny
+from planloom.options import Limits
+from planloom.people import approvals
+from planloom.people.approvals import Decision
+from planloom.runtime.driver import Driver
+from planloom.runtime.meter import Meter
+from planloom.state.turn import Request
+from planloom.tasks.records import full
+from planloom.tasks.values import digest
+
+Invoke = Callable[[], Coroutine[Any, Any, Any]]
+
+
+async def call_once(
+    guard: OwnerGuard,
+    tool: PreparedTool,
+    args: dict[str, Any],
+    driver: Driver,
+    as_output: Callable[[Returned], Any],
+    invoke: Invoke,
+    origin: str | None = None,
+) -> Any:
+    """Make the call, or give `as_output` of its known result if `at_most_once` says that it has been made.
+
+    `origin` names the model's call that middleware made this one of. If that paused on an unknown outcome, a new
+    call may be the same one with a fresh id or time. So it starts only if a person lets that one run again.
+    """
+    if (keeper := guard.keeper_of(tool.name)) is None:
+        return await invoke()
+    outputs: list[Any] = []
+
+    async def call() -> Returned:
+        outputs.append(await invoke())
+        return for_the_mark(outputs[-1])
+
+    batch, own_place = copy.copy(keeper.batch), f"#{digest(args)}"
+    origin = origin or own_place
+    places = [place for of, place in sorted(guard.questions.was_unknown_at) if of == origin]
+    if own_place in places:
+        guard.questions.was_unknown_at.discard((origin, own_place))
+        places = []
+    # The owner's calls are counted against the budgets as they start, and must not be counted here too.
+    batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
+    while True:
+        place = places.pop(0) if places else own_place
+        here = Call(batch.scope, full({"id": guard.path}), tool.name, args, place)
+        try:
+            known = await once(batch, driver, here, tool, call, writes=[])
+        except UnknownOutcomeError as unknown:
+            request = unknown.request
+        except ToolException:
+            if not outputs:
+                raise
+            return outputs[-1]  # The tool reported its failure in a message, which is for the owner.
+        else:
+            return outputs[-1] if outputs else as_output(known)
+        if not guard.can_pause:
+            guard.denied = Deny(f"how {tool.name} ended is unknown, and {guard.owner} cannot pause to ask")
+            raise CallDeniedError(guard.denied.reason, guard.denied.cause)
+        is_own = request["digest"] == digest(tool.name, tool.arguments.as_received(args))
+        waiting = (origin, own_place if is_own else place)
+        guard.questions.unknown_at.add(waiting)
+        # Once the task has failed nobody is asked, or two refused calls in one node would take turns for ever.
+        unanswered = {"type": "reject"} if guard.has_failed else None
+        given = None if is_own else (guard.questions.just_decided(request) or unanswered)
+        decision = given or await _settle(guard, tool, request, driver)
+        guard.questions.unknown_at.discard(waiting)
+        if is_own:
+            places = []
+            settled = batch.turn.approvals.calls_decided([(request, decision)])
+            batch.turn = batch.session.after({"turn": settled}).turn
+        elif decision["type"] == "approve":
+            guard.questions.was_unknown_at.discard(waiting)
+            await marks_for(batch, driver, here, tool).clear_site()
+        else:
+            guard.denied = guard.denied or Deny(
+                f"{tool.name} was not started (at_most_once): on resume {guard.owner} called it with other "
+                "arguments, in place of a call that a person did not let run again"
+            )
+            raise CallDeniedError(guard.denied.reason, guard.denied.cause)
+
+
+async def _settle(guard: OwnerGuard, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
+    """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""
+
+    async def ask() -> Decision:
+        return guard.ask(tool, request, is_saved=True)
+
+    position = int(digest(request["key"])[:8], 16)
+    return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
