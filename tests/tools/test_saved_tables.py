@@ -298,7 +298,7 @@ def test_a_total_that_is_a_little_off_or_oddly_named_is_found(read, rows, total)
     "rows",
     [
         "All,5",
-        "Top,12|Good,29|Average,20|Poor,4",
+        "Top,12|Good,29|Average,18|Poor,4",
         "Apples,10|Pears,20|Plums,30",
         "Ann,12|Bo,30|Cy,7|Di,50",
         "Shell,100|BP,250|Eni,90|Total Energies,300",
@@ -612,9 +612,9 @@ def test_a_mean_and_the_figures_under_it_are_not_data(read, end):
         ("rating,v,year\nTop,12,2025\nGood,9,2024\nAverage,20,2025\nPoor,6,2025\n", {}),
         ("code,name,v\nUSD,Dollar,1\nEUR,Euro,2\nALL,Lek,44\n", {}),
         ("name,team,v\nAnn,Sales,10\nBo,Legal,21\nSuman,Sales,16\n", {}),
-        ("rating,by,v\nGood,Ann,10\nPoor,Bo,21\nAverage,Cy,16\n", {}),
+        ("rating,by,v\nGood,Ann,10\nPoor,Bo,19\nAverage,Cy,18\n", {}),
         ("site,name,v\nPune,Ann,10\nPune,Bo,21\nPune,Suman,16\n", {}),
-        ("month,rating,v\nJan-25,Good,10\nFeb-25,Poor,21\nMar-25,Average,16\n", {}),
+        ("month,rating,v\nJan-25,Good,10\nFeb-25,Poor,19\nMar-25,Average,18\n", {}),
         ("brand,size,v\nAll,2,1\nGain,2,37\nAll,2,9\n", {}),
         ("code,v\nUSD,1\nEUR,2\nALL,44\n", {}),
         ("name,v\nAnn,4\nBo,34\nSuman,9\n", {}),
@@ -807,3 +807,25 @@ def test_exponents_of_three_digits(read):
     assert read("p\n0.5\n2.5e-120\n9.6E-002\n1.5E+003\n") == [{"p": p} for p in (0.5, 2.5e-120, 0.096, 1500)]
     with pytest.raises(ToolException, match="not a number"):
         read("p\n0.5\n1.5e999\n")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "places"),
+    [
+        ("euc_jp", ["営業部", "田中"]),
+        ("euc_jp", ["福岡", "担当者"]),
+        ("euc_jp", ["會田", "大阪", "國分"]),
+        ("euc_kr", ["저장방법을"]),
+        *(("cp852", [cell]) for cell in ("Plzeň", "Dušan", "Janša")),
+    ],
+)
+def test_a_few_words_that_fit_two_encodings_are_refused(read, encoding, places):
+    content = "\n".join(["k", *places]).encode(encoding)
+    with pytest.raises(ToolException, match="encoding="):
+        read(content)
+    assert [row["k"] for row in read(content, encoding=encoding)] == places
+
+
+@pytest.mark.parametrize("word", ["Müller", "Västerås", "Besançon"])
+def test_a_western_word_is_not_in_doubt_for_cp852(read, word):
+    assert read(f"k\n{word}\n".encode("cp1252")) == [{"k": word}]
