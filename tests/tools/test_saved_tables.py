@@ -829,3 +829,35 @@ def test_a_few_words_that_fit_two_encodings_are_refused(read, encoding, places):
 @pytest.mark.parametrize("word", ["Müller", "Västerås", "Besançon"])
 def test_a_western_word_is_not_in_doubt_for_cp852(read, word):
     assert read(f"k\n{word}\n".encode("cp1252")) == [{"k": word}]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        *(
+            f"Al,Web,1|Bo,Shop,2|Cy,Web,4|{end}"
+            for end in (
+                "Average,Staff,2.3",
+                "Average,Staff,2",
+                "Class,Average,2.3",
+                "Average score,,2.33",
+                ",,2.33",
+                "Average,,2.3|Max,,4",
+                ",Average,2.3|,Max,4",
+                "Di,Web,|Average,Staff,2.3",
+            )
+        ),
+        "Average,Staff,2.3|Al,Web,1|Bo,Shop,2|Cy,Web,4",
+        "Al,Web,0|Bo,Web,1|Web Average,,0.5|Cy,Shop,2|Di,Shop,4|Shop Average,,3|Grand Average,,1.8",
+    ],
+)
+def test_a_rounded_average_is_not_data(read, rows):
+    content = "name,team,v\n" + rows.replace("|", "\n")
+    with pytest.raises(ToolException, match="total_rows"):
+        read(content, select="sum(v)")
+    assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": 7}]
+
+
+def test_a_grade_that_comes_again_is_not_an_average(read):
+    content = "name,grade,v\nAl,Good,4\nBo,Average,3\nCy,Poor,2\nDi,Good,4\nEd,Poor,2\nFay,Average,3\n"
+    assert read(content, select="sum(v) AS v") == [{"v": 18}]

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Collection
 from functools import cache, partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 
 from planloom.tools.tables.cells import composed, is_missing, looks_like_value
 from planloom.tools.tables.model import ReadOptions, Row, Totals, show_rows
@@ -22,7 +23,9 @@ _HINT = re.compile(
     rf"|{TOTAL.pattern}",
     re.IGNORECASE,
 )
-_AVERAGE = re.compile(r"average|avg\.?|mean|durchschnitt|mittelwert|moyenne|promedio|平均值?", re.IGNORECASE)
+_AVERAGE = re.compile(
+    r"\b(?:averages?|avg|mean|durchschnitt|mittelwert|moyenne|promedio)\b\.?|平均值?", re.IGNORECASE
+)
 # A currency, a person and a grade have these names too.
 _ALSO_DATA = re.compile(r"ALL|(?i:sum[am]\w?|somm?[ae]?|average)")
 _TRIM = ":： *"
@@ -75,12 +78,7 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
     for group in (plain, called - plain, called - suspects, called & {last} if rows[-1].cell(0) else {last}):
         if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
             suspects |= group
-    # Max and Min may follow a mean, but so may Poor follow the grade Average.
-    for index in range(max(last - 4, 1), last + 1):
-        rest = suspects.union(range(index, last + 1))
-        is_named = _AVERAGE.fullmatch(rows[index].cell(0).strip(_TRIM))
-        if is_named and sums.nearly({index}, without=rest, times=len(rows) - len(rest), within=0.005):
-            suspects = rest
+    suspects |= _means(rows, sums, suspects)
     if sums.columns and (margin := margin_label(rows)):
         # No arithmetic can check a pivot's margin, which is taken from rows that the file does not have.
         # But a label that may be data needs figures that could be means.
@@ -94,6 +92,35 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
         ):
             suspects = rest
     return suspects, is_sure
+
+
+def _means(rows: list[Row], sums: "_Sums", totals: set[int]) -> set[int]:
+    """Find the rows that are called an average, in any column, and hold the mean of their group or of all."""
+    labels = set(filter(_AVERAGE.search, {cell for row in rows for cell in row.cells if len(cell) < 50}))
+    called = [index for index, row in enumerate(rows) if labels.intersection(row.cells)]
+    last = len(rows) - 1
+    # A last row that alone has no name may be a mean too.
+    if (
+        not rows[last].cell(0)
+        and all(row.cell(0) for row in rows[:-1])
+        and not _WORD.search("".join(rows[last].cells))
+    ):
+        called.append(last)
+    aside = totals.union(called)
+    groups = {b: [i for i in range(a + 1, b) if i not in totals] for a, b in pairwise([-1, *called])}
+    # Among many rows with the grade Average, one may hold a mean by chance. So every group must end in its own.
+    if groups.get(last) == []:
+        del groups[last]
+    if len(groups) > 1 and all(sums.is_mean(index, parts) for index, parts in groups.items()):
+        return set(called)
+    found: set[int] = set()
+    for index in (i for i in called if i == 0 or i >= last - 4):
+        # Max and Min may follow a mean, but so may Poor follow the grade Average.
+        own = set(range(index, last + 1)) if index else {0}
+        is_grade = any(labels.intersection(rows[i].cells[1:], rows[index].cells) for i in set(called) - own)
+        if not is_grade and sums.is_mean(index, {*range(len(rows))} - own - aside):
+            found |= own
+    return found
 
 
 def margin_label(rows: list[Row]) -> str | None:
@@ -207,12 +234,24 @@ class _Sums:
         is_chance = sum(map(len, numbers)) < 2 or steps.issuperset(map(float, numbers))
         return stop - start != 2 or not is_chance or not self.rows[index].cells[0]
 
-    def nearly(self, indexes: set[int], *, without: set[int], times: int = 1, within: float = 0.05) -> bool:
+    def nearly(self, indexes: set[int], *, without: set[int], times: int = 1) -> bool:
         """Tell whether, in some column, the other rows add up to about `times` these."""
         every = [s for s in chain.from_iterable(self.columns) if any(s.values[i] for i in indexes)]
         for series in [series for series in every if series.varies] or every:
             own, skipped = (sum(series.values[i] for i in some) for some in (indexes, indexes | without))
-            if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=within):
+            if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=0.05):
+                return True
+        return False
+
+    def is_mean(self, index: int, parts: Collection[int]) -> bool:
+        """Tell whether, in some column, the row at `index` holds the mean of `parts`, however it was rounded."""
+        every = [series for series in chain.from_iterable(self.columns) if series.values[index]]
+        for series in [series for series in every if series.varies] or every:
+            values = [series.values[i] for i in parts if series.numbers[i]]
+            places = len((series.numbers[index] or "").partition(".")[2].rstrip("0"))
+            is_near = partial(math.isclose, series.values[index], rel_tol=0.005, abs_tol=0.501 * 0.1**places)
+            # A spreadsheet leaves empty cells out of a mean, and a person may count them as zero.
+            if values[1:] and any(is_near(sum(values) / count) for count in (len(values), len(parts))):
                 return True
         return False
 
