@@ -861,3 +861,44 @@ def test_a_rounded_average_is_not_data(read, rows):
 def test_a_grade_that_comes_again_is_not_an_average(read):
     content = "name,grade,v\nAl,Good,4\nBo,Average,3\nCy,Poor,2\nDi,Good,4\nEd,Poor,2\nFay,Average,3\n"
     assert read(content, select="sum(v) AS v") == [{"v": 18}]
+
+
+def _sheet(text):
+    book, stream = openpyxl.Workbook(), io.BytesIO()
+    for line in text.split("|"):
+        book.active.append([None, *(int(c) if c.isdigit() else c or None for c in line.split(","))])
+    book.save(stream)
+    return stream.getvalue()
+
+
+def test_a_side_list_is_not_part_of_the_table(read):
+    content = _sheet("name,v,,region,rate|Al,1,,North,7|Bo,5,,South,9|Cy,3")
+    with pytest.raises(ToolException, match='sheet="B:C" or sheet="E:F"'):
+        read(content, "t.xlsx")
+    assert read(content, "t.xlsx", "sum(v) AS v, count(*) AS n") == [{"v": 9, "n": 3}]
+    assert read(content, "t.xlsx", sheet="Sheet!E:F") == [
+        {"region": "North", "rate": 7},
+        {"region": "South", "rate": 9},
+    ]
+    assert len(read(content, "t.xlsx", sheet="B:F")[0]) == 4
+
+
+@pytest.mark.parametrize("page", ["WHERE v IS NULL", "OFFSET 2"])
+def test_a_longer_side_list_does_not_fill_an_empty_page(tmp_path, page):
+    (tmp_path / "t.xlsx").write_bytes(_sheet("name,v,,region|Al,1,,North|Bo,5,,South|,,,East"))
+    call = {"sql": f"SELECT * FROM t.xlsx {page}"}
+    with pytest.raises(ToolException, match=r'side by side.*sheet="B:C"'):
+        table_tool(tmp_path).invoke(call)
+    assert table_tool(tmp_path).invoke(call | {"sheet": "B:C"}) == []
+
+
+def test_an_empty_column_may_be_only_spacing(read):
+    assert read("name,v,,note\nAl,1,,\nBo,5,,late\nTotal,6,,\n")[1] == {"name": "Bo", "v": 5, "note": "late"}
+
+
+def test_a_json_side_list_does_not_fill_an_empty_page(read):
+    content = '{"orders": [], "users": [{"id": 1}]}'
+    assert read(content, "t.json") == [{"orders": [], "users": [{"id": 1}]}]
+    with pytest.raises(ToolException, match="pass sheet"):
+        read(content, "t.json", "id")
+    assert read(content, "t.json", sheet="users") == [{"id": 1}]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import count, pairwise, takewhile
+from itertools import count, groupby, pairwise, takewhile
 
 from planloom.tools.tables.cells import (
     Typist,
@@ -13,16 +13,43 @@ from planloom.tools.tables.cells import (
 )
 from planloom.tools.tables.dates import looks_like_date
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable, show_rows
-from planloom.tools.tables.totals import split_totals
+from planloom.tools.tables.totals import TOTAL, split_totals
 
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _NEAR_A_YEAR = re.compile(r"[12]\d{3}")
 _REMARK = re.compile(r".*:|# .*")
+_COLUMN_RANGE = re.compile(r"([A-Z]{1,3}):([A-Z]{1,3})", re.IGNORECASE)
 _SAMPLE_ROWS = 200
 
 
-def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> tuple[list[Column], Totals]:
-    """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has."""
+def split_sheet(options: ReadOptions) -> tuple[str | None, slice | None]:
+    """Take `sheet` apart, as in Sales!A:C. Either part may be missing, and no sheet's name has a colon."""
+    name, _, letters = (options.sheet or "").rpartition("!")
+    if not (found := _COLUMN_RANGE.fullmatch(letters)):
+        return options.sheet, None
+    return name or None, slice(column_index(found[1]), column_index(found[2]) + 1)
+
+
+def column_index(letters: str) -> int:
+    """Give the place, from 0, of the column that a spreadsheet calls `letters`."""
+    return sum(26**power * (ord(letter) - 64) for power, letter in enumerate(letters.upper()[::-1])) - 1
+
+
+def _letters(index: int) -> str:
+    return _letters(index // 26 - 1) + chr(65 + index % 26) if index >= 0 else ""
+
+
+def read_rows(
+    rows: list[Row], options: ReadOptions, usual_mark: str | None, margin: int = 0
+) -> tuple[list[Column], Totals]:
+    """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has.
+
+    `margin` is the number of empty columns to the left of the table.
+    """
+    sheet, wanted = split_sheet(options)
+    margin = wanted.start if wanted else margin
+    kept = wanted or slice(margin, None)
+    rows = [Row(row.line, row.cells[kept]) for row in rows if any(row.cells[kept])]
     rows = every_row = rows[: max(len(rows) - (options.skip_footer or 0), 0)]
     if not rows:
         raise Unreadable("there are no rows, not even a header.")
@@ -37,6 +64,7 @@ def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> 
         if header.filled > 1:
             names = [name.casefold() for name in header.cells]
             rows = [row for row in rows if [cell.casefold() for cell in row.cells] != names]
+    side_list, ambiguity = (len(header.cells), None) if wanted else _side_list(header, rows, sheet, margin)
     if options.skip_footer is None:
         _refuse_footer(_note(header, rows), every_row)
         if _other_table(header, rows, every_row, options):  # It may be only a total.
@@ -49,7 +77,36 @@ def read_rows(rows: list[Row], options: ReadOptions, usual_mark: str | None) -> 
     every = [Column(name, [row.cell(index) or None for row in rows]) for index, name in named]
     columns = [column for column, name in zip(every, header.cells, strict=True) if name or any(column.cells)]
     Typist(options, [row.line for row in rows], "line").type_all(columns, usual_mark=usual_mark)
+    for column in every[side_list:]:
+        column.fault = ambiguity
     return columns, totals
+
+
+def _side_list(header: Row, rows: list[Row], sheet: str | None, margin: int) -> tuple[int, str | None]:
+    """Find where a shorter list starts, past an empty column, and what to tell a query that uses it.
+
+    An empty column between parts that end together is only spacing. If the first part is not the longest,
+    even the number of rows is in doubt.
+    """
+    width = len(header.cells)
+    used = [bool(name) or any(row.cell(index) for row in rows) for index, name in enumerate(header.cells)]
+    parts = [[*part] for is_used, part in groupby(range(width), used.__getitem__) if is_used]
+    # A total may be worked out for only some of the columns.
+    data = [row for row in rows[::-1] if not TOTAL.match(next(filter(None, row.cells)))] if parts[1:] else []
+    ends = [next((row.line for row in data if any(map(row.cell, part))), 0) for part in parts]
+    if len(set(ends) - {0}) < 2:
+        return width, None
+    spans = [(part[0], part[-1]) for part in parts] + [(parts[0][0], parts[-1][-1])]
+    prefix = f"{sheet}!" if sheet else ""
+    *each, whole = (f'sheet="{prefix}{_letters(margin + a)}:{_letters(margin + b)}"' for a, b in spans)
+    ambiguity = (
+        "there seem to be tables side by side, which end on different lines. Pass "
+        f"{' or '.join(each)} to read the columns of one, or {whole} if they are one table. "
+        f"{show_rows([header, *rows[:2]])}"
+    )
+    if ends[0] < max(ends):
+        raise Unreadable(ambiguity)
+    return next(part[0] for part, end in zip(parts, ends, strict=True) if 0 < end < ends[0]), ambiguity
 
 
 def _names(header: Row) -> list[str]:

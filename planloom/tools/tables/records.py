@@ -79,9 +79,7 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     outer = [path for path in filled if path in document]
     if len(outer) == 1 and (outer[0].lower() in _USUAL_KEYS or not _has_rival(outer[0], document, lists)):
         rows, peers = lists[outer[0]], [path for path in lists if _claim(path) == 2]
-        is_longest = all(len(lists[path]) <= len(rows) for path in peers)
-        is_named = outer[0].lower() in _USUAL_KEYS or all(lists[path] for path in peers if path in document)
-        return rows, [] if is_longest and is_named else [*lists]
+        return rows, [] if all(len(lists[path]) <= len(rows) for path in peers) else [*lists]
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
@@ -92,8 +90,8 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
 def _has_rival(name: str, document: dict[str, Any], lists: dict[str, list[Any]]) -> bool:
     """Tell whether another part of `document` may be the table, as well as its list `name`."""
     claim = _claim(name)
-    # The others are empty or lie deeper. Beside a list that may be the rows, they need a usual name.
-    rivals = {path for path in lists if path.lower() in _USUAL_KEYS or claim < 2}
+    # The others are empty or lie deeper. Beside a list that may be the rows, deeper ones need a usual name.
+    rivals = {path for path in lists if path.lower() in _USUAL_KEYS or claim < 2 or path in document}
     for key, value in document.items():
         has_rows = isinstance(value, list) and bool(value) and isinstance(value[0], list)
         # Under data, or beside links or errors, the rows may be null or have any shape.
@@ -106,7 +104,7 @@ def _has_rival(name: str, document: dict[str, Any], lists: dict[str, list[Any]])
 def _claim(path: str) -> int:
     """Rank a list by its name: complaints, then what describes a page, then what may be its rows."""
     key = path.partition(".")[0].lower()
-    return 0 if key.startswith(("error", "warning")) else 1 if _ASIDE.fullmatch(key) else 2
+    return 0 if key.startswith(("error", "warning", "failure")) else 1 if _ASIDE.fullmatch(key) else 2
 
 
 def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

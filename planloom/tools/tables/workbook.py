@@ -8,7 +8,7 @@ from xml.etree.ElementTree import ParseError, fromstring, iterparse
 from zipfile import BadZipFile, ZipFile
 
 from planloom.tools.tables.cells import looks_like_number
-from planloom.tools.tables.layout import read_rows
+from planloom.tools.tables.layout import column_index, read_rows, split_sheet
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
 
 _MAX_UNPACKED_MB = 250
@@ -24,16 +24,16 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
             if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_MB * 10**6:
                 raise Unreadable(f"it unpacks to over {_MAX_UNPACKED_MB} MB. Convert it to Parquet.")
         book = load_workbook(io.BytesIO(data))
-        if options.sheet is None:
+        if (wanted := split_sheet(options)[0]) is None:
             visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             widths = {name: book.get_sheet_by_name(name).width for name in visible}
             # Beside a table, a sheet with one column is taken for notes.
             least = min(max(widths.values(), default=0), 2)
             names = [name for name in visible if widths[name] >= least]
         else:
-            names = [name for name in book.sheet_names if name.casefold() == options.sheet.casefold()]
+            names = [name for name in book.sheet_names if name.casefold() == wanted.casefold()]
         if len(names) != 1:
-            cause = "it has several sheets" if names else f"it has no sheet {options.sheet!r}"
+            cause = "it has several sheets" if names else f"it has no sheet {wanted!r}"
             raise Unreadable(f"{cause}. Pass sheet, one of {names or book.sheet_names}.")
         sheet = book.get_sheet_by_name(names[0])
         grid = [[_text(cell) for cell in cells] for cells in sheet.to_python(skip_empty_area=False)]
@@ -49,8 +49,9 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
         for cells in filter(any, grid[top + 1 : bottom + 1]):
             if left < len(cells) and (left == margin or not looks_like_number(grid[top][left])):
                 cells[left] = grid[top][left]
-    rows = [Row(line, cells[margin:]) for line, cells in enumerate(grid, 1) if any(cells)]
-    return read_rows([row for row in rows if row.line > (options.skip_rows or 0)], options, usual_mark=None)
+    rows = [Row(line, cells) for line, cells in enumerate(grid, 1) if any(cells)]
+    rows = [row for row in rows if row.line > (options.skip_rows or 0)]
+    return read_rows(rows, options, usual_mark=None, margin=margin)
 
 
 def _text(cell: str | float | date | time | timedelta) -> str:
@@ -87,6 +88,5 @@ def _error_cells(data: bytes, sheet: str) -> Iterator[tuple[int, int, str]]:
                 fix = "Open the workbook in a spreadsheet program and save it"
                 raise Unreadable(f"the formula in cell {place} has no saved result. {fix}.")
             if cell.get("t") == "e" and (found := re.fullmatch(r"([A-Z]+)(\d+)", place)):
-                column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(found[1][::-1]))
-                yield int(found[2]) - 1, column - 1, value or "#ERROR"
+                yield int(found[2]) - 1, column_index(found[1]), value or "#ERROR"
         row.clear()
