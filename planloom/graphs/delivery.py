@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from langgraph.constants import START
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -60,7 +61,7 @@ class Delivery:
         self._waiting = {pause.id: pause for pause in snapshot.interrupts}
         self._is_at_approval = "approval" in snapshot.next
         turn = self._session.turn
-        self._turn_number = turn.number + bool(turn.incoming)
+        self._turn_number = turn.number + bool(turn.incoming or START in snapshot.next)
         self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
         """What later callers need to know of this one."""
         self._edit = AnswerEdit(arrival.given, step, settings.app)
@@ -189,12 +190,7 @@ class Delivery:
                     'been cancelled. show(...)["waiting_for"] lists the open ones.'
                 )
             self._take_as_repeat(answers[key], earlier["answers"][key])
-            # A repeat resumes the run, and a new request holds no claim that would keep it out.
-            if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
-                raise InputError(
-                    "This answer was used in an earlier turn, so this call did nothing. A later turn has not "
-                    "ended. If no process is running it, resume it with None."
-                )
+            self._check_may_go_on(earlier)
         return {key: value for key, value in answers.items() if key not in spent}
 
     async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
@@ -209,12 +205,28 @@ class Delivery:
         # A server that takes a run over sends its answer again, under the same run id.
         if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
-        # In a later turn, a different answer is no loser of a race. It is meant to pass a breakpoint.
-        is_this_turns = earlier is not None and earlier.get("turn") == self._turn_number
+        self._check_may_go_on(earlier)
         for first in earlier["answers"].values() if earlier else ():
-            if is_this_turns or means(answer, first):
+            if self._is_this_turns(earlier) or means(answer, first):
                 self._take_as_repeat(answer, first)
         return {}
+
+    def _is_this_turns(self, earlier: Mapping[str, Any] | None) -> bool:
+        return earlier is not None and earlier.get("turn") == self._turn_number
+
+    def _check_may_go_on(self, earlier: Mapping[str, Any] | None) -> None:
+        """An answer that nobody waits for resumes the run, so it must repeat one that this turn was given.
+
+        That one's caller held a claim. The caller of a new request holds none, and may still be running the turn.
+        """
+        turn = self._session.turn
+        if turn.began_at is None and turn.number == self._turn_number:  # The first release noted no answers.
+            return
+        if self._snapshot.tasks and not self._waiting and not self._is_this_turns(earlier):
+            raise InputError(
+                "No request waits for this answer, so this call did nothing. It may be from an earlier turn. The "
+                "thread's last turn has not ended. If no process is running it, resume it with None."
+            )
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:
         if not means(answer, first):

@@ -111,7 +111,8 @@ def test_a_late_answer_is_a_repeat_or_is_told_that_it_lost(run, memory, bank, by
     assert bank.paid == [9]
 
 
-def test_a_repeated_answer_does_not_run_the_next_turn_a_second_time(run, memory, bank):
+@pytest.mark.parametrize("late", ["by id", True, False])
+def test_a_late_answer_does_not_run_the_next_turn_a_second_time(run, memory, bank, late):
     rule = {"pay": lambda args: args["amount"] == 9}
     agent = create_plan_agent(None, [bank.pay], interrupt_on=rule, checkpointer=memory["checkpointer"])
     [pause] = run(agent, PAY)["__interrupt__"]
@@ -119,19 +120,63 @@ def test_a_repeated_answer_does_not_run_the_next_turn_a_second_time(run, memory,
     run(agent, yes)
     bank.entered.clear()
     bank.may_end.clear()
-    said = together(run, agent, [TWICE, yes], lambda: bank.entered.wait(WAIT), bank.may_end.set)
+    again = yes if late == "by id" else Command(resume=late)
+    said = together(run, agent, [TWICE, again], lambda: bank.entered.wait(WAIT), bank.may_end.set)
     assert (said, bank.paid) == (["completed", "told"], [9, 1, 2])
     assert (run(agent, yes)["status"], bank.paid) == ("completed", [9, 1, 2])
 
 
+def test_nor_does_an_answer_run_a_thread_that_has_never_asked(run, memory, bank):
+    agent = create_plan_agent(None, [bank.pay], checkpointer=memory["checkpointer"])
+    bank.may_end.clear()
+    inputs = [TWICE, Command(resume=True)]
+    said = together(run, agent, inputs, lambda: bank.entered.wait(WAIT), bank.may_end.set)
+    assert (said, bank.paid) == (["completed", "told"], [1, 2])
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_nor_a_turn_of_which_only_the_request_is_saved(run, bank, by_id):
+    class Saver(InMemorySaver):
+        is_behind = False
+
+        def put(self, config, checkpoint, metadata, versions):
+            is_dropped = self.is_behind and metadata["source"] == "loop"
+            return config if is_dropped else super().put(config, checkpoint, metadata, versions)
+
+        def put_writes(self, *args):
+            if not self.is_behind:
+                super().put_writes(*args)
+
+    agent = bank.agent({"checkpointer": (saver := Saver())})
+    [pause] = run(agent, PAY)["__interrupt__"]
+    yes = Command(resume={pause.id: True} if by_id else True)
+    run(agent, yes)
+    saver.is_behind = True
+    run(agent, TWICE, interrupt_before=["planner"])
+    saver.is_behind = False
+    with pytest.raises(InputError, match="earlier turn"):
+        run(agent, yes)
+    assert agent.get_state(THREAD).next == ("__start__",)
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_repeated_answer_goes_on_with_its_own_turn(run, memory, bank, by_id):
+    agent = bank.agent(memory)
+    [pause] = run(agent, PAY)["__interrupt__"]
+    yes = Command(resume={pause.id: True} if by_id else True)
+    run(agent, yes, interrupt_before=["executor"])
+    assert (bank.paid[:], run(agent, yes)["status"], bank.paid) == ([], "completed", [9])
+
+
+@pytest.mark.parametrize("by_id", [True, False])
 @pytest.mark.parametrize("node", ["planner", "executor"])
-def test_nor_does_it_pass_the_next_turns_breakpoint(run, memory, bank, node):
+def test_but_does_not_pass_the_next_turns_breakpoint(run, memory, bank, node, by_id):
     agent = bank.agent(memory)
     [pause] = run(agent, PAY)["__interrupt__"]
     run.resume(agent, {pause.id: True})
     agent.invoke(TWICE, THREAD, interrupt_before=[node])
     with pytest.raises(InputError, match="earlier turn"):
-        run.resume(agent, {pause.id: True})
+        run.resume(agent, {pause.id: True} if by_id else True)
     assert agent.get_state(THREAD).next == (node,)
 
 

@@ -53,6 +53,13 @@ def test_a_saved_mark_still_holds_its_call(saved, run):
     assert (name, about["tool"], saved.new()) == ("unknown_outcome", "charge", set())
 
 
+def test_an_answer_goes_on_with_a_run_whose_release_noted_no_answers(run, tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")
+    with Sqlite(folder / "killed_in_a_call.sqlite").open(run) as saving:
+        agent = orders.build(orders.Ledger(folder / "killed_in_a_call.jsonl"), **saving)
+        assert [name for name, _ in requests(run.resume(agent, True, CONFIG))] == ["unknown_outcome"]
+
+
 @pytest.mark.parametrize("name", ["finished"])
 def test_a_finished_run_can_be_redone_and_followed(saved, run):
     assert answer(run(saved.agent, {"redo": "ship"}, CONFIG)) == orders.right_answer(ORDER)
