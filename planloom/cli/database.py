@@ -104,8 +104,11 @@ class Database:
         with self.try_claim(thread) as held:
             return not held
 
-    def take_up(self, thread: str, options: dict[str, Any]) -> None:
-        """Save the options that the thread is about to be run with, unless running it would lose state."""
+    def take_up(self, thread: str, options: dict[str, Any]) -> Callable[[], None]:
+        """Save the options that the thread is about to be run with, unless running it would lose state.
+
+        Gives a function that puts back what was saved before. The caller holds the thread's lock.
+        """
         saved = self.checkpointer.get_tuple({"configurable": {"thread_id": thread}})
         if saved and (keys := keys_dropped_by(self._reader, saved)):
             raise InputError(
@@ -113,7 +116,11 @@ class Database:
                 "drop. Nothing was changed. Go on with it from that code."
             )
         entry = {"options": options, "folder": str(Path.cwd()), "used_at": time.time()}
+        before = self.store.get(_RUNS, thread)
         self.store.put(_RUNS, thread, entry, index=False)
+        if before is None:
+            return lambda: self.store.delete(_RUNS, thread)
+        return lambda: self.store.put(_RUNS, thread, before.value, index=False)
 
     def saved_options(self, thread: str) -> tuple[dict[str, Any], Path]:
         """A run's options and its working folder. A run that was made from Python has none."""

@@ -10,12 +10,14 @@ from langgraph.types import Command
 from planloom.cli import questions
 from planloom.cli.console import Exit, at_terminal, complain, explain, read_line, say, write_json
 from planloom.cli.database import Database
+from planloom.cli.options import Options
 from planloom.cli.streaming import Answer, NotSavedError, Stopped, advance
 from planloom.display.terminal import print_plan
 from planloom.errors import PlanloomError
 from planloom.graphs.agent import PlanAgent
 from planloom.people.approvals import UNKNOWN_OUTCOME
 from planloom.runtime.secrets import redact
+from planloom.state.agent_state import turn_of
 from planloom.state.progress import failures
 from planloom.tasks.values import shorten
 
@@ -114,10 +116,36 @@ class Standing:
 @dataclass
 class Job:
     agent: PlanAgent
+    options: Options
+    """What the agent was built with."""
     standing: Standing
 
     def work(self, given: Any, last: Run | None = None) -> Exit:
-        """Send `given`, and go on for as long as a person answers. `last` is the run as it stood before."""
+        """Send `given`, and go on for as long as a person answers. `last` is the run as it stood before.
+
+        The options are saved first, so that they outlast a crash. An input that is refused takes them back.
+        """
+        database, thread = self.standing.database, self.standing.thread
+        before = _progress(last or database.find(thread))
+        put_back = database.take_up(thread, self.options.to_saved())
+        is_refused = False
+        try:
+            code = self._work(given, last)
+            is_refused = code == Exit.BAD_INPUT or (code == Exit.WAITING and self._is_asking_again())
+            return code
+        except PlanloomError:
+            is_refused = True
+            raise
+        finally:
+            # Work that was done before the refusal needs these options to go on.
+            if is_refused and _progress(database.find(thread)) == before:
+                put_back()
+
+    def _is_asking_again(self) -> bool:
+        state = self.standing.database.state(self.standing.thread)
+        return bool(turn_of(state).approvals.unusable_answer_note)
+
+    def _work(self, given: Any, last: Run | None) -> Exit:
         standing = self.standing
         try:
             while True:
@@ -165,6 +193,10 @@ class Job:
             # Python would wait for the call's thread, and closing its MCP server would save it as a failure.
             os._exit(stopped.code)
         return stopped.code
+
+
+def _progress(run: Run | None) -> list[Any] | None:
+    return None if run is None else [run["status"], run["goal"], run["tasks"]]
 
 
 def _say_errors(run: Run) -> None:

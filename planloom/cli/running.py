@@ -79,9 +79,8 @@ def run(
             say(
                 f"The last turn of {thread} has ended. This is a new turn, which may make the same calls again."
             )
-        database.take_up(thread, options.to_saved())
         say(f"Run {thread}")
-        return Job(agent, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
+        return Job(agent, options, Standing(database, thread, out, as_json, plan_only=plan_only)).work(given)
 
 
 def _tools_called_alike(
@@ -149,12 +148,12 @@ def chat(options: Options, db: str | None, thread: str | None) -> Exit:
         _saved_options(database, thread, options) as saved,
         open_toolkit(options := _for_new_turn(saved, plans=True)) as kit,
     ):
-        job = Job(build_agent(options, kit, database), Standing(database, thread, out, in_chat=True))
+        job = Job(build_agent(options, kit, database), options, Standing(database, thread, out, in_chat=True))
         say(f"Chat {thread}. Leave with /exit or Ctrl-D.")
-        return _converse(job, options)
+        return _converse(job)
 
 
-def _converse(job: Job, options: Options) -> Exit:
+def _converse(job: Job) -> Exit:
     database, thread = job.standing.database, job.standing.thread
     code = Exit.COMPLETED
     if (last := database.find(thread)) and last["waiting_for"]:
@@ -175,7 +174,6 @@ def _converse(job: Job, options: Options) -> Exit:
             try:
                 if last and last["status"] == "running":
                     _give_up_last_turn(database, last, text, {})
-                database.take_up(thread, options.to_saved())
                 code = job.work({"messages": text})
             except PlanloomError as error:
                 complain(error)
@@ -254,8 +252,7 @@ def _job(
         if last["status"] == "running":  # The run may have had guards that no saved flag names.
             kit.at_most_once |= names & {mark.tool for mark in database.begun_once(standing.thread)}
         agent = build_agent(options, kit, database, plan_only=standing.plan_only)
-        database.take_up(standing.thread, options.to_saved())
-        yield Job(agent, standing)
+        yield Job(agent, options, standing)
 
 
 def _barred_by_rejection(database: Database, last: Run) -> set[str]:
