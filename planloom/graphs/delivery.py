@@ -205,27 +205,24 @@ class Delivery:
         # A server that takes a run over sends its answer again, under the same run id.
         if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
-        self._check_may_go_on(earlier)
-        for first in earlier["answers"].values() if earlier else ():
-            if self._is_this_turns(earlier) or means(answer, first):
+        if earlier is None:
+            return {}
+        graph, is_this_turns = self._arrival.graph, earlier.get("turn") == self._turn_number
+        for first in earlier["answers"].values():
+            if is_this_turns or means(answer, first):
                 self._take_as_repeat(answer, first)
+            # In a later turn, an answer may be meant to pass a breakpoint.
+            is_late = means(answer, first) or approvals.decisions_in(answer, first["names"])
+            if is_late and not (graph.interrupt_before_nodes or graph.interrupt_after_nodes):
+                self._check_may_go_on(earlier)
         return {}
 
-    def _is_this_turns(self, earlier: Mapping[str, Any] | None) -> bool:
-        return earlier is not None and earlier.get("turn") == self._turn_number
-
-    def _check_may_go_on(self, earlier: Mapping[str, Any] | None) -> None:
-        """An answer that nobody waits for resumes the run, so it must repeat one that this turn was given.
-
-        That one's caller held a claim. The caller of a new request holds none, and may still be running the turn.
-        """
-        turn = self._session.turn
-        if turn.began_at is None and turn.number == self._turn_number:  # The first release noted no answers.
-            return
-        if self._snapshot.tasks and not self._waiting and not self._is_this_turns(earlier):
+    def _check_may_go_on(self, earlier: Mapping[str, Any]) -> None:
+        """A late answer resumes the run, and the caller of a new request holds no claim that would keep it out."""
+        if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
             raise InputError(
-                "No request waits for this answer, so this call did nothing. It may be from an earlier turn. The "
-                "thread's last turn has not ended. If no process is running it, resume it with None."
+                "This answer is for an earlier turn, so this call did nothing. A later turn has not ended. If no "
+                "process is running it, resume it with None."
             )
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:

@@ -167,14 +167,12 @@ def test_on_a_fork_it_answers_anew_only_a_tools_first_question(run, asks, answer
     assert (results(out), questions(out)) == expected
 
 
-def test_it_does_not_pass_the_breakpoint_of_a_turn_that_has_asked_nothing(run):
+def test_it_passes_a_breakpoint_whatever_was_answered_in_an_earlier_turn(run):
     spy, agent = office()
     run(agent, given(call("g", "echo")))
     run.resume(agent, "yes")
     run(agent, given(call("c", "confirm")), interrupt_before=["executor"])
-    with pytest.raises(InputError, match="resume it with None"):
-        run.resume(agent, "continue")
-    assert len(run(agent, None)["__interrupt__"]) == 1
+    assert len(run.resume(agent, "continue")["__interrupt__"]) == 1
     assert spy.names.count("echo") == 1
 
 

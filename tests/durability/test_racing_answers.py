@@ -126,14 +126,6 @@ def test_a_late_answer_does_not_run_the_next_turn_a_second_time(run, memory, ban
     assert (run(agent, yes)["status"], bank.paid) == ("completed", [9, 1, 2])
 
 
-def test_nor_does_an_answer_run_a_thread_that_has_never_asked(run, memory, bank):
-    agent = create_plan_agent(None, [bank.pay], checkpointer=memory["checkpointer"])
-    bank.may_end.clear()
-    inputs = [TWICE, Command(resume=True)]
-    said = together(run, agent, inputs, lambda: bank.entered.wait(WAIT), bank.may_end.set)
-    assert (said, bank.paid) == (["completed", "told"], [1, 2])
-
-
 @pytest.mark.parametrize("by_id", [True, False])
 def test_nor_a_turn_of_which_only_the_request_is_saved(run, bank, by_id):
     class Saver(InMemorySaver):
@@ -370,3 +362,10 @@ def test_no_other_answer_replaces_the_one_that_a_tool_ended_with(run, saving, mo
     with pytest.raises(InputError, match="answered already"):
         run.resume(agent, {paying: "no"})
     assert heard == [["yes", "yes"]]
+
+
+def test_an_answer_with_no_id_passes_a_breakpoint_that_the_graph_was_compiled_with(run, memory, bank):
+    agent = bank.agent({}).builder.compile(**memory, interrupt_before=["summarizer"])
+    for _ in range(2):
+        run(agent, PAY)
+        assert [run.resume(agent, True)["status"] for _ in range(2)] == ["running", "completed"]

@@ -209,6 +209,28 @@ def test_a_new_message_keeps_an_unknown_outcome_on_the_record(saving, run, error
     assert "its outcome is unknown" in model.calls[-1].text
 
 
+def test_closing_a_turn_searches_its_marks_once(run):
+    searches = []
+
+    class Store(InMemoryStore):
+        def search(self, namespace, **options):
+            searches.append((namespace, options["offset"]))
+            return super().search(namespace, **options)
+
+        async def asearch(self, namespace, **options):
+            return self.search(namespace, **options)
+
+    def pay(amount: int):
+        """Pay."""
+
+    guards = {"at_most_once": ["pay"], "interrupt_on": {"pay": lambda args: args["amount"] > 100}}
+    agent = create_plan_agent(None, [pay], checkpointer=InMemorySaver(), store=Store(), **guards)
+    run(agent, given(call("a", "pay", amount=5), call("b", "pay", amount=500)))
+    searches.clear()
+    assert requests(run(agent, given(call("c", "pay", amount=600)))) == [("pay", {"amount": 600})]
+    assert searches.count((MARKS, 0)) == 2  # The request is rehearsed before it is saved.
+
+
 @pytest.mark.parametrize("is_saved", [False, True])
 def test_a_new_message_is_told_of_a_call_that_returned_but_was_never_saved(run, is_saved):
     class Saver(InMemorySaver):
