@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 from typing_extensions import TypedDict
 
-from planloom.adapter import interrupts, run_config
+from planloom.adapter import interrupts, run_config, task_notes
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.start_channel import InputRewritingGraph
 from planloom.runtime.driver import BLOCKING, run_blocking
@@ -180,3 +180,28 @@ def test_the_stream_writer_comes_from_the_runtime_in_the_config():
     config = run_config.with_stream_writer(config_in_a_node(None), written.append)
     RunnableLambda(lambda _: get_stream_writer()("hello")).invoke(None, config)
     assert written == ["hello"], "get_stream_writer() no longer reads the Runtime in `configurable`"
+
+
+def test_the_start_node_reads_the_state_from_before_its_input():
+    def annotate(given, state):
+        return {"seen": [(given["seen"], len(state["seen"]))]}
+
+    builder = InputRewritingGraph(State, rewrite=lambda given: given, recursion_limit=9, annotate=annotate)
+    graph = graph_of(lambda _: None, saver=InMemorySaver(), builder=builder)
+    graph.invoke({"seen": "a"}, THREAD)
+    assert list(map(list, graph.invoke({"seen": "b"}, THREAD)["seen"])) == [["a", 0], ["b", 1]]
+
+
+def test_a_write_under_an_id_that_no_task_has_outlasts_a_pause():
+    found = []
+
+    def asks(_):
+        found.append(task_notes.notes_under("key"))
+        task_notes.add_note("key", len(found))
+        interrupt("First?")
+        interrupt("Second?")
+
+    graph = graph_of(asks, saver=InMemorySaver())
+    for given in ({"seen": []}, Command(resume="a"), Command(resume="b")):
+        graph.invoke(given, THREAD)
+    assert found == [[], [1], [1, 2]]
