@@ -4,7 +4,6 @@ LangChain's callbacks do not say whether a tool has put an error into words. So 
 no later call is given their results.
 """
 
-import json
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +18,7 @@ from planloom.errors import InputError
 from planloom.execution.known_calls import start_of
 from planloom.execution.owner_calls import OwnerCalls, failure
 from planloom.execution.policy import ADMITTED, DELEGATION, RUNS_AN_ACTION, Delegation
-from planloom.tasks.values import to_json
+from planloom.tasks.values import as_seen, to_json
 
 
 class OwnCodeCalls(BaseCallbackHandler):
@@ -66,11 +65,7 @@ class OwnCodeCalls(BaseCallbackHandler):
 
 
 def _shown(args: Mapping[str, Any]) -> dict[str, Any]:
-    """Code, unlike a model, can pass values that are not JSON. `to_json` alone would use up an iterator."""
-    shown = {}
-    for name, value in args.items():
-        try:
-            shown[name] = to_json(json.loads(json.dumps(value, default=str)))
-        except (TypeError, ValueError, InputError):
-            shown[name] = f"<{type(value).__name__}>"
-    return shown
+    try:
+        return dict(as_seen(args))
+    except InputError:  # Code, unlike a model, can pass a value that is too deep to keep.
+        return dict.fromkeys(args, "...")

@@ -37,7 +37,7 @@ from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch
-from planloom.tasks.values import to_json
+from planloom.tasks.values import as_seen
 
 _DENIAL = "planloom_denial"
 
@@ -123,7 +123,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
     def admit(
         self, tool: PreparedTool, args: dict[str, Any], *, editable: Editable = None, is_saved: bool = False
     ) -> Allow | Deny:
-        verdict = self.screen(tool.name, to_json(args))
+        verdict = self.screen(tool.name, as_seen(args))
         if isinstance(verdict, Ask) and not self.can_pause:
             verdict = Deny(f"{tool.name} needs approval, and {self.owner} has checkpointer=False")
         if isinstance(verdict, Ask):

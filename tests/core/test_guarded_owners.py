@@ -486,3 +486,17 @@ def test_an_owners_tool_gets_the_config_that_its_wrapper_gave_it(run):
     )
     run(agent, given(JOB))
     assert threads == ["outbox"]
+
+
+def test_a_guard_does_not_use_up_an_iterator_that_an_owner_passes(run):
+    sent = []
+
+    @tool
+    def send(lines: object):
+        """Send."""
+        sent.extend(lines)
+
+    helper = RunnableLambda(lambda _: str(send.invoke({"lines": iter([1, 2])})))
+    options = {"send": ToolOptions(side_effects=True)}
+    out = run(create_plan_agent(None, [send], agents={"helper": helper}, tool_options=options), given(JOB))
+    assert (out["status"], sent) == ("completed", [1, 2])
