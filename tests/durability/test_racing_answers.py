@@ -365,7 +365,7 @@ def test_no_other_answer_replaces_the_one_that_a_tool_ended_with(run, saving, mo
 
 
 def test_an_answer_with_no_id_passes_a_breakpoint_that_the_graph_was_compiled_with(run, memory, bank):
-    agent = bank.agent({}).builder.compile(**memory, interrupt_before=["summarizer"])
+    agent = bank.agent(memory).builder.compile(**memory, interrupt_before=["summarizer"])
     for _ in range(2):
         run(agent, PAY)
         assert [run.resume(agent, True)["status"] for _ in range(2)] == ["running", "completed"]
