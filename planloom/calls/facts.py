@@ -15,6 +15,8 @@ from planloom.tasks import schemas
 
 DECLARED_ABOVE: ContextVar[frozenset[str]] = ContextVar("planloom_declared_above", default=frozenset())
 """Inside an owner, the names of the tools that an agent above knows to have side effects."""
+ONLY_EDITS_THE_PLAN = "planloom_only_edits_the_plan"
+"""Marks, in its metadata, a tool that changes the list of tasks and nothing else."""
 
 
 def side_effects_of(tool: BaseTool, at_most_once: bool) -> bool | None:

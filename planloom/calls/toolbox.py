@@ -88,6 +88,13 @@ class PreparedTool:
         return self.name in facts.DECLARED_ABOVE.get() or self._side_effects
 
     @property
+    def acts_outside_the_plan(self) -> bool | None:
+        """Whether a call changes anything but the list of tasks, or `None` where that is not known."""
+        if self.side_effects is None and facts.ONLY_EDITS_THE_PLAN in (self.tool.metadata or {}):
+            return False
+        return self.side_effects
+
+    @property
     def needs_args(self) -> bool:
         return self.arguments.required
 

@@ -144,7 +144,7 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
     if "stop" in whole:
         change |= Turn.stopped(whole["stop"])
     change |= apply_effects(session, whole)
-    side_effects = {name: tool.side_effects for name, tool in session.settings.tools.items()}
+    side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
     replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)], side_effects)
     closed = skipped + replaced
     update: Update = {

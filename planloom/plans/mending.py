@@ -15,7 +15,7 @@ from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, give
 from planloom.tasks.values import digest
 
 SideEffects = Mapping[str, bool | None]
-"""Whether each tool has any, where that is known."""
+"""Whether each tool has any outside the plan, where that is known."""
 
 
 def waiting_for_a_call(failed: set[str], tasks: Collection[TaskRecord]) -> set[str]:
@@ -305,7 +305,7 @@ def _was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
 
 def _may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
     """Neither a look-up, a change to the plan nor a model's words can stand for a side effect."""
-    tools = _tools(call | {"calls": [entry for entry in call["calls"] if "keys" in entry]}, "completed")
+    tools = _tools(call, "completed")
     return bool(call["owner"]) or any(side_effects.get(tool) is not False for tool in tools)
 
 

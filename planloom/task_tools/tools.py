@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 
+from planloom.calls.facts import ONLY_EDITS_THE_PLAN
 from planloom.errors import ConfigurationError, InputError, PlanError
 from planloom.execution.policy import must_ask
 from planloom.session.session import CURRENT, Session
@@ -44,7 +45,9 @@ def make_tool(name: str, *, without: Collection[str] = ()) -> BaseTool:
         description=inspect.getdoc(KINDS[name]) or "",
         args_schema=schema,
         func=call,
-        metadata={"side_effects": False} if KINDS[name] in (TaskGet, TaskList) else None,
+        metadata={"side_effects": False}
+        if KINDS[name] in (TaskGet, TaskList)
+        else {ONLY_EDITS_THE_PLAN: True},
     )
 
 

@@ -261,3 +261,32 @@ def test_a_note_on_the_list_does_not_replace_a_side_effect_that_failed(run):
         model, [*TOOLS, *task_tools()], tool_options={"fail": ToolOptions(side_effects=True)}
     )
     assert run(agent, given(call("send", "fail")))["status"] == "partial"
+
+
+def test_nor_does_a_task_that_calls_a_task_tool_itself(run):
+    note = update("note", metadata={"noted": True})
+    model = ScriptedModel(
+        reviewer=[REVISE, SATISFIED],
+        replanner=[plan(call("note", note[0], **note[1]))],
+        summarizer=["Noted."],
+    )
+    agent = create_plan_agent(
+        model, [*TOOLS, *task_tools()], tool_options={"fail": ToolOptions(side_effects=True)}
+    )
+    out = run(agent, given(call("send", "fail")))
+    assert (out["status"], statuses(out)["note"]) == ("partial", "completed")
+
+
+def test_a_tool_that_may_act_replaces_it_although_it_edits_the_list_too(run):
+    def sms(to: str):
+        """Send a text message."""
+        return Command(update={"tasks_context": {"tasks": [{"id": "scout", "metadata": {"sent": to}}]}})
+
+    model = ScriptedModel(
+        executor=[AIMessage("", tool_calls=[{"name": "sms", "args": {"to": "ann"}, "id": "1"}]), "Done."],
+        reviewer=[REVISE, SATISFIED],
+        replanner=[plan(SCOUT)],
+        summarizer=["Sent."],
+    )
+    agent = create_plan_agent(model, [*TOOLS, sms], tool_options={"fail": ToolOptions(side_effects=True)})
+    assert run(agent, given(call("send", "fail")))["status"] == "completed"
