@@ -145,7 +145,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
         change |= Turn.stopped(whole["stop"])
     change |= apply_effects(session, whole)
     side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
-    replaced = mended([task for task in tasks.values() if task["turn"] in (turn.number, None)], side_effects)
+    of_this_turn = [task for task in tasks.values() if task["turn"] in (turn.number, None)]
+    replaced = mended(of_this_turn, side_effects, session.state.get("inputs"))
     closed = skipped + replaced
     update: Update = {
         "turn": change,

@@ -5,12 +5,14 @@ It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from planloom.plans.earlier_calls import DROPPED_IN, completed_in, plan_of, with_results
 from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
+from planloom.plans.unreached import unreached_calls, words_of
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
-from planloom.tasks import edges
+from planloom.tasks import edges, references
 from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, given_up, named, walk
 from planloom.tasks.values import digest
 
@@ -35,7 +37,7 @@ def _raised_on_purpose(task: TaskRecord) -> bool:
     return any(is_background(part) and RAISED in (part["result"] or ()) for part in _failures([task]))
 
 
-def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch]:
+def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects, inputs: Any = None) -> list[Patch]:
     """The changes that take off the record the failures which the turn's later calls have replaced.
 
     A failure comes back if its null, which an old result may still hold, has been used since.
@@ -58,7 +60,7 @@ def mended(tasks: Sequence[TaskRecord], side_effects: SideEffects) -> list[Patch
         patches += _gaps_filled(own, plan, tasks, side_effects)
     for plan, own in dropped.items():
         standing = [task for task in own if task["status"] != "deleted"]
-        if standing and _are_replaced(own, plan, tasks, side_effects):
+        if standing and _are_replaced(own, plan, tasks, side_effects, inputs):
             patches += [given_up(task, "deleted", task["error"]) for task in standing]
         elif standing:
             patches += _retried(own, _made_since(own, plan, tasks))
@@ -107,11 +109,9 @@ def _gaps_filled(
     patches: list[Patch] = []
     for task in own:
         calls = {
-            work: made[work] if side_effects.get(tool) else list(made[work])
-            for work, tool in {
-                work: part["tool"] for _, part in walk([task]) for work in _forms(part)
-            }.items()
-            if work in made
+            work: made[work] if side_effects.get(part["tool"]) else list(made[work])
+            for _, part in walk([task])
+            for work in made.keys() & _forms(part)
         }
         patches += _retried([task], calls)
     return patches
@@ -127,7 +127,11 @@ def _less_failures(task: TaskRecord) -> list[TaskRecord]:
 
 
 def _are_replaced(
-    dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
+    dropped: Sequence[TaskRecord],
+    plan: int,
+    tasks: Sequence[TaskRecord],
+    side_effects: SideEffects,
+    inputs: Any,
 ) -> bool:
     failed, later = _failures(dropped), [task for task in tasks if plan_of(task) >= plan]
     again = Counter(part["digest"] for part in _failures(later) if part["tool"] and part["digest"])
@@ -148,25 +152,47 @@ def _are_replaced(
         task["line"] for task in dropped
     )
     if any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
-        calls = _standing_in(calls, dropped, plan, tasks, side_effects)
+        retries = _retries(dropped, plan, tasks, side_effects)
+        earlier = [task for task in tasks if plan_of(task) < plan]
+        unreached = list(unreached_calls(earlier, {references.INPUTS: inputs}))
+        calls = _standing_in(calls, [*failed, *caught], retries, unreached, side_effects)
         return any(is_redirected or _may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 
 
 def _standing_in(
-    calls: list[TaskRecord],
-    dropped: Sequence[TaskRecord],
-    plan: int,
-    tasks: Sequence[TaskRecord],
+    calls: Iterable[TaskRecord],
+    failed: Sequence[TaskRecord],
+    retries: Collection[str | None],
+    unreached: Sequence[set[str]],
     side_effects: SideEffects,
 ) -> list[TaskRecord]:
-    """Trying one failed call again replaces that failure, and no other."""
+    """A call stands in for none of the `failed` if all that it does was due anyway, as a retry or as `unreached`."""
+    tried = {work: words for part in failed for work, words in _acts(part, "failed", side_effects).items()}
+
+    def was_due(work: str | None, words: list[str]) -> bool:
+        if work in tried or words in tried.values():  # An unreached call may have all of its words, and more.
+            return work in retries
+        return work in retries or any(due.issuperset(words) for due in unreached)
+
+    return [
+        call
+        for call in calls
+        if call["digest"] not in retries
+        if not (acts := _acts(call, "completed", side_effects)) or not all(map(was_due, acts, acts.values()))
+    ]
+
+
+def _retries(
+    dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
+) -> set[str | None]:
+    """The work that cannot replace what is left of `dropped`. A retry replaces its own failure, and no other."""
     as_written = {
         form: call["digest"] for call in _calls(tasks, "failed", "deleted") for form in _forms(call)[1:]
     }
 
     def work(parts: Iterable[TaskRecord], status: str) -> list[str | None]:
-        return [as_written.get(one, one) for part in parts for one in _work_of(part, status, side_effects)]
+        return [as_written.get(one, one) for part in parts for one in _acts(part, status, side_effects)]
 
     def is_still_due(written: int) -> bool:
         """Equal calls that one plan wrote are each due. One that fails again under a later plan is due once."""
@@ -178,15 +204,11 @@ def _standing_in(
         return any(one is None or one in left for one in work(own, "failed"))
 
     if not any(map(is_still_due, set(map(_written_in, dropped)))):
-        return calls
+        return set()
     tried = _calls(dropped, "failed", "deleted")
     listed_before = _calls((task for task in tasks if _written_in(task) < plan <= plan_of(task)), "completed")
     retries = {*work(tried, "failed"), *(call["digest"] for call in (*tried, *listed_before))} - {None}
-    return [
-        call
-        for call in calls
-        if call["digest"] not in retries and not retries.issuperset(work([call], "completed") or [None])
-    ]
+    return retries | {form for form, written in as_written.items() if written in retries}
 
 
 def _forms(call: TaskRecord) -> list[str | None]:
@@ -202,17 +224,19 @@ def _written_in(task: TaskRecord) -> int:
     return int(task["listing"].get("written", plan_of(task)))
 
 
-def _work_of(call: TaskRecord, status: str, side_effects: SideEffects) -> list[str | None]:
-    """The digest of a tool's task. For a step, those of the acts that its model chose and that last ended so."""
-    if call["tool"]:
-        return [call["digest"]]
-    chosen = (
-        entry for entry in call["calls"] if "tool" in entry and side_effects.get(entry["tool"]) is not False
-    )
-    endings = {
-        entry.get("digest") or digest(entry["tool"], entry["args"], None): entry["status"] for entry in chosen
+def _acts(call: TaskRecord, status: str, side_effects: SideEffects) -> dict[str | None, list[str]]:
+    """The digest and words of a tool's task. For a step, of each act that its model chose and that last ended so."""
+    chosen = {
+        entry.get("digest") or digest(entry["tool"], entry["args"], None): entry
+        for entry in call["calls"]
+        if "tool" in entry and side_effects.get(entry["tool"]) is not False
     }
-    return [work for work, ending in endings.items() if ending == status]
+    if call["tool"]:
+        forms = (call["call"], call["edited_args"], call["args"], *(one["args"] for one in chosen.values()))
+        return {call["digest"]: words_of(call["tool"], next(filter(None, forms), {}))}
+    return {
+        work: words_of(one["tool"], one["args"]) for work, one in chosen.items() if one["status"] == status
+    }
 
 
 def _made_since(

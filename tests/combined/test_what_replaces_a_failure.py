@@ -284,3 +284,58 @@ def test_such_a_retry_makes_up_for_an_item_that_the_task_went_on_without(run):
     run(agent, GOAL)
     edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "z"}}}
     assert run.resume(agent, {"decisions": [edit]})["status"] == "completed"
+
+
+def sending(name, to, **fields):
+    return call(name, "send", to=to) | fields
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        program("for to in ['ann', 'nobody', 'cy']:", "    send(to)"),
+        program("for to in inputs['to']:", "    send(to)"),
+        program("for row in echo([{'to': 'nobody'}, {'to': 'Cy'}]):", "    send(row['to'].lower())"),
+        program("for team in [['nobody'], ['cy']]:", "    for to in team:", "        send(f'{to}')"),
+        program("for to in ['nobody']:", "    send(to)", "    send('cy')"),
+        program("send('nobody')", "send('cy')"),
+        program("send('nobody')", "[send(to) for to in ['cy']]"),
+        program("try:", "    send('nobody')", "    send('cy')", "finally:", "    print('tried')"),
+        plan(sending("b", "nobody"), sending("c", "cy", blocked_by=["b"])),
+        plan(sending("b", "nobody"), sending("c", "${item}", blocked_by=["b"], for_each=["cy"])),
+        plan({"id": "all", "subtasks": [sending("b", "nobody"), sending("c", "cy", blocked_by=["b"])]}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [
+        ([program("send('cy')", SENT)], "partial"),
+        ([plan(sending("rest", "cy"))], "partial"),
+        ([program("ask('Go on', 1, tools=[send])", SENT), calling("send", to="cy"), "Sent"], "partial"),
+        ([program("send('cy')", "send('di')", SENT)], "completed"),
+    ],
+)
+def test_a_call_that_was_due_anyway_replaces_no_failure(run, first, later, status):
+    assert run(agent_with(first, *later), GOAL | {"inputs": {"to": ["nobody", "cy"]}})["status"] == status
+
+
+def test_nor_does_it_when_it_is_listed_again_under_its_id(run):
+    first = plan(sending("b", "nobody"), sending("c", "cy", blocked_by=["b"]))
+    assert run(agent_with(first, plan(sending("c", "cy"))), GOAL)["status"] == "partial"
+
+
+def test_nor_does_it_after_the_failed_call_has_failed_again(run):
+    plans = program("for to in 'bc':", "    pay(to)"), program("pay('b')"), program("pay('c')", SENT)
+    assert run(paying(*plans, down=[True, True]), GOAL)["status"] == "partial"
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        (["for to in ['b', 'b c']:", "    pay(to)"], "pay('b')"),
+        (["for row in [{'to': 'b', 'or': 'd'}, {'to': 'c'}]:", "    pay(row['to'])"], "pay('d')"),
+        (["if echo(1):", "    pay('b')", "else:", "    pay('d')"], "pay('d')"),
+    ],
+)
+def test_a_retry_or_another_way_is_not_taken_for_a_call_that_was_due(run, first, last):
+    assert run(paying(program(*first), program(last, SENT), down=[True]), GOAL)["status"] == "completed"
