@@ -902,3 +902,15 @@ def test_a_json_side_list_does_not_fill_an_empty_page(read):
     with pytest.raises(ToolException, match="pass sheet"):
         read(content, "t.json", "id")
     assert read(content, "t.json", sheet="users") == [{"id": 1}]
+
+
+@pytest.mark.parametrize("end", ["Median,,2", "Min,,1|Max,,4", ",Highest:,4|,Spread,3", "Count,,3"])
+def test_a_statistic_under_the_rows_is_not_data(read, end):
+    content = "name,team,v\nAl,Web,1\nBo,Shop,2\nCy,Web,4\n" + end.replace("|", "\n")
+    with pytest.raises(ToolException, match="total_rows"):
+        read(content, select="sum(v)")
+    assert read(content, select="sum(v) AS v", total_rows="drop") == [{"v": 7}]
+
+
+def test_a_person_called_max_is_data(read):
+    assert read("name,v\nAl,1\nBo,2\nCy,4\nMax,9\n", select="sum(v) AS v") == [{"v": 16}]

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection
+import statistics
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from itertools import accumulate, chain, pairwise
 
@@ -26,6 +27,12 @@ _HINT = re.compile(
 _AVERAGE = re.compile(
     r"\b(?:averages?|avg|mean|durchschnitt|mittelwert|moyenne|promedio)\b\.?|平均值?", re.IGNORECASE
 )
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    r"min(?:imum)?|lowest": min,
+    r"max(?:imum)?|highest": max,
+    "median": statistics.median,
+    "count": len,
+}
 # A currency, a person and a grade have these names too.
 _ALSO_DATA = re.compile(r"ALL|(?i:sum[am]\w?|somm?[ae]?|average)")
 _TRIM = ":： *"
@@ -79,6 +86,7 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
         if len(group) <= max(len(rows) / 3, 1) and sums.nearly(group, without=suspects | average):
             suspects |= group
     suspects |= _means(rows, sums, suspects)
+    suspects |= _statistics(rows, sums, suspects)
     if sums.columns and (margin := margin_label(rows)):
         # No arithmetic can check a pivot's margin, which is taken from rows that the file does not have.
         # But a label that may be data needs figures that could be means.
@@ -121,6 +129,18 @@ def _means(rows: list[Row], sums: "_Sums", totals: set[int]) -> set[int]:
         if not is_grade and sums.is_mean(index, {*range(len(rows))} - own - aside):
             found |= own
     return found
+
+
+def _statistics(rows: list[Row], sums: "_Sums", totals: set[int]) -> set[int]:
+    """Find the last rows, from the first that is named for a statistic of the rows above it and holds that."""
+    for index in range(max(len(rows) - 6, 2), len(rows)):
+        label = next(filter(None, rows[index].cells), "").strip(_TRIM + ".")
+        for name, statistic in _STATISTICS.items():
+            if re.fullmatch(name, label, re.IGNORECASE) and sums.holds(
+                index, statistic, {*range(index)} - totals
+            ):
+                return set(range(index, len(rows)))
+    return set()
 
 
 def margin_label(rows: list[Row]) -> str | None:
@@ -242,6 +262,19 @@ class _Sums:
             if own and math.isclose(own * times, series.sums[-1] - skipped, rel_tol=0.05):
                 return True
         return False
+
+    def holds(self, index: int, statistic: Callable[[list[float]], float], parts: Collection[int]) -> bool:
+        """Tell whether the row at `index` has figures, and each is this statistic of its column's `parts`."""
+        agrees = [
+            any(
+                math.isclose(series.values[index], statistic(values))
+                for series in readings
+                if (values := [series.values[i] for i in parts if series.numbers[i]])
+            )
+            for readings in self.columns
+            if any(series.numbers[index] for series in readings)
+        ]
+        return bool(agrees) and all(agrees)
 
     def is_mean(self, index: int, parts: Collection[int]) -> bool:
         """Tell whether, in some column, the row at `index` holds the mean of `parts`, however it was rounded."""
