@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.calls.facts import DECLARED_ABOVE
 from planloom.calls.toolbox import PreparedTool
@@ -129,7 +129,10 @@ async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
         value = await driver.call(functools.partial(work, text), None)
     if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
         value = await driver.call(None, lambda: pending)
-    return value
+    # A guard keeps the value for a later call. It must not use up an iterator, or keep a reply's fields.
+    if isinstance(value, Iterator):
+        return to_json(value, Limits.max_result_size)
+    return value.text if isinstance(value, AIMessage) else value
 
 
 def _restored(value: Any) -> Any:

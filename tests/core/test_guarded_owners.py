@@ -500,3 +500,32 @@ def test_a_guard_does_not_use_up_an_iterator_that_an_owner_passes(run):
     options = {"send": ToolOptions(side_effects=True)}
     out = run(create_plan_agent(None, [send], agents={"helper": helper}, tool_options=options), given(JOB))
     assert (out["status"], sent) == ("completed", [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("output", "text"), [(lambda: iter("ab"), '["a", "b"]'), (lambda: AIMessage("Sent."), "Sent.")]
+)
+def test_a_guarded_action_passes_on_the_same_output_when_it_is_made_and_when_it_is_recalled(
+    run, spy, output, text
+):
+    made, received = [], []
+
+    def mail(to):
+        made.append(to)
+        return output()
+
+    def file(receipt):
+        received.append(receipt)
+        if len(received) == 1:
+            raise ValueError("the drawer is stuck")
+
+    actions = [Action("pick", run=lambda _: "Ann"), Action("send", run=mail), Action("file", run=file)]
+    model = ScriptedModel(
+        planner=[plan(JOB)],
+        replanner=[plan(JOB | {"subject": "Try again"})],
+        reviewer=[REVISE, SATISFIED],
+        summarizer=["Done."],
+    )
+    agent = boss(spy, Role("helper", actions=actions, mode="by_order"), model, **ONCE)
+    out = run(agent, {"messages": "Mail Ann"})
+    assert (out["status"], made, received) == ("completed", ["Ann"], [text, text])
