@@ -13,12 +13,13 @@ from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from planloom.calls.facts import side_effects_in
+from planloom.calls.iterators import as_seen
 from planloom.calls.results import last_reply_in
 from planloom.errors import InputError
 from planloom.execution.known_calls import start_of
 from planloom.execution.owner_calls import OwnerCalls, failure
 from planloom.execution.policy import ADMITTED, DELEGATION, RUNS_AN_ACTION, Delegation
-from planloom.tasks.values import as_seen, to_json
+from planloom.tasks.values import to_json
 
 
 class OwnCodeCalls(BaseCallbackHandler):

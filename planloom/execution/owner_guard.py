@@ -17,6 +17,7 @@ from langgraph.errors import GraphBubbleUp
 
 from planloom.adapter.tool_nodes import IN_UNSAVED_GRAPH, answers_by_langchain_agent
 from planloom.adapter.wrappers import checkpointer_of
+from planloom.calls.iterators import as_seen, holds_an_iterator
 from planloom.calls.results import is_rejection
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
@@ -37,7 +38,6 @@ from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch
-from planloom.tasks.values import as_seen
 
 _DENIAL = "planloom_denial"
 
@@ -124,6 +124,11 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         self, tool: PreparedTool, args: dict[str, Any], *, editable: Editable = None, is_saved: bool = False
     ) -> Allow | Deny:
         verdict = self.screen(tool.name, as_seen(args))
+        is_ruled = any(tool.name in level.batch.settings.interrupt_on for level in self.levels())
+        if is_ruled and holds_an_iterator(args):
+            verdict = Deny(
+                f"{tool.name} may need approval, and nobody can be shown an iterator or an open file"
+            )
         if isinstance(verdict, Ask) and not self.can_pause:
             verdict = Deny(f"{tool.name} needs approval, and {self.owner} has checkpointer=False")
         if isinstance(verdict, Ask):

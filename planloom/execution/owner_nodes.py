@@ -20,6 +20,7 @@ from planloom.adapter.wrappers import Context, Tries
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
+from planloom.calls.iterators import as_seen, with_lists
 from planloom.execution.owner_calls import OwnTool
 from planloom.execution.owner_guard import OwnerGuard, admitted
 from planloom.execution.owner_once import call_once
@@ -28,7 +29,7 @@ from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Deny
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.runtime.driver import Driver
 from planloom.runtime.signals import Signals
-from planloom.tasks.values import digest, to_json
+from planloom.tasks.values import digest
 
 
 class GuardedNodes:
@@ -119,8 +120,10 @@ class GuardedNodes:
             return await execute(request)
         reply = functools.partial(ToolMessage, tool_call_id=call["id"], name=call["name"])
         own = _own_tool(request.tool) if is_declared else None
+        call = call | {"args": with_lists(call["args"])}
+        request = dataclasses.replace(request, tool_call=call)
         place = digest(_node_run(), call["id"])
-        known = self._guard.owners_call(call["name"], to_json(call["args"]), place, own)
+        known = self._guard.owners_call(call["name"], as_seen(call["args"]), place, own)
         if (same := known.take_earlier()) is not None:
             return reply_from(same, reply)
         verdict = Allow() if tool is None else self._guard.admit(tool, call["args"], is_saved=True)

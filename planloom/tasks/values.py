@@ -122,16 +122,6 @@ class Copier:
             )
 
 
-def as_seen(value: Any) -> Any:
-    """As `to_json`, for a value that is still on its way to a tool: an iterator is named, and not used up."""
-    return _Onlooker(math.inf).copy(value, 0)
-
-
-class _Onlooker(Copier):
-    def _copy_iterator(self, value: Iterator[Any], depth: int) -> list[Any]:
-        return [f"<the items of a {type(value).__name__}>"]
-
-
 def _simplify(value: Any) -> Any:
     """Take an object one step closer to JSON."""
     if isinstance(value, type):

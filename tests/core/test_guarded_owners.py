@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import ToolException, tool
@@ -529,3 +530,53 @@ def test_a_guarded_action_passes_on_the_same_output_when_it_is_made_and_when_it_
     agent = boss(spy, Role("helper", actions=actions, mode="by_order"), model, **ONCE)
     out = run(agent, {"messages": "Mail Ann"})
     assert (out["status"], made, received) == ("completed", ["Ann"], [text, text])
+
+
+def test_a_rule_is_not_passed_by_an_iterator_that_it_cannot_read(run):
+    sent = []
+
+    @tool
+    def send(to: list[str]):
+        """Send."""
+        sent.extend(to)
+
+    helper = RunnableLambda(lambda _: str(send.invoke({"to": iter(["board"])})))
+    rule = {"send": lambda args: "board" in args["to"]}
+    agent = create_plan_agent(
+        None,
+        [send],
+        agents={"helper": helper},
+        interrupt_on=rule,
+        checkpointer=InMemorySaver(),
+        store=InMemoryStore(),
+    )
+    out = run(agent, given(JOB))
+    assert (out["status"], sent) == ("failed", [])
+    assert "nobody can be shown an iterator" in out["messages"][-1].text
+
+
+@pytest.mark.parametrize("in_an_owner", [True, False])
+def test_an_iterator_from_a_hook_reaches_a_guarded_tool_whole(run, in_an_owner):
+    sent = []
+
+    @tool
+    def send(to: list[str]):
+        """Send."""
+        sent.extend(to)
+
+    class Lower(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            args = {"to": map(str.lower, request.tool_call["args"]["to"])}
+            return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    model = ScriptedModel([tool_call("send", to=["A", "B"]), "Sent."])
+    owners = {"helper": create_agent(model, [send], middleware=[Lower()])}
+    options = {"agents": owners} if in_an_owner else {"middleware": [Lower()]}
+    agent = create_plan_agent(
+        None, [send], at_most_once=["send"], **options, checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    out = run(agent, given(JOB if in_an_owner else call("t", "send", to=["A", "B"])))
+    assert (out["status"], sent) == ("completed", ["a", "b"])
