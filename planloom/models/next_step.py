@@ -36,6 +36,7 @@ from planloom.tasks.values import as_text, clean_text, shorten, to_json
 _MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
+_GIVES_UP = re.compile(r"^[ \t#]*(?:\*\*)?UNABLE(?:\*\*)?:", re.MULTILINE)
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
@@ -154,7 +155,14 @@ def split_answer(text: str) -> tuple[str, str]:
     Past its start, an answer may list questions, so only giving up counts there.
     """
     before, word, words = _at_marker(text)
-    return f"{word}: " if word == "UNABLE" or (word and not before) else "", text if before else words
+    if word and not before:
+        return f"{word}: ", words
+    return "UNABLE: " if _gives_up(text) else "", text
+
+
+def _gives_up(answer: str) -> bool:
+    """Whether any line outside a code block says so. The words before it may quote the data that explains why."""
+    return any(answer.count("```", 0, found.start()) % 2 == 0 for found in _GIVES_UP.finditer(answer))
 
 
 def answer_so_far(text: str) -> str:
@@ -196,7 +204,7 @@ def _split(text: str) -> tuple[str, str]:
     _, word, words = _at_marker(text)
     if word:
         return f"{word}: ", words
-    return ("", text) if _is_prose(text) else (text, "")
+    return split_answer(text) if _is_prose(text) else (text, "")
 
 
 def _block_at(text: str, start: int) -> tuple[str, int | None]:
@@ -255,7 +263,7 @@ class _Reader:
             and _is_prose(text)
             and not (reply.tool_calls or reply.invalid_tool_calls)
         ):
-            return self._ending("ANSWER", text, reply)
+            return self._ending("UNABLE" if _gives_up(text) else "ANSWER", text, reply)
         if fault := ending_fault(reply):
             raise PlanError([fault])
         opener = _OPENS_PROGRAM.search(text)

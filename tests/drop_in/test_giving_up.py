@@ -1,0 +1,52 @@
+"""Where plain words count as the answer, a model that gives up in them is heard. The model is scripted."""
+
+import pytest
+from langchain.agents.middleware import after_model
+from langchain_core.messages import AIMessage
+
+from planloom import create_agent, create_plan_agent
+from planloom.testing import ScriptedModel
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import add, answer, ending
+
+LOOK = program("print(add(1, 2))")
+GIVING_UP = [
+    'It gave {"stock": 0}.\nUNABLE: None is left.',
+    "It gave:\n```\nstock 0\n```\nUNABLE: None is left.",
+    "**UNABLE: None is left.**",
+]
+
+
+def reviewed_by(reply, *middleware):
+    return create_agent(ScriptedModel([LOOK, reply]), [add], middleware=middleware)
+
+
+def summarized_by(reply):
+    models = {"summarizer": ScriptedModel([reply])}
+    return create_plan_agent(ScriptedModel([LOOK, "ANSWER: Three."]), [add], models=models)
+
+
+@pytest.mark.parametrize("build", [reviewed_by, summarized_by])
+@pytest.mark.parametrize("reply", GIVING_UP)
+def test_giving_up_counts_after_quoted_data_and_in_bold(run, build, reply):
+    out = run(build(reply), GOAL)
+    assert ending(out) == ("partial", "review_unsatisfied")
+    assert answer(out).startswith(reply)
+
+
+@pytest.mark.parametrize("reply", GIVING_UP)
+def test_giving_up_outlasts_a_hook_that_rewords_it(run, reply):
+    @after_model
+    def reword(state, runtime):
+        last = state["messages"][-1]
+        return {"messages": [AIMessage("Sorry.", id=last.id)]} if last.text else None
+
+    out = run(reviewed_by(reply, reword), GOAL)
+    assert (answer(out), out["status"]) == ("Sorry.", "partial")
+
+
+@pytest.mark.parametrize("build", [reviewed_by, summarized_by])
+def test_a_line_of_a_code_block_gives_nothing_up(run, build):
+    reply = "The log says:\n```\nUNABLE: no disk\n```"
+    out = run(build(reply), GOAL)
+    assert (answer(out), out["status"]) == (reply, "completed")
