@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
-from langchain_core.tools import ToolException
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from planloom.adapter.interrupts import answers_so_far, skip_answers
 from planloom.adapter.mcp_client import Send
 from planloom.adapter.task_notes import add_note, is_in_a_task, notes_under
+from planloom.calls.reading import UnusableResultError
 from planloom.people.mcp_answers import worded_key
 from planloom.tasks.values import digest
 from planloom.tools.mcp_questions import answers_to, as_request
@@ -91,8 +91,8 @@ class Rounds:
         if self.taken:
             [answer] = answers_to([_START_OVER | {"key": worded_key("start_over", _START_OVER)}])
             if answer.action != "accept":
-                raise ToolException(
-                    "The server forgot the call midway. It may have acted on earlier answers."
+                raise UnusableResultError(
+                    "the tool ran, but the server forgot the call midway. It may have acted on earlier answers."
                 )
         self._to_send_again = [*self.taken, answers]
         self.taken = []

@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
-from planloom import InputError, create_plan_agent
+from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from planloom.tools.mcp import mcp_tools
 from tests.support.harness import call, given, results
@@ -173,3 +173,18 @@ def test_only_a_person_has_an_answer_sent_twice(run, tools, restarted, folder, a
         out = accept_each(run, agent, out, "send?")
     expected = ("completed", ACTS) if action == "accept" else ("failed", [])
     assert (out["status"], acts(folder)[2:]) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tool_options": {"book": ToolOptions(retries=1, backoff=0)}},
+        {"middleware": [ToolRetryMiddleware(initial_delay=0)]},
+    ],
+)
+def test_no_retry_starts_a_call_that_a_person_would_not_start_again(run, tools, restarted, folder, options):
+    first = create_plan_agent(None, tools, checkpointer=InMemorySaver(), **options)
+    out = accept_each(run, first, run(first, BOOK), "pay?")
+    agent = create_plan_agent(None, restarted, checkpointer=first.checkpointer, **options)
+    out = run.resume(agent, reply(accept_each(run, agent, out, "print?"), "decline"))
+    assert (out["status"], acts(folder)) == ("failed", ["hold", "pay"])
