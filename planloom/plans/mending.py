@@ -151,9 +151,11 @@ def _are_replaced(
     is_redirected = all(part["cause"] == "rejected" for part in failed) and not any(
         task["line"] for task in dropped
     )
-    if any(_was_to_act(part, side_effects) for part in (*failed, *caught)):
+    if acts := [part for part in (*failed, *caught) if _was_to_act(part, side_effects)]:
         retries = _retries(dropped, plan, tasks, side_effects)
-        earlier = [task for task in tasks if plan_of(task) < plan]
+        # A plan that came after the last failed act may have been written to replace it, even if it broke off first.
+        last = max(plan_of(task) for task in tasks if any(part in acts for _, part in walk([task])))
+        earlier = [task for task in tasks if plan_of(task) <= last]
         unreached = list(unreached_calls(earlier, {references.INPUTS: inputs}))
         calls = _standing_in(calls, [*failed, *caught], retries, unreached, side_effects)
         return any(is_redirected or _may_have_acted(call, side_effects) for call in calls)

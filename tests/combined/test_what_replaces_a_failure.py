@@ -339,3 +339,10 @@ def test_nor_does_it_after_the_failed_call_has_failed_again(run):
 )
 def test_a_retry_or_another_way_is_not_taken_for_a_call_that_was_due(run, first, last):
     assert run(paying(program(*first), program(last, SENT), down=[True]), GOAL)["status"] == "completed"
+
+
+@pytest.mark.parametrize(("to", "status"), [("di", "completed"), ("cy", "partial")])
+def test_a_replacement_that_a_later_plan_did_not_reach_was_not_due_anyway(run, to, status):
+    first = program("for to in ['nobody', 'cy']:", "    send(to)")
+    broken = program("echo(1 / 0)", "send('di')", SENT)
+    assert run(agent_with(first, broken, program(f"send({to!r})", SENT)), GOAL)["status"] == status
