@@ -47,6 +47,8 @@ def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> Iterator[se
 def _in_rounds(task: TaskRecord, values: _Values) -> Iterator[set[str]]:
     items = parsed(_filled(task["for_each"], values))
     rounds, form = {child["id"]: child for child in task["children"]}, task["block"]
+    if task["for_each"] is None and "catches" not in form:  # A `while` may have had another round to go.
+        items = [None] * (len(rounds) + 1)
     for index, item in enumerate(items if isinstance(items, list) else [items]):
         record = rounds.get(str(index)) or full({})
         if record["status"] == "completed":

@@ -298,6 +298,7 @@ def sending(name, to, **fields):
         program("for row in echo([{'to': 'nobody'}, {'to': 'Cy'}]):", "    send(row['to'].lower())"),
         program("for team in [['nobody'], ['cy']]:", "    for to in team:", "        send(f'{to}')"),
         program("for to in ['nobody']:", "    send(to)", "    send('cy')"),
+        program("left = ['ann', 'nobody', 'cy']", "while left:", "    send(left.pop(0))"),
         program("send('nobody')", "send('cy')"),
         program("send('nobody')", "[send(to) for to in ['cy']]"),
         program("try:", "    send('nobody')", "    send('cy')", "finally:", "    print('tried')"),
