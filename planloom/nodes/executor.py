@@ -19,6 +19,7 @@ from planloom.kinds import KINDS
 from planloom.kinds.perform import is_done, perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
+from planloom.plans.earlier_calls import running_plan
 from planloom.plans.mending import mended
 from planloom.programs.record import is_background
 from planloom.session import early_calls
@@ -51,7 +52,8 @@ async def executor(session: Session) -> Update:
         check_types(task for task in current_tasks(session.state) if task["status"] in UNFINISHED)
     await recall_hook_writes(session)
     lock = _lock(session)
-    locked = session.after({"turn": lock})
+    joined = _added_by_hand(session)
+    locked = session.after({"turn": lock} | ({"tasks_context": {"tasks": joined}} if joined else {}))
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
         batch = Batch(locked, perform, is_done)
@@ -59,9 +61,19 @@ async def executor(session: Session) -> Update:
     early_calls.keep_for(session, None)
     sat_out = _saved_before_an_edit(batch, outcomes)
     update = _fold(locked, outcomes | sat_out, batch.recovery.failures(outcomes | sat_out))
+    update["tasks_context"]["tasks"][:0] = joined
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
     ran = batch.recovery.ran(outcomes)
     return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over, ran)}
+
+
+def _added_by_hand(session: Session) -> list[Patch]:
+    """A task that an edit adds joins the turn and the running plan, so it repeats no call of an earlier one."""
+    tasks = current_tasks(session.state)
+    listing = {"listing": {"plan": plan}} if (plan := running_plan(tasks)) else {}
+    return [
+        {"id": task["id"], "turn": session.turn.number} | listing for task in tasks if task["turn"] is None
+    ]
 
 
 def _lock(session: Session) -> TurnChange:
@@ -110,9 +122,7 @@ def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict
 def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[str, Patch]) -> Update:
     turn = session.turn
     tasks = {task["id"]: task for task in all_tasks(session.state)}
-    patches: list[Patch] = [
-        {"id": name, "turn": turn.number} for name in tasks if tasks[name]["turn"] is None
-    ]
+    patches: list[Patch] = []
     for name, outcome in outcomes.items():
         if patch := outcome.get("patch"):
             if tasks[name]["children"]:  # After an edit, a part may replace one that had made another call.
@@ -145,7 +155,7 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
         change |= Turn.stopped(whole["stop"])
     change |= apply_effects(session, whole)
     side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
-    of_this_turn = [task for task in tasks.values() if task["turn"] in (turn.number, None)]
+    of_this_turn = [task for task in tasks.values() if turn.holds(task)]
     replaced = mended(of_this_turn, side_effects, session.state.get("inputs"))
     closed = skipped + replaced
     update: Update = {

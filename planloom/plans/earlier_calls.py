@@ -79,6 +79,11 @@ def awaits_redo(task: TaskRecord) -> bool:
     return task["status"] in UNFINISHED and task["listing"].get("redone_in") == plan_of(task)
 
 
+def running_plan(tasks: Sequence[TaskRecord]) -> int:
+    """The number of the plan that is under way. `redo` goes through the turn's plans in order."""
+    return min(map(plan_of, filter(awaits_redo, tasks)), default=last_plan(tasks))
+
+
 def starts_anew(task: TaskRecord) -> bool:
     """Whether `redo` is running the task again, so that it has nothing from the tasks that were left as they were."""
     return task["listing"].get("redone_in") == plan_of(task) and "had_not_run" not in task["listing"]
@@ -136,8 +141,8 @@ class _Start:
     """The plan in which `redo` made it, if it had failed there. The next plan to make it was trying it again."""
     is_carried: bool = True
     """Whether only tasks that `redo` left as they were have it."""
-    is_spare: bool = True
-    """Whether only tasks that were taken out of the plan have it."""
+    held_in: int = -1
+    """As `last_plan`, but leaving out the tasks that were taken out of the plan."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +169,7 @@ class EarlierCalls:
     """
 
     def __init__(self, tasks: Sequence[TaskRecord]) -> None:
-        self._plan = min(map(plan_of, filter(awaits_redo, tasks)), default=last_plan(tasks))
+        self._plan = running_plan(tasks)
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
         self._before_edit: set[str] = set()
@@ -189,7 +194,8 @@ class EarlierCalls:
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
                 start.is_carried &= "is_carried" in task["listing"]
-                start.is_spare &= was_taken_out(task)
+                if not was_taken_out(task):
+                    start.held_in = max(start.held_in, entry["plan"], kept)
                 if entry["id"] in mended:
                     start.had_failed_in = plan_of(task)
 
@@ -249,7 +255,7 @@ class EarlierCalls:
             )
             is_own_before_edit = is_family and start.entry["id"] in self._before_edit
             # A revision lists anew all that is left to run, so without one it was an edit that took its task out.
-            is_handed_on = start.is_spare and start.last_plan >= plan
+            is_handed_on = start.held_in < plan <= start.last_plan
             if start.last_plan >= (plan if is_own else written) and not (is_own_before_edit or is_handed_on):
                 continue
             is_restated = (

@@ -817,3 +817,14 @@ def test_a_deleted_tasks_call_serves_one_equal_call(office, is_recorded, deletes
         [1] * made,
         "receipt 1",
     )
+
+
+@pytest.mark.parametrize("waits_for", [[], ["d"]], ids=["saved", "unstarted"])
+def test_a_retry_that_is_put_back_under_a_new_id_repeats_no_call_of_the_first_try(office, waits_for):
+    first = {"id": "b", "subtasks": [call("x", "pay", amount=1), call("y", "fail")]}
+    retry = call("retry", "pay", amount=1) | {"blocked_by": waits_for}
+    script = {"reviewer": [REVISE, SATISFIED], "replanner": [plan(retry, call("d", "confirm"))]}
+    office.start(first, script=script)
+    office.paused = office.run.resume(office.agent, "yes")
+    out = office.edit({"id": "retry", "status": "deleted"}, call("again", "pay", amount=1))
+    assert (office.paid, tasks(out)["again"]["result"]) == ([1], "receipt 1")
