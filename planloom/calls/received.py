@@ -13,24 +13,44 @@ from planloom.tasks.values import as_json
 
 
 def validated(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as the model dumps them, less any whose dump hides a part, as a mask or an excluded field does."""
+    """The arguments as the model dumps them. A part that the dump masks or leaves out is taken as it was written."""
     instance = model.model_validate(args)
     dumped = instance.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    held = _as_held(instance)
-
-    def is_whole(name: str) -> bool:
-        with contextlib.suppress(Exception):  # What cannot be read back is not whole.
-            return bool(
-                dumped[name] == to_jsonable_python(held[name], serialize_unknown=True)
-                or _as_held(model.model_validate(args | {name: dumped[name]}))[name] == held[name]
-            )
-        return False
-
-    whole = set(filter(is_whole, dumped))
     with contextlib.suppress(Exception):  # A set of models has no Python form.
         typed = instance.model_dump(by_alias=True, exclude_unset=True, warnings=False)
         dumped = _with_sets_sorted(dumped, typed)
-    return {name: dumped[name] for name in whole}
+    held = _as_held(instance)
+
+    def reads_back(name: str) -> bool:
+        with contextlib.suppress(Exception):
+            return bool(_as_held(model.model_validate(args | {name: dumped[name]}))[name] == held[name])
+        return False
+
+    return {
+        name: one if _shows(one, held[name]) or reads_back(name) else _unhidden(one, held[name], args[name])
+        for name, one in dumped.items()
+        if name in held and (name in args or _shows(one, held[name]))
+    }
+
+
+def _shows(dumped: Any, held: Any) -> bool:
+    with contextlib.suppress(Exception):  # Not every value has a JSON form.
+        return bool(dumped == to_jsonable_python(held, serialize_unknown=True))
+    return False
+
+
+def _unhidden(dumped: Any, held: Any, written: Any) -> Any:
+    """Put back only the hidden parts, so that those beside them keep what validators made of them."""
+    if _shows(dumped, held):
+        return dumped
+    if all(isinstance(one, dict) for one in (dumped, held, written)):
+        return dumped | {
+            key: _unhidden(dumped[key], held[key], one) if key in dumped and key in held else one
+            for key, one in written.items()
+        }
+    if all(isinstance(one, list) and len(one) == len(dumped) for one in (dumped, held, written)):
+        return list(map(_unhidden, dumped, held, written))
+    return written
 
 
 def _as_held(value: Any) -> Any:
@@ -47,7 +67,9 @@ def _as_held(value: Any) -> Any:
         return _as_held(value.get_secret_value())
     if isinstance(value, Mapping):
         return {key: _as_held(one) for key, one in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | deque):
+    if isinstance(value, set | frozenset):  # No list, since its items do not line up with those written.
+        return tuple(sorted(map(_as_held, value), key=_rank))
+    if isinstance(value, list | tuple | deque):
         return list(map(_as_held, value))
     return value
 
@@ -55,9 +77,14 @@ def _as_held(value: Any) -> Any:
 def _with_sets_sorted(plain: Any, typed: Any) -> Any:
     """`plain` is `typed` as JSON. A set's order differs between processes, and must not make a call another."""
     if isinstance(typed, set | frozenset) and isinstance(plain, list):
-        return sorted(plain, key=lambda one: (one, "") if isinstance(one, int | float) else (0, as_json(one)))
+        return sorted(plain, key=_rank)
     if isinstance(typed, dict) and isinstance(plain, dict):
         return dict(zip(plain, map(_with_sets_sorted, plain.values(), typed.values()), strict=True))
     if isinstance(typed, list | tuple) and isinstance(plain, list):
         return [_with_sets_sorted(*pair) for pair in zip(plain, typed, strict=True)]
     return plain
+
+
+def _rank(item: Any) -> tuple[float, str]:
+    plain = to_jsonable_python(item, serialize_unknown=True)
+    return (plain, "") if isinstance(plain, int | float) else (0, as_json(plain))

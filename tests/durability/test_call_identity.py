@@ -4,7 +4,15 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, SecretStr, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    PlainSerializer,
+    SecretStr,
+    computed_field,
+    create_model,
+)
 
 from planloom import create_plan_agent
 from tests.support.harness import call, given, requests, results
@@ -54,3 +62,40 @@ def test_a_guard_judges_what_the_model_makes_of_an_argument(memory, run, kind, s
         agent, given(call("a", "pay", bill={"amount": small}), call("b", "pay", bill={"amount": large}))
     )
     assert requests(out) == [("pay", {"bill": {"amount": large}})]
+
+
+@pytest.mark.parametrize("hidden", HIDDEN.values(), ids=HIDDEN)
+def test_validators_still_count_beside_a_hidden_field(memory, run, hidden):
+    bank = Annotated[str, AfterValidator(str.lower)]
+    account, paid = create_model("Account", bank=(bank, ...), number=(hidden, ...)), []
+
+    def pay(to: list[account]):
+        """Pay."""
+        paid.append(to[0].bank)
+
+    banks = {"a": "Home", "b": "HOME", "c": "Abroad"}
+    calls = [call(name, "pay", to=[{"bank": bank, "number": "DE1"}]) for name, bank in banks.items()]
+    guards = {"pay": lambda args: args["to"][0]["bank"] == "abroad"}
+    agent = create_plan_agent(None, [pay], interrupt_on=guards, at_most_once=["pay"], **memory)
+    out = run(agent, given(*calls))
+    assert paid == ["home"]
+    assert requests(out) == [("pay", calls[2]["args"])]
+
+
+def test_a_guard_sees_a_computed_field_of_a_dump_that_cannot_be_read_back(memory, run):
+    class Order(BaseModel, extra="forbid"):
+        price: int
+        count: int
+
+        @computed_field
+        def total(self) -> int:
+            return self.price * self.count
+
+    def buy(order: Order):
+        """Buy."""
+
+    guards = {"buy": lambda args: args["order"]["total"] > 100}
+    agent = create_plan_agent(None, [buy], interrupt_on=guards, **memory)
+    small, large = ({"price": 2, "count": count} for count in (1, 100))
+    out = run(agent, given(call("a", "buy", order=small), call("b", "buy", order=large)))
+    assert requests(out) == [("buy", {"order": large})]
