@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from langgraph.constants import START
@@ -211,10 +211,11 @@ class Delivery:
         for first in earlier["answers"].values():
             if is_this_turns or means(answer, first):
                 self._take_as_repeat(answer, first)
-            # In a later turn, an answer may be meant to pass a breakpoint.
-            is_late = means(answer, first) or approvals.decisions_in(answer, first["names"])
-            if is_late and not (graph.interrupt_before_nodes or graph.interrupt_after_nodes):
-                self._check_may_go_on(earlier)
+        # In a later turn, an answer may be meant to pass a breakpoint.
+        if not (graph.interrupt_before_nodes or graph.interrupt_after_nodes) and await self._last_to_answer(
+            lambda _, first: means(answer, first) or approvals.decisions_in(answer, first["names"])
+        ):
+            self._check_may_go_on(earlier)
         return {}
 
     def _check_may_go_on(self, earlier: Mapping[str, Any]) -> None:
@@ -232,9 +233,12 @@ class Delivery:
 
     async def _answered(self, key: str | None) -> dict[str, Any] | None:
         """The notes of the last caller who answered this request, or any request."""
+        return await self._last_to_answer(lambda answered, _: key in (None, answered))
+
+    async def _last_to_answer(self, fits: Callable[[str, Note], object]) -> dict[str, Any] | None:
         claim, claims = self._last, Claims(self._arrival.checkpoints)
         while claim is not None:
-            if claim.holder and (key in claim.holder["answers"] if key else claim.holder["answers"]):
+            if claim.holder and any(fits(*one) for one in claim.holder["answers"].items()):
                 return claim.holder
             claim = await claims.get(claim.number - 1) if claim.number > 1 else None
         return None

@@ -369,3 +369,20 @@ def test_an_answer_with_no_id_passes_a_breakpoint_that_the_graph_was_compiled_wi
     for _ in range(2):
         run(agent, PAY)
         assert [run.resume(agent, True)["status"] for _ in range(2)] == ["running", "completed"]
+
+
+def test_a_late_answer_is_known_though_another_question_was_answered_since(run, memory, bank):
+    def choose():
+        """Ask."""
+        return interrupt("Which?")
+
+    guards = {"pay": lambda args: args["amount"] == 9}
+    agent = create_plan_agent(None, [bank.pay, choose], interrupt_on=guards, **memory)
+    for request, answer in [(PAY, True), (given(call("c", "choose")), "red")]:
+        run(agent, request)
+        run.resume(agent, answer)
+    bank.entered.clear()
+    bank.may_end.clear()
+    inputs = [TWICE, Command(resume=True)]
+    said = together(run, agent, inputs, lambda: bank.entered.wait(WAIT), bank.may_end.set)
+    assert (said, bank.paid) == (["completed", "told"], [9, 1, 2])
