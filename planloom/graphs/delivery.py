@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from langgraph.constants import START
@@ -190,7 +190,11 @@ class Delivery:
                     'been cancelled. show(...)["waiting_for"] lists the open ones.'
                 )
             self._take_as_repeat(answers[key], earlier["answers"][key])
-            self._check_may_go_on(earlier)
+            if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
+                raise InputError(
+                    "This answer was used in an earlier turn, so this call did nothing. A later turn has not "
+                    "ended. If no process is running it, resume it with None."
+                )
         return {key: value for key, value in answers.items() if key not in spent}
 
     async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
@@ -205,26 +209,12 @@ class Delivery:
         # A server that takes a run over sends its answer again, under the same run id.
         if is_open and (earlier is None or earlier["run_id"] != run_id or shown[0].id in earlier["answers"]):
             return {shown[0].id: answer}
-        if earlier is None:
-            return {}
-        graph, is_this_turns = self._arrival.graph, earlier.get("turn") == self._turn_number
-        for first in earlier["answers"].values():
+        # In a later turn, a different answer is no loser of a race. It is meant to pass a breakpoint.
+        is_this_turns = earlier is not None and earlier.get("turn") == self._turn_number
+        for first in earlier["answers"].values() if earlier else ():
             if is_this_turns or means(answer, first):
                 self._take_as_repeat(answer, first)
-        # In a later turn, an answer may be meant to pass a breakpoint.
-        if not (graph.interrupt_before_nodes or graph.interrupt_after_nodes) and await self._last_to_answer(
-            lambda _, first: means(answer, first) or approvals.decisions_in(answer, first["names"])
-        ):
-            self._check_may_go_on(earlier)
         return {}
-
-    def _check_may_go_on(self, earlier: Mapping[str, Any]) -> None:
-        """A late answer resumes the run, and the caller of a new request holds no claim that would keep it out."""
-        if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
-            raise InputError(
-                "This answer is for an earlier turn, so this call did nothing. A later turn has not ended. If no "
-                "process is running it, resume it with None."
-            )
 
     def _take_as_repeat(self, answer: Any, first: Note) -> None:
         if not means(answer, first):
@@ -233,12 +223,9 @@ class Delivery:
 
     async def _answered(self, key: str | None) -> dict[str, Any] | None:
         """The notes of the last caller who answered this request, or any request."""
-        return await self._last_to_answer(lambda answered, _: key in (None, answered))
-
-    async def _last_to_answer(self, fits: Callable[[str, Note], object]) -> dict[str, Any] | None:
         claim, claims = self._last, Claims(self._arrival.checkpoints)
         while claim is not None:
-            if claim.holder and any(fits(*one) for one in claim.holder["answers"].items()):
+            if claim.holder and (key in claim.holder["answers"] if key else claim.holder["answers"]):
                 return claim.holder
             claim = await claims.get(claim.number - 1) if claim.number > 1 else None
         return None

@@ -43,7 +43,8 @@ class Gate:
 async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
     if arrival.given is not None and not isinstance(arrival.given, Command):
         await _check_request(settings, arrival)
-        yield arrival.given
+        async with _announced(Claims(arrival.checkpoints)):
+            yield arrival.given
         return
     claims, watch = Claims(arrival.checkpoints), await start_watching(arrival.checkpoints.driver)
     shown: Sequence[Interrupt] | None = None
@@ -71,6 +72,22 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
                     yield given
                     return
         await arrival.checkpoints.driver.sleep(_LOOK_AGAIN_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def _announced(claims: Claims) -> AsyncIterator[None]:
+    """Keep late answers from resuming a new request's turn while it runs. The request itself waits for nobody.
+
+    A thread that nobody has answered or resumed gets no late answer, and is spared the writes.
+    """
+    while (last := await claims.last_held()) is not None and last.holder is not None:
+        await start_watching(claims.thread.driver)
+        # The last answers stand, in case this request is never saved.
+        async with lease(claims, last, last.holder) as is_held:
+            if is_held:
+                yield
+                return
+    yield
 
 
 async def _snapshot(arrival: Arrival) -> StateSnapshot:

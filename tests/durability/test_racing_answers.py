@@ -126,8 +126,7 @@ def test_a_late_answer_does_not_run_the_next_turn_a_second_time(run, memory, ban
     assert (run(agent, yes)["status"], bank.paid) == ("completed", [9, 1, 2])
 
 
-@pytest.mark.parametrize("by_id", [True, False])
-def test_nor_a_turn_of_which_only_the_request_is_saved(run, bank, by_id):
+def test_nor_a_turn_of_which_only_the_request_is_saved(run, bank):
     class Saver(InMemorySaver):
         is_behind = False
 
@@ -141,7 +140,7 @@ def test_nor_a_turn_of_which_only_the_request_is_saved(run, bank, by_id):
 
     agent = bank.agent({"checkpointer": (saver := Saver())})
     [pause] = run(agent, PAY)["__interrupt__"]
-    yes = Command(resume={pause.id: True} if by_id else True)
+    yes = Command(resume={pause.id: True})
     run(agent, yes)
     saver.is_behind = True
     run(agent, TWICE, interrupt_before=["planner"])
@@ -160,15 +159,14 @@ def test_a_repeated_answer_goes_on_with_its_own_turn(run, memory, bank, by_id):
     assert (bank.paid[:], run(agent, yes)["status"], bank.paid) == ([], "completed", [9])
 
 
-@pytest.mark.parametrize("by_id", [True, False])
 @pytest.mark.parametrize("node", ["planner", "executor"])
-def test_but_does_not_pass_the_next_turns_breakpoint(run, memory, bank, node, by_id):
+def test_but_does_not_pass_the_next_turns_breakpoint(run, memory, bank, node):
     agent = bank.agent(memory)
     [pause] = run(agent, PAY)["__interrupt__"]
     run.resume(agent, {pause.id: True})
     agent.invoke(TWICE, THREAD, interrupt_before=[node])
     with pytest.raises(InputError, match="earlier turn"):
-        run.resume(agent, {pause.id: True} if by_id else True)
+        run.resume(agent, {pause.id: True})
     assert agent.get_state(THREAD).next == (node,)
 
 
@@ -371,7 +369,10 @@ def test_an_answer_with_no_id_passes_a_breakpoint_that_the_graph_was_compiled_wi
         assert [run.resume(agent, True)["status"] for _ in range(2)] == ["running", "completed"]
 
 
-def test_a_late_answer_is_known_though_another_question_was_answered_since(run, memory, bank):
+@pytest.mark.parametrize(
+    "late", [Command(resume=True), Command(resume="blue"), None], ids=["yes", "blue", "None"]
+)
+def test_no_late_resume_runs_a_turn_beside_its_own_caller(run, memory, bank, late):
     def choose():
         """Ask."""
         return interrupt("Which?")
@@ -383,6 +384,6 @@ def test_a_late_answer_is_known_though_another_question_was_answered_since(run, 
         run.resume(agent, answer)
     bank.entered.clear()
     bank.may_end.clear()
-    inputs = [TWICE, Command(resume=True)]
+    inputs = [TWICE, late]
     said = together(run, agent, inputs, lambda: bank.entered.wait(WAIT), bank.may_end.set)
     assert (said, bank.paid) == (["completed", "told"], [9, 1, 2])
