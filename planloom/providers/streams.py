@@ -44,12 +44,12 @@ class StreamWatch(BaseCallbackHandler):
 
     def _forget(self) -> None:
         self._streamed = False
-        self._class_name: str | None = None
+        self._serialized: dict[str, Any] = {}
         self._calls: list[AIMessageChunk] = []
 
     def on_chat_model_start(self, serialized: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         self._forget()  # A retry or a fallback starts afresh.
-        self._class_name = (serialized or {}).get("id", [None])[-1]
+        self._serialized = serialized
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         self._streamed = True
@@ -67,7 +67,8 @@ class StreamWatch(BaseCallbackHandler):
         if text.started_in_thought:
             _starts_in_thought.add(model)
         models = list(chat_models(model))
-        models = [each for each in models if type(each).__name__ == self._class_name] or models
+        # LangChain hands callbacks the model's own `_serialized`, which tells it from a fallback of its class.
+        models = [each for each in models if getattr(each, "_serialized", None) is self._serialized] or models
         if self._streamed and _is_cut(models, reply):
             raise IncompleteStreamError(
                 "The model's stream ended midway, with no finish reason. If this server sends one only "

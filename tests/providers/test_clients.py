@@ -113,6 +113,25 @@ def test_a_first_stream_that_is_cut_is_an_error_and_resumes(serve, provider, has
     assert results(run(agent, None)) == {"step": text}
 
 
+@pytest.mark.parametrize("provider", [OpenAI, DeepSeek])
+def test_a_cut_stream_is_noticed_beside_a_fallback_of_the_same_class(serve, provider, run):
+    text = "The dose is 250 mg, taken twice a day with water."
+    server = serve(provider, [text, Cut(text, clean=True)])
+    agent = steps_only(server.model().with_fallbacks([server.model("other")]))
+    run.stream(agent, given(STEP), stream_mode="messages")
+    with pytest.raises(IncompleteStreamError):
+        run.stream(agent, given(STEP), stream_mode="messages")
+
+
+def test_a_fallback_that_sends_no_finish_reason_is_not_taken_for_cut(serve, run):
+    first = serve(OpenAI, ["One", OpenAI.error(500, "down")])
+    with OpenAI(["Two"], "terse") as second:
+        agent = steps_only(first.model().with_fallbacks([second.model()]))
+        for text in ("One", "Two"):
+            *_, (_, out) = run.stream(agent, given(STEP), stream_mode=["messages", "values"])
+            assert results(out) == {"step": text}
+
+
 def test_ollama_streams_even_when_nobody_listens(serve, run):
     server = serve(Ollama, [Cut("The dose is 250 mg, taken twice a day.", clean=True)])
     with pytest.raises(IncompleteStreamError):
