@@ -34,14 +34,18 @@ def checkpoints_above(config: RunnableConfig) -> list[tuple[str, str]]:
     return list(config["configurable"]["checkpoint_map"].items())
 
 
+def invocation_of(config: RunnableConfig) -> Any:
+    """LangGraph's loop for the node's graph, or `None` outside one. Each call and each resume has a new one."""
+    start = config.get("configurable", {}).get("__pregel_call")
+    return getattr(getattr(start, "keywords", {}).get("schedule_task"), "__self__", None)
+
+
 def failed_save(config: RunnableConfig) -> BaseException | None:
     """Why the node's graph, or one above it, could not save a checkpoint, if so.
 
     LangGraph raises it only before that graph's next step.
     """
-    start = config.get("configurable", {}).get("__pregel_call")
-    loop = getattr(getattr(start, "keywords", {}).get("schedule_task"), "__self__", None)
-    if loop is None:
+    if (loop := invocation_of(config)) is None:
         return None
     # A subgraph's loop keeps the config of the node that runs it.
     return getattr(loop, "_put_checkpoint_error", None) or failed_save(loop.config)

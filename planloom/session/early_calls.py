@@ -1,20 +1,22 @@
 """Starts a program's first look-ups while the model is still writing it. The executor then takes their results.
 
 Only a tool that is known to have no side effects starts early, so a plan that turns out faulty has harmed
-nothing. The results live in this process alone: after a crash the executor simply makes the calls.
+nothing. The results serve one invocation alone: after a crash or a breakpoint, where the plan may have been
+edited, the executor simply makes the calls.
 """
 
-import asyncio
 import contextvars
 import functools
 import threading
 import time
+import weakref
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from langchain_core.runnables import ensure_config
 from langgraph.errors import GraphBubbleUp
 
+from planloom.adapter.run_config import invocation_of
 from planloom.adapter.stream_readers import has_readers
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
@@ -26,12 +28,13 @@ from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.tasks.values import digest
 
-# A run that is held between its plan and its tasks, as at a breakpoint, must not go on with old results.
+# A run that is held between its plan and its tasks, as by a slow reader, must not go on with old results.
 _FRESH_SECONDS = 30.0
 
 
 @dataclass
 class _Started:
+    invocation: weakref.ref[Any]
     calls: dict[str, Future[Returned]] = field(default_factory=dict)
     last_heard: float = field(default_factory=time.monotonic)
 
@@ -63,9 +66,9 @@ def is_possible(session: Session) -> bool:
         return False
     if session.turn.approvals.has_any:  # A decision holds even where this agent guards nothing.
         return False
-    return session.turn.id is not None and any(
-        _may_start_early(settings, tool) for tool in settings.tools.values()
-    )
+    if session.turn.id is None or invocation_of(session.config) is None:
+        return False
+    return any(_may_start_early(settings, tool) for tool in settings.tools.values())
 
 
 def _leading(settings: Settings, source: str) -> dict[str, tuple[PreparedTool, dict[str, Any]]]:
@@ -85,7 +88,7 @@ def start(session: Session, source_so_far: str, context: contextvars.Context) ->
     with _lock:
         for turn_id in [key for key, old in _by_turn.items() if key != session.turn.id and old.is_stale()]:
             del _by_turn[turn_id]
-        started = _by_turn.setdefault(session.turn.id, _Started())
+        started = _by_turn.setdefault(session.turn.id, _Started(weakref.ref(invocation_of(session.config))))
         started.last_heard = time.monotonic()
     for key, (tool, args) in leading.items():
         if key not in started.calls:
@@ -112,7 +115,8 @@ def keep_for(session: Session, program: str | None) -> None:
     """Drop every started call that `program` does not begin with. They were made, so they count as used."""
     if (started := _by_turn.get(session.turn.id)) is None:
         return
-    wanted = _leading(session.settings, f"{program}\n") if program and not started.is_stale() else {}
+    is_current = started.invocation() is invocation_of(session.config) and not started.is_stale()
+    wanted = _leading(session.settings, f"{program}\n") if program and is_current else {}
     for key in started.calls.keys() - wanted.keys():
         started.calls.pop(key).cancel()
         session.meter.add({"tool_calls": 1})
@@ -126,10 +130,6 @@ async def take(driver: Driver, turn_id: str | None, tool: str, args: dict[str, A
     """The result of this call, or its error, if it started early. With `None`, the caller makes the call."""
     started = _by_turn.get(turn_id)
     future = started.calls.pop(digest(tool, args), None) if started else None
-    if isinstance(future, asyncio.Future) and not (
-        driver.is_async and future.get_loop() is asyncio.get_running_loop()
-    ):
-        return None  # The run stopped at a breakpoint, and goes on outside the loop that began the call.
     if future is None:
         return None
     try:

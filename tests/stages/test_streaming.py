@@ -6,6 +6,7 @@ import threading
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
 from planloom import Limits, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
@@ -151,6 +152,29 @@ def test_the_early_result_of_a_reply_that_broke_off_is_not_used_on_resume(run):
         run(agent, GOAL)
     stock[0] = 0
     assert answer(run(agent, None)) == "0"
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_an_early_result_is_not_used_after_an_edit(by_command):
+    stock, arrived = [5], threading.Event()
+
+    def look() -> int:
+        found = stock[0]
+        arrived.set()
+        return found
+
+    def sell() -> None:
+        stock[0] -= 1
+
+    model = ScriptedModel([program("before = look()", "sell()", "answer(look())")])
+    reads = {"look": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, Spy(look, sell).tools, tool_options=reads, checkpointer=InMemorySaver())
+    agent.invoke(GOAL, THREAD, interrupt_before=["executor"])
+    assert arrived.wait(WAIT)
+    edit = {"tasks_context": {"tasks": [{"id": "before", "status": "completed", "result": 5}]}}
+    if not by_command:
+        agent.update_state(THREAD, edit)
+    assert answer(agent.invoke(Command(update=edit) if by_command else None, THREAD)) == "4"
 
 
 def test_a_run_held_at_a_breakpoint_goes_on_in_another_event_loop():
