@@ -1,7 +1,9 @@
 """A guarded tool stays guarded inside an owner."""
 
 import contextlib
-from dataclasses import replace
+from collections import OrderedDict, namedtuple
+from dataclasses import make_dataclass, replace
+from typing import Any
 
 import pytest
 from langchain.agents import create_agent
@@ -580,3 +582,23 @@ def test_an_iterator_from_a_hook_reaches_a_guarded_tool_whole(run, in_an_owner):
     )
     out = run(agent, given(JOB if in_an_owner else call("t", "send", to=["A", "B"])))
     assert (out["status"], sent) == ("completed", ["a", "b"])
+
+
+@pytest.mark.parametrize("holder", [OrderedDict, namedtuple("Mail", "to"), make_dataclass("Mail", ["to"])])
+@pytest.mark.parametrize(
+    ("rules", "expected"), [({}, ("completed", ["ann"])), ({"send": lambda _: False}, ("failed", []))]
+)
+def test_an_iterator_inside_an_object_is_not_used_up(run, holder, rules, expected):
+    sent = []
+
+    @tool
+    def send(mail: Any):
+        """Send."""
+        sent.extend(mail["to"] if isinstance(mail, dict) else mail.to)
+
+    send.metadata = {"side_effects": True}
+    helper = RunnableLambda(lambda _: str(send.invoke({"mail": holder(to=iter(["ann"]))})))
+    agent = create_plan_agent(
+        None, [send], agents={"helper": helper}, interrupt_on=rules, checkpointer=InMemorySaver()
+    )
+    assert (run(agent, given(JOB))["status"], sent) == expected
