@@ -3,6 +3,7 @@
 import contextlib
 from collections import OrderedDict, namedtuple
 from dataclasses import make_dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -602,3 +603,35 @@ def test_an_iterator_inside_an_object_is_not_used_up(run, holder, rules, expecte
         None, [send], agents={"helper": helper}, interrupt_on=rules, checkpointer=InMemorySaver()
     )
     assert (run(agent, given(JOB))["status"], sent) == expected
+
+
+def converting(convert):
+    class Converts(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            args = {"file": convert(request.tool_call["args"]["file"])}
+            return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    return Converts()
+
+
+def test_an_at_most_once_call_may_have_an_argument_that_is_not_json(run):
+    uploaded = []
+
+    @tool
+    def upload(file: Path):
+        """Upload."""
+        uploaded.append(file)
+
+    model = ScriptedModel([tool_call("upload", file="a"), tool_call("upload", file="a"), "Done."])
+    agent = create_plan_agent(
+        None,
+        [upload],
+        agents={"helper": create_agent(model, [upload], middleware=[converting(Path)])},
+        at_most_once=["upload"],
+        checkpointer=InMemorySaver(),
+        store=InMemoryStore(),
+    )
+    assert (run(agent, given(JOB))["status"], uploaded) == ("completed", [Path("a")])
