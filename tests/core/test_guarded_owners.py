@@ -1,6 +1,7 @@
 """A guarded tool stays guarded inside an owner."""
 
 import contextlib
+import io
 from collections import OrderedDict, namedtuple
 from dataclasses import make_dataclass, replace
 from pathlib import Path
@@ -635,3 +636,26 @@ def test_an_at_most_once_call_may_have_an_argument_that_is_not_json(run):
         store=InMemoryStore(),
     )
     assert (run(agent, given(JOB))["status"], uploaded) == ("completed", [Path("a")])
+
+
+def test_an_open_file_does_not_pass_for_one_that_an_earlier_plan_sent(run):
+    uploaded = []
+
+    @tool
+    def upload(file: Any):
+        """Upload."""
+        uploaded.append(file.read())
+
+    upload.metadata = {"side_effects": True}
+    replies = [tool_call("upload", file="a"), "FAILED: b is missing", tool_call("upload", file="b"), "Done."]
+    helper = create_agent(ScriptedModel(replies), [upload], middleware=[converting(io.StringIO)])
+    model = ScriptedModel(
+        planner=[plan(JOB)],
+        replanner=[plan(JOB | {"subject": "Upload b"})],
+        reviewer=[REVISE, SATISFIED],
+        summarizer=["Done."],
+    )
+    agent = create_plan_agent(model, [upload], agents={"helper": helper}, checkpointer=InMemorySaver())
+    out = run(agent, {"messages": "Upload a and b"})
+    assert (out["status"], uploaded) == ("failed", ["a"])
+    assert "may repeat an earlier call" in out["tasks_context"]["tasks"][0]["error"]
