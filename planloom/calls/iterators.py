@@ -1,7 +1,10 @@
 """Arguments from a hook's or an owner's code may hold iterators, which a look at them would use up."""
 
+import contextlib
+import hashlib
 import io
 import math
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +17,7 @@ def with_lists(args: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_seen(args: Any) -> Any:
-    """The arguments as JSON, in which an iterator is only named."""
+    """The arguments as JSON, which leaves each iterator as it was."""
     return _Onlooker().copy(args, 0)
 
 
@@ -35,7 +38,20 @@ class _Onlooker(Copier):
         if not isinstance(value, Iterator):
             return super()._copy_object(value, depth)
         self.has_met_one = True
-        return f"<a {type(value).__name__}>"
+        return f"<a {type(value).__name__}, {_content_of(value)}>"
+
+
+def _content_of(items: Any) -> str:
+    """A file is known by what is left to read in it. What cannot be read twice is like nothing else."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        start, content = items.seek(items.tell()), hashlib.sha256()
+        try:
+            while piece := items.read(1 << 20):
+                content.update(piece.encode(errors="replace") if isinstance(piece, str) else piece)
+        finally:
+            items.seek(start)
+        return content.hexdigest()[:24]
+    return uuid.uuid4().hex
 
 
 def _listed(value: Any, depth: int = 20) -> Any:

@@ -11,7 +11,6 @@ from typing import Any
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
-from planloom.calls.iterators import as_seen
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
@@ -48,7 +47,7 @@ def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool) -> M
         call=digest(tool.name, tool.arguments.as_received(call.args)),
         # A revision may well give a task other arguments.
         site=digest(within + call.path, call.place, tool.name, batch.session.state.get("revisions", 0)),
-        args=as_seen(call.args),
+        args=call.args,
         tool=tool.name,
         task=call.path,
         within=within,

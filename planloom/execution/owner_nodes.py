@@ -20,7 +20,7 @@ from planloom.adapter.wrappers import Context, Tries
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
-from planloom.calls.iterators import as_seen, holds_an_iterator, with_lists
+from planloom.calls.iterators import as_seen, with_lists
 from planloom.execution.owner_calls import OwnTool
 from planloom.execution.owner_guard import OwnerGuard, admitted
 from planloom.execution.owner_once import call_once
@@ -124,14 +124,9 @@ class GuardedNodes:
         request = dataclasses.replace(request, tool_call=call)
         place = digest(_node_run(), call["id"])
         known = self._guard.owners_call(call["name"], as_seen(call["args"]), place, own)
-        verdict: Allow | Deny
-        if (same := known.take_earlier()) is None:
-            verdict = Allow() if tool is None else self._guard.admit(tool, call["args"], is_saved=True)
-        elif holds_an_iterator(call["args"]):
-            verdict = Deny(f"{call['name']} may repeat an earlier call: open files cannot be compared")
-            self._guard.denied = self._guard.denied or verdict
-        else:
+        if (same := known.take_earlier()) is not None:
             return reply_from(same, reply)
+        verdict = Allow() if tool is None else self._guard.admit(tool, call["args"], is_saved=True)
         if isinstance(verdict, Deny):
             # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
             return reply(verdict.reason, status="error", artifact=self._guard.artifact_of(verdict))

@@ -49,7 +49,8 @@ async def call_once(
         outputs.append(await invoke())
         return for_the_mark(outputs[-1])
 
-    batch, own_place = copy.copy(keeper.batch), f"#{digest(as_seen(args))}"
+    args = as_seen(args)
+    batch, own_place = copy.copy(keeper.batch), f"#{digest(args)}"
     origin = origin or own_place
     places = [place for of, place in sorted(guard.questions.was_unknown_at) if of == origin]
     if own_place in places:

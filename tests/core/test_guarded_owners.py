@@ -638,7 +638,9 @@ def test_an_at_most_once_call_may_have_an_argument_that_is_not_json(run):
     assert (run(agent, given(JOB))["status"], uploaded) == ("completed", [Path("a")])
 
 
-def test_an_open_file_does_not_pass_for_one_that_an_earlier_plan_sent(run):
+@pytest.mark.parametrize("once", [[], ["upload"]])
+@pytest.mark.parametrize(("second", "expected"), [("a", ["a"]), ("b", ["a", "b"])])
+def test_an_open_file_is_known_by_its_content(run, once, second, expected):
     uploaded = []
 
     @tool
@@ -647,7 +649,12 @@ def test_an_open_file_does_not_pass_for_one_that_an_earlier_plan_sent(run):
         uploaded.append(file.read())
 
     upload.metadata = {"side_effects": True}
-    replies = [tool_call("upload", file="a"), "FAILED: b is missing", tool_call("upload", file="b"), "Done."]
+    replies = [
+        tool_call("upload", file="a"),
+        "FAILED: b is missing",
+        tool_call("upload", file=second),
+        "Done.",
+    ]
     helper = create_agent(ScriptedModel(replies), [upload], middleware=[converting(io.StringIO)])
     model = ScriptedModel(
         planner=[plan(JOB)],
@@ -655,7 +662,13 @@ def test_an_open_file_does_not_pass_for_one_that_an_earlier_plan_sent(run):
         reviewer=[REVISE, SATISFIED],
         summarizer=["Done."],
     )
-    agent = create_plan_agent(model, [upload], agents={"helper": helper}, checkpointer=InMemorySaver())
+    agent = create_plan_agent(
+        model,
+        [upload],
+        agents={"helper": helper},
+        at_most_once=once,
+        checkpointer=InMemorySaver(),
+        store=InMemoryStore(),
+    )
     out = run(agent, {"messages": "Upload a and b"})
-    assert (out["status"], uploaded) == ("failed", ["a"])
-    assert "may repeat an earlier call" in out["tasks_context"]["tasks"][0]["error"]
+    assert (out["status"], uploaded) == ("completed", expected)
