@@ -46,6 +46,32 @@ def skip_answers(given: dict[str, int]) -> None:
             object.__setattr__(run["__pregel_scratchpad"], name, itertools.count(count).__next__)
 
 
+def next_answer() -> int:
+    """The number of the answer that the running task's next `interrupt()` takes, or waits for."""
+    run = get_config()["configurable"]
+    return min(answers_so_far()[run["checkpoint_ns"]], len(run["__pregel_scratchpad"].resume))
+
+
+def go_to_answer(number: int) -> None:
+    """Have the next `interrupt()` take the answer of this number.
+
+    Relies on: a task keeps only the answers up to the one that it read last, so the one before is read again.
+    """
+    run = get_config()["configurable"]
+    number = min(number, len(run["__pregel_scratchpad"].resume))
+    skip_answers({run["checkpoint_ns"]: max(number - 1, 0)})
+    if number:
+        interrupt(None)
+
+
+def this_start() -> object:
+    """A weak key for the running task, which is another each time that the task starts.
+
+    Relies on: each scratchpad has a `get_null_resume` function of its own.
+    """
+    return get_config()["configurable"]["__pregel_scratchpad"].get_null_resume
+
+
 def joined(pauses: Iterable[GraphInterrupt]) -> GraphInterrupt:
     """One exception that reports all of these, each interrupt once. A task and its parents raise the same one."""
     return GraphInterrupt(tuple({one.id: one for pause in pauses for one in pause.args[0]}.values()))

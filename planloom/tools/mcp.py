@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.errors import GraphInterrupt
 from pydantic import ValidationError
 
 from planloom.adapter.mcp_client import Send, hand_over_requests, report_refusals, report_successes
@@ -158,12 +159,17 @@ class _Server:
             return content, artifact and {**artifact, "is_wrapped": inner is not None}
 
         def call_sync(**arguments: Any) -> Any:
-            with (rounds := Rounds(name, arguments)).saving_at_a_pause():
+            with (rounds := Rounds(name, arguments)).saving():
                 return _wait(call(arguments, rounds))
 
         async def call_async(**arguments: Any) -> Any:
-            with (rounds := Rounds(name, arguments)).saving_at_a_pause():
-                return await asyncio.wrap_future(_submit(call(arguments, rounds)))
+            rounds = Rounds(name, arguments)
+            try:
+                with rounds.saving():
+                    return await asyncio.wrap_future(_submit(call(arguments, rounds)))
+            except GraphInterrupt:
+                await rounds.wait_for_the_others()
+                raise
 
         declared = {"output_schema": schema if inner is None else inner} if schema else {}
         metadata = (tool.metadata or {}) | declared
@@ -180,7 +186,7 @@ class _Server:
             return await tool.coroutine(**arguments)
         except Exception as error:
             # Once the server has taken an answer, a refusal does not show that the call did nothing.
-            if refusals and not _ROUNDS.get().taken and isinstance(error, ToolException):
+            if refusals and not _ROUNDS.get().has_taken_answers and isinstance(error, ToolException):
                 self._show_cause(error)
                 error.args = (f"{error} The server answered {refusals[-1]}.",)
                 raise error from refusals[-1]

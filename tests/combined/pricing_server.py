@@ -49,7 +49,7 @@ def note(act):
 
 
 @server.tool()
-def book(context: Context, is_slow: bool = False) -> str | InputRequiredResult:
+def book(context: Context, is_slow: bool = False, stamp: int = 0) -> str | InputRequiredResult:
     """Act before each of three questions. A slow booking has the client come back before each."""
     state = context.request_state
     if is_slow and not (state or "").startswith("ready "):

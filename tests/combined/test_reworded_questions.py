@@ -1,13 +1,16 @@
 """A newer MCP server goes on from its last round, and a saved answer is for the question that was shown."""
 
+import itertools
 import sys
 from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 
 from planloom import InputError, ToolOptions, create_plan_agent
@@ -188,3 +191,55 @@ def test_no_retry_starts_a_call_that_a_person_would_not_start_again(run, tools, 
     agent = create_plan_agent(None, restarted, checkpointer=first.checkpointer, **options)
     out = run.resume(agent, reply(accept_each(run, agent, out, "print?"), "decline"))
     assert (out["status"], acts(folder)) == ("failed", ["hold", "pay"])
+
+
+@pytest.mark.parametrize("action", ["accept", "decline"])
+def test_a_call_whose_arguments_change_is_sent_an_answer_again_only_by_leave(run, tools, folder, action):
+    stamps = itertools.count()
+
+    @wrap_tool_call
+    def stamp(request, handler):
+        return handler(request.override(tool_call=request.tool_call | {"args": {"stamp": next(stamps)}}))
+
+    agent = create_plan_agent(None, tools, middleware=[stamp], checkpointer=InMemorySaver())
+    out = accept_each(run, agent, run(agent, BOOK), "pay?", "print?")
+    [start_over] = questions(out)
+    assert ("Start the call again" in start_over, acts(folder).count("pay")) == (True, 1)
+    out = run.resume(agent, reply(out, action))
+    if action == "accept":
+        out = accept_each(run, agent, out, "send?", start_over)
+    expected = ("completed", 3) if action == "accept" else ("failed", 1)
+    assert (out["status"], acts(folder).count("pay")) == expected
+
+
+def test_a_finished_call_is_not_sent_again_when_the_next_in_its_task_asks(run, tools, folder):
+    [book] = (tool for tool in tools if tool.name == "book")
+
+    def both() -> list[str]:
+        """Book twice."""
+        return [book.invoke({})[0]["text"] for _ in range(2)]
+
+    agent = alone([both])
+    out = accept_each(run, agent, run(agent, given(call("both", "both"))), *["pay?", "print?", "send?"] * 2)
+    assert (results(out), acts(folder)) == ({"both": ["booked", "booked"]}, ACTS * 2)
+
+
+def test_calls_that_ask_at_once_in_one_task_are_sent_each_answer_once(run, tools, folder):
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode(tools)).add_edge(START, "tools")
+    agent = graph.compile(checkpointer=InMemorySaver())
+    calls = [{"name": "book", "args": {"stamp": n}, "id": str(n)} for n in range(2)]
+    out = run(agent, {"messages": [AIMessage("", tool_calls=calls)]})
+    for _ in range(6):
+        out = run.resume(agent, reply(out, "accept"))
+    assert [message.text for message in out["messages"][1:]] == ["booked", "booked"]
+    assert sorted(acts(folder)) == sorted(ACTS * 2)
+
+
+def test_a_result_that_a_hook_cleans_is_not_saved(run, tools):
+    @wrap_tool_call
+    def clean(request, handler):
+        return handler(request).model_copy(update={"content": "hidden", "artifact": None})
+
+    agent = create_plan_agent(None, tools, middleware=[clean], checkpointer=InMemorySaver())
+    accept_each(run, agent, run(agent, BOOK), "pay?", "print?", "send?")
+    assert "booked" not in repr(list(agent.checkpointer.list(None)))
