@@ -29,6 +29,7 @@ A computation that may have read the clock has one entry, with the `time` and `z
 - `redone_in` is the plan in which `redo` runs it again, and `is_carried` marks one that `redo` left as it was.
 - `had_not_run` marks a task that `redo` runs for the first time.
 - `had_failed` are the paths in it at which a call failed before a `redo`, so that a later plan may have retried it.
+- `unreached` are its earlier forms that did not run, each a `task` that stood `since` one plan `until` another.
 - `created_by` is the task that added it while the plan ran.
 """
 

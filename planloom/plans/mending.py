@@ -9,7 +9,7 @@ from typing import Any
 
 from planloom.plans.earlier_calls import DROPPED_IN, completed_in, plan_of, with_results
 from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
-from planloom.plans.unreached import unreached_calls, words_of
+from planloom.plans.unreached import as_of, unreached_calls, words_of
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges, references
@@ -155,8 +155,7 @@ def _are_replaced(
         retries = _retries(dropped, plan, tasks, side_effects)
         # A plan that came after the last failed act may have been written to replace it, even if it broke off first.
         last = max(plan_of(task) for task in tasks if any(part in acts for _, part in walk([task])))
-        earlier = [task for task in tasks if plan_of(task) <= last]
-        unreached = list(unreached_calls(earlier, {references.INPUTS: inputs}))
+        unreached = list(unreached_calls(as_of(last, tasks), {references.INPUTS: inputs}))
         calls = _standing_in(calls, [*failed, *caught], retries, unreached, side_effects)
         return any(is_redirected or _may_have_acted(call, side_effects) for call in calls)
     return bool(calls)

@@ -5,7 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planloom.plans.earlier_calls import DROPPED_IN, completed_in, family_of, last_plan, merged, with_results
+from planloom.plans.earlier_calls import (
+    DROPPED_IN,
+    completed_in,
+    family_of,
+    last_plan,
+    merged,
+    plan_of,
+    with_results,
+)
 from planloom.plans.handover import (
     first_plan_behind,
     first_written,
@@ -236,6 +244,9 @@ class _Reviser:
         if same and old["status"] in UNFINISHED:
             self.revision.patches.append({"id": name, "listing": listing})
             return
+        if old["status"] != "failed":
+            form = {"task": as_planned(old), "since": plan_of(old), "until": self.plan}
+            listing["unreached"] = [*listing.get("unreached", ()), form]
         if not same or old["status"] == "failed":
             self.revision.before.append(as_planned(old) | {"error": old["error"]})
         if not same:

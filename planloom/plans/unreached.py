@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from planloom.plans.earlier_calls import plan_of
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, full
 from planloom.tasks.values import as_json, parsed
@@ -24,6 +25,16 @@ def words_of(tool: str, args: Any) -> list[str]:
     """The words of a call, from its arguments or from the text that the record has of it."""
     text = args.removeprefix(tool) if isinstance(args, str) else as_json(args)
     return [tool, *re.findall(r"\w+", _NOT_WORDS.sub(" ", text).casefold())]
+
+
+def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The tasks up to this plan, with those that it did not reach as they were before a later one rewrote them."""
+    return [task for task in tasks if plan_of(task) <= plan] + [
+        full(form["task"])
+        for task in tasks
+        for form in task["listing"].get("unreached", ())
+        if form["since"] <= plan < form["until"]
+    ]
 
 
 def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> Iterator[set[str]]:

@@ -347,3 +347,18 @@ def test_a_replacement_that_a_later_plan_did_not_reach_was_not_due_anyway(run, t
     first = program("for to in ['nobody', 'cy']:", "    send(to)")
     broken = program("echo(1 / 0)", "send('di')", SENT)
     assert run(agent_with(first, broken, program(f"send({to!r})", SENT)), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize("due", [{"args": {"to": "${e}"}}, {"for_each": ["cy", "ed"]}])
+@pytest.mark.parametrize("between", [[], [plan(call("e2", "echo", value="${e.x}"), sending("c", "${e2}"))]])
+@pytest.mark.parametrize(("to", "status"), [("cy", "partial"), ("di", "completed")])
+def test_a_call_stays_due_when_its_task_is_rewritten(run, due, between, to, status):
+    skipped = sending("c", "${item}", blocked_by=["b"]) | due
+    first = plan(call("e", "echo", value="cy"), sending("b", "nobody"), skipped)
+    assert run(agent_with(first, *between, plan(sending("c", to))), GOAL)["status"] == status
+
+
+def test_a_call_that_was_rewritten_before_the_failure_is_no_longer_due(run):
+    first = plan(sending("b", "nobody"), sending("c", "cy", blocked_by=["b"]))
+    second = plan(sending("b", "ann"), sending("c", "nobody", blocked_by=["b"]))
+    assert run(agent_with(first, second, plan(sending("d", "cy"))), GOAL)["status"] == "completed"
