@@ -9,7 +9,7 @@ from typing import Any
 
 from planloom.plans.earlier_calls import DROPPED_IN, completed_in, plan_of, with_results
 from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
-from planloom.plans.unreached import as_of, unreached_calls, words_of
+from planloom.plans.unreached import as_of, unreached_calls, words_of, words_of_steps
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges, references
@@ -155,8 +155,9 @@ def _are_replaced(
         retries = _retries(dropped, plan, tasks, side_effects)
         # A plan that came after the last failed act may have been written to replace it, even if it broke off first.
         last = max(plan_of(task) for task in tasks if any(part in acts for _, part in walk([task])))
-        unreached = list(unreached_calls(as_of(last, tasks), {references.INPUTS: inputs}))
-        calls = _standing_in(calls, [*failed, *caught], retries, unreached, side_effects)
+        around = {references.INPUTS: inputs}
+        unreached, steps = unreached_calls(as_of(last, tasks), around), words_of_steps(tasks, around)
+        calls = _standing_in(calls, [*failed, *caught], retries, unreached, steps, side_effects)
         return any(is_redirected or _may_have_acted(call, side_effects) for call in calls)
     return bool(calls)
 
@@ -166,22 +167,26 @@ def _standing_in(
     failed: Sequence[TaskRecord],
     retries: Collection[str | None],
     unreached: Sequence[set[str]],
+    steps: Mapping[str | None, list[str]],
     side_effects: SideEffects,
 ) -> list[TaskRecord]:
     """A call stands in for none of the `failed` if all that it does was due anyway, as a retry or as `unreached`."""
     tried = {work: words for part in failed for work, words in _acts(part, "failed", side_effects).items()}
+    tried = {part["digest"]: steps[part["digest"]] for part in failed if part["digest"] in steps} | tried
 
     def was_due(work: str | None, words: list[str]) -> bool:
         if work in tried or words in tried.values():  # An unreached call may have all of its words, and more.
             return work in retries
         return work in retries or any(due.issuperset(words) for due in unreached)
 
-    return [
-        call
-        for call in calls
-        if call["digest"] not in retries
-        if not (acts := _acts(call, "completed", side_effects)) or not all(map(was_due, acts, acts.values()))
-    ]
+    def stands_in(call: TaskRecord) -> bool:
+        work, acts = call["digest"], _acts(call, "completed", side_effects)
+        # A step that was due is so whatever its model chose to do, unless it made the very call that failed.
+        if work in steps and tried.keys().isdisjoint(acts) and was_due(work, steps[work]):
+            return False
+        return not acts or not all(map(was_due, acts, acts.values()))
+
+    return [call for call in calls if call["digest"] not in retries and stands_in(call)]
 
 
 def _retries(

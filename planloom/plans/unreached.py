@@ -1,7 +1,8 @@
 """The calls that a plan named but never reached, such as the rounds of a loop after the one that failed.
 
 Such a call has no digest, because its arguments were never worked out. It is known by the words that they would have
-been made from: the plan's own, its item's, and those of the results that it refers to.
+been made from: the plan's own, its item's, and those of the results that it refers to. A model step or an
+owner's task is known by the words of its request.
 """
 
 import re
@@ -10,11 +11,12 @@ from typing import Any
 
 from planloom.plans.earlier_calls import plan_of
 from planloom.tasks import references
-from planloom.tasks.records import TaskRecord, full
+from planloom.tasks.records import TaskRecord, full, is_direct
 from planloom.tasks.values import as_json, parsed
 
 _Values = Mapping[str, Any]
 """What each name that a reference may start with stands for."""
+_Worded = tuple[TaskRecord, list[str]]
 _NOT_WORDS = re.compile(r"\\+[nrt]|\w*…\[cut, \d+ chars in all\]")
 _PROGRESS = ("status", "cause", "result", "digest", "children")
 _OTHER_BRANCH = {"value": False, "op": "==", "to": True}
@@ -37,32 +39,56 @@ def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     ]
 
 
-def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> Iterator[set[str]]:
+def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> list[set[str]]:
     """The words of each call that these tasks did not get to. A branch that was not taken has none."""
+    return [{*words, *(call["tools"] or ())} for call, words in _worded(tasks, around, started=False)]
+
+
+def words_of_steps(tasks: Sequence[TaskRecord], around: _Values) -> dict[str | None, list[str]]:
+    """What each step that started was asked to do, by its digest. An owner's task is a step too."""
+    calls = _worded(tasks, around, started=True)
+    return {call["digest"]: words for call, words in calls if not is_direct(call)}
+
+
+def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> Iterator[_Worded]:
+    """The calls that were started, or else those that were not reached."""
     values = {**around, **{task["id"]: task["result"] for task in tasks if task["status"] == "completed"}}
     for task in tasks:
         is_try = "catches" in (task["block"] or ())  # It completes even if its body breaks off.
         is_passed_over = task["cause"] == "condition" or _filled(task["when"], values) == _OTHER_BRANCH
-        if is_passed_over or (task["status"] == "completed" and not is_try):
+        if is_passed_over or (task["status"] == "completed" and not (is_try or started)):
             continue
         if task["code"] is not None:  # What it would have given is made from these.
-            values[task["id"]] = [task["code"], _filled(task["args"], values)]
+            values.setdefault(task["id"], [task["code"], _filled(task["args"], values)])
         elif task["block"] is not None or task["for_each"] is not None:
-            yield from _in_rounds(task, values)
+            yield from _in_rounds(task, values, started=started)
         elif isinstance(task["subtasks"], list):
-            yield from unreached_calls(_as_they_ran(task["subtasks"], task["children"]), values)
-        elif task["tool"] and not task["digest"]:
-            yield set(words_of(task["tool"], [_filled(task["args"] or {}, values)]))
+            yield from _worded(_as_they_ran(task["subtasks"], task["children"]), values, started=started)
+        elif bool(task["digest"]) == started and (words := _asked(task, values)):
+            yield task, words
 
 
-def _in_rounds(task: TaskRecord, values: _Values) -> Iterator[set[str]]:
+def _asked(call: TaskRecord, values: _Values) -> list[str]:
+    """The words of a call as it was planned. An `ask` that can only reply has none."""
+    if is_direct(call):
+        return words_of(call["tool"], [_filled(call["args"], values)])
+    if not call["ask"]:
+        request = [*_filled([call["subject"], call["description"]], values), values.get(references.ITEM)]
+    elif call["tools"] or call["owner"]:
+        request = _filled(list(call["args"].values()), values)
+    else:
+        return []
+    return words_of(call["tool"] or call["owner"] or "", [part for part in request if part is not None])
+
+
+def _in_rounds(task: TaskRecord, values: _Values, *, started: bool) -> Iterator[_Worded]:
     items = parsed(_filled(task["for_each"], values))
     rounds, form = {child["id"]: child for child in task["children"]}, task["block"]
     if task["for_each"] is None and "catches" not in form:  # A `while` may have had another round to go.
         items = [None] * (len(rounds) + 1)
     for index, item in enumerate(items if isinstance(items, list) else [items]):
         record = rounds.get(str(index)) or full({})
-        if record["status"] == "completed":
+        if (str(index) not in rounds) if started else (record["status"] == "completed"):
             continue
         if form is None:
             body = _as_they_ran([task | {"id": record["id"], "for_each": None}], [record])
@@ -76,7 +102,7 @@ def _in_rounds(task: TaskRecord, values: _Values) -> Iterator[set[str]]:
             body = _as_they_ran(
                 [part for part in task["subtasks"] if part["id"] not in bound], record["children"]
             )
-        yield from unreached_calls(body, {**values, **bound})
+        yield from _worded(body, {**values, **bound}, started=started)
 
 
 def _as_they_ran(planned: Sequence[TaskRecord], records: Sequence[TaskRecord]) -> list[TaskRecord]:

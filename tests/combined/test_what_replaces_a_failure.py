@@ -2,6 +2,7 @@
 
 import pytest
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
@@ -362,3 +363,48 @@ def test_a_call_that_was_rewritten_before_the_failure_is_no_longer_due(run):
     first = plan(sending("b", "nobody"), sending("c", "cy", blocked_by=["b"]))
     second = plan(sending("b", "ann"), sending("c", "nobody", blocked_by=["b"]))
     assert run(agent_with(first, second, plan(sending("d", "cy"))), GOAL)["status"] == "completed"
+
+
+def telling(name, subject, **fields):
+    return {"id": name, "subject": subject, "tools": ["send"]} | fields
+
+
+TELL = "ask(f'Tell {to}', 1, tools=[send])"
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        program("send('nobody')", "ask('Tell Cy', 1, tools=[send])"),
+        program("for to in ['nobody', 'cy']:", "    echo(send(to) if to == 'nobody' else 0)", f"    {TELL}"),
+        plan(sending("b", "nobody"), telling("c", "Tell Cy 1", blocked_by=["b"])),
+        plan(sending("b", "nobody"), telling("c", "Tell 1", blocked_by=["b"], for_each=["cy"])),
+    ],
+)
+@pytest.mark.parametrize(("who", "status"), [("cy", "partial"), ("di", "completed")])
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda who: program(f"to = echo({who!r})", TELL, SENT),
+        lambda who: program(f"for to in [{who!r}]:", f"    {TELL}", SENT),
+        lambda who: plan(telling("c", f"Tell {who}")),
+    ],
+)
+def test_a_step_that_was_due_anyway_replaces_no_failure(run, first, later, who, status):
+    agent = agent_with(first, later(who), calling("send", to="an address that it chose"), "Sent")
+    assert run(agent, GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("subject", "status"), [("Tell Cy", "partial"), ("Tell Di", "completed")])
+def test_nor_does_an_owners_task_that_was_due_anyway(run, subject, status):
+    task = {"id": "c", "subject": "Tell Cy", "owner": "clerk"}
+    plans = plan(sending("b", "nobody"), task | {"blocked_by": ["b"]}), plan(task | {"subject": subject})
+    agent = agent_with(*plans, agents={"clerk": RunnableLambda(lambda _: {"messages": [AIMessage("Told")]})})
+    assert run(agent, GOAL)["status"] == status
+
+
+def test_a_failed_step_is_not_taken_for_an_unreached_one_that_has_all_of_its_words(run):
+    first = plan(telling("b", "Tell Ann"), telling("c", "Tell Cy about Ann", blocked_by=["b"]))
+    failing = calling("send", to="nobody"), "FAILED: no such address"
+    later = program("ask('Tell Ann', tools=[send])", SENT), calling("send", to="ann@home"), "Sent"
+    assert run(agent_with(first, *failing, *later), GOAL)["status"] == "completed"
