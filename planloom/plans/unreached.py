@@ -1,8 +1,8 @@
 """The calls that a plan named but never reached, such as the rounds of a loop after the one that failed.
 
 Such a call has no digest, because its arguments were never worked out. It is known by the words that they would have
-been made from: the plan's own, its item's, and those of the results that it refers to. A model step or an
-owner's task is known by the words of its request.
+been made from: the plan's own, its item's, and those of the results that it refers to. A result that is
+missing too has the words of its own call. A model step or an owner's task is known by the words of its request.
 """
 
 import re
@@ -58,14 +58,18 @@ def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> I
         is_passed_over = task["cause"] == "condition" or _filled(task["when"], values) == _OTHER_BRANCH
         if is_passed_over or (task["status"] == "completed" and not (is_try or started)):
             continue
-        if task["code"] is not None:  # What it would have given is made from these.
+        calls: list[_Worded] = []
+        if task["code"] is not None:
             values.setdefault(task["id"], [task["code"], _filled(task["args"], values)])
         elif task["block"] is not None or task["for_each"] is not None:
-            yield from _in_rounds(task, values, started=started)
+            calls += _in_rounds(task, values, started=started)
         elif isinstance(task["subtasks"], list):
-            yield from _worded(_as_they_ran(task["subtasks"], task["children"]), values, started=started)
+            calls += _worded(_as_they_ran(task["subtasks"], task["children"]), values, started=started)
         elif bool(task["digest"]) == started and (words := _asked(task, values)):
-            yield task, words
+            calls.append((task, words))
+        if not started:  # What a task would have given is made from what would have gone into it.
+            values.setdefault(task["id"], [" ".join({word for _, words in calls for word in words[1:]})])
+        yield from calls
 
 
 def _asked(call: TaskRecord, values: _Values) -> list[str]:

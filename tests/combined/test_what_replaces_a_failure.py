@@ -302,6 +302,13 @@ def sending(name, to, **fields):
         program("left = ['ann', 'nobody', 'cy']", "while left:", "    send(left.pop(0))"),
         program("send('nobody')", "send('cy')"),
         program("send('nobody')", "[send(to) for to in ['cy']]"),
+        program("for to in ['nobody', 'cy']:", "    row = echo({'to': to})", "    send(row['to'])"),
+        program("send('nobody')", "for to in [echo(name) for name in ['cy']]:", "    send(to)"),
+        plan(
+            sending("b", "nobody"),
+            call("e", "echo", value="cy") | {"blocked_by": ["b"]},
+            sending("c", "${e}"),
+        ),
         program("try:", "    send('nobody')", "    send('cy')", "finally:", "    print('tried')"),
         plan(sending("b", "nobody"), sending("c", "cy", blocked_by=["b"])),
         plan(sending("b", "nobody"), sending("c", "${item}", blocked_by=["b"], for_each=["cy"])),
