@@ -205,3 +205,20 @@ def test_a_write_under_an_id_that_no_task_has_outlasts_a_pause():
     for given in ({"seen": []}, Command(resume="a"), Command(resume="b")):
         graph.invoke(given, THREAD)
     assert found == [[], [1], [1, 2]]
+
+
+def test_a_task_can_go_back_to_an_answer_and_tell_its_starts_apart():
+    read, starts = [], []
+
+    def asks(_):
+        starts.append(interrupts.this_start())
+        assert interrupts.this_start() is starts[-1]
+        first, second = interrupt("First?"), interrupt("Second?")
+        position = interrupts.next_answer()
+        interrupts.go_to_answer(1)
+        read.extend([first, second, position, interrupt("Second again?")])
+
+    graph = graph_of(asks, saver=InMemorySaver())
+    for given in ({"seen": []}, Command(resume="a"), Command(resume="b")):
+        graph.invoke(given, THREAD)
+    assert (read, len(set(starts))) == (["a", "b", 2, "b"], 3)
