@@ -23,6 +23,7 @@ from planloom.plans.earlier_calls import merged, plan_of, was_taken_out
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import (
+    BEFORE_EDIT,
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -50,15 +51,29 @@ class Recovery:
         """By its key, what each batch that an edit cut short had saved, oldest first."""
         self.edited = {name for names in session.turn.left_over.values() for name in names}
         """The top-level tasks that did some work before an edit."""
-        self.taken_out = {task["id"] for task in current_tasks(session.state) if was_taken_out(task)}
-        """The top-level tasks that are out of the plan, whose calls any other may have."""
+        self._tasks = {task["id"]: task for task in current_tasks(session.state)}
+        self._outdated: Container[str] = ()
+        self.released: set[str] = set()
+        """The top-level tasks that were taken out, or rewritten since they last ran. Any task may have their calls."""
+        self._has_old_calls = any(
+            BEFORE_EDIT in call for task in self._tasks.values() for call in task["calls"]
+        )
 
-    async def begin(self) -> set[str]:
-        """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again."""
+    @property
+    def may_have_spare_calls(self) -> bool:
+        return self._has_old_calls or bool(self.released)
+
+    async def begin(self, outdated: Container[str]) -> set[str]:
+        """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again.
+
+        The `outdated` tasks are those whose record is of other work than they would do now.
+        """
+        self._outdated = outdated
         left_over = await _left_over(self._session)
         self._cut_short = left_over | {self._session.turn.batch_key: await passed_over(self._session)}
         for saved in left_over.values():
             self._results |= _results(map(_without_effects, saved.outcomes))
+        self._release()
         if self._session.was_edited:
             await self.recover()
         saved_now = self._saved or {}
@@ -81,6 +96,29 @@ class Recovery:
                 self._saved.setdefault(task_of(outcome["key"]), []).append(outcome)
         self._results |= _results(saved.outcomes)
         self._session.meter.add(saved.usage())
+        self._release()
+
+    def _release(self) -> None:
+        ran_as: dict[str, set[str]] = {}
+        for outcomes in (*(one.outcomes for one in self._cut_short.values()), *(self._saved or {}).values()):
+            for outcome in outcomes:
+                if "work" in outcome and "digest" in outcome:
+                    ran_as.setdefault(task_of(outcome["key"]), set()).add(outcome["work"])
+
+        def was_rewritten(name: str, task: TaskRecord) -> bool:
+            if task["digest"] is not None:
+                return name in self._outdated
+            return task["status"] in UNFINISHED and name in ran_as and work_label(task) not in ran_as[name]
+
+        self.released = {
+            name for name, task in self._tasks.items() if was_taken_out(task) or was_rewritten(name, task)
+        }
+
+    def has_let_go(self, outcome: Outcome) -> bool:
+        """Whether the outcome is of a task that has been taken out or rewritten since."""
+        if (name := task_of(outcome["key"])) not in self.released:
+            return False
+        return was_taken_out(self._tasks[name]) or outcome.get("work") != work_label(self._tasks[name])
 
     def recall(self, key: str, work_digest: str) -> Outcome | None:
         return self._results.get((key, work_digest))
@@ -120,8 +158,8 @@ class Recovery:
         return saved.effects() | Outcome(patch=patch)
 
     def with_saved_calls(self, task: TaskRecord) -> TaskRecord:
-        """A task that was taken out hands its calls on at once, before this batch puts them on the record."""
-        own = (self._saved or {}).get(task["id"]) if task["id"] in self.taken_out else None
+        """A task that was released hands its calls on at once, before this batch puts them on the record."""
+        own = (self._saved or {}).get(task["id"]) if task["id"] in self.released else None
         return patched(task, Saved(own).missing_calls(task)) if own else task
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:

@@ -25,6 +25,7 @@ from planloom.plans.earlier_calls import (
     completed_in,
     merged,
     plan_of,
+    unused_in,
     with_results,
 )
 from planloom.runtime.driver import Work
@@ -69,13 +70,10 @@ async def recall(batch: Batch, key: str, work_digest: str) -> Outcome | None:
 
 
 async def still_has(batch: Batch, key: str, done: Outcome) -> bool:
-    """Leave to finished work the calls that it made, unless other parts have taken any since an edit."""
+    """Leave to finished work the calls that it made, unless other work has taken any since an edit."""
     if task_of(key) not in batch.recovery.edited:
         return True
-    # A record also remembers calls from before the edit that its result does not rest on.
-    entries = [call for _, part in walk([full(done.get("patch", {}))]) for call in part["calls"]]
-    in_use = {call["id"] for call in entries if BEFORE_EDIT not in call or "tool" in call}
-    unused = {call["id"] for call in entries} - in_use
+    unused = unused_in(full(done.get("patch", {})))
     return (await _earlier_calls(batch)).take_all([c for c in calls_in(done) if c["id"] not in unused], key)
 
 
@@ -96,7 +94,7 @@ async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerpr
         task = task | {"calls": merged(with_results(task), (call | {BEFORE_EDIT: True} for call in made))}
     if offered := [call for call in task["calls"] if BEFORE_EDIT in call]:
         batch.recovery.edited.add(top["id"])
-        (await _earlier_calls(batch)).offer(offered)
+        (await _earlier_calls(batch)).offer(offered, path)
     return patched(task, {"children": reopened(task)["children"]}) if has_failed_parts else task
 
 
@@ -143,7 +141,7 @@ async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) ->
         earlier = await _earlier_calls(batch)
         for path, part in walk(parts, scope.prefix):
             if part["status"] == "completed":
-                earlier.reserve(earlier.not_offered(part["calls"]), path)
+                earlier.reserve(earlier.not_offered(part["calls"], path), path)
 
 
 async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
@@ -213,18 +211,21 @@ def _top_task(batch: Batch, path: str) -> TaskRecord:
 
 def _may_repeat(batch: Batch, top: TaskRecord) -> bool:
     """Whether a task's calls may have been made already: under an earlier plan, or before an edit."""
-    return plan_of(top) > 0 or top["id"] in batch.recovery.edited or bool(batch.recovery.taken_out)
+    return plan_of(top) > 0 or top["id"] in batch.recovery.edited or batch.recovery.may_have_spare_calls
 
 
 async def _earlier_calls(batch: Batch) -> EarlierCalls:
     async with batch.lock_for("earlier calls").hold(batch.driver):
         if batch not in _EARLIER:
             tasks = map(batch.recovery.with_saved_calls, current_tasks(batch.session.state))
-            earlier = EarlierCalls([with_calls(batch, task) for task in tasks])
+            earlier = EarlierCalls([with_calls(batch, task) for task in tasks], batch.recovery.released)
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
             saved = await saved_in_this_batch(batch.session)
-            for outcome in saved.outcomes:
-                if task_of(outcome["key"]) in batch.recovery.taken_out:
+            # If two have one call, the later took it over.
+            for outcome in sorted(
+                saved.outcomes, key=lambda one: -(one.get("patch", {}).get("finished_at") or 0)
+            ):
+                if batch.recovery.has_let_go(outcome):
                     continue
                 if outcome.get("leaf") and is_final(outcome):
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])

@@ -15,6 +15,7 @@ from planloom.execution.recovery import keeping_failures
 from planloom.execution.saved import Saved
 from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
+from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
 from planloom.kinds.perform import is_done, perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
@@ -59,7 +60,7 @@ async def executor(session: Session) -> Update:
         batch = Batch(locked, perform, is_done)
         outcomes = await _run_next_batch(batch)
     early_calls.keep_for(session, None)
-    sat_out = _saved_before_an_edit(batch, outcomes)
+    sat_out = await _saved_before_an_edit(batch, outcomes)
     update = _fold(locked, outcomes | sat_out, batch.recovery.failures(outcomes | sat_out))
     update["tasks_context"]["tasks"][:0] = joined
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
@@ -84,26 +85,38 @@ def _lock(session: Session) -> TurnChange:
     return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
 
 
+def _outdated(batch: Batch) -> set[str]:
+    """The unfinished tasks whose record is of other work than they would do now."""
+    names = set()
+    for task in current_tasks(batch.session.state):
+        if task["status"] in UNFINISHED and task["digest"] is not None:
+            with contextlib.suppress(InputError):  # What it would do is not known yet.
+                if task["digest"] != KINDS[kind_of(task)].fingerprint(batch, batch.scope, task):
+                    names.add(task["id"])
+    return names
+
+
 async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
     session = batch.session
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
     barred = barred_by_review(session.state)
     # A review that waited for an unknown outcome to be settled still holds its task's dependents back.
     unreviewed = map(top_id, session.turn.review.waiting)
-    if waiting := {*await batch.recovery.begin(), *unreviewed, *barred}:
+    if waiting := {*await batch.recovery.begin(_outdated(batch)), *unreviewed, *barred}:
         held = edges.downstream(edges.graph_of(current_tasks(session.state)), waiting)
         tasks = [task for task in tasks if task["id"] not in held]
     outcomes = await run_batch(batch, tasks)
     return outcomes | {name: Outcome(patch=patch) for name, patch in barred.items()}
 
 
-def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+async def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
     """The outcome of each task that sat the batch out: its whole saved one if it is due, or else what it had done.
 
     Nothing starts here, so edited work still goes to approval first.
     """
     if not (sat_out := batch.recovery.sat_out(outcomes)):
         return {}
+    batch.recovery.edited |= sat_out
     scope, found = batch.scope, {}
     tasks = {task["id"]: task for task in current_tasks(batch.session.state)}
     for name in edges.order(edges.graph_of(tasks.values())):
@@ -113,7 +126,9 @@ def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -> dict
         if name in sat_out and is_due:
             with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
                 fingerprint = KINDS[kind_of(task)].fingerprint(batch, scope, task)
-                outcome = found[name] = batch.recovery.saved_whole(name, fingerprint)
+                whole = batch.recovery.saved_whole(name, fingerprint)
+                if whole is not None and await still_has(batch, name, whole):
+                    outcome = found[name] = whole
         if outcome and outcome.get("patch"):
             scope.records[name] = patched(task, outcome["patch"])
     return {name: found.get(name) or batch.recovery.so_far(tasks[name]) for name in tasks if name in sat_out}

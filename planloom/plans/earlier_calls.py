@@ -34,12 +34,12 @@ A computation that may have read the clock has one entry, with the `time` and `z
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from planloom.plans.positions import Position, Positions
-from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, walk
+from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, top_id, walk
 
 CallRecord = dict[str, Any]
 DROPPED_IN = "dropped_in"
@@ -114,6 +114,14 @@ def completed_in(task: TaskRecord) -> list[CallRecord]:
     return list(found.values())
 
 
+def unused_in(task: TaskRecord) -> set[str]:
+    """The calls from before an edit that a task only remembers: no result in it rests on them."""
+    entries = [entry for _, part in walk([task]) for entry in part["calls"]]
+    has_ended = task["status"] not in UNFINISHED
+    in_use = {entry["id"] for entry in entries if BEFORE_EDIT not in entry or (has_ended and "tool" in entry)}
+    return {entry["id"] for entry in entries} - in_use
+
+
 def _calls_of(task: TaskRecord) -> set[str]:
     """The calls that a task made or took over, without those that it only remembers of a task before it."""
     own = [entry for entry in task["calls"] if "keys" in entry and entry["plan"] >= plan_of(task)]
@@ -142,8 +150,6 @@ class _Start:
     """The plan in which `redo` made it, if it had failed there. The next plan to make it was trying it again."""
     is_carried: bool = True
     """Whether only tasks that `redo` left as they were have it."""
-    held_in: int = -1
-    """As `last_plan`, but leaving out the tasks that were taken out of the plan."""
 
 
 @dataclass(frozen=True)
@@ -165,15 +171,17 @@ class Wanted:
 class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two.
 
-    The calls of a task that an edit takes out of the plan are handed on in the same way.
+    Within a plan, a call belongs to the task that holds it, and one that no task holds is handed on in the same way.
+    A task lets go of all its calls if an edit has `released` it, and of those that it did not use once it completes.
     Equal calls may ask in any order, so each is first offered its own, and then the one made at its position.
     """
 
-    def __init__(self, tasks: Sequence[TaskRecord]) -> None:
+    def __init__(self, tasks: Sequence[TaskRecord], released: Container[str]) -> None:
         self._plan = running_plan(tasks)
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
-        self._before_edit: set[str] = set()
+        self._offered: set[tuple[str, str]] = set()
+        """A top-level task, and a call that any part of it may have again."""
         self._lock = threading.Lock()
         self._positions = Positions(tasks)
         self._made_at: dict[Position, set[str]] = {}
@@ -181,24 +189,32 @@ class EarlierCalls:
             if part["calls"] and (position := self._positions.at(path)):
                 self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
         starts: dict[str, _Start] = {}
+        used_by: dict[str, set[str]] = {}
+        saved_for: dict[str, set[str]] = {}
         for task in tasks:
             kept_in = max((plan for plan in task["listing"].get("kept", ()) if plan <= self._plan), default=0)
             kept_calls, mended = _calls_of(task) if kept_in else (), _mended_by_redo(task)
+            unused = unused_in(task)
             for entry in completed_in(task):
                 if (start := starts.get(entry["id"])) is None:
                     start = starts[entry["id"]] = _Start(entry, 0, set())
                     for key in entry["keys"]:
                         self._by_key.setdefault(key, []).append(start)
                 if BEFORE_EDIT in entry:
-                    self._before_edit.add(entry["id"])
+                    self._offered.add((task["id"], entry["id"]))
                 kept = kept_in if entry["id"] in kept_calls and "tool" not in entry else 0
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
                 start.is_carried &= "is_carried" in task["listing"]
-                if not was_taken_out(task):
-                    start.held_in = max(start.held_in, entry["plan"], kept)
+                if task["id"] not in released and max(entry["plan"], kept) >= self._plan:
+                    if entry["id"] not in unused:
+                        used_by.setdefault(entry["id"], set()).add(task["id"])
+                    elif task["status"] != "completed":
+                        saved_for.setdefault(entry["id"], set()).add(task["id"])
                 if entry["id"] in mended:
                     start.had_failed_in = plan_of(task)
+        self._holders = saved_for | used_by
+        """By call, the top-level tasks that hold it. One that has used it comes before one that may yet do so."""
 
     def reserve(self, entries: Iterable[Mapping[str, Any]], site: str) -> None:
         """Note that the call at `site` has these, so that no other call is given them.
@@ -218,24 +234,28 @@ class EarlierCalls:
                     return start.entry
         return None
 
-    def offer(self, entries: Iterable[CallRecord]) -> None:
+    def offer(self, entries: Iterable[CallRecord], site: str) -> None:
         """Note that a task made these calls before an edit, so that any part of it may have them again."""
         with self._lock:
-            self._before_edit.update(entry["id"] for entry in entries)
+            self._offered.update((top_id(site), entry["id"]) for entry in entries)
 
-    def not_offered(self, entries: Iterable[CallRecord]) -> list[CallRecord]:
+    def not_offered(self, entries: Iterable[CallRecord], site: str) -> list[CallRecord]:
         with self._lock:
-            return [entry for entry in entries if entry["id"] not in self._before_edit]
+            return [entry for entry in entries if (top_id(site), entry["id"]) not in self._offered]
 
     def take_all(self, entries: Sequence[CallRecord], site: str) -> bool:
         """Give these calls to the work at `site`, unless other work has any of them."""
         with self._lock:
-            holders = (self._taken.get(entry["id"], site) for entry in entries)
-            if is_free := all(
-                holder == site or holder.startswith((f"{site}/", f"{site}#")) for holder in holders
+            takers = (self._taken.get(entry["id"], site) for entry in entries)
+            top = top_id(site.partition("#")[0])
+            if is_free := all(self._is_open_to(top, entry["id"]) for entry in entries) and all(
+                taker == site or taker.startswith((f"{site}/", f"{site}#")) for taker in takers
             ):
                 self._taken.update((entry["id"], site) for entry in entries)
         return is_free
+
+    def _is_open_to(self, top: str, call: str) -> bool:
+        return call not in self._holders or top in self._holders[call]
 
     def _same_calls(self, wanted: Wanted) -> Iterator[_Start]:
         plan, listing = plan_of(wanted.top), wanted.top["listing"]
@@ -254,14 +274,17 @@ class EarlierCalls:
             is_own = start.entry["id"] in own or (
                 is_family and ("redone_in" in listing or "tool" not in start.entry)
             )
-            is_own_before_edit = is_family and start.entry["id"] in self._before_edit
-            # A revision lists anew all that is left to run, so without one it was an edit that took its task out.
-            is_handed_on = start.held_in < plan <= start.last_plan
-            if start.last_plan >= (plan if is_own else written) and not (is_own_before_edit or is_handed_on):
+            name, call = wanted.top["id"], start.entry["id"]
+            # A revision lists anew all that is left to run, so without one it was an edit that let go of the call.
+            is_loose = (name, call) in self._offered or (
+                call not in self._holders and plan <= start.last_plan
+            )
+            is_spare = is_loose and self._is_open_to(name, call)
+            if start.last_plan >= (plan if is_own else written) and not is_spare:
                 continue
             is_restated = (
                 is_family
-                or is_handed_on
+                or is_spare
                 or (isinstance(restates, int) and start.last_plan >= restates)
                 or (is_redone and start.last_plan == start.had_failed_in)
             )

@@ -828,3 +828,39 @@ def test_a_retry_that_is_put_back_under_a_new_id_repeats_no_call_of_the_first_tr
     office.paused = office.run.resume(office.agent, "yes")
     out = office.edit({"id": "retry", "status": "deleted"}, call("again", "pay", amount=1))
     assert (office.paid, tasks(out)["again"]["result"]) == ([1], "receipt 1")
+
+
+@pytest.mark.parametrize("is_put_off", [False, True])
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_call_that_is_moved_out_of_a_task_is_not_repeated(office, is_recorded, is_put_off):
+    items = PAYMENTS["items"] | {"for_each": [1, 2]}
+    office.start(items)
+    if is_recorded:
+        office.paused = office.edit(call("wait", "confirm"), answers=False)
+    moved = call("n", "pay", amount=2) | {"blocked_by": ["b"] * is_put_off}
+    out = office.edit({"id": "b", "for_each": [1], "status": "pending"}, moved)
+    assert (out["status"], sorted(office.paid), tasks(out)["n"]["result"]) == (
+        "completed",
+        [1, 2],
+        "receipt 2",
+    )
+
+
+def test_two_tasks_that_swap_their_calls_repeat_neither(office):
+    office.start(call("a", "pay", amount=1), call("b", "pay", amount=2))
+    out = office.edit(call("a", "pay", amount=2), call("b", "pay", amount=1))
+    assert (out["status"], sorted(office.paid), tasks(out)["a"]["result"]) == (
+        "completed",
+        [1, 2],
+        "receipt 2",
+    )
+
+
+@pytest.mark.parametrize("kind", ["direct", "items", "subtasks"])
+def test_a_restored_task_does_not_share_the_call_that_another_took(office, kind):
+    office.start(PAYMENTS[kind])
+    new = [call("n", "pay", amount=1), call("wait", "confirm")]
+    office.paused = office.edit({"id": "b", "status": "deleted"}, *new, answers=False)
+    assert office.paid == [1]
+    out = office.edit({"id": "b", "status": "pending"})
+    assert (out["status"], office.paid) == ("completed", [1, 1])
