@@ -84,6 +84,8 @@ class LineWriter:
             return
         if task["block"] is not None or not is_done:
             line.head += _calls_inside(task)
+        if self.whole_tasks:
+            line.head += _edits_inside(task)
         if is_done and task["block"] is not None and isinstance(task["result"], dict):
             line.has_value, line.value = True, _variables_in(task["result"])
         elif is_done:
@@ -158,11 +160,22 @@ def _calls_inside(task: TaskRecord) -> str:
         f"{part['call'] or part['source'] or path}: {shorten(part['error'] or '', 200)}"
         for path, part in handled([task])
     ]
-    return "".join(
-        f"; {title} ({len(texts)}): {shorten(', '.join(texts), 600)}"
-        for title, texts in (("its completed calls", made), ("FAILED and caught by a try", caught))
-        if texts
-    )
+    return _listed("its completed calls", made) + _listed("FAILED and caught by a try", caught)
+
+
+def _edits_inside(task: TaskRecord) -> str:
+    """For a task that is shown whole, whose line would otherwise give only the arguments that were planned."""
+    edits = [
+        " ".join(filter(None, [path, call.get("tool"), shorten(as_json(call["edited_args"]), 200)]))
+        for path, part in walk([task])
+        for call in ([made for made in part["calls"] if "tool" in made] or [part])
+        if call is not task and call.get("edited_args") is not None
+    ]
+    return _listed("calls in it whose arguments a person changed", edits)
+
+
+def _listed(title: str, texts: Sequence[str]) -> str:
+    return f"; {title} ({len(texts)}): {shorten(', '.join(texts), 600)}" if texts else ""
 
 
 def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,54 @@
+"""A task gets one line in a later turn, or when its calls are too many. That line is still true."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from planloom import Limits, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import call, plan
+
+EDIT = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "Ada", "amount": 17}}}
+APPROVE = {"type": "approve"}
+AS_EDITED = '{"to":"Ada","amount":17}'
+
+
+def pay(to: str, amount: int) -> str:
+    """Pay someone."""
+    return "ok"
+
+
+def program(source):
+    return f"```python\n{source}\n```"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [program("r = [pay(to, 5) for to in ['Ada']]")],
+        [plan(call("t", "pay", to="${item}", amount=5) | {"for_each": ["Ada"]})],
+        [plan({"id": "t", "subject": "Pay Ada 5", "subtasks": [call("p", "pay", to="Ada", amount=5)]})],
+        [plan({"id": "t", "description": "Pay Ada 5"}), tool_call("pay", to="Ada", amount=5), "Done."],
+    ],
+    ids=["comprehension", "for_each", "subtasks", "model step"],
+)
+def test_a_later_turn_is_shown_an_edit_inside_a_task(run, script):
+    model = ScriptedModel([*script, "ANSWER: Paid.", "ANSWER: 17."])
+    agent = create_plan_agent(model, [pay], interrupt_on={"pay": True}, checkpointer=InMemorySaver())
+    run(agent, {"messages": "Pay Ada 5"})
+    run.resume(agent, {"decisions": [EDIT]})
+    run(agent, {"messages": "How much did she get?"})
+    assert model.calls[-1].text.count(AS_EDITED) == 1
+
+
+def test_the_answer_is_written_knowing_of_an_edit_among_too_many_calls_to_list(run):
+    model = ScriptedModel([program("r = [pay(str(n), 5) for n in range(12)]"), "ANSWER: Paid."])
+    agent = create_plan_agent(
+        model,
+        [pay],
+        interrupt_on={"pay": True},
+        limits=Limits(results_budget=1000),
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, {"messages": "Pay everyone 5"})
+    run.resume(agent, {"decisions": [EDIT, *[APPROVE] * 11]})
+    assert f"r/0 pay {AS_EDITED}" in model.calls[-1].text
