@@ -21,7 +21,7 @@ from planloom.runtime.driver import Driver, Work
 from planloom.session.session import Session
 from planloom.state.turn import Request
 from planloom.state.turn.approvals import Refusal
-from planloom.tasks.records import TaskRecord
+from planloom.tasks.records import IN_DOUBT, TaskRecord
 from planloom.tasks.task import Cause
 from planloom.tasks.values import as_json, digest, shorten
 
@@ -251,7 +251,7 @@ def decide_by_mark(batch: Batch, mark: Mark) -> Allow | Ask | Deny | Reuse:
         return Reuse(Returned(decision["result"]))
     if decision["type"] == "reject":
         reason = f": {decision['message']}" if decision.get("message") else ""
-        return Deny(f"its outcome is unknown, and a person failed it{reason}")
+        return Deny(f"{IN_DOUBT}, and a person failed it{reason}")
     return Allow()
 
 

@@ -11,7 +11,7 @@ from planloom.models.record_view import RecordView, describe_tasks
 from planloom.programs.record import variables
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import TaskRecord, achieved, as_planned, walk
+from planloom.tasks.records import IN_DOUBT, TaskRecord, achieved, as_planned, walk
 from planloom.tasks.values import as_json, shorten
 
 
@@ -84,9 +84,9 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
 
 
 def _may_have_acted(task: TaskRecord) -> bool:
-    """A task that got part of the way, or was cut off while its outcome was unknown, must not be planned blindly."""
+    """A task that got part of the way, or whose outcome is unknown, must not be planned blindly."""
     was_cut_off = task["status"] == "failed" and task["cause"] == "stopped"
-    had_called = any(part["error"] and part["calls"] for _, part in walk([task]))
+    had_called = any(part["calls"] or IN_DOUBT in part["error"] for _, part in walk([task]) if part["error"])
     return was_cut_off or had_called or any(achieved([task]))
 
 

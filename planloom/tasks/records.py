@@ -15,6 +15,8 @@ Patch = dict[str, Any]
 UNFINISHED = ("pending", "in_progress")
 BEFORE_EDIT = "before_edit"
 """Marks an entry under `calls` that was made before an edit of the state changed its task or put it off."""
+IN_DOUBT = "its outcome is unknown"
+"""In the error of a call that nobody saw end. Saved runs hold these words, and later turns look for them."""
 MODEL_STEP = "model_step"
 """The kind of a task that sets none of the fields that select a kind."""
 

@@ -2,6 +2,7 @@
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
 
 from planloom import Limits, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -52,3 +53,32 @@ def test_the_answer_is_written_knowing_of_an_edit_among_too_many_calls_to_list(r
     run(agent, {"messages": "Pay everyone 5"})
     run.resume(agent, {"decisions": [EDIT, *[APPROVE] * 11]})
     assert f"r/0 pay {AS_EDITED}" in model.calls[-1].text
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [program("pay('Ada', 5)")],
+        [program("pay('Ada', 5)"), program("pay('Bo', 5)")],
+        [program("r = [pay(to, 5) for to in ['Ada']]")],
+        [program("for to in ['Ada']:\n    pay(to, 5)")],
+        [plan(call("t", "pay", to="Ada", amount=5))],
+        [plan({"id": "t", "subtasks": [call("p", "pay", to="Ada", amount=5)]})],
+    ],
+    ids=["call", "replaced call", "comprehension", "loop", "task", "subtasks"],
+)
+def test_a_later_turn_is_shown_a_call_of_unknown_outcome_that_a_person_failed(run, script):
+    def pay(to: str, amount: int) -> str:
+        """Pay someone."""
+        if to == "Ada":
+            raise TimeoutError("no reply")
+        return "ok"
+
+    model = ScriptedModel([*script, "ANSWER: It did not work.", "ANSWER: She may have it already."])
+    agent = create_plan_agent(
+        model, [pay], at_most_once=["pay"], checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    run(agent, {"messages": "Pay Ada 5"})
+    run.resume(agent, {"decisions": [{"type": "reject"}]})
+    run(agent, {"messages": "Pay whoever is still owed"})
+    assert "its outcome is unknown, and a person failed it" in model.calls[-1].text
