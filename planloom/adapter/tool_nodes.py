@@ -44,16 +44,19 @@ def answers_by_langchain_agent(owner: Any) -> bool:
     return always_runs_a_graph(owner) and all(map(is_langchain_agent, graphs_in(owner)))
 
 
+def runnables_in(runnable: Any) -> Iterator[Any]:
+    """Itself, and at any depth a graph's nodes and a wrapper's parts."""
+    yield runnable
+    is_graph = isinstance(runnable, Pregel)
+    for part in (node.bound for node in runnable.nodes.values()) if is_graph else parts_of(runnable):
+        yield from runnables_in(part)
+
+
 def tools_in(runnable: Any) -> Iterator[BaseTool]:
     """The tools of a graph's tool nodes, those of its subgraphs too."""
-    if isinstance(runnable, ToolNode):
-        yield from runnable.tools_by_name.values()
-    elif isinstance(runnable, Pregel):
-        for node in runnable.nodes.values():
-            yield from tools_in(node.bound)
-    else:
-        for part in parts_of(runnable):
-            yield from tools_in(part)
+    for part in runnables_in(runnable):
+        if isinstance(part, ToolNode):
+            yield from part.tools_by_name.values()
 
 
 def with_hook(runnable: Any, hook: Hook, tries: Tries = PLAIN_TRIES, *, is_wrapped: bool = False) -> Any:

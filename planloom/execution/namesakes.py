@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from planloom.adapter.tool_nodes import tools_in
+from planloom.adapter.tool_nodes import runnables_in, tools_in
 from planloom.session.settings import settings_of
 
 
@@ -25,11 +25,10 @@ class Namesakes:
 
 def _tools_of(owners: Mapping[str, Any]) -> Iterator[BaseTool]:
     for name in sorted(owners):
-        if (settings := settings_of(owners[name])) is not None:
+        yield from tools_in(owners[name])
+        for settings in filter(None, map(settings_of, runnables_in(owners[name]))):
             yield from (prepared.tool for prepared in settings.tools.values())
             yield from _tools_of(settings.agents)
-        else:
-            yield from tools_in(owners[name])
 
 
 def _is_same(one: BaseTool, other: BaseTool) -> bool:

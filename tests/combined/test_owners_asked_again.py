@@ -387,7 +387,17 @@ def paying_plan(pay):
     return create_plan_agent(ScriptedModel([program('pay("ann")'), "ANSWER: Done."]), [pay])
 
 
-@pytest.mark.parametrize("second", [paying_graph, paying_plan])
+def paying_plan_with_retry(pay):
+    return paying_plan(pay).with_retry()
+
+
+def paying_plan_in_a_graph(pay):
+    return StateGraph(MessagesState).add_node("plan", paying_plan(pay)).add_edge(START, "plan").compile()
+
+
+@pytest.mark.parametrize(
+    "second", [paying_graph, paying_plan, paying_plan_with_retry, paying_plan_in_a_graph]
+)
 @pytest.mark.parametrize("first", [paying_graph, paying_plan])
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_two_owners_tools_of_one_name_are_the_same_only_if_they_share_it(run, first, second, is_shared):
