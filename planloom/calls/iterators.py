@@ -42,9 +42,11 @@ class _Onlooker(Copier):
 
 
 def _content_of(items: Any) -> str:
-    """A file is known by what is left to read in it. What cannot be read twice is like nothing else."""
+    """A file is known by its name and what is left to read in it. What cannot be read twice is like nothing else."""
+    name = getattr(items, "name", "")
+    label = "" if isinstance(name, int) else str(name)  # A descriptor's number names no file.
     with contextlib.suppress(AttributeError, OSError, ValueError):
-        start, content = items.seek(items.tell()), hashlib.sha256()
+        start, content = items.seek(items.tell()), hashlib.sha256(ascii(label).encode())
         try:
             while piece := items.read(1 << 20):
                 content.update(piece.encode(errors="replace") if isinstance(piece, str) else piece)

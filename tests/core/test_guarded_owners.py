@@ -672,3 +672,25 @@ def test_an_open_file_is_known_by_its_content(run, once, second, expected):
     )
     out = run(agent, {"messages": "Upload a and b"})
     assert (out["status"], uploaded) == ("completed", expected)
+
+
+def test_open_files_of_two_names_are_two_files_whatever_they_hold(run, tmp_path):
+    uploaded = []
+
+    @tool
+    def upload(file: object):
+        """Upload."""
+        uploaded.append(Path(file.name).name)
+
+    replies = [*(tool_call("upload", file=name) for name in "aba"), "Done."]
+    with contextlib.ExitStack() as files:
+        opening = converting(lambda name: files.enter_context((tmp_path / name).open("w+")))
+        agent = create_plan_agent(
+            None,
+            [upload],
+            agents={"helper": create_agent(ScriptedModel(replies), [upload], middleware=[opening])},
+            at_most_once=["upload"],
+            checkpointer=InMemorySaver(),
+            store=InMemoryStore(),
+        )
+        assert (run(agent, given(JOB))["status"], uploaded) == ("completed", ["a", "b"])
