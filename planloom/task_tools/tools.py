@@ -55,13 +55,14 @@ def _answer(name: str, args: dict[str, Any], runtime: ToolRuntime[Any, Any]) -> 
     session = _running_plan(runtime)
     board = _board(runtime, session)
     # Parallel calls all see the same state, so each works out for itself what the earlier ones do.
+    has_waited = _needs_approval(session, name, args)
     for earlier in _earlier_calls(runtime, args):
         if session is None or _will_be_made(session, earlier):
-            # This call cannot build on one that it has overtaken.
             waits = _needs_approval(session, earlier["name"], earlier["args"])
-            board.rehearse(
-                earlier["name"], earlier["args"], waits and not _needs_approval(session, name, args)
-            )
+            if has_waited and not waits:
+                continue  # It was made before the pause, so the state has its change.
+            # This call cannot build on one that it has overtaken.
+            board.rehearse(earlier["name"], earlier["args"], waits and not has_waited)
     try:
         text, write = board.answer(read_request(name, args))
     except InputError as error:

@@ -290,3 +290,19 @@ def test_a_tool_that_may_act_replaces_it_although_it_edits_the_list_too(run):
     )
     agent = create_plan_agent(model, [*TOOLS, sms], tool_options={"fail": ToolOptions(side_effects=True)})
     assert run(agent, given(call("send", "fail")))["status"] == "completed"
+
+
+def test_an_approved_call_does_not_count_twice_one_that_was_made_before_the_pause(run):
+    spy = Spy(echo)
+    script = [
+        together(
+            create("Free", tool="echo", args={"value": "free"}),
+            create("Held", tool="echo", args={"value": "held"}),
+            update("scout-2", status="deleted"),
+        )
+    ]
+    guards = {"TaskCreate": lambda args: args["subject"] == "Held", "TaskUpdate": True}
+    agent, _ = agent_for({"Scout": script}, spy.tools, interrupt_on=guards, checkpointer=InMemorySaver())
+    run(agent, given(SCOUT))
+    out = run.resume(agent, {"decisions": [{"type": "approve"}] * 2})
+    assert (out["status"], spy.calls) == ("completed", [("echo", {"value": "free"})])
