@@ -6,7 +6,7 @@ missing too has the words of its own call. A model step or an owner's task is kn
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planloom.plans.earlier_calls import plan_of
@@ -60,7 +60,9 @@ def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> I
             continue
         calls: list[_Worded] = []
         if task["code"] is not None:
-            values.setdefault(task["id"], [task["code"], _filled(task["args"], values)])
+            values.setdefault(
+                task["id"], _made_from([words_of("", [task["code"], _filled(task["args"], values)])])
+            )
         elif task["block"] is not None or task["for_each"] is not None:
             calls += _in_rounds(task, values, started=started)
         elif isinstance(task["subtasks"], list):
@@ -68,8 +70,13 @@ def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> I
         elif bool(task["digest"]) == started and (words := _asked(task, values)):
             calls.append((task, words))
         if not started:  # What a task would have given is made from what would have gone into it.
-            values.setdefault(task["id"], [" ".join({word for _, words in calls for word in words[1:]})])
+            values.setdefault(task["id"], _made_from(words for _, words in calls))
         yield from calls
+
+
+def _made_from(calls: Iterable[list[str]]) -> list[str]:
+    """What stands for a missing result. It has each word once, or a chain of results would double at every link."""
+    return [" ".join(dict.fromkeys(word for words in calls for word in words[1:]))]
 
 
 def _asked(call: TaskRecord, values: _Values) -> list[str]:

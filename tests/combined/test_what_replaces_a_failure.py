@@ -415,3 +415,10 @@ def test_a_failed_step_is_not_taken_for_an_unreached_one_that_has_all_of_its_wor
     failing = calling("send", to="nobody"), "FAILED: no such address"
     later = program("ask('Tell Ann', tools=[send])", SENT), calling("send", to="ann@home"), "Sent"
     assert run(agent_with(first, *failing, *later), GOAL)["status"] == "completed"
+
+
+@pytest.mark.parametrize(("to", "status"), [("cy", "partial"), ("di", "completed")])
+def test_a_long_chain_of_computations_that_was_not_reached_is_judged_too(run, to, status):
+    chain = ["a, b = a[:9] + b[:1], b[:9] + a[:1]", "post(a)"] * 24
+    first = program("a = send('nobody')", "b = echo('cy')", *chain, "send(b)")
+    assert run(agent_with(first, program(f"send({to!r})", SENT)), GOAL)["status"] == status
