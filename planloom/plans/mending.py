@@ -154,11 +154,22 @@ def _are_replaced(
     if acts := [part for part in (*failed, *caught) if _was_to_act(part, side_effects)]:
         retries = _retries(dropped, plan, tasks, side_effects)
         # A plan that came after the last failed act may have been written to replace it, even if it broke off first.
-        last = max(plan_of(task) for task in tasks if any(part in acts for _, part in walk([task])))
+        tries = [
+            (plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts
+        ]
+        last = max(number for number, _ in tries)
         around = {references.INPUTS: inputs}
-        unreached, steps = unreached_calls(as_of(last, tasks), around), words_of_steps(tasks, around)
+        unreached, unfilled = unreached_calls(as_of(last, tasks), around)
+        steps = words_of_steps(tasks, around)
+        calls = [call for call in calls if is_redirected or _may_have_acted(call, side_effects)]
         calls = _standing_in(calls, [*failed, *caught], retries, unreached, steps, side_effects)
-        return any(is_redirected or _may_have_acted(call, side_effects) for call in calls)
+        # A call with the words of one that never had its arguments is its retry, and replaces no failure beside it.
+        lacking = Counter(number for number, work in tries if not work)
+        is_alone = not any(work and number in lacking for number, work in tries)
+        if not (lacking and is_alone and len(calls) >= max(lacking.values())):
+            calls = _standing_in(
+                calls, [*failed, *caught], retries, unreached + unfilled, steps, side_effects
+            )
     return bool(calls)
 
 

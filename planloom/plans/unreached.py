@@ -39,9 +39,16 @@ def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     ]
 
 
-def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> list[set[str]]:
-    """The words of each call that these tasks did not get to. A branch that was not taken has none."""
-    return [{*words, *(call["tools"] or ())} for call, words in _worded(tasks, around, started=False)]
+def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> tuple[list[set[str]], list[set[str]]]:
+    """The words of each call that these tasks did not get to. A branch that was not taken has none.
+
+    With them come those of each call that failed before it had its arguments, as on a reference to a wrong key.
+    """
+    unreached: list[set[str]] = []
+    unfilled: list[set[str]] = []
+    for call, words in _worded(tasks, around, started=False):
+        (unfilled if call["status"] == "failed" else unreached).append({*words, *(call["tools"] or ())})
+    return unreached, unfilled
 
 
 def words_of_steps(tasks: Sequence[TaskRecord], around: _Values) -> dict[str | None, list[str]]:
@@ -98,7 +105,8 @@ def _in_rounds(task: TaskRecord, values: _Values, *, started: bool) -> Iterator[
     if task["for_each"] is None and "catches" not in form:  # A `while` may have had another round to go.
         items = [None] * (len(rounds) + 1)
     for index, item in enumerate(items if isinstance(items, list) else [items]):
-        record = rounds.get(str(index)) or full({})
+        # A loop with no rounds may have failed on the reference to its list.
+        record = rounds.get(str(index)) or full({} if rounds else {"status": task["status"]})
         if (str(index) not in rounds) if started else (record["status"] == "completed"):
             continue
         if form is None:

@@ -422,3 +422,34 @@ def test_a_long_chain_of_computations_that_was_not_reached_is_judged_too(run, to
     chain = ["a, b = a[:9] + b[:1], b[:9] + a[:1]", "post(a)"] * 24
     first = program("a = send('nobody')", "b = echo('cy')", *chain, "send(b)")
     assert run(agent_with(first, program(f"send({to!r})", SENT)), GOAL)["status"] == status
+
+
+ROWS = [{"email": "ann"}, {"email": "bo"}]
+LOOK_UP = call("e", "echo", value={"rows": ROWS, "boss": "cy"})
+WRONG_KEY = sending("s", "${e.rows[0].mail}")
+EACH_WRONG_KEY = sending("s", "${item.mail}", for_each="${e.rows}")
+
+
+@pytest.mark.parametrize(
+    ("first", "to", "status"),
+    [
+        (plan(LOOK_UP, WRONG_KEY), ["ann"], "completed"),
+        (plan(LOOK_UP, EACH_WRONG_KEY), ["ann", "bo"], "completed"),
+        (plan(LOOK_UP, sending("s", "${item.email}", for_each="${e.items}")), ["ann", "bo"], "completed"),
+        (program(f"e = echo({ROWS[0]})", "send(e['mail'])"), ["ann"], "completed"),
+        (program(f"for row in echo({ROWS}):", "    send(row['mail'])"), ["ann", "bo"], "completed"),
+        (program(f"for row in echo({ROWS}):", "    send(row['mail'])"), ["bo"], "partial"),
+        (plan(LOOK_UP, EACH_WRONG_KEY), ["bo"], "partial"),
+        (plan(LOOK_UP, WRONG_KEY, sending("b", "nobody")), ["ann", "bo"], "partial"),
+        (plan(LOOK_UP, WRONG_KEY, sending("c", "${e.boss}", blocked_by=["s"])), ["cy"], "partial"),
+    ],
+)
+def test_a_call_that_failed_on_a_wrong_key_is_replaced_by_its_correction(run, first, to, status):
+    later = program(f"for to in {to}:", "    send(to)", SENT)
+    assert run(agent_with(first, later), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize("to", ["${e.rows[0].address}", "nobody"])
+def test_so_is_one_whose_first_correction_failed_too(run, to):
+    plans = plan(LOOK_UP, WRONG_KEY), plan(sending("t", to)), plan(sending("u", "${e.rows[0].email}"))
+    assert run(agent_with(*plans), GOAL)["status"] == "completed"
