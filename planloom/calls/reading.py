@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from planloom.calls.results import Returned
@@ -25,7 +25,7 @@ class Reading:
         self._started = time.monotonic()
 
     def read(self, output: Any) -> Returned:
-        returned, copier = self._unwrap(output), Copier(self._max_size, self._check_time)
+        returned, copier = self._unwrap(output), _Keeper(self._max_size, self._check_time)
         returned.value = _kept(copier, returned.value)
         returned.content = _kept(copier, returned.content) if returned.content else []
         return returned
@@ -41,7 +41,7 @@ class Reading:
     async def _gather(self, started: Any) -> Any:
         if inspect.isawaitable(started):  # An async function behind a sync decorator.
             return await started
-        items, copier = [], Copier(self._max_size, self._check_time)
+        items, copier = [], _Keeper(self._max_size, self._check_time)
         async with contextlib.aclosing(started):
             async for item in started:
                 self._check_time()  # One that never waits cannot be cancelled.
@@ -68,8 +68,18 @@ def is_async_work(output: Any) -> bool:
     return inspect.isawaitable(output) or inspect.isasyncgen(output)
 
 
-def _kept(copier: Copier, value: Any) -> Any:
+class _Keeper(Copier):
+    has_read_an_iterator = False
+
+    def _copy_iterator(self, value: Iterator[Any], depth: int) -> list[Any]:
+        self.has_read_an_iterator = True
+        return super()._copy_iterator(value, depth)
+
+
+def _kept(copier: _Keeper, value: Any) -> Any:
     try:
         return copier.copy(value, 0)
-    except ValueTooLargeError as error:
+    except Exception as error:
+        if copier.has_read_an_iterator and not isinstance(error, ValueTooLargeError):
+            raise  # The tool was still at work, so the error may be its own.
         raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None
