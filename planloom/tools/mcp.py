@@ -149,13 +149,7 @@ class _Server:
             if self._client is None:  # The client would start a process that nothing stops.
                 raise PlanloomError(f"{name} was called after its `with mcp_tools(...)` block had ended.")
             _ROUNDS.set(rounds)
-            try:
-                content, artifact = await self._calls.make(
-                    name, arguments, lambda: self._send(tool, arguments)
-                )
-            except ToolException as error:
-                self._show_cause(error)
-                raise
+            content, artifact = await self._calls.make(name, arguments, lambda: self._send(tool, arguments))
             return content, artifact and {**artifact, "is_wrapped": inner is not None}
 
         def call_sync(**arguments: Any) -> Any:
@@ -185,21 +179,19 @@ class _Server:
         try:
             return await tool.coroutine(**arguments)
         except Exception as error:
-            # Once the server has taken an answer, a refusal does not show that the call did nothing.
-            if refusals and not _ROUNDS.get().has_taken_answers and isinstance(error, ToolException):
-                self._show_cause(error)
-                error.args = (f"{error} The server answered {refusals[-1]}.",)
-                raise error from refusals[-1]
             # The client refuses a result that breaks the protocol before it tells of a success.
-            if not (succeeded.is_set() or isinstance(error, ValidationError)):
-                raise
-            why = shorten(redact(str(error), self._secrets()), 500)
-            raise UnusableResultError(f"the tool ran, but its result cannot be read: {why}") from error
+            if succeeded.is_set() or isinstance(error, ValidationError):
+                why = shorten(redact(str(error), self._secrets()), 500)
+                raise UnusableResultError(f"the tool ran, but its result cannot be read: {why}") from error
+            if isinstance(error, ToolException):
+                self._show_cause(error, refusals)
+            raise
 
-    def _show_cause(self, error: ToolException) -> None:
-        """The adapter raises one class for a call that the server failed and for one that got no reply.
+    def _show_cause(self, error: ToolException, refusals: list[Exception]) -> None:
+        """The adapter raises one class for a call that the server failed, one it refused, and one that broke off.
 
-        After the second the server may have acted, so Python's own error for that joins the chain of causes.
+        After the last the server may have acted, so Python's own error for that joins the chain of causes. A
+        refusal of a later round only breaks the call off, since it says nothing of the rounds before.
         """
         from mcp import MCPError
 
@@ -209,6 +201,10 @@ class _Server:
             lost.__cause__, error.__cause__ = cause, lost
         elif isinstance(cause, MCPError):  # The adapter gives only the code.
             error.args = (f"{error} It said: {shorten(redact(cause.message, self._secrets()), 500)}",)
+        if refusals:
+            error.args, error.__cause__ = (f"{error} The server answered {refusals[-1]}.",), refusals[-1]
+        if _ROUNDS.get().is_under_way:
+            error.__cause__ = ConnectionAbortedError("the MCP call broke off after an earlier round")
 
     def _secrets(self) -> list[str]:
         words = (word for text in self._entry.headers.values() for word in text.split())

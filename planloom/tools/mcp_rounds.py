@@ -84,12 +84,12 @@ class Rounds:
         self._note = _Note(id=uuid.uuid4().hex, call=call, first=0, next=0, sent=[], round=None, result=None)
         self._start = _STARTS.setdefault(this_start(), _Start()) if is_in_a_task() else _Start()
         self._sent_before: set[int] = set()
-        self._has_begun = self._has_leave = self._awaits_a_reply = False
+        self._has_begun = self._has_gone_on = self._has_leave = self._awaits_a_reply = False
 
     @property
-    def has_taken_answers(self) -> bool:
-        """Whether the server took an answer before the latest request."""
-        return len(self._note["sent"]) > self._awaits_a_reply
+    def is_under_way(self) -> bool:
+        """Whether, before the latest request, the server took an answer or went on without asking a person."""
+        return self._has_gone_on or len(self._note["sent"]) > self._awaits_a_reply
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -130,6 +130,7 @@ class Rounds:
         """Send a request, and answer until the server gives something other than questions for a person."""
         from mcp.types import CallToolResult
 
+        self._has_gone_on |= state is not None
         saved = None if self._has_begun else self._begin()
         if saved and saved["result"]:
             self._reach(saved["next"])

@@ -40,6 +40,11 @@ def bank():
             input_requests={key: ElicitRequest(params=form)}, request_state=str(number)
         )
 
+    @server.tool()
+    def export(status: int, context: Context) -> str | InputRequiredResult:
+        """Start a job, and have the client come back for it. The gate fails that second request."""
+        return "done" if context.request_state else InputRequiredResult(request_state="job")
+
     return server
 
 
@@ -53,6 +58,7 @@ def gated(app):
         params = json.loads(body).get("params") or {}
         args = params.get("arguments", {})
         is_due = "fails_at" not in args or "last" in params.get("inputResponses", {})
+        is_due &= params.get("name") != "export" or "requestState" in params
         if is_due and args.get("status", 200) != 200:
             error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "slow down"}}
             return await JSONResponse(error if args.get("is_json_rpc") else {}, args["status"])(
@@ -101,7 +107,7 @@ def tools(request):
 
 def careful(tools):
     saved = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
-    return create_plan_agent(None, tools, at_most_once=["pay", "order"], **saved)
+    return create_plan_agent(None, tools, at_most_once=["pay", "order", "export"], **saved)
 
 
 @pytest.mark.parametrize(("status", "is_json_rpc"), [(401, False), (404, False), (429, False), (429, True)])
@@ -118,9 +124,15 @@ def test_any_other_error_leaves_the_outcome_unknown(run, tools, status):
     assert asked == "unknown_outcome"
 
 
-def test_a_refusal_after_the_server_has_taken_an_answer_leaves_the_outcome_unknown(run, http):
+def test_a_refusal_after_the_server_has_started_the_work_leaves_the_outcome_unknown(run, http):
+    [(asked, _)] = requests(run(careful(http), given(call("a", "export", status=429))))
+    assert asked == "unknown_outcome"
+
+
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_refusal_after_the_server_has_taken_an_answer_leaves_the_outcome_unknown(run, http, status):
     agent = careful(http)
-    run(agent, given(call("a", "order", status=401, fails_at=2)))
+    run(agent, given(call("a", "order", status=status, fails_at=2)))
     run.resume(agent, YES)
     [(asked, _)] = requests(run.resume(agent, {"responses": {"last": {"action": "accept"}}}))
     assert asked == "unknown_outcome"
