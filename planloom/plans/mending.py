@@ -3,6 +3,7 @@
 It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan that left out a failed or skipped task.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -162,14 +163,12 @@ def _are_replaced(
         unreached, unfilled = unreached_calls(as_of(last, tasks), around)
         steps = words_of_steps(tasks, around)
         calls = [call for call in calls if is_redirected or _may_have_acted(call, side_effects)]
-        calls = _standing_in(calls, [*failed, *caught], retries, unreached, steps, side_effects)
+        beyond = functools.partial(_standing_in, calls, [*failed, *caught], retries, steps, side_effects)
         # A call with the words of one that never had its arguments is its retry, and replaces no failure beside it.
         lacking = Counter(number for number, work in tries if not work)
         is_alone = not any(work and number in lacking for number, work in tries)
-        if not (lacking and is_alone and len(calls) >= max(lacking.values())):
-            calls = _standing_in(
-                calls, [*failed, *caught], retries, unreached + unfilled, steps, side_effects
-            )
+        is_retried = bool(lacking) and is_alone and len(beyond(unreached)) >= max(lacking.values())
+        return is_retried or bool(beyond(unreached + unfilled))
     return bool(calls)
 
 
@@ -177,18 +176,23 @@ def _standing_in(
     calls: Iterable[TaskRecord],
     failed: Sequence[TaskRecord],
     retries: Collection[str | None],
-    unreached: Sequence[set[str]],
     steps: Mapping[str | None, list[str]],
     side_effects: SideEffects,
+    unreached: Sequence[set[str]],
 ) -> list[TaskRecord]:
     """A call stands in for none of the `failed` if all that it does was due anyway, as a retry or as `unreached`."""
     tried = {work: words for part in failed for work, words in _acts(part, "failed", side_effects).items()}
     tried = {part["digest"]: steps[part["digest"]] for part in failed if part["digest"] in steps} | tried
 
+    left = sorted(unreached, key=len)  # Each accounts for one call, and the closest fit is taken first.
+
     def was_due(work: str | None, words: list[str]) -> bool:
         if work in tried or words in tried.values():  # An unreached call may have all of its words, and more.
             return work in retries
-        return work in retries or any(due.issuperset(words) for due in unreached)
+        if work in retries:
+            return True
+        fitting = next((index for index, due in enumerate(left) if due.issuperset(words)), None)
+        return fitting is not None and bool(left.pop(fitting))
 
     def stands_in(call: TaskRecord) -> bool:
         work, acts = call["digest"], _acts(call, "completed", side_effects)

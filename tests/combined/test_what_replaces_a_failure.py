@@ -440,7 +440,7 @@ EACH_WRONG_KEY = sending("s", "${item.mail}", for_each="${e.rows}")
         (program(f"for row in echo({ROWS}):", "    send(row['mail'])"), ["ann", "bo"], "completed"),
         (program(f"for row in echo({ROWS}):", "    send(row['mail'])"), ["bo"], "partial"),
         (plan(LOOK_UP, EACH_WRONG_KEY), ["bo"], "partial"),
-        (plan(LOOK_UP, WRONG_KEY, sending("b", "nobody")), ["ann", "bo"], "partial"),
+        (plan(LOOK_UP, WRONG_KEY, sending("b", "nobody")), ["ann"], "partial"),
         (plan(LOOK_UP, WRONG_KEY, sending("c", "${e.boss}", blocked_by=["s"])), ["cy"], "partial"),
     ],
 )
@@ -453,3 +453,11 @@ def test_a_call_that_failed_on_a_wrong_key_is_replaced_by_its_correction(run, fi
 def test_so_is_one_whose_first_correction_failed_too(run, to):
     plans = plan(LOOK_UP, WRONG_KEY), plan(sending("t", to)), plan(sending("u", "${e.rows[0].email}"))
     assert run(agent_with(*plans), GOAL)["status"] == "completed"
+
+
+@pytest.mark.parametrize(("rows", "status"), [("e", "completed"), ("e[1:]", "partial")])
+def test_an_unreached_round_accounts_for_only_one_later_call(run, rows, status):
+    found = "e = echo([{'name': 'nobody', 'to': 'ann'}, {'name': 'nobody', 'to': 'bo'}])"
+    first = program(found, "for i in range(len(e)):", "    send(e[i]['name'])")
+    later = program(f"for row in {rows}:", "    send(row['to'])", SENT)
+    assert run(agent_with(first, later), GOAL)["status"] == status
