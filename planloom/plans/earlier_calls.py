@@ -172,7 +172,7 @@ class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two.
 
     Within a plan, a call belongs to the task that holds it, and one that no task holds is handed on in the same way.
-    A task lets go of all its calls if an edit has `released` it, and of those that it did not use once it completes.
+    A task lets go of all its calls if an edit has `released` it, and of those that it did not use once it is settled.
     Equal calls may ask in any order, so each is first offered its own, and then the one made at its position.
     """
 
@@ -209,7 +209,7 @@ class EarlierCalls:
                 if task["id"] not in released and max(entry["plan"], kept) >= self._plan:
                     if entry["id"] not in unused:
                         used_by.setdefault(entry["id"], set()).add(task["id"])
-                    elif task["status"] != "completed":
+                    elif task["status"] != "completed" and task["cause"] != "condition":
                         saved_for.setdefault(entry["id"], set()).add(task["id"])
                 if entry["id"] in mended:
                     start.had_failed_in = plan_of(task)

@@ -864,3 +864,11 @@ def test_a_restored_task_does_not_share_the_call_that_another_took(office, kind)
     assert office.paid == [1]
     out = office.edit({"id": "b", "status": "pending"})
     assert (out["status"], office.paid) == ("completed", [1, 1])
+
+
+def test_a_task_that_its_new_condition_skips_hands_its_call_on(office):
+    office.start(PAYMENTS["items"])
+    wait = call("wait", "confirm") | {"blocked_by": ["c"]}
+    moved = call("n", "pay", amount=1) | {"blocked_by": ["wait"]}
+    out = office.edit({"id": "b", "when": {"value": False}}, wait, moved)
+    assert (statuses(out)["b"], tasks(out)["n"]["result"], office.paid) == ("skipped", "receipt 1", [1])
