@@ -7,7 +7,7 @@ the record and its writes into the state. Its saved results are *left over*, and
 
 import itertools
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from planloom.execution.outcome import Outcome, is_empty, is_final, status_of
 from planloom.execution.saved import (
@@ -53,8 +53,12 @@ class Recovery:
         """The top-level tasks that did some work before an edit."""
         self._tasks = {task["id"]: task for task in current_tasks(session.state)}
         self._outdated: Container[str] = ()
-        self.released: set[str] = set()
-        """The top-level tasks that were taken out, or rewritten since they last ran. Any task may have their calls."""
+        self._spelled_out: Callable[[TaskRecord], Iterable[str]] = lambda _: ()
+        self.released: dict[str, list[str]] = {}
+        """The top-level tasks that were taken out, or rewritten since they last ran.
+
+        Each has the keys of the calls that it still spells out. Any task may have its other calls.
+        """
         self._has_old_calls = any(
             BEFORE_EDIT in call for task in self._tasks.values() for call in task["calls"]
         )
@@ -63,12 +67,15 @@ class Recovery:
     def may_have_spare_calls(self) -> bool:
         return self._has_old_calls or bool(self.released)
 
-    async def begin(self, outdated: Container[str]) -> set[str]:
+    async def begin(
+        self, outdated: Container[str], spelled_out: Callable[[TaskRecord], Iterable[str]]
+    ) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again.
 
         The `outdated` tasks are those whose record is of other work than they would do now.
+        `spelled_out` gives the keys of the calls that a task is known to make.
         """
-        self._outdated = outdated
+        self._outdated, self._spelled_out = outdated, spelled_out
         left_over = await _left_over(self._session)
         self._cut_short = left_over | {self._session.turn.batch_key: await passed_over(self._session)}
         for saved in left_over.values():
@@ -111,7 +118,9 @@ class Recovery:
             return task["status"] in UNFINISHED and name in ran_as and work_label(task) not in ran_as[name]
 
         self.released = {
-            name for name, task in self._tasks.items() if was_taken_out(task) or was_rewritten(name, task)
+            name: [] if was_taken_out(task) else list(self._spelled_out(task))
+            for name, task in self._tasks.items()
+            if was_taken_out(task) or was_rewritten(name, task)
         }
 
     def has_let_go(self, outcome: Outcome) -> bool:

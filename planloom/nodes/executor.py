@@ -1,7 +1,8 @@
 """The executor runs one batch: every task that may run before the next review or approval."""
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from planloom.adapter import interrupts
@@ -9,6 +10,7 @@ from planloom.calls.effects import changes_the_plan
 from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.edits import check_types, checked_edits
+from planloom.execution.known_calls import call_key
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.recovery import keeping_failures
@@ -34,6 +36,8 @@ from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
+    full,
+    is_direct,
     kind_of,
     named,
     patched,
@@ -41,7 +45,7 @@ from planloom.tasks.records import (
     unblocks_dependents,
     walk,
 )
-from planloom.tasks.references import INPUTS
+from planloom.tasks.references import INPUTS, ITEM
 from planloom.tasks.values import digest
 
 
@@ -96,13 +100,36 @@ def _outdated(batch: Batch) -> set[str]:
     return names
 
 
+def _spelled_out(batch: Batch, scope: Scope, task: TaskRecord) -> Iterator[str]:
+    """The keys of the calls that a task would make, as far as they are known before it runs."""
+    with contextlib.suppress(InputError):
+        if task["line"] is not None or not KINDS[kind_of(task)].is_taken(scope, task):
+            return
+        if task["for_each"] is not None:
+            items = scope.resolve(task["for_each"])
+            for item in items if isinstance(items, list) else ():
+                inner = scope.inside(task, bound={**scope.bound, ITEM: item})
+                yield from _spelled_out(batch, inner, task | {"for_each": None})
+        elif isinstance(task["subtasks"], list):
+            inner = scope.inside(task, records={sub["id"]: full(sub) for sub in task["subtasks"]})
+            for part in inner.records.values():
+                yield from _spelled_out(batch, inner, part)
+        elif is_direct(task) and (
+            key := call_key(batch, task["tool"] or "", scope.resolve(task["args"] or {}))
+        ):
+            yield key
+
+
 async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
     session = batch.session
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
     barred = barred_by_review(session.state)
     # A review that waited for an unknown outcome to be settled still holds its task's dependents back.
     unreviewed = map(top_id, session.turn.review.waiting)
-    if waiting := {*await batch.recovery.begin(_outdated(batch)), *unreviewed, *barred}:
+    sitting_out = await batch.recovery.begin(
+        _outdated(batch), functools.partial(_spelled_out, batch, batch.scope)
+    )
+    if waiting := {*sitting_out, *unreviewed, *barred}:
         held = edges.downstream(edges.graph_of(current_tasks(session.state)), waiting)
         tasks = [task for task in tasks if task["id"] not in held]
     outcomes = await run_batch(batch, tasks)

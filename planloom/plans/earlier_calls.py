@@ -34,7 +34,8 @@ A computation that may have read the clock has one entry, with the `time` and `z
 """
 
 import threading
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -172,11 +173,12 @@ class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two.
 
     Within a plan, a call belongs to the task that holds it, and one that no task holds is handed on in the same way.
-    A task lets go of all its calls if an edit has `released` it, and of those that it did not use once it is settled.
+    A task lets go of its calls if an edit has `released` it, and of those that it did not use once it is settled.
     Equal calls may ask in any order, so each is first offered its own, and then the one made at its position.
     """
 
-    def __init__(self, tasks: Sequence[TaskRecord], released: Container[str]) -> None:
+    def __init__(self, tasks: Sequence[TaskRecord], released: Mapping[str, Iterable[str]]) -> None:
+        """`released` has, for each such task, the keys of the calls that it still spells out. It keeps those."""
         self._plan = running_plan(tasks)
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
@@ -194,7 +196,7 @@ class EarlierCalls:
         for task in tasks:
             kept_in = max((plan for plan in task["listing"].get("kept", ()) if plan <= self._plan), default=0)
             kept_calls, mended = _calls_of(task) if kept_in else (), _mended_by_redo(task)
-            unused = unused_in(task)
+            unused, to_keep = unused_in(task), Counter(released.get(task["id"], ()))
             for entry in completed_in(task):
                 if (start := starts.get(entry["id"])) is None:
                     start = starts[entry["id"]] = _Start(entry, 0, set())
@@ -206,8 +208,12 @@ class EarlierCalls:
                 start.last_plan = max(start.last_plan, entry["plan"], kept)
                 start.families.add(family_of(task))
                 start.is_carried &= "is_carried" in task["listing"]
-                if task["id"] not in released and max(entry["plan"], kept) >= self._plan:
-                    if entry["id"] not in unused:
+                if max(entry["plan"], kept) >= self._plan:
+                    if task["id"] in released:
+                        if to_keep[entry["keys"][0]]:
+                            to_keep[entry["keys"][0]] -= 1
+                            saved_for.setdefault(entry["id"], set()).add(task["id"])
+                    elif entry["id"] not in unused:
                         used_by.setdefault(entry["id"], set()).add(task["id"])
                     elif task["status"] != "completed" and task["cause"] != "condition":
                         saved_for.setdefault(entry["id"], set()).add(task["id"])

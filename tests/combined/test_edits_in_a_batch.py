@@ -872,3 +872,20 @@ def test_a_task_that_its_new_condition_skips_hands_its_call_on(office):
     moved = call("n", "pay", amount=1) | {"blocked_by": ["wait"]}
     out = office.edit({"id": "b", "when": {"value": False}}, wait, moved)
     assert (statuses(out)["b"], tasks(out)["n"]["result"], office.paid) == ("skipped", "receipt 1", [1])
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_rewritten_task_keeps_the_calls_that_it_still_makes(office, is_recorded):
+    @tool
+    def pay(amount: int):
+        """Pay, and give the payment's number."""
+        office.paid.append(amount)
+        return 100 + len(office.paid)
+
+    parts = [call("x", "pay", amount=1), call("y", "pay", amount="${x}") | {"blocked_by": ["x"]}]
+    office.start({"id": "b", "subtasks": parts}, pay=pay)
+    if is_recorded:
+        office.paused = office.edit(call("wait", "confirm"), answers=False)
+    grown = {"id": "b", "subtasks": [*parts, call("z", "echo")], "blocked_by": ["n"], "status": "pending"}
+    out = office.edit(grown, call("n", "pay", amount=1))
+    assert (out["status"], office.paid) == ("completed", [1, 101, 1])
