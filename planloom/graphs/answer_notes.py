@@ -69,8 +69,19 @@ def binding(first: Note, last: Claim | None) -> str | None:
     Another's question may raise on an answer, and must then be open to a better one. So that answer binds only
     if its caller died.
     """
-    has_died = last is not None and not was_released(last)
+    has_died = handed_on(last).get("has_died")
     return cast(str | None, first.get("decisions", first.get("given") if has_died else None))
+
+
+def handed_on(last: Claim | None) -> dict[str, Any]:
+    """The notes by which the last answers stand as they did, under a claim whose caller gives none.
+
+    How that caller ends says nothing of the one who answered.
+    """
+    if last is None or last.holder is None:
+        return {}
+    kept = {name: last.holder.get(name) for name in ("answers", "run_id", "turn")}
+    return kept | {"has_died": last.holder.get("has_died", not was_released(last))}
 
 
 def is_used(first: Note, askers: Askers) -> bool:

@@ -18,7 +18,16 @@ from planloom.errors import ConfigurationError, InputError
 from planloom.execution.policy import why_answer_is_unusable
 from planloom.execution.saved import saved_in_this_batch
 from planloom.graphs.answer_edits import AnswerEdit, Note
-from planloom.graphs.answer_notes import Askers, askers_in, binding, is_final, is_used, means, note_of
+from planloom.graphs.answer_notes import (
+    Askers,
+    askers_in,
+    binding,
+    handed_on,
+    is_final,
+    is_used,
+    means,
+    note_of,
+)
 from planloom.graphs.edited_pauses import ClearedRequest, is_an_edit
 from planloom.people import approvals, mcp_answers
 from planloom.session.journal import Journal
@@ -151,8 +160,7 @@ class Delivery:
 
     async def _passed_on(self, given: Command[Any]) -> Command[Any]:
         """An answer on which LangGraph or the approval node has the last word. Earlier answers stand as they did."""
-        if self._last and self._last.holder and self._last.holder["answers"]:
-            self.notes |= {name: self._last.holder.get(name) for name in ("answers", "run_id", "turn")}
+        self.notes |= handed_on(self._last)
         return dataclasses.replace(given, update=await self._edit.settle({}, {}))
 
     def _standing(self, answers: Mapping[str, Any], askers: Askers) -> dict[str, Note]:

@@ -16,6 +16,7 @@ from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
 from planloom.graphs.answer_edits import Note, save_lost_edit
+from planloom.graphs.answer_notes import handed_on
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.delivery import Delivery, session_at
 from planloom.graphs.edited_pauses import request_before_the_edit
@@ -83,7 +84,7 @@ async def _announced(claims: Claims) -> AsyncIterator[None]:
     while (last := await claims.last_held()) is not None and last.holder is not None:
         await start_watching(claims.thread.driver)
         # The last answers stand, in case this request is never saved.
-        async with lease(claims, last, last.holder) as is_held:
+        async with lease(claims, last, last.holder | handed_on(last)) as is_held:
             if is_held:
                 yield
                 return

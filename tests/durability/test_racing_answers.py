@@ -260,6 +260,47 @@ def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkey
     assert (run(agent, goes_on_with)["status"], heard) == ("completed", ["yes", "yes"])
 
 
+@pytest.mark.parametrize(
+    ("between", "options", "error"),
+    [(PAY, {"recursion_limit": 0}, "recursion_limit"), (Command(resume="yes"), {}, "multiple pending")],
+    ids=["a request", "an answer with no id"],
+)
+def test_and_outlasts_an_input_that_langgraph_refuses(run, monkeypatch, between, options, error):
+    class Death(BaseException):
+        pass
+
+    heard = []
+
+    def pay(amount: int):
+        """Pay."""
+        heard.append(interrupt("Sure?"))
+        if len(heard) == 1:
+            raise Death
+
+    async def stays_silent(*_):
+        pass
+
+    saver = InMemorySaver()
+
+    def saves_only_the_claim(config, *args):
+        if config["configurable"]["checkpoint_ns"] == "planloom_claims":
+            InMemorySaver.put_writes(saver, config, *args)
+
+    agent = create_plan_agent(None, [pay], checkpointer=saver)
+    first, _ = run(agent, given(call("a", "pay", amount=1), call("b", "pay", amount=2)))["__interrupt__"]
+    with monkeypatch.context() as patched, pytest.raises(Death):
+        patched.setattr(lease, "_report", stays_silent)
+        patched.setattr(saver, "put_writes", saves_only_the_claim)
+        run.resume(agent, {first.id: "yes"})
+    for _ in range(2):
+        with pytest.raises((ValueError, RuntimeError), match=error):
+            run(agent, between, THREAD | options)
+    with pytest.raises(InputError, match="answered already"):
+        run.resume(agent, {first.id: "no"})
+    run(agent, None)
+    assert heard == ["yes", "yes"]
+
+
 @pytest.mark.parametrize("depth", [0, 1, 2])
 @pytest.mark.parametrize("is_sent_again", [False, True])
 def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(
