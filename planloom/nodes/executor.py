@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from planloom.adapter import interrupts
@@ -10,7 +10,6 @@ from planloom.calls.effects import changes_the_plan
 from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.edits import check_types, checked_edits
-from planloom.execution.known_calls import call_key
 from planloom.execution.outcome import Outcome, failed, gathered, status_of
 from planloom.execution.private_graph import run_batch
 from planloom.execution.recovery import keeping_failures
@@ -19,6 +18,7 @@ from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
+from planloom.kinds.foresight import calls_spelled_out, outdated_tasks
 from planloom.kinds.perform import is_done, perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
@@ -36,8 +36,6 @@ from planloom.tasks.records import (
     UNFINISHED,
     Patch,
     TaskRecord,
-    full,
-    is_direct,
     kind_of,
     named,
     patched,
@@ -45,7 +43,7 @@ from planloom.tasks.records import (
     unblocks_dependents,
     walk,
 )
-from planloom.tasks.references import INPUTS, ITEM
+from planloom.tasks.references import INPUTS
 from planloom.tasks.values import digest
 
 
@@ -89,37 +87,6 @@ def _lock(session: Session) -> TurnChange:
     return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
 
 
-def _outdated(batch: Batch) -> set[str]:
-    """The unfinished tasks whose record is of other work than they would do now."""
-    names = set()
-    for task in current_tasks(batch.session.state):
-        if task["status"] in UNFINISHED and task["digest"] is not None:
-            with contextlib.suppress(InputError):  # What it would do is not known yet.
-                if task["digest"] != KINDS[kind_of(task)].fingerprint(batch, batch.scope, task):
-                    names.add(task["id"])
-    return names
-
-
-def _spelled_out(batch: Batch, scope: Scope, task: TaskRecord) -> Iterator[str]:
-    """The keys of the calls that a task would make, as far as they are known before it runs."""
-    with contextlib.suppress(InputError):
-        if task["line"] is not None or not KINDS[kind_of(task)].is_taken(scope, task):
-            return
-        if task["for_each"] is not None:
-            items = scope.resolve(task["for_each"])
-            for item in items if isinstance(items, list) else ():
-                inner = scope.inside(task, bound={**scope.bound, ITEM: item})
-                yield from _spelled_out(batch, inner, task | {"for_each": None})
-        elif isinstance(task["subtasks"], list):
-            inner = scope.inside(task, records={sub["id"]: full(sub) for sub in task["subtasks"]})
-            for part in inner.records.values():
-                yield from _spelled_out(batch, inner, part)
-        elif is_direct(task) and (
-            key := call_key(batch, task["tool"] or "", scope.resolve(task["args"] or {}))
-        ):
-            yield key
-
-
 async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
     session = batch.session
     tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
@@ -127,7 +94,7 @@ async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
     # A review that waited for an unknown outcome to be settled still holds its task's dependents back.
     unreviewed = map(top_id, session.turn.review.waiting)
     sitting_out = await batch.recovery.begin(
-        _outdated(batch), functools.partial(_spelled_out, batch, batch.scope)
+        outdated_tasks(batch), functools.partial(calls_spelled_out, batch, batch.scope)
     )
     if waiting := {*sitting_out, *unreviewed, *barred}:
         held = edges.downstream(edges.graph_of(current_tasks(session.state)), waiting)
