@@ -55,11 +55,12 @@ class OwnerCalls:
         self,
         batch: Batch,
         path: str,
+        owner: str,
         earlier: EarlierCalls | None,
         before: Sequence[CallRecord],
         can_resume: bool,
     ) -> None:
-        self.batch, self.path, self.earlier = batch, path, earlier
+        self.batch, self.path, self.owner, self.earlier = batch, path, owner, earlier
         self.top = batch.scope.records[top_id(path)]
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
@@ -130,12 +131,12 @@ class OwnerCalls:
         at_site = digest(key, site)
         return next((entry for entry in self._before if at_site in entry["keys"]), None)
 
-    def key(self, name: str, args: dict[str, Any], own: OwnTool | None) -> str | None:
+    def key(self, name: str, args: dict[str, Any], own: OwnTool | None, callers: Sequence[str]) -> str | None:
         if (tool := self.batch.settings.tools.get(name)) is not None:
             return call_key(self.batch, name, args) if tool.side_effects or own else None
         if own is None:
             return None
-        return digest(name, own.received(args), self._namesakes.rank(own.tool))
+        return digest(name, own.received(args), self._namesakes.identity(own.tool, callers))
 
     @functools.cached_property
     def _namesakes(self) -> Namesakes:
@@ -154,7 +155,11 @@ class OwnersCall:
         own: OwnTool | None,
     ) -> None:
         self._name, self._args, self._place, self._own = name, args, place, own
-        self._keys = {level: key for level in levels if (key := level.key(name, args, own))}
+        self._callers = {level: [one.owner for one in levels[at:]] for at, level in enumerate(levels)}
+        self._keys = {level: key for level in levels if (key := self._key(level, args))}
+
+    def _key(self, level: OwnerCalls, args: dict[str, Any]) -> str | None:
+        return level.key(self._name, args, self._own, self._callers[level])
 
     def take_earlier(self) -> CallRecord | None:
         """The completed call that this one is the same as, if there is one."""
@@ -209,7 +214,7 @@ class OwnersCall:
             marks = [mark for one in level.tries() for mark in one]
             entry = start | {
                 "plan": plan_of(level.top),
-                "keys": list(dict.fromkeys([key, level.key(self._name, args, self._own), *marks])),
+                "keys": list(dict.fromkeys([key, self._key(level, args), *marks])),
                 **described(self._name, args),
                 "status": "failed" if "error" in start else "completed",
             }

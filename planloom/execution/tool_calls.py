@@ -150,7 +150,7 @@ async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
     attempts = await earlier_attempts(batch, path)
     before = [made["entry"] for attempt in attempts for made in attempt.get("owner_calls", ())]
     can_resume = checkpointer_of(batch.settings.agents[owner]) is not False
-    return OwnerCalls(batch, path, earlier, before, can_resume)
+    return OwnerCalls(batch, path, owner, earlier, before, can_resume)
 
 
 async def earlier_attempts(batch: Batch, path: str) -> list[Patch]:

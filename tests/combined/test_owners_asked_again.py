@@ -408,6 +408,38 @@ def test_two_owners_tools_of_one_name_are_the_same_only_if_they_share_it(run, fi
     assert (paid, paid_by_other) == (["ann"], [] if is_shared else ["ann"])
 
 
+PAID_BY_ALL = []
+
+
+@tool
+def pay_for_all(to: str) -> str:
+    """Pay."""
+    PAID_BY_ALL.append(to)
+    return "paid"
+
+
+def out_of_sight(pay):
+    return RunnableLambda(lambda state, config: paying_plan(pay).invoke(state, config))
+
+
+@pytest.mark.parametrize("first", [paying_plan, out_of_sight])
+def test_a_tool_that_is_out_of_sight_does_not_pass_for_another_owners(run, first):
+    (pay, paid), (other, paid_by_other) = payments(side_effects=True), payments(side_effects=True)
+    owners = {"clerk": first(pay), "bank": out_of_sight(other)}
+    model = ScriptedModel([ASKS, program('bank("Pay Ann")'), program('bank("Once more")'), LOOKED])
+    assert run(create_plan_agent(model, [], agents=owners), GOAL)["status"] == "completed"
+    assert (paid, paid_by_other) == (["ann"], ["ann"])
+
+
+def test_owners_share_a_modules_function_even_out_of_sight(run):
+    PAID_BY_ALL.clear()
+    pay = pay_for_all.model_copy(update={"name": "pay", "metadata": {"side_effects": True}})
+    owners = {"clerk": out_of_sight(pay), "bank": out_of_sight(pay)}
+    model = ScriptedModel([ASKS, program('bank("Pay Ann")'), LOOKED])
+    assert run(create_plan_agent(model, [], agents=owners), GOAL)["status"] == "completed"
+    assert PAID_BY_ALL == ["ann"]
+
+
 @pytest.mark.parametrize(
     "form",
     [
