@@ -19,7 +19,7 @@ from planloom.cli.database import Database, open_database
 from planloom.cli.job import Job, Run, Standing
 from planloom.cli.options import Options
 from planloom.cli.questions import Reply, actions_of
-from planloom.cli.toolkit import open_toolkit
+from planloom.cli.toolkit import Toolkit, open_toolkit
 from planloom.errors import InputError, PlanloomError
 from planloom.execution.marks import Mark
 from planloom.graphs.entry import REDO
@@ -150,15 +150,17 @@ def chat(options: Options, db: str | None, thread: str | None) -> Exit:
     ):
         job = Job(build_agent(options, kit, database), options, Standing(database, thread, out, in_chat=True))
         say(f"Chat {thread}. Leave with /exit or Ctrl-D.")
-        return _converse(job)
+        return _converse(job, kit)
 
 
-def _converse(job: Job) -> Exit:
+def _converse(job: Job, kit: Toolkit) -> Exit:
     database, thread = job.standing.database, job.standing.thread
     code = Exit.COMPLETED
     if (last := database.find(thread)) and last["waiting_for"]:
-        given = job.standing.ask(last)
-        code = job.standing.tell(last) if given is None else job.work(given, last)
+        if (given := job.standing.ask(last)) is None:
+            code = job.standing.tell(last)
+        else:
+            code = _job(job.options, kit, job.standing, last).work(given, last)
     # With nobody to answer a request, the next line would cancel it.
     while code < Exit.INTERRUPTED and not ((last := database.find(thread)) and last["waiting_for"]):
         try:
@@ -209,8 +211,9 @@ def resume(
                     f"The run has ended, so new flags change nothing. Use: {database.command('redo', thread)} TASK"
                 )
             return standing.tell(last)
-        with _job(options, standing, last, rejects=reply.reject or reply.message is not None) as job:
-            return job.work(given, last)
+        rejects = reply.reject or reply.message is not None
+        with _saved_options(database, thread, options) as saved, open_toolkit(saved) as kit:
+            return _job(saved, kit, standing, last, rejects=rejects).work(given, last)
 
 
 def _yes_answers(last: Run) -> bool:
@@ -233,26 +236,30 @@ def _answer(database: Database, last: Run, reply: Reply) -> Any:
 def redo(options: Options, thread: str, task: str, db: str | None, *, as_json: bool) -> Exit:
     with reserved_stdout() as out, open_database(db) as database, database.claim(thread):
         check_redo(last := database.run(thread), task)
-        with _job(options, Standing(database, thread, out, as_json), last, redone=task) as job:
-            return job.work({REDO: task})
+        standing = Standing(database, thread, out, as_json)
+        with _saved_options(database, thread, options) as saved, open_toolkit(saved) as kit:
+            return _job(saved, kit, standing, last, redone=task).work({REDO: task})
 
 
-@contextlib.contextmanager
 def _job(
-    flags: Options, standing: Standing, last: Run, redone: str | None = None, *, rejects: bool = False
-) -> Iterator[Job]:
+    options: Options,
+    kit: Toolkit,
+    standing: Standing,
+    last: Run,
+    *,
+    redone: str | None = None,
+    rejects: bool = False,
+) -> Job:
     """Build a saved run's agent again."""
-    database = standing.database
-    with _saved_options(database, standing.thread, flags) as options, open_toolkit(options) as kit:
-        names = {tool.name for tool in kit.tools}
-        if not database.is_own(standing.thread):
-            # A model could revise the plan, and run the same tasks after all.
-            barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
-            _require_tools([task for task in last["tasks"] if task["id"] not in barred], names, redone)
-        if last["status"] == "running":  # The run may have had guards that no saved flag names.
-            kit.at_most_once |= names & {mark.tool for mark in database.begun_once(standing.thread)}
-        agent = build_agent(options, kit, database, plan_only=standing.plan_only)
-        yield Job(agent, options, standing)
+    database, names = standing.database, {tool.name for tool in kit.tools}
+    if not database.is_own(standing.thread):
+        # A model could revise the plan, and run the same tasks after all.
+        barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
+        _require_tools([task for task in last["tasks"] if task["id"] not in barred], names, redone)
+    if last["status"] == "running":  # The run may have had guards that no saved flag names.
+        begun = names & {mark.tool for mark in database.begun_once(standing.thread)}
+        kit = replace(kit, at_most_once=kit.at_most_once | begun)
+    return Job(build_agent(options, kit, database, plan_only=standing.plan_only), options, standing)
 
 
 def _barred_by_rejection(database: Database, last: Run) -> set[str]:

@@ -113,6 +113,24 @@ def test_a_run_from_python_is_not_resumed_without_its_tools(planloom, calls):
     assert (planloom("resume", "job", "--tools", "tools.py").code, calls()) == (0, ["one"])
 
 
+@pytest.mark.parametrize(
+    ("flags", "needed"), [((), "needs question"), (("--tools", "tools.py"), "needs the owner 'clerk'")]
+)
+def test_a_chat_does_not_answer_a_run_from_python_without_what_it_needs(planloom, monkeypatch, flags, needed):
+    monkeypatch.setattr("planloom.cli.job.at_terminal", lambda: True)
+    listed = [{"id": "ask", "tool": "question", "args": {"text": "Who?"}}]
+    if flags:
+        listed.append({"id": "file", "subject": "File it", "owner": "clerk", "blocked_by": ["ask"]})
+    with open_database(None, create=True) as database, OpenAIServer([]) as server:
+        agents = {"clerk": RunnableLambda(lambda _: "Filed.")}
+        agent = create_plan_agent(None, sample_tools.tools, agents=agents, checkpointer=database.checkpointer)
+        agent.invoke({"tasks_context": {"tasks": listed}}, JOB)
+        chat = ["chat", "--thread", "job", "--model", "m", "--base-url", server.url]
+        refused = planloom(*chat, *flags, stdin="Ann\n")
+        assert (refused.code, needed in refused.err) == (2, True)
+        assert agent.invoke(Command(resume="Ann"), JOB)["status"] == "completed"
+
+
 @pytest.mark.parametrize("is_new_turn", [False, True])
 def test_a_thread_with_an_apps_own_state_is_left_to_that_app(planloom, plan, calls, is_new_turn):
     class Shop(AgentState):
