@@ -32,6 +32,10 @@ _ENDED_BY_MIDDLEWARE = re.compile(
 
 def read_reply(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outcome:
     owner, value = task["owner"], reply
+    if isinstance(reply, Mapping) and reply.get("__interrupt__"):
+        return failed(
+            f"{owner} did not finish: it paused on a thread of its own, where this run cannot answer"
+        )
     if isinstance(reply, Mapping) and "messages" in reply:
         listed = reply["messages"]
         messages = convert_to_messages(listed if isinstance(listed, list) else [listed])

@@ -71,6 +71,21 @@ def test_the_words_beside_a_call_that_was_never_made_are_no_result(run, is_malfo
     assert "its call to pay was never made" in task["error"]
 
 
+@pytest.mark.parametrize("keys", [("messages", "__interrupt__"), ("__interrupt__",)])
+def test_an_owner_that_paused_on_a_thread_of_its_own_has_not_finished(run, keys):
+    model = ScriptedModel([AIMessage("Paying Ann.", tool_calls=tool_call("pay", to="ann").tool_calls)])
+    asks = HumanInTheLoopMiddleware({"pay": True})
+    inner = create_agent(model, [pay], middleware=[asks], checkpointer=InMemorySaver())
+
+    def clerk(state):
+        out = inner.invoke(state, {"configurable": {"thread_id": "its own"}})
+        return {key: out[key] for key in keys}
+
+    task = task_of(run, RunnableLambda(clerk))
+    assert task["status"] == "failed"
+    assert "paused on a thread of its own" in task["error"]
+
+
 def test_an_owner_of_another_make_may_end_on_a_call(run):
     last = AIMessage("Paid.", tool_calls=tool_call("Done").tool_calls)
     assert task_of(run, RunnableLambda(lambda _: {"messages": [last]}))["result"] == "Paid."
