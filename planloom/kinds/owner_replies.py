@@ -41,9 +41,10 @@ def read_reply(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outco
         messages = convert_to_messages(listed if isinstance(listed, list) else [listed])
         if (shortfall := _shortfall(agent, owner, reply, messages)) is not None:
             return shortfall
-        value = reply.get("structured_response")
-        if value is None and messages and isinstance(messages[-1], AIMessage | ToolMessage):
-            value = messages[-1]  # A tool with `return_direct` has the last word.
+        value, last = reply.get("structured_response"), messages[-1] if messages else None
+        gives_up = isinstance(last, AIMessage) and reason_to_give_up(final_text(last))
+        if (value is None or gives_up) and isinstance(last, AIMessage | ToolMessage):
+            value = last  # A tool with `return_direct` has the last word.
     if isinstance(value, BaseMessage | str):
         content = value if isinstance(value, str) else value.content
         message = value if isinstance(value, AIMessage) else AIMessage(content)

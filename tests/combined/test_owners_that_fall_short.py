@@ -6,6 +6,7 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
     SummarizationMiddleware,
+    after_agent,
     after_model,
 )
 from langchain.agents.structured_output import ToolStrategy
@@ -97,6 +98,17 @@ def test_an_owner_of_another_make_may_end_on_a_call(run):
 def test_a_structured_response_is_not_a_call_that_worked(run, payees, status):
     model = ScriptedModel([*(tool_call("pay", to=to) for to in payees), tool_call("Report", is_paid=True)])
     assert task_of(run, create_agent(model, [pay], response_format=ToolStrategy(Report)))["status"] == status
+
+
+@pytest.mark.parametrize(("said", "error"), [("FAILED: no receipt", "no receipt"), ("Checked.", None)])
+def test_a_structured_response_hides_no_reply_that_gives_up(run, said, error):
+    @after_agent
+    def checks(state, runtime):
+        return {"messages": [AIMessage(said)]}
+
+    model = ScriptedModel([tool_call("Report", is_paid=True)])
+    task = task_of(run, create_agent(model, [pay], middleware=[checks], response_format=ToolStrategy(Report)))
+    assert (task["error"], task["result"]) == (error, None if error else {"is_paid": True})
 
 
 @pytest.mark.parametrize("jump", [None, "model"])
