@@ -36,7 +36,7 @@ from planloom.tasks.values import as_text, clean_text, shorten, to_json
 _MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
-_GIVES_UP = re.compile(r"^[ \t#]*(?:\*\*)?UNABLE(?:\*\*)?:", re.MULTILINE)
+_IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(UNABLE|QUESTION)(?:\*\*)?:", re.MULTILINE)
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
@@ -157,12 +157,14 @@ def split_answer(text: str) -> tuple[str, str]:
     before, word, words = _at_marker(text)
     if word and not before:
         return f"{word}: ", words
-    return "UNABLE: " if _gives_up(text) else "", text
+    word = _word_of_prose(text)
+    return f"{word}: " if word == "UNABLE" or _IN_PROSE.match(text) else "", text
 
 
-def _gives_up(answer: str) -> bool:
-    """Whether any line outside a code block says so. The words before it may quote the data that explains why."""
-    return any(answer.count("```", 0, found.start()) % 2 == 0 for found in _GIVES_UP.finditer(answer))
+def _word_of_prose(text: str) -> str:
+    """How plain words end the turn. Any line outside a code block counts, since quoted data may come first."""
+    said = {found[1] for found in _IN_PROSE.finditer(text) if text.count("```", 0, found.start()) % 2 == 0}
+    return next((word for word in ("UNABLE", "QUESTION") if word in said), "ANSWER")
 
 
 def answer_so_far(text: str) -> str:
@@ -204,7 +206,9 @@ def _split(text: str) -> tuple[str, str]:
     _, word, words = _at_marker(text)
     if word:
         return f"{word}: ", words
-    return split_answer(text) if _is_prose(text) else (text, "")
+    if not _is_prose(text):
+        return text, ""
+    return "" if (word := _word_of_prose(text)) == "ANSWER" else f"{word}: ", text
 
 
 def _block_at(text: str, start: int) -> tuple[str, int | None]:
@@ -263,7 +267,7 @@ class _Reader:
             and _is_prose(text)
             and not (reply.tool_calls or reply.invalid_tool_calls)
         ):
-            return self._ending("UNABLE" if _gives_up(text) else "ANSWER", text, reply)
+            return self._ending(_word_of_prose(text), text, reply)
         if fault := ending_fault(reply):
             raise PlanError([fault])
         opener = _OPENS_PROGRAM.search(text)

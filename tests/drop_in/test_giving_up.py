@@ -1,4 +1,4 @@
-"""Where plain words count as the answer, a model that gives up in them is heard. The model is scripted."""
+"""Where plain words count as the answer, a model that gives up or asks in them is heard. The model is scripted."""
 
 import pytest
 from langchain.agents.middleware import after_model
@@ -50,3 +50,25 @@ def test_a_line_of_a_code_block_gives_nothing_up(run, build):
     reply = "The log says:\n```\nUNABLE: no disk\n```"
     out = run(build(reply), GOAL)
     assert (answer(out), out["status"]) == (reply, "completed")
+
+
+@pytest.mark.parametrize("is_reworded", [False, True])
+@pytest.mark.parametrize("reply", [reply.replace("UNABLE", "QUESTION") for reply in GIVING_UP])
+def test_a_question_counts_after_quoted_data_and_in_bold(run, reply, is_reworded):
+    @after_model
+    def reword(state, runtime):
+        last = state["messages"][-1]
+        return {"messages": [AIMessage("Which?", id=last.id)]} if last.text and is_reworded else None
+
+    out = run(reviewed_by(reply, reword), GOAL)
+    assert (answer(out), out["status"]) == ("Which?" if is_reworded else reply, "needs_input")
+    assert run(reviewed_by(reply), GOAL)["status"] == "needs_input"
+
+
+@pytest.mark.parametrize(
+    ("reply", "status"),
+    [("**QUESTION: Which one?**", "needs_input"), ("A quiz:\n**QUESTION: What is 1 + 2?**", "completed")],
+)
+def test_a_summarizer_asks_only_at_the_start(run, reply, status):
+    out = run(summarized_by(reply), GOAL)
+    assert (answer(out), out["status"]) == (reply, status)
