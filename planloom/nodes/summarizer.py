@@ -181,10 +181,9 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     except UnusableReplyError as error:
         what = "structured response" if settings.response_format else "answer"
         return dataclasses.replace(plain, stop=error.stop("invalid_response", what))
-    if not written.text and plain.remark == _CUT_SHORT:
-        return plain
     if not written.text:
-        remark = "(The model wrote no answer, so these are the results.)"
+        is_cut = _CUT_SHORT in (plain.remark, written.remark)
+        remark = _CUT_SHORT if is_cut else "(The model wrote no answer, so these are the results.)"
         return dataclasses.replace(plain, remark=remark, stop=written.stop)
     return written
 
