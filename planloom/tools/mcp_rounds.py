@@ -84,12 +84,9 @@ class Rounds:
         self._note = _Note(id=uuid.uuid4().hex, call=call, first=0, next=0, sent=[], round=None, result=None)
         self._start = _STARTS.setdefault(this_start(), _Start()) if is_in_a_task() else _Start()
         self._sent_before: set[int] = set()
-        self._has_begun = self._has_gone_on = self._has_leave = self._awaits_a_reply = False
-
-    @property
-    def is_under_way(self) -> bool:
-        """Whether, before the latest request, the server took an answer or went on without asking a person."""
-        return self._has_gone_on or len(self._note["sent"]) > self._awaits_a_reply
+        self._has_begun = self._has_leave = False
+        self.is_under_way = False
+        """Whether, before the latest request, the server took an answer or gave a state to go on from."""
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -130,11 +127,11 @@ class Rounds:
         """Send a request, and answer until the server gives something other than questions for a person."""
         from mcp.types import CallToolResult
 
-        self._has_gone_on |= state is not None
         saved = None if self._has_begun else self._begin()
         if saved and saved["result"]:
             self._reach(saved["next"])
             return CallToolResult.model_validate(saved["result"])
+        self._goes_on_from(state)
         result = await (self._go_on(send, saved) if saved else send(responses, state))
         while requests := _requests_in(result):
             result = await self._reply(send, _Round(requests=requests, state=result.request_state))
@@ -142,6 +139,9 @@ class Rounds:
             self._note["next"] = max(self._note["sent"]) + 1
             self._note["result"] = result.model_dump(mode="json", by_alias=True, exclude_unset=True)
         return result
+
+    def _goes_on_from(self, state: str | None) -> None:
+        self.is_under_way |= state is not None or bool(self._note["sent"])
 
     def _begin(self) -> _Note | None:
         """Find what an earlier start noted of this call. Equal calls are told apart by their order."""
@@ -175,7 +175,6 @@ class Rounds:
                     raise
                 self._start.taken.discard(self._note["sent"].pop())
                 self._note["next"] -= 1
-                self._awaits_a_reply = False
         if self._note["sent"]:
             self._get_leave()
         self._note["next"] = self._note["first"]
@@ -192,12 +191,10 @@ class Rounds:
         if number in self._sent_before:
             note["round"] = None
             self._get_leave()
+        self._goes_on_from(asked["state"])
         self._use(number)
         note["next"] = number + 1
-        self._awaits_a_reply = True
-        result = await send(dict(zip(asked["requests"], answers, strict=True)), asked["state"])
-        self._awaits_a_reply = False
-        return result
+        return await send(dict(zip(asked["requests"], answers, strict=True)), asked["state"])
 
     def _get_leave(self) -> None:
         """One yes lets one call be sent the saved answers once more."""

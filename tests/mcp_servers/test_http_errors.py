@@ -136,3 +136,10 @@ def test_a_refusal_after_the_server_has_taken_an_answer_leaves_the_outcome_unkno
     run.resume(agent, YES)
     [(asked, _)] = requests(run.resume(agent, {"responses": {"last": {"action": "accept"}}}))
     assert asked == "unknown_outcome"
+
+
+def test_so_does_a_refusal_of_the_first_answer_if_the_server_has_work_to_go_on_from(run, http):
+    agent = careful(http)
+    run(agent, given(call("a", "order", status=401, fails_at=1)))
+    [(asked, _)] = requests(run.resume(agent, {"responses": {"last": {"action": "accept"}}}))
+    assert asked == "unknown_outcome"
