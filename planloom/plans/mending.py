@@ -153,6 +153,9 @@ def _are_replaced(
         task["line"] for task in dropped
     )
     if acts := [part for part in (*failed, *caught) if _was_to_act(part, side_effects)]:
+        calls = [call for call in calls if is_redirected or _may_have_acted(call, side_effects)]
+        if not calls:
+            return False
         retries = _retries(dropped, plan, tasks, side_effects)
         # A plan that came after the last failed act may have been written to replace it, even if it broke off first.
         tries = [
@@ -162,7 +165,6 @@ def _are_replaced(
         around = {references.INPUTS: inputs}
         unreached, unfilled = unreached_calls(as_of(last, tasks), around)
         steps = words_of_steps(tasks, around)
-        calls = [call for call in calls if is_redirected or _may_have_acted(call, side_effects)]
         beyond = functools.partial(_standing_in, calls, [*failed, *caught], retries, steps, side_effects)
         # A call with the words of one that never had its arguments is its retry, and replaces no failure beside it.
         lacking = Counter(number for number, work in tries if not work)

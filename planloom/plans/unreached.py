@@ -67,9 +67,8 @@ def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> I
             continue
         calls: list[_Worded] = []
         if task["code"] is not None:
-            values.setdefault(
-                task["id"], _made_from([words_of("", [task["code"], _filled(task["args"], values)])])
-            )
+            if task["id"] not in values:
+                values[task["id"]] = _made_from([words_of("", [task["code"], _filled(task["args"], values)])])
         elif task["block"] is not None or task["for_each"] is not None:
             calls += _in_rounds(task, values, started=started)
         elif isinstance(task["subtasks"], list):
