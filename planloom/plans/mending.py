@@ -10,7 +10,7 @@ from typing import Any
 
 from planloom.plans.earlier_calls import DROPPED_IN, completed_in, plan_of, with_results
 from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
-from planloom.plans.unreached import as_of, unreached_calls, words_of, words_of_steps
+from planloom.plans.unreached import as_of, may_be, unreached_calls, words_of, words_of_steps
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges, references
@@ -193,7 +193,7 @@ def _standing_in(
             return work in retries
         if work in retries:
             return True
-        fitting = next((index for index, due in enumerate(left) if due.issuperset(words)), None)
+        fitting = next((index for index, due in enumerate(left) if may_be(due, words)), None)
         return fitting is not None and bool(left.pop(fitting))
 
     def stands_in(call: TaskRecord) -> bool:

@@ -5,12 +5,16 @@ been made from: the plan's own, its item's, and those of the results that it ref
 missing too has the words of its own call. A model step or an owner's task is known by the words of its request.
 """
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from planloom.errors import InputError
 from planloom.plans.earlier_calls import plan_of
+from planloom.programs.values import EXIT
 from planloom.tasks import references
+from planloom.tasks.conditions import holds
 from planloom.tasks.records import TaskRecord, full, is_direct
 from planloom.tasks.values import as_json, parsed
 
@@ -18,15 +22,21 @@ _Values = Mapping[str, Any]
 """What each name that a reference may start with stands for."""
 _Worded = tuple[TaskRecord, list[str]]
 _NOT_WORDS = re.compile(r"\\+[nrt]|\w*…\[cut, \d+ chars in all\]")
+_ANYTHING = "__anything__"
+"""Stands for the words of a large value. Each round of a loop may read all its rows, and listing them would be slow."""
+_LARGE = 300
 _PROGRESS = ("status", "cause", "result", "digest", "children")
-_OTHER_BRANCH = {"value": False, "op": "==", "to": True}
-"""A `when` that is already known not to hold, although its task was skipped before it was tested."""
 
 
 def words_of(tool: str, args: Any) -> list[str]:
     """The words of a call, from its arguments or from the text that the record has of it."""
     text = args.removeprefix(tool) if isinstance(args, str) else as_json(args)
     return [tool, *re.findall(r"\w+", _NOT_WORDS.sub(" ", text).casefold())]
+
+
+def may_be(unreached: set[str], words: Sequence[str]) -> bool:
+    """Whether the call with these words may be the one that was not reached."""
+    return unreached.issuperset(words[:1] if _ANYTHING in unreached else words)
 
 
 def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
@@ -40,7 +50,7 @@ def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
 
 
 def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> tuple[list[set[str]], list[set[str]]]:
-    """The words of each call that these tasks did not get to. A branch that was not taken has none.
+    """The words of each call that these tasks were sure to make, and did not get to.
 
     With them come those of each call that failed before it had its arguments, as on a reference to a wrong key.
     """
@@ -62,13 +72,13 @@ def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> I
     values = {**around, **{task["id"]: task["result"] for task in tasks if task["status"] == "completed"}}
     for task in tasks:
         is_try = "catches" in (task["block"] or ())  # It completes even if its body breaks off.
-        is_passed_over = task["cause"] == "condition" or _filled(task["when"], values) == _OTHER_BRANCH
-        if is_passed_over or (task["status"] == "completed" and not (is_try or started)):
+        if not _is_taken(task, values) or (task["status"] == "completed" and not (is_try or started)):
             continue
         calls: list[_Worded] = []
         if task["code"] is not None:
             if task["id"] not in values:
-                values[task["id"]] = _made_from([words_of("", [task["code"], _filled(task["args"], values)])])
+                given = [task["code"], _filled(task["args"], values)]
+                values[task["id"]] = [_ANYTHING] if _is_large(given) else _made_from([words_of("", given)])
         elif task["block"] is not None or task["for_each"] is not None:
             calls += _in_rounds(task, values, started=started)
         elif isinstance(task["subtasks"], list):
@@ -78,6 +88,28 @@ def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> I
         if not started:  # What a task would have given is made from what would have gone into it.
             values.setdefault(task["id"], _made_from(words for _, words in calls))
         yield from calls
+
+
+def _is_taken(task: TaskRecord, values: _Values) -> bool:
+    """Whether its condition is known to hold. A call that might never have run was not due."""
+    if task["when"] is None or task["status"] in ("completed", "failed"):
+        return True
+    when = _filled(task["when"], values)
+    with contextlib.suppress(InputError):
+        return task["cause"] != "condition" and holds(
+            when.get("value"), when.get("op", "=="), when.get("to", True)
+        )
+    return False
+
+
+def _is_large(value: Any) -> bool:
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict | list):
+            if len(parts) + len(part) > _LARGE:
+                return True
+            parts += part.values() if isinstance(part, dict) else part
+    return False
 
 
 def _made_from(calls: Iterable[list[str]]) -> list[str]:
@@ -101,8 +133,9 @@ def _asked(call: TaskRecord, values: _Values) -> list[str]:
 def _in_rounds(task: TaskRecord, values: _Values, *, started: bool) -> Iterator[_Worded]:
     items = parsed(_filled(task["for_each"], values))
     rounds, form = {child["id"]: child for child in task["children"]}, task["block"]
-    if task["for_each"] is None and "catches" not in form:  # A `while` may have had another round to go.
-        items = [None] * (len(rounds) + 1)
+    if form and any(EXIT in (part.get("binds") or ()) for part in task["subtasks"]):
+        # A `while`, or a loop with a `break`, was sure of only the rounds that it began.
+        items = (items if isinstance(items, list) else [items] * len(rounds))[: max(len(rounds), 1)]
     for index, item in enumerate(items if isinstance(items, list) else [items]):
         # A loop with no rounds may have failed on the reference to its list.
         record = rounds.get(str(index)) or full({} if rounds else {"status": task["status"]})

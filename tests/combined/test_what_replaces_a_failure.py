@@ -299,7 +299,6 @@ def sending(name, to, **fields):
         program("for row in echo([{'to': 'nobody'}, {'to': 'Cy'}]):", "    send(row['to'].lower())"),
         program("for team in [['nobody'], ['cy']]:", "    for to in team:", "        send(f'{to}')"),
         program("for to in ['nobody']:", "    send(to)", "    send('cy')"),
-        program("left = ['ann', 'nobody', 'cy']", "while left:", "    send(left.pop(0))"),
         program("send('nobody')", "send('cy')"),
         program("send('nobody')", "[send(to) for to in ['cy']]"),
         program("for to in ['nobody', 'cy']:", "    row = echo({'to': to})", "    send(row['to'])"),
@@ -460,4 +459,27 @@ def test_an_unreached_round_accounts_for_only_one_later_call(run, rows, status):
     found = "e = echo([{'name': 'nobody', 'to': 'ann'}, {'name': 'nobody', 'to': 'bo'}])"
     first = program(found, "for i in range(len(e)):", "    send(e[i]['name'])")
     later = program(f"for row in {rows}:", "    send(row['to'])", SENT)
+    assert run(agent_with(first, later), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["for i in range(2):", "    if rows[i]['due']:", "        send(rows[i][KEY])"],
+        ["for i in range(2):", "    send(rows[i][KEY])", "    break"],
+        ["if send(rows[0][KEY]) is None:", "    send(rows[0][KEY])"],
+    ],
+    ids=["condition", "break", "fallback"],
+)
+def test_a_call_that_might_never_have_run_was_not_due(run, lines):
+    rows = "rows = echo([{'name': 'nobody', 'to': 'ann', 'due': 1}, {'name': 'bo', 'to': 'bo', 'due': 0}])"
+    first, later = ([line.replace("KEY", repr(key)) for line in lines] for key in ("name", "to"))
+    assert run(agent_with(program(rows, *first), program(*later, SENT)), GOAL)["status"] == "completed"
+
+
+@pytest.mark.parametrize(("first_row", "status"), [(0, "completed"), (1, "partial")])
+def test_rounds_that_read_a_large_value_are_told_by_their_number(run, first_row, status):
+    rows = "rows = echo([{'name': 'nobody', 'to': f'p{n}'} for n in range(400)])"
+    first = program(rows, "for i in range(3):", "    send(rows[i]['name'].lower())")
+    later = program(f"for row in rows[{first_row}:3]:", "    send(row['to'])", SENT)
     assert run(agent_with(first, later), GOAL)["status"] == status
