@@ -26,7 +26,7 @@ from planloom.tasks.values import digest
 from planloom.tools.mcp_questions import answers_to, as_request
 
 _START_OVER = {
-    "message": "The server no longer knows this call, and may have acted on your earlier answers. "
+    "message": "This call cannot go on where it was, and the server may have acted on your earlier answers. "
     "Start the call again with the same answers?",
     "mode": "form",
     "requested_schema": {"type": "object", "properties": {}},
