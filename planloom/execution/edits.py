@@ -43,7 +43,9 @@ def check_types(tasks: Iterable[Any]) -> None:
                 f"An edit of the state lists {preview(task)} as a subtask. Give an object with an id."
             )
         for field, (kinds, wanted) in _TYPES.items():
-            if not isinstance(task.get(field), kinds | None):
+            if field in task and not isinstance(
+                task[field], kinds if field == "blocked_by" else kinds | None
+            ):
                 raise InputError(
                     f"An edit of the state set {field!r} of task {task['id']!r} to {preview(task[field])}. "
                     f"Set it to {wanted}, and resume."

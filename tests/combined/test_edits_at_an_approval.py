@@ -198,7 +198,15 @@ def test_a_failed_task_that_an_edit_reopens_keeps_the_calls_that_it_made(run, ki
 
 
 @pytest.mark.parametrize(
-    "fault", [{"when": "${x}"}, {"args": [1]}, {"output": "text"}, {"tool": 3}, {"subtasks": [1]}]
+    "fault",
+    [
+        {"when": "${x}"},
+        {"args": [1]},
+        {"output": "text"},
+        {"tool": 3},
+        {"subtasks": [1]},
+        {"subtasks": [{"id": "a", "blocked_by": None}]},
+    ],
 )
 def test_an_edit_of_the_wrong_type_is_named_and_can_be_put_right(run, desk, fault):
     task = call("t", "pay", amount=300)
