@@ -53,11 +53,12 @@ class Recovery:
         """The top-level tasks that did some work before an edit."""
         self._tasks = {task["id"]: task for task in current_tasks(session.state)}
         self._outdated: Container[str] = ()
-        self._spelled_out: Callable[[TaskRecord], Iterable[str]] = lambda _: ()
+        self._spelled_out: Callable[[TaskRecord], list[str] | None] = lambda _: None
         self.released: dict[str, list[str]] = {}
         """The top-level tasks that were taken out, or rewritten since they last ran.
 
-        Each has the keys of the calls that it still spells out. Any task may have its other calls.
+        Each has the keys of the calls that it still spells out. Any task may have its other calls. One whose calls
+        cannot all be foreseen is not among them: it keeps every call until it ends.
         """
         self._has_old_calls = any(
             BEFORE_EDIT in call for task in self._tasks.values() for call in task["calls"]
@@ -68,12 +69,12 @@ class Recovery:
         return self._has_old_calls or bool(self.released)
 
     async def begin(
-        self, outdated: Container[str], spelled_out: Callable[[TaskRecord], Iterable[str]]
+        self, outdated: Container[str], spelled_out: Callable[[TaskRecord], list[str] | None]
     ) -> set[str]:
         """Gives the tasks that sit the batch out. LangGraph starts an edited step afresh, and would run them again.
 
         The `outdated` tasks are those whose record is of other work than they would do now.
-        `spelled_out` gives the keys of the calls that a task is known to make.
+        `spelled_out` gives the keys of a task's calls, if all are known.
         """
         self._outdated, self._spelled_out = outdated, spelled_out
         left_over = await _left_over(self._session)
@@ -117,11 +118,12 @@ class Recovery:
                 return name in self._outdated
             return task["status"] in UNFINISHED and name in ran_as and work_label(task) not in ran_as[name]
 
-        self.released = {
-            name: [] if was_taken_out(task) else list(self._spelled_out(task))
-            for name, task in self._tasks.items()
-            if was_taken_out(task) or was_rewritten(name, task)
-        }
+        self.released = {}
+        for name, task in self._tasks.items():
+            if was_taken_out(task):
+                self.released[name] = []
+            elif was_rewritten(name, task) and (keys := self._spelled_out(task)) is not None:
+                self.released[name] = keys
 
     def has_let_go(self, outcome: Outcome) -> bool:
         """Whether the outcome is of a task that has been taken out or rewritten since."""

@@ -11,6 +11,7 @@ from planloom.kinds import KINDS
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import UNFINISHED, TaskRecord, full, is_direct, kind_of
 from planloom.tasks.references import ITEM
+from planloom.tasks.values import parsed
 
 
 def outdated_tasks(batch: Batch) -> set[str]:
@@ -24,21 +25,28 @@ def outdated_tasks(batch: Batch) -> set[str]:
     return names
 
 
-def calls_spelled_out(batch: Batch, scope: Scope, task: TaskRecord) -> Iterator[str]:
-    """The keys of the calls that a task would make, as far as they are known before it runs."""
-    with contextlib.suppress(InputError):
-        if task["line"] is not None or not KINDS[kind_of(task)].is_taken(scope, task):
-            return
-        if task["for_each"] is not None:
-            items = scope.resolve(task["for_each"])
-            for item in items if isinstance(items, list) else ():
-                inner = scope.inside(task, bound={**scope.bound, ITEM: item})
-                yield from calls_spelled_out(batch, inner, task | {"for_each": None})
-        elif isinstance(task["subtasks"], list):
-            inner = scope.inside(task, records={sub["id"]: full(sub) for sub in task["subtasks"]})
-            for part in inner.records.values():
-                yield from calls_spelled_out(batch, inner, part)
-        elif is_direct(task) and (
-            key := call_key(batch, task["tool"] or "", scope.resolve(task["args"] or {}))
-        ):
-            yield key
+def calls_spelled_out(batch: Batch, task: TaskRecord) -> list[str] | None:
+    """The keys of all the calls that a task would make, or `None` if only running it can tell."""
+    try:
+        return list(_calls(batch, batch.scope, task))
+    except InputError:
+        return None
+
+
+def _calls(batch: Batch, scope: Scope, task: TaskRecord) -> Iterator[str]:
+    if task["line"] is not None:
+        raise InputError("a program works its arguments out as it runs")
+    if task["for_each"] is None and not KINDS[kind_of(task)].is_taken(scope, task):
+        return
+    if task["for_each"] is not None and isinstance(items := parsed(scope.resolve(task["for_each"])), list):
+        for item in items:
+            inner = scope.inside(task, bound={**scope.bound, ITEM: item})
+            yield from _calls(batch, inner, task | {"for_each": None})
+    elif task["for_each"] is None and isinstance(task["subtasks"], list):
+        inner = scope.inside(task, records={sub["id"]: full(sub) for sub in task["subtasks"]})
+        for part in inner.records.values():
+            yield from _calls(batch, inner, part)
+    elif task["for_each"] is not None or not is_direct(task):
+        raise InputError("a model or an owner chooses its calls, or it has no list to repeat over")
+    elif key := call_key(batch, task["tool"] or "", scope.resolve(task["args"] or {})):
+        yield key

@@ -94,7 +94,7 @@ async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
     # A review that waited for an unknown outcome to be settled still holds its task's dependents back.
     unreviewed = map(top_id, session.turn.review.waiting)
     sitting_out = await batch.recovery.begin(
-        outdated_tasks(batch), functools.partial(calls_spelled_out, batch, batch.scope)
+        outdated_tasks(batch), functools.partial(calls_spelled_out, batch)
     )
     if waiting := {*sitting_out, *unreviewed, *barred}:
         held = edges.downstream(edges.graph_of(current_tasks(session.state)), waiting)

@@ -889,3 +889,30 @@ def test_a_rewritten_task_keeps_the_calls_that_it_still_makes(office, is_recorde
     grown = {"id": "b", "subtasks": [*parts, call("z", "echo")], "blocked_by": ["n"], "status": "pending"}
     out = office.edit(grown, call("n", "pay", amount=1))
     assert (out["status"], office.paid) == ("completed", [1, 101, 1])
+
+
+@pytest.mark.parametrize("each", [{}, {"for_each": ["order"]}], ids=["once", "per item"])
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_rewritten_task_keeps_a_call_whose_argument_it_looked_up(office, is_recorded, each):
+    @tool
+    def pay(amount: int):
+        """Pay, and give the payment's number."""
+        office.paid.append(amount)
+        return 100 + len(office.paid)
+
+    parts = [
+        call("q", "echo", value="${s}"),
+        call("x", "pay", amount="${q}"),
+        call("y", "pay", amount="${x}"),
+    ]
+    office.start(call("s", "echo", value=1), {"id": "b", "subtasks": parts} | each, pay=pay)
+    if is_recorded:
+        office.paused = office.edit(call("wait", "confirm"), answers=False)
+    grown = {
+        "id": "b",
+        "subtasks": [*parts, call("z", "echo")],
+        "blocked_by": ["s", "n"],
+        "status": "pending",
+    }
+    out = office.edit(grown, call("n", "pay", amount=1))
+    assert (out["status"], office.paid) == ("completed", [1, 101, 1])
