@@ -4,6 +4,7 @@ It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan
 """
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -161,16 +162,28 @@ def _are_replaced(
         tries = [
             (plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts
         ]
-        last = max(number for number, _ in tries)
         around = {references.INPUTS: inputs}
-        unreached, unfilled = unreached_calls(as_of(last, tasks), around)
+        numbers = {number for number, _ in tries}
+        numbers |= {
+            plan_of(task)
+            for task in tasks
+            if plan_of(task) < max(numbers)
+            if any(
+                part["digest"] and _was_to_act(part, side_effects)
+                for part in _calls([task], "failed", "deleted")
+            )
+        }
+        # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
+        plans = [unreached_calls(as_of(number, tasks), around) for number in numbers]
         steps = words_of_steps(tasks, around)
         beyond = functools.partial(_standing_in, calls, [*failed, *caught], retries, steps, side_effects)
         # A call with the words of one that never had its arguments is its retry, and replaces no failure beside it.
         lacking = Counter(number for number, work in tries if not work)
         is_alone = not any(work and number in lacking for number, work in tries)
-        is_retried = bool(lacking) and is_alone and len(beyond(unreached)) >= max(lacking.values())
-        return is_retried or bool(beyond(unreached + unfilled))
+        needed = max(lacking.values()) if lacking and is_alone else math.inf
+        return all(
+            len(beyond(unreached)) >= needed or beyond(unreached + unfilled) for unreached, unfilled in plans
+        )
     return bool(calls)
 
 

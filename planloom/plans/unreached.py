@@ -40,8 +40,12 @@ def may_be(unreached: set[str], words: Sequence[str]) -> bool:
 
 
 def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
-    """The tasks up to this plan, with those that it did not reach as they were before a later one rewrote them."""
-    return [task for task in tasks if plan_of(task) <= plan] + [
+    """A plan's tasks, as they were before a later one rewrote them, and the results that it could refer to."""
+    return [
+        task
+        for task in tasks
+        if plan_of(task) == plan or (plan_of(task) < plan and task["status"] == "completed")
+    ] + [
         full(form["task"])
         for task in tasks
         for form in task["listing"].get("unreached", ())

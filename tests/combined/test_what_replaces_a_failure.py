@@ -483,3 +483,12 @@ def test_rounds_that_read_a_large_value_are_told_by_their_number(run, first_row,
     first = program(rows, "for i in range(3):", "    send(rows[i]['name'].lower())")
     later = program(f"for row in rows[{first_row}:3]:", "    send(row['to'])", SENT)
     assert run(agent_with(first, later), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("rows", "status"), [("e", "completed"), ("e[1:]", "partial")])
+def test_a_call_that_two_plans_did_not_reach_is_due_once(run, rows, status):
+    found = "e = echo([{'name': 'nobody', 'id': 'nobody', 'to': to} for to in ['ann', 'bo']])"
+    first = program(found, "for i in range(len(e)):", "    send(e[i]['name'])")
+    second = program("for i in range(len(e)):", "    send(e[i]['id'])")
+    later = program(f"for row in {rows}:", "    send(row['to'])", SENT)
+    assert run(agent_with(first, second, later), GOAL)["status"] == status
