@@ -59,10 +59,13 @@ def _answer(name: str, args: dict[str, Any], runtime: ToolRuntime[Any, Any]) -> 
     for earlier in _earlier_calls(runtime, args):
         if session is None or _will_be_made(session, earlier):
             waits = _needs_approval(session, earlier["name"], earlier["args"])
-            if has_waited and not waits:
-                continue  # It was made before the pause, so the state has its change.
-            # This call cannot build on one that it has overtaken.
-            board.rehearse(earlier["name"], earlier["args"], waits and not has_waited)
+            if has_waited == waits:
+                board.rehearse(earlier["name"], earlier["args"], is_held=False)
+            # This call cannot build on one that it has overtaken, or on one that failed before the pause.
+            elif waits or all(
+                task["subject"] != earlier["args"].get("subject") for task in board.tasks.values()
+            ):
+                board.rehearse(earlier["name"], earlier["args"], is_held=True)
     try:
         text, write = board.answer(read_request(name, args))
     except InputError as error:

@@ -306,3 +306,14 @@ def test_an_approved_call_does_not_count_twice_one_that_was_made_before_the_paus
     run(agent, given(SCOUT))
     out = run.resume(agent, {"decisions": [{"type": "approve"}] * 2})
     assert (out["status"], spy.calls) == ("completed", [("echo", {"value": "free"})])
+
+
+def test_a_call_that_failed_before_the_pause_keeps_its_id(run):
+    spy = Spy(echo)
+    held = (create(name, tool="echo", args={"value": name}) for name in ("Held A", "Held B"))
+    script = [together(create("Bad", blocked_by=["nope"]), *held, update("scout-2", status="deleted"))]
+    guards = {"TaskCreate": lambda args: args["subject"].startswith("Held"), "TaskUpdate": True}
+    agent, _ = agent_for({"Scout": script}, spy.tools, interrupt_on=guards, checkpointer=InMemorySaver())
+    run(agent, given(SCOUT))
+    run.resume(agent, {"decisions": [{"type": "approve"}] * 3})
+    assert spy.calls == [("echo", {"value": "Held B"})]
