@@ -82,7 +82,8 @@ async def _announced(claims: Claims) -> AsyncIterator[None]:
     A thread that nobody has answered or resumed gets no late answer, and is spared the writes.
     """
     while (last := await claims.last_held()) is not None and last.holder is not None:
-        await start_watching(claims.thread.driver)
+        if not (await start_watching(claims.thread.driver)).is_free(last):
+            break  # That claim keeps them out, and must not end with this request.
         # The last answers stand, in case this request is never saved.
         async with lease(claims, last, last.holder | handed_on(last)) as is_held:
             if is_held:

@@ -428,3 +428,20 @@ def test_no_late_resume_runs_a_turn_beside_its_own_caller(run, memory, bank, lat
     inputs = [TWICE, late]
     said = together(run, agent, inputs, lambda: bank.entered.wait(WAIT), bank.may_end.set)
     assert (said, bank.paid) == (["completed", "told"], [9, 1, 2])
+
+
+def test_a_request_that_langgraph_refuses_does_not_free_a_running_callers_claim(memory, bank):
+    agent = bank.agent(memory)
+    agent.invoke(PAY, THREAD)
+    bank.may_end.clear()
+    with ThreadPoolExecutor() as pool:
+        winner = pool.submit(agent.invoke, Command(resume=True), THREAD)
+        try:
+            assert bank.entered.wait(WAIT)
+            with pytest.raises(ValueError, match="recursion_limit"):
+                agent.invoke(TWICE, THREAD | {"recursion_limit": 0})
+            with pytest.raises(InputError, match="still running"):
+                agent.invoke(Command(resume=True), THREAD)
+        finally:
+            bank.may_end.set()
+    assert (winner.result()["status"], bank.paid) == ("completed", [9])
