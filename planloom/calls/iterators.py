@@ -8,7 +8,9 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from planloom.tasks.values import Copier
+from pydantic import BaseModel, RootModel
+
+from planloom.tasks.values import Copier, digest
 
 
 def with_lists(args: dict[str, Any]) -> dict[str, Any]:
@@ -35,6 +37,11 @@ class _Onlooker(Copier):
         self.has_met_one = False
 
     def _copy_object(self, value: Any, depth: int) -> Any:
+        # What tells two calls apart may be masked, or left out of a model's dump.
+        if hasattr(value, "get_secret_value"):
+            return f"<a secret, {digest(self.copy(value.get_secret_value(), depth))}>"
+        if isinstance(value, BaseModel):
+            return self.copy(value.root if isinstance(value, RootModel) else dict(value), depth)
         if not isinstance(value, Iterator):
             return super()._copy_object(value, depth)
         self.has_met_one = True

@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 
 from planloom.adapter.run_config import with_stream_writer
 from planloom.calls.effects import Effects, as_update
-from planloom.calls.iterators import as_seen
+from planloom.calls.iterators import as_seen, with_lists
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
@@ -164,10 +164,11 @@ class Attempts:
         runtime: ToolRuntime[Any, Any] | None = None,
     ) -> Returned:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
-        tool.check(args)
         batch = self._batch
+        is_marked = starts_at_most_once(batch, tool.name)
+        tool.check(args := with_lists(args) if is_marked else args)
         invoke: Invoke = functools.partial(self._invoke, driver, tool, args, runtime)
-        if starts_at_most_once(batch, tool.name):
+        if is_marked:
             call = dataclasses.replace(self._call, args=as_seen(args))
             invoke = functools.partial(self._with_its_writes, invoke)
             return await once(batch, driver, call, tool, invoke, self._tally.writes_of_failures)

@@ -13,7 +13,6 @@ from langgraph.types import Command
 
 from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan, pack, unpack
-from planloom.calls.iterators import with_lists
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import FailedWithWritesError, Returned, retyped
 from planloom.calls.toolbox import PreparedTool
@@ -70,7 +69,7 @@ class ToolHooks:
 
         async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
             tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
-            args = with_lists(request.tool_call["args"])
+            args = request.tool_call["args"]
             returned = await self._once(tool, args, lambda: make(driver, tool, args, request.runtime))
             caught.clear()
             text = returned.for_middleware()

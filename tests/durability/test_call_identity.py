@@ -1,9 +1,10 @@
 """Calls are told apart by all that the tool receives, whatever its arguments' serializers show."""
 
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
+from langchain.agents.middleware import wrap_tool_call
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from planloom import create_plan_agent
-from tests.support.harness import call, given, requests, results
+from tests.support.harness import THREAD, call, given, requests, results
 
 HIDDEN = {
     "excluded": Annotated[str, Field(exclude=True)],
@@ -99,3 +100,23 @@ def test_a_guard_sees_a_computed_field_of_a_dump_that_cannot_be_read_back(memory
     small, large = ({"price": 2, "count": count} for count in (1, 100))
     out = run(agent, given(call("a", "buy", order=small), call("b", "buy", order=large)))
     assert requests(out) == [("buy", {"order": large})]
+
+
+@pytest.mark.parametrize("hidden", HIDDEN.values(), ids=HIDDEN)
+def test_so_are_calls_whose_arguments_a_hook_has_made_into_models(memory, hidden):
+    account, paid = create_model("Account", number=(hidden, ...)), []
+
+    def pay(to: Any):
+        """Pay."""
+        paid.append(to)
+
+    @wrap_tool_call
+    def looks_up(request, handler):
+        args = {"to": account(number=request.tool_call["args"]["to"])}
+        return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], middleware=[looks_up], **memory)
+    agent.invoke(
+        given(call("a", "pay", to="DE1"), call("b", "pay", to="DE2"), call("c", "pay", to="DE1")), THREAD
+    )
+    assert len(paid) == 2
