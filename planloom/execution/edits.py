@@ -20,8 +20,9 @@ Tasks = Mapping[str, TaskRecord]
 # Parallel steps may each add to these, and a plain write would keep only the last one's additions.
 _SHARED_FIELDS = ("blocked_by", "metadata")
 _TYPES: dict[str, tuple[Any, str]] = {
-    "tool": (str, "a name"),
-    **dict.fromkeys(("args", "when", "output"), (Mapping, "an object")),
+    "tool": (str | None, "a name"),
+    "blocked_by": (list | tuple, "a list"),
+    **dict.fromkeys(("args", "when", "output"), (Mapping | None, "an object")),
 }
 
 
@@ -43,9 +44,7 @@ def check_types(tasks: Iterable[Any]) -> None:
                 f"An edit of the state lists {preview(task)} as a subtask. Give an object with an id."
             )
         for field, (kinds, wanted) in _TYPES.items():
-            if field in task and not isinstance(
-                task[field], kinds if field == "blocked_by" else kinds | None
-            ):
+            if field in task and not isinstance(task[field], kinds):
                 raise InputError(
                     f"An edit of the state set {field!r} of task {task['id']!r} to {preview(task[field])}. "
                     f"Set it to {wanted}, and resume."

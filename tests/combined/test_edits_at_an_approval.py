@@ -265,3 +265,12 @@ def test_a_reopened_task_does_not_start_an_at_most_once_call_again(run):
     desk.agent.update_state(THREAD, given({"id": "b", "status": "pending"}))
     run(desk.agent, None)
     assert (run.resume(desk.agent, "yes")["status"], desk.paid) == ("partial", [1, 300])
+
+
+def test_a_reopened_try_does_not_make_the_call_that_its_handler_stood_in_for(run):
+    desk = Desk(run, fails_once=[1])
+    run(
+        desk.agent,
+        {"tasks_context": {"program": "try:\n    pay(1)\nexcept Exception:\n    pay(2)\npay(300)"}},
+    )
+    assert desk.paid_after(given({"id": "try", "status": "pending"})) == [2, 300]
