@@ -39,7 +39,7 @@ def with_its_writes_noted(app: AppState, start: dict[str, Any], state: Any) -> d
         return start
     unplanned = turn_of(state).incoming or {}
     own = app.keys & start.keys()
-    merged = [key for key in sorted(own) if not app.keeps_last(key)]
+    merged = [key for key in sorted(own) if app.takes_overwrite(key)]
     written = unplanned.get("app_writes", {})
     # A copy, because a reducer may change the old value in place.
     before = {key: copy.copy(state[key]) for key in merged if key in state and key not in written}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_or
 
 from langchain.agents.middleware import AgentState as LangChainState
 from langchain.agents.middleware.types import OmitFromSchema
-from langgraph.channels import LastValue, UntrackedValue
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue, UntrackedValue
 from langgraph.graph import StateGraph
 from typing_extensions import TypedDict, get_type_hints, is_typeddict
 
@@ -50,6 +50,10 @@ class AppState:
     def keeps_last(self, key: str) -> bool:
         """Whether the key has no reducer, and so takes one write in a step."""
         return key not in self._channels or isinstance(self._channels[key], LastValue | UntrackedValue)
+
+    def takes_overwrite(self, key: str) -> bool:
+        """Only a key with a reducer does. Any other channel, such as a `Topic`, would store the `Overwrite` itself."""
+        return isinstance(self._channels.get(key), BinaryOperatorAggregate | DeltaChannel)
 
     def outlives_a_run(self, key: str) -> bool:
         return not isinstance(self._channels.get(key), UntrackedValue)

@@ -11,6 +11,7 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langgraph.channels import Topic
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
@@ -295,6 +296,25 @@ def test_an_abandoned_batchs_writes_are_merged_before_newer_ones(run, source):
     out = agent.invoke(again, THREAD, durability="exit") if source.endswith("exit") else run(agent, again)
     for state in (out, agent.get_state(THREAD).values):
         assert (state["ship"], state["notes"]) == ({"to": "new", "by": "van"}, notes)
+
+
+def test_a_topic_keeps_an_abandoned_batchs_writes_beside_a_new_requests(run):
+    class Logged(AgentState):
+        notes: Annotated[list[str], Topic(str, accumulate=True)]
+
+    def book() -> Command:
+        """Book a delivery."""
+        return Command(update={"notes": ["booked"]})
+
+    def confirm() -> str:
+        """Ask."""
+        return interrupt("Go on?")
+
+    model = ScriptedModel([program("print(book(), confirm())"), "Dropped."])
+    agent = create_agent(model, [book, confirm], state_schema=Logged, checkpointer=InMemorySaver())
+    run(agent, GO | {"notes": ["first"]})
+    out = run(agent, {"messages": "Again", "notes": ["new"]})
+    assert sorted(out["notes"], key=str) == ["booked", "first", "new"]
 
 
 def test_a_turn_that_a_hook_ends_does_not_give_the_last_turns_answer(run, build):
