@@ -36,7 +36,7 @@ from planloom.tasks.values import as_text, clean_text, shorten, to_json
 _MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
-_IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(UNABLE|QUESTION)(?:\*\*)?:", re.MULTILINE)
+_IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", re.MULTILINE)
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
@@ -157,14 +157,18 @@ def split_answer(text: str) -> tuple[str, str]:
     before, word, words = _at_marker(text)
     if word and not before:
         return f"{word}: ", words
-    word = _word_of_prose(text)
-    return f"{word}: " if word == "UNABLE" or _IN_PROSE.match(text) else "", text
+    word, opening = _word_of_prose(text), _IN_PROSE.match(text)
+    counts = word == "UNABLE" or (opening and opening[1] == word == "QUESTION")
+    return f"{word}: " if counts else "", text
 
 
 def _word_of_prose(text: str) -> str:
-    """How plain words end the turn. Any line outside a code block counts, since quoted data may come first."""
-    said = {found[1] for found in _IN_PROSE.finditer(text) if text.count("```", 0, found.start()) % 2 == 0}
-    return next((word for word in ("UNABLE", "QUESTION") if word in said), "ANSWER")
+    """How plain words end the turn. Any line outside a code block counts, since quoted data may come first.
+
+    A question that the reply goes on to answer, as a flashcard does, waits for nobody.
+    """
+    said = [found[1] for found in _IN_PROSE.finditer(text) if text.count("```", 0, found.start()) % 2 == 0]
+    return "UNABLE" if "UNABLE" in said else next(reversed(said), "ANSWER")
 
 
 def answer_so_far(text: str) -> str:

@@ -72,3 +72,17 @@ def test_a_question_counts_after_quoted_data_and_in_bold(run, reply, is_reworded
 def test_a_summarizer_asks_only_at_the_start(run, reply, status):
     out = run(summarized_by(reply), GOAL)
     assert (answer(out), out["status"]) == (reply, status)
+
+
+@pytest.mark.parametrize("build", [reviewed_by, summarized_by])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Flashcards:\n**QUESTION: What is 1 + 2?**\n**ANSWER: 3**",
+        "**QUESTION: What is 1 + 2?**\n\n**ANSWER: 3**",
+        "A card for {1, 2}:\nQUESTION: What is the sum?\nANSWER: 3",
+    ],
+)
+def test_a_question_that_the_reply_answers_waits_for_nobody(run, build, reply):
+    out = run(build(reply), GOAL)
+    assert (answer(out), out["status"]) == (reply, "completed")
