@@ -182,6 +182,8 @@ def answer_so_far(text: str) -> str:
 def check_is_no_program(text: str, callees: Collection[str]) -> None:
     """An answer may show code. A block that calls one of `callees`, and does not define it, was meant to run."""
     code = "\n".join(_block_at(text, opener.end())[0] for opener in _OPENS_PROGRAM.finditer(text))
+    # A comment or a string calls nothing, unless it has the braces of an f-string.
+    code = _TEXT_OR_FENCE.sub(lambda found: found[0] if "{" in found[0] else " ", code)
     called = set(re.findall(r"(?<![\w.])(\w+)\(", code)) - set(re.findall(r"\bdef (\w+)", code))
     if not called.isdisjoint(callees):
         raise PlanError([_NO_PROGRAM_NOW])

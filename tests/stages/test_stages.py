@@ -352,7 +352,9 @@ def summarized_by(*replies, **options):
 
 
 @pytest.mark.parametrize("response_format", [None, {"type": "object"}])
-@pytest.mark.parametrize("reply", [MORE, f"One more step.\n{MORE}", program('answer("Sent.")')])
+@pytest.mark.parametrize(
+    "reply", [MORE, f"One more step.\n{MORE}", program('answer("Sent.")'), program('print(f"{echo(1)}")')]
+)
 def test_a_summarizers_program_is_no_answer(run, reply, response_format):
     out = run(summarized_by(*[reply] * 3, response_format=response_format), GOAL)
     assert ending(out) == ("partial", "invalid_response")
@@ -370,6 +372,7 @@ def test_a_summarizers_program_is_sent_back_and_never_streamed(run):
     [
         f"Run `this`:\n{program('print(1 + 2)')}\nIt gives `3`",
         program("def add(a, b):", "    return a + b", "add(1, 2)"),
+        program("# add(a, b) would do the same", "print('answer(s):', 1 + 2)"),
         f"ANSWER: {MORE}",
     ],
 )
