@@ -258,7 +258,8 @@ async def _from_the_model(session: Session, model: Any, notice: str | None, word
             relay.show(written.text)
     finally:
         await relay.close()
-    return dataclasses.replace(written, streamed_as=relay.message_id if relay.sent else None)
+    is_streamed = relay.sent and relay.sent == written.text  # A try that was sent back may have said more.
+    return dataclasses.replace(written, streamed_as=relay.message_id if is_streamed else None)
 
 
 def _read(settings: Settings, draft: str, reply: AIMessage) -> _Answer:

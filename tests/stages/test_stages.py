@@ -381,3 +381,12 @@ def test_a_summarizers_answer_may_show_code(run, reply):
     heard = "".join(chunk.text for chunk, _ in run.stream(agent, GOAL, stream_mode="messages"))
     out = agent.get_state(THREAD).values
     assert (out["status"], answer(out), heard) == ("completed", reply.removeprefix("ANSWER: "), answer(out))
+
+
+def test_an_answer_does_not_take_the_id_of_a_longer_try_that_was_streamed(run):
+    agent = summarized_by(
+        f"It is three. I will send it.\n{MORE}", "It is three.", checkpointer=InMemorySaver()
+    )
+    heard = run.stream(agent, GOAL, stream_mode="messages")
+    last = agent.get_state(THREAD).values["messages"][-1]
+    assert "".join(chunk.text for chunk, _ in heard if chunk.id == last.id) == last.text == "It is three."
