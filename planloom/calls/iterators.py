@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from planloom.tasks.values import Copier, digest
+from planloom.tasks.values import Copier
 
 
 def with_lists(args: dict[str, Any]) -> dict[str, Any]:
@@ -21,6 +21,11 @@ def with_lists(args: dict[str, Any]) -> dict[str, Any]:
 def as_seen(args: Any) -> Any:
     """The arguments as JSON, which leaves each iterator as it was."""
     return _Onlooker().copy(args, 0)
+
+
+def unmasked(args: Any) -> Any:
+    """Likewise, with the secrets and fields that a dump hides. It tells calls apart, and is never shown or saved."""
+    return _Unmasker().copy(args, 0)
 
 
 def holds_an_iterator(args: dict[str, Any]) -> bool:
@@ -37,15 +42,20 @@ class _Onlooker(Copier):
         self.has_met_one = False
 
     def _copy_object(self, value: Any, depth: int) -> Any:
-        # What tells two calls apart may be masked, or left out of a model's dump.
-        if hasattr(value, "get_secret_value"):
-            return f"<a secret, {digest(self.copy(value.get_secret_value(), depth))}>"
-        if isinstance(value, BaseModel):
-            return self.copy(value.root if isinstance(value, RootModel) else dict(value), depth)
         if not isinstance(value, Iterator):
             return super()._copy_object(value, depth)
         self.has_met_one = True
         return f"<a {type(value).__name__}, {_content_of(value)}>"
+
+
+class _Unmasker(_Onlooker):
+    def _copy_object(self, value: Any, depth: int) -> Any:
+        if hasattr(value, "get_secret_value"):
+            return self.copy(value.get_secret_value(), depth)
+        if isinstance(value, BaseModel):
+            # `dict` would take a model with a field named "keys" for a mapping.
+            return self.copy(value.root if isinstance(value, RootModel) else dict(iter(value)), depth)
+        return super()._copy_object(value, depth)
 
 
 def _content_of(items: Any) -> str:

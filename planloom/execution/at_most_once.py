@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
+from planloom.calls.iterators import as_seen, unmasked
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
@@ -44,10 +45,10 @@ def as_raised(error: StoreError) -> Exception:
 def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool) -> Marks:
     turn_id, within = mark_scope(batch, tool.name)
     new = Mark(
-        call=digest(tool.name, tool.arguments.as_received(call.args)),
+        call=digest(tool.name, tool.arguments.as_received(unmasked(call.args))),
         # A revision may well give a task other arguments.
         site=digest(within + call.path, call.place, tool.name, batch.session.state.get("revisions", 0)),
-        args=call.args,
+        args=as_seen(call.args),
         tool=tool.name,
         task=call.path,
         within=within,

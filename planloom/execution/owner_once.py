@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 
 from planloom.adapter.task_calls import start_at
-from planloom.calls.iterators import as_seen
+from planloom.calls.iterators import unmasked
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.at_most_once import UnknownOutcomeError, marks_for, once
@@ -49,8 +49,7 @@ async def call_once(
         outputs.append(await invoke())
         return for_the_mark(outputs[-1])
 
-    args = as_seen(args)
-    batch, own_place = copy.copy(keeper.batch), f"#{digest(args)}"
+    batch, own_place = copy.copy(keeper.batch), f"#{digest(unmasked(args))}"
     origin = origin or own_place
     places = [place for of, place in sorted(guard.questions.was_unknown_at) if of == origin]
     if own_place in places:

@@ -5,6 +5,9 @@ from typing import Annotated, Any
 
 import pytest
 from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -120,3 +123,44 @@ def test_so_are_calls_whose_arguments_a_hook_has_made_into_models(memory, hidden
         given(call("a", "pay", to="DE1"), call("b", "pay", to="DE2"), call("c", "pay", to="DE1")), THREAD
     )
     assert len(paid) == 2
+
+
+def test_a_hook_may_pass_a_model_with_a_field_named_keys(memory):
+    class Batch(BaseModel):
+        keys: list[str]
+
+    def delete(batch: Any):
+        """Delete."""
+        return batch.keys
+
+    @wrap_tool_call
+    def builds(request, handler):
+        args = {"batch": Batch(keys=["a"])}
+        return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+    agent = create_plan_agent(None, [delete], at_most_once=["delete"], middleware=[builds], **memory)
+    assert agent.invoke(given(call("a", "delete", batch="a")), THREAD)["status"] == "completed"
+
+
+def test_a_guard_and_a_person_see_the_dump_of_a_model_that_an_owner_passes(memory):
+    class Order(BaseModel):
+        count: int
+        token: str = Field(exclude=True)
+
+        @computed_field
+        def total(self) -> int:
+            return 2 * self.count
+
+    @tool
+    def buy(order: Any):
+        """Buy."""
+
+    def shop(state):
+        buy.invoke({"order": Order(count=100, token="private")})
+        return {"messages": [AIMessage("Bought.")]}
+
+    owner = StateGraph(MessagesState).add_node(shop).add_edge(START, "shop").compile()
+    guards = {"buy": lambda args: args["order"].get("total", 0) > 100}
+    agent = create_plan_agent(None, [buy], agents={"shop": owner}, interrupt_on=guards, **memory)
+    out = agent.invoke(given({"id": "a", "subject": "Buy", "owner": "shop"}), THREAD)
+    assert requests(out) == [("buy", {"order": {"count": 100, "total": 200}})]
