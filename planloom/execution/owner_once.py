@@ -73,7 +73,8 @@ async def call_once(
         if not guard.can_pause:
             guard.denied = Deny(f"how {tool.name} ended is unknown, and {guard.owner} cannot pause to ask")
             raise CallDeniedError(guard.denied.reason, guard.denied.cause)
-        is_own = request["digest"] == digest(tool.name, tool.arguments.as_received(args))
+        marks = marks_for(batch, driver, here, tool)
+        is_own = request["digest"] == marks.new.call
         waiting = (origin, own_place if is_own else place)
         guard.questions.unknown_at.add(waiting)
         # Once the task has failed nobody is asked, or two refused calls in one node would take turns for ever.
@@ -87,7 +88,7 @@ async def call_once(
             batch.turn = batch.session.after({"turn": settled}).turn
         elif decision["type"] == "approve":
             guard.questions.was_unknown_at.discard(waiting)
-            await marks_for(batch, driver, here, tool).clear_site()
+            await marks.clear_site()
         else:
             guard.denied = guard.denied or Deny(
                 f"{tool.name} was not started (at_most_once): on resume {guard.owner} called it with other "

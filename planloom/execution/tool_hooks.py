@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan, pack, unpack
+from planloom.calls.iterators import unmasked
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import FailedWithWritesError, Returned, retyped
 from planloom.calls.toolbox import PreparedTool
@@ -114,7 +115,7 @@ class ToolHooks:
 
     async def _once(self, tool: PreparedTool, args: dict[str, Any], invoke: Invoke) -> Returned:
         """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
-        key = _key_of(tool, args)
+        key = digest(tool.name, unmasked(args))  # A hook may put in what is not JSON, such as a date.
         if key in self._unusable:
             raise self._unusable[key]
         if key in self._done:
@@ -168,10 +169,3 @@ class ToolHooks:
             return to_json(value, self._batch.settings.limits.max_result_size)
         except InputError as error:
             raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None
-
-
-def _key_of(tool: PreparedTool, args: dict[str, Any]) -> str:
-    try:
-        return digest(tool.name, args)
-    except (TypeError, ValueError):  # A hook has put in what is not JSON, such as a date.
-        return digest(tool.name, {name: repr(value) for name, value in args.items()})

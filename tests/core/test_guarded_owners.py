@@ -694,3 +694,21 @@ def test_open_files_of_two_names_are_two_files_whatever_they_hold(run, tmp_path)
             store=InMemoryStore(),
         )
         assert (run(agent, given(JOB))["status"], uploaded) == ("completed", ["a", "b"])
+
+
+def test_a_call_with_an_argument_that_is_not_json_can_have_an_unknown_outcome(run):
+    started = []
+
+    @tool
+    def upload(file: Any):
+        """Upload."""
+        started.append(file)
+        if len(started) == 1:
+            raise TimeoutError
+
+    model = ScriptedModel([tool_call("upload", file="a"), "Done."])
+    owners = {"helper": create_agent(model, [upload], middleware=[converting(Path)])}
+    saving = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    agent = create_plan_agent(None, [upload], agents=owners, at_most_once=["upload"], **saving)
+    assert [name for name, _ in requests(run(agent, given(JOB)))] == ["unknown_outcome"]
+    assert (run.resume(agent, "yes")["status"], started) == ("completed", [Path("a")] * 2)

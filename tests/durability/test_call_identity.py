@@ -18,7 +18,7 @@ from pydantic import (
     create_model,
 )
 
-from planloom import create_plan_agent
+from planloom import ToolOptions, create_plan_agent
 from tests.support.harness import THREAD, call, given, requests, results
 
 HIDDEN = {
@@ -164,3 +164,22 @@ def test_a_guard_and_a_person_see_the_dump_of_a_model_that_an_owner_passes(memor
     agent = create_plan_agent(None, [buy], agents={"shop": owner}, interrupt_on=guards, **memory)
     out = agent.invoke(given({"id": "a", "subject": "Buy", "owner": "shop"}), THREAD)
     assert requests(out) == [("buy", {"order": {"count": 100, "total": 200}})]
+
+
+def test_a_hook_may_make_two_calls_that_differ_only_in_a_secret():
+    used = []
+
+    def pay(key: Any):
+        """Pay."""
+        used.append(key.get_secret_value())
+
+    @wrap_tool_call
+    def with_each_key(request, handler):
+        calls = (request.tool_call | {"args": {"key": SecretStr(key)}} for key in "aba")
+        return [handler(request.override(tool_call=one)) for one in calls][-1]
+
+    options = {"pay": ToolOptions(side_effects=True)}
+    create_plan_agent(None, [pay], middleware=[with_each_key], tool_options=options).invoke(
+        given(call("p", "pay", key=""))
+    )
+    assert used == ["a", "b"]
