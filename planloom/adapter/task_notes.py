@@ -2,8 +2,8 @@
 
 A `@task` would do, but it has to run to be found, so work that never pauses would pay for one too.
 
-Relies on: the `schedule_task` keyword of `configurable["__pregel_call"]` is a method of the loop. Its `put_writes`
-saves a result under an id that no task has, and a resumed loop has that in `checkpoint_pending_writes`.
+Relies on: the `put_writes` of LangGraph's loop saves a result under an id that no task has, and a resumed loop has
+that in `checkpoint_pending_writes`.
 """
 
 import itertools
@@ -14,6 +14,8 @@ from langchain_core.runnables import ensure_config
 from langgraph._internal._constants import RETURN
 from langgraph.config import get_config
 
+from planloom.adapter.run_config import invocation_of
+
 
 def is_in_a_task() -> bool:
     return "__pregel_call" in ensure_config().get("configurable", {})
@@ -21,20 +23,20 @@ def is_in_a_task() -> bool:
 
 def notes_under(key: str) -> list[Any]:
     """What the running task has noted under this key, oldest first."""
-    saved = {write[0]: write[2] for write in _loop().checkpoint_pending_writes if write[1] == RETURN}
+    saved = {
+        write[0]: write[2]
+        for write in invocation_of(get_config()).checkpoint_pending_writes
+        if write[1] == RETURN
+    }
     ids = (_note_id(key, number) for number in itertools.count())
     return [saved[one] for one in itertools.takewhile(saved.__contains__, ids)]
 
 
 def add_note(key: str, note: Any) -> None:
     """`note` is plain JSON. Call this on the task's own thread or event loop."""
-    _loop().put_writes(_note_id(key, len(notes_under(key))), [(RETURN, note)])
+    invocation_of(get_config()).put_writes(_note_id(key, len(notes_under(key))), [(RETURN, note)])
 
 
 def _note_id(key: str, number: int) -> str:
     namespace = get_config()["configurable"]["checkpoint_ns"]
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{namespace} {key} {number}"))
-
-
-def _loop() -> Any:
-    return get_config()["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
