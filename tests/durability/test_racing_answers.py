@@ -234,11 +234,16 @@ def test_processes_that_answer_at_once(run, database, saving, tmp_path, monkeypa
         assert {amount for amount, word in zip(amounts, said, strict=True) if word != "told"} == {int(paid)}
 
 
-@pytest.mark.parametrize("goes_on_with", [None, Command(resume="yes")])
-def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkeypatch, goes_on_with):
-    class Death(BaseException):
-        pass
+class Death(BaseException):
+    pass
 
+
+async def stays_silent(*_):
+    pass
+
+
+def dying_at_its_first_answer():
+    """A tool that asks a question, and the answers that it hears."""
     heard = []
 
     def pay(amount: int):
@@ -247,9 +252,12 @@ def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkey
         if len(heard) == 1:
             raise Death
 
-    async def stays_silent(*_):
-        pass
+    return pay, heard
 
+
+@pytest.mark.parametrize("goes_on_with", [None, Command(resume="yes")])
+def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkeypatch, goes_on_with):
+    pay, heard = dying_at_its_first_answer()
     agent = create_plan_agent(None, [pay], checkpointer=InMemorySaver())
     run(agent, PAY)
     with monkeypatch.context() as patched, pytest.raises(Death):
@@ -266,20 +274,7 @@ def test_an_answer_to_a_tools_own_question_stands_if_its_caller_dies(run, monkey
     ids=["a request", "an answer with no id"],
 )
 def test_and_outlasts_an_input_that_langgraph_refuses(run, monkeypatch, between, options, error):
-    class Death(BaseException):
-        pass
-
-    heard = []
-
-    def pay(amount: int):
-        """Pay."""
-        heard.append(interrupt("Sure?"))
-        if len(heard) == 1:
-            raise Death
-
-    async def stays_silent(*_):
-        pass
-
+    pay, heard = dying_at_its_first_answer()
     saver = InMemorySaver()
 
     def saves_only_the_claim(config, *args):
@@ -306,9 +301,6 @@ def test_and_outlasts_an_input_that_langgraph_refuses(run, monkeypatch, between,
 def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(
     run, monkeypatch, is_sent_again, depth
 ):
-    class Death(BaseException):
-        pass
-
     heard, deaths, has_asked_again = [], [Death], threading.Event()
 
     outermost, asked_in = set(), []
@@ -336,9 +328,6 @@ def test_a_dead_callers_answer_does_not_answer_the_tools_next_question(
         interrupt("Check?")
         if deaths and has_asked_again.wait(WAIT):
             raise deaths.pop()
-
-    async def stays_silent(*_):
-        pass
 
     task, owners = call("pay", "pay"), {}
     for _ in range(depth):
