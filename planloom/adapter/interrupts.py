@@ -72,6 +72,19 @@ def this_start() -> object:
     return get_config()["configurable"]["__pregel_scratchpad"].get_null_resume
 
 
+def shows_a_breakpoint(chunk: object) -> bool:
+    """Whether this chunk of a stream, in any of its shapes, says that the run has stopped at a breakpoint.
+
+    Relies on: the update that lists no interrupt comes from the outermost graph alone, once all its saves are done.
+    """
+    if isinstance(chunk, tuple) and chunk:
+        chunk = chunk[-1]
+    elif isinstance(chunk, dict) and chunk.keys() == {"type", "ns", "data"}:
+        chunk = chunk["data"]
+    listed = chunk.get("__interrupt__") if isinstance(chunk, dict) else None
+    return isinstance(listed, tuple) and not listed
+
+
 def joined(pauses: Iterable[GraphInterrupt]) -> GraphInterrupt:
     """One exception that reports all of these, each interrupt once. A task and its parents raise the same one."""
     return GraphInterrupt(tuple({one.id: one for pause in pauses for one in pause.args[0]}.values()))

@@ -7,7 +7,7 @@ Every edit goes through `bulk_update_state`, which drops the pending writes that
 """
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
@@ -30,6 +30,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Command, StateUpdate
 
 from planloom.adapter.checkpoints import Checkpoints
+from planloom.adapter.interrupts import shows_a_breakpoint
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
@@ -117,17 +118,25 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         held = contextlib.AsyncExitStack()
         given = run_blocking(held.enter_async_context(self._gate(input, config, BLOCKING)))
         try:
-            yield from super().stream(given, config, **kwargs)
+            chunks = cast(Generator[Any, None, None], super().stream(given, config, **kwargs))
+            with contextlib.closing(chunks):
+                for chunk in chunks:
+                    if shows_a_breakpoint(chunk):
+                        run_blocking(held.aclose())
+                    yield chunk
         finally:
             run_blocking(held.aclose())
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        async with self._gate(input, config, AWAITING) as given:
+        async with contextlib.AsyncExitStack() as held:
+            given = await held.enter_async_context(self._gate(input, config, AWAITING))
             chunks = cast(AsyncGenerator[Any, None], super().astream(given, config, **kwargs))
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
+                    if shows_a_breakpoint(chunk):
+                        await held.aclose()
                     yield chunk
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:

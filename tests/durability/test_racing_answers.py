@@ -179,6 +179,33 @@ def test_a_request_can_be_answered_while_the_stream_that_showed_it_is_open(memor
     assert bank.paid == [1, 2]
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    "shape", [{}, {"stream_mode": ["updates"], "subgraphs": True}, {"version": "v2"}], ids=str
+)
+def test_a_breakpoint_can_be_left_while_the_stream_that_showed_it_is_open(memory, bank, is_async, shape):
+    agent = bank.agent(memory)
+    agent.invoke(PAY, THREAD)
+    agent.invoke(Command(resume=True), THREAD)
+    request, options = given(call("q", "pay", amount=1)), shape | {"interrupt_before": ["executor"]}
+
+    def leave(chunk):
+        if "'__interrupt__': ()" in repr(chunk):
+            agent.invoke(None, THREAD)
+            agent.invoke(Command(resume=True), THREAD)
+
+    async def read():
+        async for chunk in agent.astream(request, THREAD, **options):
+            await asyncio.to_thread(leave, chunk)
+
+    if is_async:
+        asyncio.run(read())
+    else:
+        for chunk in agent.stream(request, THREAD, **options):
+            leave(chunk)
+    assert (agent.get_state(THREAD).values["status"], bank.paid) == ("completed", [9, 1])
+
+
 @pytest.mark.parametrize("answer", [False, paying(5)])
 def test_a_winner_that_went_silent_elsewhere_is_taken_over_and_its_answer_stands(
     run, saving, bank, monkeypatch, answer
