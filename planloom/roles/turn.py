@@ -3,7 +3,7 @@
 It is a small graph, so that each action is saved and a resumed run repeats none that had ended.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,7 @@ from planloom.runtime.node import SyncAsyncNode, router
 from planloom.state.progress import failures
 from planloom.state.turn import Stop
 from planloom.tasks import edges
-from planloom.tasks.records import walk
+from planloom.tasks.records import TaskRecord, walk
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import shorten
 
@@ -196,24 +196,33 @@ def _as_chat(role: RoleDefinition, message: Message) -> AIMessage | HumanMessage
 
 
 def _plan_outputs(role: RoleDefinition, out: dict[str, Any]) -> tuple[list[MessageRecord], Stop | None]:
-    """The plan's answer as a message. Its cause is the last completed action, in the plan's order."""
+    """The plan's answer as a message. Its cause is the last action that the plan completed."""
     answer = str(out["messages"][-1].text)
-    tasks = {task["id"]: task for task in out["tasks_context"]["tasks"]}
+    tasks = out["tasks_context"]["tasks"]
     if out["status"] == "needs_input":
         question = Message(answer, cause_by="Question", sent_from=role.name)
         return [question.model_dump()], Stop(reason="needs_input", detail=answer)
     if out["status"] != "completed":
         failure = Message(answer, cause_by="Failure", sent_from=role.name)
         # The plan's tasks are not in the environment's state, so their errors would be lost.
-        errors = (task["error"] for _, task in failures(list(tasks.values())) if task["error"])
+        errors = (task["error"] for _, task in failures(tasks) if task["error"])
         detail = "\n".join(
             [answer, *(shorten(error, 500) for error in errors if error[:200] not in answer)][:11]
         )
         reason = REFUSED if out["status"] == "rejected" else "plan_failed"
         return [failure.model_dump()], Stop(reason=reason, detail=detail)
-    ordered = walk(tasks[name] for name in edges.order(edges.graph_of(tasks.values())))
-    ran = [task["tool"] for _, task in ordered if task["tool"] and task["status"] == "completed"]
+    actions = {action.name for action in role.actions}
+    ran = [name for name in _tools_completed(tasks) if name in actions]
     message = Message(
         answer, cause_by=ran[-1] if ran else role.name, sent_from=role.name, send_to=role.send_to
     )
     return [message.model_dump()], None
+
+
+def _tools_completed(tasks: Sequence[TaskRecord]) -> Iterator[str]:
+    """In the plan's order, whether a task names the tool or a model chose it as the task ran."""
+    by_id = {task["id"]: task for task in tasks}
+    for _, task in walk(by_id[name] for name in edges.order(edges.graph_of(tasks))):
+        for call in (*task["calls"], task):
+            if call.get("tool") and call["status"] == "completed":
+                yield call["tool"]

@@ -13,8 +13,8 @@ from langgraph.types import interrupt
 
 from planloom import ConfigurationError, InputError
 from planloom.roles import Action, Message, Role, create_environment
-from planloom.testing import ScriptedModel
-from tests.support.harness import THREAD, WAIT, answer, call, ending, fail, plan, requests
+from planloom.testing import ScriptedModel, tool_call
+from tests.support.harness import SATISFIED, THREAD, WAIT, answer, call, ending, fail, plan, requests
 
 
 def role(name, action, work=None, **options):
@@ -201,6 +201,37 @@ def test_bad_input_is_refused_and_leaves_the_thread_usable(run, request_, messag
 def test_an_environment_that_cannot_work_is_refused_at_once(roles, options, message):
     with pytest.raises(ConfigurationError, match=message):
         create_environment(roles, **options)
+
+
+def planner_and_watcher(model, **options):
+    actions = [Action("Read", run=str), Action("Write", run=str), Action("Fail", run=fail)]
+    ann = Role("Ann", actions=actions, mode="plan_and_act", model=model, plan_options=options)
+    return create_environment([ann, role("Bob", "Test", watch="Write")], checkpointer=InMemorySaver())
+
+
+def causes(out):
+    return [message["cause_by"] for message in out["history"] if message["sent_from"] != "user"]
+
+
+@pytest.mark.parametrize(
+    ("written", "chosen", "expected"),
+    [
+        ([], ["Write"], ["Write", "Test"]),
+        ([], ["Read", "Write", "Fail"], ["Write", "Test"]),
+        (["Read"], ["Write"], ["Write", "Test"]),
+        (["Write"], [], ["Write", "Test"]),
+        ([], [], ["Ann"]),
+    ],
+)
+def test_an_action_in_a_model_step_reaches_its_watchers(run, written, chosen, expected):
+    step = {"id": "step", "subject": "Do it", "blocked_by": written}
+    model = ScriptedModel(
+        planner=[plan(*(call(name, name, text="x") for name in written), step)],
+        executor=[*(tool_call(name, text="y") for name in chosen), "Done."],
+        reviewer=[SATISFIED],
+        summarizer=["Done."],
+    )
+    assert causes(run(planner_and_watcher(model), "Go")) == expected
 
 
 def test_a_planning_role_pauses_for_approval(run):
