@@ -19,6 +19,7 @@ from planloom.errors import PlanError
 from planloom.execution.outcome import REFUSED, failed
 from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
+from planloom.plans.earlier_calls import plan_of
 from planloom.providers.replies import read_json
 from planloom.roles.action import Action, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
@@ -29,7 +30,7 @@ from planloom.runtime.node import SyncAsyncNode, router
 from planloom.state.progress import failures
 from planloom.state.turn import Stop
 from planloom.tasks import edges
-from planloom.tasks.records import TaskRecord, walk
+from planloom.tasks.records import TaskRecord
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import shorten
 
@@ -220,9 +221,11 @@ def _plan_outputs(role: RoleDefinition, out: dict[str, Any]) -> tuple[list[Messa
 
 
 def _tools_completed(tasks: Sequence[TaskRecord]) -> Iterator[str]:
-    """In the plan's order, whether a task names the tool or a model chose it as the task ran."""
+    """Those that tasks name or that a model chose: plan by plan, and each after those that it waited for."""
     by_id = {task["id"]: task for task in tasks}
-    for _, task in walk(by_id[name] for name in edges.order(edges.graph_of(tasks))):
+    ordered = (by_id[name] for name in edges.order(edges.graph_of(tasks)))
+    for task in sorted(ordered, key=lambda task: (task["turn"] or 0, plan_of(task))):
         for call in (*task["calls"], task):
             if call.get("tool") and call["status"] == "completed":
                 yield call["tool"]
+        yield from _tools_completed(task["children"])

@@ -234,6 +234,30 @@ def test_an_action_in_a_model_step_reaches_its_watchers(run, written, chosen, ex
     assert causes(run(planner_and_watcher(model), "Go")) == expected
 
 
+def programs(*lines):
+    return ScriptedModel([f"```python\n{line}\n```" for line in lines])
+
+
+def test_a_planning_role_publishes_under_the_action_of_its_last_plan(run):
+    team = planner_and_watcher(programs('print(Read(Read("x")))', 'answer(Write("y"))'))
+    assert causes(run(team, "Go")) == ["Write", "Test"]
+
+
+def test_the_plans_of_an_earlier_turn_come_before_those_of_this_one(run):
+    model = programs('print(Read("x"))', 'answer(Read("y"))', 'answer(Write("z"))')
+    team = planner_and_watcher(model, checkpointer=True)
+    run(team, "Read")
+    assert causes(run(team, "Write")) == ["Read", "Write", "Test"]
+
+
+def test_a_planning_role_publishes_under_the_subtask_that_ran_last(run):
+    parts = [call("write", "Write", text="${read}"), call("read", "Read", text="x")]
+    model = ScriptedModel(
+        planner=[plan({"id": "job", "subtasks": parts})], reviewer=[SATISFIED], summarizer=["Done."]
+    )
+    assert causes(run(planner_and_watcher(model), "Go")) == ["Write", "Test"]
+
+
 def test_a_planning_role_pauses_for_approval(run):
     model = ScriptedModel(planner=[plan(call("a", "Send", text="hi"), answer="${a}")])
     options = {"review": "failures", "interrupt_on": {"Send": True}}
