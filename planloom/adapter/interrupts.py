@@ -72,17 +72,14 @@ def this_start() -> object:
     return get_config()["configurable"]["__pregel_scratchpad"].get_null_resume
 
 
-def shows_a_breakpoint(chunk: object) -> bool:
-    """Whether this chunk of a stream, in any of its shapes, says that the run has stopped at a breakpoint.
-
-    Relies on: the update that lists no interrupt comes from the outermost graph alone, once all its saves are done.
-    """
+def shows_a_pause(chunk: object) -> bool:
+    """Whether this chunk of a stream, in any of its shapes, shows the outermost graph's request or breakpoint."""
+    if isinstance(chunk, dict) and chunk.keys() >= {"type", "ns", "data"}:
+        return not chunk["ns"] and (bool(chunk.get("interrupts")) or shows_a_pause(chunk["data"]))
     if isinstance(chunk, tuple) and chunk:
-        chunk = chunk[-1]
-    elif isinstance(chunk, dict) and chunk.keys() == {"type", "ns", "data"}:
-        chunk = chunk["data"]
-    listed = chunk.get("__interrupt__") if isinstance(chunk, dict) else None
-    return isinstance(listed, tuple) and not listed
+        is_from_a_subgraph = isinstance(chunk[0], tuple) and bool(chunk[0])
+        return not is_from_a_subgraph and shows_a_pause(chunk[-1])
+    return isinstance(chunk, dict) and "__interrupt__" in chunk
 
 
 def joined(pauses: Iterable[GraphInterrupt]) -> GraphInterrupt:

@@ -30,7 +30,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Command, StateUpdate
 
 from planloom.adapter.checkpoints import Checkpoints
-from planloom.adapter.interrupts import shows_a_breakpoint
+from planloom.adapter.interrupts import shows_a_pause
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
@@ -115,29 +115,37 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     builder: InputRewritingGraph
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        held = contextlib.AsyncExitStack()
-        given = run_blocking(held.enter_async_context(self._gate(input, config, BLOCKING)))
+        """A pause is shown once it is saved and the gate is left, so that the reader can answer it at once."""
+        arrival, held = self._arrival(input, config, BLOCKING), contextlib.AsyncExitStack()
+        given = run_blocking(held.enter_async_context(self._gate(arrival, input)))
+        ending: list[Any] = []
         try:
             chunks = cast(Generator[Any, None, None], super().stream(given, config, **kwargs))
             with contextlib.closing(chunks):
                 for chunk in chunks:
-                    if shows_a_breakpoint(chunk):
-                        run_blocking(held.aclose())
-                    yield chunk
+                    if arrival and shows_a_pause(chunk):
+                        ending = [chunk, *chunks]
+                    else:
+                        yield chunk
         finally:
             run_blocking(held.aclose())
+        yield from ending
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        async with contextlib.AsyncExitStack() as held:
-            given = await held.enter_async_context(self._gate(input, config, AWAITING))
+        arrival = self._arrival(input, config, AWAITING)
+        ending: list[Any] = []
+        async with self._gate(arrival, input) as given:
             chunks = cast(AsyncGenerator[Any, None], super().astream(given, config, **kwargs))
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    if shows_a_breakpoint(chunk):
-                        await held.aclose()
-                    yield chunk
+                    if arrival and shows_a_pause(chunk):
+                        ending = [chunk, *[later async for later in chunks]]
+                    else:
+                        yield chunk
+        for chunk in ending:
+            yield chunk
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
         edits = run_blocking(self._after_pending_edits(config, supersteps, BLOCKING))
@@ -188,10 +196,8 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 drawing.remove_node(drawing.nodes[name])
         return drawing
 
-    def _gate(
-        self, given: Any, config: RunnableConfig | None, driver: Driver
-    ) -> contextlib.AbstractAsyncContextManager[Any]:
-        gate, arrival = self.builder.gate, self._arrival(given, config, driver)
+    def _gate(self, arrival: Arrival | None, given: Any) -> contextlib.AbstractAsyncContextManager[Any]:
+        gate = self.builder.gate
         return gate(arrival) if gate and arrival else contextlib.nullcontext(given)
 
     def _arrival(self, given: Any, config: RunnableConfig | None, driver: Driver) -> Arrival | None:

@@ -98,7 +98,7 @@ async def _snapshot(arrival: Arrival) -> StateSnapshot:
 
 
 def _has_paused_again(last: Claim | None, snapshot: StateSnapshot) -> bool:
-    """A stream shows a new request a moment before its run ends, and the answer need not wait for that."""
+    """A new request is saved a moment before its run ends, and the answer need not wait for that."""
     if last is None or last.holder is None:
         return False
     return any(pause.id not in last.holder["waiting"] for pause in snapshot.interrupts)

@@ -180,6 +180,42 @@ def test_a_request_can_be_answered_while_the_stream_that_showed_it_is_open(memor
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("is_shown_again", [False, True])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"stream_mode": "values"},
+        {"stream_mode": ["updates"], "subgraphs": True},
+        {"stream_mode": "values", "version": "v2"},
+    ],
+    ids=str,
+)
+def test_a_stream_shows_a_request_only_once_it_can_be_answered(memory, bank, is_async, is_shown_again, shape):
+    agent = bank.agent(memory)
+    if is_shown_again:
+        agent.invoke(PAY, THREAD)
+    # This durability saves nothing until the run ends, as a slow database might.
+    request, options = None if is_shown_again else PAY, shape | {"durability": "exit"}
+
+    def answer(chunk):
+        if "action_requests" in repr(chunk):
+            [pause] = agent.get_state(THREAD).interrupts
+            agent.invoke(Command(resume={pause.id: True}), THREAD)
+
+    async def read():
+        async for chunk in agent.astream(request, THREAD, **options):
+            await asyncio.to_thread(answer, chunk)
+
+    if is_async:
+        asyncio.run(read())
+    else:
+        for chunk in agent.stream(request, THREAD, **options):
+            answer(chunk)
+    assert (agent.get_state(THREAD).values["status"], bank.paid) == ("completed", [9])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize(
     "shape", [{}, {"stream_mode": ["updates"], "subgraphs": True}, {"version": "v2"}], ids=str
 )
