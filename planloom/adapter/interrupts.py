@@ -73,7 +73,10 @@ def this_start() -> object:
 
 
 def shows_a_pause(chunk: object) -> bool:
-    """Whether this chunk of a stream, in any of its shapes, shows the outermost graph's request or breakpoint."""
+    """Whether this chunk of a stream, in any of its shapes, shows the outermost graph's request or breakpoint.
+
+    Relies on: a pause is streamed under `__interrupt__`, or in version 2's values under `interrupts`.
+    """
     if isinstance(chunk, dict) and chunk.keys() >= {"type", "ns", "data"}:
         return not chunk["ns"] and (bool(chunk.get("interrupts")) or shows_a_pause(chunk["data"]))
     if isinstance(chunk, tuple) and chunk:

@@ -201,11 +201,12 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return gate(arrival) if gate and arrival else contextlib.nullcontext(given)
 
     def _arrival(self, given: Any, config: RunnableConfig | None, driver: Driver) -> Arrival | None:
+        """What the gate is told. It is `None` where there is no gate, no saved thread, or a parent graph."""
         config = ensure_config(self.config, config)
         settings = config.get("configurable", {})
         saver = self.checkpointer is not False and settings.get(CONFIG_KEY_CHECKPOINTER, self.checkpointer)
         is_saved = isinstance(saver, BaseCheckpointSaver) and settings.get("thread_id") is not None
-        if not is_saved or CONFIG_KEY_TASK_ID in settings:
+        if self.builder.gate is None or not is_saved or CONFIG_KEY_TASK_ID in settings:
             return None
         checkpoints = Checkpoints(cast(Any, saver), str(settings["thread_id"]), driver)
         store = getattr(settings.get(CONFIG_KEY_RUNTIME), "store", None) or self.store
