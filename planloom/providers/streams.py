@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall
+from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall, ToolCallChunk
 
 from planloom.providers import lenient_json
 from planloom.providers.clients import ModelSet, chat_models, is_a
@@ -16,6 +16,7 @@ from planloom.providers.replies import finish_reasons
 from planloom.providers.usage import is_from_cache
 
 _ALWAYS_GIVE_A_REASON = ("ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama")
+_RAW_ARGUMENTS = ("arguments", "partial_json", "input")  # OpenAI's Responses API, Anthropic and Bedrock.
 _RUN_LOCALLY = ("ChatOllama", "ChatHuggingFace", "ChatLlamaCpp")
 _sends_finish_reasons = ModelSet()
 _starts_in_thought = ModelSet()
@@ -79,19 +80,31 @@ class StreamWatch(BaseCallbackHandler):
             # LangChain cached the stream before it was refused above. An error would recur on every resume.
             metadata = reply.response_metadata | {"finish_reason": "incomplete"}
             return reply.model_copy(update={"response_metadata": metadata})
-        if not self._calls:
-            return reply
         # LangChain closes the brackets of streamed arguments, so a cut-off 450 would be called as 45.
+        calls = (
+            (AIMessageChunk(content="") + self._calls).tool_call_chunks if self._calls else _calls_in(reply)
+        )
         broken = [
             InvalidToolCall(
                 type="invalid_tool_call", name=call["name"], args=call["args"], id=call["id"], error=None
             )
-            for call in (AIMessageChunk(content="") + self._calls).tool_call_chunks
+            for call in calls
             if not _is_whole(call["args"] or "{}")
         ]
         if not broken:
             return reply
         return AIMessage(**{**dict(reply), "type": "ai", "tool_calls": [], "invalid_tool_calls": broken})
+
+
+def _calls_in(reply: AIMessage) -> list[ToolCallChunk]:
+    """The calls whose arguments the content still has as text. A cache replays that, but not the stream."""
+    return [
+        ToolCallChunk(name=block.get("name"), args=text, id=block.get("call_id", block.get("id")), index=None)
+        for block in reply.content
+        if isinstance(block, dict) and block.get("type") in ("function_call", "tool_use")
+        for text in map(block.get, _RAW_ARGUMENTS)
+        if isinstance(text, str)
+    ]
 
 
 def _is_cut(models: list[Any], reply: AIMessage) -> bool:

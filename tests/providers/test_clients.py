@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from langchain_core.caches import InMemoryCache
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool
@@ -217,3 +218,13 @@ def test_a_model_named_by_a_string_gives_up_on_a_silent_server(serve, provider, 
     model = resolve_model(f"{provider.prefix}:{provider.name}", **server.options())
     with pytest.raises(Exception, match=r"(?i)timed? ?out"):
         create_plan_agent(model).invoke(GOAL)
+
+
+@pytest.mark.parametrize("provider", [Responses, Anthropic, Bedrock])
+def test_cut_arguments_are_refused_from_the_cache_too(serve, provider, run):
+    cut, whole = Call("add", '{"a": 1, "b": 45'), Call("add", {"a": 1, "b": 450})
+    server, spy = serve(provider, [cut, whole, "451", "451"]), Spy()
+    agent = steps_only(server.model(cache=InMemoryCache()), spy.tools)
+    for _ in range(2):
+        run.stream(agent, given(STEP), stream_mode="messages")
+    assert spy.calls == [("add", {"a": 1, "b": 450})] * 2
