@@ -17,6 +17,7 @@ from planloom.providers.usage import is_from_cache
 
 _ALWAYS_GIVE_A_REASON = ("ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama")
 _RAW_ARGUMENTS = ("arguments", "partial_json", "input")  # OpenAI's Responses API, Anthropic and Bedrock.
+_CONFIGURABLE = ("_ConfigurableModel", "DynamicRunnable")
 _RUN_LOCALLY = ("ChatOllama", "ChatHuggingFace", "ChatLlamaCpp")
 _sends_finish_reasons = ModelSet()
 _starts_in_thought = ModelSet()
@@ -70,13 +71,13 @@ class StreamWatch(BaseCallbackHandler):
         models = list(chat_models(model))
         # LangChain hands callbacks the model's own `_serialized`, which tells it from a fallback of its class.
         models = [each for each in models if getattr(each, "_serialized", None) is self._serialized] or models
-        if self._streamed and _is_cut(models, reply):
+        if self._streamed and _is_cut(models, self._serialized, reply):
             raise IncompleteStreamError(
                 "The model's stream ended midway, with no finish reason. If this server sends one only "
                 "sometimes, set require_finish_signal=False on the model.",
                 raw_message=reply,
             )
-        if is_from_cache(reply) and _is_cut(models, reply):
+        if is_from_cache(reply) and _is_cut(models, self._serialized, reply):
             # LangChain cached the stream before it was refused above. An error would recur on every resume.
             metadata = reply.response_metadata | {"finish_reason": "incomplete"}
             return reply.model_copy(update={"response_metadata": metadata})
@@ -107,12 +108,16 @@ def _calls_in(reply: AIMessage) -> list[ToolCallChunk]:
     ]
 
 
-def _is_cut(models: list[Any], reply: AIMessage) -> bool:
+def _is_cut(models: list[Any], serialized: dict[str, Any], reply: AIMessage) -> bool:
     """A missing finish reason shows a cut stream, if each of the `models` that may have sent it gives one."""
     if finish_reasons(reply) or reply.response_metadata.get("done"):  # An old Ollama says only "done".
         if len(models) == 1 and "model_provider" in reply.response_metadata:
             _sends_finish_reasons.add(models[0])
         return False
+    # A configurable model builds the real one for each call, and only callbacks are told of it.
+    is_hidden = any(is_a(model, *_CONFIGURABLE) for model in models)
+    if is_hidden and any(name in _ALWAYS_GIVE_A_REASON for name in serialized.get("id", ())):
+        return "require_finish_signal" not in str(serialized)  # It is there only if the user has set it.
     return all(_gives_a_reason(model, reply) for model in models)
 
 

@@ -228,3 +228,18 @@ def test_cut_arguments_are_refused_from_the_cache_too(serve, provider, run):
     for _ in range(2):
         run.stream(agent, given(STEP), stream_mode="messages")
     assert spy.calls == [("add", {"a": 1, "b": 450})] * 2
+
+
+@pytest.mark.parametrize("provider", [Anthropic, Gemini, Ollama])
+def test_a_configurable_models_cut_stream_is_noticed(serve, provider, run):
+    text = "The dose is 250 mg, taken twice a day with water."
+    server = serve(provider, [Cut(text, clean=True), text, Cut(text, clean=True)])
+    agent = steps_only(server.model(configurable_fields=("temperature",)), checkpointer=InMemorySaver())
+    with pytest.raises(IncompleteStreamError):
+        run.stream(agent, given(STEP), stream_mode="messages")
+    *_, (_, out) = run.stream(agent, None, stream_mode=["messages", "values"])
+    assert results(out) == {"step": text}
+
+    trusted = steps_only(server.model(configurable_fields=("temperature",), require_finish_signal=False))
+    *_, (_, out) = run.stream(trusted, given(STEP), stream_mode=["messages", "values"])
+    assert out["status"] == "completed"
