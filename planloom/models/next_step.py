@@ -40,6 +40,14 @@ _IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", r
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
+# A block of any language, or a span. It ends at a fence as long as its own, so it may quote shorter ones.
+# One that never ends is no block: a stray fence must not hide the words after it.
+_BLOCK = re.compile(
+    r"(?<!`)(?P<span>`++)[^`\n]++(?P=span)"
+    r"|(?P<margin>^[ \t]*+)?(?<![`~])(?P<fence>`{3,}+|(?(margin)~{3,}+|(?!)))[ \t]*+(?P<language>[\w+-]*+)"
+    r"(?(margin)[^`\n]*+|[ \t\r]*+)\n(?s:.*?)(?P=fence)[ \t\r]*+$",
+    re.MULTILINE,
+)
 _TEXT_OR_FENCE = re.compile(
     r"""(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?:(?P=long)|\\?\Z)|(?P<short>["'])(?:\\.|[^\\\n])*?(?P=short)"""
     rf"|(?P<comment>#[^\n]*)|(?P<fence>{_CLOSES_BLOCK.pattern})",
@@ -167,7 +175,7 @@ def _word_of_prose(text: str) -> str:
 
     A question that the reply goes on to answer, as a flashcard does, waits for nobody.
     """
-    said = [found[1] for found in _IN_PROSE.finditer(text) if text.count("```", 0, found.start()) % 2 == 0]
+    said = _IN_PROSE.findall(_BLOCK.sub("code", text))
     return "UNABLE" if "UNABLE" in said else next(reversed(said), "ANSWER")
 
 

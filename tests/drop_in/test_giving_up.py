@@ -14,6 +14,10 @@ GIVING_UP = [
     'It gave {"stock": 0}.\nUNABLE: None is left.',
     "It gave:\n```\nstock 0\n```\nUNABLE: None is left.",
     "**UNABLE: None is left.**",
+    "It gave:\n````\n```\n````\nUNABLE: None is left.",
+    "It gave:\n````\nstock 0\n```\nUNABLE: None is left.",
+    "It gave: ```\nstock 0```\nUNABLE: None is left.\n```\nlog\n```",
+    "It gave ```0```\nUNABLE: None is left.\n```\nlog\n```",
 ]
 
 
@@ -46,8 +50,17 @@ def test_giving_up_outlasts_a_hook_that_rewords_it(run, reply):
 
 
 @pytest.mark.parametrize("build", [reviewed_by, summarized_by])
-def test_a_line_of_a_code_block_gives_nothing_up(run, build):
-    reply = "The log says:\n```\nUNABLE: no disk\n```"
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The log says:\n```\nUNABLE: no disk\n```",
+        "The page says:\n````\n```\nUNABLE: no disk\n```\n````",
+        "The page says:\n```markdown\n```text\nUNABLE: no disk\n```\n```",
+        "The page says:\n~~~\n```\nlog\n```\nUNABLE: no disk\n~~~",
+        "Use ``` to quote:\n```\nUNABLE: no disk\n```",
+    ],
+)
+def test_a_line_of_a_code_block_gives_nothing_up(run, build, reply):
     out = run(build(reply), GOAL)
     assert (answer(out), out["status"]) == (reply, "completed")
 
