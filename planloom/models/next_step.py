@@ -3,7 +3,6 @@
 import contextvars
 import dataclasses
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,9 +15,10 @@ from planloom.models.asking import UnusableReplyError, ask
 from planloom.models.hooked_call import Prompt
 from planloom.models.native_calls import as_program
 from planloom.plans.checks import Rules, checked_plan
-from planloom.plans.plan import Plan, looks_like_plan
-from planloom.programs.parsing import unindented
-from planloom.providers import native
+from planloom.plans.plan import Plan, looks_like_plan, read_plan
+from planloom.programs.parsing import parse, unindented
+from planloom.programs.vocabulary import ANSWER, Vocabulary
+from planloom.providers import lenient_json, native
 from planloom.providers.reasoning import (
     after_closing_tag_in_prose,
     after_closing_tags,
@@ -30,6 +30,7 @@ from planloom.session import early_calls
 from planloom.session.session import Session
 from planloom.session.settings import Node
 from planloom.state.turn import Reply, Turn
+from planloom.tasks.records import RUN_FIELDS
 from planloom.tasks.spelling import fold
 from planloom.tasks.values import as_text, clean_text, shorten, to_json
 
@@ -57,6 +58,10 @@ _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
 _BARE_CODE = re.compile(r"^[ \t`]*(\w+ = )?\w+\(", re.MULTILINE)
+# A line that begins as an assignment or a call, with the lines that continue it.
+_STATEMENT = re.compile(r"^([ \t]*+)((?:\w+ = |\w+\().*(?:\n\1[ \t)\]}].*)*)", re.MULTILINE)
+_DEFINES = re.compile(r"^[ \t]*+(?:async )?(?:def|function) (\w+)", re.MULTILINE)
+_NO_LANGUAGE = ("", "tool_code")  # The last is Gemini's tag for the calls that it wants made.
 _FORMS = "reply with one ```python block, or begin with ANSWER:, QUESTION: or UNABLE:"
 _NO_PLAN = (
     "the reply holds no plan, so nothing was run; put code in one ```python block, or else begin with ANSWER:, "
@@ -187,14 +192,42 @@ def answer_so_far(text: str) -> str:
     return words if marker else _MAY_OPEN_PROGRAM.split(words, maxsplit=1)[0].rstrip()
 
 
-def check_is_no_program(text: str, callees: Collection[str]) -> None:
-    """An answer may show code. A block that calls one of `callees`, and does not define it, was meant to run."""
-    code = "\n".join(_block_at(text, opener.end())[0] for opener in _OPENS_PROGRAM.finditer(text))
+def check_is_no_plan(text: str, names: Vocabulary, *, expects_json: bool) -> None:
+    """An answer may show code or JSON. If that calls what only the agent can call, it was meant to run."""
+    programs = [_block_at(text, opener.end())[0] for opener in _OPENS_PROGRAM.finditer(text)]
+    untagged = _BLOCK.sub(lambda block: "code" if block["language"] not in _NO_LANGUAGE else block[0], text)
+    programs += [found[2] for found in _STATEMENT.finditer(untagged) if _is_python(found[2])]
+    for span in [] if expects_json else lenient_json.candidates(text):
+        if looks_like_plan(span.value):
+            plan, faults = read_plan(span.value)
+            programs.append(plan.program or "")
+            has_sound_tasks = all(len(fault.location) < 2 for fault in faults)  # Notes may stand beside them.
+            if has_sound_tasks and _has_work_for(names, plan.tasks):
+                raise PlanError([_NO_PROGRAM_NOW])
     # A comment or a string calls nothing, unless it has the braces of an f-string.
-    code = _TEXT_OR_FENCE.sub(lambda found: found[0] if "{" in found[0] else " ", code)
-    called = set(re.findall(r"(?<![\w.])(\w+)\(", code)) - set(re.findall(r"\bdef (\w+)", code))
-    if not called.isdisjoint(callees):
+    code = _TEXT_OR_FENCE.sub(lambda found: found[0] if "{" in found[0] else " ", "\n".join(programs))
+    called = set(re.findall(r"(?<![\w.])(\w+)\(", code)) - set(_DEFINES.findall(text))
+    if not called.isdisjoint({*names.tools, *names.owners, ANSWER}):
         raise PlanError([_NO_PROGRAM_NOW])
+
+
+def _is_python(text: str) -> bool:
+    try:
+        parse(text)
+    except PlanError:
+        return False
+    return True
+
+
+def _has_work_for(names: Vocabulary, tasks: Any) -> bool:
+    """Whether a task names a tool or an owner of the agent. One with a status or a result is a report."""
+    return isinstance(tasks, list) and any(
+        task.get("tool") in (*names.tools, *names.signatures)
+        or task.get("owner") in names.owners.values()
+        or _has_work_for(names, task.get("subtasks"))
+        for task in tasks
+        if task.keys().isdisjoint(RUN_FIELDS)
+    )
 
 
 def _depends_on_a_kept_tag(text: str, before: str, word: str, words: str) -> bool:

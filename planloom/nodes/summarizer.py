@@ -16,11 +16,11 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask
-from planloom.models.next_step import answer_so_far, check_is_no_program, split_answer
+from planloom.models.next_step import answer_so_far, check_is_no_plan, split_answer
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
-from planloom.programs.vocabulary import ANSWER, Vocabulary
+from planloom.programs.vocabulary import Vocabulary
 from planloom.providers.replies import ending_fault, final_text
 from planloom.providers.streams import may_stream_thoughts
 from planloom.runtime.meter import BudgetSpentError
@@ -266,7 +266,7 @@ def _read(settings: Settings, draft: str, reply: AIMessage) -> _Answer:
     marker, words = split_answer(final_text(reply))
     if not marker and words != draft:
         names = Vocabulary(settings.tools, settings.agents.keys())
-        check_is_no_program(words, {*names.tools, *names.owners, ANSWER})
+        check_is_no_plan(words, names, expects_json=settings.response_format is not None)
     stop = {
         "QUESTION: ": Stop(reason="needs_input", detail=words),
         "UNABLE: ": Stop(reason="review_unsatisfied", detail="the model could not write the answer"),

@@ -362,6 +362,29 @@ def test_a_summarizers_program_is_no_answer(run, reply, response_format):
     assert out.get("structured_response") is None
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"thought": "Send it.", "tasks": [{"id": "t", "tool": "echo", "args": {"value": 1}}]}',
+        'Next:\n```json\n[{"id": "t", "subtasks": [{"id": "u", "tool": "echo"}]}]\n```',
+        '{"program": "echo(1)"}',
+        "```\nfor name in names:\n    echo(name)\n```",
+        "```tool_code\nprint(echo(1))\n```",
+        'I will send it.\nsent = echo(\n    {"to": "Ann"}\n)\nThen I am done.',
+    ],
+)
+def test_a_summarizers_json_plan_or_untagged_program_is_no_answer(run, reply):
+    out = run(summarized_by(*[reply] * 3), GOAL)
+    assert ending(out) == ("partial", "invalid_response")
+    assert answer(out).startswith("Three.")
+
+
+def test_a_response_format_may_ask_for_a_plan(run):
+    reply = '{"tasks": [{"tool": "echo"}]}'
+    out = run(summarized_by(reply, response_format={"type": "object"}), GOAL)
+    assert out["structured_response"] == {"tasks": [{"tool": "echo"}]}
+
+
 def test_a_summarizers_program_is_sent_back_and_never_streamed(run):
     heard = run.stream(summarized_by(MORE, "It is three."), GOAL, stream_mode="messages")
     assert "".join(chunk.text for chunk, _ in heard) == "It is three."
@@ -374,6 +397,14 @@ def test_a_summarizers_program_is_sent_back_and_never_streamed(run):
         program("def add(a, b):", "    return a + b", "add(1, 2)"),
         program("# add(a, b) would do the same", "print('answer(s):', 1 + 2)"),
         f"ANSWER: {MORE}",
+        "add(1, 2) gave 3 (as expected)",
+        "Calls made:\n- add(1, 2)",
+        "```js\nadd(1, 2);\n```",
+        "```\ndef add(a, b):\n    return a + b\nadd(1, 2)\n```",
+        '{"answer": 3}',
+        '{"tasks": [{"title": "Paint the door", "tool": "brush"}]}',
+        '[{"tool": "add", "args": {"a": 1, "b": 2}, "result": 3}]',
+        '[{"tool": "add", "sum": 3}]',
     ],
 )
 def test_a_summarizers_answer_may_show_code(run, reply):
