@@ -41,13 +41,12 @@ _IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", r
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
-# A block of any language, or a span. It ends at a fence as long as its own, so it may quote shorter ones.
-# One that never ends is no block: a stray fence must not hide the words after it.
+# Fenced text of any language. It ends at a fence as long as its own that names no language, so it may quote
+# others. A fence that is a word of a sentence, or is never closed, must not hide the words after it.
 _BLOCK = re.compile(
-    r"(?<!`)(?P<span>`++)[^`\n]++(?P=span)"
-    r"|(?P<margin>^[ \t]*+)?(?<![`~])(?P<fence>`{3,}+|(?(margin)~{3,}+|(?!)))[ \t]*+(?P<language>[\w+-]*+)"
-    r"(?(margin)[^`\n]*+|[ \t\r]*+)\n(?s:.*?)(?P=fence)[ \t\r]*+$",
-    re.MULTILINE,
+    r"(?<!`)(?!(?<=\w )`++ \w)(?P<fence>`{3,}+|^~{3,}+) ?(?P<language>[\w+-]*+)"
+    r".*?(?P=fence)[`~]*+(?![\w+-]++\r?\n)",
+    re.MULTILINE | re.DOTALL,
 )
 _TEXT_OR_FENCE = re.compile(
     r"""(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?:(?P=long)|\\?\Z)|(?P<short>["'])(?:\\.|[^\\\n])*?(?P=short)"""

@@ -14,6 +14,8 @@ GIVING_UP = [
     'It gave {"stock": 0}.\nUNABLE: None is left.',
     "It gave:\n```\nstock 0\n```\nUNABLE: None is left.",
     "**UNABLE: None is left.**",
+    "It gave ```[0,\n0]```\nUNABLE: None is left.\n```\nlog\n```",
+    "It gave:\n```\nstock 0\n```.\nUNABLE: None is left.\n```\nlog\n```",
     "It gave:\n````\n```\n````\nUNABLE: None is left.",
     "It gave:\n````\nstock 0\n```\nUNABLE: None is left.",
     "It gave: ```\nstock 0```\nUNABLE: None is left.\n```\nlog\n```",
