@@ -136,55 +136,76 @@ def _are_replaced(
     inputs: Any,
 ) -> bool:
     failed, later = _failures(dropped), [task for task in tasks if plan_of(task) >= plan]
+    if _have_failed_again(failed, later) or _was_a_harmless_slip(dropped, later):
+        return True
+    caught = _caught_before_raising(dropped, tasks)
+    calls = _new_calls([*dropped, *caught], plan, tasks)
+    acts = [part for part in (*failed, *caught) if _was_to_act(part, side_effects)]
+    if acts and not _was_redirected(dropped):
+        calls = [call for call in calls if _may_have_acted(call, side_effects)]
+    if not (acts and calls):
+        return bool(calls)
+    retries, around = _retries(dropped, plan, tasks, side_effects), {references.INPUTS: inputs}
+    steps = words_of_steps(tasks, around)
+    beyond = functools.partial(_standing_in, calls, [*failed, *caught], retries, steps, side_effects)
+    tries = [(plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts]
+    needed = _corrections_needed(tries)
+    # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
+    numbers = _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects)
+    return all(
+        len(beyond(unreached)) >= needed or beyond(unreached + unfilled)
+        for unreached, unfilled in (unreached_calls(as_of(number, tasks), around) for number in numbers)
+    )
+
+
+def _have_failed_again(failed: Sequence[TaskRecord], later: Sequence[TaskRecord]) -> bool:
+    """If the same calls have, it is those failures that stand."""
     again = Counter(part["digest"] for part in _failures(later) if part["tool"] and part["digest"])
-    if failed and Counter(part["digest"] for part in failed) <= again:
-        return True  # The same calls have failed again, and it is those failures that stand.
+    return bool(failed) and Counter(part["digest"] for part in failed) <= again
+
+
+def _was_a_harmless_slip(dropped: Sequence[TaskRecord], later: Sequence[TaskRecord]) -> bool:
+    """Whether no call failed, and now that the computation works, it shows that none is due."""
+    is_slip = all(map(holds_variables, _failures(dropped))) and not any(map(_raised_on_purpose, dropped))
+    weighed = named(filter(_chose, later), "tool", "owner")
+    return is_slip and not set(weighed).isdisjoint(named(dropped, "tool", "owner"))
+
+
+def _caught_before_raising(dropped: Sequence[TaskRecord], tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """What `except` or `finally` raises is still the failure of the call that it caught."""
     raising = {
         name for task in filter(_raised_on_purpose, dropped) for name in (task["id"], *task["blocked_by"])
     }
-    is_slip = all(map(holds_variables, failed)) and not raising
-    weighed = named((task for task in later if _chose(task)), "tool", "owner")
-    if is_slip and set(weighed).intersection(named(dropped, "tool", "owner")):
-        return True  # No call failed, and now that the computation works, it shows that none is due.
-    # What `except` or `finally` raises is still the failure of the call that it caught.
-    caught = [part for _, part in handled(task for task in tasks if task["id"] in raising)]
-    calls = _new_calls([*dropped, *caught], plan, tasks)
-    # A person may refuse with "just draft it". After a JSON plan, a review judges whether that was done.
-    is_redirected = all(part["cause"] == "rejected" for part in failed) and not any(
-        task["line"] for task in dropped
-    )
-    if acts := [part for part in (*failed, *caught) if _was_to_act(part, side_effects)]:
-        calls = [call for call in calls if is_redirected or _may_have_acted(call, side_effects)]
-        if not calls:
-            return False
-        retries = _retries(dropped, plan, tasks, side_effects)
-        # A plan that came after the last failed act may have been written to replace it, even if it broke off first.
-        tries = [
-            (plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts
-        ]
-        around = {references.INPUTS: inputs}
-        numbers = {number for number, _ in tries}
-        numbers |= {
-            plan_of(task)
-            for task in tasks
-            if plan_of(task) < max(numbers)
-            if any(
-                part["digest"] and _was_to_act(part, side_effects)
-                for part in _calls([task], "failed", "deleted")
-            )
-        }
-        # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
-        plans = [unreached_calls(as_of(number, tasks), around) for number in numbers]
-        steps = words_of_steps(tasks, around)
-        beyond = functools.partial(_standing_in, calls, [*failed, *caught], retries, steps, side_effects)
-        # A call with the words of one that never had its arguments is its retry, and replaces no failure beside it.
-        lacking = Counter(number for number, work in tries if not work)
-        is_alone = not any(work and number in lacking for number, work in tries)
-        needed = max(lacking.values()) if lacking and is_alone else math.inf
-        return all(
-            len(beyond(unreached)) >= needed or beyond(unreached + unfilled) for unreached, unfilled in plans
-        )
-    return bool(calls)
+    return [part for _, part in handled(task for task in tasks if task["id"] in raising)]
+
+
+def _was_redirected(dropped: Sequence[TaskRecord]) -> bool:
+    """A person may refuse with "just draft it". After a JSON plan, a review judges whether that was done."""
+    was_refused = all(part["cause"] == "rejected" for part in _failures(dropped))
+    return was_refused and not any(task["line"] for task in dropped)
+
+
+def _plans_that_failed_to_act(
+    numbers: set[int], tasks: Sequence[TaskRecord], side_effects: SideEffects
+) -> set[int]:
+    """These plans and any such before the last. One after it may have been written to replace it, and broken off."""
+    return numbers | {
+        plan_of(task)
+        for task in tasks
+        if plan_of(task) < max(numbers)
+        for part in _calls([task], "failed", "deleted")
+        if part["digest"] and _was_to_act(part, side_effects)
+    }
+
+
+def _corrections_needed(tries: Sequence[tuple[int, str | None]]) -> float:
+    """How many calls make up for those that never had their arguments, given each failed act's plan and digest.
+
+    A call with the words of such a one is its retry, so no number of them replaces another failure beside it.
+    """
+    lacking = Counter(number for number, work in tries if not work)
+    is_alone = not any(work and number in lacking for number, work in tries)
+    return max(lacking.values()) if lacking and is_alone else math.inf
 
 
 def _standing_in(
