@@ -11,7 +11,7 @@ from typing import Any
 
 from planloom.plans.earlier_calls import DROPPED_IN, completed_in, plan_of, with_results
 from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
-from planloom.plans.unreached import as_of, may_be, unreached_calls, words_of, words_of_steps
+from planloom.plans.unreached import Unreached, as_of, unreached_calls, words_of, words_of_steps
 from planloom.programs.record import handled, holds_variables, is_background
 from planloom.programs.values import RAISED
 from planloom.tasks import edges, references
@@ -167,7 +167,7 @@ def _have_failed_again(failed: Sequence[TaskRecord], later: Sequence[TaskRecord]
 def _was_a_harmless_slip(dropped: Sequence[TaskRecord], later: Sequence[TaskRecord]) -> bool:
     """Whether no call failed, and now that the computation works, it shows that none is due."""
     is_slip = all(map(holds_variables, _failures(dropped))) and not any(map(_raised_on_purpose, dropped))
-    weighed = named(filter(_chose, later), "tool", "owner")
+    weighed = named((task for task in later if _chose(task)), "tool", "owner")
     return is_slip and not set(weighed).isdisjoint(named(dropped, "tool", "owner"))
 
 
@@ -214,21 +214,24 @@ def _standing_in(
     retries: Collection[str | None],
     steps: Mapping[str | None, list[str]],
     side_effects: SideEffects,
-    unreached: Sequence[set[str]],
+    unreached: Sequence[Unreached],
 ) -> list[TaskRecord]:
     """A call stands in for none of the `failed` if all that it does was due anyway, as a retry or as `unreached`."""
     tried = {work: words for part in failed for work, words in _acts(part, "failed", side_effects).items()}
     tried = {part["digest"]: steps[part["digest"]] for part in failed if part["digest"] in steps} | tried
 
-    left = sorted(unreached, key=len)  # Each accounts for one call, and the closest fit is taken first.
+    # One that repeats is never used up. Any other accounts for one call, and the closest fit is taken first.
+    left = sorted(unreached, key=lambda due: (not due.repeats, sum(map(len, due.words))))
 
     def was_due(work: str | None, words: list[str]) -> bool:
         if work in tried or words in tried.values():  # An unreached call may have all of its words, and more.
             return work in retries
         if work in retries:
             return True
-        fitting = next((index for index, due in enumerate(left) if may_be(due, words)), None)
-        return fitting is not None and bool(left.pop(fitting))
+        fitting = next((index for index, due in enumerate(left) if due.may_be(words)), None)
+        if fitting is not None and not left[fitting].repeats:
+            del left[fitting]
+        return fitting is not None
 
     def stands_in(call: TaskRecord) -> bool:
         work, acts = call["digest"], _acts(call, "completed", side_effects)

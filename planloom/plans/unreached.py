@@ -7,12 +7,12 @@ missing too has the words of its own call. A model step or an owner's task is kn
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from planloom.errors import InputError
 from planloom.plans.earlier_calls import plan_of
-from planloom.programs.values import EXIT
 from planloom.tasks import references
 from planloom.tasks.conditions import holds
 from planloom.tasks.records import TaskRecord, full, is_direct
@@ -20,23 +20,40 @@ from planloom.tasks.values import as_json, parsed
 
 _Values = Mapping[str, Any]
 """What each name that a reference may start with stands for."""
-_Worded = tuple[TaskRecord, list[str]]
+_Words = frozenset[frozenset[str]]
+"""The words of each of several values. They are kept apart because every round of a loop may share a large one."""
 _NOT_WORDS = re.compile(r"\\+[nrt]|\w*…\[cut, \d+ chars in all\]")
-_ANYTHING = "__anything__"
-"""Stands for the words of a large value. Each round of a loop may read all its rows, and listing them would be slow."""
-_LARGE = 300
+_PICKS_A_FIELD = re.compile(r"\w+ = (\w+)(?:\[\w+\])*(?:\[|\.get\()['\"](\w+)['\"][\])](?:\.\w+\(\))*")
+"""A computation such as `to = rows[i]['email'].lower()`, with its variable and its key."""
 _PROGRESS = ("status", "cause", "result", "digest", "children")
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """A call that a plan might still have made."""
+
+    tools: frozenset[str]
+    words: _Words
+    has_failed: bool
+    """Whether it failed before it had its arguments, as on a reference to a wrong key."""
+    repeats: bool = False
+    """Whether it lies in a loop of unknown length, and so stands for any number of calls."""
+
+    def may_be(self, words: Sequence[str]) -> bool:
+        return words[0] in self.tools and not set(words[1:]).difference(*self.words)
+
+
+@dataclass(frozen=True)
+class _Unknown:
+    """A value that was never worked out, with the words of what would have gone into it."""
+
+    words: _Words
 
 
 def words_of(tool: str, args: Any) -> list[str]:
     """The words of a call, from its arguments or from the text that the record has of it."""
     text = args.removeprefix(tool) if isinstance(args, str) else as_json(args)
     return [tool, *re.findall(r"\w+", _NOT_WORDS.sub(" ", text).casefold())]
-
-
-def may_be(unreached: set[str], words: Sequence[str]) -> bool:
-    """Whether the call with these words may be the one that was not reached."""
-    return unreached.issuperset(words[:1] if _ANYTHING in unreached else words)
 
 
 def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
@@ -53,111 +70,171 @@ def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     ]
 
 
-def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> tuple[list[set[str]], list[set[str]]]:
-    """The words of each call that these tasks were sure to make, and did not get to.
-
-    With them come those of each call that failed before it had its arguments, as on a reference to a wrong key.
-    """
-    unreached: list[set[str]] = []
-    unfilled: list[set[str]] = []
-    for call, words in _worded(tasks, around, started=False):
-        (unfilled if call["status"] == "failed" else unreached).append({*words, *(call["tools"] or ())})
-    return unreached, unfilled
+def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> tuple[list[Unreached], list[Unreached]]:
+    """The calls that these tasks might still have made, and those that failed before they had their arguments."""
+    calls = list(_Reader().calls(tasks, around))
+    return [call for call in calls if not call.has_failed], [call for call in calls if call.has_failed]
 
 
 def words_of_steps(tasks: Sequence[TaskRecord], around: _Values) -> dict[str | None, list[str]]:
     """What each step that started was asked to do, by its digest. An owner's task is a step too."""
-    calls = _worded(tasks, around, started=True)
-    return {call["digest"]: words for call, words in calls if not is_direct(call)}
-
-
-def _worded(tasks: Sequence[TaskRecord], around: _Values, *, started: bool) -> Iterator[_Worded]:
-    """The calls that were started, or else those that were not reached."""
-    values = {**around, **{task["id"]: task["result"] for task in tasks if task["status"] == "completed"}}
+    values = _with_results(tasks, around)
+    steps: dict[str | None, list[str]] = {}
     for task in tasks:
-        is_try = "catches" in (task["block"] or ())  # It completes even if its body breaks off.
-        if not _is_taken(task, values) or (task["status"] == "completed" and not (is_try or started)):
-            continue
-        calls: list[_Worded] = []
-        if task["code"] is not None:
-            if task["id"] not in values:
-                given = [task["code"], _filled(task["args"], values)]
-                values[task["id"]] = [_ANYTHING] if _is_large(given) else _made_from([words_of("", given)])
-        elif task["block"] is not None or task["for_each"] is not None:
-            calls += _in_rounds(task, values, started=started)
+        if task["block"] is not None or task["for_each"] is not None:
+            items, state = parsed(_filled(task["for_each"], values)), _filled(task["args"], values)
+            rounds = {child["id"]: child for child in task["children"]}
+            for index, item in enumerate(items if isinstance(items, list) else [items] * len(rounds)):
+                if record := rounds.get(str(index)):
+                    body, bound = _round(task, record, item, state)
+                    steps |= words_of_steps(body, {**values, **bound})
         elif isinstance(task["subtasks"], list):
-            calls += _worded(_as_they_ran(task["subtasks"], task["children"]), values, started=started)
-        elif bool(task["digest"]) == started and (words := _asked(task, values)):
-            calls.append((task, words))
-        if not started:  # What a task would have given is made from what would have gone into it.
-            values.setdefault(task["id"], _made_from(words for _, words in calls))
-        yield from calls
+            steps |= words_of_steps(_as_they_ran(task["subtasks"], task["children"]), values)
+        elif task["digest"] and not is_direct(task) and (request := _request(task, values)):
+            parts = [part for part in _filled(request, values) if part is not None]
+            steps[task["digest"]] = words_of(_callee(task), parts)
+    return steps
 
 
-def _is_taken(task: TaskRecord, values: _Values) -> bool:
-    """Whether its condition is known to hold. A call that might never have run was not due."""
-    if task["when"] is None or task["status"] in ("completed", "failed"):
-        return True
-    when = _filled(task["when"], values)
-    with contextlib.suppress(InputError):
-        return task["cause"] != "condition" and holds(
-            when.get("value"), when.get("op", "=="), when.get("to", True)
-        )
-    return False
+class _Reader:
+    """Goes through what a plan has left undone. It lists the words of each value once."""
+
+    def __init__(self) -> None:
+        self._listed: dict[int, tuple[Any, _Words]] = {}
+        """By a value's `id`. The value is held so that no other gets that id."""
+        self._fields: dict[tuple[int, str], tuple[Any, list[Any]]] = {}
+        """Likewise, all that a value has under a key."""
+
+    def calls(self, tasks: Sequence[TaskRecord], around: _Values) -> Iterator[Unreached]:
+        values = _with_results(tasks, around)
+        for task in tasks:
+            is_try = "catches" in (task["block"] or ())  # It completes even if its body breaks off.
+            if task["status"] == "completed" and not is_try:
+                continue
+            if _is_ruled_out(task, values):  # So is a branch inside it, whose condition it would have bound.
+                values[task["id"]] = dict.fromkeys(task["binds"] or ()) or None
+            elif task["code"] is not None:
+                if task["id"] not in values:
+                    values[task["id"]] = _Unknown(self._computed_from(task, values))
+            else:
+                calls = list(self._calls_of(task, values))
+                values.setdefault(task["id"], _Unknown(frozenset().union(*(call.words for call in calls))))
+                yield from calls
+
+    def _calls_of(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
+        if task["block"] is not None or task["for_each"] is not None:
+            yield from self._in_rounds(task, values)
+        elif isinstance(task["subtasks"], list):
+            yield from self.calls(_as_they_ran(task["subtasks"], task["children"]), values)
+        elif not task["digest"] and (request := _request(task, values)):
+            tools = frozenset([_callee(task), *(task["tools"] or ())])
+            yield Unreached(tools, self._words(request, values), has_failed=task["status"] == "failed")
+
+    def _in_rounds(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
+        """A loop of unknown length has the rounds that it began, and one that stands for all the rest."""
+        rounds = {child["id"]: child for child in task["children"]}
+        state = _Unknown(self._words(task["args"], values))
+        items = [None] if "catches" in (task["block"] or ()) else parsed(_filled(task["for_each"], values))
+        if is_open := not isinstance(items, list):
+            items = [_Unknown(self._words(task["for_each"], values))] * (len(rounds) + 1)
+        elif isinstance(task["for_each"], list):  # It was written out, and may refer to missing results.
+            items = [
+                item if _is_known(written, values) else _Unknown(self._words(written, values))
+                for written, item in zip(task["for_each"], items, strict=True)
+            ]
+        for index, item in enumerate(items):
+            # A loop with no rounds may have failed on the reference to its list.
+            record = rounds.get(str(index)) or full({} if rounds else {"status": task["status"]})
+            if record["status"] != "completed":
+                body, bound = _round(task, record, item, state)
+                for call in self.calls(body, {**values, **bound}):
+                    yield replace(call, repeats=True) if is_open and index == len(rounds) else call
+
+    def _computed_from(self, task: TaskRecord, values: _Values) -> _Words:
+        """The words of all that a computation reads, or only of the field that it picks if it might not have run.
+
+        Such rounds outnumber the calls that they would have made, so they would account for a corrected key too.
+        """
+        if not _is_known(task["when"], values) and (picks := _PICKS_A_FIELD.fullmatch(task["code"])):
+            rows, key = _filled((task["args"] or {}).get(picks[1]), values), picks[2]
+            if (id(rows), key) not in self._fields:
+                self._fields[id(rows), key] = rows, list(_under(key, parsed(rows)))
+            if found := self._fields[id(rows), key][1]:
+                return self._words_in(found)
+        return self._words(task["args"], values) | self._words_in(task["code"])
+
+    def _words(self, template: Any, values: _Values) -> _Words:
+        """A reference that cannot be followed gives all that is known of the name that it starts with."""
+        if isinstance(template, dict | list):
+            parts = [*template, *template.values()] if isinstance(template, dict) else template
+            return frozenset().union(*(self._words(part, values) for part in parts))
+        with contextlib.suppress(references.UnresolvedError):
+            if _is_known(template, values):
+                return self._words_in(references.resolve(template, values.get))
+        sources = [values.get(found.name) for found in references.find(template)]
+        return self._words_in(template).union(*map(self._words_in, sources))
+
+    def _words_in(self, value: Any) -> _Words:
+        if isinstance(value, _Unknown):
+            return value.words
+        if id(value) not in self._listed:
+            self._listed[id(value)] = value, frozenset([frozenset(words_of("", [value])[1:])])
+        return self._listed[id(value)][1]
 
 
-def _is_large(value: Any) -> bool:
-    parts = [value]
-    for part in parts:
-        if isinstance(part, dict | list):
-            if len(parts) + len(part) > _LARGE:
-                return True
-            parts += part.values() if isinstance(part, dict) else part
-    return False
+def _under(key: str, value: Any) -> Iterator[Any]:
+    if isinstance(value, dict) and key in value:
+        yield value[key]
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _under(key, part)
 
 
-def _made_from(calls: Iterable[list[str]]) -> list[str]:
-    """What stands for a missing result. It has each word once, or a chain of results would double at every link."""
-    return [" ".join(dict.fromkeys(word for words in calls for word in words[1:]))]
+def _with_results(tasks: Sequence[TaskRecord], around: _Values) -> dict[str, Any]:
+    return {**around, **{task["id"]: task["result"] for task in tasks if task["status"] == "completed"}}
 
 
-def _asked(call: TaskRecord, values: _Values) -> list[str]:
-    """The words of a call as it was planned. An `ask` that can only reply has none."""
+def _is_known(template: Any, values: _Values) -> bool:
+    names = (found.name for found in references.find(template))
+    return all(name in values and not isinstance(values[name], _Unknown) for name in names)
+
+
+def _is_ruled_out(task: TaskRecord, values: _Values) -> bool:
+    """Whether its condition is known to be false."""
+    if task["when"] and task["status"] not in ("completed", "failed") and _is_known(task["when"], values):
+        with contextlib.suppress(InputError, references.UnresolvedError):
+            when = references.resolve(task["when"], values.get)
+            return not holds(when.get("value"), when.get("op", "=="), when.get("to", True))
+    return bool(task["cause"] == "condition")
+
+
+def _callee(call: TaskRecord) -> str:
+    return str(call["tool"] or call["owner"] or "")
+
+
+def _request(call: TaskRecord, values: _Values) -> list[Any]:
+    """What a call is given, as it was planned. A computation, or an `ask` that can only reply, has nothing."""
     if is_direct(call):
-        return words_of(call["tool"], [_filled(call["args"], values)])
-    if not call["ask"]:
-        request = [*_filled([call["subject"], call["description"]], values), values.get(references.ITEM)]
-    elif call["tools"] or call["owner"]:
-        request = _filled(list(call["args"].values()), values)
-    else:
-        return []
-    return words_of(call["tool"] or call["owner"] or "", [part for part in request if part is not None])
+        return [call["args"]]
+    if call["ask"]:
+        return list(call["args"].values()) if call["tools"] or call["owner"] else []
+    item = [f"${{{references.ITEM}}}"] if references.ITEM in values else []
+    return [call["subject"], call["description"], *item] if call["code"] is None else []
 
 
-def _in_rounds(task: TaskRecord, values: _Values, *, started: bool) -> Iterator[_Worded]:
-    items = parsed(_filled(task["for_each"], values))
-    rounds, form = {child["id"]: child for child in task["children"]}, task["block"]
-    if form and any(EXIT in (part.get("binds") or ()) for part in task["subtasks"]):
-        # A `while`, or a loop with a `break`, was sure of only the rounds that it began.
-        items = (items if isinstance(items, list) else [items] * len(rounds))[: max(len(rounds), 1)]
-    for index, item in enumerate(items if isinstance(items, list) else [items]):
-        # A loop with no rounds may have failed on the reference to its list.
-        record = rounds.get(str(index)) or full({} if rounds else {"status": task["status"]})
-        if (str(index) not in rounds) if started else (record["status"] == "completed"):
-            continue
-        if form is None:
-            body = _as_they_ran([task | {"id": record["id"], "for_each": None}], [record])
-            bound = {references.ITEM: item}
-        else:
-            bound = {form["state"]: _filled(task["args"], values)} | {
-                part["id"]: {part["binds"][0]: item}
-                for part in task["subtasks"]
-                if part["id"] == form.get("item")
-            }
-            body = _as_they_ran(
-                [part for part in task["subtasks"] if part["id"] not in bound], record["children"]
-            )
-        yield from _worded(body, {**values, **bound}, started=started)
+def _round(task: TaskRecord, record: TaskRecord, item: Any, state: Any) -> tuple[list[TaskRecord], _Values]:
+    """The tasks of one round or item of a loop, and the names that it binds for them."""
+    if (form := task["block"]) is None:
+        return _as_they_ran([task | {"id": record["id"], "for_each": None}], [record]), {
+            references.ITEM: item
+        }
+    bound = {form["state"]: state} | {
+        part["id"]: item if isinstance(item, _Unknown) else {part["binds"][0]: item}
+        for part in task["subtasks"]
+        if part["id"] == form.get("item")
+    }
+    body = [part for part in task["subtasks"] if part["id"] not in bound]
+    return _as_they_ran(body, record["children"]), bound
 
 
 def _as_they_ran(planned: Sequence[TaskRecord], records: Sequence[TaskRecord]) -> list[TaskRecord]:
@@ -167,12 +244,12 @@ def _as_they_ran(planned: Sequence[TaskRecord], records: Sequence[TaskRecord]) -
 
 
 def _filled(template: Any, values: _Values) -> Any:
-    """Fill in references. One that cannot be followed gives all that is known of the name that it starts with."""
+    """Fill in references. Text with one that cannot be followed is left as it is."""
     if isinstance(template, dict):
         return {key: _filled(value, values) for key, value in template.items()}
     if isinstance(template, list):
         return [_filled(value, values) for value in template]
-    try:
-        return references.resolve(template, values.get)
-    except references.UnresolvedError:
-        return {template: [values.get(found.name) for found in references.find(template)]}
+    with contextlib.suppress(references.UnresolvedError):
+        if _is_known(template, values):
+            return references.resolve(template, values.get)
+    return template

@@ -299,6 +299,10 @@ def sending(name, to, **fields):
         program("for row in echo([{'to': 'nobody'}, {'to': 'Cy'}]):", "    send(row['to'].lower())"),
         program("for team in [['nobody'], ['cy']]:", "    for to in team:", "        send(f'{to}')"),
         program("for to in ['nobody']:", "    send(to)", "    send('cy')"),
+        program("left = ['ann', 'nobody', 'cy']", "while left:", "    send(left.pop(0))"),
+        program("if send('nobody'):", "    send('cy')"),
+        program("for to in ['nobody', 'cy']:", "    if to != 'ed':", "        send(to)"),
+        program("for to in ['nobody', 'cy']:", "    if send(to) is None:", "        break"),
         program("send('nobody')", "send('cy')"),
         program("send('nobody')", "[send(to) for to in ['cy']]"),
         program("for to in ['nobody', 'cy']:", "    row = echo({'to': to})", "    send(row['to'])"),
@@ -466,19 +470,20 @@ def test_an_unreached_round_accounts_for_only_one_later_call(run, rows, status):
     "lines",
     [
         ["for i in range(2):", "    if rows[i]['due']:", "        send(rows[i][KEY])"],
-        ["for i in range(2):", "    send(rows[i][KEY])", "    break"],
+        ["for row in rows:", "    send(row[KEY])", "    break"],
         ["if send(rows[0][KEY]) is None:", "    send(rows[0][KEY])"],
+        ["i = 0", "while i < 2:", "    send(rows[i][KEY])", "    i += 1"],
     ],
-    ids=["condition", "break", "fallback"],
+    ids=["condition", "break", "fallback", "while"],
 )
-def test_a_call_that_might_never_have_run_was_not_due(run, lines):
+def test_a_corrected_key_is_not_taken_for_a_call_that_was_due(run, lines):
     rows = "rows = echo([{'name': 'nobody', 'to': 'ann', 'due': 1}, {'name': 'bo', 'to': 'bo', 'due': 0}])"
     first, later = ([line.replace("KEY", repr(key)) for line in lines] for key in ("name", "to"))
     assert run(agent_with(program(rows, *first), program(*later, SENT)), GOAL)["status"] == "completed"
 
 
 @pytest.mark.parametrize(("first_row", "status"), [(0, "completed"), (1, "partial")])
-def test_rounds_that_read_a_large_value_are_told_by_their_number(run, first_row, status):
+def test_rounds_may_read_a_large_value(run, first_row, status):
     rows = "rows = echo([{'name': 'nobody', 'to': f'p{n}'} for n in range(400)])"
     first = program(rows, "for i in range(3):", "    send(rows[i]['name'].lower())")
     later = program(f"for row in rows[{first_row}:3]:", "    send(row['to'])", SENT)
@@ -492,3 +497,18 @@ def test_a_call_that_two_plans_did_not_reach_is_due_once(run, rows, status):
     second = program("for i in range(len(e)):", "    send(e[i]['id'])")
     later = program(f"for row in {rows}:", "    send(row['to'])", SENT)
     assert run(agent_with(first, second, later), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize("count", [3, 400])
+@pytest.mark.parametrize(("repair", "status"), [("pass", "partial"), ("send('ann')", "completed")])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        ["for row in rows[:3]:", "    send(row['to'])"],
+        ["i = 0", "while i < 3:", "    send(rows[i]['to'])", "    i += 1"],
+    ],
+    ids=["for", "while"],
+)
+def test_a_loop_of_unknown_length_accounts_for_any_number_of_calls(run, loop, repair, status, count):
+    first = program(f"rows = echo([{{'to': f'p{{n}}'}} for n in range({count})])", "send('nobody')", *loop)
+    assert run(agent_with(first, program(repair, *loop, SENT)), GOAL)["status"] == status
