@@ -25,9 +25,11 @@ from planloom.plans.earlier_calls import (
     completed_in,
     merged,
     plan_of,
+    running_plan,
     unused_in,
     with_results,
 )
+from planloom.plans.handover import kept_parts
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import (
@@ -232,8 +234,26 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
                     earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
                 for made in outcome.get("patch", {}).get("owner_calls", ()):
                     earlier.reserve([made["entry"]], made["site"])
+            _reserve_handed_over(batch, earlier)
             _EARLIER[batch] = earlier
         return _EARLIER[batch]
+
+
+def _reserve_handed_over(batch: Batch, earlier: EarlierCalls) -> None:
+    """A task may reach the parts that a revision kept for it only after an equal call has asked, or never again."""
+    tasks = current_tasks(batch.session.state)
+    plan, edited = running_plan(tasks), {*batch.recovery.edited, *batch.recovery.released}
+    final = dict(batch.scope.bound) | {
+        name: task["result"]
+        for name, task in batch.scope.records.items()
+        if task["status"] == "completed" and name not in edited
+    }
+    for task in tasks:
+        # One that is half done has its new plan beside its parts' old outcomes, so nothing shows what changed.
+        if task["status"] in ("pending", "completed") and plan_of(task) == plan and task["id"] not in edited:
+            for path, part in walk(kept_parts(task, final, task["id"])):
+                if part["status"] == "completed":
+                    earlier.reserve([call for call in part["calls"] if call["plan"] < plan], path)
 
 
 async def _same_call(batch: Batch, call: Call, top: TaskRecord, key: str) -> CallRecord | None:
