@@ -1,15 +1,15 @@
 """Arguments from a hook's or an owner's code may hold iterators, which a look at them would use up."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pydantic import BaseModel, RootModel
-
+from planloom.calls.received import unmask
 from planloom.tasks.values import Copier
 
 
@@ -18,44 +18,46 @@ def with_lists(args: dict[str, Any]) -> dict[str, Any]:
     return dict(_listed(args))
 
 
-def as_seen(args: Any) -> Any:
-    """The arguments as JSON, which leaves each iterator as it was."""
-    return _Onlooker().copy(args, 0)
+class Look:
+    """A call's arguments as JSON, which leaves each iterator as it was. A file is read once, when first needed."""
 
+    def __init__(self, args: Mapping[str, Any]) -> None:
+        self._args = args
+        self._names: dict[int, tuple[Iterator[Any], str]] = {}
+        """By id, each iterator that was met, and what stands for it. It is kept so that no other gets its id."""
 
-def unmasked(args: Any) -> Any:
-    """Likewise, with the secrets and fields that a dump hides. It tells calls apart, and is never shown or saved."""
-    return _Unmasker().copy(args, 0)
+    @functools.cached_property
+    def seen(self) -> Any:
+        return _Onlooker(self._name).copy(self._args, 0)
 
+    @functools.cached_property
+    def unmasked(self) -> Any:
+        """With the secrets and fields that a dump hides. It tells calls apart, and is never shown or saved."""
+        return _Onlooker(self._name, unmask).copy(self._args, 0)
 
-def holds_an_iterator(args: dict[str, Any]) -> bool:
-    onlooker = _Onlooker()
-    onlooker.copy(args, 0)
-    return onlooker.has_met_one
+    @property
+    def holds_an_iterator(self) -> bool:
+        return bool(self.seen and self._names)
+
+    def _name(self, items: Iterator[Any]) -> str:
+        if id(items) not in self._names:
+            self._names[id(items)] = items, f"<a {type(items).__name__}, {_content_of(items)}>"
+        return self._names[id(items)][1]
 
 
 class _Onlooker(Copier):
     """Goes wherever `to_json` goes, such as into a dataclass, and leaves each iterator unread."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, name: Callable[[Iterator[Any]], str], opened: Callable[[Any], Any] = lambda value: value
+    ) -> None:
         super().__init__(math.inf)
-        self.has_met_one = False
+        self._name, self._opened = name, opened
 
     def _copy_object(self, value: Any, depth: int) -> Any:
-        if not isinstance(value, Iterator):
-            return super()._copy_object(value, depth)
-        self.has_met_one = True
-        return f"<a {type(value).__name__}, {_content_of(value)}>"
-
-
-class _Unmasker(_Onlooker):
-    def _copy_object(self, value: Any, depth: int) -> Any:
-        if hasattr(value, "get_secret_value"):
-            return self.copy(value.get_secret_value(), depth)
-        if isinstance(value, BaseModel):
-            # `dict` would take a model with a field named "keys" for a mapping.
-            return self.copy(value.root if isinstance(value, RootModel) else dict(iter(value)), depth)
-        return super()._copy_object(value, depth)
+        if (inner := self._opened(value)) is not value:
+            return self.copy(inner, depth)
+        return self._name(value) if isinstance(value, Iterator) else super()._copy_object(value, depth)
 
 
 def _content_of(items: Any) -> str:

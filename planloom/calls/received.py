@@ -53,18 +53,26 @@ def _unhidden(dumped: Any, held: Any, written: Any) -> Any:
     return written
 
 
-def _as_held(value: Any) -> Any:
-    """All that a validated value holds, read without its serializers."""
+def unmask(value: Any) -> Any:
+    """What a secret or a model holds, one level down and without its serializers. Any other value is as it was."""
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
     if isinstance(value, RootModel):
-        return _as_held(value.root)
-    if isinstance(value, BaseModel):
+        return value.root
+    # `dict` would take a model with a field named "keys" for a mapping.
+    return dict(iter(value)) if isinstance(value, BaseModel) else value
+
+
+def _as_held(value: Any) -> Any:
+    """All that a validated value was given, under the names that its dump uses."""
+    if isinstance(value, BaseModel) and not isinstance(value, RootModel):
         aliases = {name: field.serialization_alias for name, field in type(value).model_fields.items()}
         given = value.model_fields_set
         return {aliases.get(name) or name: _as_held(one) for name, one in value if name in given}
+    if (inner := unmask(value)) is not value:
+        return _as_held(inner)
     if dataclasses.is_dataclass(value):
         return {field.name: _as_held(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if hasattr(value, "get_secret_value"):
-        return _as_held(value.get_secret_value())
     if isinstance(value, Mapping):
         return {key: _as_held(one) for key, one in value.items()}
     if isinstance(value, set | frozenset):  # No list, since its items do not line up with those written.

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
-from planloom.calls.iterators import as_seen, unmasked
+from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
@@ -42,13 +42,13 @@ def as_raised(error: StoreError) -> Exception:
     return error.cause if DELEGATION.get() is None else error
 
 
-def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool) -> Marks:
+def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look: Look) -> Marks:
     turn_id, within = mark_scope(batch, tool.name)
     new = Mark(
-        call=digest(tool.name, tool.arguments.as_received(unmasked(call.args))),
+        call=digest(tool.name, tool.arguments.as_received(look.unmasked)),
         # A revision may well give a task other arguments.
         site=digest(within + call.path, call.place, tool.name, batch.session.state.get("revisions", 0)),
-        args=as_seen(call.args),
+        args=look.seen,
         tool=tool.name,
         task=call.path,
         within=within,
@@ -58,14 +58,21 @@ def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool) -> M
 
 
 async def once(
-    batch: Batch, driver: Driver, call: Call, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
+    batch: Batch,
+    driver: Driver,
+    call: Call,
+    tool: PreparedTool,
+    look: Look,
+    invoke: Invoke,
+    writes: list[dict[str, Any]],
 ) -> Returned:
     """Make the call unless it was started before in this turn.
 
+    `look` has the arguments that the tool gets, which a hook may have changed.
     `writes` is where `invoke` leaves what a failing tool wrote to the state. If it failed before a crash, they are
     put there from its mark.
     """
-    marks = marks_for(batch, driver, call, tool)
+    marks = marks_for(batch, driver, call, tool, look)
     new = marks.new
     async with batch.lock_for(new.call).hold(driver):
         last = await marks.claim()

@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 
 from planloom.adapter.run_config import with_stream_writer
 from planloom.calls.effects import Effects, as_update
-from planloom.calls.iterators import with_lists
+from planloom.calls.iterators import Look, with_lists
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
@@ -169,9 +169,9 @@ class Attempts:
         tool.check(args := with_lists(args) if is_marked else args)
         invoke: Invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if is_marked:
-            call = dataclasses.replace(self._call, args=args)
             invoke = functools.partial(self._with_its_writes, invoke)
-            return await once(batch, driver, call, tool, invoke, self._tally.writes_of_failures)
+            writes = self._tally.writes_of_failures
+            return await once(batch, driver, self._call, tool, Look(args), invoke, writes)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 

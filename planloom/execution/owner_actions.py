@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.tools import ToolException
 
+from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.owner_guard import OwnerGuard, admitted
@@ -47,13 +48,13 @@ async def call_as_tool(
         if "error" in same:
             raise ToolException(same["error"])
         return same["result"]
-    verdict = guard.admit(tool, {first: text}, editable=(first,))
+    verdict = guard.admit(tool, Look({first: text}), editable=(first,))
     if isinstance(verdict, Deny):
         raise CallDeniedError(verdict.reason, verdict.cause)
     text = follow(verdict.edited_args)
     with admitted(tool.name), known.noting_a_failure(verdict.edited_args):
         output = await call_once(
-            guard, tool, {first: text}, driver, lambda known: known.value, lambda: work(text)
+            guard, tool, Look({first: text}), driver, lambda known: known.value, lambda: work(text)
         )
     if known.is_remembered:
         known.completed(Returned(for_the_mark(output).value), verdict.edited_args)

@@ -13,7 +13,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from planloom.calls.facts import side_effects_in
-from planloom.calls.iterators import as_seen
+from planloom.calls.iterators import Look
 from planloom.calls.results import last_reply_in
 from planloom.errors import InputError
 from planloom.execution.known_calls import start_of
@@ -67,6 +67,6 @@ class OwnCodeCalls(BaseCallbackHandler):
 
 def _shown(args: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        return dict(as_seen(args))
+        return dict(Look(args).seen)
     except InputError:  # Code, unlike a model, can pass a value that is too deep to keep.
         return dict.fromkeys(args, "...")

@@ -17,7 +17,7 @@ from langgraph.errors import GraphBubbleUp
 
 from planloom.adapter.tool_nodes import IN_UNSAVED_GRAPH, answers_by_langchain_agent
 from planloom.adapter.wrappers import checkpointer_of
-from planloom.calls.iterators import as_seen, holds_an_iterator
+from planloom.calls.iterators import Look
 from planloom.calls.results import is_rejection
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
@@ -80,7 +80,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             return
         args = kwargs.get("inputs")
         args = {next(iter(tool.parameters), "text"): input_str} if args is None else args
-        if isinstance(verdict := self.admit(tool, args, editable=()), Deny):
+        if isinstance(verdict := self.admit(tool, Look(args), editable=()), Deny):
             raise CallDeniedError(verdict.reason, verdict.cause)
 
     def on_chain_error(self, error: BaseException, **kwargs: Any) -> None:
@@ -121,11 +121,11 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
                 self.refusals += [each for each in denial["refusals"] if each not in self.refusals]
 
     def admit(
-        self, tool: PreparedTool, args: dict[str, Any], *, editable: Editable = None, is_saved: bool = False
+        self, tool: PreparedTool, look: Look, *, editable: Editable = None, is_saved: bool = False
     ) -> Allow | Deny:
-        verdict = self.screen(tool.name, as_seen(args))
+        verdict = self.screen(tool.name, look.seen)
         is_ruled = any(tool.name in level.batch.settings.interrupt_on for level in self.levels())
-        if is_ruled and holds_an_iterator(args):
+        if is_ruled and look.holds_an_iterator:
             verdict = Deny(
                 f"{tool.name} may need approval, and nobody can be shown an iterator or an open file"
             )

@@ -20,7 +20,7 @@ from planloom.adapter.wrappers import Context, Tries
 from planloom.calls.arguments import Arguments
 from planloom.calls.facts import DECLARED_ABOVE, side_effects_of
 from planloom.calls.functions import SCHEMA_LOCK
-from planloom.calls.iterators import as_seen, with_lists
+from planloom.calls.iterators import Look, with_lists
 from planloom.execution.owner_calls import OwnTool
 from planloom.execution.owner_guard import OwnerGuard, admitted
 from planloom.execution.owner_once import call_once
@@ -122,23 +122,25 @@ class GuardedNodes:
         own = _own_tool(request.tool) if is_declared else None
         call = call | {"args": with_lists(call["args"])}
         request = dataclasses.replace(request, tool_call=call)
-        place = digest(_node_run(), call["id"])
-        known = self._guard.owners_call(call["name"], as_seen(call["args"]), place, own)
+        look, place = Look(call["args"]), digest(_node_run(), call["id"])
+        known = self._guard.owners_call(call["name"], look.seen, place, own)
         if (same := known.take_earlier()) is not None:
             return reply_from(same, reply)
-        verdict = Allow() if tool is None else self._guard.admit(tool, call["args"], is_saved=True)
+        verdict = Allow() if tool is None else self._guard.admit(tool, look, is_saved=True)
         if isinstance(verdict, Deny):
             # Not raised, which would cancel the calls beside this one. The owner's next model call is stopped.
             return reply(verdict.reason, status="error", artifact=self._guard.artifact_of(verdict))
         if (same := known.take_unsaved()) is not None:  # After the policy, whose answers replay in order.
             return reply_from(same, reply)
-        args = call["args"] if verdict.edited_args is None else verdict.edited_args
+        args = call["args"]
+        if verdict.edited_args is not None:
+            args, look = verdict.edited_args, Look(verdict.edited_args)
         if tool is not None:
             # The runtime keeps the id that the model gave, whatever id middleware puts on the call.
             models_id = getattr(request.runtime, "tool_call_id", call["id"])
             origin = digest(node or _node_run(), tool.name, models_id)
             as_output = functools.partial(reply_with, reply)
-            around = functools.partial(call_once, self._guard, tool, args, driver, as_output, origin=origin)
+            around = functools.partial(call_once, self._guard, tool, look, driver, as_output, origin=origin)
             # Once an error is text, nobody can tell whether the call acted.
             worded = reply if self._guard.keeper_of(tool.name) else None
             wrapped: Any = WrappedTool(request.tool, around, worded)

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 
 from planloom.adapter.task_calls import start_at
-from planloom.calls.iterators import unmasked
+from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.at_most_once import UnknownOutcomeError, marks_for, once
@@ -30,7 +30,7 @@ Invoke = Callable[[], Coroutine[Any, Any, Any]]
 async def call_once(
     guard: OwnerGuard,
     tool: PreparedTool,
-    args: dict[str, Any],
+    look: Look,
     driver: Driver,
     as_output: Callable[[Returned], Any],
     invoke: Invoke,
@@ -49,7 +49,7 @@ async def call_once(
         outputs.append(await invoke())
         return for_the_mark(outputs[-1])
 
-    batch, own_place = copy.copy(keeper.batch), f"#{digest(unmasked(args))}"
+    batch, own_place = copy.copy(keeper.batch), f"#{digest(look.unmasked)}"
     origin = origin or own_place
     places = [place for of, place in sorted(guard.questions.was_unknown_at) if of == origin]
     if own_place in places:
@@ -59,9 +59,9 @@ async def call_once(
     batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
     while True:
         place = places.pop(0) if places else own_place
-        here = Call(batch.scope, full({"id": guard.path}), tool.name, args, place)
+        here = Call(batch.scope, full({"id": guard.path}), tool.name, look.seen, place)
         try:
-            known = await once(batch, driver, here, tool, call, writes=[])
+            known = await once(batch, driver, here, tool, look, call, writes=[])
         except UnknownOutcomeError as unknown:
             request = unknown.request
         except ToolException:
@@ -73,7 +73,7 @@ async def call_once(
         if not guard.can_pause:
             guard.denied = Deny(f"how {tool.name} ended is unknown, and {guard.owner} cannot pause to ask")
             raise CallDeniedError(guard.denied.reason, guard.denied.cause)
-        marks = marks_for(batch, driver, here, tool)
+        marks = marks_for(batch, driver, here, tool, look)
         is_own = request["digest"] == marks.new.call
         waiting = (origin, own_place if is_own else place)
         guard.questions.unknown_at.add(waiting)

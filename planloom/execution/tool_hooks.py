@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan, pack, unpack
-from planloom.calls.iterators import unmasked
+from planloom.calls.iterators import Look
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import FailedWithWritesError, Returned, retyped
 from planloom.calls.toolbox import PreparedTool
@@ -115,7 +115,7 @@ class ToolHooks:
 
     async def _once(self, tool: PreparedTool, args: dict[str, Any], invoke: Invoke) -> Returned:
         """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
-        key = digest(tool.name, unmasked(args))  # A hook may put in what is not JSON, such as a date.
+        key = digest(tool.name, Look(args).unmasked)  # A hook may put in what is not JSON, such as a date.
         if key in self._unusable:
             raise self._unusable[key]
         if key in self._done:
