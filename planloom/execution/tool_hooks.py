@@ -57,6 +57,8 @@ class ToolHooks:
         self._done: dict[str, Returned] = {}
         """Likewise what each finished side effect gave."""
         self._replay = Replay(batch, call.path + call.place)
+        self._alike: dict[str, dict[str, int]] = {}
+        """By outline, the number of each call that has it."""
 
     async def run(self, runtime: ToolRuntime[Any, Any], make: Make) -> Returned:
         """One attempt. `make` is what the innermost handler calls."""
@@ -115,13 +117,18 @@ class ToolHooks:
 
     async def _once(self, tool: PreparedTool, args: dict[str, Any], invoke: Invoke) -> Returned:
         """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
-        key = digest(tool.name, Look(args).unmasked)  # A hook may put in what is not JSON, such as a date.
+        look = Look(args)  # A hook may put in what is not JSON, such as a date.
+        key = digest(tool.name, look.unmasked)
+        # After a pause an iterator is another, or used up. So calls that differ only in those go by their order.
+        alike = self._alike.setdefault(outline := digest(tool.name, look.outline), {})
+        number = alike.setdefault(key, len(alike))
+        name = f"{outline}.{number}" if number else outline
         if key in self._unusable:
             raise self._unusable[key]
         if key in self._done:
             return self._done[key]
         try:
-            returned = self._replayed(key) or await self._noted(key, tool, invoke)
+            returned = self._replayed(name) or await self._noted(name, tool, invoke)
         except UNUSABLE_RESULT as error:
             self._unusable[key] = error
             raise

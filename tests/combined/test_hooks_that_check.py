@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+from typing import Any
 
 import pytest
 from langchain.agents import middleware as mw
@@ -174,3 +175,29 @@ def test_a_task_that_is_skipped_while_its_result_is_checked_says_that_it_acted(r
     task = tasks(run(agent, None))["a"]
     assert "it had made calls" in task["error"]
     assert "receipt" not in str(task)
+
+
+@pytest.mark.parametrize("options", [{}, {"at_most_once": ["send"]}])
+def test_a_side_effect_that_is_given_an_iterator_is_not_repeated(options):
+    sent = []
+
+    def send(lines: Any):
+        """Send."""
+        sent.append("".join(lines))
+        return sent[-1]
+
+    @mw.wrap_tool_call
+    def in_parts(request, handler):
+        parts = [{"args": {"lines": iter(text)}} for text in ("a" if options else "ab")]
+        replies = [checked(handler(request.override(tool_call=request.tool_call | part))) for part in parts]
+        return replies[-1]
+
+    declared = {"send": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(
+        None, [send], middleware=[in_parts], tool_options=declared, **options, **saved()
+    )
+    out, shown = agent.invoke(given(call("a", "send", lines="")), THREAD), []
+    while "__interrupt__" in out:
+        shown += asked(out)
+        out = agent.invoke(Command(resume="good"), THREAD)
+    assert (out["status"], sent, shown) == ("completed", *[["a"] if options else ["a", "b"]] * 2)
