@@ -55,8 +55,9 @@ def _answer(name: str, args: dict[str, Any], runtime: ToolRuntime[Any, Any]) -> 
     session = _running_plan(runtime)
     board = _board(runtime, session)
     # Parallel calls all see the same state, so each works out for itself what the earlier ones do.
-    has_waited = _needs_approval(session, name, args)
-    for earlier in _earlier_calls(runtime, args):
+    written, earlier_calls = _in_the_reply(runtime, args)
+    has_waited = _needs_approval(session, name, written)  # A person's edit may need no approval.
+    for earlier in earlier_calls:
         if session is None or _will_be_made(session, earlier):
             waits = _needs_approval(session, earlier["name"], earlier["args"])
             if has_waited == waits:
@@ -97,8 +98,10 @@ def _board(runtime: ToolRuntime[Any, Any], session: Session | None) -> Board:
     return RunningPlan(tasks, session, runtime.config["metadata"]["planloom_task"])
 
 
-def _earlier_calls(runtime: ToolRuntime[Any, Any], args: dict[str, Any]) -> list[ToolCall]:
-    """The task-tool calls before this one in the model's reply, less those that were answered for it."""
+def _in_the_reply(
+    runtime: ToolRuntime[Any, Any], args: dict[str, Any]
+) -> tuple[dict[str, Any], list[ToolCall]]:
+    """This call's arguments as the model wrote them, and the unanswered task-tool calls before it."""
     answered = set()
     for message in reversed(runtime.state.get("messages", ())):
         if isinstance(message, ToolMessage):
@@ -108,8 +111,9 @@ def _earlier_calls(runtime: ToolRuntime[Any, Any], args: dict[str, Any]) -> list
             places = [index for index, call in enumerate(calls) if call["id"] == runtime.tool_call_id]
             # Some servers give every call the same id.
             place = next((index for index in places if calls[index]["args"] == args), min(places, default=0))
-            return [call for call in calls[:place] if call["name"] in KINDS and call["id"] not in answered]
-    return []
+            earlier = [call for call in calls[:place] if call["name"] in KINDS and call["id"] not in answered]
+            return calls[place]["args"] if places else args, earlier
+    return args, []
 
 
 def _needs_approval(session: Session | None, name: str, args: dict[str, Any]) -> bool:

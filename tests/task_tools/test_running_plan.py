@@ -317,3 +317,14 @@ def test_a_call_that_failed_before_the_pause_keeps_its_id(run):
     run(agent, given(SCOUT))
     run.resume(agent, {"decisions": [{"type": "approve"}] * 3})
     assert spy.calls == [("echo", {"value": "Held B"})]
+
+
+def test_an_edited_call_keeps_its_id_though_the_edit_needs_no_approval(run):
+    script = [together(*(create(name, tool="echo", args={}) for name in ("Free", "Held", "Held too")))]
+    guards = {"TaskCreate": lambda args: args["subject"].startswith("Held")}
+    agent, _ = agent_for({"Scout": script}, interrupt_on=guards, checkpointer=InMemorySaver())
+    run(agent, given(SCOUT))
+    edited = {"name": "TaskCreate", "args": {"subject": "Fine", "tool": "echo", "args": {}}}
+    out = run.resume(agent, {"decisions": [{"type": "edit", "edited_action": edited}, {"type": "approve"}]})
+    subjects = {name: task["subject"] for name, task in tasks(out).items()}
+    assert subjects == {"scout": "Scout", "scout-1": "Free", "scout-2": "Fine", "scout-3": "Held too"}
