@@ -19,7 +19,7 @@ from planloom.execution.saved import (
     task_of,
     work_label,
 )
-from planloom.plans.earlier_calls import merged, plan_of, was_taken_out
+from planloom.plans.earlier_calls import completed_in, merged, plan_of, was_taken_out
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import (
@@ -55,11 +55,12 @@ class Recovery:
         self._outdated: Container[str] = ()
         self._spelled_out: Callable[[TaskRecord], list[str] | None] = lambda _: None
         self.released: dict[str, list[str]] = {}
-        """The top-level tasks that were taken out, or rewritten since they last ran.
+        """The top-level tasks that were taken out, and half-done ones whose calls can be foreseen after an edit.
 
-        Each has the keys of the calls that it still spells out. Any task may have its other calls. One whose calls
-        cannot all be foreseen is not among them: it keeps every call until it ends.
+        Each has the keys of the calls that it still spells out. Any task may have its other calls.
         """
+        self.undecided: dict[str, set[str]] = {}
+        """The other half-done tasks, with the keys of the calls that they hold. Only running shows which they need."""
         self._has_old_calls = any(
             BEFORE_EDIT in call for task in self._tasks.values() for call in task["calls"]
         )
@@ -107,23 +108,18 @@ class Recovery:
         self._release()
 
     def _release(self) -> None:
-        ran_as: dict[str, set[str]] = {}
-        for outcomes in (*(one.outcomes for one in self._cut_short.values()), *(self._saved or {}).values()):
-            for outcome in outcomes:
-                if "work" in outcome and "digest" in outcome:
-                    ran_as.setdefault(task_of(outcome["key"]), set()).add(outcome["work"])
-
-        def was_rewritten(name: str, task: TaskRecord) -> bool:
-            if task["digest"] is not None:
-                return name in self._outdated
-            return task["status"] in UNFINISHED and name in ran_as and work_label(task) not in ran_as[name]
-
-        self.released = {}
+        self.released = {name: [] for name, task in self._tasks.items() if was_taken_out(task)}
+        self.undecided = {}
+        cut_short = self.edited.union(self._saved or () if self._session.was_edited else ())
         for name, task in self._tasks.items():
-            if was_taken_out(task):
-                self.released[name] = []
-            elif was_rewritten(name, task) and (keys := self._spelled_out(task)) is not None:
-                self.released[name] = keys
+            is_edited = (
+                name in cut_short or name in self._outdated or any(BEFORE_EDIT in c for c in task["calls"])
+            )
+            if is_edited and task["status"] in UNFINISHED and (calls := completed_in(self._with_saved(task))):
+                if (keys := self._spelled_out(task)) is not None:
+                    self.released[name] = keys
+                elif held := {key for call in calls if call["plan"] == plan_of(task) for key in call["keys"]}:
+                    self.undecided[name] = held
 
     def has_let_go(self, outcome: Outcome) -> bool:
         """Whether the outcome is of a task that has been taken out or rewritten since."""
@@ -170,7 +166,10 @@ class Recovery:
 
     def with_saved_calls(self, task: TaskRecord) -> TaskRecord:
         """A task that was released hands its calls on at once, before this batch puts them on the record."""
-        own = (self._saved or {}).get(task["id"]) if task["id"] in self.released else None
+        return self._with_saved(task) if task["id"] in self.released else task
+
+    def _with_saved(self, task: TaskRecord) -> TaskRecord:
+        own = (self._saved or {}).get(task["id"])
         return patched(task, Saved(own).missing_calls(task)) if own else task
 
     def still_left_over(self, sat_out: Iterable[str], patches: Iterable[Patch]) -> dict[str, list[str]]:

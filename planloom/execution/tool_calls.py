@@ -231,7 +231,8 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
                 if batch.recovery.has_let_go(outcome):
                     continue
                 if outcome.get("leaf") and is_final(outcome):
-                    earlier.reserve(outcome["patch"].get("calls", [])[-1:], outcome["key"])
+                    last = outcome["patch"].get("calls", [])[-1:]
+                    earlier.reserve(earlier.still_held(last, task_of(outcome["key"])), outcome["key"])
                 for made in outcome.get("patch", {}).get("owner_calls", ()):
                     earlier.reserve([made["entry"]], made["site"])
             _reserve_handed_over(batch, earlier)

@@ -1,6 +1,5 @@
 """What can be told of a task before it runs, to decide which of its saved calls an edit has left it."""
 
-import contextlib
 from collections.abc import Iterator
 
 from planloom.errors import InputError
@@ -8,21 +7,46 @@ from planloom.execution.batch import Batch
 from planloom.execution.known_calls import call_key
 from planloom.execution.scope import Scope
 from planloom.kinds import KINDS
+from planloom.plans.redoing import behind_an_earlier_plan
 from planloom.state.agent_state import current_tasks
+from planloom.tasks import edges
 from planloom.tasks.records import UNFINISHED, TaskRecord, full, is_direct, kind_of
 from planloom.tasks.references import ITEM
 from planloom.tasks.values import parsed
 
 
 def outdated_tasks(batch: Batch) -> set[str]:
-    """The unfinished tasks whose record is of other work than they would do now."""
-    names = set()
-    for task in current_tasks(batch.session.state):
-        if task["status"] in UNFINISHED and task["digest"] is not None:
-            with contextlib.suppress(InputError):  # What it would do is not known yet.
-                if task["digest"] != KINDS[kind_of(task)].fingerprint(batch, batch.scope, task):
-                    names.add(task["id"])
-    return names
+    """The unfinished tasks whose record is of other work than they would do now, or may turn out to be.
+
+    An edit that comes with an answer leaves no other trace.
+    """
+
+    def is_outdated(task: TaskRecord) -> bool:
+        try:
+            return bool(task["digest"] != KINDS[kind_of(task)].fingerprint(batch, batch.scope, task))
+        except InputError:
+            return True
+
+    begun = (task for task in current_tasks(batch.session.state) if task["digest"] is not None)
+    return {task["id"] for task in begun if task["status"] in UNFINISHED and is_outdated(task)}
+
+
+def behind_undecided(batch: Batch) -> set[str]:
+    """The tasks that wait for half-done ones to end, because an edit may have moved a call from those to them.
+
+    What a half-done task itself waits for goes ahead.
+    """
+    if not (undecided := batch.recovery.undecided):
+        return set()
+    left = {task["id"]: task for task in current_tasks(batch.session.state) if task["status"] in UNFINISHED}
+    holders = undecided.keys() - behind_an_earlier_plan(left)
+    held = {key for name in holders for key in undecided[name]}
+    needed = edges.downstream(edges.invert(edges.graph_of(left.values())), holders)
+    return {
+        name
+        for name in (left.keys() - needed if held else ())
+        if (keys := calls_spelled_out(batch, left[name])) is None or not held.isdisjoint(keys)
+    }
 
 
 def calls_spelled_out(batch: Batch, task: TaskRecord) -> list[str] | None:

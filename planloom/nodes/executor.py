@@ -18,7 +18,7 @@ from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
-from planloom.kinds.foresight import calls_spelled_out, outdated_tasks
+from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks
 from planloom.kinds.perform import is_done, perform
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
@@ -60,14 +60,19 @@ async def executor(session: Session) -> Update:
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
         batch = Batch(locked, perform, is_done)
-        outcomes = await _run_next_batch(batch)
+        sitting_out = await batch.recovery.begin(
+            outdated_tasks(batch), functools.partial(calls_spelled_out, batch)
+        )
+        behind = behind_undecided(batch)
+        outcomes = await _run_next_batch(batch, sitting_out, behind)
     early_calls.keep_for(session, None)
     sat_out = await _saved_before_an_edit(batch, outcomes)
     update = _fold(locked, outcomes | sat_out, batch.recovery.failures(outcomes | sat_out))
     update["tasks_context"]["tasks"][:0] = joined
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
     ran = batch.recovery.ran(outcomes)
-    return update | {"turn": lock | update["turn"] | session.turn.work_left_over(left_over, ran)}
+    change = session.turn.work_left_over(left_over, ran) | session.turn.tasks_put_behind(behind)
+    return update | {"turn": lock | update["turn"] | change}
 
 
 def _added_by_hand(session: Session) -> list[Patch]:
@@ -87,15 +92,13 @@ def _lock(session: Session) -> TurnChange:
     return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
 
 
-async def _run_next_batch(batch: Batch) -> dict[str, Outcome]:
+async def _run_next_batch(batch: Batch, sitting_out: set[str], behind: set[str]) -> dict[str, Outcome]:
     session = batch.session
-    tasks, batch.scope.priority = next_batch(session.state, review_each=session.settings.review == "each")
+    review_each = session.settings.review == "each"
+    tasks, batch.scope.priority = next_batch(session.state, review_each=review_each, without=behind)
     barred = barred_by_review(session.state)
     # A review that waited for an unknown outcome to be settled still holds its task's dependents back.
     unreviewed = map(top_id, session.turn.review.waiting)
-    sitting_out = await batch.recovery.begin(
-        outdated_tasks(batch), functools.partial(calls_spelled_out, batch)
-    )
     if waiting := {*sitting_out, *unreviewed, *barred}:
         held = edges.downstream(edges.graph_of(current_tasks(session.state)), waiting)
         tasks = [task for task in tasks if task["id"] not in held]

@@ -40,7 +40,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planloom.plans.positions import Position, Positions
-from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, top_id, walk
+from planloom.tasks.records import BEFORE_EDIT, UNFINISHED, TaskRecord, named, top_id, walk
 
 CallRecord = dict[str, Any]
 DROPPED_IN = "dropped_in"
@@ -118,9 +118,16 @@ def completed_in(task: TaskRecord) -> list[CallRecord]:
 def unused_in(task: TaskRecord) -> set[str]:
     """The calls from before an edit that a task only remembers: no result in it rests on them."""
     entries = [entry for _, part in walk([task]) for entry in part["calls"]]
-    has_ended = task["status"] not in UNFINISHED
-    in_use = {entry["id"] for entry in entries if BEFORE_EDIT not in entry or (has_ended and "tool" in entry)}
+    in_use = {entry["id"] for entry in entries if BEFORE_EDIT not in entry or _may_rest_on(task, entry)}
     return {entry["id"] for entry in entries} - in_use
+
+
+def _may_rest_on(task: TaskRecord, entry: CallRecord) -> bool:
+    """A model is told of the calls that it chose before, and need not ask for them again, if it still has the tool."""
+    if task["status"] in UNFINISHED or "tool" not in entry:
+        return False
+    tools = named([task], "tool", "tools")
+    return entry["tool"] in tools or not tools or bool(task["subtasks"] or task["owner"])
 
 
 def _calls_of(task: TaskRecord) -> set[str]:
@@ -184,6 +191,8 @@ class EarlierCalls:
         self._taken: dict[str, str] = {}
         self._offered: set[tuple[str, str]] = set()
         """A top-level task, and a call that any part of it may have again."""
+        self._let_go: set[tuple[str, str]] = set()
+        """A released task, and a call that it no longer spells out."""
         self._lock = threading.Lock()
         self._positions = Positions(tasks)
         self._made_at: dict[Position, set[str]] = {}
@@ -213,6 +222,8 @@ class EarlierCalls:
                         if to_keep[entry["keys"][0]]:
                             to_keep[entry["keys"][0]] -= 1
                             saved_for.setdefault(entry["id"], set()).add(task["id"])
+                        else:
+                            self._let_go.add((task["id"], entry["id"]))
                     elif entry["id"] not in unused:
                         used_by.setdefault(entry["id"], set()).add(task["id"])
                     elif task["status"] != "completed" and task["cause"] != "condition":
@@ -248,6 +259,9 @@ class EarlierCalls:
     def not_offered(self, entries: Iterable[CallRecord], site: str) -> list[CallRecord]:
         with self._lock:
             return [entry for entry in entries if (top_id(site), entry["id"]) not in self._offered]
+
+    def still_held(self, entries: Iterable[CallRecord], top: str) -> list[CallRecord]:
+        return [entry for entry in entries if (top, entry["id"]) not in self._let_go]
 
     def take_all(self, entries: Sequence[CallRecord], site: str) -> bool:
         """Give these calls to the work at `site`, unless other work has any of them."""

@@ -42,7 +42,9 @@ def _held(state: AgentState) -> set[str]:
 
 def can_run(state: AgentState) -> bool:
     """Whether any task could start now, with no review or answer first."""
-    left, held = _unfinished(state), _held(state)
+    turn, left, held = turn_of(state), _unfinished(state), _held(state)
+    if turn.approvals.requests:  # The task that these wait for may itself be waiting for an answer.
+        held.update(turn.behind)
     return any(name not in held and left.keys().isdisjoint(task["blocked_by"]) for name, task in left.items())
 
 
@@ -62,12 +64,14 @@ def plan_digest(state: AgentState) -> str | None:
     return digest(tasks, state.get("inputs") or {}) if tasks else None
 
 
-def next_batch(state: AgentState, *, review_each: bool) -> tuple[list[TaskRecord], dict[str, int]]:
+def next_batch(
+    state: AgentState, *, review_each: bool, without: Collection[str] = ()
+) -> tuple[list[TaskRecord], dict[str, int]]:
     """Every task that may run before the next review or approval, in a fixed order, and their priorities.
 
     Tasks with nothing to wait for come first, and among equals those with the longest path ahead of them.
     """
-    left, held = _unfinished(state), _held(state)
+    left, held = _unfinished(state), _held(state).union(without)
     graph = edges.graph_of(left.values())
     if review_each:  # One wave, which ends only when all of it has, so no task in it is more urgent.
         wave = [left[name] for name in graph if name not in held and left.keys().isdisjoint(graph[name])]

@@ -274,3 +274,30 @@ def test_a_reopened_try_does_not_make_the_call_that_its_handler_stood_in_for(run
         {"tasks_context": {"program": "try:\n    pay(1)\nexcept Exception:\n    pay(2)\npay(300)"}},
     )
     assert desk.paid_after(given({"id": "try", "status": "pending"})) == [2, 300]
+
+
+@pytest.mark.parametrize(("amounts", "paid"), [([1, 300], [1, 2, 300]), ([1, 2, 300], [1, 2, 2, 300])])
+def test_a_call_that_leaves_a_program_is_not_repeated_and_one_that_stays_is(desk, amounts, paid):
+    out = desk.run(desk.agent, {"tasks_context": {"program": "for x in [1, 2, 300]:\n    pay(x)"}})
+    [loop] = tasks(out)
+    assert desk.paid_after(given({"id": loop, "for_each": amounts}, call("n", "pay", amount=2))) == paid
+
+
+def test_only_a_task_that_could_take_a_call_waits_for_a_program_that_asks_a_person(desk):
+    [loop] = tasks(desk.run(desk.agent, {"tasks_context": {"program": "for x in [1, 300]:\n    pay(x)"}}))
+    added = [call(f"n{amount}", "pay", amount=amount) for amount in (1, 2, 400)]
+    desk.agent.update_state(THREAD, given({"id": loop, "for_each": [1, 300, 5]}, *added))
+    out = desk.run(desk.agent, None)
+    asked = [one["args"]["amount"] for one in out["__interrupt__"][0].value["action_requests"]]
+    assert (asked, desk.paid) == ([300, 400], [1, 2])
+    assert (desk.run.resume(desk.agent, "yes")["status"], sorted(desk.paid)) == (
+        "completed",
+        [1, 1, 2, 5, 300, 400],
+    )
+
+
+def test_a_call_that_is_moved_out_of_a_step_that_loses_the_tool_is_not_repeated(run):
+    calls = [tool_call("pay", amount=1), tool_call("wait"), "Nothing to pay."]
+    desk = Desk(run, ScriptedModel(executor=calls, summarizer=["Done."]), models={"reviewer": None})
+    run(desk.agent, given({"id": "b", "subject": "Pay and wait", "tools": ["pay", "wait"]}))
+    assert desk.paid_after(given({"id": "b", "tools": ["wait"]}, call("n", "pay", amount=1))) == [1]

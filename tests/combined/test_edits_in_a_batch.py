@@ -916,3 +916,22 @@ def test_a_rewritten_task_keeps_a_call_whose_argument_it_looked_up(office, is_re
     }
     out = office.edit(grown, call("n", "pay", amount=1))
     assert (out["status"], office.paid) == ("completed", [1, 101, 1])
+
+
+@pytest.mark.parametrize("waits_for", [[], ["b"]], ids=["beside", "after"])
+@pytest.mark.parametrize("source", ["inputs.amounts", "s"])
+def test_a_call_that_is_moved_out_of_a_loops_source_is_not_repeated(office, source, waits_for):
+    office.start(call("first", "echo"))
+    listed = call("s", "echo", value=[1, 2]), PAYMENTS["items"] | {"for_each": f"${{{source}}}"}
+    office.paused = office.edit(*listed, call("wait", "confirm"), inputs={"amounts": [1, 2]}, answers=False)
+    assert sorted(office.paid) == [1, 2]
+    moved = call("n", "pay", amount=2) | {"blocked_by": waits_for}
+    shorter = [call("s", "echo", value=[1])] if source == "s" else []
+    out = office.edit(*shorter, moved, inputs={"amounts": [1]})
+    assert (out["status"], sorted(office.paid)) == ("completed", [1, 2])
+
+
+def test_a_call_that_is_moved_out_of_a_model_step_is_not_repeated(office):
+    office.start(PAYMENTS["model step"])
+    out = office.edit({"id": "b", "tool": "echo", "args": {}, "tools": None}, call("n", "pay", amount=1))
+    assert (out["status"], office.paid) == ("completed", [1])

@@ -81,6 +81,7 @@ class SavedTurn(TypedDict, total=False):
     branch: str
     left_over: dict[str, list[str]]
     ran_since: dict[str, list[str]]
+    behind: list[str]
     stop: Stop | None
     began_at: str | None
     rounds: list[Round]

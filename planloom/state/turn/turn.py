@@ -162,6 +162,11 @@ class Turn:
         return self._saved.get("ran_since", {})
 
     @property
+    def behind(self) -> list[str]:
+        """The tasks that the last batch left out, until a half-done task shows which calls an edit has left it."""
+        return self._saved.get("behind", [])
+
+    @property
     def last_step(self) -> int:
         """The graph step at which a node last wrote here."""
         return self._saved.get("step", 0)
@@ -199,6 +204,7 @@ class Turn:
             branch="",
             left_over={},
             ran_since={},
+            behind=[],
             stop=None,
             began_at=began_at,
             rounds=[],
@@ -302,6 +308,9 @@ class Turn:
     def branched(name: str) -> TurnChange:
         """The batches of a fork are numbered like those of the first run, and must not be given their outcomes."""
         return TurnChange(branch=f"-{name}")
+
+    def tasks_put_behind(self, names: set[str]) -> TurnChange:
+        return TurnChange() if names == set(self.behind) else TurnChange(behind=sorted(names))
 
     def work_left_over(self, by_batch: dict[str, list[str]], ran: set[str]) -> TurnChange:
         """What is left over after a batch in which the tasks and parts at the paths in `ran` have run."""
