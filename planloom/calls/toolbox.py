@@ -1,6 +1,5 @@
 """The agent's tools, each prepared once for planning and for calling."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -143,7 +142,7 @@ class PreparedTool:
         A generator does its work as it is read, so `timeout` covers the reading too.
         """
         self.check(args)
-        given: Any = copy.deepcopy(self.arguments.coerce(args))  # A tool may change what it is given.
+        given: Any = _own_copy(self.arguments.coerce(args))
         raw = _bound(self._raw, given)
         if self._injectors or self._wants_call_id:
             live = runtime()
@@ -184,6 +183,13 @@ class PreparedTool:
                 read_output(content) if isinstance(content, ToolMessage) else with_artifact(content, artifact)
             )
         return read_output(output)
+
+
+def _own_copy(value: Any) -> Any:
+    """A tool may change the JSON that it is given. What else a hook passes, such as a client, must stay itself."""
+    if type(value) is dict:
+        return {key: _own_copy(part) for key, part in value.items()}
+    return list(map(_own_copy, value)) if type(value) is list else value
 
 
 def _bound(tool: BaseTool, args: dict[str, Any]) -> BaseTool:

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import threading
 from typing import Any
 
 import pytest
@@ -201,3 +202,24 @@ def test_a_side_effect_that_is_given_an_iterator_is_not_repeated(options):
         shown += asked(out)
         out = agent.invoke(Command(resume="good"), THREAD)
     assert (out["status"], sent, shown) == ("completed", *[["a"] if options else ["a", "b"]] * 2)
+
+
+@pytest.mark.parametrize("at_most_once", [[], ["send"]])
+def test_a_tool_is_given_the_very_object_that_a_hook_passes(at_most_once):
+    class Outbox:
+        def __init__(self):
+            self.lock, self.sent = threading.Lock(), []
+
+    def send(to: str, outbox=None):
+        """Send."""
+        outbox.sent.append(to)
+
+    @mw.wrap_tool_call
+    def with_outbox(request, handler):
+        args = request.tool_call["args"] | {"outbox": outbox}
+        return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+    outbox = Outbox()
+    agent = create_plan_agent(None, [send], middleware=[with_outbox], at_most_once=at_most_once, **saved())
+    out = agent.invoke(given(call("a", "send", to="ann")), THREAD)
+    assert (out["status"], outbox.sent) == ("completed", ["ann"])
