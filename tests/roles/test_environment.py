@@ -250,6 +250,13 @@ def test_the_plans_of_an_earlier_turn_come_before_those_of_this_one(run):
     assert causes(run(team, "Write")) == ["Read", "Write", "Test"]
 
 
+def test_a_turn_without_actions_is_not_published_under_an_earlier_turns(run):
+    model = ScriptedModel(['```python\nanswer(Write("x"))\n```', "ANSWER: Hello"])
+    team = planner_and_watcher(model, checkpointer=True)
+    run(team, "Write")
+    assert causes(run(team, "Greet me")) == ["Write", "Test", "Ann"]
+
+
 def test_a_planning_role_publishes_under_the_subtask_that_ran_last(run):
     parts = [call("write", "Write", text="${read}"), call("read", "Read", text="x")]
     model = ScriptedModel(
