@@ -1,11 +1,17 @@
 """What a role is: its checked settings, and which messages it acts on. `turn` and `rounds` run one."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
+from langchain.agents.middleware import AgentState
+from langchain.tools import InjectedState
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.types import Command
 from pydantic import BaseModel
+from typing_extensions import is_typeddict
 
 from planloom.errors import ConfigurationError
 from planloom.execution.policy import EDITS, RUNS_AN_ACTION
@@ -14,12 +20,14 @@ from planloom.models import prompts
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.options import require_number
 from planloom.roles.action import Action, custom_run, perform
+from planloom.roles.context import current_context
 from planloom.roles.message import USER, USER_REQUIREMENT, Message, names_of
 from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
 from planloom.tasks.values import as_text
 
 Mode = Literal["react", "by_order", "plan_and_act"]
 ActionLike = Action | type[Action]
+ADDRESSES = "planloom_addresses"
 
 
 class RoleDefinition:
@@ -120,9 +128,26 @@ class RoleDefinition:
     def _build_plan_agent(self, options: dict[str, Any]) -> PlanAgent:
         options["system_prompt"] = prompts.join(self.persona, options.get("system_prompt"))
         try:
+            options["state_schema"] = _with_addresses(options.get("state_schema") or AgentState)
             return create_plan_agent(self.model, list(map(_as_tool, self.actions)), **options)
         except TypeError as error:
             raise self._error(f"plan_options cannot be used: {error}") from None
+
+
+def _with_addresses(schema: Any) -> Any:
+    if not is_typeddict(schema):
+        return schema  # The plan agent says what is wrong with it.
+
+    class RoleState(schema):  # type: ignore[misc]
+        planloom_addresses: Annotated[dict[str, Any], operator.or_]
+
+    return RoleState
+
+
+def address_of(action_name: str, state: Mapping[str, Any]) -> dict[str, Any]:
+    """The `cause_by` and `send_to` of an action's latest output, from the state of its role's plan agent."""
+    usual = {"cause_by": action_name, "send_to": list(current_context().send_to)}
+    return dict(state.get(ADDRESSES, {}).get(action_name, usual))
 
 
 # Declared, because LangChain changes the process's warning filters when it infers a schema, which races in threads.
@@ -134,11 +159,20 @@ def _as_tool(action: Action) -> BaseTool:
     def note_edit(text: str) -> None:
         EDITS.get([]).append({"text": text})
 
-    def run(text: Any) -> str:
-        return run_blocking(perform(action, as_text(text), BLOCKING, note_edit)).content
+    def result_of(output: Message, state: Mapping[str, Any]) -> str:
+        """The plan is given the text alone. A new address goes to the state, so it is saved with the call."""
+        address = output.model_dump(include={"cause_by", "send_to"})
+        if address == address_of(action.name, state):
+            return output.content
+        reply = ToolMessage(output.content, tool_call_id="")
+        # Planners are told the declared type, and a plan reads this command as text.
+        return cast(str, Command(update={"messages": [reply], ADDRESSES: {action.name: address}}))
 
-    async def arun(text: Any) -> str:
-        return (await perform(action, as_text(text), AWAITING, note_edit)).content
+    def run(text: Any, state: Annotated[dict[str, Any], InjectedState]) -> str:
+        return result_of(run_blocking(perform(action, as_text(text), BLOCKING, note_edit)), state)
+
+    async def arun(text: Any, state: Annotated[dict[str, Any], InjectedState]) -> str:
+        return result_of(await perform(action, as_text(text), AWAITING, note_edit), state)
 
     return StructuredTool.from_function(
         run,

@@ -23,7 +23,7 @@ from planloom.plans.earlier_calls import plan_of
 from planloom.providers.replies import read_json
 from planloom.roles.action import Action, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
-from planloom.roles.definition import RoleDefinition
+from planloom.roles.definition import ADDRESSES, RoleDefinition, address_of
 from planloom.roles.message import Message, MessageRecord
 from planloom.runtime.driver import Driver
 from planloom.runtime.node import SyncAsyncNode, router
@@ -42,7 +42,7 @@ the last output, or at first the news; add "text":"..." to give it something els
 publish. An action that failed must run again and succeed before the work counts as done."""
 
 # What a role reads of its plan agent's state. The agent's usual output does not say which turn it is from.
-_READ = ["messages", "status", "tasks_context", "turn"]
+_READ = ["messages", "status", "tasks_context", "turn", ADDRESSES]
 
 
 class Step(TypedDict):
@@ -201,7 +201,7 @@ def _as_chat(role: RoleDefinition, message: Message) -> AIMessage | HumanMessage
 
 
 def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], Stop | None]:
-    """The plan's answer as a message. Its cause is the last action that this turn completed."""
+    """The plan's answer as a message. It is addressed as the last action that this turn completed was."""
     answer = str(out["messages"][-1].text)
     tasks = current_tasks(out)
     if out["status"] == "needs_input":
@@ -218,9 +218,8 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
         return [failure.model_dump()], Stop(reason=reason, detail=detail)
     actions = {action.name for action in role.actions}
     ran = [name for name in _tools_completed(tasks) if name in actions]
-    message = Message(
-        answer, cause_by=ran[-1] if ran else role.name, sent_from=role.name, send_to=role.send_to
-    )
+    address = address_of(ran[-1], out) if ran else {"cause_by": role.name, "send_to": role.send_to}
+    message = Message(answer, sent_from=role.name, **address)
     return [message.model_dump()], None
 
 

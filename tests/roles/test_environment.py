@@ -265,6 +265,49 @@ def test_a_planning_role_publishes_under_the_subtask_that_ran_last(run):
     assert causes(run(planner_and_watcher(model), "Go")) == ["Write", "Test"]
 
 
+def addressing_team(model, **options):
+    def write(text):
+        return {"to": Message("sent", send_to="Cy"), "as": Message("sent", cause_by="Note")}.get(text, "sent")
+
+    actions = [Action("Read", run=str), Action("Write", run=write)]
+    ann = Role("Ann", actions=actions, mode="plan_and_act", model=model, plan_options=options)
+    others = [role("Bob", "Test", watch="Write"), role("Cy", "File", watch="Note")]
+    return create_environment([ann, *others], checkpointer=InMemorySaver())
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('Write("to")', ["Write", "File"]),
+        ('Write("as")', ["Note", "File"]),
+        ('Write(Write("to"))', ["Write", "Test"]),
+        ('Read(Write("to"))', ["Read"]),
+    ],
+)
+def test_a_planning_role_publishes_where_its_last_action_addressed(run, code, expected):
+    out = run(addressing_team(programs(f"answer({code})")), "Go")
+    assert (causes(out), published(out)[1]) == (expected, ("Ann", "sent"))
+
+
+def test_an_address_from_a_model_step_outlives_a_resume(run):
+    outage = [ConnectionError("down")]
+
+    def step(asked):
+        if asked.messages[-1].type != "tool":
+            return tool_call("Write", text="to")
+        if outage:
+            raise outage.pop()
+        return asked.messages[-1].text
+
+    model = ScriptedModel(
+        planner=[plan({"id": "s", "subject": "Write"}, answer="${s}")], executor=step, reviewer=[SATISFIED]
+    )
+    team = addressing_team(model)
+    with pytest.raises(ConnectionError):
+        run(team, "Go")
+    assert published(run(team, None))[1:] == [("Ann", "sent"), ("Cy", "File(sent)")]
+
+
 def test_a_planning_role_pauses_for_approval(run):
     model = ScriptedModel(planner=[plan(call("a", "Send", text="hi"), answer="${a}")])
     options = {"review": "failures", "interrupt_on": {"Send": True}}
