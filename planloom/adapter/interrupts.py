@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
@@ -72,17 +73,22 @@ def this_start() -> object:
     return get_config()["configurable"]["__pregel_scratchpad"].get_null_resume
 
 
-def shows_a_pause(chunk: object) -> bool:
-    """Whether this chunk of a stream, in any of its shapes, shows the outermost graph's request or breakpoint.
+def shows_a_pause(chunk: Any, options: Mapping[str, Any], default_mode: object) -> bool:
+    """Whether this chunk of a stream with these options shows the outermost graph's request or breakpoint.
 
+    A chunk alone cannot tell: a tool may write anything to the custom stream, even another run's pause.
     Relies on: a pause is streamed under `__interrupt__`, or in version 2's values under `interrupts`.
     """
-    if isinstance(chunk, dict) and chunk.keys() >= {"type", "ns", "data"}:
-        return not chunk["ns"] and (bool(chunk.get("interrupts")) or shows_a_pause(chunk["data"]))
-    if isinstance(chunk, tuple) and chunk:
-        is_from_a_subgraph = isinstance(chunk[0], tuple) and bool(chunk[0])
-        return not is_from_a_subgraph and shows_a_pause(chunk[-1])
-    return isinstance(chunk, dict) and "__interrupt__" in chunk
+    modes = options.get("stream_mode") or default_mode
+    if options.get("version") == "v2":
+        namespace, mode, data = chunk["ns"], chunk["type"], chunk["data"]
+        if chunk.get("interrupts"):
+            return not namespace
+    else:
+        namespace = chunk[0] if options.get("subgraphs") else ()
+        mode = chunk[-2] if isinstance(modes, list) else modes
+        data = chunk[-1] if options.get("subgraphs") or isinstance(modes, list) else chunk
+    return not namespace and mode != "custom" and isinstance(data, dict) and "__interrupt__" in data
 
 
 def joined(pauses: Iterable[GraphInterrupt]) -> GraphInterrupt:

@@ -123,7 +123,7 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             chunks = cast(Generator[Any, None, None], super().stream(given, config, **kwargs))
             with contextlib.closing(chunks):
                 for chunk in chunks:
-                    if arrival and shows_a_pause(chunk):
+                    if arrival and shows_a_pause(chunk, kwargs, self.stream_mode):
                         ending = [chunk, *chunks]
                     else:
                         yield chunk
@@ -140,7 +140,7 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             chunks = cast(AsyncGenerator[Any, None], super().astream(given, config, **kwargs))
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    if arrival and shows_a_pause(chunk):
+                    if arrival and shows_a_pause(chunk, kwargs, self.stream_mode):
                         ending = [chunk, *[later async for later in chunks]]
                     else:
                         yield chunk

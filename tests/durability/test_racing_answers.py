@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_stream_writer
 from langgraph.types import Command, interrupt
 
 from planloom import InputError, create_plan_agent
@@ -16,7 +17,7 @@ from planloom.graphs import lease
 from planloom.testing import ScriptedModel, tool_call
 from tests.durability.answering import paying, paying_agent
 from tests.durability.storage import Memory
-from tests.support.harness import SATISFIED, THREAD, WAIT, call, given, plan, requests
+from tests.support.harness import SATISFIED, THREAD, WAIT, call, given, plan, requests, results
 
 PAY = given(call("p", "pay", amount=9))
 TWICE = given(call("a", "pay", amount=1), call("b", "pay", amount=2) | {"blocked_by": ["a"]})
@@ -213,6 +214,44 @@ def test_a_stream_shows_a_request_only_once_it_can_be_answered(memory, bank, is_
         for chunk in agent.stream(request, THREAD, **options):
             answer(chunk)
     assert (agent.get_state(THREAD).values["status"], bank.paid) == ("completed", [9])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"stream_mode": "custom"},
+        {"stream_mode": ["updates", "custom"]},
+        {"stream_mode": "custom", "subgraphs": True},
+        {"stream_mode": "custom", "version": "v2"},
+    ],
+    ids=str,
+)
+def test_a_pause_that_a_tool_relays_from_another_run_does_not_hold_up_the_stream(is_async, shape):
+    is_read = threading.Event()
+
+    def relay():
+        """Pass on what another run streams."""
+        get_stream_writer()({"__interrupt__": ["elsewhere"]})
+        return is_read.wait(WAIT)
+
+    agent = create_plan_agent(None, [relay], checkpointer=InMemorySaver())
+    request = given(call("r", "relay"))
+
+    def note(chunk):
+        if "elsewhere" in repr(chunk):
+            is_read.set()
+
+    async def read():
+        async for chunk in agent.astream(request, THREAD, **shape):
+            note(chunk)
+
+    if is_async:
+        asyncio.run(read())
+    else:
+        for chunk in agent.stream(request, THREAD, **shape):
+            note(chunk)
+    assert results(agent.get_state(THREAD).values) == {"r": True}
 
 
 @pytest.mark.parametrize("is_async", [False, True])
