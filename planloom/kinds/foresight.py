@@ -34,14 +34,15 @@ def outdated_tasks(batch: Batch) -> set[str]:
 def behind_undecided(batch: Batch) -> set[str]:
     """The tasks that wait for half-done ones to end, because an edit may have moved a call from those to them.
 
-    What a half-done task itself waits for goes ahead.
+    What a half-done task itself waits for goes ahead. Nothing waits for one that cannot start, as in a cycle.
     """
     if not (undecided := batch.recovery.undecided):
         return set()
     left = {task["id"]: task for task in current_tasks(batch.session.state) if task["status"] in UNFINISHED}
-    holders = undecided.keys() - behind_an_earlier_plan(left)
+    graph = edges.graph_of(left.values())
+    holders = (undecided.keys() & edges.order(graph)) - edges.downstream(graph, behind_an_earlier_plan(left))
     held = {key for name in holders for key in undecided[name]}
-    needed = edges.downstream(edges.invert(edges.graph_of(left.values())), holders)
+    needed = edges.downstream(edges.invert(graph), holders)
     return {
         name
         for name in (left.keys() - needed if held else ())

@@ -301,3 +301,13 @@ def test_a_call_that_is_moved_out_of_a_step_that_loses_the_tool_is_not_repeated(
     desk = Desk(run, ScriptedModel(executor=calls, summarizer=["Done."]), models={"reviewer": None})
     run(desk.agent, given({"id": "b", "subject": "Pay and wait", "tools": ["pay", "wait"]}))
     assert desk.paid_after(given({"id": "b", "tools": ["wait"]}, call("n", "pay", amount=1))) == [1]
+
+
+def test_nothing_waits_for_a_half_done_program_that_an_edit_puts_in_a_cycle(desk):
+    [loop] = tasks(
+        desk.run(desk.agent, {"tasks_context": {"program": "for x in [1, 2]:\n    pay(x)\n    wait()"}})
+    )
+    cycle = {"id": loop, "blocked_by": ["n"]}, call("n", "echo") | {"blocked_by": [loop]}
+    other = {"id": "other", "subtasks": [call("x", "echo", value=5), call("y", "pay", amount="${x}")]}
+    desk.agent.update_state(THREAD, given(*cycle, other))
+    assert (desk.run(desk.agent, None)["status"], desk.paid) == ("partial", [1, 5])
