@@ -4,6 +4,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.config import get_config
 from langgraph.runtime import Runtime
 from langgraph.types import StreamWriter
 
@@ -67,3 +68,8 @@ def with_stream_writer(config: RunnableConfig, writer: StreamWriter) -> Runnable
         for key, value in config.get("configurable", {}).items()
     }
     return {**config, "configurable": configurable}
+
+
+def node_run() -> str:
+    """Names this run of the running node or task, and stays the same when it resumes."""
+    return str(get_config()["configurable"].get("checkpoint_ns", ""))

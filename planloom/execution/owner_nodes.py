@@ -11,10 +11,10 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
+from planloom.adapter.run_config import node_run
 from planloom.adapter.tool_nodes import Execute, WrappedTool, in_running_task, is_langchain_agent, with_hook
 from planloom.adapter.wrappers import Context, Tries
 from planloom.calls.arguments import Arguments
@@ -50,7 +50,7 @@ class GuardedNodes:
 
         def of_a_wrapper() -> Context:
             number = next(wrappers)
-            return lambda: self._guard.calls.one_try(f"{_node_run()} {number}")
+            return lambda: self._guard.calls.one_try(f"{node_run()} {number}")
 
         declared = {name for name, tool in self._guard.batch.settings.tools.items() if tool.side_effects}
         tokens = (
@@ -74,7 +74,7 @@ class GuardedNodes:
         acts = call["name"] in DECLARED_ABOVE.get() or _is_declared(request)
         if not (is_guarded or (acts and self._guard.batch.saves is not None)):
             return await self._in_tool_node(request, driver, execute)
-        place = (_node_run(), f"{call['name']} {call['id']} {call['args']}")
+        place = (node_run(), f"{call['name']} {call['id']} {call['args']}")
         self._tries[place] += 1  # The node's own wrapper may try a call again.
         position = int(digest(place[1], self._tries[place])[:8], 16)
 
@@ -93,7 +93,7 @@ class GuardedNodes:
         """
         if not driver.is_async:
             return await self._in_tool_node(request, driver, execute)
-        signals, parts = self._parts.setdefault(_node_run(), (Signals(), set()))
+        signals, parts = self._parts.setdefault(node_run(), (Signals(), set()))
         parts.add(end := asyncio.Event())
         try:
             try:
@@ -122,7 +122,7 @@ class GuardedNodes:
         own = _own_tool(request.tool) if is_declared else None
         call = call | {"args": with_lists(call["args"])}
         request = dataclasses.replace(request, tool_call=call)
-        look, place = Look(call["args"]), digest(_node_run(), call["id"])
+        look, place = Look(call["args"]), digest(node_run(), call["id"])
         known = self._guard.owners_call(call["name"], look.seen, place, own)
         if (same := known.take_earlier()) is not None:
             return reply_from(same, reply)
@@ -138,7 +138,7 @@ class GuardedNodes:
         if tool is not None:
             # The runtime keeps the id that the model gave, whatever id middleware puts on the call.
             models_id = getattr(request.runtime, "tool_call_id", call["id"])
-            origin = digest(node or _node_run(), tool.name, models_id)
+            origin = digest(node or node_run(), tool.name, models_id)
             as_output = functools.partial(reply_with, reply)
             around = functools.partial(call_once, self._guard, tool, look, driver, as_output, origin=origin)
             # Once an error is text, nobody can tell whether the call acted.
@@ -157,11 +157,6 @@ class GuardedNodes:
             return with_edit(output, edited_args)
 
         return await self._guard.to_its_end(known, call["name"], driver, make)
-
-
-def _node_run() -> str:
-    """Names this run of the owner's node, and stays the same when the node resumes."""
-    return str(get_config()["configurable"].get("checkpoint_ns", ""))
 
 
 def _is_declared(request: ToolCallRequest) -> bool:

@@ -9,13 +9,14 @@ from typing import Any
 
 from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.effects import changes_the_plan
+from planloom.calls.facts import DECLARED_ABOVE
 from planloom.calls.results import Returned
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
 from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
-from planloom.execution.policy import DELEGATION, Allow, Call, decide
+from planloom.execution.policy import DELEGATION, RUNS_AN_ACTION, Allow, Call, decide
 from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import (
@@ -174,6 +175,8 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     if (above := DELEGATION.get()) is None or call.name not in batch.tools:
         return await _make(batch, call)
     place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
+    if RUNS_AN_ACTION in (tool.tool.metadata or ()) and call.name in DECLARED_ABOVE.get():
+        return await _make(batch, call)  # The action tells them itself, and one call must not count as two.
     own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
     known = above.owners_call(call.name, call.args, place, own)
     if (same := known.take_earlier() or known.take_unsaved()) is not None:

@@ -1,0 +1,98 @@
+"""An action that stands for a side effect of the agent above, when its role is asked again."""
+
+import asyncio
+
+import pytest
+from langgraph.graph import START, MessagesState, StateGraph
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.roles import Action, Message, Role, create_environment
+from planloom.testing import ScriptedModel
+from tests.support.harness import REVISE, SATISFIED, call, plan
+
+JOB = {"id": "job", "owner": "helper", "description": "Pay Ann"}
+
+
+def asks_twice(helper, pay=None):
+    model = ScriptedModel(
+        planner=[plan(JOB)],
+        replanner=[plan(JOB | {"id": "again"}, answer="${again}")],
+        reviewer=[REVISE, SATISFIED],
+        summarizer=["Done."],
+    )
+    tools, options = ([pay], {"pay": ToolOptions(side_effects=True)}) if pay else ([], {})
+    return create_plan_agent(model, tools, agents={"helper": helper}, tool_options=options)
+
+
+def payment(paid):
+    def pay(text: str):
+        """Pay someone."""
+        paid.append(text)
+        return Message("paid", send_to="Cy")
+
+    return pay
+
+
+def planning_role(action, *plans):
+    model = ScriptedModel(planner=list(plans), summarizer=lambda _: "paid")
+    options = {"review": "failures"}
+    return Role("Ann", actions=[action], mode="plan_and_act", model=model, plan_options=options)
+
+
+@pytest.mark.parametrize("name", ["pay", "Settle"])
+def test_a_reused_action_keeps_its_text_and_its_address(run, name):
+    paid, filed = [], []
+    pay, once = payment(paid), plan(call("a", name, text="ann"), answer="${a}")
+    clerk = Role("Cy", actions=[Action("File", run=filed.append)], watch=[])
+    team = create_environment([planning_role(Action(name, run=pay), once, once), clerk])
+    run(asks_twice(team, pay), {"messages": "Go"})
+    assert (paid, filed) == (["ann"], ["paid", "paid"])
+
+
+@pytest.mark.parametrize("name", ["pay", "Settle"])
+def test_one_action_does_not_stand_for_two(run, name):
+    paid = []
+    pay, task = payment(paid), call("a", name, text="ann")
+    helper = planning_role(Action(name, run=pay), plan(task), plan(task | {"for_each": [1, 2]}))
+    assert (run(asks_twice(helper, pay), {"messages": "Go"})["status"], paid) == ("completed", ["ann"] * 2)
+
+
+def test_an_agent_that_lacks_the_tool_does_not_have_an_action_repeated(run):
+    paid = []
+    pay = payment(paid)
+    middle = create_plan_agent(
+        ScriptedModel(planner=lambda _: plan(JOB, answer="${job}")),
+        [pay],
+        agents={"helper": Role("Ann", actions=[Action("pay", run=pay)])},
+        tool_options={"pay": ToolOptions(side_effects=True)},
+        review="failures",
+    )
+    assert (run(asks_twice(middle), {"messages": "Go"})["status"], len(paid)) == ("completed", 1)
+
+
+def test_an_action_is_seen_to_its_end_when_a_node_beside_its_team_raises():
+    paid, has_begun, has_left = [], asyncio.Event(), asyncio.Event()
+
+    async def pay(text: str):
+        """Pay someone."""
+        paid.append(text)
+        has_begun.set()
+        await has_left.wait()
+
+    team = create_environment([Role("Ann", actions=[Action("pay", run=pay)])])
+
+    async def work(_):
+        try:
+            return {"messages": (await team.ainvoke("ann"))["messages"]}
+        finally:
+            has_left.set()
+
+    async def beside(_):
+        if not has_left.is_set():
+            await has_begun.wait()
+            raise ValueError("down")
+
+    graph = StateGraph(MessagesState).add_node(work).add_node(beside)
+    helper = graph.add_edge(START, "work").add_edge(START, "beside").compile()
+    asyncio.run(asks_twice(helper, pay).ainvoke({"messages": "Go"}))
+    assert paid == ["ann"]
