@@ -12,6 +12,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import CONFIG_KEY_READ, CONFIG_KEY_SEND
+from langgraph.config import get_config
 
 
 def with_state_access(
@@ -32,6 +33,11 @@ def with_state_access(
         given[CONFIG_KEY_SEND]([pair for pair in writes if pair[0] not in keys])
 
     return {**config, "configurable": {**given, CONFIG_KEY_READ: reader, CONFIG_KEY_SEND: sender}}
+
+
+def write_to_state(key: str, value: Any) -> None:
+    """Write from inside a tool, whose output stays as it is."""
+    get_config()["configurable"][CONFIG_KEY_SEND]([(key, value)])
 
 
 @contextlib.contextmanager

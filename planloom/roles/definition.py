@@ -3,16 +3,14 @@
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, cast, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from langchain.agents.middleware import AgentState
-from langchain.tools import InjectedState
-from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
-from langgraph.types import Command
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
+from planloom.adapter.state_access import write_to_state
 from planloom.errors import ConfigurationError
 from planloom.execution.policy import EDITS, RUNS_AN_ACTION
 from planloom.graphs.agent import PlanAgent, create_plan_agent
@@ -20,7 +18,6 @@ from planloom.models import prompts
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.options import require_number
 from planloom.roles.action import Action, custom_run, perform
-from planloom.roles.context import current_context
 from planloom.roles.message import USER, USER_REQUIREMENT, Message, names_of
 from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
 from planloom.tasks.values import as_text
@@ -144,12 +141,6 @@ def _with_addresses(schema: Any) -> Any:
     return RoleState
 
 
-def address_of(action_name: str, state: Mapping[str, Any]) -> dict[str, Any]:
-    """The `cause_by` and `send_to` of an action's latest output, from the state of its role's plan agent."""
-    usual = {"cause_by": action_name, "send_to": list(current_context().send_to)}
-    return dict(state.get(ADDRESSES, {}).get(action_name, usual))
-
-
 # Declared, because LangChain changes the process's warning filters when it infers a schema, which races in threads.
 class _ActionArguments(BaseModel):
     text: Any
@@ -159,20 +150,16 @@ def _as_tool(action: Action) -> BaseTool:
     def note_edit(text: str) -> None:
         EDITS.get([]).append({"text": text})
 
-    def result_of(output: Message, state: Mapping[str, Any]) -> str:
-        """The plan is given the text alone. A new address goes to the state, so it is saved with the call."""
-        address = output.model_dump(include={"cause_by", "send_to"})
-        if address == address_of(action.name, state):
-            return output.content
-        reply = ToolMessage(output.content, tool_call_id="")
-        # Planners are told the declared type, and a plan reads this command as text.
-        return cast(str, Command(update={"messages": [reply], ADDRESSES: {action.name: address}}))
+    def result_of(output: Message) -> str:
+        """The plan is given the text alone. The address goes to the state, so it is saved with the call."""
+        write_to_state(ADDRESSES, {action.name: output.model_dump(include={"cause_by", "send_to"})})
+        return output.content
 
-    def run(text: Any, state: Annotated[dict[str, Any], InjectedState]) -> str:
-        return result_of(run_blocking(perform(action, as_text(text), BLOCKING, note_edit)), state)
+    def run(text: Any) -> str:
+        return result_of(run_blocking(perform(action, as_text(text), BLOCKING, note_edit)))
 
-    async def arun(text: Any, state: Annotated[dict[str, Any], InjectedState]) -> str:
-        return result_of(await perform(action, as_text(text), AWAITING, note_edit), state)
+    async def arun(text: Any) -> str:
+        return result_of(await perform(action, as_text(text), AWAITING, note_edit))
 
     return StructuredTool.from_function(
         run,

@@ -23,7 +23,7 @@ from planloom.plans.earlier_calls import plan_of
 from planloom.providers.replies import read_json
 from planloom.roles.action import Action, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
-from planloom.roles.definition import ADDRESSES, RoleDefinition, address_of
+from planloom.roles.definition import ADDRESSES, RoleDefinition
 from planloom.roles.message import Message, MessageRecord
 from planloom.runtime.driver import Driver
 from planloom.runtime.node import SyncAsyncNode, router
@@ -218,7 +218,9 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
         return [failure.model_dump()], Stop(reason=reason, detail=detail)
     actions = {action.name for action in role.actions}
     ran = [name for name in _tools_completed(tasks) if name in actions]
-    address = address_of(ran[-1], out) if ran else {"cause_by": role.name, "send_to": role.send_to}
+    address = {"cause_by": ran[-1] if ran else role.name, "send_to": role.send_to}
+    if ran:  # A call that an earlier release saved has none.
+        address |= out.get(ADDRESSES, {}).get(ran[-1], {})
     message = Message(answer, sent_from=role.name, **address)
     return [message.model_dump()], None
 

@@ -289,6 +289,13 @@ def test_a_planning_role_publishes_where_its_last_action_addressed(run, code, ex
     assert (causes(out), published(out)[1]) == (expected, ("Ann", "sent"))
 
 
+@pytest.mark.parametrize(("items", "reader"), [(["to", "all"], "Test"), (["all", "to"], "File")])
+def test_a_planning_role_publishes_where_its_last_item_addressed(run, items, reader):
+    each = plan(call("a", "Write", text="${item}") | {"for_each": items})
+    model = ScriptedModel(planner=[each], reviewer=[SATISFIED], summarizer=["sent"])
+    assert causes(run(addressing_team(model), "Go")) == ["Write", reader]
+
+
 def test_an_address_from_a_model_step_outlives_a_resume(run):
     outage = [ConnectionError("down")]
 
