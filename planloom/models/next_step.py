@@ -41,12 +41,9 @@ _IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", r
 _OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 _CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
-# Fenced text of any language. It ends at a fence as long as its own that names no language, so it may quote
-# others. A fence that is a word of a sentence, or is never closed, must not hide the words after it.
-_BLOCK = re.compile(
-    r"(?<!`)(?!(?<=\w )`++ \w)(?P<fence>`{3,}+|^~{3,}+) ?(?P<language>[\w+-]*+)"
-    r".*?(?P=fence)[`~]*+(?![\w+-]++\r?\n)",
-    re.MULTILINE | re.DOTALL,
+# Backticks that are no word of a sentence, or tildes that begin a line.
+_FENCE = re.compile(
+    r"(?P<fence>```(?!(?<=\w ```)`* \w)`*|~~~(?<!.~~~)~*) ?(?P<language>[\w+-]*)(?P<eol>\r?\n)?"
 )
 _TEXT_OR_FENCE = re.compile(
     r"""(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?:(?P=long)|\\?\Z)|(?P<short>["'])(?:\\.|[^\\\n])*?(?P=short)"""
@@ -179,8 +176,27 @@ def _word_of_prose(text: str) -> str:
 
     A question that the reply goes on to answer, as a flashcard does, waits for nobody.
     """
-    said = _IN_PROSE.findall(_BLOCK.sub("code", text))
+    said = _IN_PROSE.findall(_without_blocks(text))
     return "UNABLE" if "UNABLE" in said else next(reversed(said), "ANSWER")
+
+
+def _without_blocks(text: str, but: tuple[str, ...] = ()) -> str:
+    """The text less its fenced blocks, `but` for those of some languages. One of Markdown may quote others.
+
+    If a fence is left over, what looks like a block may be the prose between two, so all the text is kept.
+    """
+    kept, end = "", 0
+    opened: list[re.Match[str]] = []
+    for found in _FENCE.finditer(text):
+        if opened and not found["fence"].startswith(opened[-1]["fence"]):
+            continue
+        if not opened or (
+            opened[-1]["language"] in ("markdown", "md") and found["language"] and found["eol"]
+        ):
+            opened.append(found)
+        elif (opener := opened.pop())["language"] not in but and not opened:
+            kept, end = f"{kept}{text[end : opener.start()]}code", found.end("fence")
+    return text if opened else kept + text[end:]
 
 
 def answer_so_far(text: str) -> str:
@@ -194,7 +210,7 @@ def answer_so_far(text: str) -> str:
 def check_is_no_plan(text: str, names: Vocabulary, *, expects_json: bool) -> None:
     """An answer may show code or JSON. If that calls what only the agent can call, it was meant to run."""
     programs = [_block_at(text, opener.end())[0] for opener in _OPENS_PROGRAM.finditer(text)]
-    untagged = _BLOCK.sub(lambda block: "code" if block["language"] not in _NO_LANGUAGE else block[0], text)
+    untagged = _without_blocks(text, but=_NO_LANGUAGE)
     programs += [found[2] for found in _STATEMENT.finditer(untagged) if _is_python(found[2])]
     for span in [] if expects_json else lenient_json.candidates(text):
         if looks_like_plan(span.value):

@@ -20,6 +20,10 @@ GIVING_UP = [
     "It gave:\n````\nstock 0\n```\nUNABLE: None is left.",
     "It gave: ```\nstock 0```\nUNABLE: None is left.\n```\nlog\n```",
     "It gave ```0```\nUNABLE: None is left.\n```\nlog\n```",
+    "The draft:\n```markdown\n```sh\nls\n```\n```\nUNABLE: None is left.\n```json\n{}\n```",
+    "It gave ``` 0 ```.\nUNABLE: None is left.\n```\nlog\n```",
+    "It gave:\n```\nstock 0\n```Sorry\nUNABLE: None is left.\n```\nlog\n```",
+    "I ran:\n```\ngrep '```' page\n```\nUNABLE: None is left.\n```\nlog\n```",
 ]
 
 
@@ -59,6 +63,7 @@ def test_giving_up_outlasts_a_hook_that_rewords_it(run, reply):
         "The page says:\n````\n```\nUNABLE: no disk\n```\n````",
         "The page says:\n```markdown\n```text\nUNABLE: no disk\n```\n```",
         "The page says:\n~~~\n```\nlog\n```\nUNABLE: no disk\n~~~",
+        "The page says:\n```markdown\n```sh\nls\n```\nUNABLE: no disk\n```",
         "Use ``` to quote:\n```\nUNABLE: no disk\n```",
     ],
 )
