@@ -43,6 +43,8 @@ class Outcome(TypedDict, total=False):
     leaf: bool
     """Set on a single call, as against work made of calls, so that usage is counted once."""
     reused: bool
+    claims: list[str]
+    """The ids of the calls that work from before an edit has kept."""
     has_acted: bool
     """Set on a call that failed after its tool had returned."""
     text: str

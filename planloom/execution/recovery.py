@@ -132,7 +132,7 @@ class Recovery:
 
     def saved_whole(self, name: str, work_digest: str) -> Outcome | None:
         """The outcome of this work, if a task that sat the batch out had ended it in this very batch."""
-        return _results((self._saved or {})[name]).get((name, work_digest))
+        return _results((self._saved or {}).get(name, ())).get((name, work_digest))
 
     def note_run(self, path: str, outcome: Outcome) -> None:
         """A task or a part has run once it ends, or lists its parts anew. To wait for a person is not enough."""

@@ -69,15 +69,27 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
 async def recall(batch: Batch, key: str, work_digest: str) -> Outcome | None:
     """The saved outcome of this very work, unless an edit has moved its calls to other parts, which took them."""
     saved = batch.recovery.recall(key, work_digest)
-    return saved if saved is not None and await still_has(batch, key, saved) else None
+    if saved is None or not await still_has(batch, key, saved):
+        return None
+    return saved | claims_of(batch, key, saved)
 
 
 async def still_has(batch: Batch, key: str, done: Outcome) -> bool:
     """Leave to finished work the calls that it made, unless other work has taken any since an edit."""
     if task_of(key) not in batch.recovery.edited:
         return True
+    return (await _earlier_calls(batch)).take_all(_used_in(done), key)
+
+
+def claims_of(batch: Batch, key: str, done: Outcome) -> Outcome:
+    """Notes what `still_has` left to finished work, which a resume restores without asking again."""
+    is_edited = task_of(key) in batch.recovery.edited
+    return Outcome(claims=[call["id"] for call in _used_in(done)]) if is_edited else Outcome()
+
+
+def _used_in(done: Outcome) -> list[CallRecord]:
     unused = unused_in(full(done.get("patch", {})))
-    return (await _earlier_calls(batch)).take_all([c for c in calls_in(done) if c["id"] not in unused], key)
+    return [call for call in calls_in(done) if call["id"] not in unused]
 
 
 async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerprint: str) -> TaskRecord:
@@ -233,9 +245,10 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
             ):
                 if batch.recovery.has_let_go(outcome):
                     continue
+                held = [{"id": call} for call in outcome.get("claims", ())]
                 if outcome.get("leaf") and is_final(outcome):
-                    last = outcome["patch"].get("calls", [])[-1:]
-                    earlier.reserve(earlier.still_held(last, task_of(outcome["key"])), outcome["key"])
+                    held = outcome["patch"].get("calls", [])[-1:]
+                earlier.reserve(earlier.still_held(held, task_of(outcome["key"])), outcome["key"])
                 for made in outcome.get("patch", {}).get("owner_calls", ()):
                     earlier.reserve([made["entry"]], made["site"])
             _reserve_handed_over(batch, earlier)

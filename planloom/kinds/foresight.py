@@ -20,15 +20,20 @@ def outdated_tasks(batch: Batch) -> set[str]:
 
     An edit that comes with an answer leaves no other trace.
     """
-
-    def is_outdated(task: TaskRecord) -> bool:
-        try:
-            return bool(task["digest"] != KINDS[kind_of(task)].fingerprint(batch, batch.scope, task))
-        except InputError:
-            return True
-
     begun = (task for task in current_tasks(batch.session.state) if task["digest"] is not None)
-    return {task["id"] for task in begun if task["status"] in UNFINISHED and is_outdated(task)}
+    return {
+        task["id"]
+        for task in begun
+        if task["status"] in UNFINISHED and task["digest"] != _work_now(batch, task)
+    }
+
+
+def _work_now(batch: Batch, task: TaskRecord) -> str:
+    """The digest of what the task would do. It is empty if that is not known yet."""
+    try:
+        return KINDS[kind_of(task)].fingerprint(batch, batch.scope, task)
+    except InputError:
+        return ""
 
 
 def behind_undecided(batch: Batch) -> set[str]:
@@ -41,6 +46,7 @@ def behind_undecided(batch: Batch) -> set[str]:
     left = {task["id"]: task for task in current_tasks(batch.session.state) if task["status"] in UNFINISHED}
     graph = edges.graph_of(left.values())
     holders = (undecided.keys() & edges.order(graph)) - edges.downstream(graph, behind_an_earlier_plan(left))
+    holders = {name for name in holders if not batch.recovery.saved_whole(name, _work_now(batch, left[name]))}
     held = {key for name in holders for key in undecided[name]}
     needed = edges.downstream(edges.invert(graph), holders)
     return {

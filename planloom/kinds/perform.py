@@ -7,7 +7,7 @@ from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import recall, still_has, with_calls_offered
+from planloom.execution.tool_calls import claims_of, recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
 from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of, with_calls_made
@@ -23,8 +23,10 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
             return Outcome(patch={"status": "skipped", "cause": "condition", "result": None, **made})
         fingerprint = kind.fingerprint(batch, scope, task)
         has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")
-        if has_ended and await still_has(batch, scope.path(task), Outcome(patch=task)):
-            return Outcome(patch={"status": task["status"]}, reused=True)
+        if has_ended and await still_has(batch, scope.path(task), done := Outcome(patch=task)):
+            return Outcome(patch={"status": task["status"]}, reused=True) | claims_of(
+                batch, scope.path(task), done
+            )
         if (saved := await recall(batch, scope.path(task), fingerprint)) is not None:
             return saved
         calls, task = task["calls"], await with_calls_offered(batch, scope.path(task), task, fingerprint)

@@ -3,11 +3,12 @@
 import itertools
 
 import pytest
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from planloom import InputError, create_plan_agent
-from planloom.testing import ScriptedModel
+from planloom import InputError, ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm
 from tests.support.harness import THREAD, call, echo, given, tasks
 
@@ -121,3 +122,38 @@ def test_a_fork_from_an_earlier_checkpoint_does_not_take_that_edit(run):
     earlier = office.agent.get_state(THREAD).parent_config
     fork = office.agent.update_state(earlier, {"ledger": [1]}, "planner")
     assert office.agent.get_state(fork).values["ledger"] == [1]
+
+
+def test_a_crash_after_an_edit_gives_no_part_the_call_of_an_equal_one(run):
+    paid, dies = [], []
+
+    def pay(amount: int):
+        if dies:
+            raise dies.pop()
+        paid.append(amount)
+
+    options = {"pay": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(None, [pay, confirm, echo], tool_options=options, checkpointer=InMemorySaver())
+    parts = [
+        call("x", "pay", amount=1),
+        after("x", call("y", "confirm")),
+        after("y", call("w", "pay", amount=1)),
+    ]
+    run(agent, given({"id": "b", "subtasks": parts}, after("b", call("z", "echo", value=1))))
+    agent.update_state(THREAD, given({"id": "z", "args": {"value": 2}}))
+    run(agent, None)
+    dies.append(KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        agent.invoke(Command(resume="yes"), THREAD)
+    assert (run(agent, None)["status"], paid) == ("completed", [1, 1])
+
+
+def test_an_answer_with_no_id_passes_an_edit_beside_a_step_that_has_ended(run):
+    def pays(made):
+        return "Paid." if isinstance(made.messages[-1], ToolMessage) else tool_call("pay", amount=1)
+
+    office = Office(run, ScriptedModel(executor=pays, summarizer=["Done."]), models={"reviewer": None})
+    asks = {"id": "q", "subtasks": [call("x", "confirm"), call("y", "echo", value="${x}")]}
+    run(office.agent, given(asks, {"id": "m", "subject": "Pay"}, after("q", call("z", "echo", value=1))))
+    office.agent.update_state(THREAD, given({"id": "z", "args": {"value": 2}}))
+    assert (run.resume(office.agent, "yes")["status"], office.paid) == ("completed", [1])
