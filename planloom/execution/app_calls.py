@@ -19,6 +19,7 @@ from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, ShownCall, failed, is_final, status_of
 from planloom.execution.policy import Call
+from planloom.execution.replay import Replay
 from planloom.execution.saved import saved_in_this_batch
 from planloom.session.hooks import ended_by_hook, run_hooks
 from planloom.session.journal import Journal, result_id
@@ -43,7 +44,8 @@ async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None =
     if not (settings.like_create_agent or settings.tool_messages or settings.app.keys):
         return verdict or await Attempts(batch, call, batch.tools[call.name]).run()
     seen = _SeenCall(batch, call)
-    outcome = verdict or await seen.judged() or await seen.made()
+    async with seen.replay.saving_at_a_pause():
+        outcome = verdict or await seen.judged() or await seen.made()
     if seen.noted:
         outcome["noted"] = seen.noted
     return await seen.shown(outcome) if settings.tool_messages else outcome
@@ -84,6 +86,7 @@ class _SeenCall:
         self._events = CallEvents(batch.driver, batch.session.config) if is_heard else None
         self._run: Any = None
         self.noted: tuple[float, str] | None = None
+        self.replay = Replay(batch, call.path + call.place)
 
     @property
     def _tool_call(self) -> ToolCall:
@@ -108,17 +111,22 @@ class _SeenCall:
             return None
         kept: list[tuple[str, Any]] = []
         for middleware in self._batch.settings.middleware.call_judges:
+            admission = digest(middleware.name, self._call.name, self._call.args)
+            if self.replay.take(admission):  # Likewise if this one let it pass before a pause.
+                continue
             one_at_a_time = journal.one_hook_at_a_time.hold(self._batch.driver)
             async with one_at_a_time if journal.app.keys else contextlib.nullcontext():
                 own, jump = await self._put_to(middleware, [self._tool_call])
+                noted = None
                 if writes := await self._due_to_the_call(middleware, own.own_writes):
                     journal.write(writes)
                     kept += writes
-                    self.noted = note_of(kept)
+                    self.noted, noted = note_of(kept), note_of(writes)
             if (refusal := self._verdict(own, jump)) is not None:
                 if "stop" in refusal:
                     journal.turn |= Turn.stopped(refusal["stop"])
                 return refusal
+            self.replay.note(admission, None, {}, noted=noted)
         return None
 
     def _is_in_doubt(self) -> bool:

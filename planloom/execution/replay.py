@@ -37,11 +37,21 @@ class Replay:
         interrupts.skip_answers(answers)  # The call's own questions are not asked again.
         return value, saved["spent"]
 
-    def note(self, call: str, value: Any, spent: Usage, *, may_have_acted: bool = False) -> None:
-        """`value` is plain JSON."""
+    def note(
+        self,
+        call: str,
+        value: Any,
+        spent: Usage,
+        *,
+        may_have_acted: bool = False,
+        noted: tuple[float, str] | None = None,
+    ) -> None:
+        """`value` is plain JSON. `noted` is what hooks wrote, for a resume to write again."""
         key, fingerprint = self._next(call)
         self._counts[call] += 1
         outcome = completed([value, interrupts.answers_so_far()])
+        if noted:
+            outcome["noted"] = noted
         if may_have_acted:
             # For the record, should the task be closed. No call has this key and can skip the hook.
             entry = {"id": digest(self._batch.key, key)[:12], "plan": 0, "keys": [fingerprint]}

@@ -223,3 +223,24 @@ def test_a_tool_is_given_the_very_object_that_a_hook_passes(at_most_once):
     agent = create_plan_agent(None, [send], middleware=[with_outbox], at_most_once=at_most_once, **saved())
     out = agent.invoke(given(call("a", "send", to="ann")), THREAD)
     assert (out["status"], outbox.sent) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_call_that_a_limit_let_start_is_not_refused_after_a_pause(run, edit):
+    spy = Spy(echo)
+
+    class ChecksOne(mw.AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            reply = handler(request)
+            return checked(reply) if reply.text == "a" else reply
+
+    model = ScriptedModel(["```python\nx = [echo(value=v) for v in ['a', 'b']]\n```", "ANSWER: Done."])
+    limit = mw.ToolCallLimitMiddleware(thread_limit=2)
+    agent = create_agent(model, spy.tools, middleware=[ChecksOne(), limit], max_concurrency=1, **saved())
+    assert asked(run(agent, {"messages": "Echo both."})) == ["a"]
+    if edit:
+        agent.update_state(THREAD, {"messages": [("user", "Go on.")]})
+        assert asked(run(agent, None)) == ["a"]
+    out = run.resume(agent, "good")
+    assert (out["status"], results(out), len(spy.calls)) == ("completed", {"x": ["a", "b"]}, 2)
+    assert agent.get_state(THREAD).values["thread_tool_call_count"] == {"__all__": 2}
