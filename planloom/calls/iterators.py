@@ -36,11 +36,6 @@ class Look:
         return _Onlooker(self._name, unmask).copy(self._args, 0)
 
     @property
-    def outline(self) -> Any:
-        """Likewise, with only the type of each iterator. That stays when one is used up, or made anew."""
-        return _Onlooker(lambda items: f"<a {type(items).__name__}>", unmask).copy(self._args, 0)
-
-    @property
     def holds_an_iterator(self) -> bool:
         return bool(self.seen and self._names)
 

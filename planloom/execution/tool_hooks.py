@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from planloom.adapter import interrupts
 from planloom.calls.effects import changes_the_plan, pack, unpack
-from planloom.calls.iterators import Look
+from planloom.calls.iterators import Look, with_lists
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import FailedWithWritesError, Returned, retyped
 from planloom.calls.toolbox import PreparedTool
@@ -57,8 +57,6 @@ class ToolHooks:
         self._done: dict[str, Returned] = {}
         """Likewise what each finished side effect gave."""
         self._replay = Replay(batch, call.path + call.place)
-        self._alike: dict[str, dict[str, int]] = {}
-        """By outline, the number of each call that has it."""
 
     async def run(self, runtime: ToolRuntime[Any, Any], make: Make) -> Returned:
         """One attempt. `make` is what the innermost handler calls."""
@@ -73,6 +71,7 @@ class ToolHooks:
         async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
             tool = self._tool if request.tool in (None, self._tool.tool) else PreparedTool(request.tool)
             args = request.tool_call["args"]
+            args = with_lists(args) if tool.side_effects else args  # Only their items tell iterators apart.
             returned = await self._once(tool, args, lambda: make(driver, tool, args, request.runtime))
             caught.clear()
             text = returned.for_middleware()
@@ -117,18 +116,13 @@ class ToolHooks:
 
     async def _once(self, tool: PreparedTool, args: dict[str, Any], invoke: Invoke) -> Returned:
         """A hook that retries, or starts again after a pause, repeats nothing that has ended."""
-        look = Look(args)  # A hook may put in what is not JSON, such as a date.
-        key = digest(tool.name, look.unmasked)
-        # After a pause an iterator is another, or used up. So calls that differ only in those go by their order.
-        alike = self._alike.setdefault(outline := digest(tool.name, look.outline), {})
-        number = alike.setdefault(key, len(alike))
-        name = f"{outline}.{number}" if number else outline
+        key = digest(tool.name, Look(args).unmasked)  # A hook may put in what is not JSON, such as a date.
         if key in self._unusable:
             raise self._unusable[key]
         if key in self._done:
             return self._done[key]
         try:
-            returned = self._replayed(name) or await self._noted(name, tool, invoke)
+            returned = self._replayed(key) or await self._noted(key, tool, invoke)
         except UNUSABLE_RESULT as error:
             self._unusable[key] = error
             raise

@@ -3,7 +3,6 @@
 import itertools
 
 import pytest
-from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
@@ -149,11 +148,16 @@ def test_a_crash_after_an_edit_gives_no_part_the_call_of_an_equal_one(run):
 
 
 def test_an_answer_with_no_id_passes_an_edit_beside_a_step_that_has_ended(run):
-    def pays(made):
-        return "Paid." if isinstance(made.messages[-1], ToolMessage) else tool_call("pay", amount=1)
+    paid = []
 
-    office = Office(run, ScriptedModel(executor=pays, summarizer=["Done."]), models={"reviewer": None})
+    def pay(amount: int):
+        paid.append(amount)
+
+    model = ScriptedModel(executor=[tool_call("pay", amount=1), "Paid."], summarizer=["Done."])
+    agent = create_plan_agent(
+        model, [pay, confirm, echo], models={"reviewer": None}, checkpointer=InMemorySaver()
+    )
     asks = {"id": "q", "subtasks": [call("x", "confirm"), call("y", "echo", value="${x}")]}
-    run(office.agent, given(asks, {"id": "m", "subject": "Pay"}, after("q", call("z", "echo", value=1))))
-    office.agent.update_state(THREAD, given({"id": "z", "args": {"value": 2}}))
-    assert (run.resume(office.agent, "yes")["status"], office.paid) == ("completed", [1])
+    run(agent, given(asks, {"id": "m", "subject": "Pay"}, after("q", call("z", "echo", value=1))))
+    agent.update_state(THREAD, given({"id": "z", "args": {"value": 2}}))
+    assert (run.resume(agent, "yes")["status"], paid) == ("completed", [1])

@@ -244,3 +244,23 @@ def test_a_call_that_a_limit_let_start_is_not_refused_after_a_pause(run, edit):
     out = run.resume(agent, "good")
     assert (out["status"], results(out), len(spy.calls)) == ("completed", {"x": ["a", "b"]}, 2)
     assert agent.get_state(THREAD).values["thread_tool_call_count"] == {"__all__": 2}
+
+
+def test_a_hook_that_goes_on_with_its_next_iterator_has_that_one_sent():
+    sent, left = [], ["a", "b"]
+
+    def send(lines: Any):
+        """Send."""
+        sent.append("".join(lines))
+
+    @mw.wrap_tool_call
+    def in_parts(request, handler):
+        while left:
+            part = {"args": {"lines": iter(left.pop(0))}}
+            reply = checked(handler(request.override(tool_call=request.tool_call | part)))
+        return reply
+
+    declared = {"send": ToolOptions(side_effects=True)}
+    agent = create_plan_agent(None, [send], middleware=[in_parts], tool_options=declared, **saved())
+    agent.invoke(given(call("a", "send", lines="")), THREAD)
+    assert (agent.invoke(Command(resume="good"), THREAD)["status"], sent) == ("completed", ["a", "b"])
