@@ -4,7 +4,7 @@ import concurrent.futures
 import contextlib
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any
 
 from planloom.adapter import run_config
@@ -14,7 +14,7 @@ from planloom.execution.outcome import Outcome
 from planloom.execution.pieces import Ending, Pieces
 from planloom.execution.recovery import Recovery
 from planloom.execution.saved import task_of, work_label
-from planloom.execution.scope import Scope
+from planloom.execution.scope import InScope, Scope
 from planloom.execution.stopping import StopFlag
 from planloom.runtime.driver import Future, Work
 from planloom.runtime.slots import Slots
@@ -31,8 +31,8 @@ _STARTED_AHEAD = 64
 
 
 class Batch:
-    def __init__(self, session: Session, perform: "Perform", is_done: "IsDone") -> None:
-        self._perform, self._is_done = perform, is_done
+    def __init__(self, session: Session, perform: "Perform", standing: "Standing") -> None:
+        self._perform, self._standing = perform, standing
         self.session = session
         self.settings = session.settings
         self.driver = session.driver
@@ -67,9 +67,12 @@ class Batch:
         self.recovery.note_run(scope.path(task), outcome)
         return outcome
 
-    def is_done(self, scope: Scope, task: TaskRecord) -> bool:
-        """Whether the task has completed this very work, so that `perform` would not run it."""
-        return self._is_done(self, scope, task)
+    def standing(self, tasks: Iterable[InScope]) -> Iterator[InScope]:
+        """Those of the tasks, or of their parts at any depth, that are done and that `perform` is sure not to run.
+
+        Give each after those that it waits for, in a scope that nothing runs in: the others are marked pending there.
+        """
+        return self._standing(self, tasks)
 
     async def spawn(
         self, key: str, title: str, work: Work[Outcome], position: int | None = None
@@ -167,4 +170,4 @@ class Batch:
 
 
 Perform = Callable[[Batch, Scope, TaskRecord], Coroutine[Any, Any, Outcome]]
-IsDone = Callable[[Batch, Scope, TaskRecord], bool]
+Standing = Callable[[Batch, Iterable[InScope]], Iterator[InScope]]

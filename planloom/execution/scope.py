@@ -73,3 +73,6 @@ class Scope:
             base_priority=self.urgency(task) - 1,
             **{"records": {}, "priority": {}, **fields},
         )
+
+
+InScope = tuple[Scope, TaskRecord]

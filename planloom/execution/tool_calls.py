@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from planloom.adapter.wrappers import checkpointer_of
@@ -18,7 +18,7 @@ from planloom.execution.outcome import Outcome, completed, failed, is_final, sta
 from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.policy import DELEGATION, RUNS_AN_ACTION, Allow, Call, decide
 from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
-from planloom.execution.scope import Scope
+from planloom.execution.scope import InScope, Scope
 from planloom.plans.earlier_calls import (
     CallRecord,
     EarlierCalls,
@@ -30,7 +30,6 @@ from planloom.plans.earlier_calls import (
     unused_in,
     with_results,
 )
-from planloom.plans.handover import kept_parts
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import (
@@ -148,16 +147,23 @@ def _is_worth_remembering(batch: Batch, call: Call, outcome: Outcome) -> bool:
     return bool(batch.tools[call.name].side_effects) or not _edits_the_plan(outcome)
 
 
-async def keep_calls(batch: Batch, scope: Scope, parts: Iterable[TaskRecord]) -> None:
-    """Leave to parts that a revision has kept the calls that they made, so that an equal new part makes its own.
+async def keep_calls(batch: Batch, path: str, kept: Iterable[InScope]) -> None:
+    """Leave to finished work the calls that it rests on, so that an equal new part makes its own.
 
-    `scope` is the scope of the parts.
+    The work lies at or under `path`. `kept` is read only after a revision or an edit.
     """
-    if _may_repeat(batch, _top_task(batch, scope.prefix)):
+    if _may_repeat(batch, _top_task(batch, path)):
         earlier = await _earlier_calls(batch)
-        for path, part in walk(parts, scope.prefix):
+        for site, calls in _calls_in_use(kept):
+            earlier.reserve(earlier.not_offered(calls, site), site)
+
+
+def _calls_in_use(kept: Iterable[InScope]) -> Iterator[tuple[str, list[CallRecord]]]:
+    """A written call with a result of its own was made by an earlier form of the part, which only remembers it."""
+    for scope, task in kept:
+        for path, part in walk([task], scope.prefix):
             if part["status"] == "completed":
-                earlier.reserve(earlier.not_offered(part["calls"], path), path)
+                yield path, [call for call in part["calls"] if "tool" in call or "result" not in call]
 
 
 async def owner_calls(batch: Batch, path: str, owner: str) -> OwnerCalls:
@@ -260,17 +266,19 @@ def _reserve_handed_over(batch: Batch, earlier: EarlierCalls) -> None:
     """A task may reach the parts that a revision kept for it only after an equal call has asked, or never again."""
     tasks = current_tasks(batch.session.state)
     plan, edited = running_plan(tasks), {*batch.recovery.edited, *batch.recovery.released}
-    final = dict(batch.scope.bound) | {
-        name: task["result"]
-        for name, task in batch.scope.records.items()
-        if task["status"] == "completed" and name not in edited
+    records = {
+        name: task | {"status": "pending"} if name in edited else task
+        for name, task in dict(batch.scope.records).items()
     }
-    for task in tasks:
-        # One that is half done has its new plan beside its parts' old outcomes, so nothing shows what changed.
-        if task["status"] in ("pending", "completed") and plan_of(task) == plan and task["id"] not in edited:
-            for path, part in walk(kept_parts(task, final, task["id"])):
-                if part["status"] == "completed":
-                    earlier.reserve([call for call in part["calls"] if call["plan"] < plan], path)
+    scope = dataclasses.replace(batch.scope, records=records)
+    parents = (
+        (scope, task)
+        for task in tasks
+        if task["children"] and plan_of(task) == plan and task["id"] not in edited
+        if task["status"] not in ("skipped", "deleted")
+    )
+    for site, calls in _calls_in_use(batch.standing(parents) if plan else ()):
+        earlier.reserve([call for call in calls if call["plan"] < plan], site)
 
 
 async def _same_call(batch: Batch, call: Call, top: TaskRecord, key: str) -> CallRecord | None:

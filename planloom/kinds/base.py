@@ -6,7 +6,7 @@ from typing import Any
 
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
-from planloom.execution.scope import Scope
+from planloom.execution.scope import InScope, Scope
 from planloom.plans.checks import FieldFault, Rules
 from planloom.programs.templates import Evaluator
 from planloom.tasks import references, schemas
@@ -60,6 +60,10 @@ class Kind(ABC):
         return holds(
             scope.resolve(when.get("value")), when.get("op", "=="), scope.resolve(when.get("to", True))
         )
+
+    def parts(self, batch: Batch, scope: Scope, task: TaskRecord) -> Iterable[InScope]:
+        """The parts that `run` would go on from, in order, if a revision can hand it any."""
+        return ()
 
     def output_faults(self, task: TaskRecord, result: Any) -> list[str]:
         """How the result misses the task's `output` schema."""

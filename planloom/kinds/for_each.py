@@ -12,7 +12,7 @@ from planloom.execution.known_calls import count_earlier
 from planloom.execution.outcome import Outcome, failed, is_final
 from planloom.execution.pieces import Ending
 from planloom.execution.scheduler import outcomes_of
-from planloom.execution.scope import Scope
+from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import keep_calls
 from planloom.kinds.base import Kind
 from planloom.kinds.parts import combined, result_or_null, with_progress
@@ -46,6 +46,9 @@ class ForEach(Kind):
     def is_taken(self, scope: Scope, task: TaskRecord) -> bool:
         return _filters_items(task) or super().is_taken(scope, task)
 
+    def parts(self, batch: Batch, scope: Scope, task: TaskRecord) -> Iterator[InScope]:
+        return _parts(scope, task, _items(scope, task))
+
     def output_faults(self, task: TaskRecord, result: Any) -> list[str]:
         return []  # The schema is for each item.
 
@@ -70,7 +73,7 @@ def _filters_items(task: TaskRecord) -> bool:
     )
 
 
-async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
+def _items(scope: Scope, task: TaskRecord) -> list[Any]:
     items = scope.resolve(task["for_each"])
     if isinstance(items, str):
         items = to_json(parsed(items))
@@ -78,11 +81,10 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         items = []
     if not isinstance(items, list):
         raise InputError(f"'for_each' needs a list, and {task['for_each']} is {shorten(as_json(items), 100)}")
-    try:
-        batch.make_room(len(items) - len(task["children"]))
-    except InputError as error:  # With this cause, a program's `try` does not catch it.
-        return failed(error, "stopped" if task["line"] else None)
-    started = batch.started(scope.path(task), task)
+    return items
+
+
+def _parts(scope: Scope, task: TaskRecord, items: Sequence[Any]) -> Iterator[InScope]:
     # An item is its task done once. It does not see the list that it came from, which may be large.
     source = {found.name for found in references.find(task["for_each"])}
     each = as_planned(task) | {
@@ -92,22 +94,28 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         "blocked_by": [name for name in task["blocked_by"] if name not in source],
     }
     # An item's progress goes with its value, wherever a revision has put that in the list.
-    item_digests = [digest(item)[:12] for item in items]
     earlier: dict[str | None, list[Any]] = {}
     for child in reversed(task["children"]):
         earlier.setdefault(child["metadata"].get("item"), []).append(child)
-    parts = [
-        with_progress(
-            each | {"id": str(index), "metadata": {"item": item_digest}},
-            (earlier.get(item_digest) or [None]).pop(),
-        )
-        for index, item_digest in enumerate(item_digests)
-    ]
-    await keep_calls(batch, scope.inside(task), parts)
-    title, places = task["tool"] or task["subject"], batch.places_for(task)
-    works = []
-    for part, item in zip(parts, items, strict=True):
+    for index, item in enumerate(items):
+        item_digest = digest(item)[:12]
         inner = scope.inside(task, bound={**scope.bound, references.ITEM: item}, items=(*scope.items, item))
+        planned = each | {"id": str(index), "metadata": {"item": item_digest}}
+        yield inner, with_progress(planned, (earlier.get(item_digest) or [None]).pop())
+
+
+async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
+    items = _items(scope, task)
+    try:
+        batch.make_room(len(items) - len(task["children"]))
+    except InputError as error:  # With this cause, a program's `try` does not catch it.
+        return failed(error, "stopped" if task["line"] else None)
+    started = batch.started(scope.path(task), task)
+    await keep_calls(batch, scope.path(task), batch.standing(_parts(scope, task, items)))
+    title, places = task["tool"] or task["subject"], batch.places_for(task)
+    parts, works = [], []
+    for inner, part in _parts(scope, task, items):
+        parts.append(part)
         work = functools.partial(_run_item, batch, inner, part)
         works.append(Part(inner.path(part), title, work, inner.urgency(part), places))
     outcomes = await _run_in_lines(batch, works, _lines(batch, scope, task, items))

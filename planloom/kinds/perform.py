@@ -2,12 +2,13 @@
 
 import contextlib
 import time
+from collections.abc import Iterable, Iterator
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, is_final, status_of
-from planloom.execution.scope import Scope
-from planloom.execution.tool_calls import claims_of, recall, still_has, with_calls_offered
+from planloom.execution.scope import InScope, Scope
+from planloom.execution.tool_calls import claims_of, keep_calls, recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
 from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of, with_calls_made
@@ -16,37 +17,41 @@ from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kin
 async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     """Run a task whose dependencies have ended, unless this very work has been done already."""
     batch.stop.check()
-    kind = KINDS[kind_of(task)]
+    kind, path = KINDS[kind_of(task)], scope.path(task)
     try:
         if not kind.is_taken(scope, task):
             made = {"error": said} if (said := with_calls_made(task, None)) else {}
             return Outcome(patch={"status": "skipped", "cause": "condition", "result": None, **made})
         fingerprint = kind.fingerprint(batch, scope, task)
         has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")
-        if has_ended and await still_has(batch, scope.path(task), done := Outcome(patch=task)):
-            return Outcome(patch={"status": task["status"]}, reused=True) | claims_of(
-                batch, scope.path(task), done
-            )
-        if (saved := await recall(batch, scope.path(task), fingerprint)) is not None:
+        if has_ended and await still_has(batch, path, done := Outcome(patch=task)):
+            await keep_calls(batch, path, [(scope, task)])
+            return Outcome(patch={"status": task["status"]}, reused=True) | claims_of(batch, path, done)
+        if (saved := await recall(batch, path, fingerprint)) is not None:
             return saved
-        calls, task = task["calls"], await with_calls_offered(batch, scope.path(task), task, fingerprint)
+        calls, task = task["calls"], await with_calls_offered(batch, path, task, fingerprint)
         outcome = await kind.run(batch, scope, task, fingerprint)
         if task["calls"] != calls and task["children"] and status_of(outcome) == "in_progress":
             outcome["patch"].setdefault("calls", task["calls"])  # The offer holds in later batches too.
     except InputError as error:
         return _recorded(task, None, failed(error))
-    if cut := batch.session.left_out.get(scope.path(task)):
-        outcome["left_out"] = outcome.get("left_out", {}) | {scope.path(task): list(cut)}
+    if cut := batch.session.left_out.get(path):
+        outcome["left_out"] = outcome.get("left_out", {}) | {path: list(cut)}
     if status_of(outcome) == "completed" and (faults := kind.output_faults(task, outcome["patch"]["result"])):
         outcome["patch"] |= failed(f"the result does not fit 'output': {'; '.join(faults[:5])}")["patch"]
     return _recorded(task, fingerprint, outcome)
 
 
-def is_done(batch: Batch, scope: Scope, task: TaskRecord) -> bool:
-    if task["status"] == "completed":
-        with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
-            return bool(task["digest"] == KINDS[kind_of(task)].fingerprint(batch, scope, task))
-    return False
+def standing(batch: Batch, tasks: Iterable[InScope]) -> Iterator[InScope]:
+    for scope, task in tasks:
+        kind = KINDS[kind_of(task)]
+        with contextlib.suppress(InputError):  # What it reads is gone, or is not known yet.
+            if (task["status"] == "completed" or task["children"]) and kind.is_taken(scope, task):
+                if task["status"] == "completed" and task["digest"] == kind.fingerprint(batch, scope, task):
+                    yield scope, task
+                    continue
+                yield from standing(batch, kind.parts(batch, scope, task))
+        scope.records[task["id"]] = task | {"status": "pending"}
 
 
 def _recorded(task: TaskRecord, fingerprint: str | None, outcome: Outcome) -> Outcome:

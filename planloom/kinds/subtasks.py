@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed, gathered, status_of
 from planloom.execution.scheduler import needs_review, run_tasks
-from planloom.execution.scope import Scope
+from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import keep_calls, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
@@ -37,6 +37,9 @@ class Subtasks(Kind):
         if task["subtasks"] == "plan" or task.get("args"):
             yield from description_faults(task, rules, needs_model=True)
 
+    def parts(self, batch: Batch, scope: Scope, task: TaskRecord) -> Iterator[InScope]:
+        return _parts(scope, task, _written(task) if isinstance(task["subtasks"], list) else [])
+
     async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
         if not task["subtasks"]:
             raise InputError("its list of subtasks is empty")
@@ -49,8 +52,7 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     started = batch.started(scope.path(task), task)
     planning = Outcome()
     if isinstance(task["subtasks"], list):
-        # An edit of the state passes no check, so the edges that its references imply may be missing.
-        planned = [part | {"blocked_by": dependencies(part)} for part in task["subtasks"]]
+        planned = _written(task)
     elif task["digest"] == fingerprint and task["children"]:
         planned = [as_planned(child) for child in task["children"]]
     else:
@@ -62,21 +64,12 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
             return gathered([planning]) | Outcome(patch=dict(planning.get("patch", {})))
         planned = planning["patch"]["result"]
     batch.make_room(len(planned) - len(task["children"]))
-    earlier = {child["id"]: child for child in task["children"]}
-    records = {part["id"]: with_progress(part, earlier.get(part["id"])) for part in planned}
-    graph = edges.graph_of(records.values())
-    inner = scope.inside(
-        task,
-        records=dict(records),
-        depth=scope.depth + 1,
-        within=task,
-        inherited=scope.context_of(task),
-        priority=edges.remaining_path(graph),
-    )
+    inner = _inside(scope, task, planned)
+    records, graph = dict(inner.records), edges.graph_of(inner.records.values())
     ordered = [records[name] for name in edges.order(graph)]
     if len(ordered) < len(planned):
         raise InputError("its subtasks repeat an id or wait for each other in a cycle")
-    await keep_calls(batch, inner, _standing(batch, inner, records))
+    await keep_calls(batch, scope.path(task), batch.standing(_parts(scope, task, planned)))
     outcomes = await run_tasks(batch, inner, ordered)
     for part, outcome in zip(ordered, outcomes, strict=True):
         records[part["id"]] = patched(part, outcome.get("patch", {}))
@@ -93,14 +86,28 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     return whole | gathered([planning, whole])
 
 
-def _standing(batch: Batch, scope: Scope, parts: Mapping[str, TaskRecord]) -> Iterator[TaskRecord]:
-    """The parts that will not run again. One behind a part that does may make other calls, so it is left out.
+def _written(task: TaskRecord) -> list[Patch]:
+    """An edit of the state passes no check, so the edges that its references imply may be missing."""
+    return [part | {"blocked_by": dependencies(part)} for part in task["subtasks"]]
 
-    It is a generator because `keep_calls` reads it only after a revision or an edit.
-    """
-    due = [name for name, part in parts.items() if not batch.is_done(scope, part)]
-    unsure = edges.downstream(edges.graph_of(parts.values()), due)
-    yield from (part for name, part in parts.items() if name not in unsure)
+
+def _inside(scope: Scope, task: TaskRecord, planned: Sequence[Patch]) -> Scope:
+    earlier = {child["id"]: child for child in task["children"]}
+    records = {part["id"]: with_progress(part, earlier.get(part["id"])) for part in planned}
+    return scope.inside(
+        task,
+        records=records,
+        depth=scope.depth + 1,
+        within=task,
+        inherited=scope.context_of(task),
+        priority=edges.remaining_path(edges.graph_of(records.values())),
+    )
+
+
+def _parts(scope: Scope, task: TaskRecord, planned: Sequence[Patch]) -> Iterator[InScope]:
+    inner = _inside(scope, task, planned)
+    for name in edges.order(edges.graph_of(inner.records.values())):
+        yield inner, inner.records[name]
 
 
 def _made_before(task: TaskRecord) -> list[CallRecord]:

@@ -19,7 +19,7 @@ from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
 from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks
-from planloom.kinds.perform import is_done, perform
+from planloom.kinds.perform import perform, standing
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
 from planloom.plans.earlier_calls import running_plan
@@ -59,7 +59,7 @@ async def executor(session: Session) -> Update:
     locked = session.after({"turn": lock} | ({"tasks_context": {"tasks": joined}} if joined else {}))
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
-        batch = Batch(locked, perform, is_done)
+        batch = Batch(locked, perform, standing)
         sitting_out = await batch.recovery.begin(
             outdated_tasks(batch), functools.partial(calls_spelled_out, batch)
         )

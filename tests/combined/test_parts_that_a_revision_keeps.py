@@ -1,14 +1,19 @@
 """A finished part that a revision keeps holds on to its call, so an equal new call is made. The model is scripted."""
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL
-from tests.support.harness import Spy, call, echo, plan
+from tests.support.harness import Spy, call, echo, fail, plan
 
 PAY = call("x", "pay", amount=1)
 NEW = call("new", "pay", amount=1)
+
+
+def confirm():
+    return "confirmed"
 
 
 def run_plans(run, *plans):
@@ -25,10 +30,15 @@ def run_plans(run, *plans):
 
     agent = create_plan_agent(
         ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
-        Spy(pay, check, echo).tools,
+        Spy(pay, check, confirm, echo, fail).tools,
+        checkpointer=InMemorySaver(),
+        interrupt_on={"confirm": True},
         tool_options={"pay": ToolOptions(side_effects=True)},
     )
-    assert run(agent, GOAL)["status"] == "completed"
+    out = run(agent, GOAL)
+    while "__interrupt__" in out:
+        out = run.resume(agent, True)
+    assert out["status"] == "completed"
     return paid
 
 
@@ -71,3 +81,49 @@ def test_an_equal_new_call_is_made(run, part, revised):
 def test_a_part_that_does_not_stand_hands_its_call_on(run, revised, paid):
     first = plan(order(call("x", "pay", amount="${g}")))
     assert run_plans(run, first, plan(NEW, revised | {"blocked_by": ["new"]})) == paid
+
+
+@pytest.mark.parametrize(
+    "revised",
+    [
+        plan(NEW, order(call("x", "pay", amount="${g}")) | {"blocked_by": ["new"]}),
+        plan(NEW, order(PAY) | {"blocked_by": ["new"], "when": {"value": True}}),
+        plan(order(call("x", "pay", amount="${e}"), call("e", "echo", value=1), NEW | {"blocked_by": ["x"]})),
+    ],
+    ids=["in other words", "under a condition", "from new work"],
+)
+def test_a_part_that_comes_to_the_same_call_keeps_it(run, revised):
+    assert run_plans(run, plan(order(PAY)), revised) == [1, 1]
+
+
+def test_an_item_that_reads_a_changed_result_hands_its_call_on(run):
+    each = call("x", "pay", amount="${g}") | {"for_each": ["a"]}
+    assert run_plans(run, plan(order(each)), plan(order(each, NEW | {"blocked_by": ["x"]}, value=2))) == [
+        1,
+        2,
+    ]
+
+
+def behind_a_pause(amount):
+    parts = [call("p", "confirm"), call("x", "pay", amount=amount) | {"blocked_by": ["p"]}]
+    return {"id": "order", "subtasks": parts}
+
+
+def test_revising_a_paused_parent_repeats_no_call(run):
+    second = plan(behind_a_pause(2), call("f", "fail") | {"review": True})
+    third = plan(NEW, behind_a_pause(2) | {"blocked_by": ["new"]})
+    assert run_plans(run, plan(order(PAY)), second, third) == [1, 2]
+
+
+def test_a_paused_parent_keeps_its_calls(run):
+    paused = order(PAY, call("p", "confirm") | {"blocked_by": ["c"]})
+    paused["subtasks"].append(call("q", "confirm") | {"blocked_by": ["p"]})
+    second = plan(paused, call("ok", "confirm"), NEW | {"blocked_by": ["ok"]})
+    assert run_plans(run, plan(order(PAY)), second) == [1, 1]
+
+
+def test_a_call_that_a_part_only_remembers_is_not_made_again(run):
+    broken = order(PAY) | {"subtasks": [call("f", "fail"), PAY | {"blocked_by": ["f"]}]}
+    later = [call("p", "confirm") | {"blocked_by": ["order"]}, NEW | {"blocked_by": ["p"]}]
+    third = plan(order(call("x", "pay", amount=2)), *later)
+    assert run_plans(run, plan(order(PAY)), plan(broken), third) == [1, 2]
