@@ -34,21 +34,15 @@ def how_far(task: TaskRecord) -> str:
 
 def parts_for(task: Patch, old: TaskRecord) -> list[Patch]:
     """The parts of `old`, for `task` to go on from, if it is made of parts itself."""
-    return list(reopened(_handed_over(old, task))["children"]) if has_parts(task) else []
+    return list(reopened(_handed_over(old))["children"]) if has_parts(task) else []
 
 
-def _handed_over(old: TaskRecord, task: Patch | None, *, is_same: bool = True) -> TaskRecord:
-    """An item whose work has changed has no claim on the calls that it made, so another item may take them."""
-    if old["for_each"] is not None and task is not None:
-        is_same = is_same and work_digest(old | {"for_each": None}) == work_digest(task | {"for_each": None})
-    subtasks = (task or {}).get("subtasks")
-    listed = {sub["id"]: sub for sub in subtasks} if isinstance(subtasks, list) else {}
-    children = [_handed_over(child, listed.get(child["id"]), is_same=is_same) for child in old["children"]]
-    calls = old["calls"] if old["status"] == "completed" else with_results(old)
+def _handed_over(old: TaskRecord) -> TaskRecord:
+    children = [_handed_over(child) for child in old["children"]]
     # A result that was put together without a part is no result to go on from, even if the part was made up for.
     has_gap = old["block"] is None and any(child["status"] == "deleted" for child in children)
     return old | {
         "status": "deleted" if has_gap else old["status"],
         "children": children,
-        "calls": [call for call in calls if is_same or "tool" in call],
+        "calls": old["calls"] if old["status"] == "completed" else with_results(old),
     }

@@ -127,3 +127,8 @@ def test_a_call_that_a_part_only_remembers_is_not_made_again(run):
     later = [call("p", "confirm") | {"blocked_by": ["order"]}, NEW | {"blocked_by": ["p"]}]
     third = plan(order(call("x", "pay", amount=2)), *later)
     assert run_plans(run, plan(order(PAY)), plan(broken), third) == [1, 2]
+
+
+def test_an_item_that_comes_to_the_same_call_keeps_it(run):
+    first, later = (call("x", "pay", amount=amount) | {"for_each": [1]} for amount in (1, "${item}"))
+    assert run_plans(run, plan(order(first)), plan(NEW, order(later) | {"blocked_by": ["new"]})) == [1, 1]
