@@ -25,6 +25,8 @@ _Words = frozenset[frozenset[str]]
 _NOT_WORDS = re.compile(r"\\+[nrt]|\w*…\[cut, \d+ chars in all\]")
 _PICKS_A_FIELD = re.compile(r"\w+ = (\w+)(?:\[\w+\])*(?:\[|\.get\()['\"](\w+)['\"][\])](?:\.\w+\(\))*")
 """A computation such as `to = rows[i]['email'].lower()`, with its variable and its key."""
+_ANY_NUMBER = frozenset(["#"])
+"""Among the words of what a computation would have given: a count or a total is in nothing that it reads."""
 _PROGRESS = ("status", "cause", "result", "digest", "children")
 
 
@@ -40,7 +42,10 @@ class Unreached:
     """Whether it lies in a loop of unknown length, and so stands for any number of calls."""
 
     def may_be(self, words: Sequence[str]) -> bool:
-        return words[0] in self.tools and not set(words[1:]).difference(*self.words)
+        others = set(words[1:]).difference(*self.words)
+        return words[0] in self.tools and all(
+            word.isdecimal() and _ANY_NUMBER in self.words for word in others
+        )
 
 
 @dataclass(frozen=True)
@@ -155,13 +160,15 @@ class _Reader:
 
         Such rounds outnumber the calls that they would have made, so they would account for a corrected key too.
         """
-        if not _is_known(task["when"], values) and (picks := _PICKS_A_FIELD.fullmatch(task["code"])):
+        picks = _PICKS_A_FIELD.fullmatch(task["code"])
+        if picks and not _is_known(task["when"], values):
             rows, key = _filled((task["args"] or {}).get(picks[1]), values), picks[2]
             if (id(rows), key) not in self._fields:
                 self._fields[id(rows), key] = rows, list(_under(key, parsed(rows)))
             if found := self._fields[id(rows), key][1]:
                 return self._words_in(found)
-        return self._words(task["args"], values) | self._words_in(task["code"])
+        words = self._words(task["args"], values) | self._words_in(task["code"])
+        return words if picks else words | {_ANY_NUMBER}
 
     def _words(self, template: Any, values: _Values) -> _Words:
         """A reference that cannot be followed gives all that is known of the name that it starts with."""

@@ -512,3 +512,11 @@ def test_a_call_that_two_plans_did_not_reach_is_due_once(run, rows, status):
 def test_a_loop_of_unknown_length_accounts_for_any_number_of_calls(run, loop, repair, status, count):
     first = program(f"rows = echo([{{'to': f'p{{n}}'}} for n in range({count})])", "send('nobody')", *loop)
     assert run(agent_with(first, program(repair, *loop, SENT)), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize("count", [3, 400])
+@pytest.mark.parametrize(("repair", "status"), [("pass", "partial"), ("send('ann')", "completed")])
+def test_a_call_with_a_count_that_was_never_worked_out_was_due(run, repair, status, count):
+    report = "send(f'{len(rows)} rows')"
+    first = program(f"rows = echo(['row'] * {count})", "send('nobody')", report)
+    assert run(agent_with(first, program(repair, report, SENT)), GOAL)["status"] == status
