@@ -138,7 +138,8 @@ class _Reader:
     def _in_rounds(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
         """A loop of unknown length has the rounds that it began, and one that stands for all the rest."""
         rounds = {child["id"]: child for child in task["children"]}
-        state = _Unknown(self._words(task["args"], values))
+        # A variable may carry a part of one item into a later round.
+        state = _Unknown(self._words([task["args"], task["for_each"]], values))
         items = [None] if "catches" in (task["block"] or ()) else parsed(_filled(task["for_each"], values))
         if is_open := not isinstance(items, list):
             items = [_Unknown(self._words(task["for_each"], values))] * (len(rounds) + 1)

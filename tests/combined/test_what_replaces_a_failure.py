@@ -301,6 +301,7 @@ def sending(name, to, **fields):
         program("for to in ['nobody']:", "    send(to)", "    send('cy')"),
         program("left = ['ann', 'nobody', 'cy']", "while left:", "    send(left.pop(0))"),
         program("if send('nobody'):", "    send('cy')"),
+        program("to = 'nobody'", "for later in ['cy', 'ed']:", "    send(to)", "    to = later"),
         program("for to in ['nobody', 'cy']:", "    if to != 'ed':", "        send(to)"),
         program("for to in ['nobody', 'cy']:", "    if send(to) is None:", "        break"),
         program("send('nobody')", "send('cy')"),
