@@ -86,7 +86,9 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
 def _may_have_acted(task: TaskRecord) -> bool:
     """A task that got part of the way, or whose outcome is unknown, must not be planned blindly."""
     was_cut_off = task["status"] == "failed" and task["cause"] == "stopped"
-    had_called = any(part["calls"] or IN_DOUBT in part["error"] for _, part in walk([task]) if part["error"])
+    # The parts of a cancelled task have no error of their own.
+    errors = ((part, part["error"] or task["error"]) for _, part in walk([task]))
+    had_called = any(part["calls"] or IN_DOUBT in error for part, error in errors if error)
     return was_cut_off or had_called or any(achieved([task]))
 
 

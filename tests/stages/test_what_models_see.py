@@ -300,3 +300,21 @@ def test_a_caught_failure_shows_where_a_loop_gets_one_line(run):
         assert "its completed calls (19)" in model.calls[-1].text
         assert "divide(a=1, b=0): " in model.calls[-1].text
         assert "division by zero" in model.calls[-1].text
+
+
+@FORMATS
+@pytest.mark.parametrize("nesting", ["for_each", "subtasks"])
+def test_the_next_turn_sees_the_calls_of_a_nested_step_that_was_cancelled(run, nesting, plan_format):
+    step = {"id": "step", "description": "Settle up", "tools": ["add", "echo"]}
+    task = step | {"for_each": [1]} if nesting == "for_each" else {"id": "all", "subtasks": [step]}
+    agent, model, _ = scripted(
+        tool_call("add", a=1, b=2),
+        tool_call("echo", value=3),
+        "ANSWER: Stopped.",
+        plan_format=plan_format,
+        interrupt_on={"echo": True},
+        checkpointer=InMemorySaver(),
+    )
+    assert "__interrupt__" in run(agent, given(task))
+    run(agent, {"messages": "Go on"})
+    assert "It had called add(" in model.calls[-1].text
