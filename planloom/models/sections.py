@@ -89,7 +89,9 @@ def _may_have_acted(task: TaskRecord) -> bool:
     # The parts of a cancelled task have no error of their own.
     errors = ((part, part["error"] or task["error"]) for _, part in walk([task]))
     had_called = any(part["calls"] or IN_DOUBT in error for part, error in errors if error)
-    return was_cut_off or had_called or any(achieved([task]))
+    # Not all that an owner does is listed under `calls`.
+    had_delegated = any(part["owner"] and part["status"] == "failed" for _, part in walk([task]))
+    return was_cut_off or had_called or had_delegated or any(achieved([task]))
 
 
 def with_sources(session: Session, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:

@@ -8,6 +8,7 @@ import typing
 from zoneinfo import ZoneInfo
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -318,3 +319,22 @@ def test_the_next_turn_sees_the_calls_of_a_nested_step_that_was_cancelled(run, n
     assert "__interrupt__" in run(agent, given(task))
     run(agent, {"messages": "Go on"})
     assert "It had called add(" in model.calls[-1].text
+
+
+@FORMATS
+def test_the_next_turn_sees_what_a_failed_owner_had_called(run, plan_format):
+    clerk = create_agent(
+        ScriptedModel([tool_call("add", a=1, b=2), tool_call("echo", value=3), "No."]), TOOLS
+    )
+    agent, model, _ = scripted(
+        "It was refused.",
+        "ANSWER: Stopped.",
+        agents={"clerk": clerk},
+        plan_format=plan_format,
+        interrupt_on={"echo": True},
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, given({"id": "settle", "description": "Settle up", "owner": "clerk"}))
+    assert run.resume(agent, False)["status"] == "rejected"
+    run(agent, {"messages": "Go on"})
+    assert "It had started these calls: add(" in model.calls[-1].text
