@@ -39,7 +39,8 @@ async def call_as_tool(
     """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
     first = next(iter(tool.parameters), "text")
     own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
-    known = guard.owners_call(tool.name, {first: text}, digest(node_run()), own)
+    planned, earlier = guard.planned.get(place := node_run(), (None, []))
+    known = guard.owners_call(tool.name, {first: text}, digest(place), own, planned)
 
     def follow(edited_args: dict[str, Any] | None) -> str:
         if (edited := as_text((edited_args or {}).get(first, text))) != text:
@@ -47,12 +48,13 @@ async def call_as_tool(
         return edited
 
     def reuse(same: CallRecord) -> Any:
+        guard.planned.pop(place, None)
         follow(same.get("edited_args"))
         if "error" in same:
             raise ToolException(same["error"])
         return same["result"]
 
-    if (same := known.take_earlier()) is not None:
+    if (same := known.reused(earlier[0]) if earlier else known.take_earlier()) is not None:
         return reuse(same)
     verdict = guard.admit(tool, Look({first: text}), editable=(first,))
     if isinstance(verdict, Deny):
@@ -66,6 +68,7 @@ async def call_as_tool(
             output = await call_once(
                 guard, tool, Look({first: text}), driver, lambda known: known.value, lambda: work(text)
             )
+        guard.planned.pop(place, None)  # A retry is still the planned call, but a hook's next call is not.
         if known.is_remembered:
             known.completed(Returned(for_the_mark(output).value), edited_args)
         return output

@@ -17,6 +17,7 @@ from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.running_calls import RunningCalls
 from planloom.execution.scope import Scope
 from planloom.people import approvals
+from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver, Work
 from planloom.session.session import Session
 from planloom.state.turn import Request
@@ -103,6 +104,8 @@ class Delegation:
         self.batch = batch
         self.calls = calls
         self.running = RunningCalls()
+        self.planned: dict[str, tuple[OwnersCall, list[CallRecord]]] = {}
+        """By run of its task, an action's call as its role's plan wrote it, and any earlier result of that."""
         self.above = DELEGATION.get()
         self.path: str = path if self.above is None else f"{self.above.path}/{path}"
         self.refusals: list[Refusal] = []
@@ -133,8 +136,15 @@ class Delegation:
             found |= {name: settings.tools[name] for name in names}
         return found
 
-    def owners_call(self, name: str, args: dict[str, Any], place: str, own: OwnTool | None) -> OwnersCall:
-        return OwnersCall([level.calls for level in self.levels()], name, args, place, own)
+    def owners_call(
+        self,
+        name: str,
+        args: dict[str, Any],
+        place: str,
+        own: OwnTool | None,
+        planned: OwnersCall | None = None,
+    ) -> OwnersCall:
+        return OwnersCall([level.calls for level in self.levels()], name, args, place, own, planned)
 
     async def to_its_end(self, known: OwnersCall, name: str, driver: Driver, make: Work[Any]) -> Any:
         """Make and record a call. An error beside it does not cut off one that is to be remembered."""

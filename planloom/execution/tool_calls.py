@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from planloom.adapter.run_config import node_run
 from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.effects import changes_the_plan
 from planloom.calls.facts import DECLARED_ABOVE
@@ -193,10 +194,13 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     if (above := DELEGATION.get()) is None or call.name not in batch.tools:
         return await _make(batch, call)
     place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
-    if RUNS_AN_ACTION in (tool.tool.metadata or ()) and call.name in DECLARED_ABOVE.get():
-        return await _make(batch, call)  # The action tells them itself, and one call must not count as two.
     own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
     known = above.owners_call(call.name, call.args, place, own)
+    if RUNS_AN_ACTION in (tool.tool.metadata or ()) and call.name in DECLARED_ABOVE.get():
+        # The action tells them itself, and one call must not count as two.
+        same = known.take_earlier()
+        above.planned[node_run()] = known, [] if same is None else [same]
+        return await (_make if same is None else as_the_app_sees_it)(batch, call)
     if (same := known.take_earlier() or known.take_unsaved()) is not None:
         return _reuse(same)
     make = functools.partial(_make_and_tell_above, batch, call, known)

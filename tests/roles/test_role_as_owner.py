@@ -3,7 +3,9 @@
 import asyncio
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.roles import Action, Message, Role, create_environment
@@ -13,7 +15,7 @@ from tests.support.harness import REVISE, SATISFIED, call, plan
 JOB = {"id": "job", "owner": "helper", "description": "Pay Ann"}
 
 
-def asks_twice(helper, pay=None):
+def asks_twice(helper, pay=None, **more):
     model = ScriptedModel(
         planner=[plan(JOB)],
         replanner=[plan(JOB | {"id": "again"}, answer="${again}")],
@@ -21,7 +23,7 @@ def asks_twice(helper, pay=None):
         summarizer=["Done."],
     )
     tools, options = ([pay], {"pay": ToolOptions(side_effects=True)}) if pay else ([], {})
-    return create_plan_agent(model, tools, agents={"helper": helper}, tool_options=options)
+    return create_plan_agent(model, tools, agents={"helper": helper}, tool_options=options, **more)
 
 
 def payment(paid):
@@ -33,9 +35,9 @@ def payment(paid):
     return pay
 
 
-def planning_role(action, *plans):
+def planning_role(action, *plans, **more):
     model = ScriptedModel(planner=list(plans), summarizer=lambda _: "paid")
-    options = {"review": "failures"}
+    options = {"review": "failures", **more}
     return Role("Ann", actions=[action], mode="plan_and_act", model=model, plan_options=options)
 
 
@@ -96,3 +98,28 @@ def test_an_action_is_seen_to_its_end_when_a_node_beside_its_team_raises():
     helper = graph.add_edge(START, "work").add_edge(START, "beside").compile()
     asyncio.run(asks_twice(helper, pay).ainvoke({"messages": "Go"}))
     assert paid == ["ann"]
+
+
+@pytest.mark.parametrize("name", ["pay", "Settle"])
+def test_a_call_that_was_edited_in_the_role_is_not_asked_about_again(run, name):
+    paid, tries = [], []
+
+    def pay(text: str):
+        """Pay someone."""
+        tries.append(text)
+        if len(tries) == 1:
+            raise ConnectionError("down")
+        paid.append(text)
+
+    once, retried = plan(call("a", name, text="ann")), {name: ToolOptions(retries=1, backoff=0)}
+    helper = planning_role(Action(name, run=pay), once, once, interrupt_on={name: True}, tool_options=retried)
+    agent, config = (
+        asks_twice(helper, pay, checkpointer=InMemorySaver()),
+        {"configurable": {"thread_id": "1"}},
+    )
+    run(agent, {"messages": "Go"}, config)
+    edit = {"type": "edit", "edited_action": {"name": name, "args": {"text": "bob"}}}
+    assert (run(agent, Command(resume={"decisions": [edit]}), config)["status"], paid) == (
+        "completed",
+        ["bob"],
+    )
