@@ -30,6 +30,7 @@ from planloom.tasks.records import (
     patched,
     top_id,
     with_calls_made,
+    with_calls_started,
     work_digest,
 )
 from planloom.tasks.values import as_json
@@ -73,12 +74,14 @@ class Saved:
             return call["id"] not in known or (known[call["id"]] is None and call.get("result") is not None)
 
         made = filter(is_missing, (call for one in self.outcomes for call in calls_in(one)))
-        if not (new := [call | {BEFORE_EDIT: True} for call in made]):
-            return {}
-        patch: Patch = {"calls": merged(new, task["calls"])}
-        if task["status"] not in (*UNFINISHED, "completed"):
-            patch["error"] = with_calls_made(task | patch, task["error"])
-        return patch
+        new = [call | {BEFORE_EDIT: True} for call in made]
+        patch: Patch = {"calls": merged(new, task["calls"])} if new else {}
+        if task["status"] in (*UNFINISHED, "completed"):
+            return patch
+        error = with_calls_made(task | patch, task["error"]) if new else task["error"]
+        by_owners = [call for one in self.outcomes for call in one.get("patch", {}).get("begun", ())]
+        error = with_calls_started(error, by_owners)
+        return patch if error == task["error"] else patch | {"error": error}
 
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:
         """What the outcomes say of each task, and of its parts."""

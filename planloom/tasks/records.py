@@ -1,7 +1,7 @@
 """A task as state holds it: a plain dict with the fields of `Task`."""
 
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planloom.tasks.task import FIELD_ROLES, Planned, Recorded, Task, TaskStatus
@@ -13,6 +13,7 @@ Patch = dict[str, Any]
 """Some fields of a task, with its id."""
 
 UNFINISHED = ("pending", "in_progress")
+STARTED = "It had started these calls"
 BEFORE_EDIT = "before_edit"
 """Marks an entry under `calls` that was made before an edit of the state changed its task or put it off."""
 IN_DOUBT = "its outcome is unknown"
@@ -116,6 +117,13 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
     made = f"Before it was stopped, it had made calls that gave {shorten(', '.join(results), 600)}"
     of_steps = (calls_made(part["transcript"]) for _, part in walk([task]))
     return ". ".join(filter(None, [why, made if results else None, *of_steps])) or None
+
+
+def with_calls_started(why: str | None, calls: Sequence[str]) -> str | None:
+    """Add to the error of an owner's task the calls that it had begun. Whoever tries again must know of them."""
+    if not calls or STARTED in (why or ""):
+        return why
+    return ". ".join(filter(None, [(why or "").rstrip("."), f"{STARTED}: {shorten(', '.join(calls), 1000)}"]))
 
 
 def given_up(task: TaskRecord, status: TaskStatus, why: str | None) -> Patch:

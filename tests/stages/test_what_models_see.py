@@ -322,12 +322,13 @@ def test_the_next_turn_sees_the_calls_of_a_nested_step_that_was_cancelled(run, n
 
 
 @FORMATS
-def test_the_next_turn_sees_what_a_failed_owner_had_called(run, plan_format):
+@pytest.mark.parametrize("is_refused", [True, False])
+def test_the_next_turn_sees_what_an_unfinished_owner_had_called(run, plan_format, is_refused):
     clerk = create_agent(
         ScriptedModel([tool_call("add", a=1, b=2), tool_call("echo", value=3), "No."]), TOOLS
     )
     agent, model, _ = scripted(
-        "It was refused.",
+        *(["It was refused."] if is_refused else []),
         "ANSWER: Stopped.",
         agents={"clerk": clerk},
         plan_format=plan_format,
@@ -335,6 +336,7 @@ def test_the_next_turn_sees_what_a_failed_owner_had_called(run, plan_format):
         checkpointer=InMemorySaver(),
     )
     run(agent, given({"id": "settle", "description": "Settle up", "owner": "clerk"}))
-    assert run.resume(agent, False)["status"] == "rejected"
+    if is_refused:
+        assert run.resume(agent, False)["status"] == "rejected"
     run(agent, {"messages": "Go on"})
     assert "It had started these calls: add(" in model.calls[-1].text
