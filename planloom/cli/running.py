@@ -29,6 +29,7 @@ from planloom.state.admission import is_unfinished
 from planloom.state.agent_state import turn_of
 from planloom.tasks import edges
 from planloom.tasks.records import named
+from planloom.tasks.values import to_json
 
 _LONGEST_THREAD = 200
 
@@ -127,6 +128,7 @@ def _give_up_last_turn(
     begun = {
         mark.tool for mark in database.begun_once(thread) if may_repeat is None or mark.tool in may_repeat
     }
+    goal, inputs = to_json([goal, inputs])  # As the last turn's were saved, where a long number is text.
     if begun and goal == last["goal"] and last["inputs"] | inputs == last["inputs"]:
         raise InputError(
             f"The last turn of {thread} has not ended, and has called {', '.join(sorted(begun))}, which may run at "

@@ -31,6 +31,22 @@ def test_a_repeated_request_does_not_make_an_unfinished_turns_at_most_once_call_
     assert (planloom("resume", "job", "--answer", "no").code, calls()) == (0, ["sent one"])
 
 
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [
+        (["--input", "id:=12345678901234567890123"], "one"),
+        (["--input", "limit:=Infinity"], "one"),
+        (["--input", "file=caf\udce9.csv"], "one"),
+        (["Send caf\udce9.csv"], "one"),
+        ([], "one\x00"),
+    ],
+    ids=["long number", "infinity", "input not in UTF-8", "goal not in UTF-8", "NUL in an argument"],
+)
+def test_nor_does_one_that_was_saved_in_another_form(planloom, plan, calls, words, text):
+    command = [*plan(("a", "send", {"text": text}), ASK), *words, *ONCE]
+    assert (planloom(*command).code, planloom(*command).code, len(calls())) == (3, 2, 1)
+
+
 ADDS_A_TASK = """
 import secrets
 from langgraph.types import Command
