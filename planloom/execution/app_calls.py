@@ -46,8 +46,6 @@ async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None =
     seen = _SeenCall(batch, call)
     async with seen.replay.saving_at_a_pause():
         outcome = verdict or await seen.judged() or await seen.made()
-    if seen.noted:
-        outcome["noted"] = seen.noted
     return await seen.shown(outcome) if settings.tool_messages else outcome
 
 
@@ -85,7 +83,6 @@ class _SeenCall:
         is_heard = batch.settings.tool_messages and has_readers(batch.session.config)
         self._events = CallEvents(batch.driver, batch.session.config) if is_heard else None
         self._run: Any = None
-        self.noted: tuple[float, str] | None = None
         self.replay = Replay(batch, call.path + call.place)
 
     @property
@@ -109,24 +106,22 @@ class _SeenCall:
         # They let it start once already, and to count it again could report it as refused.
         if self._call.name in self._batch.settings.at_most_once and self._is_in_doubt():
             return None
-        kept: list[tuple[str, Any]] = []
         for middleware in self._batch.settings.middleware.call_judges:
             admission = digest(middleware.name, self._call.name, self._call.args)
-            if self.replay.take(admission):  # Likewise if this one let it pass before a pause.
+            if self.replay.take(admission):  # Likewise if this one let it pass before a pause or a crash.
                 continue
             one_at_a_time = journal.one_hook_at_a_time.hold(self._batch.driver)
             async with one_at_a_time if journal.app.keys else contextlib.nullcontext():
                 own, jump = await self._put_to(middleware, [self._tool_call])
-                noted = None
-                if writes := await self._due_to_the_call(middleware, own.own_writes):
-                    journal.write(writes)
-                    kept += writes
-                    self.noted, noted = note_of(kept), note_of(writes)
+                journal.write(writes := await self._due_to_the_call(middleware, own.own_writes))
+                noted = note_of(writes) if writes else None
             if (refusal := self._verdict(own, jump)) is not None:
                 if "stop" in refusal:
                     journal.turn |= Turn.stopped(refusal["stop"])
-                return refusal
+                return refusal | Outcome(noted=noted) if noted else refusal
             self.replay.note(admission, None, {}, noted=noted)
+            if noted:  # Later calls' counts include this one, and may be saved before it ends.
+                await self.replay.save()
         return None
 
     def _is_in_doubt(self) -> bool:

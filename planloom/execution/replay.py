@@ -63,9 +63,14 @@ class Replay:
         try:
             yield
         except GraphInterrupt:
-            while self._unsaved:
-                await self._save(self._unsaved.pop(0))
+            await self.save()
             raise
+
+    async def save(self) -> None:
+        so_far = interrupts.answers_so_far()
+        while self._unsaved:
+            await self._save(self._unsaved.pop(0))
+        interrupts.skip_answers(so_far)  # A resume does not save again, and must number `@task` calls alike.
 
     async def _save(self, outcome: Outcome) -> None:
         async def write() -> Outcome:

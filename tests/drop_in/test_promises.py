@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import threading
 from typing import Annotated
 
 import pytest
@@ -17,7 +18,7 @@ from langgraph.types import Command, interrupt
 
 from planloom import ConfigurationError, InputError, Limits, create_agent, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
-from tests.support.harness import THREAD
+from tests.support.harness import THREAD, WAIT
 
 GO = {"messages": "Go"}
 
@@ -154,6 +155,41 @@ def test_a_call_limit_counts_the_calls_before_a_pause(run, build, log):
     run(agent, GO)
     assert run.resume(agent, "yes")["status"] == "partial"
     assert log == ["a"]
+
+
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_call_that_a_limit_let_start_is_not_refused_after_a_crash(edit):
+    first_has_started, saved, started = threading.Event(), threading.Event(), []
+
+    class Saver(InMemorySaver):
+        def put_writes(self, config, writes, *args, **kwargs):
+            super().put_writes(config, writes, *args, **kwargs)
+            if "Sent b" in repr(writes):
+                saved.set()
+
+    def send(to: str) -> str:
+        """Send."""
+        started.append(to)
+        if to == "a" and not first_has_started.is_set():
+            first_has_started.set()
+            assert saved.wait(WAIT)
+            raise Crash
+        return f"Sent {to}"
+
+    def second() -> str:
+        """Name the second, once the first call has been counted."""
+        assert first_has_started.wait(WAIT)
+        return "b"
+
+    model = ScriptedModel([program('x = [send(to) if to else send(second()) for to in ["a", ""]]'), "Done."])
+    limit = mw.ToolCallLimitMiddleware(tool_name="send", thread_limit=2)
+    agent = create_agent(model, [send, second], middleware=[limit], checkpointer=Saver())
+    with pytest.raises(Crash):
+        agent.invoke(GO, THREAD)
+    if edit:
+        agent.update_state(THREAD, {"messages": [("user", "Go on.")]})
+    assert (agent.invoke(None, THREAD)["status"], started) == ("completed", ["a", "b", "a"])
+    assert agent.get_state(THREAD).values["thread_tool_call_count"] == {"send": 2}
 
 
 def test_the_history_is_whole_while_one_of_a_replys_calls_waits(run, build, log):
