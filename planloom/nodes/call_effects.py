@@ -41,7 +41,7 @@ def _one_handoff(first: Any, second: dict[str, Any]) -> Any:
     return first
 
 
-def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
+def apply_saved_effects(session: Session, outcomes: Sequence[Outcome]) -> None:
     """For a batch that never ended, and whose turn a new request replaces. Its finished calls did happen."""
     calls = [outcome for outcome in outcomes if outcome.get("leaf")]
     journal = session.journal
@@ -53,7 +53,7 @@ def apply_saved_effects(session: Session, outcomes: Iterable[Outcome]) -> None:
         earlier.write({"messages": _messages(session, shown)})
         journal.messages = [*earlier.messages, *journal.messages[request:]]
         journal.turn |= session.turn.calls_shown()
-    writes = _hook_writes(calls)
+    writes = _hook_writes(outcomes)
     for effects in effects_in(update for call in calls for _, update in call.get("updates", ())):
         writes += effects.get("writes", ())
     lasting = [pair for pair in writes if pair[0] != "messages" and journal.app.outlives_a_run(pair[0])]

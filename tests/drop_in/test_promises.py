@@ -157,6 +157,15 @@ def test_a_call_limit_counts_the_calls_before_a_pause(run, build, log):
     assert log == ["a"]
 
 
+def test_a_new_request_keeps_the_count_of_calls_that_paused(run, build):
+    limit = mw.ToolCallLimitMiddleware(thread_limit=5)
+    agent = build([program("x = [confirm() for _ in range(2)]"), "Dropped."], limit)
+    first, _ = run(agent, GO)["__interrupt__"]
+    run.resume(agent, {first.id: "yes"})
+    run(agent, {"messages": "Never mind"})
+    assert agent.get_state(THREAD).values["thread_tool_call_count"] == {"__all__": 2}
+
+
 @pytest.mark.parametrize("edit", [False, True])
 def test_a_call_that_a_limit_let_start_is_not_refused_after_a_crash(edit):
     first_has_started, saved, started = threading.Event(), threading.Event(), []
