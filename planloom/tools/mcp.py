@@ -153,7 +153,7 @@ class _Server:
             return content, artifact and {**artifact, "is_wrapped": inner is not None}
 
         def call_sync(**arguments: Any) -> Any:
-            with (rounds := Rounds(name, arguments)).saving():
+            with (rounds := Rounds(name, arguments, is_blocking=True)).saving():
                 return _wait(call(arguments, rounds))
 
         async def call_async(**arguments: Any) -> Any:

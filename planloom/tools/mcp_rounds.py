@@ -79,7 +79,9 @@ _LOCK = threading.Lock()
 class Rounds:
     """One call's rounds, from one start of its task."""
 
-    def __init__(self, tool: str, arguments: dict[str, Any]) -> None:
+    def __init__(self, tool: str, arguments: dict[str, Any], *, is_blocking: bool = False) -> None:
+        """No timeout stops a call that `is_blocking`, so its task may pause before the call has ended."""
+        self._is_blocking = is_blocking
         call = digest(tool, repr(arguments))
         self._note = _Note(id=uuid.uuid4().hex, call=call, first=0, next=0, sent=[], round=None, result=None)
         self._start = _STARTS.setdefault(this_start(), _Start()) if is_in_a_task() else _Start()
@@ -194,6 +196,9 @@ class Rounds:
         self._goes_on_from(asked["state"])
         self._use(number)
         note["next"] = number + 1
+        if self._is_blocking:
+            with _LOCK:
+                self._save(is_paused=False)
         return await send(dict(zip(asked["requests"], answers, strict=True)), asked["state"])
 
     def _get_leave(self) -> None:

@@ -1,5 +1,6 @@
 """A real MCP server over stdio that asks before it charges. Its price and its ledger are files in a given folder."""
 
+import asyncio
 import sys
 from pathlib import Path
 
@@ -58,6 +59,20 @@ def book(context: Context, is_slow: bool = False, stamp: int = 0) -> str | Input
     note(act)
     after = {"hold": "pay", "pay": "print", "print": "send"}.get(act)
     return asking(after, confirm=f"{after}?") if after else "booked"
+
+
+@server.tool()
+async def charge(context: Context) -> str | InputRequiredResult:
+    """Ask, and act on a yes. The first charge never replies."""
+    if not context.input_responses:
+        return asking("asked", confirm="Charge?")
+    if context.input_responses["confirm"].action != "accept":
+        return "not charged"
+    is_first = not (folder / "ledger").read_text()
+    note("charge")
+    if is_first:
+        await asyncio.Event().wait()
+    return "charged"
 
 
 server.run()

@@ -193,6 +193,14 @@ def test_no_retry_starts_a_call_that_a_person_would_not_start_again(run, tools, 
     assert (out["status"], acts(folder)) == ("failed", ["hold", "pay"])
 
 
+def test_a_retry_after_a_timeout_is_sent_the_new_answer(run, tools, folder):
+    options = {"charge": ToolOptions(timeout=1, retries=1, backoff=0)}
+    agent = create_plan_agent(None, tools, tool_options=options, checkpointer=InMemorySaver())
+    out = accept_each(run, agent, run(agent, given(call("charge", "charge"))), "Charge?")
+    out = run.resume(agent, reply(out, "decline"))
+    assert (results(out), acts(folder)) == ({"charge": "not charged"}, ["charge"])
+
+
 @pytest.mark.parametrize("action", ["accept", "decline"])
 def test_a_call_whose_arguments_change_is_sent_an_answer_again_only_by_leave(run, tools, folder, action):
     stamps = itertools.count()
