@@ -40,6 +40,8 @@ class Outcome(TypedDict, total=False):
     patch: Patch
     """The changes to the task. Without a final status, it has more to do in a later batch."""
     spent: Usage
+    is_counted: bool
+    """Set on work from before an edit. What it spent is in the turn's usage already, but not yet in its task's."""
     leaf: bool
     """Set on a single call, as against work made of calls, so that usage is counted once."""
     reused: bool

@@ -327,8 +327,8 @@ def _results(outcomes: Iterable[Outcome]) -> _Results:
 
 
 def _without_effects(outcome: Outcome) -> Outcome:
-    """They were applied when the outcome was left over."""
-    kept = outcome.copy()
+    """They were applied, and its usage was counted, when the outcome was left over."""
+    kept = outcome | Outcome(is_counted=True)
     kept.pop("updates", None)
     kept.pop("shown", None)
     kept.pop("requests", None)

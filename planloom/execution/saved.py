@@ -46,15 +46,11 @@ class Saved:
     outcomes: list[Outcome]
 
     def usage(self) -> Usage:
-        # A whole counts its parts' usage, and may have been saved before them.
-        wholes = {outcome["key"] for outcome in self.outcomes if "spent" in outcome}
-        outermost = [
-            outcome.get("spent", {})
-            for outcome in self.outcomes
-            if wholes.isdisjoint(outcome["key"][: cut.start()] for cut in re.finditer("[/#]", outcome["key"]))
-        ]
-        calls = (outcome for outcome in self.outcomes if outcome.get("leaf"))
-        return add_usage(*outermost, {"seconds": _busy_seconds(calls)})
+        """What the work adds to the turn's usage."""
+        counted = _spent(outcome for outcome in self.outcomes if outcome.get("is_counted"))
+        new = {key: amount - counted.get(key, 0) for key, amount in _spent(self.outcomes).items()}
+        calls = (one for one in self.outcomes if one.get("leaf") and not one.get("is_counted"))
+        return add_usage(new, {"seconds": _busy_seconds(calls)})
 
     def effects(self) -> Outcome:
         """What the calls that ended ask of the state, and what people decided inside an owner."""
@@ -211,6 +207,18 @@ async def wait_until_saved(
                     "started. Check the database, then resume the run."
                 )
             await checkpoints.driver.sleep(min(0.001 + waited / 4, 0.25))
+
+
+def _spent(outcomes: Iterable[Outcome]) -> Usage:
+    """A whole counts its parts' usage, and may have been saved before them."""
+    spenders = [outcome for outcome in outcomes if "spent" in outcome]
+    wholes = {outcome["key"] for outcome in spenders}
+    outermost = [
+        outcome["spent"]
+        for outcome in spenders
+        if wholes.isdisjoint(outcome["key"][: cut.start()] for cut in re.finditer("[/#]", outcome["key"]))
+    ]
+    return add_usage(*outermost)
 
 
 def _busy_seconds(calls: Iterable[Outcome]) -> float:

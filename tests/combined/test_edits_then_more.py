@@ -6,9 +6,9 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from planloom import InputError, ToolOptions, create_plan_agent
+from planloom import InputError, Limits, ToolOptions, create_plan_agent, show
 from planloom.testing import ScriptedModel, tool_call
-from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm
+from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
 from tests.support.harness import THREAD, call, echo, given, tasks
 
 
@@ -73,6 +73,43 @@ def test_a_redo_waits_until_the_calls_of_a_batch_that_was_closed_by_hand_are_on_
         run(office.agent, redo)
     run(office.agent, None)
     assert (office.finish(run(office.agent, redo))["ledger"], office.paid) == ([1], [1])
+
+
+@pytest.mark.parametrize("edits", [1, 2])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_calls_from_before_an_edit_count_once_towards_a_budget(run, edits, is_nested):
+    def send(text: str):
+        return "sent"
+
+    agent = create_plan_agent(
+        None, [send, confirm, echo], checkpointer=InMemorySaver(), limits=Limits(max_tool_calls=4)
+    )
+    sends = [call("x", "send", text="a"), call("y", "send", text="b")]
+    first = {"id": "y", "subtasks": sends} if is_nested else sends[1]
+    parts = [*([] if is_nested else sends[:1]), first, after("y", call("c", "confirm"))]
+    run(agent, given({"id": "b", "subtasks": parts}, after("b", call("e", "echo"))))
+    for value in range(edits):
+        agent.update_state(THREAD, given({"id": "e", "args": {"value": value}}))
+        run(agent, None)
+    assert show(agent, THREAD)["usage"]["tool_calls"] == 2
+    out = run.resume(agent, "yes")
+    assert (out["status"], out["usage"]["tool_calls"]) == ("completed", 4)
+    assert tasks(out)["b"]["usage"]["tool_calls"] == 3
+
+
+def test_a_step_s_model_calls_from_before_an_edit_count_once(run):
+    asked = []
+
+    def step(made):
+        asked.append(made)
+        return pays_then_asks(made) if len(asked) < 3 else "Paid."
+
+    model = ScriptedModel(executor=step, summarizer=["Done."])
+    office = Office(run, model, models={"reviewer": None})
+    run(office.agent, given({"id": "b", "subject": "Pay"}, after("b", call("e", "echo"))))
+    office.agent.update_state(THREAD, given({"id": "e", "args": {"value": 1}}))
+    usage = office.finish(run(office.agent, None))["usage"]
+    assert (len(asked), usage["model_calls"], usage["tool_calls"]) == (3, 4, 3)
 
 
 def answered_in_part_with_an_edit(office):
