@@ -15,7 +15,7 @@ from planloom.execution.scheduler import outcomes_of
 from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import keep_calls
 from planloom.kinds.base import Kind
-from planloom.kinds.parts import combined, result_or_null, with_progress
+from planloom.kinds.parts import combined, result_or_null, with_outcome, with_progress
 from planloom.plans.checks import FieldFault, Rules
 from planloom.tasks import references
 from planloom.tasks.records import (
@@ -119,7 +119,7 @@ async def _fan_out(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         work = functools.partial(_run_item, batch, inner, part)
         works.append(Part(inner.path(part), title, work, inner.urgency(part), places))
     outcomes = await _run_in_lines(batch, works, _lines(batch, scope, task, items))
-    parts = [patched(part, outcome.get("patch", {})) for part, outcome in zip(parts, outcomes, strict=True)]
+    parts = [with_outcome(part, outcome) for part, outcome in zip(parts, outcomes, strict=True)]
     whole = combined(parts, outcomes, [result_or_null(part) for part in parts], started)
     whole["patch"]["children"] = [_item_record(part, item) for part, item in zip(parts, items, strict=True)]
     return whole

@@ -8,13 +8,14 @@ from planloom.execution.outcome import Outcome, completed, failed, gathered, is_
 from planloom.kinds.step_view import TEXT_ONLY
 from planloom.models import prompts
 from planloom.models.fitting import fit_all
-from planloom.plans.earlier_calls import CallRecord
+from planloom.plans.earlier_calls import CallRecord, with_results
 from planloom.tasks.records import (
     RUN_FIELDS,
     Patch,
     TaskRecord,
     failures_in,
     full,
+    patched,
     unblocks_dependents,
 )
 from planloom.tasks.values import as_json, shorten
@@ -23,6 +24,13 @@ from planloom.tasks.values import as_json, shorten
 def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
     """A part as planned, with what an earlier batch or try got done of it."""
     return full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
+
+
+def with_outcome(part: TaskRecord, outcome: Outcome) -> TaskRecord:
+    """A part after it has run. If it completed anew, its earlier call keeps its own result, and is only remembered."""
+    patch = outcome.get("patch", {})
+    is_new = patch.get("status") == "completed" and "result" in patch
+    return patched(part, {"calls": with_results(part)} | patch if is_new else patch)
 
 
 def calls_so_far(calls: Iterable[CallRecord], tasks: Iterable[TaskRecord], budget: int) -> str:

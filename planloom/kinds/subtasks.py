@@ -13,7 +13,7 @@ from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import keep_calls, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
-from planloom.kinds.parts import calls_so_far, combined, result_or_null, with_progress
+from planloom.kinds.parts import calls_so_far, combined, result_or_null, with_outcome, with_progress
 from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_subplan
@@ -27,7 +27,6 @@ from planloom.tasks.records import (
     TaskRecord,
     as_planned,
     compact,
-    patched,
     walk,
 )
 
@@ -72,7 +71,7 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     await keep_calls(batch, scope.path(task), batch.standing(_parts(scope, task, planned)))
     outcomes = await run_tasks(batch, inner, ordered)
     for part, outcome in zip(ordered, outcomes, strict=True):
-        records[part["id"]] = patched(part, outcome.get("patch", {}))
+        records[part["id"]] = with_outcome(part, outcome)
         if needs_review(part, outcome):
             outcome.setdefault("review", []).append(inner.path(part))
     last = {name: result_or_null(records[name]) for name, blocks in edges.invert(graph).items() if not blocks}

@@ -33,7 +33,7 @@ def run_plans(run, *plans):
         Spy(pay, check, confirm, echo, fail).tools,
         checkpointer=InMemorySaver(),
         interrupt_on={"confirm": True},
-        tool_options={"pay": ToolOptions(side_effects=True)},
+        tool_options={"pay": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
     )
     out = run(agent, GOAL)
     while "__interrupt__" in out:
@@ -132,3 +132,14 @@ def test_a_call_that_a_part_only_remembers_is_not_made_again(run):
 def test_an_item_that_comes_to_the_same_call_keeps_it(run):
     first, later = (call("x", "pay", amount=amount) | {"for_each": [1]} for amount in (1, "${item}"))
     assert run_plans(run, plan(order(first)), plan(NEW, order(later) | {"blocked_by": ["new"]})) == [1, 1]
+
+
+@pytest.mark.parametrize("each", [{}, {"for_each": ["a"]}], ids=["subtask", "item"])
+@pytest.mark.parametrize(
+    "work",
+    [call("x", "echo", value=1), {"id": "x", "subtasks": [call("y", "echo", value=1)]}],
+    ids=["a look-up", "subtasks"],
+)
+def test_a_part_that_is_rewritten_to_make_no_side_effect_hands_its_call_on(run, work, each):
+    later = [call("p", "confirm") | {"blocked_by": ["order"]}, NEW | {"blocked_by": ["p"]}]
+    assert run_plans(run, plan(order(PAY | each)), plan(order(work | each), *later)) == [1]
