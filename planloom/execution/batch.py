@@ -70,7 +70,7 @@ class Batch:
     def standing(self, tasks: Iterable[InScope]) -> Iterator[InScope]:
         """Those of the tasks, or of their parts at any depth, that are done and that `perform` is sure not to run.
 
-        Give each after those that it waits for, in a scope that nothing runs in: the others are marked pending there.
+        Give each after those that it waits for, in a scope that nothing runs in: the others are marked there.
         """
         return self._standing(self, tasks)
 

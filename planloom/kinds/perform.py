@@ -11,7 +11,9 @@ from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import claims_of, keep_calls, recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
-from planloom.tasks.records import OUTCOME_FIELDS, TaskRecord, full, is_set, kind_of, with_calls_made
+from planloom.tasks.records import OUTCOME_FIELDS, Patch, TaskRecord, full, is_set, kind_of, with_calls_made
+
+_NOT_TAKEN: Patch = {"status": "skipped", "cause": "condition", "result": None}
 
 
 async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
@@ -21,7 +23,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     try:
         if not kind.is_taken(scope, task):
             made = {"error": said} if (said := with_calls_made(task, None)) else {}
-            return Outcome(patch={"status": "skipped", "cause": "condition", "result": None, **made})
+            return Outcome(patch=_NOT_TAKEN | made)
         fingerprint = kind.fingerprint(batch, scope, task)
         has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")
         if has_ended and await still_has(batch, path, done := Outcome(patch=task)):
@@ -44,14 +46,16 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
 
 def standing(batch: Batch, tasks: Iterable[InScope]) -> Iterator[InScope]:
     for scope, task in tasks:
-        kind = KINDS[kind_of(task)]
+        kind, expected = KINDS[kind_of(task)], task | {"status": "pending"}
         with contextlib.suppress(InputError):  # What it reads is gone, or is not known yet.
-            if (task["status"] == "completed" or task["children"]) and kind.is_taken(scope, task):
-                if task["status"] == "completed" and task["digest"] == kind.fingerprint(batch, scope, task):
-                    yield scope, task
-                    continue
+            if not kind.is_taken(scope, task):
+                expected = task | _NOT_TAKEN
+            elif task["status"] == "completed" and task["digest"] == kind.fingerprint(batch, scope, task):
+                expected = task
+                yield scope, task
+            elif task["children"]:
                 yield from standing(batch, kind.parts(batch, scope, task))
-        scope.records[task["id"]] = task | {"status": "pending"}
+        scope.records[task["id"]] = expected
 
 
 def _recorded(task: TaskRecord, fingerprint: str | None, outcome: Outcome) -> Outcome:

@@ -143,3 +143,9 @@ def test_an_item_that_comes_to_the_same_call_keeps_it(run):
 def test_a_part_that_is_rewritten_to_make_no_side_effect_hands_its_call_on(run, work, each):
     later = [call("p", "confirm") | {"blocked_by": ["order"]}, NEW | {"blocked_by": ["p"]}]
     assert run_plans(run, plan(order(PAY | each)), plan(order(work | each), *later)) == [1]
+
+
+def test_a_part_that_reads_a_branch_not_taken_keeps_its_call(run):
+    coupon = call("s", "echo", value=5) | {"when": {"value": False}}
+    kept = order(PAY | {"when": {"value": "${s}", "op": "empty"}}, coupon)
+    assert run_plans(run, plan(kept), plan(NEW, kept | {"blocked_by": ["new"]})) == [1, 1]
