@@ -123,7 +123,8 @@ class _Reader:
                     values[task["id"]] = _Unknown(self._computed_from(task, values))
             else:
                 calls = list(self._calls_of(task, values))
-                values.setdefault(task["id"], _Unknown(frozenset().union(*(call.words for call in calls))))
+                words = self._held_in(task, values).union(*(call.words for call in calls))
+                values.setdefault(task["id"], _Unknown(words))
                 yield from calls
 
     def _calls_of(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
@@ -138,8 +139,7 @@ class _Reader:
     def _in_rounds(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
         """A loop of unknown length has the rounds that it began, and one that stands for all the rest."""
         rounds = {child["id"]: child for child in task["children"]}
-        # A variable may carry a part of one item into a later round.
-        state = _Unknown(self._words([task["args"], task["for_each"]], values))
+        state = _Unknown(self._held_in(task, values))
         items = [None] if "catches" in (task["block"] or ()) else parsed(_filled(task["for_each"], values))
         if is_open := not isinstance(items, list):
             items = [_Unknown(self._words(task["for_each"], values))] * (len(rounds) + 1)
@@ -155,6 +155,17 @@ class _Reader:
                 body, bound = _round(task, record, item, state)
                 for call in self.calls(body, {**values, **bound}):
                     yield replace(call, repeats=True) if is_open and index == len(rounds) else call
+
+    def _held_in(self, task: TaskRecord, values: _Values) -> _Words:
+        """What a block's variables may carry into a later round or out of it: what it is given, and computes."""
+        if task["block"] is None:
+            return frozenset()
+        return self._words([task["args"], task["for_each"]], values).union(
+            *(
+                self._held_in(part, values) if part["code"] is None else self._computed_from(part, values)
+                for part in map(full, task["subtasks"])
+            )
+        )
 
     def _computed_from(self, task: TaskRecord, values: _Values) -> _Words:
         """The words of all that a computation reads, or only of the field that it picks if it might not have run.

@@ -521,3 +521,13 @@ def test_a_call_with_a_count_that_was_never_worked_out_was_due(run, repair, stat
     report = "send(f'{len(rows)} rows')"
     first = program(f"rows = echo(['row'] * {count})", "send('nobody')", report)
     assert run(agent_with(first, program(repair, report, SENT)), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("repair", "status"), [("pass", "partial"), ("send('ann')", "completed")])
+@pytest.mark.parametrize(
+    ("start", "step", "value"), [("0", "1", "2"), ("'report:'", "' settled'", "'report: settled'")]
+)
+def test_a_call_with_what_a_broken_loop_was_to_compute_was_due(run, start, step, value, repair, status):
+    loop = ["for to in ['cy', 'nobody']:", "    send(to)", f"    so_far += {step}"]
+    first = program(f"so_far = {start}", *loop, "send(so_far)")
+    assert run(agent_with(first, program(repair, f"send({value})", SENT)), GOAL)["status"] == status
