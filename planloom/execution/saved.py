@@ -19,6 +19,7 @@ from planloom.execution.outcome import Outcome, is_empty, is_final
 from planloom.execution.stopping import StopFlag
 from planloom.plans.earlier_calls import CallRecord, completed_in, merged
 from planloom.runtime.meter import Usage, add_usage
+from planloom.runtime.secrets import redact
 from planloom.session.session import Session
 from planloom.tasks.records import (
     BEFORE_EDIT,
@@ -76,7 +77,7 @@ class Saved:
             return patch
         error = with_calls_made(task | patch, task["error"]) if new else task["error"]
         by_owners = [call for one in self.outcomes for call in one.get("patch", {}).get("begun", ())]
-        error = with_calls_started(error, by_owners)
+        error = with_calls_started(error, list(map(redact, by_owners)))
         return patch if error == task["error"] else patch | {"error": error}
 
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:

@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
@@ -198,3 +199,15 @@ def test_an_answer_with_no_id_passes_an_edit_beside_a_step_that_has_ended(run):
     run(agent, given(asks, {"id": "m", "subject": "Pay"}, after("q", call("z", "echo", value=1))))
     agent.update_state(THREAD, given({"id": "z", "args": {"value": 2}}))
     assert (run.resume(agent, "yes")["status"], paid) == ("completed", [1])
+
+
+@pytest.mark.parametrize("is_skipped", [True, False])
+def test_a_password_in_what_an_owner_had_begun_is_masked_in_the_error(run, is_skipped):
+    replies = [tool_call("echo", value="postgresql://ann:hunter22@db/shop"), tool_call("confirm")]
+    agents = {"clerk": create_agent(ScriptedModel(replies), [echo, confirm])}
+    agent = create_plan_agent(None, [echo], agents=agents, checkpointer=InMemorySaver())
+    run(agent, given({"id": "o", "description": "Settle up", "owner": "clerk"}))
+    if is_skipped:
+        agent.update_state(THREAD, given({"id": "o", "status": "skipped"}))
+    out = run(agent, None if is_skipped else given(call("e", "echo")) | {"messages": "Do this instead"})
+    assert "postgresql://ann:***@db/shop" in tasks(out)["o"]["error"]
