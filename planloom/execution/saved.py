@@ -23,6 +23,7 @@ from planloom.runtime.secrets import redact
 from planloom.session.session import Session
 from planloom.tasks.records import (
     BEFORE_EDIT,
+    STARTED,
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -77,7 +78,8 @@ class Saved:
             return patch
         error = with_calls_made(task | patch, task["error"]) if new else task["error"]
         by_owners = [call for one in self.outcomes for call in one.get("patch", {}).get("begun", ())]
-        error = with_calls_started(error, list(map(redact, by_owners)))
+        if STARTED not in (error or ""):
+            error = with_calls_started(error, list(map(redact, by_owners)))
         return patch if error == task["error"] else patch | {"error": error}
 
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:

@@ -121,7 +121,7 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
 
 def with_calls_started(why: str | None, calls: Sequence[str]) -> str | None:
     """Add to the error of an owner's task the calls that it had begun. Whoever tries again must know of them."""
-    if not calls or STARTED in (why or ""):
+    if not calls:
         return why
     return ". ".join(filter(None, [(why or "").rstrip("."), f"{STARTED}: {shorten(', '.join(calls), 1000)}"]))
 

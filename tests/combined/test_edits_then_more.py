@@ -10,7 +10,7 @@ from langgraph.types import Command
 from planloom import InputError, Limits, ToolOptions, create_plan_agent, show
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
-from tests.support.harness import THREAD, call, echo, given, tasks
+from tests.support.harness import THREAD, call, echo, fail, given, tasks
 
 
 class FailsAsABatchEnds(InMemorySaver):
@@ -211,3 +211,17 @@ def test_a_password_in_what_an_owner_had_begun_is_masked_in_the_error(run, is_sk
         agent.update_state(THREAD, given({"id": "o", "status": "skipped"}))
     out = run(agent, None if is_skipped else given(call("e", "echo")) | {"messages": "Do this instead"})
     assert "postgresql://ann:***@db/shop" in tasks(out)["o"]["error"]
+
+
+def test_a_failed_owner_names_its_own_calls_though_its_error_quotes_another_owner_s(run):
+    job = {"id": "o", "description": "Settle up", "owner": "clerk"}
+    planned = {"tasks": [call("e", "echo", value="sent"), after("e", job)]}
+    inner = create_plan_agent(
+        ScriptedModel(planner=[planned], summarizer=["Not done."]),
+        [echo],
+        agents={"clerk": create_agent(ScriptedModel([tool_call("fail")]), [fail])},
+        models={"reviewer": None},
+        max_plan_revisions=0,
+    )
+    out = run(create_plan_agent(None, [], agents={"clerk": inner}), given(job))
+    assert "It had started these calls: echo({'value': 'sent'}), fail({})" in tasks(out)["o"]["error"]
