@@ -11,7 +11,7 @@ from planloom.models.record_view import RecordView, describe_tasks
 from planloom.programs.record import variables
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import IN_DOUBT, STARTED, TaskRecord, achieved, as_planned, walk
+from planloom.tasks.records import IN_DOUBT, STARTED, TaskRecord, achieved, as_planned, walk, with_calls_made
 from planloom.tasks.values import as_json, shorten
 
 
@@ -71,7 +71,9 @@ def relevant_inputs(session: Session, *, for_programs: bool = False) -> str:
 def earlier_results(session: Session, model: Any, *, for_programs: bool = False) -> RecordView:
     """What earlier turns fetched. Every model of a turn sees it, since the plan may have skipped a look-up for it."""
     earlier = [task for task in all_tasks(session.state) if not session.turn.holds(task)]
-    done = [task for task in earlier if task["status"] == "completed" or _may_have_acted(task)]
+    done = [
+        task for task in map(_explained, earlier) if task["status"] == "completed" or _may_have_acted(task)
+    ]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)
     view = describe_tasks(done, session.settings.limits.results_budget // 4, writer, profile_of(model))
     if for_programs:
@@ -81,6 +83,14 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
         title = "Results of earlier turns; refer to them by id, and give new tasks other ids"
     view.text = prompts.section(title, view.text)
     return view
+
+
+def _explained(task: TaskRecord) -> TaskRecord:
+    """An edit that closes a half-done task gives it no error, which is where any other says what it had done."""
+    if task["error"] or task["finished_at"] or task["status"] == "completed":
+        return task
+    why = "it was closed before its end" if any(achieved(task["children"])) else None
+    return task | {"error": with_calls_made(task, why)}
 
 
 def _may_have_acted(task: TaskRecord) -> bool:

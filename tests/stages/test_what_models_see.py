@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from planloom import ConfigurationError, Limits, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program, scripted
-from tests.support.harness import SATISFIED, TOOLS, answer, call, given, plan
+from tests.support.harness import SATISFIED, THREAD, TOOLS, answer, call, given, plan
 
 NOON = datetime.datetime(2031, 7, 1, 12, 30, tzinfo=ZoneInfo("Asia/Tokyo"))
 PICTURE = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
@@ -340,3 +340,27 @@ def test_the_next_turn_sees_what_an_unfinished_owner_had_called(run, plan_format
         assert run.resume(agent, False)["status"] == "rejected"
     run(agent, {"messages": "Go on"})
     assert "It had started these calls: add(" in model.calls[-1].text
+
+
+@FORMATS
+@pytest.mark.parametrize("status", ["deleted", "skipped"])
+@pytest.mark.parametrize("kind", ["step", "nested step", "subtasks"])
+def test_the_next_turn_sees_what_a_task_had_done_before_an_edit_closed_it(run, kind, status, plan_format):
+    step = {"id": "settle", "description": "Settle up", "tools": ["add", "echo"]}
+    parts = [call("sum", "add", a=400, b=20), call("say", "echo", value="${sum}")]
+    task = {
+        "step": step,
+        "nested step": step | {"for_each": [1]},
+        "subtasks": {"id": "settle", "subtasks": parts},
+    }[kind]
+    agent, model, _ = scripted(
+        *([] if kind == "subtasks" else [tool_call("add", a=400, b=20), tool_call("echo", value=3)]),
+        "ANSWER: Stopped.",
+        plan_format=plan_format,
+        interrupt_on={"echo": True},
+        checkpointer=InMemorySaver(),
+    )
+    assert "__interrupt__" in run(agent, given(task))
+    agent.update_state(THREAD, given({"id": "settle", "status": status}))
+    run(agent, {"messages": "Go on"})
+    assert "420" in model.calls[-1].text
