@@ -27,7 +27,7 @@ from planloom.graphs.agent import create_plan_agent
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.options import Limits, require_number
 from planloom.providers.replies import final_text
-from planloom.runtime.secrets import redact, secrets_of
+from planloom.tasks.secrets import redact, secrets_of
 from planloom.tasks.values import shorten
 
 __all__ = ["Case", "Score", "Trial", "load_cases", "measure"]

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from planloom.display.terminal import safe
 from planloom.errors import PlanloomError
-from planloom.runtime.secrets import redact
+from planloom.tasks.secrets import redact
 
 _LONGEST_ERROR = 600
 

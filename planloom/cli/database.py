@@ -25,8 +25,8 @@ from planloom.errors import ConfigurationError, InputError
 from planloom.execution.marks import Mark, marks_namespace, marks_of
 from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.runs import show
-from planloom.runtime.secrets import redact
 from planloom.state.agent_state import AgentState, turn_of
+from planloom.tasks.secrets import redact
 from planloom.tasks.values import digest
 
 _DEFAULT = Path(".planloom", "runs.sqlite")

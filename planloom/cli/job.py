@@ -16,9 +16,9 @@ from planloom.display.terminal import print_plan
 from planloom.errors import PlanloomError
 from planloom.graphs.agent import PlanAgent
 from planloom.people.approvals import UNKNOWN_OUTCOME
-from planloom.runtime.secrets import redact
 from planloom.state.agent_state import turn_of
 from planloom.state.progress import failures
+from planloom.tasks.secrets import redact
 from planloom.tasks.values import shorten
 
 _ERRORS_LISTED = 10

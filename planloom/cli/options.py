@@ -12,7 +12,7 @@ import typer
 
 from planloom.errors import InputError
 from planloom.options import Limits
-from planloom.runtime.secrets import redact
+from planloom.tasks.secrets import redact
 
 MODEL, TOOLS, PLANNING, CONTROL, LIMITS = "Model", "Tools", "Planning", "Approvals", "Limits"
 _WITHHELD = "(not saved)"

@@ -6,9 +6,9 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from planloom.runtime.meter import Usage, add_usage
-from planloom.runtime.secrets import redact
 from planloom.state.turn import Request, Stop
 from planloom.tasks.records import Patch
+from planloom.tasks.secrets import redact
 from planloom.tasks.task import Cause
 from planloom.tasks.values import clean_text, shorten
 

@@ -6,7 +6,7 @@ outcomes are the pending writes of the batch's private graph, and this is the on
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -17,13 +17,11 @@ from planloom.adapter.checkpoints import Checkpoints
 from planloom.errors import ConfigurationError
 from planloom.execution.outcome import Outcome, is_empty, is_final
 from planloom.execution.stopping import StopFlag
-from planloom.plans.earlier_calls import CallRecord, completed_in, merged
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged, plan_of
 from planloom.runtime.meter import Usage, add_usage
-from planloom.runtime.secrets import redact
 from planloom.session.session import Session
 from planloom.tasks.records import (
     BEFORE_EDIT,
-    STARTED,
     UNFINISHED,
     Patch,
     TaskRecord,
@@ -32,10 +30,10 @@ from planloom.tasks.records import (
     patched,
     top_id,
     with_calls_made,
-    with_calls_started,
     work_digest,
 )
-from planloom.tasks.values import as_json
+from planloom.tasks.secrets import redact
+from planloom.tasks.values import as_json, digest
 
 BATCH_LABEL = "planloom_batch"
 OUTER_BATCH_LABEL = "planloom_outer_batch"
@@ -73,14 +71,20 @@ class Saved:
 
         made = filter(is_missing, (call for one in self.outcomes for call in calls_in(one)))
         new = [call | {BEFORE_EDIT: True} for call in made]
-        patch: Patch = {"calls": merged(new, task["calls"])} if new else {}
-        if task["status"] in (*UNFINISHED, "completed"):
-            return patch
-        error = with_calls_made(task | patch, task["error"]) if new else task["error"]
-        by_owners = [call for one in self.outcomes for call in one.get("patch", {}).get("begun", ())]
-        if STARTED not in (error or ""):
-            error = with_calls_started(error, list(map(redact, by_owners)))
-        return patch if error == task["error"] else patch | {"error": error}
+        if task["status"] not in ("completed", "failed"):  # An owner that fails lists its calls itself.
+            had = {call["id"] for call in task["calls"]}
+            new += (call for call in self._begun_by_owners(plan_of(task)) if call["id"] not in had)
+        if not new:
+            return {}
+        patch: Patch = {"calls": merged(new, task["calls"])}
+        if task["status"] not in (*UNFINISHED, "completed"):
+            patch["error"] = with_calls_made(task | patch, task["error"])
+        return patch
+
+    def _begun_by_owners(self, plan: int) -> Iterator[CallRecord]:
+        for attempt in self.outcomes:
+            for number, call in enumerate(attempt.get("patch", {}).get("begun", ())):
+                yield {"id": digest(attempt["digest"], number)[:12], "plan": plan, "begun": redact(call)}
 
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:
         """What the outcomes say of each task, and of its parts."""

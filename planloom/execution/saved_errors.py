@@ -9,7 +9,7 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from planloom.adapter.task_calls import start_at
 from planloom.runtime.driver import Driver, Work
 from planloom.runtime.meter import BudgetSpentError
-from planloom.runtime.secrets import redact
+from planloom.tasks.secrets import redact
 
 _ERROR = "planloom_error"
 

@@ -20,8 +20,8 @@ from planloom.options import Limits
 from planloom.planners.base import Planner
 from planloom.planners.hybrid import HybridPlanner
 from planloom.planners.templates import TemplatePlanner, load_templates
-from planloom.runtime.secrets import redact
 from planloom.session.settings import ReviewMode
+from planloom.tasks.secrets import redact
 from planloom.tools import calculator, query_table
 
 TOOLS = [calculator, query_table]

@@ -40,8 +40,8 @@ from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, add_usage
-from planloom.runtime.secrets import redact_error
 from planloom.tasks.records import Patch, TaskRecord, with_calls_started
+from planloom.tasks.secrets import redact_error
 from planloom.tasks.values import as_json
 
 

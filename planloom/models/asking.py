@@ -24,10 +24,10 @@ from planloom.providers.streams import StreamWatch
 from planloom.providers.usage import as_first_given, usage_of
 from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import Usage, add_usage
-from planloom.runtime.secrets import redact_error, secrets_of
 from planloom.session.session import Session
 from planloom.session.settings import Node
 from planloom.state.turn import Stop
+from planloom.tasks.secrets import redact_error, secrets_of
 from planloom.tasks.values import as_json, shorten, to_json
 
 T = TypeVar("T")

@@ -9,7 +9,16 @@ from typing import Any
 from planloom.programs.record import handled, is_background
 from planloom.programs.values import is_group
 from planloom.tasks.links import reads
-from planloom.tasks.records import UNFINISHED, TaskRecord, achieved, as_planned, failures_in, is_direct, walk
+from planloom.tasks.records import (
+    STARTED,
+    UNFINISHED,
+    TaskRecord,
+    achieved,
+    as_planned,
+    failures_in,
+    is_direct,
+    walk,
+)
 from planloom.tasks.values import as_json, shorten
 
 _FAILURES_SHOWN = 10
@@ -118,16 +127,14 @@ class LineWriter:
                 f"{what} [{len(failed)} parts FAILED and are null: {'; '.join(errors)}]" if failed else what
             )
         if task["cause"] == "condition":
-            made = f". {shorten(task['error'], 1000)}" if task["error"] else ""  # Before an edit changed it.
+            made = f". {_error(task)}" if task["error"] else ""  # Before an edit changed it.
             return f"{what} NOT TAKEN: its condition did not hold{made}"
         if status in UNFINISHED:
             return f"{what} NOT RUN YET"
         if task["line"] is not None:  # Worded the same once a later program has replaced it, for the cache.
-            return (
-                f"{what} FAILED: {shorten(task['error'], 1000)}" if _has_failed(task) else f"{what} NOT RUN"
-            )
+            return f"{what} FAILED: {_error(task)}" if _has_failed(task) else f"{what} NOT RUN"
         word = "FAILED, THEN DROPPED OR REPLACED" if status == "deleted" else status.upper()
-        return f"{what} {word}: {shorten(task['error'] or '', 1000)}"
+        return f"{what} {word}: {_error(task)}"
 
     def _is_old(self, task: TaskRecord) -> bool:
         """Whether the task's result is that of an earlier call, or from before a `redo` of a task ahead of it."""
@@ -181,6 +188,12 @@ def _listed(title: str, texts: Sequence[str]) -> str:
 def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:
     """Without the compiler's own, which steer the tasks after a block."""
     return {name: value for name, value in saved.items() if is_group(name) or not name.startswith("__")}
+
+
+def _error(task: TaskRecord) -> str:
+    """However long the error is, the calls that an owner had started are still shown."""
+    cause, started, calls = (task["error"] or "").rpartition(STARTED)
+    return f"{shorten(cause, 1000)}{started}{shorten(calls, 1000)}"
 
 
 def _has_failed(task: TaskRecord) -> bool:

@@ -8,7 +8,7 @@ from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
 
 from planloom.errors import ConfigurationError
-from planloom.runtime.secrets import redact
+from planloom.tasks.secrets import redact
 
 ModelLike = BaseChatModel | str
 

@@ -11,7 +11,7 @@ from planloom.models.record_view import RecordView, describe_tasks
 from planloom.programs.record import variables
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
-from planloom.tasks.records import IN_DOUBT, STARTED, TaskRecord, achieved, as_planned, walk, with_calls_made
+from planloom.tasks.records import IN_DOUBT, TaskRecord, achieved, as_planned, walk, with_calls_made
 from planloom.tasks.values import as_json, shorten
 
 
@@ -98,9 +98,7 @@ def _may_have_acted(task: TaskRecord) -> bool:
     was_cut_off = task["status"] == "failed" and task["cause"] == "stopped"
     # The parts of a cancelled task have no error of their own.
     errors = ((part, part["error"] or task["error"]) for _, part in walk([task]))
-    had_called = any(
-        part["calls"] or IN_DOUBT in error or STARTED in error for part, error in errors if error
-    )
+    had_called = any(part["calls"] or IN_DOUBT in error for part, error in errors if error)
     # Not all that an owner does is listed under `calls`.
     had_delegated = any(part["owner"] and part["status"] == "failed" for _, part in walk([task]))
     return was_cut_off or had_called or had_delegated or any(achieved([task]))

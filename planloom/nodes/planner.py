@@ -65,10 +65,7 @@ async def _close_last_turn(session: Session) -> list[Patch]:
     done = saved.patches(tasks)
     left = all_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
     unknown, completed = await unknown_and_completed_calls(session)
-    done += admission.cancelled(left, unknown, completed)
-    # What an owner had begun goes into its task's error, which it has only now.
-    closed = all_tasks(applied(session.state, {"tasks_context": {"tasks": done}}))
-    return done + [patch for patch in saved.patches(closed) if "error" in patch]
+    return done + admission.cancelled(left, unknown, completed)
 
 
 async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Update:

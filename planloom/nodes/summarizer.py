@@ -33,7 +33,7 @@ from planloom.state.agent_state import AgentState, RunStatus, Update, applied, c
 from planloom.state.progress import conclude, cut_short, failures
 from planloom.state.rounds import wording_is_outdated
 from planloom.state.turn import Approvals, Reply, Stop, Turn
-from planloom.tasks.records import walk
+from planloom.tasks.records import given_up, walk, with_calls_made
 from planloom.tasks.references import UnresolvedError
 from planloom.tasks.values import as_text
 
@@ -103,6 +103,10 @@ async def _closed(session: Session) -> Update:
         apply_effects(session, saved.effects())
         change |= session.turn.batch_ended() | session.turn.calls_shown()
     done += cut_short(state)
+    skipped_by_hand = (
+        task for task in current_tasks(state) if task["status"] == "skipped" and not task["error"]
+    )
+    done += (given_up(task, "skipped", None) for task in skipped_by_hand if with_calls_made(task, None))
     # An edit may have taken a call out of the plan before anyone said how it ended.
     is_settled = session.turn.approvals.was_settled
     if unknown := [call for call in await unknown_outcomes(session) if not is_settled(call["digest"])]:

@@ -16,7 +16,8 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
 - `digest` is what a task that made that call would have. It is there only if `args` were cut.
 
-A computation that may have read the clock has one entry, with the `time` and `zone` that it was given.
+A computation that may have read the clock has one entry, with the `time` and `zone` that it was given. An owner that
+an edit or a new request broke off has one for each call that it had `begun`, as text.
 
 `listing` says how a top-level task came into the plan:
 

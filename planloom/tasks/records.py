@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from planloom.tasks.secrets import redact
 from planloom.tasks.task import FIELD_ROLES, Planned, Recorded, Task, TaskStatus
 from planloom.tasks.values import as_json, digest, shorten
 
@@ -116,7 +117,10 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
     ]
     made = f"Before it was stopped, it had made calls that gave {shorten(', '.join(results), 600)}"
     of_steps = (calls_made(part["transcript"]) for _, part in walk([task]))
-    return ". ".join(filter(None, [why, made if results else None, *of_steps])) or None
+    said = redact(". ".join(filter(None, [made if results else None, *of_steps])))
+    error = ". ".join(filter(None, [why, said])) or None
+    begun = [call["begun"] for call in task["calls"] if "begun" in call]
+    return error if STARTED in (error or "") else with_calls_started(error, begun)
 
 
 def with_calls_started(why: str | None, calls: Sequence[str]) -> str | None:

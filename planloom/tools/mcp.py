@@ -26,7 +26,7 @@ from planloom.errors import ConfigurationError, PlanloomError
 from planloom.files.mcp_servers import ServerEntry, read_servers
 from planloom.options import require_number
 from planloom.runtime.driver import shared_loop
-from planloom.runtime.secrets import redact
+from planloom.tasks.secrets import redact
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import shorten
 from planloom.tools.mcp_questions import OpenCalls

@@ -2,7 +2,7 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from planloom import create_plan_agent
-from planloom.runtime.secrets import redact, redact_error, secrets_of
+from planloom.tasks.secrets import redact, redact_error, secrets_of
 from tests.support.harness import TOOLS, call, given, tasks
 
 

@@ -9,13 +9,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ConfigurationError, Limits, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program, scripted
-from tests.support.harness import SATISFIED, THREAD, TOOLS, answer, call, given, plan
+from tests.support.harness import SATISFIED, THREAD, TOOLS, answer, call, given, plan, tasks
 
 NOON = datetime.datetime(2031, 7, 1, 12, 30, tzinfo=ZoneInfo("Asia/Tokyo"))
 PICTURE = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
@@ -364,3 +364,41 @@ def test_the_next_turn_sees_what_a_task_had_done_before_an_edit_closed_it(run, k
     agent.update_state(THREAD, given({"id": "settle", "status": status}))
     run(agent, {"messages": "Go on"})
     assert "420" in model.calls[-1].text
+
+
+def test_a_long_error_hides_no_call_of_an_owner(run):
+    def crash():
+        """Crash."""
+        raise RuntimeError("x" * 1500)
+
+    clerk = create_agent(ScriptedModel([tool_call("add", a=1, b=2), tool_call("crash")]), [*TOOLS, crash])
+    agent, model, _ = scripted("ANSWER: Stopped.", "ANSWER: Stopped.", agents={"clerk": clerk})
+    run(agent, given({"id": "settle", "description": "Settle up", "owner": "clerk"}))
+    assert "It had started these calls: add(" in model.calls[0].text
+
+
+@pytest.mark.parametrize("is_put_off", [False, True])
+@pytest.mark.parametrize("doer", [{"owner": "clerk"}, {"tools": ["add", "echo"]}], ids=["owner", "step"])
+def test_a_task_that_is_skipped_at_an_approval_says_what_it_had_done(run, doer, is_put_off):
+    def works(made):
+        has_added = isinstance(made.messages[-1], ToolMessage)
+        return tool_call("echo", value=3) if has_added else tool_call("add", a=1, b=2)
+
+    agent = create_plan_agent(
+        ScriptedModel(executor=works, summarizer=["Done."]),
+        TOOLS,
+        agents={"clerk": create_agent(ScriptedModel(works), TOOLS)},
+        interrupt_on={"echo": True},
+        models={"reviewer": None},
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, given({"id": "settle", "description": "Settle up"} | doer))
+    if is_put_off:
+        agent.update_state(THREAD, given(call("first", "echo"), {"id": "settle", "blocked_by": ["first"]}))
+        run(agent, None)
+    agent.update_state(THREAD, given({"id": "settle", "status": "skipped"}))
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, True)
+    assert out["status"] == ("partial" if is_put_off else "failed")
+    assert tasks(out)["settle"]["error"].count("add(") == 1

@@ -22,11 +22,11 @@ from planloom.planners.memory.generalise import UnsureError, generalise
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan, read_plan
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
-from planloom.runtime.secrets import redact
 from planloom.session.session import Session
 from planloom.state.agent_state import AgentState, all_tasks, current_tasks
 from planloom.tasks import references
 from planloom.tasks.records import as_planned, named, work_digest
+from planloom.tasks.secrets import redact
 from planloom.tasks.values import as_json, digest
 
 MEMORY_FORMAT = 1
