@@ -201,6 +201,39 @@ def test_a_call_that_a_limit_let_start_is_not_refused_after_a_crash(edit):
     assert agent.get_state(THREAD).values["thread_tool_call_count"] == {"send": 2}
 
 
+def test_a_tool_can_ask_after_a_kill_that_followed_a_hooks_question():
+    killed, answers = threading.Event(), []
+
+    class Saver(InMemorySaver):
+        def put_writes(self, config, writes, *args, **kwargs):
+            if "__error__" not in dict(writes):  # A task that is killed saves nothing.
+                super().put_writes(config, writes, *args, **kwargs)
+
+    @mw.after_model
+    def ask(state, runtime):
+        if state["messages"][-1].tool_calls:
+            interrupt("Allow it?")
+
+    def send() -> None:
+        """Send."""
+        if not killed.is_set():
+            killed.set()
+            raise Crash
+        answers.append(interrupt("To whom?"))
+
+    model = ScriptedModel([program("send()"), "Done."])
+    limit = mw.ToolCallLimitMiddleware(thread_limit=1)
+    agent = create_agent(model, [send], middleware=[limit, ask], checkpointer=Saver())
+    agent.invoke(GO, THREAD)
+    with pytest.raises(Crash):
+        agent.invoke(Command(resume="yes"), THREAD)
+    assert agent.invoke(None, THREAD)["__interrupt__"][0].value == "To whom?"
+    out = agent.invoke(Command(resume="Ann"), THREAD)
+    if "__interrupt__" in out:  # The kill lost the hook's answer, and this one has filled its place.
+        out = agent.invoke(Command(resume="Ann"), THREAD)
+    assert (out["status"], answers) == ("completed", ["Ann"])
+
+
 def test_the_history_is_whole_while_one_of_a_replys_calls_waits(run, build, log):
     both = AIMessage(
         "On it.", tool_calls=[*tool_call("pay", to="a").tool_calls, *tool_call("ledger").tool_calls]
