@@ -8,7 +8,8 @@ from planloom.execution.outcome import Outcome, completed, failed, gathered, is_
 from planloom.kinds.step_view import TEXT_ONLY
 from planloom.models import prompts
 from planloom.models.fitting import fit_all
-from planloom.plans.earlier_calls import CallRecord, with_results
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged, with_results
+from planloom.plans.handover import has_parts
 from planloom.tasks.records import (
     RUN_FIELDS,
     Patch,
@@ -23,7 +24,10 @@ from planloom.tasks.values import as_json, shorten
 
 def with_progress(planned: Patch, earlier: TaskRecord | None) -> TaskRecord:
     """A part as planned, with what an earlier batch or try got done of it."""
-    return full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
+    part = full(planned | {key: value for key, value in (earlier or {}).items() if key in RUN_FIELDS})
+    if part["children"] and not has_parts(part):  # It was rewritten, and only remembers what its parts did.
+        return part | {"children": [], "calls": merged(part["calls"], completed_in(part))}
+    return part
 
 
 def with_outcome(part: TaskRecord, outcome: Outcome) -> TaskRecord:

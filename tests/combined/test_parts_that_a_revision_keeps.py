@@ -149,3 +149,13 @@ def test_a_part_that_reads_a_branch_not_taken_keeps_its_call(run):
     coupon = call("s", "echo", value=5) | {"when": {"value": False}}
     kept = order(PAY | {"when": {"value": "${s}", "op": "empty"}}, coupon)
     assert run_plans(run, plan(kept), plan(NEW, kept | {"blocked_by": ["new"]})) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [PAY | {"for_each": ["a"]}, {"id": "x", "subtasks": [PAY | {"id": "y"}]}],
+    ids=["items", "subtasks"],
+)
+def test_a_part_that_is_rewritten_as_one_look_up_hands_the_calls_of_its_parts_on(run, first):
+    later = [call("p", "confirm") | {"blocked_by": ["order"]}, NEW | {"blocked_by": ["p"]}]
+    assert run_plans(run, plan(order(first)), plan(order(call("x", "echo", value=1)), *later)) == [1]
