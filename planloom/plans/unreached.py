@@ -15,7 +15,7 @@ from planloom.errors import InputError
 from planloom.plans.earlier_calls import plan_of
 from planloom.tasks import references
 from planloom.tasks.conditions import holds
-from planloom.tasks.records import TaskRecord, full, is_direct
+from planloom.tasks.records import TaskRecord, full, is_direct, walk
 from planloom.tasks.values import as_json, parsed
 
 _Values = Mapping[str, Any]
@@ -157,14 +157,17 @@ class _Reader:
                     yield replace(call, repeats=True) if is_open and index == len(rounds) else call
 
     def _held_in(self, task: TaskRecord, values: _Values) -> _Words:
-        """What a block's variables may carry into a later round or out of it: what it is given, and computes."""
+        """What a task may carry into a later round or out of it: its parts' results, and a block's variables."""
+        done = [part["result"] for _, part in walk(task["children"]) if part["result"] is not None]
+        results = self._words_in(done) if done else frozenset()
         if task["block"] is None:
-            return frozenset()
-        return self._words([task["args"], task["for_each"]], values).union(
+            return results
+        return results.union(
+            self._words([task["args"], task["for_each"]], values),
             *(
                 self._held_in(part, values) if part["code"] is None else self._computed_from(part, values)
                 for part in map(full, task["subtasks"])
-            )
+            ),
         )
 
     def _computed_from(self, task: TaskRecord, values: _Values) -> _Words:

@@ -531,3 +531,17 @@ def test_a_call_with_what_a_broken_loop_was_to_compute_was_due(run, start, step,
     loop = ["for to in ['cy', 'nobody']:", "    send(to)", f"    so_far += {step}"]
     first = program(f"so_far = {start}", *loop, "send(so_far)")
     assert run(agent_with(first, program(repair, f"send({value})", SENT)), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("repair", "status"), [("pass", "partial"), ("send('ann')", "completed")])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        ["replies = []", "for to in ['cy', 'nobody']:", "    replies.append(send(to))"],
+        ["replies = [send(to) for to in ['cy', 'nobody']]"],
+    ],
+    ids=["loop", "comprehension"],
+)
+def test_a_call_with_the_results_of_a_broken_loop_was_due(run, loop, repair, status):
+    first = program(*loop, "send(f'report: {replies}')")
+    assert run(agent_with(first, program(repair, "send('report: sent')", SENT)), GOAL)["status"] == status
