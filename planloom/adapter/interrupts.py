@@ -47,6 +47,17 @@ def skip_answers(given: dict[str, int]) -> None:
             object.__setattr__(run["__pregel_scratchpad"], name, itertools.count(count).__next__)
 
 
+def keep_skipped_places() -> None:
+    """A crash may have left skipped answers unsaved. The next answer must not be put in the place of one.
+
+    Relies on: a task's answers are the list `resume` in its scratchpad, which is saved when one of them is read.
+    """
+    run = get_config()["configurable"]
+    answers, skipped = run["__pregel_scratchpad"].resume, answers_so_far()[run["checkpoint_ns"]]
+    answers += [None] * (skipped - len(answers))
+    go_to_answer(skipped)
+
+
 def next_answer() -> int:
     """The number of the answer that the running task's next `interrupt()` takes, or waits for."""
     run = get_config()["configurable"]

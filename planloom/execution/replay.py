@@ -35,8 +35,7 @@ class Replay:
         self._counts[call] += 1
         value, answers = saved["patch"]["result"]
         interrupts.skip_answers(answers)  # The call's own questions are not asked again.
-        # A crash may have left those answers unsaved, and LangGraph saves only one that is read.
-        interrupts.go_to_answer(interrupts.next_answer())
+        interrupts.keep_skipped_places()
         return value, saved["spent"]
 
     def note(

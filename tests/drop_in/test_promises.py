@@ -229,8 +229,6 @@ def test_a_tool_can_ask_after_a_kill_that_followed_a_hooks_question():
         agent.invoke(Command(resume="yes"), THREAD)
     assert agent.invoke(None, THREAD)["__interrupt__"][0].value == "To whom?"
     out = agent.invoke(Command(resume="Ann"), THREAD)
-    if "__interrupt__" in out:  # The kill lost the hook's answer, and this one has filled its place.
-        out = agent.invoke(Command(resume="Ann"), THREAD)
     assert (out["status"], answers) == ("completed", ["Ann"])
 
 
