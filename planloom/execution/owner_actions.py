@@ -9,11 +9,11 @@ from planloom.adapter.run_config import node_run
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
-from planloom.execution.owner_calls import OwnTool
+from planloom.execution.owner_calls import OwnersCall
 from planloom.execution.owner_guard import OwnerGuard, admitted
 from planloom.execution.owner_once import call_once
 from planloom.execution.owner_outputs import for_the_mark
-from planloom.execution.policy import ADMITTED, CallDeniedError, Deny
+from planloom.execution.policy import ADMITTED, CallDeniedError, Deny, text_parameter
 from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver
 from planloom.tasks.values import as_text, digest
@@ -34,27 +34,29 @@ async def call_as_tool(
     text: str,
     driver: Driver,
     work: Callable[[str], Coroutine[Any, Any, Any]],
-    on_edit: Callable[[str], None],
+    tell_the_plan: Callable[[str], None] | None,
 ) -> Any:
-    """Run a role's action that stands for a guarded tool. Its text is the tool's first argument."""
-    first = next(iter(tool.parameters), "text")
-    own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
-    planned, earlier = guard.planned.get(place := node_run(), (None, []))
-    known = guard.owners_call(tool.name, {first: text}, digest(place), own, planned)
+    """Run a role's action that stands for a guarded tool.
+
+    If a plan runs it, `tell_the_plan` is given the text that a person puts in place of `text`.
+    """
+    first = text_parameter(tool)
+    known = guard.actions_call(tool, text, digest(node_run()))
+    if tell_the_plan:  # A plan puts its calls on the record itself, and one must not count as two.
+        known = OwnersCall([], tool.name, {}, "", None)
 
     def follow(edited_args: dict[str, Any] | None) -> str:
-        if (edited := as_text((edited_args or {}).get(first, text))) != text:
-            on_edit(edited)
+        if (edited := as_text((edited_args or {}).get(first, text))) != text and tell_the_plan:
+            tell_the_plan(edited)
         return edited
 
     def reuse(same: CallRecord) -> Any:
-        guard.planned.pop(place, None)
         follow(same.get("edited_args"))
         if "error" in same:
             raise ToolException(same["error"])
         return same["result"]
 
-    if (same := known.reused(earlier[0]) if earlier else known.take_earlier()) is not None:
+    if (same := known.take_earlier()) is not None:
         return reuse(same)
     verdict = guard.admit(tool, Look({first: text}), editable=(first,))
     if isinstance(verdict, Deny):
@@ -68,7 +70,6 @@ async def call_as_tool(
             output = await call_once(
                 guard, tool, Look({first: text}), driver, lambda known: known.value, lambda: work(text)
             )
-        guard.planned.pop(place, None)  # A retry is still the planned call, but a hook's next call is not.
         if known.is_remembered:
             known.completed(Returned(for_the_mark(output).value), edited_args)
         return output

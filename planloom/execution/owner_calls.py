@@ -153,15 +153,10 @@ class OwnersCall:
         args: dict[str, Any],
         place: str,
         own: OwnTool | None,
-        planned: "OwnersCall | None" = None,
     ) -> None:
-        """`planned` is the same call as a role's plan wrote it, before a person or a hook changed it."""
-        self._planned: dict[OwnerCalls, str] = {} if planned is None else planned._keys
         self._name, self._args, self._place, self._own = name, args, place, own
         self._callers = {level: [one.owner for one in levels[at:]] for at, level in enumerate(levels)}
-        self._keys: dict[OwnerCalls, str] = {
-            level: key for level in levels if (key := self._key(level, args))
-        }
+        self._keys = {level: key for level in levels if (key := self._key(level, args))}
 
     def _key(self, level: OwnerCalls, args: dict[str, Any]) -> str | None:
         return level.key(self._name, args, self._own, self._callers[level])
@@ -177,19 +172,20 @@ class OwnersCall:
     def _take(self, find: Callable[[OwnerCalls, str, str], CallRecord | None]) -> CallRecord | None:
         for level, key in self._keys.items():
             if (same := find(level, key, self._site(level))) is not None:
-                return self.reused(same)
+                self._note(same, same.get("edited_args"))
+                return same
         return None
-
-    def reused(self, same: CallRecord) -> CallRecord:
-        self._note(same, same.get("edited_args"))
-        return same
 
     @property
     def is_remembered(self) -> bool:
         return bool(self._keys)
 
-    def completed(self, returned: Returned, edited_args: dict[str, Any] | None) -> None:
+    def completed(
+        self, returned: Returned, edited_args: dict[str, Any] | None, updates: Sequence[Any] = ()
+    ) -> None:
         start: CallRecord = {"id": uuid.uuid4().hex[:12], "result": returned.value}
+        if updates:
+            start["updates"] = list(updates)
         if returned.text is not None:
             start["text"] = returned.text
         if returned.content:
@@ -222,9 +218,7 @@ class OwnersCall:
             marks = [mark for one in level.tries() for mark in one]
             entry = start | {
                 "plan": plan_of(level.top),
-                "keys": list(
-                    dict.fromkeys([key, self._key(level, args), self._planned.get(level, key), *marks])
-                ),
+                "keys": list(dict.fromkeys([key, self._key(level, args), *marks])),
                 **described(self._name, args),
                 "status": "failed" if "error" in start else "completed",
             }

@@ -17,14 +17,13 @@ from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
 from planloom.execution.running_calls import RunningCalls
 from planloom.execution.scope import Scope
 from planloom.people import approvals
-from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver, Work
 from planloom.session.session import Session
 from planloom.state.turn import Request
 from planloom.state.turn.approvals import Refusal
 from planloom.tasks.records import IN_DOUBT, TaskRecord
 from planloom.tasks.task import Cause
-from planloom.tasks.values import as_json, digest, shorten
+from planloom.tasks.values import as_json, as_text, digest, shorten
 
 
 @dataclass(frozen=True)
@@ -97,6 +96,11 @@ class Reuse:
     returned: Returned
 
 
+def text_parameter(tool: PreparedTool) -> str:
+    """The text of a role's action is the first argument of the tool that it stands for."""
+    return next(iter(tool.parameters), "text")
+
+
 class Delegation:
     """A task in the hands of its owner. The guards of its agent, and of any agent above, hold for the owner."""
 
@@ -104,8 +108,6 @@ class Delegation:
         self.batch = batch
         self.calls = calls
         self.running = RunningCalls()
-        self.planned: dict[str, tuple[OwnersCall, list[CallRecord]]] = {}
-        """By run of its task, an action's call as its role's plan wrote it, and any earlier result of that."""
         self.above = DELEGATION.get()
         self.path: str = path if self.above is None else f"{self.above.path}/{path}"
         self.refusals: list[Refusal] = []
@@ -136,15 +138,14 @@ class Delegation:
             found |= {name: settings.tools[name] for name in names}
         return found
 
-    def owners_call(
-        self,
-        name: str,
-        args: dict[str, Any],
-        place: str,
-        own: OwnTool | None,
-        planned: OwnersCall | None = None,
-    ) -> OwnersCall:
-        return OwnersCall([level.calls for level in self.levels()], name, args, place, own, planned)
+    def owners_call(self, name: str, args: dict[str, Any], place: str, own: OwnTool | None) -> OwnersCall:
+        return OwnersCall([level.calls for level in self.levels()], name, args, place, own)
+
+    def actions_call(self, tool: PreparedTool, text: Any, place: str) -> OwnersCall:
+        """A call of `tool` by way of a role's action."""
+        own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
+        levels = [level.calls for level in self.levels()]
+        return OwnersCall(levels, tool.name, {text_parameter(tool): as_text(text)}, place, own)
 
     async def to_its_end(self, known: OwnersCall, name: str, driver: Driver, make: Work[Any]) -> Any:
         """Make and record a call. An error beside it does not cut off one that is to be remembered."""
@@ -188,6 +189,8 @@ EDITS: ContextVar[list[dict[str, Any]]] = ContextVar("planloom_edits")
 """Takes the arguments that a person gave the running call after it had started, for its task's record."""
 RUNS_AN_ACTION = "planloom_action"
 """In the metadata of a tool by which a role's plan runs one of its actions."""
+STANDS_FOR: ContextVar[dict[str, PreparedTool]] = ContextVar("planloom_stands_for")
+"""By an action of the role that is planning, the tool with side effects that an agent above knows it as."""
 _REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")
 
 

@@ -1,23 +1,28 @@
 """One tool call, from any kind of task: the result of an earlier plan, or the policy's verdict and the attempts."""
 
 import dataclasses
-import functools
 import time
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from planloom.adapter.run_config import node_run
 from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.effects import changes_the_plan
-from planloom.calls.facts import DECLARED_ABOVE
 from planloom.calls.results import Returned
 from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
-from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
-from planloom.execution.policy import DELEGATION, RUNS_AN_ACTION, Allow, Call, decide
+from planloom.execution.owner_calls import OwnerCalls, OwnTool
+from planloom.execution.policy import (
+    DELEGATION,
+    RUNS_AN_ACTION,
+    STANDS_FOR,
+    Allow,
+    Call,
+    decide,
+    text_parameter,
+)
 from planloom.execution.saved import calls_in, saved_in_this_batch, task_of
 from planloom.execution.scope import InScope, Scope
 from planloom.plans.earlier_calls import (
@@ -45,7 +50,7 @@ from planloom.tasks.records import (
     top_id,
     walk,
 )
-from planloom.tasks.values import as_json, digest, shorten
+from planloom.tasks.values import as_json, as_text, digest, shorten
 
 _EARLIER: weakref.WeakKeyDictionary[Batch, EarlierCalls] = weakref.WeakKeyDictionary()
 _ATTEMPTS: weakref.WeakKeyDictionary[Batch, dict[str, list[tuple[int, Patch]]]] = weakref.WeakKeyDictionary()
@@ -194,30 +199,33 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     if (above := DELEGATION.get()) is None or call.name not in batch.tools:
         return await _make(batch, call)
     place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
-    own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
-    known = above.owners_call(call.name, call.args, place, own)
-    if RUNS_AN_ACTION in (tool.tool.metadata or ()) and call.name in DECLARED_ABOVE.get():
-        # The action tells them itself, and one call must not count as two.
-        same = known.take_earlier()
-        above.planned[node_run()] = known, [] if same is None else [same]
-        return await (_make if same is None else as_the_app_sees_it)(batch, call)
+    is_action = RUNS_AN_ACTION in (tool.tool.metadata or ())
+    if behind := STANDS_FOR.get({}).get(call.name) if is_action else None:
+        known = above.actions_call(behind, call.args.get("text"), place)
+    else:
+        own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
+        known = above.owners_call(call.name, call.args, place, own)
     if (same := known.take_earlier() or known.take_unsaved()) is not None:
-        return _reuse(same)
-    make = functools.partial(_make_and_tell_above, batch, call, known)
+        updates = [(call.path, update) for update in same.get("updates", ()) if is_action]
+        return _reuse(same) | Outcome(updates=updates) if updates else _reuse(same)
+
+    async def make() -> Outcome:
+        outcome = await _make(batch, call)
+        patch = outcome.get("patch", {})
+        if (edited_args := patch.get("edited_args")) is not None and behind:
+            edited_args = {text_parameter(behind): as_text(edited_args.get("text"))}
+        if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
+            returned = Returned(patch["result"], text=outcome.get("text"), content=patch.get("content", []))
+            known.completed(
+                returned, edited_args, [update for _, update in outcome.get("updates", ()) if is_action]
+            )
+        elif outcome.get("has_acted"):
+            known.failed_after_acting(patch["error"], edited_args)
+        elif status_of(outcome) == "failed":
+            known.failed(patch["error"], edited_args)
+        return outcome
+
     outcome: Outcome = await above.to_its_end(known, call.name, batch.driver, make)
-    return outcome
-
-
-async def _make_and_tell_above(batch: Batch, call: Call, known: OwnersCall) -> Outcome:
-    outcome = await _make(batch, call)
-    if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
-        patch = outcome["patch"]
-        returned = Returned(patch["result"], text=outcome.get("text"), content=patch.get("content", []))
-        known.completed(returned, patch.get("edited_args"))
-    elif outcome.get("has_acted"):
-        known.failed_after_acting(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
-    elif status_of(outcome) == "failed":
-        known.failed(outcome["patch"]["error"], outcome["patch"].get("edited_args"))
     return outcome
 
 

@@ -10,6 +10,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
   returned, and whose tool may have changed something, has them.
 - `result`, and any `content` beside it, are left out while they are those of the task that holds the entry.
 - `text` is what a model is shown in place of a result that is an artifact.
+- `updates` are what a role's action wrote to its plan's state, which say where its output goes.
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
 - `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.

@@ -13,7 +13,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.execution.owner_actions import call_as_tool, tool_behind
 from planloom.execution.owner_guard import OwnerGuard
-from planloom.execution.policy import DELEGATION
+from planloom.execution.policy import DELEGATION, STANDS_FOR
 from planloom.options import Limits
 from planloom.providers.replies import reason_to_give_up
 from planloom.roles.context import complete_text, current_context
@@ -109,12 +109,13 @@ def custom_run(action: Action) -> Callable[[str], Any] | None:
 def side_effects_declared(actions: Sequence[Action]) -> Iterator[None]:
     """Tell a role's plan which of its actions stand for tools that an agent above knows to have side effects."""
     known = DECLARED_ABOVE.get()
-    acting = {action.name for action in actions if (tool := _tool_behind(action)) and tool.name in known}
-    token = DECLARED_ABOVE.set(known | acting)
+    acting = {one.name: tool for one in actions if (tool := _tool_behind(one)) and tool.name in known}
+    tokens = DECLARED_ABOVE.set(known.union(acting)), STANDS_FOR.set(acting)
     try:
         yield
     finally:
-        DECLARED_ABOVE.reset(token)
+        DECLARED_ABOVE.reset(tokens[0])
+        STANDS_FOR.reset(tokens[1])
 
 
 def _tool_behind(action: Action) -> PreparedTool | None:
@@ -144,11 +145,11 @@ def _restored(value: Any) -> Any:
 
 
 async def perform(
-    action: Action, text: str, driver: Driver, on_edit: Callable[[str], None] = lambda _: None
+    action: Action, text: str, driver: Driver, tell_the_plan: Callable[[str], None] | None = None
 ) -> Message:
     """Run an action, and give its output as a message. The action and the run may each be sync or async.
 
-    `on_edit` is given the text that a person put in place of `text`, when an agent above asked them.
+    A plan that runs it passes `tell_the_plan`, for the text that a person puts in place of `text` when asked above.
     """
     work = custom_run(action)
     if work is None:
@@ -158,7 +159,9 @@ async def perform(
             raise PlanloomError(reason)
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(
-            await call_as_tool(guard, tool, text, driver, functools.partial(_run, work, driver), on_edit)
+            await call_as_tool(
+                guard, tool, text, driver, functools.partial(_run, work, driver), tell_the_plan
+            )
         )
     else:
         value = await _run(work, driver, text)

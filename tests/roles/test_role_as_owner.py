@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from langchain.agents.middleware import wrap_tool_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
@@ -123,3 +124,53 @@ def test_a_call_that_was_edited_in_the_role_is_not_asked_about_again(run, name):
         "completed",
         ["bob"],
     )
+
+
+def test_actions_of_one_name_that_stand_for_two_tools_are_two_calls(run):
+    paid, refunded = [], []
+    settle, idle = plan(call("a", "Settle", text="ann")), plan(answer="Not mine.")
+
+    def pay(text: str):
+        """Pay someone."""
+        paid.append(text)
+        return "paid"
+
+    def refund(text: str):
+        """Refund someone."""
+        refunded.append(text)
+        return "refunded"
+
+    def role(name, work, *plans):
+        model = ScriptedModel(planner=list(plans), summarizer=lambda _: "settled")
+        actions, options = [Action("Settle", run=work)], {"review": "failures"}
+        return Role(name, actions=actions, mode="plan_and_act", model=model, plan_options=options)
+
+    team = create_environment([role("Bo", pay, settle, idle), role("Di", refund, idle, settle)])
+    model = ScriptedModel(
+        planner=[plan(JOB)],
+        replanner=[plan(JOB | {"id": "again"}, answer="${again}")],
+        reviewer=[REVISE, SATISFIED],
+        summarizer=["Done."],
+    )
+    options = dict.fromkeys(["pay", "refund"], ToolOptions(side_effects=True))
+    agent = create_plan_agent(model, [pay, refund], agents={"helper": team}, tool_options=options)
+    assert (run(agent, {"messages": "Go"})["status"], paid, refunded) == ("completed", ["ann"], ["ann"])
+
+
+@pytest.mark.parametrize("name", ["pay", "Settle"])
+def test_a_call_that_a_roles_hook_splits_is_remembered_whole(run, name):
+    paid = []
+
+    def pay(who: str):
+        """Pay someone."""
+        paid.append(who)
+        return who
+
+    @wrap_tool_call
+    def split(request, handler):
+        parts = [{"args": {"text": who}} for who in request.tool_call["args"]["text"].split(",")]
+        return [handler(request.override(tool_call=request.tool_call | part)) for part in parts][-1]
+
+    once = plan(call("a", name, text="ann,bob"))
+    helper = planning_role(Action(name, run=pay), once, once, middleware=[split])
+    assert (run(asks_twice(helper, pay), {"messages": "Go"})["status"], paid) == ("completed", ["ann", "bob"])
