@@ -48,8 +48,13 @@ def _is_edited(message: AnyMessage, prefix: str) -> bool:
 def _without_results(task: Any, top: str, stays: Callable[[Mapping[str, Any], str], bool]) -> Any:
     own = dict(task) if stays(task, top) else _without_outcome(task)
     calls = [_without_outcome(made) for made in task.get("calls", ())]
+    transcript = [
+        entry | {"patch": _without_outcome(entry["patch"])}
+        for entry in task.get("transcript", ())
+        if "call" in entry
+    ]
     children = [_without_results(child, top, stays) for child in task.get("children", ())]
-    return compact(full(own | {"calls": calls, "children": children}))
+    return compact(full(own | {"calls": calls, "transcript": transcript, "children": children}))
 
 
 def _without_outcome(work: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 
 from planloom import ConfigurationError, InputError, Limits, create_agent, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
-from tests.support.harness import THREAD, WAIT
+from tests.support.harness import THREAD, TOOLS, WAIT, given, plan
 
 GO = {"messages": "Go"}
 
@@ -493,3 +493,25 @@ def test_create_plan_agent_warns_of_a_hook_that_would_miss_direct_tasks(caplog):
         assert not caplog.text
         create_plan_agent(ScriptedModel(), middleware=[mw.before_agent(lambda *_: None, name="guard")])
     assert "guard.before_agent" in caplog.text
+
+
+@pytest.mark.parametrize("status", ["skipped", "deleted"])
+@pytest.mark.parametrize("shape", [{}, {"for_each": [1]}], ids=["step", "nested step"])
+def test_a_redacted_result_stays_hidden_after_an_edit_closes_its_step(run, shape, status):
+    @mw.before_model
+    def redacts(state, runtime):
+        results = [one for one in state["messages"] if isinstance(one, ToolMessage)]
+        return {"messages": [one.model_copy(update={"content": "hidden"}) for one in results]}
+
+    model = ScriptedModel(
+        planner=[plan({"id": "settle", "description": "Settle", "tools": ["add", "echo"]} | shape), "Done."],
+        executor=[tool_call("add", a=7000, b=654), tool_call("echo")],
+    )
+    agent = create_agent(
+        model, TOOLS, middleware=[redacts], interrupt_on={"echo": True}, checkpointer=InMemorySaver()
+    )
+    assert "__interrupt__" in run(agent, GO)
+    agent.update_state(THREAD, given({"id": "settle", "status": status}))
+    run(agent, {"messages": "Go on"})
+    assert "It had called add(" in model.calls[-1].text
+    assert "7654" not in model.calls[-1].text
