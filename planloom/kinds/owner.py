@@ -41,8 +41,8 @@ from planloom.providers.failures import rejection
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, add_usage
 from planloom.tasks.records import Patch, TaskRecord, with_calls_started
-from planloom.tasks.secrets import redact_error
-from planloom.tasks.values import as_json
+from planloom.tasks.secrets import redact, redact_error
+from planloom.tasks.values import as_json, clean_text
 
 
 class Owner(Kind):
@@ -105,7 +105,7 @@ def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[P
         outcome |= failed(*denied[-1])
     patch = outcome["patch"]
     if status_of(outcome) == "failed" and (begun := of_all("begun")):
-        outcome |= failed(with_calls_started(patch["error"], begun) or "", patch.get("cause"))
+        patch["error"] = with_calls_started(patch["error"], [redact(clean_text(call)) for call in begun])
     if decided := {as_json(each): each for each in of_all("decided")}:
         outcome["requests"] = list(decided.values())
     if made := [*of_all("failed_calls"), *(each["entry"] for each in of_all("owner_calls"))]:

@@ -366,10 +366,11 @@ def test_the_next_turn_sees_what_a_task_had_done_before_an_edit_closed_it(run, k
     assert "420" in model.calls[-1].text
 
 
-def test_a_long_error_hides_no_call_of_an_owner(run):
+@pytest.mark.parametrize("length", [1500, 5000])
+def test_a_long_error_hides_no_call_of_an_owner(run, length):
     def crash():
         """Crash."""
-        raise RuntimeError("x" * 1500)
+        raise RuntimeError("x" * length)
 
     clerk = create_agent(ScriptedModel([tool_call("add", a=1, b=2), tool_call("crash")]), [*TOOLS, crash])
     agent, model, _ = scripted("ANSWER: Stopped.", "ANSWER: Stopped.", agents={"clerk": clerk})
