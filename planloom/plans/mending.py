@@ -357,7 +357,8 @@ def _new_calls(dropped: Sequence[TaskRecord], plan: int, tasks: Sequence[TaskRec
         # A tool failed, so the calls that a step or an owner completed before it gave up are not all that was due.
         done |= {entry["id"] for task in earlier for entry in completed_in(task) if "tool" in entry}
     later = [
-        call | {"calls": [entry for entry in call["calls"] if entry["id"] not in done]}
+        call
+        | {"calls": [entry for entry in call["calls"] if entry["id"] not in done and "begun" not in entry]}
         if not call["tool"] and call["attempts"]  # A step is judged by the calls that it did not take over.
         else call
         for call in _calls((task for task in tasks if plan_of(task) >= plan), "completed")

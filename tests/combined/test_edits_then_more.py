@@ -10,7 +10,7 @@ from langgraph.types import Command
 from planloom import InputError, Limits, ToolOptions, create_plan_agent, show
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
-from tests.support.harness import THREAD, call, echo, fail, given, tasks
+from tests.support.harness import THREAD, TOOLS, call, echo, fail, given, plan, statuses, tasks
 
 
 class FailsAsABatchEnds(InMemorySaver):
@@ -225,3 +225,30 @@ def test_a_failed_owner_names_its_own_calls_though_its_error_quotes_another_owne
     )
     out = run(create_plan_agent(None, [], agents={"clerk": inner}), given(job))
     assert "It had started these calls: echo({'value': 'sent'}), fail({})" in tasks(out)["o"]["error"]
+
+
+def paused_clerk(run, replanned):
+    """An agent whose owner has made one call, and waits for an approval of the next."""
+    steps = [tool_call("add", a=1, b=2), tool_call("echo", value=3), "Settled."]
+    clerk = ScriptedModel(lambda made: steps[sum(message.type == "tool" for message in made.messages)])
+    model = ScriptedModel(replanner=[plan(replanned)], summarizer=["Done."])
+    agent = create_plan_agent(
+        model,
+        TOOLS,
+        agents={"clerk": create_agent(clerk, TOOLS)},
+        interrupt_on={"echo": True},
+        models={"reviewer": None},
+        max_plan_revisions=1,
+        plan_format="json",
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, given(replanned) | {"messages": "Settle up"})
+    return agent, model
+
+
+def test_an_owner_that_an_edit_broke_off_can_replace_a_failure_in_a_later_plan(run):
+    agent, _ = paused_clerk(run, {"id": "o", "description": "Settle up", "owner": "clerk"})
+    agent.update_state(THREAD, given(call("f", "fail"), {"id": "o", "blocked_by": ["f"]}))
+    run(agent, None)
+    out = run.resume(agent, True)
+    assert (out["status"], statuses(out)) == ("completed", {"o": "completed", "f": "deleted"})
