@@ -71,7 +71,8 @@ class Saved:
 
         made = filter(is_missing, (call for one in self.outcomes for call in calls_in(one)))
         new = [call | {BEFORE_EDIT: True} for call in made]
-        if task["status"] not in ("completed", "failed"):  # An owner that fails lists its calls itself.
+        # An owner that fails as it runs lists its calls itself. One that an edit fails has no `finished_at`.
+        if not (task["status"] == "completed" or (task["status"] == "failed" and task["finished_at"])):
             had = {call["id"] for call in task["calls"]}
             new += (call for call in self._begun_by_owners(plan_of(task)) if call["id"] not in had)
         if not new:

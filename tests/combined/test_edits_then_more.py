@@ -252,3 +252,10 @@ def test_an_owner_that_an_edit_broke_off_can_replace_a_failure_in_a_later_plan(r
     run(agent, None)
     out = run.resume(agent, True)
     assert (out["status"], statuses(out)) == ("completed", {"o": "completed", "f": "deleted"})
+
+
+def test_the_replanner_is_told_what_an_owner_had_begun_before_an_edit_failed_it(run):
+    agent, model = paused_clerk(run, {"id": "o", "description": "Settle up", "owner": "clerk"})
+    agent.update_state(THREAD, given({"id": "o", "status": "failed"}, call("k", "multiply", a=4, b=4)))
+    run(agent, None)
+    assert "It had started these calls: add(" in model.calls[0].text
