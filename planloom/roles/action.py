@@ -9,8 +9,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.calls.facts import DECLARED_ABOVE
+from planloom.calls.reading import UnusableResultError
 from planloom.calls.toolbox import PreparedTool
-from planloom.errors import ConfigurationError, PlanloomError
+from planloom.errors import ConfigurationError, InputError, PlanloomError
 from planloom.execution.owner_actions import call_as_tool, tool_behind
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.policy import DELEGATION, STANDS_FOR
@@ -174,4 +175,7 @@ async def perform(
     if isinstance(value, Message):
         return Message(**defaults | value.model_dump(exclude_unset=True, exclude={"sent_from"}))
     content = value.text if isinstance(value, BaseMessage) else "" if value is None else value
-    return Message(as_text(to_json(content, Limits.max_result_size)), **defaults)
+    try:
+        return Message(as_text(to_json(content, Limits.max_result_size)), **defaults)
+    except InputError as error:  # A plan must not take this for a call that did nothing.
+        raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None

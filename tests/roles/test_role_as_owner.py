@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from planloom import ToolOptions, create_plan_agent
+from planloom import Limits, ToolOptions, create_plan_agent
 from planloom.roles import Action, Message, Role, create_environment
 from planloom.testing import ScriptedModel
 from tests.support.harness import REVISE, SATISFIED, call, plan
@@ -174,3 +174,19 @@ def test_a_call_that_a_roles_hook_splits_is_remembered_whole(run, name):
     once = plan(call("a", name, text="ann,bob"))
     helper = planning_role(Action(name, run=pay), once, once, middleware=[split])
     assert (run(asks_twice(helper, pay), {"messages": "Go"})["status"], paid) == ("completed", ["ann", "bob"])
+
+
+def test_an_action_whose_result_cannot_be_kept_is_not_repeated(run):
+    paid = []
+
+    def pay(text: str):
+        """Pay someone."""
+        paid.append(text)
+        return "x" * (Limits.max_result_size + 1)
+
+    once = plan(call("a", "pay", text="ann"))
+    model = ScriptedModel(planner=[once, once], reviewer=lambda _: SATISFIED, summarizer=lambda _: "No.")
+    actions, options = [Action("pay", run=pay)], {"review": "failures"}
+    helper = Role("Ann", actions=actions, mode="plan_and_act", model=model, plan_options=options)
+    run(asks_twice(helper, pay), {"messages": "Go"})
+    assert paid == ["ann"]
