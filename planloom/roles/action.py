@@ -119,6 +119,12 @@ def side_effects_declared(actions: Sequence[Action]) -> Iterator[None]:
         STANDS_FOR.reset(tokens[1])
 
 
+def known_as(action: Action) -> str:
+    """The name that its calls share with those of other roles' actions: that of any tool which it stands for."""
+    tool = _tool_behind(action)
+    return action.name if tool is None else tool.name
+
+
 def _tool_behind(action: Action) -> PreparedTool | None:
     guard, work = DELEGATION.get(), custom_run(action)
     return tool_behind(guard, action.name, work) if work and isinstance(guard, OwnerGuard) else None

@@ -21,7 +21,7 @@ from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
 from planloom.plans.earlier_calls import plan_of
 from planloom.providers.replies import read_json
-from planloom.roles.action import Action, perform, side_effects_declared
+from planloom.roles.action import Action, known_as, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
 from planloom.roles.definition import ADDRESSES, RoleDefinition
 from planloom.roles.message import Message, MessageRecord
@@ -216,11 +216,11 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
         )
         reason = REFUSED if out["status"] == "rejected" else "plan_failed"
         return [failure.model_dump()], Stop(reason=reason, detail=detail)
-    actions = {action.name for action in role.actions}
+    actions = {action.name: action for action in role.actions}
     ran = [name for name in _tools_completed(tasks) if name in actions]
     address = {"cause_by": ran[-1] if ran else role.name, "send_to": role.send_to}
     if ran:  # A call that an earlier release saved has none.
-        address |= out.get(ADDRESSES, {}).get(ran[-1], {})
+        address |= out.get(ADDRESSES, {}).get(known_as(actions[ran[-1]]), {})
     message = Message(answer, sent_from=role.name, **address)
     return [message.model_dump()], None
 

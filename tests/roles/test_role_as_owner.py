@@ -190,3 +190,36 @@ def test_an_action_whose_result_cannot_be_kept_is_not_repeated(run):
     helper = Role("Ann", actions=actions, mode="plan_and_act", model=model, plan_options=options)
     run(asks_twice(helper, pay), {"messages": "Go"})
     assert paid == ["ann"]
+
+
+@pytest.mark.parametrize("name", ["pay", "Settle"])
+@pytest.mark.parametrize(
+    "reply, readers", [("paid", ["Cy", "Di"]), (Message("paid", send_to="Ed"), ["Ed"] * 2)]
+)
+def test_a_role_that_is_given_anothers_call_addresses_it_as_its_own(run, name, reply, readers):
+    paid, filed = [], []
+
+    def pay(text: str):
+        """Pay someone."""
+        paid.append(text)
+        return reply
+
+    def clerk(who):
+        return Role(who, actions=[Action("File", run=lambda _: filed.append(who))], watch=[])
+
+    def team(action, reader):
+        model = ScriptedModel(planner=[plan(call("a", action, text="ann"), answer="${a}")])
+        options = {"mode": "plan_and_act", "model": model, "plan_options": {"review": "failures"}}
+        payer = Role("Ann", actions=[Action(action, run=pay)], send_to=reader, **options)
+        return create_environment([payer, clerk(reader), clerk("Ed")])
+
+    model = ScriptedModel(
+        planner=[plan(JOB)],
+        replanner=[plan(JOB | {"id": "again", "owner": "other"}, answer="${again}")],
+        reviewer=[REVISE, SATISFIED],
+    )
+    agents = {"helper": team("pay", "Cy"), "other": team(name, "Di")}
+    agent = create_plan_agent(
+        model, [pay], agents=agents, tool_options={"pay": ToolOptions(side_effects=True)}
+    )
+    assert (run(agent, {"messages": "Go"})["status"], paid, filed) == ("completed", ["ann"], readers)
