@@ -74,7 +74,8 @@ class Saved:
         # An owner that fails as it runs lists its calls itself. One that an edit fails has no `finished_at`.
         if not (task["status"] == "completed" or (task["status"] == "failed" and task["finished_at"])):
             had = {call["id"] for call in task["calls"]}
-            new += (call for call in self._begun_by_owners(plan_of(task)) if call["id"] not in had)
+            # These come first, since readers take a task's last entry for its own call.
+            new[:0] = (call for call in self._begun_by_owners(plan_of(task)) if call["id"] not in had)
         if not new:
             return {}
         patch: Patch = {"calls": merged(new, task["calls"])}
