@@ -133,9 +133,14 @@ def _may_rest_on(task: TaskRecord, entry: CallRecord) -> bool:
 
 
 def _calls_of(task: TaskRecord) -> set[str]:
-    """The calls that a task made or took over, without those that it only remembers of a task before it."""
-    own = [entry for entry in task["calls"] if "keys" in entry and entry["plan"] >= plan_of(task)]
-    return {entry["id"] for entry in completed_in(task | {"calls": own})}
+    """The calls that a task made or took over, without those that it or a part only remembers of an earlier form."""
+    return {
+        entry["id"]
+        for _, part in walk([task])
+        for entry in part["calls"]
+        if "keys" in entry
+        if entry["plan"] >= plan_of(task) or (part["status"] == "completed" and "result" not in entry)
+    }
 
 
 def _mended_by_redo(task: TaskRecord) -> set[str]:

@@ -159,3 +159,10 @@ def test_a_part_that_reads_a_branch_not_taken_keeps_its_call(run):
 def test_a_part_that_is_rewritten_as_one_look_up_hands_the_calls_of_its_parts_on(run, first):
     later = [call("p", "confirm") | {"blocked_by": ["order"]}, NEW | {"blocked_by": ["p"]}]
     assert run_plans(run, plan(order(first)), plan(order(call("x", "echo", value=1)), *later)) == [1]
+
+
+def test_a_kept_task_hands_on_the_call_that_a_rewritten_part_only_remembers(run):
+    first, second = ({"id": "order", "subtasks": [call("x", "pay", amount=amount)]} for amount in (1, 2))
+    broken, mended = call("c", "fail"), call("c", "echo")
+    plans = plan(first, call("c", "check")), plan(second, broken), plan(second, NEW, mended)
+    assert run_plans(run, *plans) == [1, 2]
