@@ -152,9 +152,10 @@ def _are_replaced(
     needed = _corrections_needed(tries)
     # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
     numbers = _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects)
+    made = _calls(later, "completed")
     return all(
         len(beyond(unreached)) >= needed or beyond(unreached + unfilled)
-        for unreached, unfilled in (unreached_calls(as_of(number, tasks), around) for number in numbers)
+        for unreached, unfilled in (unreached_calls(as_of(number, tasks), around, made) for number in numbers)
     )
 
 

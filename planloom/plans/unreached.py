@@ -2,12 +2,13 @@
 
 Such a call has no digest, because its arguments were never worked out. It is known by the words that they would have
 been made from: the plan's own, its item's, and those of the results that it refers to. A result that is
-missing too has the words of its own call. A model step or an owner's task is known by the words of its request.
+missing too has the words of its own call, and those that its tool has returned under a later plan. A model step or an
+owner's task is known by the words of its request.
 """
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,9 +76,14 @@ def as_of(plan: int, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
     ]
 
 
-def unreached_calls(tasks: Sequence[TaskRecord], around: _Values) -> tuple[list[Unreached], list[Unreached]]:
-    """The calls that these tasks might still have made, and those that failed before they had their arguments."""
-    calls = list(_Reader().calls(tasks, around))
+def unreached_calls(
+    tasks: Sequence[TaskRecord], around: _Values, later: Iterable[TaskRecord]
+) -> tuple[list[Unreached], list[Unreached]]:
+    """The calls that these tasks might still have made, and those that failed before they had their arguments.
+
+    `later` are the calls that were completed since, whose results the tasks might have had.
+    """
+    calls = list(_Reader(later).calls(tasks, around))
     return [call for call in calls if not call.has_failed], [call for call in calls if call.has_failed]
 
 
@@ -104,7 +110,15 @@ def words_of_steps(tasks: Sequence[TaskRecord], around: _Values) -> dict[str | N
 class _Reader:
     """Goes through what a plan has left undone. It lists the words of each value once."""
 
-    def __init__(self) -> None:
+    def __init__(self, later: Iterable[TaskRecord]) -> None:
+        returned: dict[str, set[str]] = {}
+        for call in later:
+            echoed = words_of(_callee(call), call["call"] or call["args"])
+            returned.setdefault(_callee(call), set()).update(
+                set(words_of("", [call["result"]])) - set(echoed)
+            )
+        self._returned = {callee: frozenset(words) for callee, words in returned.items()}
+        """By tool or owner, the words of its later results. An echo of a corrected argument is left out."""
         self._listed: dict[int, tuple[Any, _Words]] = {}
         """By a value's `id`. The value is held so that no other gets that id."""
         self._fields: dict[tuple[int, str], tuple[Any, list[Any]]] = {}
@@ -160,6 +174,7 @@ class _Reader:
         """What a task may carry into a later round or out of it: its parts' results, and a block's variables."""
         done = [part["result"] for _, part in walk(task["children"]) if part["result"] is not None]
         results = self._words_in(done) if done else frozenset()
+        results |= {self._returned[callee] for callee in _callees(task) if callee in self._returned}
         if task["block"] is None:
             return results
         return results.union(
@@ -232,6 +247,12 @@ def _is_ruled_out(task: TaskRecord, values: _Values) -> bool:
 
 def _callee(call: TaskRecord) -> str:
     return str(call["tool"] or call["owner"] or "")
+
+
+def _callees(task: TaskRecord) -> set[str]:
+    if isinstance(task["subtasks"], list):
+        return {callee for part in task["subtasks"] for callee in _callees(full(part))}
+    return {_callee(task)} if task["code"] is None else set()
 
 
 def _request(call: TaskRecord, values: _Values) -> list[Any]:

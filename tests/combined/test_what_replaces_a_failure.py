@@ -545,3 +545,17 @@ def test_a_call_with_what_a_broken_loop_was_to_compute_was_due(run, start, step,
 def test_a_call_with_the_results_of_a_broken_loop_was_due(run, loop, repair, status):
     first = program(*loop, "send(f'report: {replies}')")
     assert run(agent_with(first, program(repair, "send('report: sent')", SENT)), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("repair", "status"), [("pass", "partial"), ("send('ann')", "completed")])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        ["receipt = post('di')", "send(receipt)"],
+        ["for to in ['di']:", "    receipt = post(to)", "send(receipt)"],
+    ],
+    ids=["call", "loop"],
+)
+def test_a_call_with_the_result_of_one_that_was_not_reached_was_due(run, rest, repair, status):
+    agent = agent_with(program("send('nobody')", *rest), program(repair, *rest, SENT))
+    assert run(agent, GOAL)["status"] == status
