@@ -18,22 +18,34 @@ _SCRATCHPAD = "__pregel_scratchpad"
 _BY_ID = "__pregel_resume_map"
 
 
+def drop_repeated_answer() -> None:
+    """Keep an answer to the running task's first question, if it is delivered again, from a later question.
+
+    Relies on: such an answer is put at the end of the scratchpad's `resume` before the task starts.
+    """
+    run = get_config()["configurable"]
+    if not (by_id := run.get(_BY_ID)) or len(answers := run[_SCRATCHPAD].resume) < 2:
+        return
+    first_id, last_id = (_interrupt_id(run["checkpoint_ns"], at) for at in (0, len(answers) - 1))
+    if first_id in by_id and last_id not in by_id:
+        answers.pop()
+        # A second look must not drop a real answer too.
+        run[_BY_ID] = {key: answer for key, answer in by_id.items() if key != first_id}
+
+
 def answer_to(question: Any) -> tuple[Any, str]:
     """What `interrupt()` gives, and the id under which that answer was asked for.
 
     Relies on: `interrupt()` takes the answer at the index from `interrupt_counter()`, which gave the question its id.
-    An answer to a task's first question, if it is delivered again, is put at the end of the scratchpad's `resume`.
     """
     config = get_config()
     run = config["configurable"]
     index = run[_SCRATCHPAD].interrupt_counter()
-    own_id, first_id = (_interrupt_id(run["checkpoint_ns"], at) for at in (index, 0))
-    answers, by_id = run[_SCRATCHPAD].resume, run.get(_BY_ID) or {}
-    if index == len(answers) - 1 and first_id in by_id and own_id not in by_id:
-        answers.pop()
+    if index == len(run[_SCRATCHPAD].resume) - 1:
+        drop_repeated_answer()
     token = var_child_runnable_config.set(_with_scratchpad(config, interrupt_counter=iter([index]).__next__))
     try:
-        return interrupt(question), own_id
+        return interrupt(question), _interrupt_id(run["checkpoint_ns"], index)
     finally:
         var_child_runnable_config.reset(token)
 

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from langgraph._internal._constants import RETURN
 from langgraph.config import get_config
 
+from planloom.adapter.answers import drop_repeated_answer
 from planloom.runtime.driver import Driver, Future, Work, run_blocking
 
 T = TypeVar("T")
@@ -94,10 +95,11 @@ def _as_task(work: Work[T], driver: Driver) -> Callable[[], Any]:
     """LangGraph holds the function until the step ends, so it lets go of `work` as it starts."""
     held = [work]
 
-    def blocking() -> T:
-        return run_blocking(held.pop()())
-
     async def awaited() -> T:
+        drop_repeated_answer()  # Hooks and a tool may each ask in this one task.
         return await held.pop()()
+
+    def blocking() -> T:
+        return run_blocking(awaited())
 
     return awaited if driver.is_async else blocking

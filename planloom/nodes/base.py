@@ -8,7 +8,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
-from planloom.adapter.answers import step_answered_above
+from planloom.adapter.answers import drop_repeated_answer, step_answered_above
 from planloom.adapter.run_config import step_of
 from planloom.calls.effects import unpack
 from planloom.runtime.driver import Driver
@@ -31,6 +31,7 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
     """Give a node its session, and add to its update what every node reports: usage and the todo list."""
 
     async def run(state: AgentState, config: RunnableConfig, driver: Driver) -> Update | Command[Any]:
+        drop_repeated_answer()  # Several hooks may ask in this one node.
         used = {} if turn_of(state).incoming else state.get("usage") or {}
         journal = Journal(settings.app, state)
         if settings.tool_messages:

@@ -232,6 +232,32 @@ def test_a_tool_can_ask_after_a_kill_that_followed_a_hooks_question():
     assert (out["status"], answers) == ("completed", ["Ann"])
 
 
+@pytest.mark.parametrize("where", ["call", "reply"])
+def test_an_answer_sent_twice_to_a_parent_does_not_answer_the_next_hook(run, where):
+    answers = []
+
+    def asking(name):
+        def ask(state, runtime):
+            has_calls = bool(state["messages"][-1].tool_calls)
+            if has_calls == (where == "call"):
+                answers.append((name, interrupt(name)))
+
+        return mw.after_model(name=name)(ask)
+
+    def send() -> None:
+        """Send."""
+
+    model = ScriptedModel([program("send()"), "Done."] if where == "call" else ["ANSWER: Done."])
+    agent = create_agent(model, [send], middleware=[asking("second"), asking("first")])
+    builder = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
+    parent = builder.compile(checkpointer=InMemorySaver())
+    [first] = run(parent, GO)["__interrupt__"]
+    [second] = run.resume(parent, {first.id: "yes"})["__interrupt__"]
+    assert run.resume(parent, {first.id: "yes"}).get("__interrupt__") == [second]
+    assert "__interrupt__" not in run.resume(parent, {second.id: "no"})
+    assert set(answers) == {("first", "yes"), ("second", "no")}
+
+
 def test_the_history_is_whole_while_one_of_a_replys_calls_waits(run, build, log):
     both = AIMessage(
         "On it.", tool_calls=[*tool_call("pay", to="a").tool_calls, *tool_call("ledger").tool_calls]
