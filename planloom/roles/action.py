@@ -151,11 +151,17 @@ def _restored(value: Any) -> Any:
     return value
 
 
+def chosen_address(output: Message) -> dict[str, Any]:
+    """What an action has said of its output's cause and readers."""
+    return output.model_dump(include={"cause_by", "send_to"}, exclude_unset=True)
+
+
 async def perform(
     action: Action, text: str, driver: Driver, tell_the_plan: Callable[[str], None] | None = None
 ) -> Message:
     """Run an action, and give its output as a message. The action and the run may each be sync or async.
 
+    The message has only the address that the action chose. The role that publishes it fills in the rest.
     A plan that runs it passes `tell_the_plan`, for the text that a person puts in place of `text` when asked above.
     """
     work = custom_run(action)
@@ -172,16 +178,10 @@ async def perform(
         )
     else:
         value = await _run(work, driver, text)
-    context = current_context()
-    defaults: dict[str, Any] = {
-        "cause_by": action.name,
-        "sent_from": context.role_name,
-        "send_to": context.send_to,
-    }
     if isinstance(value, Message):
-        return Message(**defaults | value.model_dump(exclude_unset=True, exclude={"sent_from"}))
+        return value
     content = value.text if isinstance(value, BaseMessage) else "" if value is None else value
     try:
-        return Message(as_text(to_json(content, Limits.max_result_size)), **defaults)
+        return Message(as_text(to_json(content, Limits.max_result_size)))
     except InputError as error:  # A plan must not take this for a call that did nothing.
         raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None

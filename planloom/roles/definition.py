@@ -17,8 +17,7 @@ from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models import prompts
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.options import require_number
-from planloom.roles.action import Action, custom_run, known_as, perform
-from planloom.roles.context import current_context
+from planloom.roles.action import Action, chosen_address, custom_run, known_as, perform
 from planloom.roles.message import USER, USER_REQUIREMENT, Message, names_of
 from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
 from planloom.tasks.values import as_text
@@ -152,13 +151,8 @@ def _as_tool(action: Action) -> BaseTool:
         EDITS.get([]).append({"text": text})
 
     def result_of(output: Message) -> str:
-        """The plan is given the text alone. The address goes to the state, so it is saved with the call.
-
-        Another role may be given this call, so what comes from this role is left out.
-        """
-        usual = Message("", cause_by=action.name, send_to=current_context().send_to)
-        own = {field for field in ("cause_by", "send_to") if getattr(output, field) != getattr(usual, field)}
-        write_to_state(ADDRESSES, {known_as(action): output.model_dump(include=own)})
+        """The plan is given the text alone. The address goes to the state, so it is saved with the call."""
+        write_to_state(ADDRESSES, {known_as(action): chosen_address(output)})
         return output.content
 
     def run(text: Any) -> str:

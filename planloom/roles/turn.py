@@ -21,7 +21,7 @@ from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
 from planloom.plans.earlier_calls import plan_of
 from planloom.providers.replies import read_json
-from planloom.roles.action import Action, known_as, perform, side_effects_declared
+from planloom.roles.action import Action, chosen_address, known_as, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
 from planloom.roles.definition import ADDRESSES, RoleDefinition
 from planloom.roles.message import Message, MessageRecord
@@ -181,9 +181,10 @@ def _unresolved_failures(steps: Sequence[Step]) -> Stop | None:
 
 async def _attempt(context: RoleContext, action: Action, text: str, driver: Driver) -> Step:
     try:
-        return Step(
-            action=action.name, message=(await perform(action, text, driver)).model_dump(), failed=False
-        )
+        output = await perform(action, text, driver)
+        address = {"cause_by": action.name, "send_to": context.send_to} | chosen_address(output)
+        message = Message(output.content, sent_from=context.role_name, **address)
+        return Step(action=action.name, message=message.model_dump(), failed=False)
     except GraphBubbleUp:
         raise
     except (Exception, SystemExit) as error:

@@ -194,7 +194,12 @@ def test_an_action_whose_result_cannot_be_kept_is_not_repeated(run):
 
 @pytest.mark.parametrize("name", ["pay", "Settle"])
 @pytest.mark.parametrize(
-    "reply, readers", [("paid", ["Cy", "Di"]), (Message("paid", send_to="Ed"), ["Ed"] * 2)]
+    "reply, readers",
+    [
+        ("paid", ["Cy", "Di"]),
+        (Message("paid", send_to="Ed"), ["Ed"] * 2),
+        (Message("paid", send_to="Cy"), ["Cy"] * 2),
+    ],
 )
 def test_a_role_that_is_given_anothers_call_addresses_it_as_its_own(run, name, reply, readers):
     paid, filed = [], []
@@ -211,7 +216,7 @@ def test_a_role_that_is_given_anothers_call_addresses_it_as_its_own(run, name, r
         model = ScriptedModel(planner=[plan(call("a", action, text="ann"), answer="${a}")])
         options = {"mode": "plan_and_act", "model": model, "plan_options": {"review": "failures"}}
         payer = Role("Ann", actions=[Action(action, run=pay)], send_to=reader, **options)
-        return create_environment([payer, clerk(reader), clerk("Ed")])
+        return create_environment([payer, *map(clerk, ["Cy", "Di", "Ed"])])
 
     model = ScriptedModel(
         planner=[plan(JOB)],
