@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 
+from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described
@@ -204,6 +205,9 @@ class OwnersCall:
     def noting_a_failure(self, edited_args: dict[str, Any] | None) -> Iterator[None]:
         try:
             yield
+        except UnusableResultError as error:
+            self.failed_after_acting(failure(error)["error"], edited_args)
+            raise
         except Exception as error:
             if not isinstance(error, GraphBubbleUp):
                 self.failed(error, edited_args)

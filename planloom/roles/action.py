@@ -9,9 +9,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.calls.facts import DECLARED_ABOVE
-from planloom.calls.reading import UnusableResultError
+from planloom.calls.reading import Reading
+from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
-from planloom.errors import ConfigurationError, InputError, PlanloomError
+from planloom.errors import ConfigurationError, PlanloomError
 from planloom.execution.owner_actions import call_as_tool, tool_behind
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.policy import DELEGATION, STANDS_FOR
@@ -20,7 +21,7 @@ from planloom.providers.replies import reason_to_give_up
 from planloom.roles.context import complete_text, current_context
 from planloom.roles.message import Message
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
-from planloom.tasks.values import as_text, to_json
+from planloom.tasks.values import as_text
 
 
 class Action:
@@ -138,9 +139,14 @@ async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
     if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
         value = await driver.call(None, lambda: pending)
     # A guard keeps the value for a later call. It must not use up an iterator, or keep a reply's fields.
-    if isinstance(value, Iterator):
-        return to_json(value, Limits.max_result_size)
-    return value.text if isinstance(value, AIMessage) else value
+    if isinstance(value, AIMessage):
+        return value.text
+    return value if isinstance(value, Message | BaseMessage) else _as_result(value)
+
+
+def _as_result(value: Any) -> Any:
+    """Read it as a tool's output is read, so that an action whose result cannot be kept counts as made."""
+    return Reading(Returned, None, Limits.max_result_size).read(value).value
 
 
 def _restored(value: Any) -> Any:
@@ -181,7 +187,4 @@ async def perform(
     if isinstance(value, Message):
         return value
     content = value.text if isinstance(value, BaseMessage) else "" if value is None else value
-    try:
-        return Message(as_text(to_json(content, Limits.max_result_size)))
-    except InputError as error:  # A plan must not take this for a call that did nothing.
-        raise UnusableResultError(f"the tool ran, but its result cannot be kept: {error}") from None
+    return Message(as_text(_as_result(content)))

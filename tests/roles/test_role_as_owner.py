@@ -228,3 +228,43 @@ def test_a_role_that_is_given_anothers_call_addresses_it_as_its_own(run, name, r
         model, [pay], agents=agents, tool_options={"pay": ToolOptions(side_effects=True)}
     )
     assert (run(agent, {"messages": "Go"})["status"], paid, filed) == ("completed", ["ann"], readers)
+
+
+def paying_role(mode, pay):
+    if mode == "by_order":
+        return Role("Ann", actions=[Action("Who", run=lambda _: "ann"), Action("pay", run=pay)], mode=mode)
+    model = ScriptedModel(
+        planner=lambda _: plan(call("a", "pay", text="ann"), answer="${a}"),
+        reviewer=lambda _: SATISFIED,
+        summarizer=lambda _: "No.",
+    )
+    options = {"review": "failures"}
+    return Role("Ann", actions=[Action("pay", run=pay)], mode=mode, model=model, plan_options=options)
+
+
+@pytest.mark.parametrize("mode", ["by_order", "plan_and_act"])
+def test_an_action_that_yields_too_much_is_not_repeated(run, mode):
+    paid = []
+
+    def pay(text: str):
+        """Pay someone."""
+        paid.append(text)
+        yield "x" * (Limits.max_result_size + 1)
+
+    out = run(asks_twice(paying_role(mode, pay), pay), {"messages": "Go"})
+    assert (out["status"], paid) == ("failed", ["ann"])
+
+
+def test_an_iterator_inside_an_actions_result_keeps_its_items(run):
+    def pay(text: str):
+        """Pay someone."""
+        return {"paid": map(str.upper, [text])}
+
+    agent = create_plan_agent(
+        None,
+        [pay],
+        agents={"helper": paying_role("by_order", pay)},
+        tool_options={"pay": ToolOptions(side_effects=True)},
+    )
+    out = run(agent, {"tasks_context": {"program": 'answer(helper("Pay"))'}})
+    assert "ANN" in out["messages"][-1].text
