@@ -151,12 +151,12 @@ def _are_replaced(
     tries = [(plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts]
     needed = _corrections_needed(tries)
     # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
-    numbers = _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects)
-    made = _calls(later, "completed")
-    return all(
-        len(beyond(unreached)) >= needed or beyond(unreached + unfilled)
-        for unreached, unfilled in (unreached_calls(as_of(number, tasks), around, made) for number in numbers)
-    )
+    for number in _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects):
+        made = _calls((task for task in tasks if plan_of(task) > number), "completed")
+        unreached, unfilled = unreached_calls(as_of(number, tasks), around, made)
+        if len(beyond(unreached)) < needed and not beyond(unreached + unfilled):
+            return False
+    return True
 
 
 def _have_failed_again(failed: Sequence[TaskRecord], later: Sequence[TaskRecord]) -> bool:

@@ -559,3 +559,13 @@ def test_a_call_with_the_results_of_a_broken_loop_was_due(run, loop, repair, sta
 def test_a_call_with_the_result_of_one_that_was_not_reached_was_due(run, rest, repair, status):
     agent = agent_with(program("send('nobody')", *rest), program(repair, *rest, SENT))
     assert run(agent, GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("repair", "status"), [("pass", "partial"), ("send('ann')", "completed")])
+@pytest.mark.parametrize("slip", ["pass", "send(receipt['id'])"], ids=["stage", "revision"])
+def test_a_call_with_a_result_from_a_plan_in_between_was_due(run, slip, repair, status):
+    fetch, use = "receipt = post('di')", "send(receipt)"
+    agent = agent_with(
+        program("send('nobody')", fetch, use), program(fetch, slip), program(repair, use, SENT)
+    )
+    assert run(agent, GOAL)["status"] == status
