@@ -71,11 +71,10 @@ class Saved:
 
         made = filter(is_missing, (call for one in self.outcomes for call in calls_in(one)))
         new = [call | {BEFORE_EDIT: True} for call in made]
-        # An owner that fails as it runs lists its calls itself. One that an edit fails has no `finished_at`.
-        if not (task["status"] == "completed" or (task["status"] == "failed" and task["finished_at"])):
+        if task["status"] != "completed":
             had = {call["id"] for call in task["calls"]}
             # These come first, since readers take a task's last entry for its own call.
-            new[:0] = (call for call in self._begun_by_owners(plan_of(task)) if call["id"] not in had)
+            new[:0] = (call for call in self._begun_by_owners(task) if call["id"] not in had)
         if not new:
             return {}
         patch: Patch = {"calls": merged(new, task["calls"])}
@@ -83,10 +82,13 @@ class Saved:
             patch["error"] = with_calls_made(task | patch, task["error"])
         return patch
 
-    def _begun_by_owners(self, plan: int) -> Iterator[CallRecord]:
+    def _begun_by_owners(self, task: TaskRecord) -> Iterator[CallRecord]:
+        """Since the task last ran to an end, where an owner that fails lists its calls itself."""
+        plan, ended_at = plan_of(task), task["finished_at"] or 0
         for attempt in self.outcomes:
             for number, call in enumerate(attempt.get("patch", {}).get("begun", ())):
-                yield {"id": digest(attempt["digest"], number)[:12], "plan": plan, "begun": redact(call)}
+                if attempt["patch"]["finished_at"] > ended_at:
+                    yield {"id": digest(attempt["digest"], number)[:12], "plan": plan, "begun": redact(call)}
 
     def patches(self, tasks: Sequence[TaskRecord]) -> list[Patch]:
         """What the outcomes say of each task, and of its parts."""

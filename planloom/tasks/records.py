@@ -120,7 +120,8 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
     said = redact(". ".join(filter(None, [made if results else None, *of_steps])))
     error = ". ".join(filter(None, [why, said])) or None
     begun = [call["begun"] for call in task["calls"] if "begun" in call]
-    return error if STARTED in (error or "") else with_calls_started(error, begun)
+    is_listed = (with_calls_started(None, begun) or "") in (error or "")
+    return error if is_listed else with_calls_started(error, begun)
 
 
 def with_calls_started(why: str | None, calls: Sequence[str]) -> str | None:

@@ -259,3 +259,16 @@ def test_the_replanner_is_told_what_an_owner_had_begun_before_an_edit_failed_it(
     agent.update_state(THREAD, given({"id": "o", "status": "failed"}, call("k", "multiply", a=4, b=4)))
     run(agent, None)
     assert "It had started these calls: add(" in model.calls[0].text
+
+
+@pytest.mark.parametrize("status", ["skipped", "failed"])
+def test_an_owner_that_an_edit_tried_again_says_what_it_had_begun_in_both_tries(run, status):
+    replies = [tool_call("add", a=1, b=2), "FAILED: down", tool_call("add", a=3, b=4), tool_call("confirm")]
+    agents = {"clerk": create_agent(ScriptedModel(replies), [*TOOLS, confirm])}
+    agent = create_plan_agent(None, TOOLS, agents=agents, checkpointer=InMemorySaver())
+    run(agent, given({"id": "o", "description": "Settle up", "owner": "clerk"}), interrupt_after=["executor"])
+    agent.update_state(THREAD, given({"id": "o", "status": "pending"}))
+    assert "__interrupt__" in run(agent, None)
+    agent.update_state(THREAD, given({"id": "o", "status": status}))
+    error = tasks(run(agent, None))["o"]["error"]
+    assert (error.count("add({'a': 1"), error.count("add({'a': 3")) == (1, 1)
