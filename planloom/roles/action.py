@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.tools import ToolException
 
 from planloom.calls.facts import DECLARED_ABOVE
 from planloom.calls.reading import Reading
@@ -138,15 +139,14 @@ async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
         value = await driver.call(functools.partial(work, text), None)
     if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
         value = await driver.call(None, lambda: pending)
+    if isinstance(value, Message):
+        return value
+    if isinstance(value, ToolMessage) and value.status == "error":
+        raise ToolException(value.text)
     # A guard keeps the value for a later call. It must not use up an iterator, or keep a reply's fields.
-    if isinstance(value, AIMessage):
-        return value.text
-    return value if isinstance(value, Message | BaseMessage) else _as_result(value)
-
-
-def _as_result(value: Any) -> Any:
-    """Read it as a tool's output is read, so that an action whose result cannot be kept counts as made."""
-    return Reading(Returned, None, Limits.max_result_size).read(value).value
+    value = value.text if isinstance(value, BaseMessage) else value
+    # It is read as a tool's output is, so an action whose result cannot be kept counts as made.
+    return (await Reading(Returned, None, Limits.max_result_size).finish(driver, value)).value
 
 
 def _restored(value: Any) -> Any:
@@ -186,5 +186,4 @@ async def perform(
         value = await _run(work, driver, text)
     if isinstance(value, Message):
         return value
-    content = value.text if isinstance(value, BaseMessage) else "" if value is None else value
-    return Message(as_text(_as_result(content)))
+    return Message("" if value is None else as_text(value))

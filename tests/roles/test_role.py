@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 
 from planloom import ConfigurationError, PlanloomError
 from planloom.roles import Action, Message, Role
@@ -215,3 +215,19 @@ def test_plan_and_act_runs_a_program_over_the_actions(run):
     model = ScriptedModel(['```python\nloud = Exclaim("hi")\nanswer(f"I say {loud}")\n```'])
     out = run(Role("Ann", actions=[Exclaim], mode="plan_and_act", model=model), "Greet me")
     assert (out["status"], out["messages"][-1].text) == ("completed", "I say hi!")
+
+
+def test_an_async_generator_is_run_to_its_end(run):
+    async def spell(text):
+        for letter in text:
+            yield letter
+
+    out = run(Role("Ann", actions=[Action("Spell", run=spell)]), {"messages": "ab"})
+    assert (out["status"], out["messages"][-1].text) == ("completed", '["a","b"]')
+
+
+def test_a_tools_error_message_fails_the_action(run):
+    declined = ToolMessage("card declined", tool_call_id="1", status="error")
+    out = run(Role("Ann", actions=[Action("Pay", run=lambda _: declined)]), {"messages": "Pay"})
+    assert out["status"] == "failed"
+    assert "card declined" in out["messages"][-1].text
