@@ -192,8 +192,8 @@ def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:
 
 def _error(task: TaskRecord) -> str:
     """However long the error is, the calls that an owner had started are still shown."""
-    cause, started, calls = (task["error"] or "").rpartition(STARTED)
-    return f"{shorten(cause, 1000)}{started}{shorten(calls, 1000)}"
+    pieces = (task["error"] or "").rsplit(STARTED, 5)  # Each try that an edit closed has a list of its own.
+    return STARTED.join(shorten(piece, 1000) for piece in pieces)
 
 
 def _has_failed(task: TaskRecord) -> bool:

@@ -272,3 +272,19 @@ def test_an_owner_that_an_edit_tried_again_says_what_it_had_begun_in_both_tries(
     agent.update_state(THREAD, given({"id": "o", "status": status}))
     error = tasks(run(agent, None))["o"]["error"]
     assert (error.count("add({'a': 1"), error.count("add({'a': 3")) == (1, 1)
+
+
+def test_a_long_error_hides_the_calls_of_neither_try_from_the_model(run):
+    gives_up = "FAILED: " + "down " * 300
+    replies = [tool_call("add", a=1, b=2), gives_up, tool_call("add", a=3, b=4), tool_call("confirm")]
+    agents = {"clerk": create_agent(ScriptedModel(replies), [*TOOLS, confirm])}
+    model = ScriptedModel(lambda _: "ANSWER: Not done.")
+    agent = create_plan_agent(model, TOOLS, agents=agents, checkpointer=InMemorySaver())
+    job = given({"id": "o", "description": "Settle up", "owner": "clerk"})
+    run(agent, job | {"messages": "Settle up"}, interrupt_after=["executor"])
+    agent.update_state(THREAD, given({"id": "o", "status": "pending"}))
+    run(agent, None)
+    agent.update_state(THREAD, given({"id": "o", "status": "failed"}))
+    run(agent, None)
+    assert "add({'a': 1" in model.calls[0].text
+    assert "add({'a': 3" in model.calls[0].text
