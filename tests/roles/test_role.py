@@ -223,7 +223,7 @@ def test_an_async_generator_is_run_to_its_end(run):
             yield letter
 
     out = run(Role("Ann", actions=[Action("Spell", run=spell)]), {"messages": "ab"})
-    assert (out["status"], out["messages"][-1].text) == ("completed", '["a","b"]')
+    assert (out["status"], out["messages"][-1].text) == ("completed", '["a", "b"]')
 
 
 def test_a_tools_error_message_fails_the_action(run):
