@@ -41,9 +41,10 @@ async def call_as_tool(
     If a plan runs it, `tell_the_plan` is given the text that a person puts in place of `text`.
     """
     first = text_parameter(tool)
-    known = guard.actions_call(tool, text, digest(node_run()))
     if tell_the_plan:  # A plan puts its calls on the record itself, and one must not count as two.
         known = OwnersCall([], tool.name, {}, "", None)
+    else:
+        known = guard.actions_call(tool, text, digest(node_run()))
 
     def follow(edited_args: dict[str, Any] | None) -> str:
         if (edited := as_text((edited_args or {}).get(first, text))) != text and tell_the_plan:

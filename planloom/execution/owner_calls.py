@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp
 
 from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
+from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described
 from planloom.execution.namesakes import Namesakes
@@ -29,6 +30,10 @@ class OwnTool(NamedTuple):
     tool: BaseTool
     received: Callable[[dict[str, Any]], dict[str, Any]]
     """Gives a call's arguments as the tool will see them."""
+
+
+def own_tool(tool: PreparedTool) -> OwnTool | None:
+    return OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
 
 
 class Try(NamedTuple):

@@ -32,6 +32,7 @@ from planloom.execution.policy import (
     CallDeniedError,
     Delegation,
     Deny,
+    text_parameter,
 )
 from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.people import approvals
@@ -79,7 +80,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         if RUNS_AN_ACTION in (kwargs.get("metadata") or ()):  # It comes to `call_as_tool` next.
             return
         args = kwargs.get("inputs")
-        args = {next(iter(tool.parameters), "text"): input_str} if args is None else args
+        args = {text_parameter(tool): input_str} if args is None else args
         if isinstance(verdict := self.admit(tool, Look(args), editable=()), Deny):
             raise CallDeniedError(verdict.reason, verdict.cause)
 

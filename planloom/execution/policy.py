@@ -13,7 +13,7 @@ from planloom.errors import PlanloomError
 from planloom.execution.batch import Batch
 from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, completed, failed
-from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool
+from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool, own_tool
 from planloom.execution.running_calls import RunningCalls
 from planloom.execution.scope import Scope
 from planloom.people import approvals
@@ -97,7 +97,7 @@ class Reuse:
 
 
 def text_parameter(tool: PreparedTool) -> str:
-    """The text of a role's action is the first argument of the tool that it stands for."""
+    """A bare text, such as that of a role's action, is the tool's first argument."""
     return next(iter(tool.parameters), "text")
 
 
@@ -143,9 +143,7 @@ class Delegation:
 
     def actions_call(self, tool: PreparedTool, text: Any, place: str) -> OwnersCall:
         """A call of `tool` by way of a role's action."""
-        own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
-        levels = [level.calls for level in self.levels()]
-        return OwnersCall(levels, tool.name, {text_parameter(tool): as_text(text)}, place, own)
+        return self.owners_call(tool.name, {text_parameter(tool): as_text(text)}, place, own_tool(tool))
 
     async def to_its_end(self, known: OwnersCall, name: str, driver: Driver, make: Work[Any]) -> Any:
         """Make and record a call. An error beside it does not cut off one that is to be remembered."""

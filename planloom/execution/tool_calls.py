@@ -13,7 +13,7 @@ from planloom.execution.app_calls import as_the_app_sees_it
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
-from planloom.execution.owner_calls import OwnerCalls, OwnTool
+from planloom.execution.owner_calls import OwnerCalls, own_tool
 from planloom.execution.policy import (
     DELEGATION,
     RUNS_AN_ACTION,
@@ -203,8 +203,7 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     if behind := STANDS_FOR.get({}).get(call.name) if is_action else None:
         known = above.actions_call(behind, call.args.get("text"), place)
     else:
-        own = OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
-        known = above.owners_call(call.name, call.args, place, own)
+        known = above.owners_call(call.name, call.args, place, own_tool(tool))
     if (same := known.take_earlier() or known.take_unsaved()) is not None:
         updates = [(call.path, update) for update in same.get("updates", ()) if is_action]
         return _reuse(same) | Outcome(updates=updates) if updates else _reuse(same)

@@ -24,11 +24,11 @@ def outdated_tasks(batch: Batch) -> set[str]:
     return {
         task["id"]
         for task in begun
-        if task["status"] in UNFINISHED and task["digest"] != _work_now(batch, task)
+        if task["status"] in UNFINISHED and task["digest"] != work_now(batch, task)
     }
 
 
-def _work_now(batch: Batch, task: TaskRecord) -> str:
+def work_now(batch: Batch, task: TaskRecord) -> str:
     """The digest of what the task would do. It is empty if that is not known yet."""
     try:
         return KINDS[kind_of(task)].fingerprint(batch, batch.scope, task)
@@ -46,7 +46,7 @@ def behind_undecided(batch: Batch) -> set[str]:
     left = {task["id"]: task for task in current_tasks(batch.session.state) if task["status"] in UNFINISHED}
     graph = edges.graph_of(left.values())
     holders = (undecided.keys() & edges.order(graph)) - edges.downstream(graph, behind_an_earlier_plan(left))
-    holders = {name for name in holders if not batch.recovery.saved_whole(name, _work_now(batch, left[name]))}
+    holders = {name for name in holders if not batch.recovery.saved_whole(name, work_now(batch, left[name]))}
     held = {key for name in holders for key in undecided[name]}
     needed = edges.downstream(edges.invert(graph), holders)
     return {

@@ -18,7 +18,7 @@ from planloom.execution.scheduler import needs_review
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
-from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks
+from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks, work_now
 from planloom.kinds.perform import perform, standing
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
@@ -121,11 +121,9 @@ async def _saved_before_an_edit(batch: Batch, outcomes: Mapping[str, Outcome]) -
         blockers = map(scope.find, task["blocked_by"])
         is_due = task["status"] in UNFINISHED and all(one and unblocks_dependents(one) for one in blockers)
         if name in sat_out and is_due:
-            with contextlib.suppress(InputError):  # Its arguments no longer resolve, so it is other work.
-                fingerprint = KINDS[kind_of(task)].fingerprint(batch, scope, task)
-                whole = batch.recovery.saved_whole(name, fingerprint)
-                if whole is not None and await still_has(batch, name, whole):
-                    outcome = found[name] = whole
+            whole = batch.recovery.saved_whole(name, work_now(batch, task))
+            if whole is not None and await still_has(batch, name, whole):
+                outcome = found[name] = whole
         if outcome and outcome.get("patch"):
             scope.records[name] = patched(task, outcome["patch"])
     return {name: found.get(name) or batch.recovery.so_far(tasks[name]) for name in tasks if name in sat_out}
