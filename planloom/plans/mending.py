@@ -147,13 +147,14 @@ def _are_replaced(
         return bool(calls)
     retries, around = _retries(dropped, plan, tasks, side_effects), {references.INPUTS: inputs}
     steps = words_of_steps(tasks, around)
-    beyond = functools.partial(_standing_in, calls, [*failed, *caught], retries, steps, side_effects)
     tries = [(plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts]
     needed = _corrections_needed(tries)
     # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
     for number in _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects):
         made = _calls((task for task in tasks if plan_of(task) > number), "completed")
         unreached, unfilled = unreached_calls(as_of(number, tasks), around, made)
+        spare = _spare(calls, acts, _used_up(unreached, number, tasks, side_effects), side_effects)
+        beyond = functools.partial(_standing_in, spare, [*failed, *caught], retries, steps, side_effects)
         if len(beyond(unreached)) < needed and not beyond(unreached + unfilled):
             return False
     return True
@@ -207,6 +208,46 @@ def _corrections_needed(tries: Sequence[tuple[int, str | None]]) -> float:
     lacking = Counter(number for number, work in tries if not work)
     is_alone = not any(work and number in lacking for number, work in tries)
     return max(lacking.values()) if lacking and is_alone else math.inf
+
+
+def _used_up(
+    unreached: Sequence[Unreached], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
+) -> set[str]:
+    """The tools that have had no more new calls since `plan` than it was still certain to make.
+
+    A model may word those calls anew, and only their number then shows that it left out the one that failed.
+    """
+    earlier = [task for task in tasks if plan_of(task) <= plan]
+    done = _all_acts(_calls(earlier, "completed"), "completed", side_effects)
+    begun = {
+        work for work, _ in done + _all_acts(_calls(earlier, "failed", "deleted"), "failed", side_effects)
+    }
+    later = _calls((task for task in tasks if plan_of(task) > plan), "completed")
+    made = Counter(
+        words[0] for work, words in _all_acts(later, "completed", side_effects) if work not in begun
+    )
+    due = Counter(
+        tool
+        for call in unreached
+        if call.is_certain and not any(call.may_be(words) for _, words in done)
+        for tool in call.tools
+    )
+    return {tool for tool in due if made[tool] <= due[tool]}
+
+
+def _spare(
+    calls: Sequence[TaskRecord], failed: Sequence[TaskRecord], used_up: set[str], side_effects: SideEffects
+) -> list[TaskRecord]:
+    """The calls that are of another tool, or have all the words of a failed call, as one that joins several does."""
+    lost = [set(words) for _, words in _all_acts(failed, "failed", side_effects)]
+
+    def is_spare(call: TaskRecord) -> bool:
+        acts = _acts(call, "completed", side_effects).values()
+        return not acts or any(
+            words[0] not in used_up or any(one.issubset(words) for one in lost) for words in acts
+        )
+
+    return list(filter(is_spare, calls))
 
 
 def _standing_in(
@@ -298,6 +339,12 @@ def _acts(call: TaskRecord, status: str, side_effects: SideEffects) -> dict[str 
     return {
         work: words_of(one["tool"], one["args"]) for work, one in chosen.items() if one["status"] == status
     }
+
+
+def _all_acts(
+    calls: Iterable[TaskRecord], status: str, side_effects: SideEffects
+) -> list[tuple[str | None, list[str]]]:
+    return [act for call in calls for act in _acts(call, status, side_effects).items()]
 
 
 def _made_since(

@@ -14,6 +14,7 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.plans.earlier_calls import plan_of
+from planloom.programs.values import EXIT
 from planloom.tasks import references
 from planloom.tasks.conditions import holds
 from planloom.tasks.records import TaskRecord, full, is_direct, walk
@@ -41,6 +42,8 @@ class Unreached:
     """Whether it failed before it had its arguments, as on a reference to a wrong key."""
     repeats: bool = False
     """Whether it lies in a loop of unknown length, and so stands for any number of calls."""
+    is_certain: bool = False
+    """Whether the tool would have been called whatever the missing results were."""
 
     def may_be(self, words: Sequence[str]) -> bool:
         others = set(words[1:]).difference(*self.words)
@@ -139,7 +142,8 @@ class _Reader:
                 calls = list(self._calls_of(task, values))
                 words = self._held_in(task, values).union(*(call.words for call in calls))
                 values.setdefault(task["id"], _Unknown(words))
-                yield from calls
+                is_taken = _is_known(task["when"], values)
+                yield from (call if is_taken else replace(call, is_certain=False) for call in calls)
 
     def _calls_of(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
         if task["block"] is not None or task["for_each"] is not None:
@@ -148,7 +152,8 @@ class _Reader:
             yield from self.calls(_as_they_ran(task["subtasks"], task["children"]), values)
         elif not task["digest"] and (request := _request(task, values)):
             tools = frozenset([_callee(task), *(task["tools"] or ())])
-            yield Unreached(tools, self._words(request, values), has_failed=task["status"] == "failed")
+            words, has_failed = self._words(request, values), task["status"] == "failed"
+            yield Unreached(tools, words, has_failed, is_certain=is_direct(task))
 
     def _in_rounds(self, task: TaskRecord, values: _Values) -> Iterator[Unreached]:
         """A loop of unknown length has the rounds that it began, and one that stands for all the rest."""
@@ -162,13 +167,18 @@ class _Reader:
                 item if _is_known(written, values) else _Unknown(self._words(written, values))
                 for written, item in zip(task["for_each"], items, strict=True)
             ]
+        may_end_early = task["block"] is not None and _has_a_way_out(task)
         for index, item in enumerate(items):
             # A loop with no rounds may have failed on the reference to its list.
             record = rounds.get(str(index)) or full({} if rounds else {"status": task["status"]})
             if record["status"] != "completed":
                 body, bound = _round(task, record, item, state)
+                repeats = is_open and index == len(rounds)
+                is_reached = not (repeats or (may_end_early and index >= max(len(rounds), 1)))
                 for call in self.calls(body, {**values, **bound}):
-                    yield replace(call, repeats=True) if is_open and index == len(rounds) else call
+                    yield replace(
+                        call, repeats=call.repeats or repeats, is_certain=call.is_certain and is_reached
+                    )
 
     def _held_in(self, task: TaskRecord, values: _Values) -> _Words:
         """What a task may carry into a later round or out of it: its parts' results, and a block's variables."""
@@ -243,6 +253,15 @@ def _is_ruled_out(task: TaskRecord, values: _Values) -> bool:
             when = references.resolve(task["when"], values.get)
             return not holds(when.get("value"), when.get("op", "=="), when.get("to", True))
     return bool(task["cause"] == "condition")
+
+
+def _has_a_way_out(block: TaskRecord) -> bool:
+    """Whether a `break` or an `answer(...)` stands in it, at any depth."""
+    return any(
+        (part["args"] or {}).get(EXIT, "continue") != "continue"
+        or (part["block"] is not None and _has_a_way_out(part))
+        for part in map(full, block["subtasks"])
+    )
 
 
 def _callee(call: TaskRecord) -> str:

@@ -346,7 +346,7 @@ def test_nor_does_it_after_the_failed_call_has_failed_again(run):
     ("first", "last"),
     [
         (["for to in ['b', 'b c']:", "    pay(to)"], "pay('b')"),
-        (["for row in [{'to': 'b', 'or': 'd'}, {'to': 'c'}]:", "    pay(row['to'])"], "pay('d')"),
+        (["for row in [{'to': 'b', 'or': 'd'}, {'to': 'c'}]:", "    pay(row['to'])"], "pay('d'), pay('c')"),
         (["if echo(1):", "    pay('b')", "else:", "    pay('d')"], "pay('d')"),
     ],
 )
@@ -354,20 +354,23 @@ def test_a_retry_or_another_way_is_not_taken_for_a_call_that_was_due(run, first,
     assert run(paying(program(*first), program(last, SENT), down=[True]), GOAL)["status"] == "completed"
 
 
-@pytest.mark.parametrize(("to", "status"), [("di", "completed"), ("cy", "partial")])
+@pytest.mark.parametrize(("to", "status"), [(["di", "cy"], "completed"), (["cy"], "partial")])
 def test_a_replacement_that_a_later_plan_did_not_reach_was_not_due_anyway(run, to, status):
     first = program("for to in ['nobody', 'cy']:", "    send(to)")
     broken = program("echo(1 / 0)", "send('di')", SENT)
-    assert run(agent_with(first, broken, program(f"send({to!r})", SENT)), GOAL)["status"] == status
+    assert (
+        run(agent_with(first, broken, program(f"[send(to) for to in {to}]", SENT)), GOAL)["status"] == status
+    )
 
 
 @pytest.mark.parametrize("due", [{"args": {"to": "${e}"}}, {"for_each": ["cy", "ed"]}])
 @pytest.mark.parametrize("between", [[], [plan(call("e2", "echo", value="${e.x}"), sending("c", "${e2}"))]])
-@pytest.mark.parametrize(("to", "status"), [("cy", "partial"), ("di", "completed")])
+@pytest.mark.parametrize(("to", "status"), [(["cy"], "partial"), (["di", "cy", "ed"], "completed")])
 def test_a_call_stays_due_when_its_task_is_rewritten(run, due, between, to, status):
     skipped = sending("c", "${item}", blocked_by=["b"]) | due
     first = plan(call("e", "echo", value="cy"), sending("b", "nobody"), skipped)
-    assert run(agent_with(first, *between, plan(sending("c", to))), GOAL)["status"] == status
+    later = plan(sending("c", "${item}", for_each=to))
+    assert run(agent_with(first, *between, later), GOAL)["status"] == status
 
 
 def test_a_call_that_was_rewritten_before_the_failure_is_no_longer_due(run):
@@ -421,11 +424,11 @@ def test_a_failed_step_is_not_taken_for_an_unreached_one_that_has_all_of_its_wor
     assert run(agent_with(first, *failing, *later), GOAL)["status"] == "completed"
 
 
-@pytest.mark.parametrize(("to", "status"), [("cy", "partial"), ("di", "completed")])
+@pytest.mark.parametrize(("to", "status"), [(["cy"], "partial"), (["di", "cy"], "completed")])
 def test_a_long_chain_of_computations_that_was_not_reached_is_judged_too(run, to, status):
     chain = ["a, b = a[:9] + b[:1], b[:9] + a[:1]", "post(a)"] * 24
     first = program("a = send('nobody')", "b = echo('cy')", *chain, "send(b)")
-    assert run(agent_with(first, program(f"send({to!r})", SENT)), GOAL)["status"] == status
+    assert run(agent_with(first, program(f"[send(to) for to in {to}]", SENT)), GOAL)["status"] == status
 
 
 ROWS = [{"email": "ann"}, {"email": "bo"}]
@@ -569,3 +572,43 @@ def test_a_call_with_a_result_from_a_plan_in_between_was_due(run, slip, repair, 
         program("send('nobody')", fetch, use), program(fetch, slip), program(repair, use, SENT)
     )
     assert run(agent, GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        program("send('ann')", "send('nobody')", "send('cy')"),
+        program("for to in ['ann', 'nobody', 'cy']:", "    send(to)"),
+        program("send('ann')", "send('nobody')", "receipt = post('cy')", "send(receipt[:3])"),
+        plan(sending("a", "ann"), sending("b", "nobody"), sending("c", "cy", blocked_by=["b"])),
+    ],
+)
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [
+        ([["send('Dear Cy')"]], "partial"),
+        ([["send('ann')", "send('Dear Cy')"]], "partial"),
+        ([["send('Dear Cy')", "send('di')"]], "completed"),
+        ([["send('Dear Cy')", "send('nobody')"], ["send('di')"]], "completed"),
+        ([["send('nobody')"], ["send('Dear Cy')"]], "partial"),
+        ([["send('nobody, cy')"]], "completed"),
+    ],
+)
+def test_a_call_that_was_certain_to_come_replaces_no_failure_however_it_is_worded(run, first, later, status):
+    assert run(agent_with(first, *(program(*lines, SENT) for lines in later)), GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(
+    "plans",
+    [
+        [["for to in ['nobody', 'cy']:", "    if send(to):", "        break"]],
+        [["for to in ['nobody', 'cy']:", "    send(to)", "    answer('Sent')"]],
+        [["if not send('nobody'):", "    send('cy')"]],
+        [["for to in send('nobody'):", "    send(to)"]],
+        [["send('cy')"], ["for to in ['nobody', 'cy']:", "    send(to)"]],
+    ],
+    ids=["break", "answer", "fallback", "unknown list", "made before"],
+)
+def test_a_call_that_might_not_have_come_is_not_owed(run, plans):
+    agent = agent_with(*(program(*lines) for lines in plans), program("send('di')", SENT))
+    assert run(agent, GOAL)["status"] == "completed"
