@@ -19,6 +19,7 @@ from planloom.plans.plan import Plan, looks_like_plan, read_plan
 from planloom.programs.parsing import parse, unindented
 from planloom.programs.vocabulary import ANSWER, Vocabulary
 from planloom.providers import lenient_json, native
+from planloom.providers.program_blocks import OPENS_PROGRAM, TEXT_OR_FENCE, block_at
 from planloom.providers.reasoning import (
     after_closing_tag_in_prose,
     after_closing_tags,
@@ -38,17 +39,10 @@ _MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
 _IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", re.MULTILINE)
-_OPENS_PROGRAM = re.compile(r"```(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
-_MAY_OPEN_PROGRAM = re.compile(rf"{_OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
-_CLOSES_BLOCK = re.compile(r"```[ \t\r]*$", re.MULTILINE)
+_MAY_OPEN_PROGRAM = re.compile(rf"{OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 # Backticks that are no word of a sentence, or tildes that begin a line.
 _FENCE = re.compile(
     r"(?P<fence>```(?!(?<=\w ```)`* \w)`*|~~~(?<!.~~~)~*) ?(?P<language>[\w+-]*)(?P<eol>\r?\n)?"
-)
-_TEXT_OR_FENCE = re.compile(
-    r"""(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?:(?P=long)|\\?\Z)|(?P<short>["'])(?:\\.|[^\\\n])*?(?P=short)"""
-    rf"|(?P<comment>#[^\n]*)|(?P<fence>{_CLOSES_BLOCK.pattern})",
-    re.MULTILINE | re.DOTALL,
 )
 _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
@@ -122,9 +116,9 @@ async def ask_next_step(
         if word:
             if streams:
                 relay.show(words)
-        elif starts_early and text.count("\n") != lines_heard and (opener := _OPENS_PROGRAM.search(text)):
+        elif starts_early and text.count("\n") != lines_heard and (opener := OPENS_PROGRAM.search(text)):
             lines_heard = text.count("\n")
-            early_calls.start(session, _block_at(text, opener.end())[0], context)
+            early_calls.start(session, block_at(text, opener.end())[0], context)
 
     reader = _Reader(session, node, rules)
     form = native.REVIEW if node == "reviewer" else native.PLAN
@@ -209,7 +203,7 @@ def answer_so_far(text: str) -> str:
 
 def check_is_no_plan(text: str, names: Vocabulary, *, expects_json: bool) -> None:
     """An answer may show code or JSON. If that calls what only the agent can call, it was meant to run."""
-    programs = [_block_at(text, opener.end())[0] for opener in _OPENS_PROGRAM.finditer(text)]
+    programs = [block_at(text, opener.end())[0] for opener in OPENS_PROGRAM.finditer(text)]
     untagged = _without_blocks(text, but=_NO_LANGUAGE)
     programs += [found[2] for found in _STATEMENT.finditer(untagged) if _is_python(found[2])]
     for span in [] if expects_json else lenient_json.candidates(text):
@@ -220,7 +214,7 @@ def check_is_no_plan(text: str, names: Vocabulary, *, expects_json: bool) -> Non
             if has_sound_tasks and _has_work_for(names, plan.tasks):
                 raise PlanError([_NO_PROGRAM_NOW])
     # A comment or a string calls nothing, unless it has the braces of an f-string.
-    code = _TEXT_OR_FENCE.sub(lambda found: found[0] if "{" in found[0] else " ", "\n".join(programs))
+    code = TEXT_OR_FENCE.sub(lambda found: found[0] if "{" in found[0] else " ", "\n".join(programs))
     called = set(re.findall(r"(?<![\w.])(\w+)\(", code)) - set(_DEFINES.findall(text))
     if not called.isdisjoint({*names.tools, *names.owners, ANSWER}):
         raise PlanError([_NO_PROGRAM_NOW])
@@ -247,20 +241,20 @@ def _has_work_for(names: Vocabulary, tasks: Any) -> bool:
 
 def _depends_on_a_kept_tag(text: str, before: str, word: str, words: str) -> bool:
     """Whether the reply would be read another way if a closing tag in it ended a thought."""
-    if any(_MARKER.match(rest) or _OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
+    if any(_MARKER.match(rest) or OPENS_PROGRAM.match(rest) for rest in after_closing_tags(text)):
         return True
     rest = after_closing_tag_in_prose(words)
     if not word:  # A brace or a fence in the thought may be why no marker counts.
         return bool(_MARKER.search(rest))
     return is_between_tags(text, len(before)) or any(
-        form.search(rest) for form in (_MARKER, _OPENS_PROGRAM, _PLAN_KEY)
+        form.search(rest) for form in (_MARKER, OPENS_PROGRAM, _PLAN_KEY)
     )
 
 
 def _is_prose(text: str) -> bool:
     """Whether a reply with no marker is plain words, and no attempt at a plan or a verdict."""
     return bool(text) and not (
-        _OPENS_PROGRAM.search(text) or _BARE_CODE.search(text) or _PLAN_KEY.search(text)
+        OPENS_PROGRAM.search(text) or _BARE_CODE.search(text) or _PLAN_KEY.search(text)
     )
 
 
@@ -271,20 +265,6 @@ def _split(text: str) -> tuple[str, str]:
     if not _is_prose(text):
         return text, ""
     return "" if (word := _word_of_prose(text)) == "ANSWER" else f"{word}: ", text
-
-
-def _block_at(text: str, start: int) -> tuple[str, int | None]:
-    """The code from `start` to its closing fence, and where that ends.
-
-    A fence inside a string is text. So is one that ends a comment, unless no other closes the block.
-    """
-    fence = None
-    for found in _TEXT_OR_FENCE.finditer(text, start):
-        if found["fence"] or found["comment"]:
-            fence = _CLOSES_BLOCK.search(text, *found.span()) or fence
-        if found["fence"]:
-            break
-    return (text[start : fence.start()], fence.end()) if fence else (text[start:], None)
 
 
 class _Reader:
@@ -332,7 +312,7 @@ class _Reader:
             return self._ending(_word_of_prose(text), text, reply)
         if fault := ending_fault(reply):
             raise PlanError([fault])
-        opener = _OPENS_PROGRAM.search(text)
+        opener = OPENS_PROGRAM.search(text)
         if opener and not text[opener.end() :].lstrip().startswith("{"):
             return self._program(text, opener.end())
         try:
@@ -378,10 +358,10 @@ class _Reader:
         )
 
     def _program(self, text: str, start: int) -> Proposal:
-        source, end = _block_at(text, start)
+        source, end = block_at(text, start)
         if end is None:
             raise PlanError(["the python block is not closed, so it may have been cut off"])
-        if (second := _OPENS_PROGRAM.search(text, end)) and _block_at(text, second.end())[0] != source:
+        if (second := OPENS_PROGRAM.search(text, end)) and block_at(text, second.end())[0] != source:
             raise PlanError(["the reply holds more than one python block; send one"])
         if marker := _MARKER.search(text, 0, start):
             raise PlanError([f"the reply holds both {marker['word']}: and a program; {_FORMS}"])

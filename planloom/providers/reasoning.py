@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage
 
 from planloom.errors import PlanError
 from planloom.providers import lenient_json
+from planloom.providers.program_blocks import OPENS_PROGRAM, TEXT_OR_FENCE, block_at
 from planloom.tasks.values import clean_text
 
 _TAGS = "think|thinking|reasoning|thought|seed:think"
@@ -205,4 +206,25 @@ def _end_of_data(text: str, start: int, place: int) -> tuple[int, bool]:
     ends = [span.end for span in spans if span.fault is None]
     ends += [start + block.end() for block in blocks if block["closed"]]
     may_grow = any(span.is_open for span in spans) or any("\n" not in rest[b.end() :] for b in blocks)
-    return max(ends, default=start), may_grow
+    program_end, program_may_grow = _end_of_programs(text, start, place)
+    return max([program_end, *ends]), may_grow or program_may_grow
+
+
+def _end_of_programs(text: str, start: int, place: int) -> tuple[int, bool]:
+    """The same for programs, whose fences need no line of their own and whose strings may hold other fences.
+
+    A tag or a fence outside strings and comments shows a draft that was broken off, which is no data.
+    """
+    last, may_grow = start, False
+    for opener in OPENS_PROGRAM.finditer(text, start, place):
+        if opener.start() < last:
+            continue
+        source, end = block_at(text, opener.end())
+        if end is None:
+            return last, True
+        # A fence that ends a comment closes the block only while no other follows.
+        may_grow |= "\n" not in text[end:] or "#" in source.rpartition("\n")[2]
+        code = TEXT_OR_FENCE.sub(" ", source)
+        if "```" not in code and not _TAG.search(code):
+            last = end
+    return last, may_grow

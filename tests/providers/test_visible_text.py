@@ -458,3 +458,30 @@ def test_what_comes_before_a_thought_that_breaks_off_is_no_success(draft, rest, 
 
         agent = create_agent(model, [], middleware=[withhold])
     assert agent.invoke({"messages": "Send it"})["status"] == "failed"
+
+
+@pytest.mark.parametrize("thought", ["", "<think>Try ```python\nsave(\nNo.</think>\n"])
+@pytest.mark.parametrize(
+    ("layout", "text"),
+    [
+        ('```python\nsave("""{}""")\n```', "Use:\n```\n<thinking>steps</thinking>\n```\nEnd"),
+        ('```python\nsave("""{}""")\n```', "```json\n1\n```\n<reasoning>why</reasoning>\n```json\n2\n```"),
+        ('```python\nsave("""{}""")\n```', "Use:\n```\nsteps\n</think>\n```\nEnd"),
+        ("Sure: ```python\nsave({!r})\n```", "Use:<thinking>steps</thinking>"),
+        ("```python\r\nsave({!r})\r\n```", "Use:<thinking>steps</thinking>"),
+        ("```python\nsave({!r})```", "Use:<thinking>steps</thinking>"),
+        ("1. Save it.\n   ```python\n   save({!r})\n   ```", "Use:<thinking>steps</thinking>"),
+    ],
+)
+def test_a_tag_in_a_string_of_a_program_reaches_the_tool(thought, layout, text):
+    saved = []
+
+    def save(text: str) -> None:
+        """Save a prompt."""
+        saved.append(text)
+
+    reply = thought + layout.format(text)
+    out = create_agent(ScriptedModel([reply, "ANSWER: Saved."]), [save]).invoke({"messages": "Save it"})
+    assert (out["status"], saved) == ("completed", [text])
+    stream = VisibleText()
+    assert all(layout.format(text).startswith(stream.feed(letter)) for letter in reply)
