@@ -39,6 +39,7 @@ _MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
 _IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", re.MULTILINE)
+_OPENS_WITH_GIVING_UP = re.compile(r"[ \t#*`]*unable[*`]*:", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 # Backticks that are no word of a sentence, or tildes that begin a line.
 _FENCE = re.compile(
@@ -171,7 +172,8 @@ def _word_of_prose(text: str) -> str:
     A question that the reply goes on to answer, as a flashcard does, waits for nobody.
     """
     said = _IN_PROSE.findall(_without_blocks(text))
-    return "UNABLE" if "UNABLE" in said else next(reversed(said), "ANSWER")
+    gives_up = "UNABLE" in said or _OPENS_WITH_GIVING_UP.match(text)
+    return "UNABLE" if gives_up else next(reversed(said), "ANSWER")
 
 
 def _without_blocks(text: str, but: tuple[str, ...] = ()) -> str:

@@ -37,7 +37,7 @@ def summarized_by(reply):
 
 
 @pytest.mark.parametrize("build", [reviewed_by, summarized_by])
-@pytest.mark.parametrize("reply", GIVING_UP)
+@pytest.mark.parametrize("reply", [*GIVING_UP, "Unable: None is left.", "`UNABLE:` None is left."])
 def test_giving_up_counts_after_quoted_data_and_in_bold(run, build, reply):
     out = run(build(reply), GOAL)
     assert ending(out) == ("partial", "review_unsatisfied")
