@@ -188,22 +188,26 @@ class Delivery:
 
     async def _by_id(self, answers: Mapping[str, Any]) -> dict[str, Any] | None:
         """The answers that are not repeats, or `None` where LangGraph or the approval node has the last word."""
-        spent = answers.keys() - self._waiting.keys()
-        if not answers or (spent and self._is_addressed):
+        if not answers:
             return None
+        spent = answers.keys() - self._waiting.keys()
         for key in spent:
             if (earlier := await self._answered(key)) is None:
                 raise InputError(
                     f"This thread is not waiting for the request {key}, so the answer was not used. It may have "
                     'been cancelled. show(...)["waiting_for"] lists the open ones.'
                 )
+            if not self._is_latest:
+                raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
             self._take_as_repeat(answers[key], earlier["answers"][key])
             if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
                 raise InputError(
                     "This answer was used in an earlier turn, so this call did nothing. A later turn has not "
                     "ended. If no process is running it, resume it with None."
                 )
-        return {key: value for key, value in answers.items() if key not in spent}
+        new = {key: value for key, value in answers.items() if key not in spent}
+        # With no answer at all, LangGraph would fork a named checkpoint and drop the answers that it holds.
+        return None if self._is_addressed and not new else new
 
     async def _bare(self, answer: Any, shown: Sequence[Interrupt]) -> dict[str, Any] | None:
         """An answer with no id is for the request that was open when it came, or else repeats the last answer."""
