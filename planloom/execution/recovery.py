@@ -7,8 +7,9 @@ the record and its writes into the state. Its saved results are *left over*, and
 
 import itertools
 import math
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
+from planloom.calls.effects import changes_the_plan
 from planloom.execution.outcome import Outcome, is_empty, is_final, status_of
 from planloom.execution.saved import (
     Saved,
@@ -19,7 +20,7 @@ from planloom.execution.saved import (
     task_of,
     work_label,
 )
-from planloom.plans.earlier_calls import completed_in, merged, plan_of, was_taken_out
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged, plan_of, was_taken_out
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import (
@@ -49,6 +50,8 @@ class Recovery:
         self._ran: set[str] = set()
         self._cut_short: dict[str, Saved] = {}
         """By its key, what each batch that an edit cut short had saved, oldest first."""
+        self.plan_changes: dict[str, list[CallRecord]] = {}
+        """By a model step's path, its left-over calls that changed the plan. No result is kept to stop a repeat."""
         self.edited = {name for names in session.turn.left_over.values() for name in names}
         """The top-level tasks that did some work before an edit."""
         self._tasks = {task["id"]: task for task in current_tasks(session.state)}
@@ -82,6 +85,8 @@ class Recovery:
         self._cut_short = left_over | {self._session.turn.batch_key: await passed_over(self._session)}
         for saved in left_over.values():
             self._results |= _results(map(_without_effects, saved.outcomes))
+            for path, call in _plan_changes(saved.outcomes):
+                self.plan_changes.setdefault(path, []).append(call)
         self._release()
         if self._session.was_edited:
             await self.recover()
@@ -324,6 +329,13 @@ async def _left_over(session: Session) -> dict[str, Saved]:
 
 def _results(outcomes: Iterable[Outcome]) -> _Results:
     return {(o["key"], o["digest"]): o for o in outcomes if "digest" in o and is_final(o)}
+
+
+def _plan_changes(outcomes: Iterable[Outcome]) -> Iterator[tuple[str, CallRecord]]:
+    for outcome in outcomes:
+        if outcome.get("leaf") and any(changes_the_plan(update) for _, update in outcome.get("updates", ())):
+            path, calls = outcome["key"].rpartition("#")[0], outcome.get("patch", {}).get("calls", ())
+            yield from ((path, call) for call in calls if "keys" not in call)
 
 
 def _without_effects(outcome: Outcome) -> Outcome:

@@ -52,6 +52,8 @@ class ModelStep(Kind):
         return description_faults(task, rules, needs_model=True)
 
     async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
+        if changes := batch.recovery.plan_changes.get(scope.path(task)):
+            task = task | {"calls": merged(changes, task["calls"])}
         return await _Loop(batch, scope, task, fingerprint).run()
 
 

@@ -8,9 +8,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from planloom import InputError, Limits, ToolOptions, create_plan_agent, show
+from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
-from tests.support.harness import THREAD, TOOLS, call, echo, fail, given, plan, statuses, tasks
+from tests.support.harness import THREAD, TOOLS, Spy, call, echo, fail, given, plan, statuses, tasks
 
 
 class FailsAsABatchEnds(InMemorySaver):
@@ -288,3 +289,43 @@ def test_a_long_error_hides_the_calls_of_neither_try_from_the_model(run):
     run(agent, None)
     assert "add({'a': 1" in model.calls[0].text
     assert "add({'a': 3" in model.calls[0].text
+
+
+def told_to(messages):
+    """A model step's job, and the whole of its first prompt."""
+    prompt = next(message.text for message in messages if message.type == "human")
+    return prompt.partition("Your task:\n")[2].splitlines()[0], prompt
+
+
+def next_of(replies, messages):
+    return replies[sum(message.type == "tool" for message in messages)]
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {"subject": "Settle ${inputs.name}"},
+        {"subject": "Settle ${inputs.name}", "for_each": [1]},
+        {"subtasks": [{"id": "x", "subject": "Settle ${inputs.name}"}]},
+    ],
+)
+@pytest.mark.parametrize("names", [["b"], ["b", "c"]])
+def test_a_step_that_an_edit_starts_again_is_told_of_the_tasks_that_it_created(run, task, names):
+    def step(made):
+        job, prompt = told_to(made.messages)
+        create = tool_call("TaskCreate", subject=job, tool="echo", args={"value": 5})
+        needed = [] if "TaskCreate(" in prompt else [create]
+        return next_of([*needed, tool_call("confirm"), "Settled."], made.messages)
+
+    spy = Spy(echo)
+    agent = create_plan_agent(
+        ScriptedModel(executor=step, summarizer=["Done."]),
+        [*spy.tools, confirm, *task_tools()],
+        models={"reviewer": None},
+        checkpointer=InMemorySaver(),
+    )
+    run(agent, given({"id": "s"} | task) | {"inputs": {"name": "a"}})
+    for name in names:
+        agent.update_state(THREAD, {"inputs": {"name": name}})
+        run(agent, None)
+    assert (run.resume(agent, "yes")["status"], spy.names) == ("completed", ["echo"])
