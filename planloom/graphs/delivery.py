@@ -148,15 +148,13 @@ class Delivery:
         return cleared.comes_first and (self._is_at_approval or not await self._answered(cleared.stand_in.id))
 
     async def _check_not_answered(self, answers: Mapping[str, Any]) -> None:
-        """A named checkpoint shows answered requests too. At an old one, LangGraph replays the first answer."""
-        for key, answer in answers.items():
+        """A named checkpoint shows answered requests too. At an old one, LangGraph would run all that followed again."""
+        for key in answers:
             if (earlier := await self._answered(key)) is None:
                 continue
-            first = earlier["answers"][key]
-            is_same = means(answer, first)
-            if not self._is_latest and (self._is_at_approval or not is_same):
+            if not self._is_latest:
                 raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
-            self._edit.compare_with(first)
+            self._edit.compare_with(earlier["answers"][key])
 
     async def _passed_on(self, given: Command[Any]) -> Command[Any]:
         """An answer on which LangGraph or the approval node has the last word. Earlier answers stand as they did."""

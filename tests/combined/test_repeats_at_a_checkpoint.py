@@ -72,3 +72,15 @@ def test_an_unknown_id_is_refused(run):
     with pytest.raises(InputError, match="not waiting for the request"):
         run.resume(agent, {"0" * 32: "no"}, config)
     assert run.resume(agent, {first: "yes"}, config)["status"] == "completed"
+
+
+@pytest.mark.parametrize("asks", ["one tool", "an owner"])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_nor_does_the_last_answer_run_the_calls_behind_it_again(run, asks, by_id):
+    spy, agent, first, config = paused(run, ASKING_TWICE[asks])
+    [second] = run.resume(agent, {first: "yes"}, config)["__interrupt__"]
+    yes = {second.id: "yes"} if by_id else "yes"
+    run.resume(agent, yes, config)
+    with pytest.raises(InputError, match="To decide it anew"):
+        run.resume(agent, yes, config)
+    assert spy.names.count("add") == 1
