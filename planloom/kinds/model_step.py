@@ -89,7 +89,8 @@ class _Loop:
         self._tools = {tool.name: tool for tool in tools} | {tool.wire_name: tool for tool in tools}
         ending = f"Do it with one call to {tools[0].wire_name}." if self._is_one_call else None
         form = structured.asks_for(task["output"]) if task["output"] is not None else None
-        this_try = {call["id"] for call in self._calls()}
+        # An item that has moved in its list brings its transcript along, but replays only what lies at its path.
+        this_try = {call["id"] for call in self._calls(f"{self._path}#")}
         earlier = (call for call in task["calls"] if call["id"] not in this_try)
         before = calls_so_far(earlier, batch.scope.records.values(), self._budget // 2)
         self._messages = [self._with_media(prompts.join(prompts.today(), text, before, ending, form))]
@@ -111,8 +112,9 @@ class _Loop:
             patch["calls"] = list(map(self._abridged, calls)) if status_of(end) == "completed" else calls
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
 
-    def _calls(self) -> list[CallRecord]:
-        return [call for entry in self._transcript.values() for call in entry["patch"].get("calls", ())]
+    def _calls(self, prefix: str = "") -> list[CallRecord]:
+        entries = (entry for key, entry in self._transcript.items() if key.startswith(prefix))
+        return [call for entry in entries for call in entry["patch"].get("calls", ())]
 
     def _abridged(self, call: CallRecord) -> CallRecord:
         """Once the step is done, a whole result is worth its room only where a later plan may be given it."""

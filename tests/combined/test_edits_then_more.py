@@ -329,3 +329,32 @@ def test_a_step_that_an_edit_starts_again_is_told_of_the_tasks_that_it_created(r
         agent.update_state(THREAD, {"inputs": {"name": name}})
         run(agent, None)
     assert (run.resume(agent, "yes")["status"], spy.names) == ("completed", ["echo"])
+
+
+@pytest.mark.parametrize(("before", "then"), [(["old"], ["new", "old"]), (["old", "new"], ["new", "old"])])
+def test_a_waiting_step_whose_item_an_edit_moves_is_told_of_its_calls(run, before, then):
+    sent, wording = [], itertools.count()
+
+    def mail(to: str, text: str):
+        """Send a mail."""
+        sent.append(to)
+
+    def step(made):
+        job, prompt = told_to(made.messages)
+        needed = [] if "mail(" in prompt else [tool_call("mail", to=job, text=f"Hi {next(wording)}")]
+        return next_of([*needed, tool_call("echo"), "Sent."], made.messages)
+
+    agent = create_plan_agent(
+        ScriptedModel(executor=step, summarizer=["Done."]),
+        [mail, echo],
+        models={"reviewer": None},
+        interrupt_on={"echo": True},
+        checkpointer=InMemorySaver(),
+    )
+    task = {"id": "s", "subject": "${item}", "for_each": "${inputs.names}"}
+    run(agent, given(task) | {"inputs": {"names": before}})
+    agent.update_state(THREAD, {"inputs": {"names": then}})
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert (out["status"], sorted(sent)) == ("completed", ["new", "old"])
