@@ -4,8 +4,10 @@ A checkpoint is written when a call has ended, so it cannot say that one has sta
 it is put, and acknowledged, before the call is made.
 """
 
+import asyncio
+import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from langchain_core.tools import ToolException
@@ -37,6 +39,34 @@ class UnknownOutcomeError(GraphBubbleUp):
         self.request = request
 
 
+class Unended:
+    """The started calls whose end nobody has seen. A hook with a time limit cancels one, or stops waiting for it."""
+
+    def __init__(self) -> None:
+        self._running: list[Request] = []
+        self._cancelled: list[Request] = []
+
+    @contextlib.contextmanager
+    def during(self, question: Request) -> Iterator[None]:
+        self._running.append(question)
+        try:
+            yield
+        except asyncio.CancelledError:
+            self._cancelled.append(question)
+            raise
+        finally:
+            self._running.remove(question)
+
+    @property
+    def questions(self) -> list[Request]:
+        return [*self._running, *self._cancelled]
+
+    def check(self) -> None:
+        """No other call may take the place of one that was cancelled, since that one may have acted."""
+        if self._cancelled:
+            raise UnknownOutcomeError(self._cancelled[0])
+
+
 def as_raised(error: StoreError) -> Exception:
     """The store's own error, unless an agent above would take that for its owner's failure."""
     return error.cause if DELEGATION.get() is None else error
@@ -65,6 +95,7 @@ async def once(
     look: Look,
     invoke: Invoke,
     writes: list[dict[str, Any]],
+    unended: Unended | None = None,
 ) -> Returned:
     """Make the call unless it was started before in this turn.
 
@@ -101,7 +132,7 @@ async def once(
                 raise ToolException(reason)
         batch.stop.check_saves()
         batch.session.meter.reserve("tool_calls")
-        return await _start(marks, last.starts + 1, tool, invoke, writes)
+        return await _start(marks, last.starts + 1, tool, invoke, writes, unended or Unended())
 
 
 def _displaced(other: Mark, verdict: Reuse | Deny) -> str:
@@ -131,13 +162,19 @@ def _if_expired(batch: Batch, new: Mark) -> Mark:
 
 
 async def _start(
-    marks: Marks, starts: int, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
+    marks: Marks,
+    starts: int,
+    tool: PreparedTool,
+    invoke: Invoke,
+    writes: list[dict[str, Any]],
+    unended: Unended,
 ) -> Returned:
     started = await marks.put(state="started", starts=starts)
     if not await marks.is_claim_held():
         raise UnknownOutcomeError(started.question)
     try:
-        returned = await invoke()
+        with unended.during(started.question):
+            returned = await invoke()
     except Exception as error:
         if isinstance(error, GraphInterrupt) or is_invalid_resume(error):
             # The tool itself asked, and is resumed by being called again.

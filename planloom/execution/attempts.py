@@ -20,7 +20,7 @@ from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import PlanloomError
-from planloom.execution.at_most_once import Invoke, UnknownOutcomeError, as_raised, once
+from planloom.execution.at_most_once import Invoke, Unended, UnknownOutcomeError, as_raised, once
 from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.marks import StoreError
@@ -61,6 +61,7 @@ class Attempts:
         self._options = batch.settings.tool_options.get(tool.name, _DEFAULT_OPTIONS)
         self._tally = Tally([] if journal is None else journal.writes)
         self._hooks = ToolHooks(batch, call, tool, self._tally)
+        self._unended = Unended()
         self._last_error: Exception | None = None
         self._started: float | None = None
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
@@ -94,6 +95,8 @@ class Attempts:
             if is_invalid_resume(error):
                 raise
             outcome = self._failed(error)
+        if (questions := self._unended.questions) and "stop" not in outcome and "requests" not in outcome:
+            outcome = Outcome(requests=questions[:1])  # What a hook said in the call's place is a guess.
         if self._tally.has_returned and status_of(outcome) == "failed":
             outcome["has_acted"] = True
         if self._tally.writes_of_failures:
@@ -165,13 +168,14 @@ class Attempts:
     ) -> Returned:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
         batch = self._batch
+        self._unended.check()
         is_marked = starts_at_most_once(batch, tool.name)
         tool.check(args := with_lists(args) if is_marked else args)
         invoke: Invoke = functools.partial(self._invoke, driver, tool, args, runtime)
         if is_marked:
             invoke = functools.partial(self._with_its_writes, invoke)
             writes = self._tally.writes_of_failures
-            return await once(batch, driver, self._call, tool, Look(args), invoke, writes)
+            return await once(batch, driver, self._call, tool, Look(args), invoke, writes, self._unended)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 
