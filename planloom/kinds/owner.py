@@ -40,7 +40,7 @@ from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, add_usage
-from planloom.tasks.records import Patch, TaskRecord, with_calls_started
+from planloom.tasks.records import Patch, TaskRecord, with_calls_started, with_earlier_tries
 from planloom.tasks.secrets import redact, redact_error
 from planloom.tasks.values import as_json, clean_text
 
@@ -104,8 +104,9 @@ def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[P
     if denied := of_all("denied"):  # It stands, though the owner has paused since and has forgotten it.
         outcome |= failed(*denied[-1])
     patch = outcome["patch"]
-    if status_of(outcome) == "failed" and (begun := of_all("begun")):
-        patch["error"] = with_calls_started(patch["error"], [redact(clean_text(call)) for call in begun])
+    if status_of(outcome) == "failed":
+        begun = [redact(clean_text(call)) for call in of_all("begun")]
+        patch["error"] = with_calls_started(with_earlier_tries(task, patch["error"]), begun)
     if decided := {as_json(each): each for each in of_all("decided")}:
         outcome["requests"] = list(decided.values())
     if made := [*of_all("failed_calls"), *(each["entry"] for each in of_all("owner_calls"))]:

@@ -11,7 +11,16 @@ from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import claims_of, keep_calls, recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
 from planloom.runtime.meter import add_usage
-from planloom.tasks.records import OUTCOME_FIELDS, Patch, TaskRecord, full, is_set, kind_of, with_calls_made
+from planloom.tasks.records import (
+    OUTCOME_FIELDS,
+    Patch,
+    TaskRecord,
+    calls_listed,
+    full,
+    is_set,
+    kind_of,
+    with_calls_made,
+)
 
 _NOT_TAKEN: Patch = {"status": "skipped", "cause": "condition", "result": None}
 
@@ -22,7 +31,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     kind, path = KINDS[kind_of(task)], scope.path(task)
     try:
         if not kind.is_taken(scope, task):
-            made = {"error": said} if (said := with_calls_made(task, None)) else {}
+            made = {"error": said} if (said := with_calls_made(task, calls_listed(task))) else {}
             return Outcome(patch=_NOT_TAKEN | made)
         fingerprint = kind.fingerprint(batch, scope, task)
         has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")

@@ -118,7 +118,20 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
     made = f"Before it was stopped, it had made calls that gave {shorten(', '.join(results), 600)}"
     of_steps = (calls_made(part["transcript"]) for _, part in walk([task]))
     said = redact(". ".join(filter(None, [made if results else None, *of_steps])))
-    error = ". ".join(filter(None, [why, said])) or None
+    return with_earlier_tries(task, ". ".join(filter(None, [why, said])) or None)
+
+
+def calls_listed(task: TaskRecord) -> str:
+    """The end of an owner's error, which is the only record of the calls that its failed tries had started."""
+    _, started, calls = (task["error"] or "").partition(STARTED)
+    return started + calls if task["owner"] and not task["children"] else ""
+
+
+def with_earlier_tries(task: TaskRecord, error: str | None) -> str | None:
+    """Add to a task's new error the calls that its owner had started before an edit reopened it or broke it off."""
+    # A task that is deleted without an error must not gain one from its old error: it would count as failed.
+    if error and (listed := calls_listed(task)) not in error:
+        error = f"{error.rstrip('.')}. {listed}"
     begun = [call["begun"] for call in task["calls"] if "begun" in call]
     is_listed = (with_calls_started(None, begun) or "") in (error or "")
     return error if is_listed else with_calls_started(error, begun)

@@ -358,3 +358,44 @@ def test_a_waiting_step_whose_item_an_edit_moves_is_told_of_its_calls(run, befor
     while "__interrupt__" in out:
         out = run.resume(agent, "yes")
     assert (out["status"], sorted(sent)) == ("completed", ["new", "old"])
+
+
+def clerk_after_one_try(run, ending):
+    """Its owner has made one call, and then `ending`. Asked again, it makes another and fails."""
+    replies = [tool_call("add", a=1, b=2), ending, tool_call("add", a=3, b=4), "FAILED: still down"]
+    agents = {"clerk": create_agent(ScriptedModel(replies), [*TOOLS, confirm])}
+    agent = create_plan_agent(None, TOOLS, agents=agents, checkpointer=InMemorySaver())
+    run(agent, given({"id": "o", "description": "Settle up", "owner": "clerk"}), interrupt_after=["executor"])
+    return agent
+
+
+@pytest.mark.parametrize("ending", ["FAILED: down", tool_call("confirm")], ids=["failed", "paused"])
+def test_an_owner_that_fails_after_an_edit_lists_the_calls_of_both_tries(run, ending):
+    agent = clerk_after_one_try(run, ending)
+    agent.update_state(THREAD, given({"id": "o", "status": "pending", "description": "Settle up now"}))
+    error = tasks(run(agent, None))["o"]["error"]
+    assert (error.count("add({'a': 1"), error.count("add({'a': 3")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "edit, then",
+    [
+        ([call("f", "fail"), {"id": "o", "blocked_by": ["f"]}], None),
+        (
+            [
+                call("e", "echo", value=0),
+                {"id": "o", "blocked_by": ["e"], "when": {"value": "${e}", "equals": 1}},
+            ],
+            None,
+        ),
+        ([], given(call("e", "echo", value=0))),
+    ],
+    ids=["blocked", "not taken", "cancelled"],
+)
+def test_a_reopened_owner_that_never_runs_again_still_lists_its_calls(run, edit, then):
+    agent = clerk_after_one_try(run, "FAILED: down")
+    agent.update_state(THREAD, given({"id": "o", "status": "pending"}, *edit))
+    run(agent, then)
+    task = tasks(agent.get_state(THREAD).values)["o"]
+    assert task["status"] in ("skipped", "deleted")
+    assert task["error"].count("add({'a': 1") == 1
