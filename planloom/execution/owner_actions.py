@@ -34,10 +34,12 @@ async def call_as_tool(
     text: str,
     driver: Driver,
     work: Callable[[str], Coroutine[Any, Any, Any]],
+    output_of: Callable[[CallRecord], Any],
     tell_the_plan: Callable[[str], None] | None,
 ) -> Any:
     """Run a role's action that stands for a guarded tool.
 
+    `output_of` reads a completed call that is not to be made again.
     If a plan runs it, `tell_the_plan` is given the text that a person puts in place of `text`.
     """
     first = text_parameter(tool)
@@ -55,7 +57,7 @@ async def call_as_tool(
         follow(same.get("edited_args"))
         if "error" in same:
             raise ToolException(same["error"])
-        return same["result"]
+        return output_of(same)
 
     if (same := known.take_earlier()) is not None:
         return reuse(same)

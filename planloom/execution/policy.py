@@ -1,7 +1,7 @@
 """The one step that every call passes, whatever kind of task makes it: allow it, ask a person, or deny it."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool, own_
 from planloom.execution.running_calls import RunningCalls
 from planloom.execution.scope import Scope
 from planloom.people import approvals
+from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver, Work
 from planloom.session.session import Session
 from planloom.state.turn import Request
@@ -94,6 +95,15 @@ class Reuse:
     """The call has been made, and this is what it gave."""
 
     returned: Returned
+
+
+@dataclass(frozen=True)
+class StandsFor:
+    """The tool that an action of a planning role stands for."""
+
+    tool: PreparedTool
+    as_own: Callable[[CallRecord], CallRecord]
+    """Gives a call of the tool, whoever made it, as it would be had the role's plan made it."""
 
 
 def text_parameter(tool: PreparedTool) -> str:
@@ -187,7 +197,7 @@ EDITS: ContextVar[list[dict[str, Any]]] = ContextVar("planloom_edits")
 """Takes the arguments that a person gave the running call after it had started, for its task's record."""
 RUNS_AN_ACTION = "planloom_action"
 """In the metadata of a tool by which a role's plan runs one of its actions."""
-STANDS_FOR: ContextVar[dict[str, PreparedTool]] = ContextVar("planloom_stands_for")
+STANDS_FOR: ContextVar[dict[str, StandsFor]] = ContextVar("planloom_stands_for")
 """By an action of the role that is planning, the tool with side effects that an agent above knows it as."""
 _REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")
 

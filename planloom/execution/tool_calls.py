@@ -201,10 +201,11 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
     place, tool = digest(batch.key, call.path, call.place), batch.tools[call.name]
     is_action = RUNS_AN_ACTION in (tool.tool.metadata or ())
     if behind := STANDS_FOR.get({}).get(call.name) if is_action else None:
-        known = above.actions_call(behind, call.args.get("text"), place)
+        known = above.actions_call(behind.tool, call.args.get("text"), place)
     else:
         known = above.owners_call(call.name, call.args, place, own_tool(tool))
     if (same := known.take_earlier() or known.take_unsaved()) is not None:
+        same = behind.as_own(same) if behind else same
         updates = [(call.path, update) for update in same.get("updates", ()) if is_action]
         return _reuse(same) | Outcome(updates=updates) if updates else _reuse(same)
 
@@ -212,7 +213,7 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
         outcome = await _make(batch, call)
         patch = outcome.get("patch", {})
         if (edited_args := patch.get("edited_args")) is not None and behind:
-            edited_args = {text_parameter(behind): as_text(edited_args.get("text"))}
+            edited_args = {text_parameter(behind.tool): as_text(edited_args.get("text"))}
         if status_of(outcome) == "completed" and _is_worth_remembering(batch, call, outcome):
             returned = Returned(patch["result"], text=outcome.get("text"), content=patch.get("content", []))
             known.completed(

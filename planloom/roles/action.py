@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 
+from planloom.calls.effects import Effects, as_update, effects_in
 from planloom.calls.facts import DECLARED_ABOVE
 from planloom.calls.reading import Reading
 from planloom.calls.results import Returned
@@ -16,13 +17,16 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.execution.owner_actions import call_as_tool, tool_behind
 from planloom.execution.owner_guard import OwnerGuard
-from planloom.execution.policy import DELEGATION, STANDS_FOR
+from planloom.execution.policy import DELEGATION, STANDS_FOR, StandsFor
 from planloom.options import Limits
+from planloom.plans.earlier_calls import CallRecord
 from planloom.providers.replies import reason_to_give_up
 from planloom.roles.context import complete_text, current_context
 from planloom.roles.message import Message
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 from planloom.tasks.values import as_text
+
+ADDRESSES = "planloom_addresses"
 
 
 class Action:
@@ -112,7 +116,11 @@ def custom_run(action: Action) -> Callable[[str], Any] | None:
 def side_effects_declared(actions: Sequence[Action]) -> Iterator[None]:
     """Tell a role's plan which of its actions stand for tools that an agent above knows to have side effects."""
     known = DECLARED_ABOVE.get()
-    acting = {one.name: tool for one in actions if (tool := _tool_behind(one)) and tool.name in known}
+    acting = {
+        one.name: StandsFor(tool, functools.partial(_as_a_plans_call, tool.name))
+        for one in actions
+        if (tool := _tool_behind(one)) and tool.name in known
+    }
     tokens = DECLARED_ABOVE.set(known.union(acting)), STANDS_FOR.set(acting)
     try:
         yield
@@ -157,6 +165,27 @@ def _restored(value: Any) -> Any:
     return value
 
 
+def _as_message(value: Any) -> Message:
+    return value if isinstance(value, Message) else Message("" if value is None else as_text(value))
+
+
+def _output_of(call: CallRecord) -> Any:
+    """A role's plan keeps an output's address apart from its text. Any other caller keeps them together."""
+    writes = dict(pair for one in effects_in(call.get("updates", ())) for pair in one.get("writes", ()))
+    if ADDRESSES not in writes:
+        return call["result"]
+    [address] = writes[ADDRESSES].values()
+    return Message(_as_message(call["result"]).content, **address)
+
+
+def _as_a_plans_call(tool: str, call: CallRecord) -> CallRecord:
+    if "updates" in call or "error" in call:
+        return call
+    output = _as_message(_restored(call["result"]))
+    address = Effects(writes=[(ADDRESSES, {tool: chosen_address(output)})])
+    return call | {"result": output.content, "updates": [as_update(address)]}
+
+
 def chosen_address(output: Message) -> dict[str, Any]:
     """What an action has said of its output's cause and readers."""
     return output.model_dump(include={"cause_by", "send_to"}, exclude_unset=True)
@@ -179,11 +208,9 @@ async def perform(
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(
             await call_as_tool(
-                guard, tool, text, driver, functools.partial(_run, work, driver), tell_the_plan
+                guard, tool, text, driver, functools.partial(_run, work, driver), _output_of, tell_the_plan
             )
         )
     else:
         value = await _run(work, driver, text)
-    if isinstance(value, Message):
-        return value
-    return Message("" if value is None else as_text(value))
+    return _as_message(value)

@@ -17,14 +17,13 @@ from planloom.graphs.agent import PlanAgent, create_plan_agent
 from planloom.models import prompts
 from planloom.models.resolve import ModelLike, resolve_model
 from planloom.options import require_number
-from planloom.roles.action import Action, chosen_address, custom_run, known_as, perform
+from planloom.roles.action import ADDRESSES, Action, chosen_address, custom_run, known_as, perform
 from planloom.roles.message import USER, USER_REQUIREMENT, Message, names_of
 from planloom.runtime.driver import AWAITING, BLOCKING, run_blocking
 from planloom.tasks.values import as_text
 
 Mode = Literal["react", "by_order", "plan_and_act"]
 ActionLike = Action | type[Action]
-ADDRESSES = "planloom_addresses"
 
 
 class RoleDefinition:

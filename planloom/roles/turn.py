@@ -21,9 +21,9 @@ from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
 from planloom.plans.earlier_calls import plan_of
 from planloom.providers.replies import read_json
-from planloom.roles.action import Action, chosen_address, known_as, perform, side_effects_declared
+from planloom.roles.action import ADDRESSES, Action, chosen_address, known_as, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
-from planloom.roles.definition import ADDRESSES, RoleDefinition
+from planloom.roles.definition import RoleDefinition
 from planloom.roles.message import Message, MessageRecord
 from planloom.runtime.driver import Driver
 from planloom.runtime.node import SyncAsyncNode, router

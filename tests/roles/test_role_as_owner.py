@@ -268,3 +268,22 @@ def test_an_iterator_inside_an_actions_result_keeps_its_items(run):
     )
     out = run(agent, {"tasks_context": {"program": 'answer(helper("Pay"))'}})
     assert "ANN" in out["messages"][-1].text
+
+
+@pytest.mark.parametrize("second", ["by_order", "plan_and_act"])
+@pytest.mark.parametrize("first", ["direct", "by_order", "plan_and_act"])
+def test_a_reused_call_keeps_its_address_whoever_made_it(run, first, second):
+    paid, filed = [], []
+    pay = payment(paid)
+    clerk = Role("Cy", actions=[Action("File", run=filed.append)], watch=[])
+    agents = {
+        mode: create_environment([paying_role(mode, pay), clerk]) for mode in ("by_order", "plan_and_act")
+    }
+    model = ScriptedModel(
+        planner=[plan(call("a", "pay", text="ann") if first == "direct" else JOB | {"owner": first})],
+        replanner=[plan(JOB | {"id": "again", "owner": second}, answer="${again}")],
+        reviewer=[REVISE, SATISFIED],
+    )
+    options = {"pay": ToolOptions(side_effects=True)}
+    run(create_plan_agent(model, [pay], agents=agents, tool_options=options), {"messages": "Go"})
+    assert (paid, filed) == (["ann"], ["paid"] * (1 if first == "direct" else 2))
