@@ -148,7 +148,7 @@ class Delivery:
         return cleared.comes_first and (self._is_at_approval or not await self._answered(cleared.stand_in.id))
 
     async def _check_not_answered(self, answers: Mapping[str, Any]) -> None:
-        """A named checkpoint shows answered requests too. At an old one, LangGraph would run all that followed again."""
+        """A named checkpoint shows answered requests too. At an old one, LangGraph would repeat what followed."""
         for key in answers:
             if (earlier := await self._answered(key)) is None:
                 continue
