@@ -58,7 +58,7 @@ def test_a_cancelled_call_pauses_the_run(run, then, decision, status, result, st
 
     agent = create_plan_agent(None, [pay], middleware=[in_time], at_most_once=["pay"], **saved())
     out = run(agent, given(call("a", "pay")))
-    assert [request["name"] for request in requests(out)] == ["unknown_outcome"]
+    assert [name for name, _ in requests(out)] == ["unknown_outcome"]
     out = run.resume(agent, {"decisions": [decision]})
     assert (out["status"], results(out).get("a"), made) == (status, result, ["pay"] * starts)
 
@@ -83,7 +83,7 @@ def test_so_does_one_that_is_left_running(run):
     with ThreadPoolExecutor(1) as pool:
         out = run(agent, given(call("a", "pay")))
         released.set()
-        assert [request["name"] for request in requests(out)] == ["unknown_outcome"]
+        assert [name for name, _ in requests(out)] == ["unknown_outcome"]
         pool.submit(int).result(WAIT)  # The call has ended, and its mark holds the result.
         out = run.resume(agent, {"decisions": [{"type": "approve"}]})
     assert (out["status"], results(out)["a"], made) == ("completed", "paid", ["pay"])
