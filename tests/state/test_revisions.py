@@ -47,7 +47,7 @@ def test_the_same_failed_call_is_new_work_once():
 def test_a_failure_stays_on_the_record_until_a_call_is_made_in_its_place():
     _, tasks = revised()
     assert (tasks["broken"]["status"], tasks["waiting"]["status"]) == ("failed", "deleted")
-    revision, tasks = revised(call("other", "echo", value=0))
+    revision, tasks = revised(call("other", "add", a=1, b=0))
     assert (mended(list(tasks.values()), {}), revision.drops_a_failure) == ([], True)
     tasks["other"] |= {"status": "completed", "finished_at": 1.0}
     assert [(one["id"], one["status"]) for one in mended(list(tasks.values()), {})] == [("broken", "deleted")]
