@@ -306,11 +306,8 @@ class _Reader:
             raise PlanError([_THOUGHT_OR_EXAMPLE])
         if word:
             return self._ending(word, words, reply)
-        if (
-            settings.like_create_agent
-            and _is_prose(text)
-            and not (reply.tool_calls or reply.invalid_tool_calls)
-        ):
+        takes_prose = settings.like_create_agent or _IN_PROSE.match(text)  # As in `**ANSWER: Three.**`
+        if takes_prose and _is_prose(text) and not (reply.tool_calls or reply.invalid_tool_calls):
             return self._ending(_word_of_prose(text), text, reply)
         if fault := ending_fault(reply):
             raise PlanError([fault])

@@ -85,6 +85,22 @@ def test_a_question_counts_after_quoted_data_and_in_bold(run, reply, is_reworded
     assert run(reviewed_by(reply), GOAL)["status"] == "needs_input"
 
 
+@pytest.mark.parametrize("middleware", [[], [after_model(lambda state, runtime: None)]])
+@pytest.mark.parametrize(
+    ("reply", "status"),
+    [
+        ("**ANSWER: Three.**", "completed"),
+        ("**QUESTION: Which one?**", "needs_input"),
+        ("**UNABLE: None is left.**", "partial"),
+        ("**ANSWER: Three.**\n**UNABLE: None was sent.**", "partial"),
+    ],
+)
+def test_a_marker_in_a_bold_line_counts_where_plain_words_do_not(run, reply, status, middleware):
+    out = run(create_plan_agent(ScriptedModel([LOOK, reply]), [add], middleware=middleware), GOAL)
+    assert (out["status"], out["usage"]["model_calls"]) == (status, 2)
+    assert answer(out).startswith(reply)
+
+
 @pytest.mark.parametrize(
     ("reply", "status"),
     [("**QUESTION: Which one?**", "needs_input"), ("A quiz:\n**QUESTION: What is 1 + 2?**", "completed")],
