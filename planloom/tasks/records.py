@@ -117,8 +117,9 @@ def with_calls_made(task: TaskRecord, why: str | None) -> str | None:
     ]
     made = f"Before it was stopped, it had made calls that gave {shorten(', '.join(results), 600)}"
     of_steps = (calls_made(part["transcript"]) for _, part in walk([task]))
-    said = redact(". ".join(filter(None, [made if results else None, *of_steps])))
-    return with_earlier_tries(task, ". ".join(filter(None, [why, said])) or None)
+    said = map(redact, filter(None, [made if results else None, *of_steps]))
+    unsaid = (sentence for sentence in said if sentence not in (why or ""))
+    return with_earlier_tries(task, ". ".join(filter(None, [why, *unsaid])) or None)
 
 
 def calls_listed(task: TaskRecord) -> str:

@@ -114,6 +114,13 @@ def test_a_task_that_is_skipped_after_its_call_says_so(office, change):
     assert 'it had made calls that gave "receipt 1"' in skipped["error"]
 
 
+def test_it_says_so_once_when_a_later_plan_drops_it(office):
+    script = {"reviewer": [REVISE, SATISFIED], "replanner": [plan(call("b2", "pay", amount=2))]}
+    office.start(PAYMENTS["direct"], script=script)
+    out = office.edit(call("n", "fail"), {"id": "b", "blocked_by": ["n"]})
+    assert tasks(out)["b"]["error"].count("it had made calls") == 1
+
+
 def test_so_does_one_that_a_new_request_cancels(run):
     office = Office(run, "with the answer")
     office.start(PAYMENTS["direct"])
