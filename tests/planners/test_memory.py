@@ -145,6 +145,17 @@ def test_numbers_go_into_an_expression():
     assert answer(agent.ask("What is 20% of 50?")) == "10"
 
 
+@pytest.mark.parametrize("unit", ["%", " %", " percent", " per cent"])
+@pytest.mark.parametrize(
+    "task", [call("t1", "calculator", expression="250 / 10"), call("t1", "divide", a=250, b=10)]
+)
+def test_a_tenth_is_not_taken_for_the_rate_of_ten_percent(task, unit):
+    agent = Agent()
+    agent.teach(f"What is 10{unit} of 250?", task)
+    assert answer(agent.ask(f"What is 20{unit} of 250?")) == MISS
+    assert float(answer(agent.ask(f"What is 10{unit} of 70?"))) == 7
+
+
 @pytest.mark.parametrize(
     ("taught", "requests"),
     [

@@ -22,6 +22,8 @@ from planloom.tasks.records import Patch, as_planned, is_direct
 
 _MAX_SLOTS = 12
 _LONE_NUMBER = re.compile(rf"(?<![A-Za-z0-9_.@-])(?<![0-9][,:])-?{NUMBER}(?![A-Za-z0-9_@-]|[.,:][0-9])")
+_A_TENTH = re.compile(r"10 ?(?:[%％]|per ?cent)", re.IGNORECASE)
+"""A plan may divide by this rate, which is right for no other."""
 
 
 class UnsureError(Exception):
@@ -85,7 +87,7 @@ def _candidates(request: str, texts: set[str]) -> list[Span]:
     for number in _LONE_NUMBER.finditer(request):
         value = language.read_number(number[0])
         # Of two alike numbers, nothing tells which the plan means.
-        if value is not None and mentions[abs(value)] == 1:
+        if value is not None and mentions[abs(value)] == 1 and not _A_TENTH.match(request, number.start()):
             found.append(Span(*number.span(), value, "number", f"-{NUMBER}" if value < 0 else NUMBER))
     spans: list[Span] = []
     for span in sorted(found, key=lambda span: (span.start, -span.end)):
