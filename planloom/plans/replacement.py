@@ -50,7 +50,7 @@ def are_replaced(
     for number in _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects):
         made = calls_with((task for task in tasks if plan_of(task) > number), "completed")
         unreached, unfilled = unreached_calls(as_of(number, tasks), around, made)
-        spare = _spare(calls, acts, _used_up(unreached, number, tasks, side_effects), side_effects)
+        spare = _spare(calls, acts, _used_up(unreached, acts, number, tasks, side_effects), side_effects)
         beyond = functools.partial(_standing_in, spare, [*failed, *caught], retries, steps, side_effects)
         if len(beyond(unreached)) < needed and not beyond(unreached + unfilled):
             return False
@@ -108,11 +108,16 @@ def _corrections_needed(tries: Sequence[tuple[int, str | None]]) -> float:
 
 
 def _used_up(
-    unreached: Sequence[Unreached], plan: int, tasks: Sequence[TaskRecord], side_effects: SideEffects
+    unreached: Sequence[Unreached],
+    acts: Sequence[TaskRecord],
+    plan: int,
+    tasks: Sequence[TaskRecord],
+    side_effects: SideEffects,
 ) -> set[str]:
     """The tools that have had no more new calls since `plan` than it was still certain to make.
 
     A model may word those calls anew, and only their number then shows that it left out the one that failed.
+    If the failed `acts` all came later, they may be such calls, and the tool that failed in `plan` is settled.
     """
     earlier = [task for task in tasks if plan_of(task) <= plan]
     done = all_acts(calls_with(earlier, "completed"), "completed", side_effects)
@@ -129,6 +134,13 @@ def _used_up(
         if call.is_certain and not any(call.may_be(words) for _, words in done)
         for tool in call.tools
     )
+    failed = all_acts(acts, "failed", side_effects)
+    is_old = any(part in acts for _, part in walk(earlier))
+    if not is_old and begun.isdisjoint(work for work, _ in failed if work):
+        due -= Counter(words[0] for _, words in failed)
+        own = calls_with((task for task in earlier if plan_of(task) == plan), "failed", "deleted")
+        for tool in {words[0] for work, words in all_acts(own, "failed", side_effects) if work}:
+            del due[tool]
     return {tool for tool in due if made[tool] <= due[tool]}
 
 

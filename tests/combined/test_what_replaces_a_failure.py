@@ -612,3 +612,65 @@ def test_a_call_that_was_certain_to_come_replaces_no_failure_however_it_is_worde
 def test_a_call_that_might_not_have_come_is_not_owed(run, plans):
     agent = agent_with(*(program(*lines) for lines in plans), program("send('di')", SENT))
     assert run(agent, GOAL)["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    "plans",
+    [
+        [
+            program("pay('a')", "send('nobody')", "send('cy')"),
+            program("pay('b')", "send('nobody')", "send('cy')"),
+        ],
+        [
+            program(
+                "for to in ['a', 'b']:",
+                "    pay(to)",
+                "    send('nobody' if to == 'b' else to)",
+                "send('cy')",
+            ),
+            program("pay('z')", "send('z')", "pay('b')", "send('nobody')", "send('cy')"),
+        ],
+        [
+            plan(
+                call("a", "pay", to="a"),
+                sending("b", "nobody", blocked_by=["a"]),
+                sending("c", "cy", blocked_by=["b"]),
+            ),
+            plan(
+                call("a2", "pay", to="b"),
+                sending("b", "nobody", blocked_by=["a2"]),
+                sending("c", "cy", blocked_by=["b"]),
+            ),
+        ],
+        [
+            program("pay('a')", "send('nobody')", "send('cy')"),
+            program("pay('b')", "send('nobody')"),
+        ],
+        [
+            program("for to in ['a', 'b', 'c']:", "    send(to)"),
+            program("post('a, b, c')", "send('nobody')", "send('cy')"),
+        ],
+    ],
+    ids=["program", "loop", "json", "one at a time", "another way"],
+)
+@pytest.mark.parametrize(
+    ("last", "status"), [(["send('di')", "send('cy')"], "completed"), (["send('Dear Cy')"], "partial")]
+)
+def test_a_call_that_was_due_and_then_failed_can_be_corrected(run, plans, last, status):
+    def pay(to: str):
+        if to == "a":
+            raise ValueError("no such account")
+
+    def send(to: str):
+        if to in ("a", "nobody"):
+            raise ValueError("no such address")
+
+    left = iter([*plans, program(*last, SENT)])
+    options = dict.fromkeys(["pay", "send"], ToolOptions(side_effects=True))
+    model = ScriptedModel(lambda _: next(left, "ANSWER: Done."))
+    assert run(create_plan_agent(model, [pay, send, post], tool_options=options), GOAL)["status"] == status
+
+
+def test_a_correction_that_fails_is_not_taken_for_a_call_that_was_due(run):
+    plans = program("pay('a')", "pay('cy')"), program("pay('b')"), program("pay('Dear Cy')", SENT)
+    assert run(paying(*plans, down=[True, True]), GOAL)["status"] == "partial"
