@@ -37,7 +37,10 @@ def summarized_by(reply):
 
 
 @pytest.mark.parametrize("build", [reviewed_by, summarized_by])
-@pytest.mark.parametrize("reply", [*GIVING_UP, "Unable: None is left.", "`UNABLE:` None is left."])
+@pytest.mark.parametrize(
+    "reply",
+    [*GIVING_UP, "Unable: None is left.", "`UNABLE:` None is left.", "Unable: None is left.\nANSWER: Three."],
+)
 def test_giving_up_counts_after_quoted_data_and_in_bold(run, build, reply):
     out = run(build(reply), GOAL)
     assert ending(out) == ("partial", "review_unsatisfied")
@@ -93,6 +96,7 @@ def test_a_question_counts_after_quoted_data_and_in_bold(run, reply, is_reworded
         ("**QUESTION: Which one?**", "needs_input"),
         ("**UNABLE: None is left.**", "partial"),
         ("**ANSWER: Three.**\n**UNABLE: None was sent.**", "partial"),
+        ("**UNABLE: None was sent.**\nANSWER: Three.", "partial"),
     ],
 )
 def test_a_marker_in_a_bold_line_counts_where_plain_words_do_not(run, reply, status, middleware):
