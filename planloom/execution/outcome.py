@@ -52,6 +52,8 @@ class Outcome(TypedDict, total=False):
     text: str
     call: str
     """A model step's tool call, as people read it."""
+    step: str
+    """The `lasting_path` of the model step that this is a piece of, where that differs from its path."""
     requests: list[Request]
     updates: list[tuple[str, dict[str, Any]]]
     """Writes to `tasks_context` that tools asked for, each with the task that asked."""

@@ -50,8 +50,8 @@ class Recovery:
         self._ran: set[str] = set()
         self._cut_short: dict[str, Saved] = {}
         """By its key, what each batch that an edit cut short had saved, oldest first."""
-        self.plan_changes: dict[str, list[CallRecord]] = {}
-        """By a model step's path, its left-over calls that changed the plan. No result is kept to stop a repeat."""
+        self.steps_calls: dict[str, list[CallRecord]] = {}
+        """By a model step's `lasting_path`, its left-over calls that may have acted or that changed the plan."""
         self.edited = {name for names in session.turn.left_over.values() for name in names}
         """The top-level tasks that did some work before an edit."""
         self._tasks = {task["id"]: task for task in current_tasks(session.state)}
@@ -85,8 +85,8 @@ class Recovery:
         self._cut_short = left_over | {self._session.turn.batch_key: await passed_over(self._session)}
         for saved in left_over.values():
             self._results |= _results(map(_without_effects, saved.outcomes))
-            for path, call in _plan_changes(saved.outcomes):
-                self.plan_changes.setdefault(path, []).append(call)
+            for path, call in _steps_calls(saved.outcomes):
+                self.steps_calls.setdefault(path, []).append(call)
         self._release()
         if self._session.was_edited:
             await self.recover()
@@ -331,11 +331,12 @@ def _results(outcomes: Iterable[Outcome]) -> _Results:
     return {(o["key"], o["digest"]): o for o in outcomes if "digest" in o and is_final(o)}
 
 
-def _plan_changes(outcomes: Iterable[Outcome]) -> Iterator[tuple[str, CallRecord]]:
+def _steps_calls(outcomes: Iterable[Outcome]) -> Iterator[tuple[str, CallRecord]]:
     for outcome in outcomes:
-        if outcome.get("leaf") and any(changes_the_plan(update) for _, update in outcome.get("updates", ())):
-            path, calls = outcome["key"].rpartition("#")[0], outcome.get("patch", {}).get("calls", ())
-            yield from ((path, call) for call in calls if "keys" not in call)
+        if outcome.get("leaf") and (path := outcome.get("step") or outcome["key"].rpartition("#")[0]):
+            edits = any(changes_the_plan(update) for _, update in outcome.get("updates", ()))
+            calls = outcome.get("patch", {}).get("calls", ())
+            yield from ((path, call) for call in calls if edits or "keys" in call)
 
 
 def _without_effects(outcome: Outcome) -> Outcome:

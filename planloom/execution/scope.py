@@ -29,9 +29,16 @@ class Scope:
     """What that task was shown."""
     items: tuple[Any, ...] = ()
     """The item of each loop that these tasks lie in. A path has only its index, which an edit can give to another."""
+    item_path: tuple[str, str] = ("", "")
+    """The path of the innermost `for_each` item that these tasks lie in, and its `lasting_path`."""
 
     def path(self, task: TaskRecord) -> str:
         return f"{self.prefix}{task['id']}"
+
+    def lasting_path(self, task: TaskRecord) -> str:
+        """The path with each `for_each` item's value for its index, so it stays the same when an edit moves one."""
+        path, lasting = self.item_path
+        return lasting + self.path(task).removeprefix(path)
 
     def first_path(self, task: TaskRecord) -> str:
         seen = {task["id"]}

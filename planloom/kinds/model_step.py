@@ -52,15 +52,17 @@ class ModelStep(Kind):
         return description_faults(task, rules, needs_model=True)
 
     async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
-        if changes := batch.recovery.plan_changes.get(scope.path(task)):
-            task = task | {"calls": merged(changes, task["calls"])}
         return await _Loop(batch, scope, task, fingerprint).run()
 
 
 class _Loop:
     def __init__(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> None:
+        self._path, self._lasting_path = scope.path(task), scope.lasting_path(task)
+        self._left_over = batch.recovery.steps_calls.get(self._lasting_path, [])
+        # The others are on the top-level task's record. These have no key, so only a prompt stops a repeat.
+        if changes := [call for call in self._left_over if "keys" not in call]:
+            task = task | {"calls": merged(changes, task["calls"])}
         self._batch, self._scope, self._task, self._fingerprint = batch, scope, task, fingerprint
-        self._path = scope.path(task)
         earlier = task["transcript"] if task["digest"] == fingerprint else []
         self._transcript = {entry["key"]: cast(Outcome, entry) for entry in earlier}
         self._new: list[Outcome] = []
@@ -91,7 +93,7 @@ class _Loop:
         form = structured.asks_for(task["output"]) if task["output"] is not None else None
         # An item that has moved in its list brings its transcript along, but replays only what lies at its path.
         this_try = {call["id"] for call in self._calls(f"{self._path}#")}
-        earlier = (call for call in task["calls"] if call["id"] not in this_try)
+        earlier = (call for call in merged(self._left_over, task["calls"]) if call["id"] not in this_try)
         before = calls_so_far(earlier, batch.scope.records.values(), self._budget // 2)
         self._messages = [self._with_media(prompts.join(prompts.today(), text, before, ending, form))]
         started = batch.started(self._path, task)
@@ -295,6 +297,8 @@ class _Loop:
             outcome = await work()
         except InputError as error:  # Raised further, it would leave the step's calls off the record.
             outcome = failed(error)
+        if self._lasting_path != self._path:
+            outcome = outcome | Outcome(step=self._lasting_path)
         return outcome | Outcome(digest=fingerprint)
 
 

@@ -360,6 +360,46 @@ def test_a_waiting_step_whose_item_an_edit_moves_is_told_of_its_calls(run, befor
     assert (out["status"], sorted(sent)) == ("completed", ["new", "old"])
 
 
+@pytest.mark.parametrize("how", ["mail", "TaskCreate"])
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    ("before", "then", "mails"),
+    [
+        (["old"], ["new", "old"], ["new", "old"]),
+        (["gone", "old"], ["old"], ["gone", "old"]),
+        (["gone", "old"], ["old", "old"], ["gone", "old", "old"]),
+    ],
+)
+def test_so_is_one_that_is_cut_short_and_no_other_item_is(run, how, is_nested, before, then, mails):
+    sent, wording = [], itertools.count()
+
+    def mail(to: str, text: str):
+        """Send a mail."""
+        sent.append(to)
+
+    def step(made):
+        job, prompt = told_to(made.messages)
+        done = [message.name for message in made.messages if message.type == "tool"]
+        if done or f"{how}(" in prompt:
+            return "Sent." if "confirm" in done else tool_call("confirm")
+        args = {"to": job, "text": f"Hi {next(wording)}"}
+        return tool_call(how, **(args if how == "mail" else {"subject": job, "tool": "mail", "args": args}))
+
+    agent = create_plan_agent(
+        ScriptedModel(executor=step, summarizer=["Done."]),
+        [mail, confirm, *task_tools()],
+        models={"reviewer": None},
+        checkpointer=InMemorySaver(),
+    )
+    each = {"subtasks": [{"id": "x", "subject": "${item}"}]} if is_nested else {"subject": "${item}"}
+    run(agent, given({"id": "s", "for_each": "${inputs.names}"} | each) | {"inputs": {"names": before}})
+    agent.update_state(THREAD, {"inputs": {"names": then}})
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, {pause.id: "yes" for pause in out["__interrupt__"]})
+    assert (out["status"], sorted(sent)) == ("completed", mails)
+
+
 def clerk_after_one_try(run, ending):
     """Its owner has made one call, and then `ending`. Asked again, it makes another and fails."""
     replies = [tool_call("add", a=1, b=2), ending, tool_call("add", a=3, b=4), "FAILED: still down"]
