@@ -23,6 +23,7 @@ from langgraph.pregel import Pregel
 
 from planloom.adapter.wrappers import PLAIN_TRIES, Tries, always_runs_a_graph, graphs_in, parts_of, with_parts
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
+from planloom.runtime.loose_ends import LooseEnds
 from planloom.runtime.signals import Signals
 
 Execute = Callable[[ToolCallRequest], Coroutine[Any, Any, Any]]
@@ -164,25 +165,31 @@ def _raise_last(node: Any, is_wrapped: bool) -> None:
 
 def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Callable[..., Any]) -> Any:
     """The hook asks a person from inside the middleware, which must not take the pause for an error."""
-    signals = Signals()
+    signals, ends = Signals(), LooseEnds()
 
     def handler(changed: ToolCallRequest) -> Any:
-        with signals.passing(keeps_result=True):
+        with signals.passing(keeps_result=True), ends.of_a_call():
             return execute(changed)
 
-    with signals.passing():
-        return middleware(request, handler)
+    async def run() -> Any:
+        async with ends.seen_to(BLOCKING):
+            with signals.passing():
+                return middleware(request, handler)
+
+    return run_blocking(run())
 
 
 async def _awrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Execute) -> Any:
-    signals = Signals()
+    signals, ends = Signals(), LooseEnds()
 
     async def handler(changed: ToolCallRequest) -> Any:
-        with signals.passing(keeps_result=True):
+        with signals.passing(keeps_result=True), ends.of_a_call():
+            await ends.see_to_cancelled(AWAITING)
             return await execute(changed)
 
-    with signals.passing():
-        return await middleware(request, handler)
+    async with ends.seen_to(AWAITING):
+        with signals.passing():
+            return await middleware(request, handler)
 
 
 class WrappedTool:

@@ -95,7 +95,7 @@ async def once(
     look: Look,
     invoke: Invoke,
     writes: list[dict[str, Any]],
-    unended: Unended | None = None,
+    unended: Unended,
 ) -> Returned:
     """Make the call unless it was started before in this turn.
 
@@ -132,7 +132,7 @@ async def once(
                 raise ToolException(reason)
         batch.stop.check_saves()
         batch.session.meter.reserve("tool_calls")
-        return await _start(marks, last.starts + 1, tool, invoke, writes, unended or Unended())
+        return await _start(marks, last.starts + 1, tool, invoke, writes, unended)
 
 
 def _displaced(other: Mark, verdict: Reuse | Deny) -> str:

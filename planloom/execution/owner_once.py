@@ -11,7 +11,7 @@ from planloom.adapter.task_calls import start_at
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
-from planloom.execution.at_most_once import UnknownOutcomeError, marks_for, once
+from planloom.execution.at_most_once import Unended, UnknownOutcomeError, marks_for, once
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.owner_outputs import for_the_mark
 from planloom.execution.policy import Call, CallDeniedError, Deny
@@ -19,6 +19,7 @@ from planloom.options import Limits
 from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.runtime.driver import Driver
+from planloom.runtime.loose_ends import check_after_middleware
 from planloom.runtime.meter import Meter
 from planloom.state.turn import Request
 from planloom.tasks.records import full
@@ -57,11 +58,22 @@ async def call_once(
         places = []
     # The owner's calls are counted against the budgets as they start, and must not be counted here too.
     batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
+    unended, can_pause = Unended(), guard.can_pause
+
+    async def ask_if_unended(driver: Driver) -> None:
+        """What the owner's middleware says in the call's place is a guess. A resume brings the answer to the mark."""
+        for request in unended.questions:
+            if not can_pause:
+                raise _cannot_ask(guard, tool)
+            guard.questions.unknown_at.add((origin, own_place))
+            await _settle(guard, tool, request, driver)
+
+    check_after_middleware(ask_if_unended)
     while True:
         place = places.pop(0) if places else own_place
         here = Call(batch.scope, full({"id": guard.path}), tool.name, look.seen, place)
         try:
-            known = await once(batch, driver, here, tool, look, call, writes=[])
+            known = await once(batch, driver, here, tool, look, call, writes=[], unended=unended)
         except UnknownOutcomeError as unknown:
             request = unknown.request
         except ToolException:
@@ -70,9 +82,8 @@ async def call_once(
             return outputs[-1]  # The tool reported its failure in a message, which is for the owner.
         else:
             return outputs[-1] if outputs else as_output(known)
-        if not guard.can_pause:
-            guard.denied = Deny(f"how {tool.name} ended is unknown, and {guard.owner} cannot pause to ask")
-            raise CallDeniedError(guard.denied.reason, guard.denied.cause)
+        if not can_pause:
+            raise _cannot_ask(guard, tool)
         marks = marks_for(batch, driver, here, tool, look)
         is_own = request["digest"] == marks.new.call
         waiting = (origin, own_place if is_own else place)
@@ -95,6 +106,11 @@ async def call_once(
                 "arguments, in place of a call that a person did not let run again"
             )
             raise CallDeniedError(guard.denied.reason, guard.denied.cause)
+
+
+def _cannot_ask(guard: OwnerGuard, tool: PreparedTool) -> CallDeniedError:
+    guard.denied = Deny(f"how {tool.name} ended is unknown, and {guard.owner} cannot pause to ask")
+    return CallDeniedError(guard.denied.reason, guard.denied.cause)
 
 
 async def _settle(guard: OwnerGuard, tool: PreparedTool, request: Request, driver: Driver) -> Decision:

@@ -6,13 +6,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 
 from planloom import create_plan_agent
-from tests.combined.test_outside_code import saved
-from tests.support.harness import call, given, requests, results
+from planloom.testing import ScriptedModel, tool_call
+from tests.combined.test_outside_code import JOB, saved
+from tests.support.harness import call, given, requests, results, tasks
 
 WAIT = 10
 SUPPLY = {"type": "edit", "edited_action": {"name": "unknown_outcome", "args": {"result": "R-7"}}}
@@ -87,3 +91,109 @@ def test_so_does_one_that_is_left_running(run):
         pool.submit(int).result(WAIT)  # The call has ended, and its mark holds the result.
         out = run.resume(agent, {"decisions": [{"type": "approve"}]})
     assert (out["status"], results(out)["a"], made) == ("completed", "paid", ["pay"])
+
+
+def clerk_with_a_time_limit(made, then, kind="agent", slow_calls=1, **options):
+    """Told that a payment was too slow, its model pays again in other words."""
+    limits = []
+
+    @tool
+    async def pay(memo: str):
+        """Pay."""
+        made.append(memo)
+        if len(made) <= slow_calls:
+            limits[-1].reschedule(0)
+            await asyncio.sleep(WAIT)
+        return "paid"
+
+    async def in_time(request, handler):
+        try:
+            async with asyncio.timeout(None) as limit:
+                limits.append(limit)
+                return await handler(request)
+        except TimeoutError:
+            if then == "raises":
+                raise
+            if then == "answers":
+                return ToolMessage("too slow", tool_call_id=request.tool_call["id"], status="error")
+            return await handler(request.override(tool_call=request.tool_call | {"args": {"memo": "post"}}))
+
+    def reply(asked):
+        last = asked.messages[-1]
+        if last.type != "tool":
+            return tool_call("pay", memo="rent")
+        return tool_call("pay", memo="rent, again") if last.text == "too slow" else last.text
+
+    if kind == "agent":
+        clerk = create_agent(ScriptedModel(reply), [pay], middleware=[wrap_tool_call(in_time)], **options)
+    else:
+        asking = AIMessage("", tool_calls=[{"name": "pay", "args": {"memo": "rent"}, "id": "1"}])
+        steps = [
+            ("ask", lambda _: {"messages": [asking]}),
+            ("tools", ToolNode([pay], awrap_tool_call=in_time)),
+            ("say", lambda state: {"messages": [AIMessage(state["messages"][-1].text)]}),
+        ]
+        clerk = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "ask").compile(**options)
+    return create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **saved())
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+@pytest.mark.parametrize("kind", ["agent", "graph"])
+@pytest.mark.parametrize("then", ["raises", "answers", "falls back"])
+@pytest.mark.parametrize(
+    ("decisions", "status", "result", "starts"),
+    [
+        ([{"type": "approve"}], "completed", "paid", 2),
+        ([{"type": "reject"}], "failed", None, 1),
+        ([SUPPLY], "completed", "R-7", 1),
+        ([{"type": "approve"}, SUPPLY], "completed", "R-7", 2),
+    ],
+)
+def test_so_does_one_that_an_owners_hook_cancels(run, kind, then, decisions, status, result, starts):
+    made = []
+    agent = clerk_with_a_time_limit(made, then, kind, slow_calls=len(decisions))
+    out = run(agent, JOB)
+    for decision in decisions:
+        # A bare tool node's call is saved apart from its hook, so on resume it asks again under its own id.
+        for _ in range(2 if kind == "graph" else 1):
+            assert [name for name, _ in requests(out)] == ["unknown_outcome"]
+            out = run.resume(agent, {"decisions": [decision]})
+    assert (out["status"], results(out).get("job"), made) == (status, result, ["rent"] * starts)
+
+
+@pytest.mark.filterwarnings("ignore:.*checkpointer=False")
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+@pytest.mark.parametrize("then", ["raises", "answers", "falls back"])
+def test_an_owner_that_cannot_pause_fails_there(run, then):
+    made = []
+    out = run(clerk_with_a_time_limit(made, then, checkpointer=False), JOB)
+    assert "how pay ended is unknown" in tasks(out)["job"]["error"]
+    assert made == ["rent"]
+
+
+@pytest.mark.parametrize("run", ["sync"], indirect=True)
+def test_a_call_that_an_owners_hook_leaves_running_pauses_the_run(run):
+    made, started, released = [], threading.Event(), threading.Event()
+
+    def pay():
+        """Pay."""
+        made.append("pay")
+        started.set()
+        released.wait(WAIT)
+        return "paid"
+
+    @wrap_tool_call
+    def in_time(request, handler):
+        future = pool.submit(contextvars.copy_context().run, handler, request)
+        started.wait(WAIT)
+        return future.result(WAIT if released.is_set() else 0)
+
+    clerk = create_agent(ScriptedModel([tool_call("pay"), "Paid."]), [pay], middleware=[in_time])
+    agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **saved())
+    with ThreadPoolExecutor(1) as pool:
+        out = run(agent, JOB)
+        released.set()
+        assert [name for name, _ in requests(out)] == ["unknown_outcome"]
+        pool.submit(int).result(WAIT)
+        out = run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (out["status"], made) == ("completed", ["pay"])
