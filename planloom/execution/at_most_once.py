@@ -61,10 +61,15 @@ class Unended:
     def questions(self) -> list[Request]:
         return [*self._running, *self._cancelled]
 
-    def check(self) -> None:
-        """No other call may take the place of one that was cancelled, since that one may have acted."""
-        if self._cancelled:
-            raise UnknownOutcomeError(self._cancelled[0])
+    def check(self, tool: PreparedTool) -> None:
+        """Raise if a call of `tool` would take the place of one that may have acted.
+
+        Beside one that still runs, a hook may look something up, or make another part of that call.
+        """
+        may_act = tool.side_effects is not False
+        others = [running for running in self._running if may_act and running["tool"] != tool.name]
+        if replaced := self._cancelled or others:
+            raise UnknownOutcomeError(replaced[0])
 
 
 def as_raised(error: StoreError) -> Exception:

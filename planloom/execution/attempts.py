@@ -168,7 +168,7 @@ class Attempts:
     ) -> Returned:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
         batch = self._batch
-        self._unended.check()
+        self._unended.check(tool)
         is_marked = starts_at_most_once(batch, tool.name)
         tool.check(args := with_lists(args) if is_marked else args)
         invoke: Invoke = functools.partial(self._invoke, driver, tool, args, runtime)

@@ -67,8 +67,14 @@ def test_a_cancelled_call_pauses_the_run(run, then, decision, status, result, st
     assert (out["status"], results(out).get("a"), made) == (status, result, ["pay"] * starts)
 
 
-def test_so_does_one_that_is_left_running(run):
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_so_does_one_that_is_left_running(run, falls_back):
     made, started, released = [], threading.Event(), threading.Event()
+
+    @tool
+    def pay_by_post():
+        """Pay another way."""
+        made.append("post")
 
     def pay():
         """Pay."""
@@ -81,6 +87,8 @@ def test_so_does_one_that_is_left_running(run):
     def in_time(request, handler):
         future = pool.submit(contextvars.copy_context().run, handler, request)
         started.wait(WAIT)
+        if falls_back and not released.is_set():
+            return handler(request.override(tool=pay_by_post))
         return future.result(WAIT if released.is_set() else 0)
 
     agent = create_plan_agent(None, [pay], middleware=[in_time], at_most_once=["pay"], **saved())
