@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from planloom.plans.earlier_calls import plan_of
+from planloom.plans.earlier_calls import FAILED_IN, plan_of
 from planloom.plans.recorded_calls import (
     SideEffects,
     acts_of,
@@ -46,11 +46,14 @@ def are_replaced(
     steps = words_of_steps(tasks, around)
     tries = [(plan_of(task), part["digest"]) for task in tasks for _, part in walk([task]) if part in acts]
     needed = _corrections_needed(tries)
+    own = {number for number, _ in tries}.union(*(task["listing"].get(FAILED_IN, ()) for task in dropped))
     # Each plan in which an act failed is taken alone, or a call that several listed would be due several times.
-    for number in _plans_that_failed_to_act({number for number, _ in tries}, tasks, side_effects):
+    for number in _plans_that_failed_to_act(own, tasks, side_effects):
         made = calls_with((task for task in tasks if plan_of(task) > number), "completed")
         unreached, unfilled = unreached_calls(as_of(number, tasks), around, made)
-        spare = _spare(calls, acts, _used_up(unreached, acts, number, tasks, side_effects), side_effects)
+        failed_later = acts if number < min(own) else []
+        used_up = _used_up(unreached, failed_later, number, tasks, side_effects)
+        spare = _spare(calls, acts, used_up, side_effects)
         beyond = functools.partial(_standing_in, spare, [*failed, *caught], retries, steps, side_effects)
         if len(beyond(unreached)) < needed and not beyond(unreached + unfilled):
             return False
@@ -109,7 +112,7 @@ def _corrections_needed(tries: Sequence[tuple[int, str | None]]) -> float:
 
 def _used_up(
     unreached: Sequence[Unreached],
-    acts: Sequence[TaskRecord],
+    failed_later: Sequence[TaskRecord],
     plan: int,
     tasks: Sequence[TaskRecord],
     side_effects: SideEffects,
@@ -117,7 +120,7 @@ def _used_up(
     """The tools that have had no more new calls since `plan` than it was still certain to make.
 
     A model may word those calls anew, and only their number then shows that it left out the one that failed.
-    If the failed `acts` all came later, they may be such calls, and the tool that failed in `plan` is settled.
+    The acts that first `failed_later` may be such calls, and then the tool that failed in `plan` is settled.
     """
     earlier = [task for task in tasks if plan_of(task) <= plan]
     done = all_acts(calls_with(earlier, "completed"), "completed", side_effects)
@@ -131,16 +134,16 @@ def _used_up(
     due = Counter(
         tool
         for call in unreached
-        if call.is_certain and not any(call.may_be(words) for _, words in done)
+        if call.is_certain and not any(call.may_repeat(words) for _, words in done)
         for tool in call.tools
     )
-    failed = all_acts(acts, "failed", side_effects)
-    is_old = any(part in acts for _, part in walk(earlier))
-    if not is_old and begun.isdisjoint(work for work, _ in failed if work):
+    failed = all_acts(failed_later, "failed", side_effects)
+    if failed_later and begun.isdisjoint(work for work, _ in failed if work):
         due -= Counter(words[0] for _, words in failed)
         own = calls_with((task for task in earlier if plan_of(task) == plan), "failed", "deleted")
-        for tool in {words[0] for work, words in all_acts(own, "failed", side_effects) if work}:
-            del due[tool]
+        for work, words in all_acts(own, "failed", side_effects):
+            if work:
+                del due[words[0]]
     return {tool for tool in due if made[tool] <= due[tool]}
 
 

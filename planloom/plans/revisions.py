@@ -7,6 +7,7 @@ from typing import Any
 
 from planloom.plans.earlier_calls import (
     DROPPED_IN,
+    FAILED_IN,
     completed_in,
     family_of,
     last_plan,
@@ -247,6 +248,8 @@ class _Reviser:
         if old["status"] != "failed":
             form = {"task": as_planned(old), "since": plan_of(old), "until": self.plan}
             listing["unreached"] = [*listing.get("unreached", ()), form]
+        else:
+            listing[FAILED_IN] = [*listing.get(FAILED_IN, ()), plan_of(old)]
         if not same or old["status"] == "failed":
             self.revision.before.append(as_planned(old) | {"error": old["error"]})
         if not same:

@@ -44,12 +44,18 @@ class Unreached:
     """Whether it lies in a loop of unknown length, and so stands for any number of calls."""
     is_certain: bool = False
     """Whether the tool would have been called whatever the missing results were."""
+    items: _Words = frozenset()
+    """Those of its `words` that are a known item's, for each loop around it."""
 
     def may_be(self, words: Sequence[str]) -> bool:
         others = set(words[1:]).difference(*self.words)
         return words[0] in self.tools and all(
             word.isdecimal() and _ANY_NUMBER in self.words for word in others
         )
+
+    def may_repeat(self, words: Sequence[str]) -> bool:
+        """Rounds that look their items up in one table all have its words, so only the items tell them apart."""
+        return self.may_be(words) and not any(item and item.isdisjoint(words) for item in self.items)
 
 
 @dataclass(frozen=True)
@@ -175,9 +181,13 @@ class _Reader:
                 body, bound = _round(task, record, item, state)
                 repeats = is_open and index == len(rounds)
                 is_reached = not (repeats or (may_end_early and index >= max(len(rounds), 1)))
+                own = frozenset() if isinstance(item, _Unknown) else self._words_in(item)
                 for call in self.calls(body, {**values, **bound}):
                     yield replace(
-                        call, repeats=call.repeats or repeats, is_certain=call.is_certain and is_reached
+                        call,
+                        repeats=call.repeats or repeats,
+                        is_certain=call.is_certain and is_reached,
+                        items=call.items | (own & call.words),
                     )
 
     def _held_in(self, task: TaskRecord, values: _Values) -> _Words:

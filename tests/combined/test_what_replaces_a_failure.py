@@ -674,3 +674,32 @@ def test_a_call_that_was_due_and_then_failed_can_be_corrected(run, plans, last, 
 def test_a_correction_that_fails_is_not_taken_for_a_call_that_was_due(run):
     plans = program("pay('a')", "pay('cy')"), program("pay('b')"), program("pay('Dear Cy')", SENT)
     assert run(paying(*plans, down=[True, True]), GOAL)["status"] == "partial"
+
+
+@pytest.mark.parametrize(("to", "status"), [(["Dear Cy"], "partial"), (["di", "Dear Cy"], "completed")])
+@pytest.mark.parametrize(
+    "plans",
+    [
+        [
+            program(
+                "book = echo({'ann': 'ann', 'bo': 'nobody', 'cy': 'cy'})",
+                "for name in ['ann', 'bo', 'cy']:",
+                "    send(book[name].strip())",
+            )
+        ],
+        [
+            plan(sending("b", "nobody"), sending("c", "cy", blocked_by=["b"])),
+            plan(call("e", "echo", value="nobody"), sending("b", "${e}")),
+        ],
+    ],
+    ids=["looked up in a table", "its source was rewritten"],
+)
+def test_a_call_stays_certain_to_come(run, plans, to, status):
+    later = program(*(f"send({one!r})" for one in to), SENT)
+    assert run(agent_with(*plans, later), GOAL)["status"] == status
+
+
+def test_an_item_that_would_repeat_a_completed_call_is_not_owed(run):
+    rows = [{"team": "sales"}, {"team": "nobody"}, {"team": "sales"}]
+    first = program(f"for row in echo({rows}):", "    send(row['team'].strip())")
+    assert run(agent_with(first, program("send('di')", SENT)), GOAL)["status"] == "completed"
