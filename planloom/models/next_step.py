@@ -146,14 +146,16 @@ def _at_marker(text: str) -> tuple[str, str, str]:
     """What precedes a reply's marker, the marker's word, and the rest. With no marker, all of it is the rest.
 
     A marker counts only before any block: a model may go on to imagine how its program ended. Nor does one
-    take back a line that gave up.
+    outweigh a line that gives up, before it or after.
     """
     marker = _MARKER.search(text)
     if marker is None or "```" in (before := text[: marker.start()]) or "{" in before:
         return "", "", text
     if _word_of_prose(before) == "UNABLE":
         return "", "", text
-    return before, marker["word"], text[marker.end() :]
+    words = text[marker.end() :]
+    gives_up = "UNABLE" in words and _word_of_prose(words) == "UNABLE"
+    return before, "UNABLE" if gives_up else marker["word"], words
 
 
 def split_answer(text: str) -> tuple[str, str]:

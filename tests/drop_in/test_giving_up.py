@@ -39,12 +39,18 @@ def summarized_by(reply):
 @pytest.mark.parametrize("build", [reviewed_by, summarized_by])
 @pytest.mark.parametrize(
     "reply",
-    [*GIVING_UP, "Unable: None is left.", "`UNABLE:` None is left.", "Unable: None is left.\nANSWER: Three."],
+    [
+        *GIVING_UP,
+        "Unable: None is left.",
+        "`UNABLE:` None is left.",
+        "Unable: None is left.\nANSWER: Three.",
+        "ANSWER: Three were sent.\nUNABLE: None is left.",
+    ],
 )
 def test_giving_up_counts_after_quoted_data_and_in_bold(run, build, reply):
     out = run(build(reply), GOAL)
     assert ending(out) == ("partial", "review_unsatisfied")
-    assert answer(out).startswith(reply)
+    assert answer(out).startswith(reply.removeprefix("ANSWER: "))
 
 
 @pytest.mark.parametrize("reply", GIVING_UP)
