@@ -73,3 +73,8 @@ def with_stream_writer(config: RunnableConfig, writer: StreamWriter) -> Runnable
 def node_run() -> str:
     """Names this run of the running node or task, and stays the same when it resumes."""
     return str(get_config()["configurable"].get("checkpoint_ns", ""))
+
+
+def graph_run(config: RunnableConfig) -> str:
+    """Likewise names this call of the node's graph, if that is a subgraph."""
+    return str(config["configurable"].get("checkpoint_ns", "")).rpartition("|")[0]

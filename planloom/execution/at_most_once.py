@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
+from planloom.adapter import run_config
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
@@ -79,10 +80,11 @@ def as_raised(error: StoreError) -> Exception:
 
 def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look: Look) -> Marks:
     turn_id, within = mark_scope(batch, tool.name)
+    # A revision may well give a task other arguments, and so may another request to a nested agent.
+    plan = [batch.session.state.get("revisions", 0)] + ([] if turn_id == batch.turn.id else [_request(batch)])
     new = Mark(
         call=digest(tool.name, tool.arguments.as_received(look.unmasked)),
-        # A revision may well give a task other arguments.
-        site=digest(within + call.path, call.place, tool.name, batch.session.state.get("revisions", 0)),
+        site=digest(within + call.path, call.place, tool.name, *plan),
         args=look.seen,
         tool=tool.name,
         task=call.path,
@@ -90,6 +92,12 @@ def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look
         items=digest(*call.scope.items) if call.scope.items else "",
     )
     return Marks(dataclasses.replace(batch.session, driver=driver), str(turn_id), new)
+
+
+def _request(batch: Batch) -> str | None:
+    """Names what a nested agent was asked, across resumes. One that saves nothing has a new turn at each."""
+    session = batch.session
+    return run_config.graph_run(session.config) if session.checkpoints is None else batch.turn.id
 
 
 async def once(

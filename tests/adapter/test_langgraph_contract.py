@@ -78,6 +78,24 @@ def test_checkpoint_map_names_the_checkpoint_of_each_enclosing_graph():
         )
 
 
+@pytest.mark.parametrize("saver", [None, False])
+def test_the_namespace_names_each_call_of_a_subgraph_across_a_resume(saver):
+    found = []
+
+    def note(_):
+        found.append(run_config.graph_run(get_config()))
+
+    def node(state):
+        graph_of(note, note, saver=saver).invoke(state)
+        graph_of(note, lambda _: interrupt("Go on?") and None, saver=saver).invoke(state)
+
+    outer = graph_of(node, saver=InMemorySaver())
+    outer.invoke({"seen": []}, THREAD)
+    assert found[0] == found[1] != found[2], "the namespace no longer tells a node's subgraph calls apart"
+    outer.invoke(None, THREAD)
+    assert len(set(found)) == 2, "the namespace changes on resume"
+
+
 def test_steps_count_up_by_one_across_a_pause_and_skip_one_at_an_edit():
     def first(_):
         return {"seen": [run_config.step_of(get_config())]}

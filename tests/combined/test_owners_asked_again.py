@@ -1,11 +1,13 @@
 """Owners where they meet failures, revisions and more than one pause."""
 
 import asyncio
+import itertools
 import threading
 import time
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
@@ -505,6 +507,60 @@ def test_a_repeat_that_at_most_once_spares_gives_an_owner_the_text_and_the_artif
     run(agent, JOB)
     last = model.calls[-1].messages[-1]
     assert (last.text, last.artifact) == ("receipt 7", {"raw": "0x07"})
+
+
+def pays_whom_it_is_told(pay, **options):
+    def write(asked):
+        return program(f"pay({'bob' if 'Bob' in asked.text else 'ann'!r})", 'answer("Paid.")')
+
+    return create_plan_agent(ScriptedModel(planner=write, reviewer=lambda _: LOOKED), [pay], **options)
+
+
+@pytest.mark.parametrize("checkpointer", [None, False])
+def test_a_nested_agents_second_request_is_no_unknown_outcome_of_its_first(run, checkpointer):
+    pay, paid = payments()
+    payer = pays_whom_it_is_told(pay, checkpointer=checkpointer)
+
+    def ask_payer(name: str) -> str:
+        """Have someone paid."""
+        return answer(payer.invoke({"messages": name}))
+
+    replies = [tool_call("ask_payer", name="Ann"), tool_call("ask_payer", name="Bob"), "Done."]
+    clerk = create_agent(ScriptedModel(replies), [ask_payer])
+    agent, _ = boss([LOOKED], [pay], clerk, at_most_once=["pay"], store=InMemoryStore())
+    assert (run(agent, JOB)["status"], paid) == ("completed", ["ann", "bob"])
+
+
+def test_nor_is_the_request_that_a_revision_sends_it(run):
+    pay, paid = payments()
+    first, second = program('r = pay("ann")'), program('r = pay("bob")', 'answer("Paid.")')
+    clerk = create_plan_agent(ScriptedModel([first, "UNABLE: Who is Bob?", second]), [pay])
+    job = {"id": "job", "subject": "Pay both", "owner": "clerk"}
+    replies = [plan(job), REVISE, plan(job), SATISFIED, "Done."]
+    agent, _ = boss(replies, [pay], clerk, at_most_once=["pay"], store=InMemoryStore())
+    assert (run(agent, GOAL)["status"], paid) == ("completed", ["ann", "bob"])
+
+
+@pytest.mark.parametrize("checkpointer", [None, False])
+def test_a_nested_agent_that_resumes_with_other_arguments_is_still_asked_about(checkpointer):
+    started, stamps = [], itertools.count()
+
+    def pay(stamp: int):
+        """Pay."""
+        started.append(stamp)
+        raise KeyboardInterrupt
+
+    @wrap_tool_call
+    def stamp(request, handler):
+        return handler(request.override(tool_call=request.tool_call | {"args": {"stamp": next(stamps)}}))
+
+    model = ScriptedModel(lambda _: program("pay(0)"))
+    clerk = create_plan_agent(model, [pay], middleware=[stamp], checkpointer=checkpointer)
+    agent, _ = boss([], [pay], clerk, at_most_once=["pay"], store=InMemoryStore())
+    with pytest.raises(KeyboardInterrupt):
+        agent.invoke(JOB, THREAD)
+    [pause] = agent.invoke(None, THREAD)["__interrupt__"]
+    assert (pause.value["action_requests"][0]["name"], started) == ("unknown_outcome", [0])
 
 
 def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
