@@ -43,6 +43,8 @@ class Saves:
     def __init__(self) -> None:
         self.error: Exception | None = None
         """Why the first failed save failed."""
+        self.read_errors: list[Exception] = []
+        """Why reads failed. They lose nothing and stop nothing, but are no fault of the graph that met them."""
         self._expected: dict[str, Future[None]] = {}
         self._queued: list[_Put] | None = None
         """The results behind the one that is being saved, or `None` while none is."""
@@ -96,6 +98,15 @@ class Saves:
         for saved in waiting:
             saved.set_result(None)
 
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, (*_NOT_OUTAGES, NotImplementedError)):
+                self.read_errors.append(error)
+            raise
+
 
 def _together(puts: list[_Put]) -> _Put:
     if len(puts) == 1:
@@ -142,20 +153,24 @@ class WatchedSaver(BaseCheckpointSaver[Any]):
         return WatchedSaver(self._saver.with_allowlist(extra_allowlist), self._saves)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        saved = self._saver.get_tuple(config)
+        with self._saves.reading():
+            saved = self._saver.get_tuple(config)
         return saved and taken_apart(saved)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        saved = await self._saver.aget_tuple(config)
+        with self._saves.reading():
+            saved = await self._saver.aget_tuple(config)
         return saved and taken_apart(saved)
 
     def list(self, *args: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
-        for saved in self._saver.list(*args, **kwargs):
-            yield taken_apart(saved)
+        with self._saves.reading():
+            for saved in self._saver.list(*args, **kwargs):
+                yield taken_apart(saved)
 
     async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
-        async for saved in self._saver.alist(*args, **kwargs):
-            yield taken_apart(saved)
+        with self._saves.reading():
+            async for saved in self._saver.alist(*args, **kwargs):
+                yield taken_apart(saved)
 
     def put(self, *args: Any, **kwargs: Any) -> RunnableConfig:
         with self._saves.saving():

@@ -161,6 +161,8 @@ async def _ask(
     except CallDeniedError as error:
         outcome = failed(error)
     except (Exception, SystemExit) as error:
+        if batch.saves and error in batch.saves.read_errors:
+            raise  # The owner can go on from its checkpoints once the database answers.
         outcome = failed(error)
         if isinstance(error, ModelError) or error in counter.model_errors or is_invalid_resume(error):
             redact_error(error)

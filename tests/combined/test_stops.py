@@ -51,6 +51,35 @@ class DownAfter(InMemorySaver):
             raise OSError("the database is down")
 
 
+def test_a_failed_read_of_an_owners_checkpoint_leaves_the_run_to_resume(run):
+    made, outages = [], []
+
+    class DropsAConnection(InMemorySaver):
+        def get_tuple(self, config):
+            # Only the owner's namespace lies below the batch's.
+            if outages and "|" in config["configurable"].get("checkpoint_ns", ""):
+                raise outages.pop()
+            return super().get_tuple(config)
+
+    def mail():
+        """Mail."""
+        made.append("mail")
+
+    def pay():
+        """Pay."""
+        made.append("pay")
+
+    clerk = create_agent(ScriptedModel([tool_call("mail"), tool_call("pay"), "Done."]), [mail, pay])
+    agent = create_plan_agent(
+        None, [pay], agents={"clerk": clerk}, interrupt_on={"pay": True}, checkpointer=DropsAConnection()
+    )
+    run(agent, given({"id": "job", "subject": "Pay", "owner": "clerk"}))
+    outages.append(OSError("the connection was closed"))
+    with pytest.raises(OSError, match="connection"):
+        run.resume(agent, True)
+    assert (run(agent, None)["status"], made) == ("completed", ["mail", "pay"])
+
+
 def test_a_nested_plan_that_cannot_be_asked_for_fails_alone(run):
     def slow(value):
         threading.Event().wait(0.1)
