@@ -23,7 +23,7 @@ from planloom.execution.known_calls import SHOWN, start_of
 from planloom.execution.marks import Mark, Marks, StoreError
 from planloom.execution.outcome import failed
 from planloom.execution.policy import DELEGATION, Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
-from planloom.plans.earlier_calls import completed_in
+from planloom.plans.earlier_calls import ADDED_AFTER, completed_in
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.state.turn import Request
@@ -80,11 +80,9 @@ def as_raised(error: StoreError) -> Exception:
 
 def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look: Look) -> Marks:
     turn_id, within = mark_scope(batch, tool.name)
-    # A revision may well give a task other arguments, and so may another request to a nested agent.
-    plan = [batch.session.state.get("revisions", 0)] + ([] if turn_id == batch.turn.id else [_request(batch)])
     new = Mark(
         call=digest(tool.name, tool.arguments.as_received(look.unmasked)),
-        site=digest(within + call.path, call.place, tool.name, *plan),
+        site=digest(within + call.path, call.place, tool.name, *_version(batch, call, turn_id)),
         args=look.seen,
         tool=tool.name,
         task=call.path,
@@ -94,10 +92,14 @@ def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look
     return Marks(dataclasses.replace(batch.session, driver=driver), str(turn_id), new)
 
 
-def _request(batch: Batch) -> str | None:
-    """Names what a nested agent was asked, across resumes. One that saves nothing has a new turn at each."""
+def _version(batch: Batch, call: Call, turn_id: str | None) -> Iterator[Any]:
+    """What may well give a task other arguments: a revision, planning it anew, or a nested agent's next request."""
     session = batch.session
-    return run_config.graph_run(session.config) if session.checkpoints is None else batch.turn.id
+    yield session.state.get("revisions", 0)
+    if added_after := batch.scope.records[top_id(call.path)]["listing"].get(ADDED_AFTER):
+        yield added_after
+    if turn_id != batch.turn.id:  # An agent that saves nothing has a new turn at each resume.
+        yield run_config.graph_run(session.config) if session.checkpoints is None else batch.turn.id
 
 
 async def once(

@@ -22,7 +22,7 @@ from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdat
 from planloom.kinds.perform import perform, standing
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
-from planloom.plans.earlier_calls import running_plan
+from planloom.plans.earlier_calls import ADDED_AFTER, running_plan
 from planloom.plans.mending import mended
 from planloom.programs.record import is_background
 from planloom.session import early_calls
@@ -78,10 +78,9 @@ async def executor(session: Session) -> Update:
 def _added_by_hand(session: Session) -> list[Patch]:
     """A task that an edit adds joins the turn and the running plan, so it repeats no call of an earlier one."""
     tasks = current_tasks(session.state)
-    listing = {"listing": {"plan": plan}} if (plan := running_plan(tasks)) else {}
-    return [
-        {"id": task["id"], "turn": session.turn.number} | listing for task in tasks if task["turn"] is None
-    ]
+    listing = {"plan": running_plan(tasks), ADDED_AFTER: session.turn.batches_ended}
+    joined = {"turn": session.turn.number, "listing": listing}
+    return [{"id": task["id"], **joined} for task in tasks if task["turn"] is None]
 
 
 def _lock(session: Session) -> TurnChange:

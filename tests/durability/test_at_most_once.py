@@ -340,6 +340,17 @@ def test_an_item_that_an_edit_moves_to_a_finished_items_place_makes_its_own_call
     assert results(out) == {"p": [f"paid {amount}" for amount in amounts]}
 
 
+def test_so_does_an_ended_task_that_an_edit_plans_anew(memory, run):
+    bank = Bank()
+    agent = bank.agent(memory, interrupt_on={"echo": True})
+    run(agent, given(PAY, call("waits", "echo", value=1)))
+    for amount in (6, 7):
+        agent.update_state(THREAD, given(call("p", "pay", amount=amount)))
+        out = run(agent, None)
+        assert (requests(out), results(out)["p"]) == ([("echo", {"value": 1})], f"paid {amount}")
+    assert bank.paid == [5, 6, 7]
+
+
 def edited_after_a_timeout(bank, memory, run, form, amounts):
     """The agent and its run, once paying 6 has timed out, and a fork from before that has been given other amounts."""
     each = given(call("p", "pay", amount="${item}") | {"for_each": "${inputs.amounts}"})

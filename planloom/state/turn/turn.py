@@ -147,9 +147,13 @@ class Turn:
         return self.handoff is not None or self.tool_answer is not None
 
     @property
+    def batches_ended(self) -> int:
+        return self._saved.get("batch", 0)
+
+    @property
     def batch_key(self) -> str:
         """Names the batch that runs next, or is running. Its outcomes are saved under this key."""
-        return f"{self.id}-{self._saved.get('batch', 0)}{self._saved.get('branch', '')}"
+        return f"{self.id}-{self.batches_ended}{self._saved.get('branch', '')}"
 
     @property
     def left_over(self) -> dict[str, list[str]]:
@@ -302,7 +306,7 @@ class Turn:
         return change
 
     def batch_ended(self) -> TurnChange:
-        return TurnChange(batch=self._saved.get("batch", 0) + 1, edited=False)
+        return TurnChange(batch=self.batches_ended + 1, edited=False)
 
     @staticmethod
     def branched(name: str) -> TurnChange:
