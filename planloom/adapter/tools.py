@@ -1,4 +1,4 @@
-"""What Planloom relies on in LangChain's tools beyond their public interface: the `_run` and `_arun` hooks."""
+"""What Planloom relies on in LangChain's tools beyond their public interface: the hooks around a run."""
 
 from typing import Any
 
@@ -25,6 +25,12 @@ class _QuickTool(StructuredTool):
 def quickened(tool: BaseTool) -> BaseTool:
     """A tool that does the same with less work for each call. A subclass is left as it is."""
     return _QuickTool.model_construct(**dict(tool)) if type(tool) is StructuredTool else tool
+
+
+def take_call_id_from(tool: BaseTool, argument: str) -> None:
+    """Let the tool have its `InjectedToolCallId` as an argument. Given a whole call, it turns its value into text."""
+    parse = tool._to_args_and_kwargs
+    vars(tool)["_to_args_and_kwargs"] = lambda given, _: parse(given, given[argument])
 
 
 def has_own_async_form(tool: BaseTool) -> bool:

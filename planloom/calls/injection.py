@@ -37,8 +37,8 @@ def _marker(hint: Any, kind: type) -> Any:
     return next((found for part in get_args(hint) if (found := _marker(part, kind)) is not None), None)
 
 
-def wants_call_id(hints: Mapping[str, Any]) -> bool:
-    return any(_marker(hint, InjectedToolCallId) for hint in hints.values())
+def call_id_argument(hints: Mapping[str, Any]) -> str | None:
+    return next((name for name, hint in hints.items() if _marker(hint, InjectedToolCallId)), None)
 
 
 def injectors(hints: Mapping[str, Any]) -> dict[str, Injector]:

@@ -11,13 +11,13 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langgraph.errors import ParentCommand
 
-from planloom.adapter.tools import has_own_async_form, quickened
+from planloom.adapter.tools import has_own_async_form, quickened, take_call_id_from
 from planloom.calls import facts, injection
 from planloom.calls.arguments import Arguments
 from planloom.calls.functions import SCHEMA_LOCK, ToolLike, as_tool, name_of, reserved_name
 from planloom.calls.names import PROGRAM_NAMES, python_names
 from planloom.calls.reading import Reading, is_async_work
-from planloom.calls.results import Returned, read_output, retyped, with_artifact
+from planloom.calls.results import Returned, read_output, with_artifact
 from planloom.errors import ConfigurationError
 from planloom.options import Limits, ToolOptions
 from planloom.providers import tool_specs
@@ -65,14 +65,14 @@ class PreparedTool:
             None if options.returns is None else facts.given_result_schema(options.returns, tool.name)
         )
         self._injectors = injection.injectors(self._hints)
-        self._wants_call_id = injection.wants_call_id(self._hints)
+        self._call_id = injection.call_id_argument(self._hints)
         self._has_artifact = tool.response_format == "content_and_artifact"
         # LangChain turns a value into text, and a handled error into a result, on the way out of a tool.
         # This copy hands over both as they are.
-        raw: dict[str, Any] = {"handle_tool_error": False, "handle_validation_error": False}
-        if not self._wants_call_id:
-            raw["response_format"] = "content"
+        raw = {"handle_tool_error": False, "handle_validation_error": False, "response_format": "content"}
         self._raw = quickened(tool.model_copy(update=raw))
+        if self._call_id:
+            take_call_id_from(self._raw, self._call_id)
         reserved = _SWALLOWED.intersection(self.parameters)
         if reserved and isinstance(tool, StructuredTool) and not isinstance(tool.args_schema, dict):
             raise reserved_name(min(reserved), tool.name)
@@ -144,11 +144,11 @@ class PreparedTool:
         self.check(args)
         given: Any = _own_copy(self.arguments.coerce(args))
         raw = _bound(self._raw, given)
-        if self._injectors or self._wants_call_id:
+        if self._injectors or self._call_id:
             live = runtime()
             given = given | {name: inject(live) for name, inject in self._injectors.items()}
-            if self._wants_call_id:
-                given = {"type": "tool_call", "name": self.name, "args": given, "id": live.tool_call_id}
+            if self._call_id:
+                given[self._call_id] = live.tool_call_id
         reading = Reading(self._read, timeout, max_size)
 
         def call_sync() -> Any:
@@ -172,11 +172,6 @@ class PreparedTool:
         return await reading.finish(driver, output)
 
     def _read(self, output: Any) -> Returned:
-        if self._wants_call_id:
-            returned = read_output(output)
-            if isinstance(output, ToolMessage) and self.returns and self.returns.get("type") != "string":
-                returned.value = retyped(returned.value)
-            return returned
         if self._has_artifact and isinstance(output, tuple) and len(output) == 2:
             content, artifact = output
             return (
