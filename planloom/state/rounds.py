@@ -99,7 +99,7 @@ def program_answer(state: AgentState) -> str | None:
 def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:
     """Whether a call failed, even one that the program caught, or returned what looks like an error or is stale."""
     return _took_an_old_result(tasks) or any(
-        call["status"] == "failed" or _looks_like_error(call.get("result"))
+        call["status"] == "failed" or any(map(_looks_like_error, _said_by(call)))
         for call in (*_calls(tasks), *_chosen(tasks))
     )
 
@@ -130,6 +130,14 @@ def _chosen(tasks: Iterable[TaskRecord]) -> Iterator[CallRecord]:
 
 def _callee(call: Mapping[str, Any]) -> Any:
     return call["tool"] or call.get("owner")
+
+
+def _said_by(call: Mapping[str, Any]) -> Iterator[Any]:
+    """A call's result, and the text that came with an artifact or with a `Command`'s other keys."""
+    yield (result := call.get("result"))
+    yield from (block.get("text") for block in call.get("content") or ())
+    if isinstance(result, dict):
+        yield result.get("content")
 
 
 def _looks_like_error(result: Any) -> bool:

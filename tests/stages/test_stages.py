@@ -1,8 +1,9 @@
 """One call reviews and goes on: stages, revisions, the four replies, and their limits. The model is scripted."""
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from planloom import ConfigurationError, Limits, create_plan_agent, redo
@@ -147,6 +148,23 @@ def test_the_prompt_says_when_there_is_one_plan_or_a_lock(run):
 def test_a_programs_wording_is_dropped_when_something_is_amiss(run, lines):
     agent, model, _ = scripted(program(*lines, 'answer("Sent.")'), "ANSWER: It was not sent.")
     assert (answer(run(agent, GOAL)), nodes(model)) == ("It was not sent.", ["planner", "reviewer"])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        ToolMessage("Error: over quota", artifact={}, tool_call_id="call"),
+        Command(update={"messages": [ToolMessage("Error: over quota", tool_call_id="call")], "tries": 1}),
+    ],
+    ids=["artifact", "command"],
+)
+def test_a_programs_wording_is_dropped_for_an_error_beside_the_data(run, reply):
+    def send():
+        return reply
+
+    model = ScriptedModel([program("send()", 'answer("Sent.")'), "ANSWER: It was not sent."])
+    assert answer(run(create_plan_agent(model, [send]), GOAL)) == "It was not sent."
+    assert "over quota" in model.calls[-1].text
 
 
 def test_an_edited_call_is_reviewed(run):
