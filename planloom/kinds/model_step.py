@@ -182,6 +182,12 @@ class _Loop:
         if self._task["output"] is not None and not any(
             call["name"] in self._tools or self._view.is_reader(call["name"]) for call in calls
         ):
+            if meant := list(filter(self._is_meant_for_a_tool, calls)):
+                raise PlanError(
+                    f"{self._faults(call)[0]}. That call was not made; send the value itself as text"
+                    " only once the task is done"
+                    for call in meant
+                )
             return []  # A call to no tool of ours may be the output itself.
         if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):
             return calls
@@ -192,6 +198,13 @@ class _Loop:
         if faults:
             raise PlanError(faults)
         return calls
+
+    def _is_meant_for_a_tool(self, call: ToolCall) -> bool:
+        """Whether it names a tool that the step lacks, or gives a wrong name to one that it has."""
+        known = self._batch.settings.tools.values()
+        return any(call["name"] in (tool.name, tool.wire_name, tool.python_name) for tool in known) or any(
+            not tool.arguments.faults(call["args"], resolved=True) for tool in self._tools.values()
+        )
 
     def _faults(self, call: ToolCall) -> list[str]:
         if (tool := self._tools.get(call["name"])) is None:

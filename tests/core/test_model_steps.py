@@ -122,6 +122,20 @@ def test_a_finished_step_keeps_a_short_record_of_its_calls(run):
     assert (echoed["args"], echoed["status"], echoed["result"]) == ({"value": start}, "completed", start)
 
 
+@pytest.mark.parametrize("name", ["sum", "multiply"], ids=["misnamed", "not offered"])
+def test_a_call_that_was_not_made_is_not_a_steps_output(run, name):
+    agent, model = agent_for([tool_call(name, a=1, b=2), tool_call("add", a=1, b=2), {"total": 3}])
+    out = run(agent, given({"id": "s", "subject": "Add", "tools": ["add"], "output": {"type": "object"}}))
+    assert results(out) == {"s": {"total": 3}}
+    assert f"unknown tool {name!r}" in model.calls[1].text
+
+
+def test_a_call_that_fits_no_tool_may_be_a_steps_output(run):
+    agent, _ = agent_for([tool_call("json", cities=["Oslo"])])
+    out = run(agent, given({"id": "s", "subject": "List", "tools": ["add"], "output": CITIES}))
+    assert results(out) == {"s": {"cities": ["Oslo"]}}
+
+
 LONG = "".join(f"{number:04}," for number in range(500))
 
 
