@@ -29,8 +29,17 @@ class Returned:
     content: list[Block] = field(default_factory=list)
     """The text, images and files that came beside the value, as content blocks. None of it is in `value`."""
 
+    @property
+    def artifact(self) -> Any:
+        """The value, if middleware finds it beside the text and not in it."""
+        return self.value if self.text and self.text != self.value else None
+
+    @property
+    def media(self) -> list[Block]:
+        return [block for block in self.content if not is_text_block(block)]
+
     def for_middleware(self) -> str:
-        """All the text that a model may come to read, so that a middleware which cleans text misses none."""
+        """All the text that a model may come to read but an `artifact`, so that middleware can clean it."""
         return self.text or "\n".join(filter(None, (as_text(self.value), _text_of(self.content))))
 
     def reworded(self, text: Any) -> "Returned":
@@ -38,7 +47,7 @@ class Returned:
         if isinstance(text, str) and text.endswith(tail := _AFTER_EDIT_NOTICE + self.for_middleware()):
             # The notice is for the model. Later calls must be given the tool's own value.
             return Returned(self.value, text=text, content=[*_blocks(text.removesuffix(tail)), *self.content])
-        media = [block for block in self.content if not is_text_block(block)]
+        media = self.media
         if not isinstance(text, str) or isinstance(self.value, str):
             return Returned(text, content=media)
         if not self.text and _text_of(self.content):

@@ -65,7 +65,7 @@ class ToolHooks:
 
     async def _through_middleware(self, runtime: ToolRuntime[Any, Any], make: Make) -> Returned:
         batch, call = self._batch, self._call
-        made: list[tuple[ToolMessage, str, Returned]] = []
+        made: list[tuple[str, Returned]] = []
         caught: list[Exception] = []
 
         async def innermost(request: ToolCallRequest, driver: Driver) -> ToolMessage:
@@ -74,11 +74,10 @@ class ToolHooks:
             args = with_lists(args) if tool.side_effects else args  # Only their items tell iterators apart.
             returned = await self._once(tool, args, lambda: make(driver, tool, args, request.runtime))
             caught.clear()
-            text = returned.for_middleware()
-            made.append(
-                (ToolMessage(text, tool_call_id=runtime.tool_call_id, name=call.name), text, returned)
+            made.append((text := returned.for_middleware(), returned))
+            return ToolMessage(
+                text, artifact=returned.artifact, tool_call_id=runtime.tool_call_id, name=call.name
             )
-            return made[-1][0]
 
         tool_call: Any = {
             "type": "tool_call",
@@ -94,21 +93,26 @@ class ToolHooks:
             reply = await batch.settings.middleware.wrap(
                 "wrap_tool_call", request, batch.driver, innermost, edits=self.edits, errors=caught
             )
-            seen = read_reply(batch, call, reply, caught, [text for _, text, _ in made])
+            seen = read_reply(batch, call, reply, caught, [text for text, _ in made])
         except Exception as error:  # Middleware failed the call, but what the tool wrote did happen.
-            written = made[-1][2].updates if made else []
+            written = made[-1][1].updates if made else []
             self._tally.writes_of_failures += [update for update in written if not changes_the_plan(update)]
             if reply is not None:
                 self._tally.keep_writes_of(error)
             raise
-        for _, text, returned in reversed(made):
-            if seen.value == text:  # Passed on unchanged, so the tool's own value stands, with its type.
+        for text, returned in reversed(made):
+            if seen.value == text or (seen.text == text and seen.value == returned.artifact):
+                # Passed on unchanged, so the tool's own value stands, with its type.
                 return dataclasses.replace(returned, updates=[*returned.updates, *seen.updates])
         if made:
-            changed = made[-1][2].reworded(seen.value)
-            seen.value, seen.content = changed.value, [*changed.content, *seen.content]
-            seen.text = changed.text or seen.text
-            seen.updates = [*made[-1][2].updates, *seen.updates]
+            last = made[-1][1]
+            if seen.text is None:
+                changed = last.reworded(seen.value)
+                seen.value, seen.text = changed.value, changed.text
+                seen.content = [*changed.content, *seen.content]
+            else:  # The hook has passed on an artifact, which stays the result.
+                seen.content = [*seen.content, *last.media]
+            seen.updates = [*last.updates, *seen.updates]
         elif (self._tool.returns or {}).get("type") not in (None, "string"):
             seen.value = retyped(seen.value)
         seen.value, seen.content = self._as_json(seen.value), self._as_json(seen.content)

@@ -1,6 +1,8 @@
 """What a tool sends beside its data is kept on its task."""
 
-from langchain.agents.middleware import wrap_tool_call
+import pytest
+from langchain.agents.middleware import PIIMiddleware, wrap_tool_call
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 
 from planloom import create_plan_agent
@@ -30,3 +32,38 @@ def test_middleware_cleans_the_text_too(run):
     agent = create_plan_agent(None, [chart], middleware=[hide_names])
     task = tasks(run(agent, given(call("t", "chart"))))["t"]
     assert (task["result"], task["content"]) == ({"by": "X"}, [{"type": "text", "text": "Ask X"}, IMAGE])
+
+
+@tool(response_format="content_and_artifact")
+def query():
+    """Give rows beside a summary."""
+    return [{"type": "text", "text": "2 rows for ada@example.com"}, IMAGE], [1, 2]
+
+
+@wrap_tool_call
+def trim_rows(request, handler):
+    reply = handler(request)
+    return reply.model_copy(update={"artifact": reply.artifact[:1]})
+
+
+@wrap_tool_call
+def withhold(request, handler):
+    return ToolMessage("withheld", tool_call_id=handler(request).tool_call_id)
+
+
+@pytest.mark.parametrize(
+    ("hook", "result", "texts"),
+    [
+        (
+            PIIMiddleware("email", apply_to_input=False, apply_to_tool_results=True),
+            [1, 2],
+            ["2 rows for [REDACTED_EMAIL]"],
+        ),
+        (trim_rows, [1], ["2 rows for ada@example.com"]),
+        (withhold, "withheld", []),
+    ],
+)
+def test_the_artifact_that_a_hook_passes_on_is_the_result(run, hook, result, texts):
+    task = tasks(run(create_plan_agent(None, [query], middleware=[hook]), given(call("t", "query"))))["t"]
+    blocks = [{"type": "text", "text": text} for text in texts]
+    assert (task["result"], task["content"]) == (result, [*blocks, IMAGE])
