@@ -51,15 +51,20 @@ class Shown:
 
 
 def separate(
-    result: Any, content: Sequence[Block] | None = None, profile: Mapping[str, Any] | None = None
+    result: Any,
+    content: Sequence[Block] | None = None,
+    profile: Mapping[str, Any] | None = None,
+    *,
+    only: Sequence[Block] | None = None,
 ) -> Shown:
     """Take the images and files out of a stored result, which is not changed.
 
     Args:
         content: The blocks that the tool sent beside its result.
         profile: The reading model's `profile`. What it cannot take is labelled, and left out of `media`.
+        only: The media that the prompt has room for, if not all. Others are treated likewise.
     """
-    sorter = _Sorter(profile or {})
+    sorter = _Sorter(profile or {}, only)
     value = sorter.walk(result, is_content=True)
     return Shown(value, as_text(sorter.walk(list(content), is_content=True)) if content else "", sorter.media)
 
@@ -69,8 +74,8 @@ def is_text_block(value: Any) -> bool:
 
 
 class _Sorter:
-    def __init__(self, profile: Mapping[str, Any]) -> None:
-        self._profile = profile
+    def __init__(self, profile: Mapping[str, Any], only: Sequence[Block] | None) -> None:
+        self._profile, self._only = profile, only
         self.media: list[Block] = []
 
     def walk(self, value: Any, *, is_content: bool = False) -> Any:
@@ -101,6 +106,8 @@ class _Sorter:
             return f"[{about}, which cannot be shown]"
         if block["type"] == "file" and not name:  # OpenAI refuses a file that has no name.
             block["extras"] = {"filename": "file.pdf"}
+        if self._only is not None and block not in self._only:
+            return f"[{about}, not attached]"
         if block not in self.media:
             self.media.append(block)
         return f"[{about}, attached]"

@@ -40,23 +40,24 @@ def describe_tasks(
     budget: int,
     writer: LineWriter | None = None,
     profile: Mapping[str, Any] | None = None,
+    *,
+    attaches_used: bool = True,
 ) -> RecordView:
     """A line for each call that fits, then what the program printed. `profile` is the reading model's.
 
     Results that another task used come whole while they fit in a quarter of the budget. The others, and the
-    printed values, share the rest.
+    printed values, share the rest. Without `attaches_used`, the images and files in used results are only named.
     """
     writer = writer or LineWriter()
     lines = _lines_that_fit(tasks, writer, budget // 2)
     kept = _most_needed(lines, budget // 2, is_mid_run=bool(writer.focus) and not writer.editable)
     view = RecordView()
     shown = [lines[index] for index in sorted(kept)]
-    for line in (line for line in shown if line.has_value):
-        apart = separate(as_parsed(line.value) if writer.by_variable else line.value, line.content, profile)
-        line.value = apart.whole
-        view.media += [block for block in apart.media if block not in view.media]
+    results = [line for line in shown if line.has_value]
+    for line in results if writer.by_variable else ():
+        line.value = as_parsed(line.value)
+    _attach_media(results, profile, view, attaches_used=attaches_used)
     _drop_repeats(shown)
-    del view.media[:-_MOST_MEDIA]
     texts = _written(shown, budget - sum(len(line.head) + 5 for line in shown), view)
     hidden = [line for index, line in enumerate(lines) if index not in kept]
     for line in (line for line in hidden if line.has_value and line.need is Need.FINAL and not writer.focus):
@@ -65,6 +66,25 @@ def describe_tasks(
         texts.append(f"(not shown: {', '.join(f'{count} {status}' for status, count in counts.items())})")
     view.text = "\n".join(texts)
     return view
+
+
+def _attach_media(
+    results: Sequence[Line], profile: Mapping[str, Any] | None, view: RecordView, *, attaches_used: bool
+) -> None:
+    """Put a label in the place of each image and file, and attach the latest of them."""
+    separated = [(line, separate(line.value, line.content, profile)) for line in results]
+    for line, apart in separated:
+        if attaches_used or line.need is not Need.USED:
+            view.media += [block for block in apart.media if block not in view.media]
+    del view.media[:-_MOST_MEDIA]
+    for line, apart in separated:
+        if not (missing := [block for block in apart.media if block not in view.media]):
+            line.value = apart.whole
+            continue
+        if line.need is not Need.USED:
+            size = len(as_json([line.value, line.content]))
+            view.left_out[line.path] = max(size - len(as_json(missing)), 0), size
+        line.value = separate(line.value, line.content, profile, only=view.media).whole
 
 
 def _lines_that_fit(tasks: Sequence[TaskRecord], writer: LineWriter, budget: int) -> list[Line]:
@@ -83,6 +103,8 @@ def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:
     results = [line for line in lines if line.has_value]
     whole = _printed_whole(results, prints)
     by_text = _by_text(whole)
+    paths = {line.path for line in whole}
+    has_others = {_tool_of(line) for line in results if line.call and line.path not in paths}
 
     def without_results(value: Any, depth: int) -> Any:
         if len(as_json(value)) <= _WORTH_POINTING_AT:  # It may equal a result by chance, as a count does.
@@ -90,7 +112,8 @@ def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:
         if found := _results_in(value, by_text):
             for line in found:
                 line.need = min(line.need, Need.FINAL)
-            return _ABOVE
+            may_be_a_choice = len(found) == 1 and _tool_of(found[0]) in has_others
+            return f"<result of {found[0].call}>" if may_be_a_choice else _ABOVE
         if depth == _DEEPEST or not isinstance(value, list | dict):
             return value
         if isinstance(value, dict):
@@ -132,6 +155,10 @@ def _printed_whole(results: Sequence[Line], prints: Sequence[Printed]) -> list[L
     shown = by_call(line for one in prints for value in one.values for line in reached(value, 0))
     whole = {call for call, texts in shown.items() if texts == given[call]}
     return [line for line in results if _ROUND.sub("", line.path) in whole]
+
+
+def _tool_of(line: Line) -> str:
+    return line.call.partition("(")[0]
 
 
 def _by_text(results: Iterable[Line]) -> dict[str, list[Line]]:

@@ -75,7 +75,9 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
         task for task in map(_explained, earlier) if task["status"] == "completed" or _may_have_acted(task)
     ]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)
-    view = describe_tasks(done, session.settings.limits.results_budget // 4, writer, profile_of(model))
+    budget = session.settings.limits.results_budget // 4
+    # A file that only passed between tools would cost every later turn, or block them all if a provider refuses it.
+    view = describe_tasks(done, budget, writer, profile_of(model), attaches_used=False)
     if for_programs:
         names = ", ".join(variables(earlier)[-50:])
         title = "Results of earlier turns" + (f" (variables that you can use: {names})" if names else "")
