@@ -82,7 +82,12 @@ class _Readings:
         return self._entries.get(self._key(path))
 
     def _key(self, path: str) -> tuple[Any, ...]:
-        return self._statements.get(_place(path)), *_ROUND.findall(path)
+        rounds = (found[0] for found in _ROUND.finditer(path) if not self._is_try(path[: found.start()]))
+        return self._statements.get(_place(path)), *rounds
+
+    def _is_try(self, path: str) -> bool:
+        """A `try` has one round, and a statement is the same with or without one around it."""
+        return "catches" in (self._parts.get(_place(path), {}).get("block") or ())
 
     def _last_uses(self, batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, float]:
         """For each part of the programs, when its value last went into a call that acted or was refused."""

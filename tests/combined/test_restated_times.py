@@ -56,6 +56,16 @@ def test_a_call_that_is_stamped_with_the_time_is_not_made_again(run, lines, coun
     assert (run(agent, GOAL)["status"], len(sent)) == ("completed", count)
 
 
+@pytest.mark.parametrize("head", ["if True:", "for n in [1]:"])
+@pytest.mark.parametrize("gains_a_try", [True, False])
+def test_nor_is_one_that_gains_or_loses_a_try(run, head, gains_a_try):
+    bare = [head, "    send(str(now()))"]
+    tried = [head, "    try:", "        send(str(now()))", "    except ValueError:", "        pass"]
+    first, second = (bare, tried) if gains_a_try else (tried, bare)
+    agent, sent, _ = post(program(*first, "fail()"), program(*second, "echo()"), LOOKED)
+    assert (run(agent, GOAL)["status"], len(sent)) == ("completed", 1)
+
+
 @pytest.mark.parametrize("failing", ["fail(f'late at {now()}')", "raise ValueError(f'{echo(1)} at {now()}')"])
 def test_nor_is_one_that_got_the_time_from_a_caught_error(run, failing):
     lines = ["try:", f"    {failing}", "except Exception as error:", "    send(str(error))"]
