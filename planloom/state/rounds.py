@@ -61,7 +61,7 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
         broke_off = any(map(_fell_short, tasks)) if program else failures(tasks)
         tried = [*filter(_fell_short, tasks), *(caught for _, caught in handled(tasks))]
         failed = (_callee(call) for call in (*_calls(tried), *_chosen(tasks)) if call.get("error"))
-        only_looked = not any(map(completed_in, tasks))
+        only_looked = not any(map(_may_have_changed_something, tasks))
         put_off = only_looked and any("restates" in task["listing"] for task in tasks)
         is_open = (is_last and (broke_off or put_off or not_run(tasks))) or not called.isdisjoint(failed)
         if is_open and (program or plan.program):
@@ -73,6 +73,17 @@ def first_restated(state: AgentState, plan: Plan) -> int | None:
         }
         is_last = is_last and only_looked
     return min(plans, default=None)
+
+
+def _may_have_changed_something(task: TaskRecord) -> bool:
+    """The reply to a program's `ask` is remembered like a call, but changes nothing."""
+    if task["line"] is None or named([task], "owner"):
+        return bool(completed_in(task))
+    return any(
+        "keys" in entry and entry.get("tool", part["tool"])
+        for _, part in walk([task])
+        for entry in part["calls"]
+    )
 
 
 def wording_is_outdated(state: AgentState) -> bool:

@@ -1,6 +1,9 @@
 """A failed program that is restated after a look-up, or as a JSON plan. The model is scripted."""
 
+import pytest
+
 from planloom import ToolOptions
+from planloom.testing import tool_call
 from tests.stages.scripts import GOAL, program, scripted
 from tests.support.harness import add, call, echo, fail, plan
 
@@ -22,6 +25,18 @@ def test_a_look_up_in_between_does_not_make_the_calls_new(run):
 
 def test_a_call_that_may_have_changed_something_does(run):
     assert echoed(run, BROKEN, program("print(add(1, 2))"), MENDED) == ["order", "order", "tell"]
+
+
+@pytest.mark.parametrize(
+    "look", ["print(ask('Read'))", "print([ask('Read', n) for n in [1]])", "for n in [1]: print(ask('Read'))"]
+)
+def test_a_question_to_the_model_is_a_look_up(run, look):
+    assert echoed(run, BROKEN, program(look), "Words.", MENDED) == ["order", "tell"]
+
+
+def test_unless_the_model_makes_a_call_that_may_have_changed_something(run):
+    asks = program("print(ask('Add', tools=[add]))"), tool_call("add", a=1, b=2), "Three."
+    assert echoed(run, BROKEN, *asks, MENDED) == ["order", "order", "tell"]
 
 
 def test_a_json_plan_gets_the_results_of_the_program_that_it_mends(run):
