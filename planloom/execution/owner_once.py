@@ -51,6 +51,8 @@ async def call_once(
         return for_the_mark(outputs[-1])
 
     batch, own_place = copy.copy(keeper.batch), f"#{digest(look.unmasked)}"
+    # A keeper that is an owner itself knows its tasks without the path to it.
+    task = full({"id": guard.path.removeprefix(f"{keeper.above.path}/" if keeper.above else "")})
     origin = origin or own_place
     places = [place for of, place in sorted(guard.questions.was_unknown_at) if of == origin]
     if own_place in places:
@@ -71,7 +73,7 @@ async def call_once(
     check_after_middleware(ask_if_unended)
     while True:
         place = places.pop(0) if places else own_place
-        here = Call(batch.scope, full({"id": guard.path}), tool.name, look.seen, place)
+        here = Call(batch.scope, task, tool.name, look.seen, place)
         try:
             known = await once(batch, driver, here, tool, look, call, writes=[], unended=unended)
         except UnknownOutcomeError as unknown:

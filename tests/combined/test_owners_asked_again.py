@@ -563,6 +563,15 @@ def test_a_nested_agent_that_resumes_with_other_arguments_is_still_asked_about(c
     assert (pause.value["action_requests"][0]["name"], started) == ("unknown_outcome", [0])
 
 
+def test_a_nested_agents_at_most_once_holds_for_its_own_owner(run):
+    pay, paid = payments()
+    payer = create_agent(ScriptedModel([*pays("ann", "ann"), "Paid."]), [pay])
+    model = ScriptedModel([program('answer(payer("Pay Ann"))')])
+    clerk = create_plan_agent(model, [pay], agents={"payer": payer}, at_most_once=["pay"])
+    agent, _ = boss([LOOKED], [], clerk, store=InMemoryStore())
+    assert (run(agent, JOB)["status"], paid) == ("completed", ["ann"])
+
+
 def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
     @tool
     def order() -> str:
