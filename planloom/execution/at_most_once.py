@@ -147,7 +147,11 @@ async def once(
                 raise ToolException(reason)
         batch.stop.check_saves()
         batch.session.meter.reserve("tool_calls")
-        return await _start(marks, last.starts + 1, tool, invoke, writes, unended)
+        started = await marks.put(state="started", starts=last.starts + 1)
+        if not await marks.is_claim_held():
+            raise UnknownOutcomeError(started.question)
+        with unended.during(started.question):  # A hook's time may also run out as the end is being marked.
+            return await _make(marks, started, tool, invoke, writes)
 
 
 def _displaced(other: Mark, verdict: Reuse | Deny) -> str:
@@ -176,20 +180,13 @@ def _if_expired(batch: Batch, new: Mark) -> Mark:
     return dataclasses.replace(new, state="started", starts=max(asked)) if asked else new
 
 
-async def _start(
-    marks: Marks,
-    starts: int,
-    tool: PreparedTool,
-    invoke: Invoke,
-    writes: list[dict[str, Any]],
-    unended: Unended,
+async def _make(
+    marks: Marks, started: Mark, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
 ) -> Returned:
-    started = await marks.put(state="started", starts=starts)
-    if not await marks.is_claim_held():
-        raise UnknownOutcomeError(started.question)
+    """Make the call, and mark how it ended."""
+    starts = started.starts
     try:
-        with unended.during(started.question):
-            returned = await invoke()
+        returned = await invoke()
     except Exception as error:
         if isinstance(error, GraphInterrupt) or is_invalid_resume(error):
             # The tool itself asked, and is resumed by being called again.

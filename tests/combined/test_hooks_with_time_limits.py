@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.store.memory import InMemoryStore
 
 from planloom import create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -205,3 +206,38 @@ def test_a_call_that_an_owners_hook_leaves_running_pauses_the_run(run):
         pool.submit(int).result(WAIT)
         out = run.resume(agent, {"decisions": [{"type": "approve"}]})
     assert (out["status"], made) == ("completed", ["pay"])
+
+
+@pytest.mark.parametrize("run", ["async"], indirect=True)
+@pytest.mark.parametrize("asked", [JOB, given(call("job", "pay"))], ids=["owner", "task"])
+def test_so_does_one_whose_time_runs_out_as_its_end_is_marked(run, asked):
+    made, limits = [], []
+
+    class SlowOnce(InMemoryStore):
+        async def abatch(self, operations):
+            done = await super().abatch(operations)
+            if made and limits[0].when() is None:
+                limits[0].reschedule(0)
+                await asyncio.sleep(WAIT)
+            return done
+
+    async def pay():
+        """Pay."""
+        made.append("pay")
+        return "paid"
+
+    @wrap_tool_call
+    async def in_time(request, handler):
+        try:
+            async with asyncio.timeout(None) as limit:
+                limits.append(limit)
+                return await handler(request)
+        except TimeoutError:
+            return ToolMessage("too slow", tool_call_id=request.tool_call["id"], status="error")
+
+    clerk = create_agent(ScriptedModel([tool_call("pay"), "paid"]), [pay], middleware=[in_time])
+    options = saved() | {"store": SlowOnce(), "agents": {"clerk": clerk}, "middleware": [in_time]}
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], **options)
+    assert [name for name, _ in requests(run(agent, asked))] == ["unknown_outcome"]
+    out = run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (results(out), made) == ({"job": "paid"}, ["pay"])
