@@ -162,6 +162,14 @@ class WatchedSaver(BaseCheckpointSaver[Any]):
             saved = await self._saver.aget_tuple(config)
         return saved and taken_apart(saved)
 
+    def get_delta_channel_history(self, *args: Any, **kwargs: Any) -> Any:
+        with self._saves.reading():
+            return self._saver.get_delta_channel_history(*args, **kwargs)
+
+    async def aget_delta_channel_history(self, *args: Any, **kwargs: Any) -> Any:
+        with self._saves.reading():
+            return await self._saver.aget_delta_channel_history(*args, **kwargs)
+
     def list(self, *args: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
         with self._saves.reading():
             for saved in self._saver.list(*args, **kwargs):

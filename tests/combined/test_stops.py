@@ -51,15 +51,23 @@ class DownAfter(InMemorySaver):
             raise OSError("the database is down")
 
 
-def test_a_failed_read_of_an_owners_checkpoint_leaves_the_run_to_resume(run):
+@pytest.mark.parametrize("failing", ["checkpoint", "history"])
+def test_a_failed_read_of_an_owners_checkpoint_leaves_the_run_to_resume(run, failing):
     made, outages = [], []
+
+    def read(what, config):
+        # Only the owner's namespace lies below the batch's.
+        if outages and what == failing and "|" in config["configurable"].get("checkpoint_ns", ""):
+            raise outages.pop()
 
     class DropsAConnection(InMemorySaver):
         def get_tuple(self, config):
-            # Only the owner's namespace lies below the batch's.
-            if outages and "|" in config["configurable"].get("checkpoint_ns", ""):
-                raise outages.pop()
+            read("checkpoint", config)
             return super().get_tuple(config)
+
+        def get_delta_channel_history(self, *, config, **options):
+            read("history", config)
+            return super().get_delta_channel_history(config=config, **options)
 
     def mail():
         """Mail."""
@@ -70,6 +78,8 @@ def test_a_failed_read_of_an_owners_checkpoint_leaves_the_run_to_resume(run):
         made.append("pay")
 
     clerk = create_agent(ScriptedModel([tool_call("mail"), tool_call("pay"), "Done."]), [mail, pay])
+    if failing == "history":  # Only a graph with a `DeltaChannel` reads any.
+        clerk = create_plan_agent(ScriptedModel([program("mail()", "pay()", "answer('Done.')")]), [mail, pay])
     agent = create_plan_agent(
         None, [pay], agents={"clerk": clerk}, interrupt_on={"pay": True}, checkpointer=DropsAConnection()
     )
