@@ -1,7 +1,8 @@
 """What a task can see: its siblings, the tasks around its parent, the inputs, and the current item."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,15 +31,24 @@ class Scope:
     items: tuple[Any, ...] = ()
     """The item of each loop that these tasks lie in. A path has only its index, which an edit can give to another."""
     item_path: tuple[str, str] = ("", "")
-    """The path of the innermost `for_each` item that these tasks lie in, and its `lasting_path`."""
+    """The path of the innermost item or round that these tasks lie in, and its `lasting_path`."""
 
     def path(self, task: TaskRecord) -> str:
         return f"{self.prefix}{task['id']}"
 
     def lasting_path(self, task: TaskRecord) -> str:
-        """The path with each `for_each` item's value for its index, so it stays the same when an edit moves one."""
+        """The path with each loop item's value for its index, so it stays the same when an edit moves one."""
         path, lasting = self.item_path
         return lasting + self.path(task).removeprefix(path)
+
+    def item_paths(self, task: TaskRecord, digests: Sequence[str]) -> list[tuple[str, str]]:
+        """The `item_path` of each of a loop's items, given their digests."""
+        path, lasting, counts = self.path(task), self.lasting_path(task), Counter(digests)
+        # Only their places tell equal items apart, and two must not take one call for their own.
+        return [
+            (f"{path}/{index}", f"{lasting}/{name}" if counts[name] == 1 else f"{lasting}/{name}.{index}")
+            for index, name in enumerate(digests)
+        ]
 
     def first_path(self, task: TaskRecord) -> str:
         seen = {task["id"]}

@@ -121,6 +121,10 @@ class _Rounds:
             (count_earlier(self._batch, self._scope.path(self._task), tool) for tool in tools), default=0
         )
 
+    @functools.cached_property
+    def _item_paths(self) -> list[tuple[str, str]]:
+        return self._scope.item_paths(self._task, [digest(item)[:12] for item in self._items or ()])
+
     async def _begin(self, index: int) -> None:
         """Set a round up, and start those of its tasks that need nothing from the round before."""
         earlier = self._records.get(str(index))
@@ -132,6 +136,7 @@ class _Rounds:
             item = {self._item["binds"][0]: self._items[index]}
             records[self._item["id"]] = full(self._item | {"status": "completed", "result": item})
             inside.items += (self._items[index],)
+            inside.item_path = self._item_paths[index]
         scope = inside.inside(full({"id": str(index)}), records=records, bound=dict(inside.bound))
         future = None
         if early := [records[part["id"]] for part in self._body if part["id"] not in self._late]:

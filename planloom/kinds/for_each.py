@@ -1,7 +1,7 @@
 """A task that is done once for each item of a list. Each item is saved, and resumed, on its own."""
 
 import functools
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -98,15 +98,13 @@ def _parts(scope: Scope, task: TaskRecord, items: Sequence[Any]) -> Iterator[InS
     for child in reversed(task["children"]):
         earlier.setdefault(child["metadata"].get("item"), []).append(child)
     digests = [digest(item)[:12] for item in items]
-    counts = Counter(digests)
+    paths = scope.item_paths(task, digests)
     for index, (item, item_digest) in enumerate(zip(items, digests, strict=True)):
-        # Only their places tell equal items apart, and two must not take one call for their own.
-        name = item_digest if counts[item_digest] == 1 else f"{item_digest}.{index}"
         inner = scope.inside(
             task,
             bound={**scope.bound, references.ITEM: item},
             items=(*scope.items, item),
-            item_path=(f"{scope.path(task)}/{index}", f"{scope.lasting_path(task)}/{name}"),
+            item_path=paths[index],
         )
         planned = each | {"id": str(index), "metadata": {"item": item_digest}}
         yield inner, with_progress(planned, (earlier.get(item_digest) or [None]).pop())

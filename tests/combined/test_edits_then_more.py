@@ -7,7 +7,7 @@ from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from planloom import InputError, Limits, ToolOptions, create_plan_agent, show
+from planloom import InputError, Limits, Plan, ToolOptions, create_plan_agent, show
 from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
@@ -398,6 +398,35 @@ def test_so_is_one_that_is_cut_short_and_no_other_item_is(run, how, is_nested, b
     while "__interrupt__" in out:
         out = run.resume(agent, {pause.id: "yes" for pause in out["__interrupt__"]})
     assert (out["status"], sorted(sent)) == ("completed", mails)
+
+
+@pytest.mark.parametrize(
+    ("before", "then", "mails"),
+    [(["old"], ["new", "old"], ["old", "new"]), (["wrong"], ["right"], ["wrong", "right"])],
+)
+def test_likewise_in_a_programs_loop(run, before, then, mails):
+    sent, wording = [], itertools.count()
+
+    def mail(to: str, text: str):
+        """Send a mail."""
+        sent.append(to)
+
+    def step(made):
+        prompt = told_to(made.messages)[1]
+        done = [message.name for message in made.messages if message.type == "tool"]
+        if done or "mail(" in prompt:
+            return "Sent." if "confirm" in done else tool_call("confirm")
+        return tool_call("mail", to=prompt.partition("Write to ")[2].split()[0], text=f"Hi {next(wording)}")
+
+    model = ScriptedModel(executor=step, summarizer=["Done."])
+    agent = create_plan_agent(model, [mail, confirm], models={"reviewer": None}, checkpointer=InMemorySaver())
+    loop = "for name in inputs['names']:\n    ask(f'Write to {name} now', name, tools=[mail, confirm])"
+    run(agent, {"tasks_context": Plan(program=loop), "inputs": {"names": before}})
+    agent.update_state(THREAD, {"inputs": {"names": then}})
+    out = run(agent, None)
+    while "__interrupt__" in out:
+        out = run.resume(agent, {pause.id: "yes" for pause in out["__interrupt__"]})
+    assert (out["status"], sent) == ("completed", mails)
 
 
 def clerk_after_one_try(run, ending):
