@@ -131,10 +131,13 @@ def _used_up(
     made = Counter(
         words[0] for work, words in all_acts(later, "completed", side_effects) if work not in begun
     )
+    started = {call["digest"] for call in later if call["attempts"]}
+    # A call that is made twice has one digest, so the second is on neither side of the count.
     due = Counter(
         tool
         for call in unreached
-        if call.is_certain and not any(call.may_repeat(words) for _, words in done)
+        if call.is_certain
+        if not any(call.may_be(words) if work in started else call.may_repeat(words) for work, words in done)
         for tool in call.tools
     )
     failed = all_acts(failed_later, "failed", side_effects)

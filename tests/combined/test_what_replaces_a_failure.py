@@ -699,6 +699,12 @@ def test_a_call_stays_certain_to_come(run, plans, to, status):
     assert run(agent_with(*plans, later), GOAL)["status"] == status
 
 
+def test_an_item_that_a_table_gives_an_earlier_ones_value_is_counted_once(run):
+    loop = ["for name in ['ann', 'bo', 'cy']:", "    send(book[name])"]
+    first = program("book = echo({'ann': 'sales', 'bo': 'nobody', 'cy': 'sales'})", *loop)
+    assert run(agent_with(first, program("book['bo'] = 'di'", *loop, SENT)), GOAL)["status"] == "completed"
+
+
 def test_an_item_that_would_repeat_a_completed_call_is_not_owed(run):
     rows = [{"team": "sales"}, {"team": "nobody"}, {"team": "sales"}]
     first = program(f"for row in echo({rows}):", "    send(row['team'].strip())")
