@@ -33,6 +33,7 @@ from planloom.execution.policy import (
     Delegation,
     Deny,
     text_parameter,
+    why_it_would_not_ask,
 )
 from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.people import approvals
@@ -147,7 +148,11 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         action = approvals.guarded_action(
             request, next(filter(None, rules), None), session.journal.state, session.runtime
         )
-        return self.questions.ask(tool, request, action, editable=editable, is_saved=is_saved)
+        top = next(self.levels())
+        is_from_below = top is not self and bool(why_it_would_not_ask(top.batch.session, action))
+        return self.questions.ask(
+            tool, request, action, editable=editable, is_saved=is_saved, is_from_below=is_from_below
+        )
 
 
 def rejection_in(owner: str | None, message: ToolMessage) -> Deny:

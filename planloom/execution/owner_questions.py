@@ -48,15 +48,27 @@ class OwnerQuestions:
         return {"shown": shown, "refusable": refusable, "unknown_at": unknown_at}
 
     def ask(
-        self, tool: PreparedTool, request: Request, action: Any, *, editable: Editable, is_saved: bool
+        self,
+        tool: PreparedTool,
+        request: Request,
+        action: Any,
+        *,
+        editable: Editable,
+        is_saved: bool,
+        is_from_below: bool,
     ) -> Decision:
-        """Pause until a person has given a usable answer to this very call."""
+        """Pause until a person has given a usable answer to this very call.
+
+        It `is_from_below` if only the guard of an agent that is itself an owner asks.
+        """
         note, can_edit = None, editable != ()
         while True:
             asked = approvals.question(
                 [action], note, barred=("respond",) if can_edit else ("respond", "edit")
             )
             asked[approvals.INSIDE_OWNER] = self._owner
+            if is_from_below:
+                asked[approvals.FROM_BELOW] = True
             if request["kind"] == "call" and not approvals.why_not_allowed(asked, [{"type": "reject"}]):
                 self._refusable[approvals.subject_of(asked)] = request
             answer, pause_id = answer_to(asked)

@@ -276,19 +276,25 @@ def decide_by_mark(batch: Batch, mark: Mark) -> Allow | Ask | Deny | Reuse:
     return Allow()
 
 
+def why_it_would_not_ask(session: Session, action: Any) -> str | None:
+    """Why this agent's own guards would not show a person this action of an owner, if so."""
+    settings = session.settings
+    if action["name"] == approvals.UNKNOWN_OUTCOME:
+        name = action["args"]["tool"]
+        return None if name in settings.at_most_once else f"at_most_once does not name {name!r}"
+    name = action["name"]
+    if name in settings.tools and must_ask(session, settings.tools[name], action["args"]):
+        return None
+    return f"it does not guard this call to {name!r}"
+
+
 def why_answer_is_unusable(session: Session, asked: Any, answer: Any, *, at_approval: bool) -> str | None:
     """Why this agent could not honour `answer` to an open request, if so. With `None`, it is only resumed."""
     settings, names = session.settings, approvals.action_names(asked)
     if names and approvals.INSIDE_OWNER in asked:
         # The owner goes on from where it stands, and only a guard that asks again will find the answer.
         [action] = asked["action_requests"]
-        if action["name"] == approvals.UNKNOWN_OUTCOME:
-            name = action["args"]["tool"]
-            return None if name in settings.at_most_once else f"at_most_once does not name {name!r}"
-        name = action["name"]
-        if name in settings.tools and must_ask(session, settings.tools[name], action["args"]):
-            return None
-        return f"it does not guard this call to {name!r}"
+        return None if approvals.FROM_BELOW in asked else why_it_would_not_ask(session, action)
     if not at_approval or answer is None:
         return None
     if not settings.asks_people:

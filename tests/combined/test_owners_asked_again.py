@@ -572,6 +572,18 @@ def test_a_nested_agents_at_most_once_holds_for_its_own_owner(run):
     assert (run(agent, JOB)["status"], paid) == ("completed", ["ann"])
 
 
+@pytest.mark.parametrize(("decision", "made"), [("approve", ["ann"]), ("reject", [])])
+def test_what_only_a_nested_agent_guards_in_its_own_owner_can_be_answered(run, decision, made):
+    pay, paid = payments()
+    payer = create_agent(ScriptedModel([*pays("ann"), "Paid."]), [pay])
+    model = ScriptedModel([program('answer(payer("Pay Ann"))'), "UNABLE: It was refused."])
+    clerk = create_plan_agent(model, [pay], agents={"payer": payer}, interrupt_on={"pay": True})
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    run(agent, JOB)
+    out = run.resume(agent, {"decisions": [{"type": decision}]})
+    assert (out["status"], paid) == ("completed" if made else "rejected", made)
+
+
 def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
     @tool
     def order() -> str:
