@@ -169,6 +169,7 @@ def _wrap(middleware: Callable[..., Any], request: ToolCallRequest, execute: Cal
 
     def handler(changed: ToolCallRequest) -> Any:
         with signals.passing(keeps_result=True), ends.of_a_call():
+            run_blocking(ends.check(BLOCKING, changed.tool_call["name"]))
             return execute(changed)
 
     async def run() -> Any:
@@ -184,7 +185,7 @@ async def _awrap(middleware: Callable[..., Any], request: ToolCallRequest, execu
 
     async def handler(changed: ToolCallRequest) -> Any:
         with signals.passing(keeps_result=True), ends.of_a_call():
-            await ends.see_to_cancelled(AWAITING)
+            await ends.check(AWAITING, changed.tool_call["name"])
             return await execute(changed)
 
     async with ends.seen_to(AWAITING):

@@ -62,15 +62,15 @@ class Unended:
     def questions(self) -> list[Request]:
         return [*self._running, *self._cancelled]
 
-    def check(self, tool: PreparedTool) -> None:
-        """Raise if a call of `tool` would take the place of one that may have acted.
+    def replaced_by(self, name: str, tool: PreparedTool | None) -> list[Request]:
+        """Those whose place a call of this tool would take, though they may have acted.
 
         Beside one that still runs, a hook may look something up, or make another part of that call.
         """
-        may_act = tool.side_effects is not False
-        others = [running for running in self._running if may_act and running["tool"] != tool.name]
-        if replaced := self._cancelled or others:
-            raise UnknownOutcomeError(replaced[0])
+        may_act = tool is None or tool.side_effects is not False
+        return self._cancelled or [
+            running for running in self._running if may_act and running["tool"] != name
+        ]
 
 
 def as_raised(error: StoreError) -> Exception:

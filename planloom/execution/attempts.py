@@ -168,7 +168,8 @@ class Attempts:
     ) -> Returned:
         """Make the call. This is inside all middleware, so that one which retries cannot get round a limit."""
         batch = self._batch
-        self._unended.check(tool)
+        if replaced := self._unended.replaced_by(tool.name, tool):
+            raise UnknownOutcomeError(replaced[0])
         is_marked = starts_at_most_once(batch, tool.name)
         tool.check(args := with_lists(args) if is_marked else args)
         invoke: Invoke = functools.partial(self._invoke, driver, tool, args, runtime)

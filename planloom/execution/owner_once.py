@@ -62,9 +62,12 @@ async def call_once(
     batch.session = dataclasses.replace(batch.session, meter=Meter(Limits(), {}))
     unended, can_pause = Unended(), guard.can_pause
 
-    async def ask_if_unended(driver: Driver) -> None:
+    async def ask_if_unended(driver: Driver, next_tool: str | None) -> None:
         """What the owner's middleware says in the call's place is a guess. A resume brings the answer to the mark."""
-        for request in unended.questions:
+        tools = batch.settings.tools
+        for request in (
+            unended.replaced_by(next_tool, tools.get(next_tool)) if next_tool else unended.questions
+        ):
             if not can_pause:
                 raise _cannot_ask(guard, tool)
             guard.questions.unknown_at.add((origin, own_place))

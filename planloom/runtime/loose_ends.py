@@ -9,8 +9,8 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from planloom.runtime.driver import Driver
 
-Check = Callable[[Driver], Awaitable[None]]
-"""Raises, as a rule to pause, if its call has not come to an end."""
+Check = Callable[[Driver, str | None], Awaitable[None]]
+"""Raises, as a rule to pause, if its call has not come to an end. It is given the tool that is to run beside it, if any."""
 
 _CHECKS: ContextVar[list[Check]] = ContextVar("planloom_loose_ends")
 
@@ -24,25 +24,23 @@ class LooseEnds:
     """For one run of a hook."""
 
     def __init__(self) -> None:
-        self._calls: list[list[Check]] = []
-        self._cancelled: list[list[Check]] = []
+        self._checks: list[Check] = []
+        self._was_cut_off = False
 
     @contextlib.contextmanager
     def of_a_call(self) -> Iterator[None]:
-        checks: list[Check] = []
-        self._calls.append(checks)
-        token = _CHECKS.set(checks)
+        token = _CHECKS.set(self._checks)
         try:
             yield
         except asyncio.CancelledError:
-            self._cancelled.append(checks)
+            self._was_cut_off = True  # A call that is saved as a task of its own runs on, unawaited.
             raise
         finally:
             _CHECKS.reset(token)
 
-    async def see_to_cancelled(self, driver: Driver) -> None:
-        """Before another call takes the place of one. One that still runs may be a part that is meant to."""
-        await _run(self._cancelled, driver)
+    async def check(self, driver: Driver, next_tool: str | None = None) -> None:
+        for check in list(self._checks):
+            await check(driver, None if self._was_cut_off else next_tool)
 
     @contextlib.asynccontextmanager
     async def seen_to(self, driver: Driver) -> AsyncIterator[None]:
@@ -51,11 +49,6 @@ class LooseEnds:
             yield
         except Exception as error:
             if not (isinstance(error, GraphBubbleUp) or is_invalid_resume(error)):
-                await _run(self._calls, driver)
+                await self.check(driver)
             raise
-        await _run(self._calls, driver)
-
-
-async def _run(calls: list[list[Check]], driver: Driver) -> None:
-    for check in [check for checks in calls for check in checks]:
-        await check(driver)
+        await self.check(driver)

@@ -181,8 +181,13 @@ def test_an_owner_that_cannot_pause_fails_there(run, then):
 
 
 @pytest.mark.parametrize("run", ["sync"], indirect=True)
-def test_a_call_that_an_owners_hook_leaves_running_pauses_the_run(run):
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_a_call_that_an_owners_hook_leaves_running_pauses_the_run(run, falls_back):
     made, started, released = [], threading.Event(), threading.Event()
+
+    def post():
+        """Pay another way."""
+        made.append("post")
 
     def pay():
         """Pay."""
@@ -195,9 +200,11 @@ def test_a_call_that_an_owners_hook_leaves_running_pauses_the_run(run):
     def in_time(request, handler):
         future = pool.submit(contextvars.copy_context().run, handler, request)
         started.wait(WAIT)
+        if falls_back and not released.is_set():
+            return handler(request.override(tool=tool(post), tool_call=request.tool_call | {"name": "post"}))
         return future.result(WAIT if released.is_set() else 0)
 
-    clerk = create_agent(ScriptedModel([tool_call("pay"), "Paid."]), [pay], middleware=[in_time])
+    clerk = create_agent(ScriptedModel([tool_call("pay"), "Paid."]), [pay, post], middleware=[in_time])
     agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **saved())
     with ThreadPoolExecutor(1) as pool:
         out = run(agent, JOB)
