@@ -10,7 +10,7 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from planloom.runtime.driver import Driver
 
 Check = Callable[[Driver, str | None], Awaitable[None]]
-"""Raises, as a rule to pause, if its call has not come to an end. It is given the tool that is to run beside it, if any."""
+"""Raises, as a rule to pause, if its call has not come to an end. It is told any tool that is to run beside it."""
 
 _CHECKS: ContextVar[list[Check]] = ContextVar("planloom_loose_ends")
 
