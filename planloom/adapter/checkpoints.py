@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import ERROR, INTERRUPT, NULL_TASK_ID, RESUME, RETURN
+from langgraph._internal._config import patch_configurable, recast_checkpoint_ns
+from langgraph._internal._constants import CONFIG_KEY_RESUMING, ERROR, INTERRUPT, NULL_TASK_ID, RESUME, RETURN
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, PendingWrite
 from langgraph.runtime import Runtime
 
@@ -37,6 +38,21 @@ class Checkpoints:
     async def node_has_asked(self, runtime: Runtime[Any]) -> bool:
         """Whether the running node has paused before at this same checkpoint."""
         return await self.node_has_written(runtime, INTERRUPT)
+
+    async def resuming_only(self, config: RunnableConfig, label: str) -> RunnableConfig:
+        """The config under which a subgraph with `checkpointer=True` resumes only a run that has this `label`'s value.
+
+        In a step that resumes, LangGraph has such a subgraph go on from whatever it last saved, and ignore its input.
+
+        Relies on: it saves under its caller's namespace less the task ids, and resumes only under `__pregel_resuming`.
+        """
+        run = config["configurable"]
+        if not run.get(CONFIG_KEY_RESUMING):
+            return config
+        last = await self.get(recast_checkpoint_ns(run["checkpoint_ns"]), None)
+        if last is None or last.metadata.get(label) == config["metadata"][label]:
+            return config
+        return patch_configurable(config, {CONFIG_KEY_RESUMING: False})
 
     async def dropped_writes(self, namespace: str, step: int, key: str) -> list[Any]:
         """For a graph's first node, at `step`: what was written to `key` in the step that the input cut short.

@@ -16,7 +16,7 @@ from langgraph.types import Interrupt
 
 from planloom.adapter.answers import with_bare_answer_for
 from planloom.adapter.tool_nodes import answers_by_langchain_agent
-from planloom.adapter.wrappers import may_start_afresh
+from planloom.adapter.wrappers import checkpointer_of, may_start_afresh
 from planloom.execution.at_most_once import as_raised
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
@@ -26,6 +26,7 @@ from planloom.execution.owner_code import OwnCodeCalls
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.owner_nodes import GuardedNodes
 from planloom.execution.policy import Allow, Call, CallDeniedError, decide
+from planloom.execution.saved import BATCH_LABEL
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import ATTEMPT, earlier_attempts, owner_calls
 from planloom.kinds.base import Kind, description_faults
@@ -121,6 +122,8 @@ async def _ask(
     watchers: RunnableConfig = {"callbacks": [guard, counter, OwnCodeCalls(guard)]}
     config = merge_configs(inner_config(batch, {"planloom_task": path}), watchers)
     config = with_bare_answer_for(config, guard.questions.may_have_a_bare_answer)
+    if checkpointer_of(agent) is True and (checkpoints := batch.session.checkpoints):
+        config = await checkpoints.resuming_only(config, BATCH_LABEL)
     try:
         try:
             with GuardedNodes(guard).watching() as watched:

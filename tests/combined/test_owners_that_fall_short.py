@@ -164,6 +164,24 @@ def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(r
     assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "completed"
 
 
+@pytest.mark.parametrize("is_down_at", ["ann", "bob"])
+def test_a_resume_gives_no_earlier_turns_reply_of_an_owner_that_remembers_it(run, is_down_at):
+    def pays(to):
+        return [tool_call("pay", to=to), *[ConnectionError("down")][: to == is_down_at], f"Paid {to}."]
+
+    replies = ["Nothing is due.", "Nothing is due.", *pays("ann"), *pays("bob")]
+    model = ScriptedModel(replies)
+    clerk = create_agent(model, [pay], checkpointer=True)
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    jobs = given(JOB, JOB | {"id": "next", "blocked_by": ["job"]})
+    run(agent, jobs)
+    with pytest.raises(ConnectionError):
+        run(agent, jobs)
+    done = tasks(run(agent, None))
+    assert (done["job"]["result"], done["next"]["result"]) == ("Paid ann.", "Paid bob.")
+    assert sum(message.type == "human" for message in model.calls[-1].messages) == 2
+
+
 def down(_):
     raise ValueError("503")
 
