@@ -22,11 +22,12 @@ from planloom.tasks import schemas
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import to_json
 
-# All that shows that LangChain's middleware has ended an agent, at a limit or after its last retry.
-# Tests pin the wording.
-_ENDED_BY_MIDDLEWARE = re.compile(
+# All that shows that LangChain's middleware has ended an agent, at a limit or after its last retry, or that
+# LangGraph's `create_react_agent` has run out of steps. Tests pin the wording.
+_ENDED_EARLY = re.compile(
     r"Model call limits exceeded: |(Tool|'[^']+' tool) call limit reached: "
     r"|Model call failed after \d+ attempts? with "
+    r"|Sorry, need more steps to process this request\.$"
 )
 
 
@@ -78,7 +79,7 @@ def _shortfall(
         said = "\n".join([said, *(str(error) for error in errors if error and str(error) not in said)])
         was_refused = status == "rejected" or any(REFUSED in last.response_metadata for last in messages[-1:])
         return failed(f"{owner} ended as {status}: {said}", "rejected" if was_refused else None)
-    if messages and isinstance(messages[-1], AIMessage) and _ENDED_BY_MIDDLEWARE.match(messages[-1].text):
+    if messages and isinstance(messages[-1], AIMessage) and _ENDED_EARLY.match(messages[-1].text):
         return failed(f"{owner} did not finish: {messages[-1].text}")
     if messages and isinstance(last := messages[-1], AIMessage):
         # Another graph may end on a call by design, as with a `Done` tool.

@@ -13,6 +13,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId, StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import create_react_agent
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
@@ -146,6 +147,14 @@ def test_an_owner_that_its_middleware_cut_short_has_failed(run, middleware, seco
     out = run(create_plan_agent(None, agents={"clerk": clerk}), JOB)
     assert statuses(out) == {"job": "failed"}
     assert said in tasks(out)["job"]["error"]
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+def test_so_has_one_that_ran_out_of_steps(run):
+    clerk = create_react_agent(ScriptedModel([tool_call("echo")] * 6), [echo])
+    out = run(create_plan_agent(None, agents={"clerk": clerk}).with_config(recursion_limit=12), JOB)
+    assert statuses(out) == {"job": "failed"}
+    assert "need more steps" in tasks(out)["job"]["error"]
 
 
 def test_an_owner_whose_model_recovers_has_not(run):
