@@ -10,7 +10,12 @@ from planloom.tasks.records import TaskRecord, failures_in, walk
 from planloom.tasks.values import digest
 
 SideEffects = Mapping[str, bool | None]
-"""Whether each tool has any outside the plan, where that is known."""
+"""Whether each tool has any outside the plan, where that is known. An owner that may have is there `as_owner`."""
+
+
+def as_owner(name: str | None) -> str:
+    """An owner may have the name of a tool."""
+    return f"owner:{name}"
 
 
 def calls_with(tasks: Iterable[TaskRecord], *statuses: str) -> list[TaskRecord]:
@@ -105,7 +110,9 @@ def was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
 def may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
     """Neither a look-up, a change to the plan nor a model's words can stand for a side effect."""
     tools = _tools(call, "completed")
-    return bool(call["owner"]) or any(side_effects.get(tool) is not False for tool in tools)
+    return as_owner(call["owner"]) in side_effects or any(
+        side_effects.get(tool) is not False for tool in tools
+    )
 
 
 def raised_on_purpose(task: TaskRecord) -> bool:

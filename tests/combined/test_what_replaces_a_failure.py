@@ -1,6 +1,7 @@
 """Only a completed call replaces a failure, and only one that may act replaces a side effect. The model is scripted."""
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
@@ -415,6 +416,22 @@ def test_nor_does_an_owners_task_that_was_due_anyway(run, subject, status):
     plans = plan(sending("b", "nobody"), task | {"blocked_by": ["b"]}), plan(task | {"subject": subject})
     agent = agent_with(*plans, agents={"clerk": RunnableLambda(lambda _: {"messages": [AIMessage("Told")]})})
     assert run(agent, GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("tools", "status"), [([], "partial"), ([echo], "partial"), ([echo, post], "completed")]
+)
+def test_an_owner_that_can_only_look_replaces_no_side_effect(run, tools, status):
+    replies = [*(calling(tool.__name__, to="ann") for tool in tools[1:]), "That address is gone."]
+    clerk = create_agent(ScriptedModel(replies), tools and Spy(*tools).tools)
+    agent = agent_with(program("send('nobody')"), program("clerk('Look into it')"), agents={"clerk": clerk})
+    assert run(agent, GOAL)["status"] == status
+
+
+def test_nor_does_a_step_whose_owner_is_only_a_label(run):
+    explains = plan({"id": "c", "subject": "Explain", "owner": "analyst"})
+    agent = agent_with(plan(sending("b", "nobody")), explains, "That address is gone.")
+    assert run(agent, GOAL)["status"] == "partial"
 
 
 def test_a_failed_step_is_not_taken_for_an_unreached_one_that_has_all_of_its_words(run):
