@@ -200,6 +200,8 @@ async def perform(
     A plan that runs it passes `tell_the_plan`, for the text that a person puts in place of `text` when asked above.
     """
     work = custom_run(action)
+    if (delegation := DELEGATION.get()) is not None:  # Under `invoke`, a role outlives the turn's time limit.
+        delegation.batch.session.meter.check_time()
     if work is None:
         value: Any = await _ask(action, driver, text)
         if reason := reason_to_give_up(value):

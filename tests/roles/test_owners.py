@@ -289,6 +289,26 @@ def test_an_owner_that_hangs_is_left_at_max_seconds(run):
         released.set()
 
 
+def test_a_role_that_is_left_there_starts_no_further_action(run):
+    released, ended, sent = threading.Event(), threading.Event(), []
+    actions = [
+        Action("wait", run=lambda _: released.wait(WAIT) and "waited"),
+        Action("send", run=sent.append),
+    ]
+    role = Role("clerk", actions=actions, mode="by_order")
+
+    def to_its_end(request, config):
+        try:
+            return role.invoke(request, config)
+        finally:
+            ended.set()
+
+    out = run(boss(RunnableLambda(to_its_end), limits=Limits(max_seconds=0.3)), given(JOB))
+    released.set()
+    ended.wait(WAIT)
+    assert (ending(out), sent) == (("failed", "max_seconds"), [])
+
+
 def test_an_owner_whose_retries_never_gave_its_response_format_has_failed(run):
     class Count(BaseModel):
         n: int
