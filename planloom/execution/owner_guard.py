@@ -53,6 +53,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """`attempts` are what the earlier ones saved."""
         super().__init__(batch, path, calls)
         self.questions = OwnerQuestions(owner, attempts)
+        self.is_first_attempt = not attempts
         self.has_failed = any("denied" in attempt for attempt in attempts)
         self.owner = owner
         self.agent = batch.settings.agents[owner]

@@ -100,10 +100,12 @@ def _may_have_acted(agent: Any, attempts: Sequence[Patch]) -> bool:
     return not answers_by_langchain_agent(agent) or any("begun" in attempt for attempt in attempts)
 
 
-def only_looks(agent: Any, known: SideEffects) -> bool:
-    """Whether the owner acts through tools alone, and each of them is known to change nothing."""
+def side_effects_of_owner(agent: Any, known: SideEffects) -> bool | None:
+    """`True` if it may act unseen, `None` if only by calling a tool, and `False` if its tools change nothing."""
+    if not answers_by_langchain_agent(agent):
+        return True
     said = ({known.get(tool.name), side_effects_of(tool, at_most_once=False)} for tool in tools_in(agent))
-    return answers_by_langchain_agent(agent) and all(each - {None} == {False} for each in said)
+    return False if all(each - {None} == {False} for each in said) else None
 
 
 def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[Patch]) -> Outcome:
@@ -130,7 +132,12 @@ async def _ask(
     watchers: RunnableConfig = {"callbacks": [guard, counter, OwnCodeCalls(guard)]}
     config = merge_configs(inner_config(batch, {"planloom_task": path}), watchers)
     config = with_bare_answer_for(config, guard.questions.may_have_a_bare_answer)
-    if checkpointer_of(agent) is True and (checkpoints := batch.session.checkpoints):
+    own = getattr(agent, "config", None)
+    if isinstance(own, Mapping) and (own_limit := own.get("recursion_limit")):
+        config["recursion_limit"] = min(own_limit, config.get("recursion_limit", own_limit))
+    # A function may hide a graph that remembers, but also one that has paused and must resume.
+    may_remember = checkpointer_of(agent) is True or (guard.is_first_attempt and may_start_afresh(agent))
+    if may_remember and (checkpoints := batch.session.checkpoints):
         config = await checkpoints.resuming_only(config, BATCH_LABEL)
     try:
         try:

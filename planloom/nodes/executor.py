@@ -19,7 +19,7 @@ from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
 from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks, work_now
-from planloom.kinds.owner import only_looks
+from planloom.kinds.owner import side_effects_of_owner
 from planloom.kinds.perform import perform, standing
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
@@ -167,7 +167,7 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
     change |= apply_effects(session, whole)
     side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
     owners = session.settings.agents.items()
-    side_effects |= {as_owner(name): None for name, agent in owners if not only_looks(agent, side_effects)}
+    side_effects |= {as_owner(name): side_effects_of_owner(agent, side_effects) for name, agent in owners}
     of_this_turn = [task for task in tasks.values() if turn.holds(task)]
     replaced = mended(of_this_turn, side_effects, session.state.get("inputs"))
     closed = skipped + replaced

@@ -10,7 +10,7 @@ from planloom.tasks.records import TaskRecord, failures_in, walk
 from planloom.tasks.values import digest
 
 SideEffects = Mapping[str, bool | None]
-"""Whether each tool has any outside the plan, where that is known. An owner that may have is there `as_owner`."""
+"""Whether each tool has any outside the plan, where that is known. Each owner is there `as_owner`."""
 
 
 def as_owner(name: str | None) -> str:
@@ -109,10 +109,10 @@ def was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
 
 def may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
     """Neither a look-up, a change to the plan nor a model's words can stand for a side effect."""
-    tools = _tools(call, "completed")
-    return as_owner(call["owner"]) in side_effects or any(
-        side_effects.get(tool) is not False for tool in tools
-    )
+    of_owner = side_effects.get(as_owner(call["owner"]), False)
+    if of_owner or (of_owner is None and call["usage"].get("tool_calls")):
+        return True
+    return any(side_effects.get(tool) is not False for tool in _tools(call, "completed"))
 
 
 def raised_on_purpose(task: TaskRecord) -> bool:

@@ -157,6 +157,13 @@ def test_so_has_one_that_ran_out_of_steps(run):
     assert "need more steps" in tasks(out)["job"]["error"]
 
 
+def test_an_owner_keeps_its_own_limit_on_steps(run):
+    model = ScriptedModel([*[tool_call("echo")] * 6, "Done."])
+    clerk = langchain_agent(model, [echo]).with_config(recursion_limit=4)
+    out = run(create_plan_agent(None, agents={"clerk": clerk}), JOB)
+    assert (statuses(out), len(model.calls)) == ({"job": "failed"}, 2)
+
+
 def test_an_owner_whose_model_recovers_has_not(run):
     retries = mw.ModelRetryMiddleware(max_retries=1, initial_delay=0)
     clerk = langchain_agent(ScriptedModel([RuntimeError("it is down"), "Done."]), middleware=[retries])

@@ -164,14 +164,16 @@ def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(r
     assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "completed"
 
 
+@pytest.mark.parametrize("is_hidden", [False, True])
 @pytest.mark.parametrize("is_down_at", ["ann", "bob"])
-def test_a_resume_gives_no_earlier_turns_reply_of_an_owner_that_remembers_it(run, is_down_at):
+def test_a_resume_gives_no_earlier_turns_reply_of_an_owner_that_remembers_it(run, is_down_at, is_hidden):
     def pays(to):
         return [tool_call("pay", to=to), *[ConnectionError("down")][: to == is_down_at], f"Paid {to}."]
 
     replies = ["Nothing is due.", "Nothing is due.", *pays("ann"), *pays("bob")]
     model = ScriptedModel(replies)
-    clerk = create_agent(model, [pay], checkpointer=True)
+    inner = create_agent(model, [pay], checkpointer=True)
+    clerk = RunnableLambda(lambda request: inner.invoke(request)) if is_hidden else inner
     agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
     jobs = given(JOB, JOB | {"id": "next", "blocked_by": ["job"]})
     run(agent, jobs)

@@ -428,6 +428,12 @@ def test_an_owner_that_can_only_look_replaces_no_side_effect(run, tools, status)
     assert run(agent, GOAL)["status"] == status
 
 
+def test_nor_does_one_that_could_act_and_only_replied(run):
+    clerk = create_agent(ScriptedModel(["That address is gone."]), Spy(post).tools)
+    agent = agent_with(program("send('nobody')"), program("clerk('Look into it')"), agents={"clerk": clerk})
+    assert run(agent, GOAL)["status"] == "partial"
+
+
 def test_nor_does_a_step_whose_owner_is_only_a_label(run):
     explains = plan({"id": "c", "subject": "Explain", "owner": "analyst"})
     agent = agent_with(plan(sending("b", "nobody")), explains, "That address is gone.")
