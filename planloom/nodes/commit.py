@@ -1,12 +1,13 @@
 """The one way in which a new or changed plan takes effect, whoever wrote it."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from planloom.execution.recovery import failures_if_closed, off_the_record
 from planloom.models.next_step import Ending
 from planloom.plans.checks import Rules
+from planloom.plans.handover import failures_put_back
 from planloom.plans.plan import Plan
 from planloom.plans.revisions import Revision, follow, is_settled, referable, revise
 from planloom.session.session import Session
@@ -16,7 +17,7 @@ from planloom.state.progress import plan_digest, todos
 from planloom.state.rounds import first_restated, wording_is_outdated
 from planloom.state.turn import Approvals, Review, Turn, TurnChange
 from planloom.tasks.origin import origin
-from planloom.tasks.records import Patch, TaskRecord, label, patched, walk
+from planloom.tasks.records import Patch, TaskRecord, compact, given_up, label, patched, walk
 from planloom.tasks.values import shorten
 
 
@@ -60,13 +61,32 @@ def revised_by(state: AgentState, plan: Plan) -> Revision:
     return compare(all_tasks(state), plan.tasks, turn_of(state).number, restates=first_restated(state, plan))
 
 
+async def failures_if_dropped(session: Session, taken_over: Container[str | None] = ()) -> dict[str, Patch]:
+    """`failures_if_closed`, where a retry that has not run holds the failure that it was to mend.
+
+    It hands that on instead if another task has `taken_over` from it.
+    """
+    tasks, unseen = current_tasks(session.state), await off_the_record(session)
+    side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
+    failed = failures_if_closed(tasks, unseen)
+    for task in tasks:
+        before = patched(task, patch := unseen.get(task["id"], {}))
+        if task["id"] not in taken_over and (after := failures_put_back(before, side_effects)) != before:
+            why, cause = (
+                ("a part of it failed", None) if after["children"] else (after["error"], after["cause"])
+            )
+            closed = given_up(after, "failed", why)
+            failed[task["id"]] = patch | compact(after) | closed | {"cause": cause}
+    return failed
+
+
 async def fail_left_out(session: Session, revision: Revision) -> list[Patch]:
     """Fail the unfinished tasks that a revision leaves out with a failure in them.
 
     Work the revision out anew after these changes, so that it weighs them like any other task that has failed.
     """
     tasks = current_tasks(session.state)
-    failures = failures_if_closed(tasks, await off_the_record(session))
+    failures = await failures_if_dropped(session, {patch.get("retry_of") for patch in revision.patches})
     failed = [failures[name] for name in revision.removed if name in failures]
     announce(session, tasks, failed)
     return failed

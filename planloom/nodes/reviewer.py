@@ -1,11 +1,11 @@
 """The reviewer looks at what happened. One model call gives the verdict, and the next plan or the answer."""
 
-from planloom.execution.recovery import failures_if_closed, keeping_failures, off_the_record
+from planloom.execution.recovery import keeping_failures
 from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
-from planloom.nodes.commit import announce, ended_with, revision_rules
+from planloom.nodes.commit import announce, ended_with, failures_if_dropped, revision_rules
 from planloom.programs.record import wording_tasks
 from planloom.session.session import Session
 from planloom.session.settings import Settings
@@ -52,7 +52,7 @@ async def reviewer(session: Session) -> Update:
     if not verdict.satisfied:
         return {"turn": change}
     change = worded | change
-    failed = failures_if_closed(current_tasks(state), await off_the_record(session))
+    failed = await failures_if_dropped(session)
     if not (dropped := keeping_failures(_reworded(state) or unneeded(state), failed)):
         return {"turn": change}
     announce(session, current_tasks(state), dropped)

@@ -1,8 +1,13 @@
 """What a task that a revision lists takes over from the task that it tries again or restates."""
 
-from planloom.plans.earlier_calls import completed_in, family_of, plan_of, with_results
-from planloom.tasks.records import Patch, TaskRecord, failures_in, reopened, work_digest
+from typing import Any
+
+from planloom.plans.earlier_calls import LAST_FAILURE, completed_in, family_of, plan_of, with_results
+from planloom.plans.recorded_calls import SideEffects, was_to_act
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, failures_in, reopened, walk, work_digest
 from planloom.tasks.values import digest
+
+_OF_A_FAILURE = ("error", "cause", "digest", "finished_at", "edited_args")
 
 
 def first_written(task: TaskRecord, plan: int) -> int:
@@ -29,7 +34,43 @@ def how_far(task: TaskRecord) -> str:
     """A digest of a failed task's work, where it failed and what it had done. A try that gets further changes it."""
     failed = [path.partition("/")[2] for path, _ in failures_in(task)]
     done = sorted({call["keys"][0] for call in completed_in(task)})
-    return digest(family_of(task), work_digest(task), failed, done)
+    untried = ["untried"] if any(_was_put_back(part) for _, part in failures_in(task)) else []
+    return digest(family_of(task), work_digest(task), failed, done, *untried)
+
+
+def failure_noted(old: TaskRecord) -> dict[str, Any]:
+    """For the `listing` of a retry: how the call had failed, in case the retry is dropped before it is made."""
+    if old["status"] == "failed" and not old["children"]:
+        return {LAST_FAILURE: {key: old[key] for key in _OF_A_FAILURE if old[key] is not None}}
+    return {LAST_FAILURE: old["listing"][LAST_FAILURE]} if _awaits_retry(old) else {}
+
+
+def is_open_retry(task: TaskRecord) -> bool:
+    return _has_not_ended(task) and any(_awaits_retry(part) for _, part in walk([task]))
+
+
+def failures_put_back(task: TaskRecord, side_effects: SideEffects) -> TaskRecord:
+    """The task, in which each side effect that is still to be tried again has failed as it did before."""
+    if not _has_not_ended(task):
+        return task
+    if task["children"]:
+        return task | {"children": [failures_put_back(part, side_effects) for part in task["children"]]}
+    failed = task | {"status": "failed", "cause": None} | task["listing"].get(LAST_FAILURE, {})
+    return failed if _awaits_retry(task) and was_to_act(failed, side_effects) else task
+
+
+def _has_not_ended(task: TaskRecord) -> bool:
+    return task["status"] in UNFINISHED or task["cause"] == "dependency"
+
+
+def _awaits_retry(task: TaskRecord) -> bool:
+    return LAST_FAILURE in task["listing"] and _has_not_ended(task)
+
+
+def _was_put_back(part: TaskRecord) -> bool:
+    return bool(part["finished_at"]) and (
+        part["listing"].get(LAST_FAILURE, {}).get("finished_at") == part["finished_at"]
+    )
 
 
 def parts_for(task: Patch, old: TaskRecord) -> list[Patch]:
@@ -44,5 +85,6 @@ def _handed_over(old: TaskRecord) -> TaskRecord:
     return old | {
         "status": "deleted" if has_gap else old["status"],
         "children": children,
+        "listing": old["listing"] | failure_noted(old),
         "calls": old["calls"] if old["status"] == "completed" else with_results(old),
     }

@@ -8,6 +8,7 @@ from typing import Any
 from planloom.plans.earlier_calls import (
     DROPPED_IN,
     FAILED_IN,
+    LAST_FAILURE,
     completed_in,
     family_of,
     last_plan,
@@ -16,10 +17,12 @@ from planloom.plans.earlier_calls import (
     with_results,
 )
 from planloom.plans.handover import (
+    failure_noted,
     first_plan_behind,
     first_written,
     has_parts,
     how_far,
+    is_open_retry,
     is_restated,
     parts_for,
 )
@@ -163,14 +166,15 @@ class _Reviser:
         }
         """For a task that revisions have restated, its last form."""
         self._failed_work: dict[str, list[TaskRecord]] = {}
-        """Failed tasks whose ids the revision does not list, by their work."""
+        """Failed tasks, and retries that have not run, whose ids the revision does not list, by their work."""
         self._done_work: dict[str, list[TaskRecord]] = {}
         """Completed tasks that the revision does not list as they were, by their work."""
         for task in self._current.values():
             if task["status"] == "completed" and self._listed.get(task["id"]) not in _work_done(task):
                 self._done_work.setdefault(work_digest(task), []).append(task)
             is_listed = task["id"] in self._listed or task["id"] in claimed
-            if task["status"] not in UNFINISHED and failures_in(task) and not is_listed:
+            has_failed = task["status"] not in UNFINISHED and failures_in(task)
+            if (has_failed or is_open_retry(task)) and not is_listed:
                 self._failed_work.setdefault(work_digest(task), []).append(task)
 
     def take(self, task: Patch, *, is_named: bool) -> None:
@@ -235,8 +239,9 @@ class _Reviser:
         name = old["id"]
         self._will_run.add(name)
         if same:
-            listing = listing | {"written": first_written(old, self.plan)}
-        listing = {key: value for key, value in old["listing"].items() if key != "written"} | listing
+            listing = listing | {"written": first_written(old, self.plan)} | failure_noted(old)
+        kept = old["listing"].keys() - {"written", LAST_FAILURE}
+        listing = {key: value for key, value in old["listing"].items() if key in kept} | listing
         same = same and set(old["blocked_by"]) == set(task.get("blocked_by", ()))
         same = same and (old["on_error"], old["review"]) == (
             task.get("on_error", "fail"),
@@ -288,6 +293,8 @@ class _Reviser:
             self.revision.added.append(name)
         if earlier is not None:
             patch["listing"] = {"restates": family_of(earlier)} | patch["listing"]
+            if work_digest(task) == work_digest(earlier):
+                patch["listing"] |= failure_noted(earlier)
             of_lost_parts = [] if has_parts(task) else completed_in(earlier)
             patch |= {
                 "children": parts_for(task, earlier),

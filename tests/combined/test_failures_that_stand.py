@@ -17,7 +17,7 @@ EACH = call("s", "send", text="${item}") | {"for_each": [0, 1], "on_error": "con
 class Post:
     """`send` fails once for each value in `down`, and `echo` changes nothing."""
 
-    def __init__(self, *replies, down=(1,), **options):
+    def __init__(self, *replies, down=(1,), side_effects=None, **options):
         self.sent, self.down = [], list(down)
         left = iter(replies)
 
@@ -32,7 +32,10 @@ class Post:
             ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
             Spy(send, echo).tools,
             checkpointer=InMemorySaver(),
-            tool_options={"echo": ToolOptions(side_effects=False)},
+            tool_options={
+                "echo": ToolOptions(side_effects=False),
+                "send": ToolOptions(side_effects=side_effects),
+            },
             **options,
         )
 
@@ -133,3 +136,48 @@ def test_a_restated_call_that_a_redo_lets_run_at_last_is_not_made_again(run, pay
     post = Post(program(paying, "send(1)"), program("again = send(1)", paying, "send(2)"), down=[1, 1])
     run(post.agent, GOAL)
     assert (run(post.agent, {"redo": "again"})["status"], post.sent[1:]) == ("completed", [1, 2])
+
+
+LOOK = call("look", "echo", value=1)
+NESTED = {"id": "s", "subtasks": [call("a", "send", text=0), call("b", "send", text=1)]}
+
+
+@pytest.mark.parametrize("name", ["s", "again"])
+@pytest.mark.parametrize("first", [call("s", "send", text=1), EACH, EACH | {"on_error": "fail"}, NESTED])
+class TestARetryThatNeverRuns:
+    def test_mends_nothing_if_a_review_drops_it(self, run, first, name):
+        post = Post(
+            plan(first),
+            plan(LOOK, first | {"id": name, "blocked_by": ["look"]}),
+            review="each",
+            side_effects=True,
+        )
+        assert (run(post.agent, GOAL)["status"], 1 in post.sent) == ("partial", False)
+
+    def test_nor_if_it_is_skipped_and_then_left_out(self, run, first, name):
+        broken = call("part", "echo", value="${look.missing}")
+        retry = first | {"id": name, "blocked_by": ["part"]}
+        post = Post(
+            plan(first), plan(LOOK, broken, retry), plan(call("other", "echo", value=2)), side_effects=True
+        )
+        assert (run(post.agent, GOAL)["status"], 1 in post.sent) == ("partial", False)
+
+    def test_nor_if_a_person_edits_it_out(self, run, first, name):
+        post = Post(plan(first), plan(first | {"id": name}, LOOK), approve_plan=True, side_effects=True)
+        run(post.agent, GOAL)
+        run.resume(post.agent, True)
+        out = run.resume(post.agent, {"type": "edit", "edited_action": {"args": plan(LOOK)}})
+        assert (out["status"], 1 in post.sent) == ("partial", False)
+
+    @pytest.mark.parametrize("then", ["nothing", "the call", "the task"])
+    def test_leaves_the_failure_to_a_later_plan_if_it_is_rejected(self, run, first, name, then):
+        retry = plan(first | {"id": name})
+        last = {"nothing": [], "the call": [plan(call("one", "send", text=1))], "the task": [retry]}[then]
+        post = Post(plan(first), retry, plan(LOOK), *last, approve_plan=True, side_effects=True)
+        run(post.agent, GOAL)
+        run.resume(post.agent, True)
+        out = run.resume(post.agent, {"type": "reject", "message": "Look first."})
+        while "__interrupt__" in out:
+            out = run.resume(post.agent, True)
+        assert (out["status"], post.sent.count(1)) == (("completed", 1) if last else ("partial", 0))
+        assert post.sent.count(0) <= 1
