@@ -15,9 +15,8 @@ from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, Parent
 from langgraph.types import Interrupt
 
 from planloom.adapter.answers import with_bare_answer_for
-from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
+from planloom.adapter.tool_nodes import answers_by_langchain_agent
 from planloom.adapter.wrappers import checkpointer_of, may_start_afresh
-from planloom.calls.facts import side_effects_of
 from planloom.execution.at_most_once import as_raised
 from planloom.execution.attempts import inner_config
 from planloom.execution.batch import Batch
@@ -38,7 +37,6 @@ from planloom.kinds.owner_usage import UsageCounter
 from planloom.models import prompts
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import merged
-from planloom.plans.recorded_calls import SideEffects
 from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.runtime.driver import TimedOutError
@@ -98,14 +96,6 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
 def _may_have_acted(agent: Any, attempts: Sequence[Patch]) -> bool:
     """Only a `create_agent` is known to act through tools alone. A role's actions, for one, go unseen."""
     return not answers_by_langchain_agent(agent) or any("begun" in attempt for attempt in attempts)
-
-
-def side_effects_of_owner(agent: Any, known: SideEffects) -> bool | None:
-    """`True` if it may act unseen, `None` if only by calling a tool, and `False` if its tools change nothing."""
-    if not answers_by_langchain_agent(agent):
-        return True
-    said = ({known.get(tool.name), side_effects_of(tool, at_most_once=False)} for tool in tools_in(agent))
-    return False if all(each - {None} == {False} for each in said) else None
 
 
 def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[Patch]) -> Outcome:

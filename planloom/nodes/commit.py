@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from planloom.execution.recovery import failures_if_closed, off_the_record
+from planloom.kinds.side_effects import known_side_effects
 from planloom.models.next_step import Ending
 from planloom.plans.checks import Rules
 from planloom.plans.handover import failures_put_back
@@ -67,7 +68,7 @@ async def failures_if_dropped(session: Session, taken_over: Container[str | None
     It hands that on instead if another task has `taken_over` from it.
     """
     tasks, unseen = current_tasks(session.state), await off_the_record(session)
-    side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
+    side_effects = known_side_effects(session.settings)
     failed = failures_if_closed(tasks, unseen)
     for task in tasks:
         before = patched(task, patch := unseen.get(task["id"], {}))

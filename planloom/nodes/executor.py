@@ -19,13 +19,12 @@ from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
 from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks, work_now
-from planloom.kinds.owner import side_effects_of_owner
 from planloom.kinds.perform import perform, standing
+from planloom.kinds.side_effects import known_side_effects
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
 from planloom.plans.earlier_calls import ADDED_AFTER, running_plan
 from planloom.plans.mending import mended
-from planloom.plans.recorded_calls import as_owner
 from planloom.programs.record import is_background
 from planloom.session import early_calls
 from planloom.session.session import Session
@@ -165,11 +164,8 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
     if "stop" in whole:
         change |= Turn.stopped(whole["stop"])
     change |= apply_effects(session, whole)
-    side_effects = {name: tool.acts_outside_the_plan for name, tool in session.settings.tools.items()}
-    owners = session.settings.agents.items()
-    side_effects |= {as_owner(name): side_effects_of_owner(agent, side_effects) for name, agent in owners}
     of_this_turn = [task for task in tasks.values() if turn.holds(task)]
-    replaced = mended(of_this_turn, side_effects, session.state.get("inputs"))
+    replaced = mended(of_this_turn, known_side_effects(session.settings), session.state.get("inputs"))
     closed = skipped + replaced
     update: Update = {
         "turn": change,

@@ -1,10 +1,11 @@
 """A failure stays on the record until a later plan makes a call in its place. The model is scripted."""
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import Spy, call, echo, plan
 
@@ -181,3 +182,48 @@ class TestARetryThatNeverRuns:
             out = run.resume(post.agent, True)
         assert (out["status"], post.sent.count(1)) == (("completed", 1) if last else ("partial", 0))
         assert post.sent.count(0) <= 1
+
+
+STEP = {"id": "s", "subject": "Send it"}
+SENDS, LOOKS = tool_call("send", text=1), tool_call("echo", value=1)
+
+
+@pytest.mark.parametrize("task", [STEP, STEP | {"for_each": [1]}], ids=["step", "item"])
+@pytest.mark.parametrize(
+    ("again", "is_mended"), [([], False), ([LOOKS], False), ([SENDS], True), ([SENDS, LOOKS], True)]
+)
+def test_a_retried_step_mends_a_side_effect_only_by_acting(run, task, again, is_mended):
+    post = Post(plan(task), SENDS, "FAILED: down", plan(task), *again, "It is over.", side_effects=True)
+    assert (run(post.agent, GOAL)["status"] == "completed") == is_mended
+
+
+def test_it_need_not_act_again_if_its_first_try_did(run):
+    post = Post(plan(STEP), SENDS, SENDS, "FAILED: no receipt", plan(STEP), "Sent.", side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [1])
+
+
+@pytest.mark.parametrize(("again", "status"), [([], "partial"), ([call("c", "send", text=1)], "completed")])
+def test_so_does_a_task_whose_subtasks_are_planned_anew(run, again, status):
+    task, first = plan(STEP | {"subtasks": "plan"}), plan(*NESTED["subtasks"])
+    post = Post(task, first, task, plan(call("a", "send", text=0), LOOK, *again), side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent.count(0)) == (status, 1)
+
+
+@pytest.mark.parametrize(("again", "status"), [([], "failed"), ([SENDS], "completed")])
+def test_and_an_owner_that_is_asked_again(run, again, status):
+    down = [True]
+
+    def send(text: int):
+        """Send."""
+        if down and down.pop():
+            raise ValueError("down")
+
+    clerk = create_agent(ScriptedModel([SENDS, *again, "It is over."]), [send])
+    left = iter([plan(STEP | {"owner": "clerk"})] * 2)
+    agent = create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
+        [send],
+        agents={"clerk": clerk},
+        tool_options={"send": ToolOptions(side_effects=True)},
+    )
+    assert run(agent, GOAL)["status"] == status

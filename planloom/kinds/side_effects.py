@@ -1,0 +1,57 @@
+"""Which of an agent's tools and owners may act, and whether a model that took up a failed act again has acted."""
+
+from typing import Any
+
+from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
+from planloom.calls.facts import side_effects_of
+from planloom.execution.outcome import Outcome, failed
+from planloom.plans.earlier_calls import completed_in
+from planloom.plans.handover import failures_put_back, is_open_retry
+from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
+from planloom.session.settings import Settings
+from planloom.tasks.records import Patch, TaskRecord, compact, is_direct, patched
+
+
+def known_side_effects(settings: Settings) -> SideEffects:
+    tools = {name: tool.acts_outside_the_plan for name, tool in settings.tools.items()}
+    return tools | {as_owner(name): _of_owner(agent, tools) for name, agent in settings.agents.items()}
+
+
+def _of_owner(agent: Any, known: SideEffects) -> bool | None:
+    """`True` if it may act unseen, `None` if only by calling a tool, and `False` if its tools change nothing."""
+    if not answers_by_langchain_agent(agent):
+        return True
+    said = ({known.get(tool.name), side_effects_of(tool, at_most_once=False)} for tool in tools_in(agent))
+    return False if all(each - {None} == {False} for each in said) else None
+
+
+def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcome) -> Patch:
+    """For a completed retry whose calls a model chose. Words or a look-up do not mend a failed side effect."""
+    is_chosen = task["subtasks"] == "plan" or not (task["children"] or is_direct(task))
+    if not (is_chosen and task["for_each"] is None and is_open_retry(task)):
+        return {}
+    known = known_side_effects(settings)
+    if (before := failures_put_back(task, known)) == task:
+        return {}
+    after = patched(task, outcome["patch"])
+    tried = _new_parts(task, after) if after["children"] else [_since_the_failure(after, outcome, known)]
+    if any(may_have_acted(part, known) for part in tried):
+        return {}
+    why = "it was tried again, and made no call in place of the side effect that had failed"
+    return failed(why)["patch"] | {"children": list(map(compact, before["children"]))}
+
+
+def _new_parts(before: TaskRecord, after: TaskRecord) -> list[TaskRecord]:
+    """The completed subtasks, less those that were only given an earlier call's result."""
+    old = {call["id"] for call in completed_in(before)}
+    parts = calls_with(after["children"], "completed")
+    return [part for part in parts if not (part["calls"] and old >= {call["id"] for call in part["calls"]})]
+
+
+def _since_the_failure(task: TaskRecord, outcome: Outcome, known: SideEffects) -> TaskRecord:
+    """A step or an owner's task, with the calls after its last failed side effect, and the usage of this try."""
+    calls = list(task["calls"])
+    for index, call in enumerate(task["calls"]):
+        if call.get("status") == "failed" and known.get(call["tool"], True):
+            calls = task["calls"][index + 1 :]
+    return task | {"calls": calls, "usage": outcome.get("spent", {})}
