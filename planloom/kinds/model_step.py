@@ -40,7 +40,7 @@ from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up
+from planloom.providers.replies import calls_named_in, ending_fault, final_text, read_json, reason_to_give_up
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
@@ -148,6 +148,7 @@ class _Loop:
             except PlanError as error:
                 if (reasks := reasks + 1) > MAX_REASKS:
                     return failed(UnusableReplyError(error.faults).explain("reply"))
+                self._note_unmade(calls_named_in(reply), error.faults[0])
                 self._messages = [*self._messages[:at], echo(reply), reask(error.faults)]
                 continue
             if number + 1 == limit and not self._is_one_call:
@@ -166,6 +167,10 @@ class _Loop:
             and message.status == "error"
             and message.tool_call_id not in known
         ]
+
+    def _note_unmade(self, names: Sequence[str], reason: str) -> None:
+        """A call that was dropped has failed too. An error from a tool or a hook says more, so it stays last."""
+        self._errors[:0] = [f"{name} was not called: {reason}" for name in names if name in self._tools]
 
     def _calls_in(self, reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
         """The calls to make for this reply. Raises `PlanError` if it cannot be trusted."""

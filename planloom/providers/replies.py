@@ -68,6 +68,12 @@ def final_text(reply: AIMessage) -> str:
     return VisibleText().finish(reply)
 
 
+def calls_named_in(reply: AIMessage) -> list[str]:
+    """The tools that the reply asks for, even with arguments that cannot be read."""
+    names = [call["name"] for call in reply.tool_calls]
+    return names + [call["name"] for call in reply.invalid_tool_calls if call["name"]]
+
+
 def reason_to_give_up(text: str, who: str = "the model", *, anywhere: bool = False) -> str | None:
     """The reason in a reply that begins with `FAILED:`, plain or in Markdown, or has it `anywhere`. Else `None`."""
     for said in (text, *after_closing_tags(text)):

@@ -130,6 +130,28 @@ def test_a_call_that_was_not_made_is_not_a_steps_output(run, name):
     assert f"unknown tool {name!r}" in model.calls[1].text
 
 
+@pytest.mark.parametrize(
+    "dropped",
+    [
+        AIMessage("", invalid_tool_calls=[{"name": "add", "args": "{a: 1, b: 2}", "id": "1", "error": None}]),
+        AIMessage(
+            "",
+            tool_calls=[{"name": "add", "args": {"a": 1, "b": 2}, "id": "1"}],
+            response_metadata={"finish_reason": "length"},
+        ),
+    ],
+    ids=["not JSON", "cut off"],
+)
+@pytest.mark.parametrize("output", [None, {"type": "object"}])
+def test_a_step_whose_only_call_was_dropped_fails_unless_it_calls_again(run, dropped, output):
+    step = given({"id": "s", "subject": "Add", "output": output})
+    out = run(agent_for([dropped, {"a": 1, "b": 2}])[0], step)
+    assert statuses(out) == {"s": "failed"}
+    assert "add was not called" in tasks(out)["s"]["error"]
+    out = run(agent_for([dropped, tool_call("add", a=1, b=2), {"total": 3}])[0], step)
+    assert statuses(out) == {"s": "completed"}
+
+
 def test_a_call_that_fits_no_tool_may_be_a_steps_output(run):
     agent, _ = agent_for([tool_call("json", cities=["Oslo"])])
     out = run(agent, given({"id": "s", "subject": "List", "tools": ["add"], "output": CITIES}))
