@@ -140,6 +140,7 @@ class _Loop:
             said = asked["patch"]["result"]
             added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
             self._note_blocked(added)
+            self._note_unmade(said.get("removed", ()), "middleware removed the call")
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:

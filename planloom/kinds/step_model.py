@@ -28,7 +28,7 @@ from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import call_model
 from planloom.providers.failures import rejection
-from planloom.providers.replies import final_text, reason_to_give_up
+from planloom.providers.replies import calls_named_in, final_text, reason_to_give_up
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Usage, add_usage
 from planloom.tasks.values import to_json
@@ -49,6 +49,8 @@ class StepModel:
         self._hooks = StepHooks(batch.session)
         self._replies = 0
         self._last_call_raised = self._has_given_up = False
+        self._asked_for: list[str] = []
+        """The tools that the model's latest reply named, before any hook saw it."""
 
     async def ask(self, messages: list[AnyMessage], number: int, path: str, fingerprint: str) -> Outcome:
         """The result holds the new messages, or all of them where a hook may have changed earlier ones."""
@@ -62,9 +64,10 @@ class StepModel:
                 after = self._state["messages"]
                 replaces = any(map(self._middleware.has, get_args(Hook)))
                 kept = after if replaces else after[len(messages) :]
-                outcome = completed(
-                    {"messages": to_json(self._view.to_save(messages_to_dict(kept))), "replaces": replaces}
-                )
+                said = {"messages": to_json(self._view.to_save(messages_to_dict(kept))), "replaces": replaces}
+                if self._asked_for and not calls_named_in(self._reply()):
+                    said["removed"] = self._asked_for
+                outcome = completed(said)
             except StepStoppedError as error:
                 outcome = failed(error)
             except BudgetSpentError as error:
@@ -94,7 +97,7 @@ class StepModel:
     async def _with_hooks(self, messages: list[AnyMessage], first: bool, send: _Send) -> None:
         """Get one reply, with the hooks in the order, and with the jumps, that `create_agent` gives them."""
         is_resumed = not (first or self._state)
-        self._state["messages"] = messages
+        self._state["messages"], self._asked_for = messages, []
         if is_resumed and not self._batch.settings.like_create_agent:
             await self._middleware.rebuild(self._state, self._batch.driver, self._batch.session.runtime)
         jump = await self._run("before_agent") if first else None
@@ -153,6 +156,7 @@ class StepModel:
             reply = await send(self._bound(request), prompt, driver)
             self._last_call_raised = False
             self._has_given_up = isinstance(reply, AIMessage) and bool(reason_to_give_up(final_text(reply)))
+            self._asked_for = calls_named_in(reply) if isinstance(reply, AIMessage) else []
             return ModelResponse(result=[reply])
 
         model: Any = session.settings.models["executor"]

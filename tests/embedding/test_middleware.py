@@ -157,6 +157,32 @@ def test_a_jump_to_the_model_asks_again_within_the_limit(run, hook):
     assert len(model.calls) == 3
 
 
+@mw.after_model
+def replaces_a_division(state, runtime):
+    reply = state["messages"][-1]
+    if any(made["name"] == "divide" for made in reply.tool_calls):
+        return {"messages": [AIMessage("Not allowed.", id=reply.id)]}
+    return None
+
+
+@mw.wrap_model_call
+def removes_a_division(request, handler):
+    [reply] = handler(request).result
+    reply.tool_calls = [made for made in reply.tool_calls if made["name"] != "divide"]
+    reply.content = "On it."
+    return reply
+
+
+@pytest.mark.parametrize("hook", [replaces_a_division, removes_a_division], ids=lambda hook: hook.name)
+def test_a_call_that_a_hook_removes_is_a_call_that_failed(run, hook):
+    _, agent = step_agent([tool_call("divide", a=1, b=1)], hook)
+    step = tasks(run(agent, given(STEP)))["step"]
+    assert step["status"] == "failed"
+    assert "divide was not called: middleware removed the call" in step["error"]
+    _, agent = step_agent([tool_call("add", a=2, b=3), tool_call("divide", a=1, b=1)], hook)
+    assert run(agent, given(STEP))["status"] == "completed"
+
+
 def test_a_jump_to_the_tools_makes_the_hooks_own_call(run):
     @mw.before_agent(can_jump_to=["tools"])
     def head_start(state, runtime):
