@@ -22,7 +22,7 @@ from planloom.calls.effects import changes_the_plan
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import start_of
+from planloom.execution.known_calls import SHOWN, described, start_of
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
 from planloom.execution.policy import Call, deny_unavailable
 from planloom.execution.scheduler import collect
@@ -38,13 +38,15 @@ from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
 from planloom.models.sections import profile_of
 from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
-from planloom.plans.earlier_calls import CallRecord, merged
+from planloom.plans.earlier_calls import CallRecord, merged, plan_of
 from planloom.providers import structured
 from planloom.providers.replies import calls_named_in, ending_fault, final_text, read_json, reason_to_give_up
 from planloom.runtime.driver import Work
-from planloom.tasks.records import Patch, TaskRecord, calls_made
+from planloom.tasks.records import Patch, TaskRecord, calls_made, top_id
 from planloom.tasks.spelling import suggest
-from planloom.tasks.values import as_json, digest, to_json
+from planloom.tasks.values import as_json, digest, shorten, to_json
+
+_REMOVED = "middleware removed the call"
 
 
 class ModelStep(Kind):
@@ -69,6 +71,8 @@ class _Loop:
         self._messages: list[AnyMessage] = []
         self._tools: dict[str, PreparedTool] = {}
         self._errors: list[str] = []
+        self._blocked: list[CallRecord] = []
+        """The calls that model hooks kept from running. A replay finds them again, so they wait for the end."""
         self._succeeded = 0
         self._is_one_call = task["tool"] is not None and task["output"] is None
         self._budget = batch.settings.limits.results_budget
@@ -110,7 +114,7 @@ class _Loop:
                 patch["error"] += f". {made}"
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
-        if calls := merged(task["calls"], self._calls()):
+        if calls := merged(task["calls"], [*self._calls(), *(self._blocked if is_final(end) else ())]):
             patch["calls"] = list(map(self._abridged, calls)) if status_of(end) == "completed" else calls
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
 
@@ -140,7 +144,9 @@ class _Loop:
             said = asked["patch"]["result"]
             added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
             self._note_blocked(added)
-            self._note_unmade(said.get("removed", ()), "middleware removed the call")
+            for call in said.get("removed", ()):
+                self._note_unmade([call["name"]], _REMOVED)
+                self._record_blocked(call, _REMOVED)
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
@@ -161,13 +167,24 @@ class _Loop:
     def _note_blocked(self, messages: Sequence[AnyMessage]) -> None:
         """A call that a model hook has answered with an error is a call that failed."""
         known = {message.tool_call_id for message in self._messages if isinstance(message, ToolMessage)}
-        self._errors += [
-            message.text
-            for message in messages
-            if isinstance(message, ToolMessage)
-            and message.status == "error"
-            and message.tool_call_id not in known
-        ]
+        asked = {
+            call["id"]: call for one in messages if isinstance(one, AIMessage) for call in one.tool_calls
+        }
+        for one in messages:
+            if isinstance(one, ToolMessage) and one.status == "error" and one.tool_call_id not in known:
+                self._errors.append(one.text)
+                if one.tool_call_id in asked:
+                    self._record_blocked(asked[one.tool_call_id], one.text)
+
+    def _record_blocked(self, call: ToolCall, error: str) -> None:
+        if (tool := self._tools.get(call["name"])) is not None:
+            entry: CallRecord = {
+                "id": digest(self._batch.key, self._path, "blocked", len(self._blocked))[:12],
+                "plan": plan_of(self._batch.scope.records[top_id(self._path)]),
+                "status": "failed",
+                "error": shorten(error, SHOWN),
+            }
+            self._blocked.append(entry | described(tool.name, to_json(call["args"])))
 
     def _note_unmade(self, names: Sequence[str], reason: str) -> None:
         """A call that was dropped has failed too. An error from a tool or a hook says more, so it stays last."""

@@ -12,6 +12,7 @@ from langchain_core.messages import (
     AnyMessage,
     BaseMessage,
     SystemMessage,
+    ToolCall,
     messages_from_dict,
     messages_to_dict,
 )
@@ -49,8 +50,8 @@ class StepModel:
         self._hooks = StepHooks(batch.session)
         self._replies = 0
         self._last_call_raised = self._has_given_up = False
-        self._asked_for: list[str] = []
-        """The tools that the model's latest reply named, before any hook saw it."""
+        self._asked_for: list[ToolCall] = []
+        """The calls in the model's latest reply, before any hook saw it."""
 
     async def ask(self, messages: list[AnyMessage], number: int, path: str, fingerprint: str) -> Outcome:
         """The result holds the new messages, or all of them where a hook may have changed earlier ones."""
@@ -65,8 +66,8 @@ class StepModel:
                 replaces = any(map(self._middleware.has, get_args(Hook)))
                 kept = after if replaces else after[len(messages) :]
                 said = {"messages": to_json(self._view.to_save(messages_to_dict(kept))), "replaces": replaces}
-                if self._asked_for and not calls_named_in(self._reply()):
-                    said["removed"] = self._asked_for
+                if removed := self._removed_calls():
+                    said["removed"] = to_json(removed)
                 outcome = completed(said)
             except StepStoppedError as error:
                 outcome = failed(error)
@@ -122,6 +123,12 @@ class StepModel:
         for index, call in enumerate(self._reply().tool_calls):
             call["id"] = call["id"] or f"call_{len(self._state['messages'])}_{index}"
 
+    def _removed_calls(self) -> list[ToolCall]:
+        """The calls that hooks took out of the reply, with no other in their place."""
+        left = calls_named_in(self._reply())
+        is_shorter = len(left) < len(self._asked_for)
+        return [call for call in self._asked_for if is_shorter and call["name"] not in left]
+
     def _check_no_failure_is_hidden(self) -> None:
         """A hook may replace a reply that gives up. One that only puts words around it has made no result."""
         text = final_text(reply := self._reply())
@@ -156,7 +163,7 @@ class StepModel:
             reply = await send(self._bound(request), prompt, driver)
             self._last_call_raised = False
             self._has_given_up = isinstance(reply, AIMessage) and bool(reason_to_give_up(final_text(reply)))
-            self._asked_for = calls_named_in(reply) if isinstance(reply, AIMessage) else []
+            self._asked_for = copy.deepcopy(reply.tool_calls) if isinstance(reply, AIMessage) else []
             return ModelResponse(result=[reply])
 
         model: Any = session.settings.models["executor"]

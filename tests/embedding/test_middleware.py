@@ -183,6 +183,30 @@ def test_a_call_that_a_hook_removes_is_a_call_that_failed(run, hook):
     assert run(agent, given(STEP))["status"] == "completed"
 
 
+@mw.after_model
+def refuses_a_division(state, runtime):
+    ids = [made["id"] for made in state["messages"][-1].tool_calls if made["name"] == "divide"]
+    return {"messages": [ToolMessage("Not allowed.", tool_call_id=one, status="error") for one in ids]}
+
+
+@pytest.mark.parametrize(
+    "hook", [replaces_a_division, removes_a_division, refuses_a_division], ids=lambda hook: hook.name
+)
+def test_a_call_that_a_model_hook_blocks_drops_the_programs_answer(run, hook):
+    model = ScriptedModel(
+        planner=['```python\nask("Add, then halve", "2, 3", tools=[add, divide])\nanswer("Halved.")\n```'],
+        executor=[tool_call("add", a=2, b=3), tool_call("divide", a=5, b=2), "I could only add."],
+        reviewer=["UNABLE: Dividing is not allowed."],
+    )
+    out = run(create_plan_agent(model, TOOLS, middleware=[hook]), {"messages": "Add, then halve"})
+    assert out["status"] == "partial"
+    step = out["tasks_context"]["tasks"][0]
+    assert [(made["tool"], made["status"]) for made in step["calls"] if "tool" in made] == [
+        ("add", "completed"),
+        ("divide", "failed"),
+    ]
+
+
 def test_a_jump_to_the_tools_makes_the_hooks_own_call(run):
     @mw.before_agent(can_jump_to=["tools"])
     def head_start(state, runtime):
