@@ -216,7 +216,7 @@ def _read_update(command: Command[Any]) -> Returned:
     value = reply.value
     if update:  # The agent's state has no such keys, so they go where later tasks can refer to them.
         value = {"content": value, **update} if replies else update
-    return Returned(value, edits + effects, content=reply.content)
+    return Returned(value, edits + effects, None if update else reply.text, reply.content)
 
 
 def _is_command_list(output: Any) -> bool:

@@ -101,7 +101,7 @@ class ToolHooks:
                 self._tally.keep_writes_of(error)
             raise
         for text, returned in reversed(made):
-            if seen.value == text or (seen.text == text and seen.value == returned.artifact):
+            if seen.value == text or (seen.text == text and returned.artifact in (None, seen.value)):
                 # Passed on unchanged, so the tool's own value stands, with its type.
                 return dataclasses.replace(returned, updates=[*returned.updates, *seen.updates])
         if made:

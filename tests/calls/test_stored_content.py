@@ -6,7 +6,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 
 from planloom import create_plan_agent
-from tests.support.harness import call, given, tasks
+from tests.support.harness import call, echo, given, tasks
 
 IMAGE = {"type": "image", "base64": "iVBORw0KGgo=", "mime_type": "image/png"}
 
@@ -67,3 +67,12 @@ def test_the_artifact_that_a_hook_passes_on_is_the_result(run, hook, result, tex
     task = tasks(run(create_plan_agent(None, [query], middleware=[hook]), given(call("t", "query"))))["t"]
     blocks = [{"type": "text", "text": text} for text in texts]
     assert (task["result"], task["content"]) == (result, [*blocks, IMAGE])
+
+
+def test_an_artifact_that_a_hook_adds_beside_unchanged_text_replaces_no_value(run):
+    @wrap_tool_call
+    def timed(request, handler):
+        return handler(request).model_copy(update={"artifact": {"ms": 3}})
+
+    agent = create_plan_agent(None, [echo], middleware=[timed])
+    assert tasks(run(agent, given(call("t", "echo", value=[1, 2]))))["t"]["result"] == [1, 2]
