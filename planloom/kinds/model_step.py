@@ -206,11 +206,8 @@ class _Loop:
             call["name"] in self._tools or self._view.is_reader(call["name"]) for call in calls
         ):
             if meant := list(filter(self._is_meant_for_a_tool, calls)):
-                raise PlanError(
-                    f"{self._faults(call)[0]}. That call was not made; send the value itself as text"
-                    " only once the task is done"
-                    for call in meant
-                )
+                self._errors[:0] = (self._faults(call)[0] for call in meant)
+                raise PlanError(f"{self._faults(call)[0]}. That call was not made" for call in meant)
             return []  # A call to no tool of ours may be the output itself.
         if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):
             return calls

@@ -1,5 +1,6 @@
 """A turn's plans, each with its tasks, and how the latest one went."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from planloom.programs.values import as_parsed
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
 from planloom.tasks.records import TaskRecord, named, walk
+
+_GIVES_UP = re.compile(r"^[ \t#*]*FAILED\**:", re.MULTILINE)
+"""Past its first line, a step's or an owner's reply may be quoting a log. Only a review can tell."""
 
 
 def rounds_of(state: AgentState) -> list[tuple[str | None, list[TaskRecord]]]:
@@ -152,7 +156,7 @@ def _said_by(call: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def _looks_like_error(result: Any) -> bool:
-    if isinstance(result, str) and result.lstrip().lower().startswith("error"):
+    if isinstance(result, str) and (result.lstrip().lower().startswith("error") or _GIVES_UP.search(result)):
         return True
     result = as_parsed(result)
     return isinstance(result, dict) and bool(result.get("error"))

@@ -152,6 +152,12 @@ def test_a_step_whose_only_call_was_dropped_fails_unless_it_calls_again(run, dro
     assert statuses(out) == {"s": "completed"}
 
 
+def test_nor_are_its_arguments_if_they_come_again_as_text(run):
+    agent, _ = agent_for([tool_call("sum", a=1, b=2), {"a": 1, "b": 2}])
+    out = run(agent, given({"id": "s", "subject": "Add", "tools": ["add"], "output": {"type": "object"}}))
+    assert "unknown tool 'sum'" in tasks(out)["s"]["error"]
+
+
 def test_a_call_that_fits_no_tool_may_be_a_steps_output(run):
     agent, _ = agent_for([tool_call("json", cities=["Oslo"])])
     out = run(agent, given({"id": "s", "subject": "List", "tools": ["add"], "output": CITIES}))

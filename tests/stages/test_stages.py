@@ -167,6 +167,12 @@ def test_a_programs_wording_is_dropped_for_an_error_beside_the_data(run, reply):
     assert "over quota" in model.calls[-1].text
 
 
+def test_it_is_dropped_for_a_step_that_gives_up_after_a_preamble(run):
+    gives_up = "I cannot find that order.\n\nFAILED: no such order"
+    model = ScriptedModel([program("ask('Refund it')", 'answer("Refunded.")'), gives_up, "UNABLE: No order."])
+    assert run(create_plan_agent(model), GOAL)["status"] == "partial"
+
+
 def test_an_edited_call_is_reviewed(run):
     agent, _, _ = scripted(WHOLE, "ANSWER: Edited.", interrupt_on={"add": True}, checkpointer=InMemorySaver())
     run(agent, GOAL)
