@@ -6,7 +6,7 @@ from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.outcome import Outcome, failed
 from planloom.plans.earlier_calls import completed_in
-from planloom.plans.handover import failures_put_back, is_open_retry
+from planloom.plans.handover import failures_put_back, is_unchanged_retry
 from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
 from planloom.session.settings import Settings
 from planloom.tasks.records import Patch, TaskRecord, compact, is_direct, patched
@@ -28,7 +28,7 @@ def _of_owner(agent: Any, known: SideEffects) -> bool | None:
 def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcome) -> Patch:
     """For a completed retry whose calls a model chose. Words or a look-up do not mend a failed side effect."""
     is_chosen = task["subtasks"] == "plan" or not (task["children"] or is_direct(task))
-    if not (is_chosen and task["for_each"] is None and is_open_retry(task)):
+    if not (is_chosen and task["for_each"] is None and is_unchanged_retry(task)):
         return {}
     known = known_side_effects(settings)
     if (before := failures_put_back(task, known)) == task:

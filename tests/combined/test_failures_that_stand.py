@@ -227,3 +227,21 @@ def test_and_an_owner_that_is_asked_again(run, again, status):
         tool_options={"send": ToolOptions(side_effects=True)},
     )
     assert run(agent, GOAL)["status"] == status
+
+
+FINDS, THEN_SENDS = STEP | {"subject": "Find the number"}, call("t", "send", text=2) | {"blocked_by": ["s"]}
+PLANNED = {"id": "all", "subject": "Tell them", "subtasks": "plan"}
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ([plan(PLANNED), plan(STEP)], [plan(PLANNED), plan(FINDS, THEN_SENDS)]),
+        ([plan(PLANNED | {"subtasks": [STEP]})], [plan(PLANNED | {"subtasks": [FINDS, THEN_SENDS]})]),
+        ([plan(STEP | {"for_each": [1]})], [plan(FINDS | {"for_each": [1]}, THEN_SENDS)]),
+    ],
+    ids=["planned", "written", "item"],
+)
+def test_a_part_that_is_given_other_work_need_not_act(run, first, later):
+    post = Post(*first, SENDS, "FAILED: wrong number", *later, LOOKS, "It is 2.", side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
