@@ -18,11 +18,11 @@ def known_side_effects(settings: Settings) -> SideEffects:
 
 
 def _of_owner(agent: Any, known: SideEffects) -> bool | None:
-    """`True` if it may act unseen, `None` if only by calling a tool, and `False` if its tools change nothing."""
+    """`True` if it may act unseen, `None` if only by calling a tool, and `False` if each act is on its record."""
     if not answers_by_langchain_agent(agent):
         return True
     said = ({known.get(tool.name), side_effects_of(tool, at_most_once=False)} for tool in tools_in(agent))
-    return False if all(each - {None} == {False} for each in said) else None
+    return False if all(len(each - {None}) == 1 for each in said) else None
 
 
 def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcome) -> Patch:

@@ -209,7 +209,7 @@ def test_so_does_a_task_whose_subtasks_are_planned_anew(run, again, status):
     assert (run(post.agent, GOAL)["status"], post.sent.count(0)) == (status, 1)
 
 
-@pytest.mark.parametrize(("again", "status"), [([], "failed"), ([SENDS], "completed")])
+@pytest.mark.parametrize(("again", "status"), [([], "failed"), ([LOOKS], "failed"), ([SENDS], "completed")])
 def test_and_an_owner_that_is_asked_again(run, again, status):
     down = [True]
 
@@ -218,13 +218,14 @@ def test_and_an_owner_that_is_asked_again(run, again, status):
         if down and down.pop():
             raise ValueError("down")
 
-    clerk = create_agent(ScriptedModel([SENDS, *again, "It is over."]), [send])
+    [look] = Spy(echo).tools
+    clerk = create_agent(ScriptedModel([SENDS, *again, "It is over."]), [send, look])
     left = iter([plan(STEP | {"owner": "clerk"})] * 2)
     agent = create_plan_agent(
         ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
-        [send],
+        [send, look],
         agents={"clerk": clerk},
-        tool_options={"send": ToolOptions(side_effects=True)},
+        tool_options={"send": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
     )
     assert run(agent, GOAL)["status"] == status
 
