@@ -5,7 +5,7 @@ from typing import Any
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.outcome import Outcome, failed
-from planloom.plans.earlier_calls import completed_in
+from planloom.plans.earlier_calls import CallRecord, completed_in
 from planloom.plans.handover import failures_put_back, is_unchanged_retry
 from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
 from planloom.session.settings import Settings
@@ -53,5 +53,10 @@ def _since_the_failure(task: TaskRecord, outcome: Outcome, known: SideEffects) -
     calls = list(task["calls"])
     for index, call in enumerate(task["calls"]):
         if call.get("status") == "failed" and known.get(call["tool"], True):
-            calls = task["calls"][index + 1 :]
+            same = [one for one in task["calls"] if _is_same_call(one, call)]
+            calls = same + task["calls"][index + 1 :]
     return task | {"calls": calls, "usage": outcome.get("spent", {})}
+
+
+def _is_same_call(one: CallRecord, other: CallRecord) -> bool:
+    return all(one.get(key) == other.get(key) for key in ("tool", "args", "digest"))

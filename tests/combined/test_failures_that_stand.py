@@ -2,6 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
@@ -246,3 +247,32 @@ PLANNED = {"id": "all", "subject": "Tell them", "subtasks": "plan"}
 def test_a_part_that_is_given_other_work_need_not_act(run, first, later):
     post = Post(*first, SENDS, "FAILED: wrong number", *later, LOOKS, "It is 2.", side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
+
+
+@pytest.mark.parametrize(
+    ("replies", "status"),
+    [
+        ([tool_call("send", text=2), SENDS], "failed"),
+        ([tool_call("send", text=2), SENDS, tool_call("send", text=2)], "failed"),
+        ([tool_call("send", text=2), SENDS, SENDS], "completed"),
+        ([SENDS, SENDS, "FAILED: no receipt"], "completed"),
+    ],
+)
+def test_what_an_owner_did_beside_a_failed_side_effect_does_not_mend_it(run, replies, status):
+    down = [1]
+
+    def send(text: int):
+        """Send."""
+        if text in down:
+            raise ValueError(f"{down.pop()} is down")
+
+    hooks = [ToolRetryMiddleware(max_retries=0)] if isinstance(replies[-1], str) else []
+    clerk = create_agent(ScriptedModel([*replies, "It is over."]), [send], middleware=hooks)
+    left = iter([plan(STEP | {"owner": "clerk"})] * 2)
+    agent = create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
+        [send],
+        agents={"clerk": clerk},
+        tool_options={"send": ToolOptions(side_effects=True)},
+    )
+    assert run(agent, GOAL)["status"] == status
