@@ -1,15 +1,16 @@
 """Which of an agent's tools and owners may act, and whether a model that took up a failed act again has acted."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.outcome import Outcome, failed
-from planloom.plans.earlier_calls import CallRecord, completed_in
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged
 from planloom.plans.handover import failures_put_back, is_unchanged_retry
 from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
 from planloom.session.settings import Settings
-from planloom.tasks.records import Patch, TaskRecord, compact, is_direct, patched
+from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, is_direct, patched
 
 
 def known_side_effects(settings: Settings) -> SideEffects:
@@ -31,21 +32,42 @@ def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcom
     if not (is_chosen and task["for_each"] is None and is_unchanged_retry(task)):
         return {}
     known = known_side_effects(settings)
-    if (before := failures_put_back(task, known)) == task:
-        return {}
-    after = patched(task, outcome["patch"])
-    tried = _new_parts(task, after) if after["children"] else [_since_the_failure(after, outcome, known)]
-    if any(may_have_acted(part, known) for part in tried):
+    before, after = failures_put_back(task, known), patched(task, outcome["patch"])
+    if after["children"]:
+        is_due = _is_still_due(after["calls"], known) or any(
+            part["cause"] == "rejected" for _, part in failures_in(before) if before != task
+        )
+        tried = _new_parts(after)
+    else:
+        is_due, tried = before != task, [_since_the_failure(after, outcome, known)]
+    if not is_due or any(may_have_acted(part, known) for part in tried):
         return {}
     why = "it was tried again, and made no call in place of the side effect that had failed"
-    return failed(why)["patch"] | {"children": list(map(compact, before["children"]))}
+    return failed(why)["patch"] | {
+        "children": [] if before == task else list(map(compact, before["children"])),
+        "calls": merged(after["calls"], completed_in(after)),
+    }
 
 
-def _new_parts(before: TaskRecord, after: TaskRecord) -> list[TaskRecord]:
-    """The completed subtasks, less those that were only given an earlier call's result."""
-    old = {call["id"] for call in completed_in(before)}
-    parts = calls_with(after["children"], "completed")
-    return [part for part in parts if not (part["calls"] and old >= {call["id"] for call in part["calls"]})]
+def _is_still_due(calls: Sequence[CallRecord], known: SideEffects) -> bool:
+    """Whether a side effect failed in a planned task's earlier tries, and none of them made up for it."""
+    ended = [call for call in calls if "tool" in call and known.get(call["tool"]) is not False]
+    done = [(index, call) for index, call in enumerate(ended) if call["status"] == "completed"]
+    return any(
+        not any(_is_same_call(one, call) or (at > index and one["plan"] > call["plan"]) for at, one in done)
+        for index, call in enumerate(ended)
+        if call["status"] == "failed" and known.get(call["tool"], True)
+    )
+
+
+def _new_parts(task: TaskRecord) -> list[TaskRecord]:
+    """The completed subtasks, less the calls of the earlier tries, which the task itself holds."""
+    old = {call["id"] for call in task["calls"]}
+    return [
+        part | {"calls": new}
+        for part in calls_with(task["children"], "completed")
+        if (new := [call for call in part["calls"] if call["id"] not in old]) or not part["calls"]
+    ]
 
 
 def _since_the_failure(task: TaskRecord, outcome: Outcome, known: SideEffects) -> TaskRecord:

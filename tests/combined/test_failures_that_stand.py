@@ -276,3 +276,29 @@ def test_what_an_owner_did_beside_a_failed_side_effect_does_not_mend_it(run, rep
         tool_options={"send": ToolOptions(side_effects=True)},
     )
     assert run(agent, GOAL)["status"] == status
+
+
+class TestSubtasksThatArePlannedAnew:
+    FAILS = plan(PLANNED), plan(call("a", "send", text=1)), plan(PLANNED)
+
+    @pytest.mark.parametrize(("acts", "status"), [([], "failed"), ([call("a", "send", text=2)], "completed")])
+    def test_must_act_though_they_pause(self, run, acts, status):
+        post = Post(*self.FAILS, plan(*acts, LOOK), interrupt_on={"echo": True}, side_effects=True)
+        run(post.agent, GOAL)
+        assert run.resume(post.agent, True)["status"] == status
+
+    @pytest.mark.parametrize(("acts", "status"), [([], "failed"), ([call("b", "send", text=2)], "completed")])
+    def test_or_fail_once_more_for_another_reason(self, run, acts, status):
+        broken = plan(*acts, LOOK, call("part", "echo", value="${look.missing}"))
+        post = Post(*self.FAILS, broken, plan(PLANNED), plan(LOOK), side_effects=True)
+        assert run(post.agent, GOAL)["status"] == status
+
+    def test_keep_the_call_of_a_step_that_gave_up(self, run):
+        gives_up = plan(STEP | {"on_error": "continue"}, LOOK), SENDS, "FAILED: no receipt"
+        post = Post(*self.FAILS, *gives_up, plan(PLANNED), plan(call("z", "send", text=1)), side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [1])
+
+    def test_need_not_act_if_the_failed_call_was_made(self, run):
+        first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
+        post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [1])
