@@ -111,8 +111,6 @@ def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[P
     if decided := {as_json(each): each for each in of_all("decided")}:
         outcome["requests"] = list(decided.values())
     if made := [*of_all("failed_calls"), *(each["entry"] for each in of_all("owner_calls"))]:
-        if status_of(outcome) == "failed":  # Their order is not known, so no call passes for mending another.
-            made.sort(key=lambda call: call.get("status") == "failed")
         outcome["patch"]["calls"] = merged(task["calls"], made)
     return outcome
 

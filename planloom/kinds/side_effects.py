@@ -6,7 +6,7 @@ from typing import Any
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.outcome import Outcome, failed
-from planloom.plans.earlier_calls import CallRecord, completed_in, merged
+from planloom.plans.earlier_calls import LAST_FAILURE, CallRecord, completed_in, merged
 from planloom.plans.handover import failures_put_back, is_unchanged_retry
 from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
 from planloom.session.settings import Settings
@@ -33,13 +33,15 @@ def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcom
         return {}
     known = known_side_effects(settings)
     before, after = failures_put_back(task, known), patched(task, outcome["patch"])
+    was_refused = before != task and any(part["cause"] == "rejected" for _, part in failures_in(before))
     if after["children"]:
-        is_due = _is_still_due(after["calls"], known) or any(
-            part["cause"] == "rejected" for _, part in failures_in(before) if before != task
-        )
-        tried = _new_parts(after)
+        old, tried = after["calls"], _new_parts(after)
     else:
-        is_due, tried = before != task, [_since_the_failure(after, outcome, known)]
+        plans = task["listing"][LAST_FAILURE]["calls"]
+        old = [call | {"plan": plans[call["id"]]} for call in after["calls"] if call["id"] in plans]
+        new = [call for call in after["calls"] if call["id"] not in plans]
+        tried = [after | {"calls": new, "usage": outcome.get("spent", {})}]
+    is_due = was_refused or _is_still_due(old, known)
     if not is_due or any(may_have_acted(part, known) for part in tried):
         return {}
     why = "it was tried again, and made no call in place of the side effect that had failed"
@@ -50,7 +52,7 @@ def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcom
 
 
 def _is_still_due(calls: Sequence[CallRecord], known: SideEffects) -> bool:
-    """Whether a side effect failed in a planned task's earlier tries, and none of them made up for it."""
+    """Whether a side effect failed in a task's earlier tries, and neither the same call nor a later try mended it."""
     ended = [call for call in calls if "tool" in call and known.get(call["tool"]) is not False]
     done = [(index, call) for index, call in enumerate(ended) if call["status"] == "completed"]
     return any(
@@ -68,16 +70,6 @@ def _new_parts(task: TaskRecord) -> list[TaskRecord]:
         for part in calls_with(task["children"], "completed")
         if (new := [call for call in part["calls"] if call["id"] not in old]) or not part["calls"]
     ]
-
-
-def _since_the_failure(task: TaskRecord, outcome: Outcome, known: SideEffects) -> TaskRecord:
-    """A step or an owner's task, with the calls after its last failed side effect, and the usage of this try."""
-    calls = list(task["calls"])
-    for index, call in enumerate(task["calls"]):
-        if call.get("status") == "failed" and known.get(call["tool"], True):
-            same = [one for one in task["calls"] if _is_same_call(one, call)]
-            calls = same + task["calls"][index + 1 :]
-    return task | {"calls": calls, "usage": outcome.get("spent", {})}
 
 
 def _is_same_call(one: CallRecord, other: CallRecord) -> bool:

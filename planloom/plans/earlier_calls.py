@@ -33,7 +33,8 @@ an edit or a new request broke off has one for each call that it had `begun`, as
 - `had_failed` are the paths in it at which a call failed before a `redo`, so that a later plan may have retried it.
 - `unreached` are its earlier forms that did not run, each a `task` that stood `since` one plan `until` another.
 - `failed_in` are the plans under which it failed, before a later one rewrote or retried it.
-- `last_failure` is how the task that it tries again had ended, with a digest of its `work`. A part has one too.
+- `last_failure` is how the task that it tries again had ended, with a digest of its `work`, and the plan that first
+  made each of its `calls`. A part has one too.
 - `added_after` is how many batches had ended when an edit of the state added it, or planned it anew.
 - `created_by` is the task that added it while the plan ran.
 """

@@ -42,7 +42,9 @@ def failure_noted(old: TaskRecord, item_of: TaskRecord | None = None) -> dict[st
     """For the `listing` of a retry: what work had failed, and how, in case the retry is dropped before it is made."""
     if failures_in(old) and not _has_not_ended(old):
         how = {key: old[key] for key in _OF_A_FAILURE if old[key] is not None}
-        return {LAST_FAILURE: how | {"work": _own_work(item_of or old)}}
+        plans = {call["id"]: call.get("plan", 0) for call in old["calls"]}
+        earlier = old["listing"].get(LAST_FAILURE, {}).get("calls", {})
+        return {LAST_FAILURE: how | {"work": _own_work(item_of or old), "calls": plans | earlier}}
     return {LAST_FAILURE: old["listing"][LAST_FAILURE]} if _awaits_retry(old) else {}
 
 

@@ -302,3 +302,18 @@ class TestSubtasksThatArePlannedAnew:
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [1])
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+@pytest.mark.parametrize(("again", "is_mended"), [([], False), ([2], False), ([1], True), ([3], True)])
+def test_another_call_of_the_same_try_mends_nothing(run, order, again, is_mended):
+    first, second = ([tool_call("send", text=text) for text in texts] for texts in (order, again))
+    post = Post(plan(STEP), *first, "FAILED: down", plan(STEP), *second, "It is over.", side_effects=True)
+    assert (run(post.agent, GOAL)["status"] == "completed") == is_mended
+
+
+@pytest.mark.parametrize("down", [[1, 1], [1, 3]])
+def test_a_retry_that_fails_once_and_corrects_itself_has_acted(run, down):
+    again = [tool_call("send", text=text) for text in (down[1], 4)]
+    post = Post(plan(STEP), SENDS, "FAILED: down", plan(STEP), *again, "Sent.", down=down, side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [4])
