@@ -71,8 +71,8 @@ class _Loop:
         self._messages: list[AnyMessage] = []
         self._tools: dict[str, PreparedTool] = {}
         self._errors: list[str] = []
-        self._blocked: list[CallRecord] = []
-        """The calls that model hooks kept from running. A replay finds them again, so they wait for the end."""
+        self._blocked: dict[str, list[CallRecord]] = {}
+        """By reply, the calls that model hooks kept back. A replay finds them again, so they wait for the end."""
         self._succeeded = 0
         self._is_one_call = task["tool"] is not None and task["output"] is None
         self._budget = batch.settings.limits.results_budget
@@ -114,13 +114,19 @@ class _Loop:
                 patch["error"] += f". {made}"
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
-        if calls := merged(task["calls"], [*self._calls(), *(self._blocked if is_final(end) else ())]):
+        if calls := merged(task["calls"], self._calls(with_blocked=is_final(end))):
             patch["calls"] = list(map(self._abridged, calls)) if status_of(end) == "completed" else calls
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
 
-    def _calls(self, prefix: str = "") -> list[CallRecord]:
-        entries = (entry for key, entry in self._transcript.items() if key.startswith(prefix))
-        return [call for entry in entries for call in entry["patch"].get("calls", ())]
+    def _calls(self, prefix: str = "", *, with_blocked: bool = False) -> list[CallRecord]:
+        """In order, since a call mends only the failures before it."""
+        blocked = self._blocked if with_blocked else {}
+        return [
+            call
+            for key, entry in self._transcript.items()
+            if key.startswith(prefix)
+            for call in (*entry["patch"].get("calls", ()), *blocked.get(key, ()))
+        ]
 
     def _abridged(self, call: CallRecord) -> CallRecord:
         """Once the step is done, a whole result is worth its room only where a later plan may be given it."""
@@ -143,10 +149,10 @@ class _Loop:
                 return asked
             said = asked["patch"]["result"]
             added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
-            self._note_blocked(added)
+            self._note_blocked(asked["key"], added)
             for call in said.get("removed", ()):
                 self._note_unmade([call["name"]], _REMOVED)
-                self._record_blocked(call, _REMOVED)
+                self._record_blocked(asked["key"], call, _REMOVED)
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
@@ -164,7 +170,7 @@ class _Loop:
                 return end
         return failed(f"the model step did not finish within max_step_calls={limit}")
 
-    def _note_blocked(self, messages: Sequence[AnyMessage]) -> None:
+    def _note_blocked(self, key: str, messages: Sequence[AnyMessage]) -> None:
         """A call that a model hook has answered with an error is a call that failed."""
         known = {message.tool_call_id for message in self._messages if isinstance(message, ToolMessage)}
         asked = {
@@ -174,17 +180,18 @@ class _Loop:
             if isinstance(one, ToolMessage) and one.status == "error" and one.tool_call_id not in known:
                 self._errors.append(one.text)
                 if one.tool_call_id in asked:
-                    self._record_blocked(asked[one.tool_call_id], one.text)
+                    self._record_blocked(key, asked[one.tool_call_id], one.text)
 
-    def _record_blocked(self, call: ToolCall, error: str) -> None:
+    def _record_blocked(self, key: str, call: ToolCall, error: str) -> None:
         if (tool := self._tools.get(call["name"])) is not None:
+            blocked = self._blocked.setdefault(key, [])
             entry: CallRecord = {
-                "id": digest(self._batch.key, self._path, "blocked", len(self._blocked))[:12],
+                "id": digest(self._batch.key, key, "blocked", len(blocked))[:12],
                 "plan": plan_of(self._batch.scope.records[top_id(self._path)]),
                 "status": "failed",
                 "error": shorten(error, SHOWN),
             }
-            self._blocked.append(entry | described(tool.name, to_json(call["args"])))
+            blocked.append(entry | described(tool.name, to_json(call["args"])))
 
     def _note_unmade(self, names: Sequence[str], reason: str) -> None:
         """A call that was dropped has failed too. An error from a tool or a hook says more, so it stays last."""

@@ -2,7 +2,8 @@
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import ToolRetryMiddleware, after_model
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
@@ -196,6 +197,31 @@ SENDS, LOOKS = tool_call("send", text=1), tool_call("echo", value=1)
 def test_a_retried_step_mends_a_side_effect_only_by_acting(run, task, again, is_mended):
     post = Post(plan(task), SENDS, "FAILED: down", plan(task), *again, "It is over.", side_effects=True)
     assert (run(post.agent, GOAL)["status"] == "completed") == is_mended
+
+
+@after_model
+def refuses_a_two(state, runtime):
+    ids = [made["id"] for made in state["messages"][-1].tool_calls if made["args"] == {"text": 2}]
+    return {"messages": [ToolMessage("Not allowed.", tool_call_id=one, status="error") for one in ids]}
+
+
+def test_a_call_that_a_hook_blocked_before_it_acted_does_not_undo_that(run):
+    down = [True]
+
+    def send(text: int):
+        """Send."""
+        if down and down.pop():
+            raise ValueError("down")
+
+    left = iter([plan(STEP)] * 2)
+    steps = [SENDS, "FAILED: down", tool_call("send", text=2), SENDS, "Sent."]
+    agent = create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done."), executor=steps),
+        [send],
+        middleware=[refuses_a_two],
+        tool_options={"send": ToolOptions(side_effects=True)},
+    )
+    assert run(agent, GOAL)["status"] == "completed"
 
 
 def test_it_need_not_act_again_if_its_first_try_did(run):
