@@ -13,6 +13,7 @@ from langchain_core.messages import (
     BaseMessage,
     SystemMessage,
     ToolCall,
+    ToolMessage,
     messages_from_dict,
     messages_to_dict,
 )
@@ -61,12 +62,12 @@ class StepModel:
         async with self._batch.slot(self._priority), replay.saving_at_a_pause():
             started = time.time()
             try:
-                await self._with_hooks(messages, number == 0, send)
+                removed = await self._with_hooks(messages, number == 0, send)
                 after = self._state["messages"]
                 replaces = any(map(self._middleware.has, get_args(Hook)))
                 kept = after if replaces else after[len(messages) :]
                 said = {"messages": to_json(self._view.to_save(messages_to_dict(kept))), "replaces": replaces}
-                if removed := self._removed_calls():
+                if removed:
                     said["removed"] = to_json(removed)
                 outcome = completed(said)
             except StepStoppedError as error:
@@ -95,13 +96,17 @@ class StepModel:
             replay.note(step, to_json(messages_to_dict([reply])), used)
         return reply
 
-    async def _with_hooks(self, messages: list[AnyMessage], first: bool, send: _Send) -> None:
-        """Get one reply, with the hooks in the order, and with the jumps, that `create_agent` gives them."""
+    async def _with_hooks(self, messages: list[AnyMessage], first: bool, send: _Send) -> list[ToolCall]:
+        """Get one reply, with the hooks in the order, and with the jumps, that `create_agent` gives them.
+
+        Gives the model's calls that the hooks have dropped on the way.
+        """
         is_resumed = not (first or self._state)
         self._state["messages"], self._asked_for = messages, []
         if is_resumed and not self._batch.settings.like_create_agent:
             await self._middleware.rebuild(self._state, self._batch.driver, self._batch.session.runtime)
         jump = await self._run("before_agent") if first else None
+        passed_over: list[ToolCall] = []
         while True:
             self._replies += 1
             if self._replies > (limit := self._batch.settings.limits.max_step_calls):
@@ -119,15 +124,26 @@ class StepModel:
                 jump = await self._run("after_agent")
             if jump != "model":
                 break
+            passed_over += self._unanswered_calls()
+            self._asked_for = []
         self._check_no_failure_is_hidden()
         for index, call in enumerate(self._reply().tool_calls):
             call["id"] = call["id"] or f"call_{len(self._state['messages'])}_{index}"
+        return passed_over + self._removed_calls()
+
+    def _unanswered_calls(self) -> list[ToolCall]:
+        answered = {one.tool_call_id for one in self._state["messages"] if isinstance(one, ToolMessage)}
+        return [call for call in self._asked_for if call["id"] not in answered]
 
     def _removed_calls(self) -> list[ToolCall]:
         """The calls that hooks took out of the reply, with no other in their place."""
-        left = calls_named_in(self._reply())
-        is_shorter = len(left) < len(self._asked_for)
-        return [call for call in self._asked_for if is_shorter and call["name"] not in left]
+        if len(calls_named_in(reply := self._reply())) >= len(self._asked_for):
+            return []
+        ids = {call["id"] for call in reply.tool_calls} - {None}
+        left = [(call["name"], call["args"]) for call in reply.tool_calls]
+        return [
+            one for one in self._asked_for if one["id"] not in ids and (one["name"], one["args"]) not in left
+        ]
 
     def _check_no_failure_is_hidden(self) -> None:
         """A hook may replace a reply that gives up. One that only puts words around it has made no result."""

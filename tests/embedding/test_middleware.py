@@ -189,8 +189,18 @@ def refuses_a_division(state, runtime):
     return {"messages": [ToolMessage("Not allowed.", tool_call_id=one, status="error") for one in ids]}
 
 
+@mw.after_model(can_jump_to=["model"])
+def asks_for_no_division(state, runtime):
+    reply = state["messages"][-1]
+    if any(made["name"] == "divide" for made in reply.tool_calls):
+        return {"messages": [AIMessage("", id=reply.id), HumanMessage("Do not divide.")], "jump_to": "model"}
+    return None
+
+
 @pytest.mark.parametrize(
-    "hook", [replaces_a_division, removes_a_division, refuses_a_division], ids=lambda hook: hook.name
+    "hook",
+    [replaces_a_division, removes_a_division, refuses_a_division, asks_for_no_division],
+    ids=lambda hook: hook.name,
 )
 def test_a_call_that_a_model_hook_blocks_drops_the_programs_answer(run, hook):
     model = ScriptedModel(
@@ -205,6 +215,18 @@ def test_a_call_that_a_model_hook_blocks_drops_the_programs_answer(run, hook):
         ("add", "completed"),
         ("divide", "failed"),
     ]
+
+
+@pytest.mark.parametrize(("second", "ends"), [(900, ["failed", "completed"]), (1, ["completed"])])
+def test_a_removed_call_is_on_record_beside_another_of_its_tool_unless_they_are_equal(run, second, ends):
+    @mw.after_model
+    def keeps_the_first(state, runtime):
+        reply = state["messages"][-1]
+        return {"messages": [reply.model_copy(update={"tool_calls": reply.tool_calls[:1]})]}
+
+    calls = [made for a in (1, second) for made in tool_call("add", a=a, b=1).tool_calls]
+    _, agent = step_agent([AIMessage("", tool_calls=calls), "2"], keeps_the_first)
+    assert [made["status"] for made in tasks(run(agent, given(STEP)))["step"]["calls"]] == ends
 
 
 def test_a_jump_to_the_tools_makes_the_hooks_own_call(run):
