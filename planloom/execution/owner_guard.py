@@ -16,7 +16,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from planloom.adapter.tool_nodes import IN_UNSAVED_GRAPH, answers_by_langchain_agent
-from planloom.adapter.wrappers import checkpointer_of
+from planloom.adapter.wrappers import checkpointer_of, graphs_in
 from planloom.calls.iterators import Look
 from planloom.calls.results import is_rejection
 from planloom.calls.toolbox import PreparedTool
@@ -101,8 +101,11 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             raise CallDeniedError(self.denied.reason, self.denied.cause)
 
     def of_this_request(self, messages: list[Any]) -> list[Any]:
-        """With `checkpointer=True`, an owner that is asked again still has the messages of its earlier tries."""
-        if checkpointer_of(self.agent) is not True:
+        """With `checkpointer=True`, an owner that is asked again still has the messages of its earlier tries.
+
+        A function may hide such a graph.
+        """
+        if graphs_in(self.agent) and checkpointer_of(self.agent) is not True:
             return messages
         requests = (
             at

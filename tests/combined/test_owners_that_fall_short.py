@@ -164,6 +164,22 @@ def test_a_refusal_in_an_earlier_turn_does_not_fail_an_owner_that_remembers_it(r
     assert run.resume(agent, {"decisions": [{"type": "approve"}]})["status"] == "completed"
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "status"), [("approve", "reject", "rejected"), ("reject", "approve", "completed")]
+)
+def test_nor_do_earlier_turns_count_for_one_that_a_function_hides(run, first, second, status):
+    model = ScriptedModel([tool_call("pay", to="ann"), "Over.", tool_call("pay", to="bob"), "Over."])
+    inner = create_agent(
+        model, [pay], checkpointer=True, middleware=[HumanInTheLoopMiddleware({"pay": True})]
+    )
+    clerk = RunnableLambda(lambda request: inner.invoke(request))
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    for decision in (first, second):
+        run(agent, given(JOB))
+        out = run.resume(agent, {"decisions": [{"type": decision}]})
+    assert out["status"] == status
+
+
 @pytest.mark.parametrize("is_hidden", [False, True])
 @pytest.mark.parametrize("is_down_at", ["ann", "bob"])
 def test_a_resume_gives_no_earlier_turns_reply_of_an_owner_that_remembers_it(run, is_down_at, is_hidden):
