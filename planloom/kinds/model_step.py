@@ -72,7 +72,7 @@ class _Loop:
         self._tools: dict[str, PreparedTool] = {}
         self._errors: list[str] = []
         self._blocked: dict[str, list[CallRecord]] = {}
-        """By reply, the calls that model hooks kept back. A replay finds them again, so they wait for the end."""
+        """By reply, the calls that never reached a tool. A replay finds them again, so they wait for the end."""
         self._succeeded = 0
         self._is_one_call = task["tool"] is not None and task["output"] is None
         self._budget = batch.settings.limits.results_budget
@@ -162,6 +162,8 @@ class _Loop:
                 if (reasks := reasks + 1) > MAX_REASKS:
                     return failed(UnusableReplyError(error.faults).explain("reply"))
                 self._note_unmade(calls_named_in(reply), error.faults[0])
+                if not self._is_one_call:  # Such a step completes only by making its call.
+                    self._record_dropped(asked["key"], reply, self._messages[at:], error.faults[0])
                 self._messages = [*self._messages[:at], echo(reply), reask(error.faults)]
                 continue
             if number + 1 == limit and not self._is_one_call:
@@ -181,6 +183,14 @@ class _Loop:
                 self._errors.append(one.text)
                 if one.tool_call_id in asked:
                     self._record_blocked(key, asked[one.tool_call_id], one.text)
+
+    def _record_dropped(self, key: str, reply: AIMessage, since: Sequence[AnyMessage], error: str) -> None:
+        """The calls of a reply that cannot be used, but for those that a hook has answered."""
+        unread = [ToolCall(name=one["name"] or "", args={}, id=one["id"]) for one in reply.invalid_tool_calls]
+        answered = {message.tool_call_id for message in since if isinstance(message, ToolMessage)}
+        for call in (*reply.tool_calls, *unread):
+            if call["id"] not in answered:
+                self._record_blocked(key, call, error)
 
     def _record_blocked(self, key: str, call: ToolCall, error: str) -> None:
         if (tool := self._tools.get(call["name"])) is not None:
@@ -261,7 +271,9 @@ class _Loop:
         faults = {index: self._faults(call) for index, call in real}
         work = []
         for index, call in real:
-            if not faults[index]:
+            if faults[index]:
+                self._record_blocked(f"{self._path}#{number}", call, "; ".join(faults[index]))
+            else:
                 name, args, place = (
                     self._tools[call["name"]].name,
                     to_json(call["args"]),

@@ -16,8 +16,10 @@ from tests.support.harness import (
     THREAD,
     TOOLS,
     Spy,
+    add,
     answer,
     call,
+    echo,
     ending,
     given,
     plan,
@@ -171,6 +173,23 @@ def test_it_is_dropped_for_a_step_that_gives_up_after_a_preamble(run):
     gives_up = "I cannot find that order.\n\nFAILED: no such order"
     model = ScriptedModel([program("ask('Refund it')", 'answer("Refunded.")'), gives_up, "UNABLE: No order."])
     assert run(create_plan_agent(model), GOAL)["status"] == "partial"
+
+
+@pytest.mark.parametrize(
+    "unmade",
+    [
+        tool_call("add", c=1),
+        AIMessage("", invalid_tool_calls=[{"name": "add", "args": "{a:", "id": "1", "error": None}]),
+        tool_call("add", a=1, b=1).model_copy(update={"response_metadata": {"finish_reason": "length"}}),
+    ],
+    ids=["wrong arguments", "broken JSON", "cut off"],
+)
+def test_and_for_a_steps_call_that_never_reached_its_tool(run, unmade):
+    written = program("ask('Look, then add', tools=[echo, add])", 'answer("Added.")')
+    model = ScriptedModel(
+        [written, tool_call("echo", value=1), unmade, "It did not work.", "UNABLE: No sum."]
+    )
+    assert run(create_plan_agent(model, [echo, add]), GOAL)["status"] == "partial"
 
 
 def test_an_edited_call_is_reviewed(run):
