@@ -119,7 +119,7 @@ class _Loop:
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
 
     def _calls(self, prefix: str = "", *, with_blocked: bool = False) -> list[CallRecord]:
-        """In order, since a call mends only the failures before it."""
+        """In the order of the replies that asked for them."""
         blocked = self._blocked if with_blocked else {}
         return [
             call

@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from planloom import ToolOptions, create_plan_agent
+from planloom import ConfigurationError, ToolOptions, create_plan_agent
 from planloom.roles import Action, Role
 from planloom.state.agent_state import AgentState
 from planloom.testing import ScriptedModel, tool_call
@@ -582,6 +582,21 @@ def test_what_only_a_nested_agent_guards_in_its_own_owner_can_be_answered(run, d
     run(agent, JOB)
     out = run.resume(agent, {"decisions": [{"type": decision}]})
     assert (out["status"], paid) == ("completed" if made else "rejected", made)
+
+
+def test_but_not_once_the_nested_agent_has_lost_that_guard(run):
+    (pay, paid), saver = payments(), InMemorySaver()
+
+    def build(**guards):
+        payer = create_agent(ScriptedModel([*pays("ann"), "Paid."]), [pay])
+        model = ScriptedModel([program('answer(payer("Pay Ann"))')])
+        clerk = create_plan_agent(model, [pay], agents={"payer": payer}, **guards)
+        return create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=saver)
+
+    run(build(interrupt_on={"pay": True}), JOB)
+    with pytest.raises(ConfigurationError, match="no longer guards"):
+        run.resume(build(), {"decisions": [{"type": "reject"}]})
+    assert paid == []
 
 
 def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
