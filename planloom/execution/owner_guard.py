@@ -33,8 +33,8 @@ from planloom.execution.policy import (
     Delegation,
     Deny,
     text_parameter,
-    why_it_would_not_ask,
 )
+from planloom.execution.usable_answers import why_it_would_not_ask
 from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.people import approvals
 from planloom.people.approvals import Decision

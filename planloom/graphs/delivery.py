@@ -15,8 +15,8 @@ from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
 from planloom.adapter.wrappers import may_start_afresh
 from planloom.errors import ConfigurationError, InputError
-from planloom.execution.policy import why_answer_is_unusable
 from planloom.execution.saved import saved_in_this_batch
+from planloom.execution.usable_answers import why_answer_is_unusable
 from planloom.graphs.answer_edits import AnswerEdit, Note
 from planloom.graphs.answer_notes import (
     Askers,

@@ -22,7 +22,7 @@ from planloom.calls.effects import changes_the_plan
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import SHOWN, described, start_of
+from planloom.execution.known_calls import start_of
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
 from planloom.execution.policy import Call, deny_unavailable
 from planloom.execution.scheduler import collect
@@ -31,6 +31,7 @@ from planloom.execution.tool_calls import call_tool, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far
+from planloom.kinds.step_failures import StepFailures, answered_in, unanswered_calls
 from planloom.kinds.step_model import StepModel
 from planloom.kinds.step_view import StepView
 from planloom.models import prompts
@@ -38,15 +39,13 @@ from planloom.models.asking import MAX_REASKS, UnusableReplyError, echo, reask
 from planloom.models.sections import profile_of
 from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
-from planloom.plans.earlier_calls import CallRecord, merged, plan_of
+from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import calls_named_in, ending_fault, final_text, read_json, reason_to_give_up
+from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up
 from planloom.runtime.driver import Work
-from planloom.tasks.records import Patch, TaskRecord, calls_made, top_id
+from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
-from planloom.tasks.values import as_json, digest, shorten, to_json
-
-_REMOVED = "middleware removed the call"
+from planloom.tasks.values import as_json, digest, to_json
 
 
 class ModelStep(Kind):
@@ -70,9 +69,7 @@ class _Loop:
         self._new: list[Outcome] = []
         self._messages: list[AnyMessage] = []
         self._tools: dict[str, PreparedTool] = {}
-        self._errors: list[str] = []
-        self._blocked: dict[str, list[CallRecord]] = {}
-        """By reply, the calls that never reached a tool. A replay finds them again, so they wait for the end."""
+        self._failures = StepFailures(batch, self._path, self._tools)
         self._succeeded = 0
         self._is_one_call = task["tool"] is not None and task["output"] is None
         self._budget = batch.settings.limits.results_budget
@@ -92,7 +89,7 @@ class _Loop:
             tools = relevant(list(batch.tools.values()), text[-2000:], batch.settings.limits.tools_budget)[0]
         else:
             tools = [batch.tools[name] for name in named]
-        self._tools = {tool.name: tool for tool in tools} | {tool.wire_name: tool for tool in tools}
+        self._tools |= {tool.name: tool for tool in tools} | {tool.wire_name: tool for tool in tools}
         ending = f"Do it with one call to {tools[0].wire_name}." if self._is_one_call else None
         form = structured.asks_for(task["output"]) if task["output"] is not None else None
         # An item that has moved in its list brings its transcript along, but replays only what lies at its path.
@@ -114,18 +111,20 @@ class _Loop:
                 patch["error"] += f". {made}"
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
-        if calls := merged(task["calls"], self._calls(with_blocked=is_final(end))):
+        # A step that fills in one call has made up for any other by completing.
+        with_unmade = status_of(end) == "failed" or (is_final(end) and not self._is_one_call)
+        if calls := merged(task["calls"], self._calls(with_unmade=with_unmade)):
             patch["calls"] = list(map(self._abridged, calls)) if status_of(end) == "completed" else calls
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
 
-    def _calls(self, prefix: str = "", *, with_blocked: bool = False) -> list[CallRecord]:
+    def _calls(self, prefix: str = "", *, with_unmade: bool = False) -> list[CallRecord]:
         """In the order of the replies that asked for them."""
-        blocked = self._blocked if with_blocked else {}
+        unmade = self._failures.unmade if with_unmade else {}
         return [
             call
             for key, entry in self._transcript.items()
             if key.startswith(prefix)
-            for call in (*entry["patch"].get("calls", ()), *blocked.get(key, ()))
+            for call in (*entry["patch"].get("calls", ()), *unmade.get(key, ()))
         ]
 
     def _abridged(self, call: CallRecord) -> CallRecord:
@@ -149,10 +148,8 @@ class _Loop:
                 return asked
             said = asked["patch"]["result"]
             added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
-            self._note_blocked(asked["key"], added)
-            for call in said.get("removed", ()):
-                self._note_unmade([call["name"]], _REMOVED)
-                self._record_blocked(asked["key"], call, _REMOVED)
+            self._failures.note_hooks_errors(asked["key"], self._messages, added)
+            self._failures.note_dropped(asked["key"], said.get("removed", ()), "middleware removed the call")
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
@@ -161,9 +158,8 @@ class _Loop:
             except PlanError as error:
                 if (reasks := reasks + 1) > MAX_REASKS:
                     return failed(UnusableReplyError(error.faults).explain("reply"))
-                self._note_unmade(calls_named_in(reply), error.faults[0])
-                if not self._is_one_call:  # Such a step completes only by making its call.
-                    self._record_dropped(asked["key"], reply, self._messages[at:], error.faults[0])
+                dropped = unanswered_calls(reply, self._messages[at:])
+                self._failures.note_dropped(asked["key"], dropped, error.faults[0])
                 self._messages = [*self._messages[:at], echo(reply), reask(error.faults)]
                 continue
             if number + 1 == limit and not self._is_one_call:
@@ -171,41 +167,6 @@ class _Loop:
             if (end := await self._make(calls, number)) is not None:
                 return end
         return failed(f"the model step did not finish within max_step_calls={limit}")
-
-    def _note_blocked(self, key: str, messages: Sequence[AnyMessage]) -> None:
-        """A call that a model hook has answered with an error is a call that failed."""
-        known = {message.tool_call_id for message in self._messages if isinstance(message, ToolMessage)}
-        asked = {
-            call["id"]: call for one in messages if isinstance(one, AIMessage) for call in one.tool_calls
-        }
-        for one in messages:
-            if isinstance(one, ToolMessage) and one.status == "error" and one.tool_call_id not in known:
-                self._errors.append(one.text)
-                if one.tool_call_id in asked:
-                    self._record_blocked(key, asked[one.tool_call_id], one.text)
-
-    def _record_dropped(self, key: str, reply: AIMessage, since: Sequence[AnyMessage], error: str) -> None:
-        """The calls of a reply that cannot be used, but for those that a hook has answered."""
-        unread = [ToolCall(name=one["name"] or "", args={}, id=one["id"]) for one in reply.invalid_tool_calls]
-        answered = {message.tool_call_id for message in since if isinstance(message, ToolMessage)}
-        for call in (*reply.tool_calls, *unread):
-            if call["id"] not in answered:
-                self._record_blocked(key, call, error)
-
-    def _record_blocked(self, key: str, call: ToolCall, error: str) -> None:
-        if (tool := self._tools.get(call["name"])) is not None:
-            blocked = self._blocked.setdefault(key, [])
-            entry: CallRecord = {
-                "id": digest(self._batch.key, key, "blocked", len(blocked))[:12],
-                "plan": plan_of(self._batch.scope.records[top_id(self._path)]),
-                "status": "failed",
-                "error": shorten(error, SHOWN),
-            }
-            blocked.append(entry | described(tool.name, to_json(call["args"])))
-
-    def _note_unmade(self, names: Sequence[str], reason: str) -> None:
-        """A call that was dropped has failed too. An error from a tool or a hook says more, so it stays last."""
-        self._errors[:0] = [f"{name} was not called: {reason}" for name in names if name in self._tools]
 
     def _calls_in(self, reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
         """The calls to make for this reply. Raises `PlanError` if it cannot be trusted."""
@@ -215,15 +176,14 @@ class _Loop:
             raise PlanError(
                 f"the arguments of {call['name']} are not valid JSON" for call in reply.invalid_tool_calls
             )
-        answered = {message.tool_call_id for message in since if isinstance(message, ToolMessage)}
-        calls = [call for call in reply.tool_calls if call["id"] not in answered]
-        if answered and not calls:
+        calls = unanswered_calls(reply, since)
+        if answered_in(since) and not calls:
             raise PlanError(["those calls were not allowed"])
         if self._task["output"] is not None and not any(
             call["name"] in self._tools or self._view.is_reader(call["name"]) for call in calls
         ):
             if meant := list(filter(self._is_meant_for_a_tool, calls)):
-                self._errors[:0] = (self._faults(call)[0] for call in meant)
+                self._failures.errors[:0] = (self._faults(call)[0] for call in meant)
                 raise PlanError(f"{self._faults(call)[0]}. That call was not made" for call in meant)
             return []  # A call to no tool of ours may be the output itself.
         if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):
@@ -253,8 +213,10 @@ class _Loop:
         text = final_text(reply)
         if reason := reason_to_give_up(text):
             return failed(reason)
-        if self._errors and not self._succeeded:  # Whatever the model says now, the work was not done.
-            return failed(f"every tool call in the step failed: {self._errors[-1]}")
+        if (
+            self._failures.errors and not self._succeeded
+        ):  # Whatever the model says now, the work was not done.
+            return failed(f"every tool call in the step failed: {self._failures.errors[-1]}")
         if self._task["tool"] is not None and not self._succeeded:
             raise PlanError([f"call {self._batch.tools[self._task['tool']].wire_name} first"])
         if self._task["output"] is not None:
@@ -272,7 +234,7 @@ class _Loop:
         work = []
         for index, call in real:
             if faults[index]:
-                self._record_blocked(f"{self._path}#{number}", call, "; ".join(faults[index]))
+                self._failures.record(f"{self._path}#{number}", call, "; ".join(faults[index]))
             else:
                 name, args, place = (
                     self._tools[call["name"]].name,
@@ -314,7 +276,7 @@ class _Loop:
     def _answer(self, call: ToolCall, outcome: Outcome, room: int) -> ToolMessage:
         patch = outcome["patch"]
         if patch["status"] != "completed":
-            self._errors.append(f"{call['name']}: {patch['error']}")
+            self._failures.errors.append(f"{call['name']}: {patch['error']}")
             return ToolMessage(
                 f"Error: {patch['error']}", tool_call_id=call["id"], name=call["name"], status="error"
             )

@@ -13,7 +13,6 @@ from langchain_core.messages import (
     BaseMessage,
     SystemMessage,
     ToolCall,
-    ToolMessage,
     messages_from_dict,
     messages_to_dict,
 )
@@ -25,6 +24,7 @@ from planloom.execution.app_calls import note_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.replay import Replay
+from planloom.kinds.step_failures import answered_in
 from planloom.kinds.step_hooks import StepHooks
 from planloom.kinds.step_view import StepView
 from planloom.models import prompts
@@ -132,7 +132,7 @@ class StepModel:
         return passed_over + self._removed_calls()
 
     def _unanswered_calls(self) -> list[ToolCall]:
-        answered = {one.tool_call_id for one in self._state["messages"] if isinstance(one, ToolMessage)}
+        answered = answered_in(self._state["messages"])
         return [call for call in self._asked_for if call["id"] not in answered]
 
     def _removed_calls(self) -> list[ToolCall]:

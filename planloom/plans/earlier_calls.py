@@ -14,7 +14,8 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
 - `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.
-- `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran.
+- `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran. One to a made-up name
+  has only the last two.
 - `digest` is what a task that made that call would have. It is there only if `args` were cut.
 
 A computation that may have read the clock has one entry, with the `time` and `zone` that it was given. An owner that

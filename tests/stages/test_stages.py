@@ -181,8 +181,9 @@ def test_it_is_dropped_for_a_step_that_gives_up_after_a_preamble(run):
         tool_call("add", c=1),
         AIMessage("", invalid_tool_calls=[{"name": "add", "args": "{a:", "id": "1", "error": None}]),
         tool_call("add", a=1, b=1).model_copy(update={"response_metadata": {"finish_reason": "length"}}),
+        tool_call("sum", a=1, b=1),
     ],
-    ids=["wrong arguments", "broken JSON", "cut off"],
+    ids=["wrong arguments", "broken JSON", "cut off", "made-up name"],
 )
 def test_and_for_a_steps_call_that_never_reached_its_tool(run, unmade):
     written = program("ask('Look, then add', tools=[echo, add])", 'answer("Added.")')

@@ -1,0 +1,61 @@
+"""A model step's calls that failed, among them those that never reached a tool."""
+
+from collections.abc import Mapping, Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+
+from planloom.calls.toolbox import PreparedTool
+from planloom.execution.batch import Batch
+from planloom.execution.known_calls import SHOWN, described
+from planloom.plans.earlier_calls import CallRecord, plan_of
+from planloom.tasks.records import top_id
+from planloom.tasks.values import digest, shorten, to_json
+
+
+class StepFailures:
+    """A replay of the step finds them again, so nothing here is saved before the step ends."""
+
+    def __init__(self, batch: Batch, path: str, tools: Mapping[str, PreparedTool]) -> None:
+        self._batch, self._path, self._tools = batch, path, tools
+        self.errors: list[str] = []
+        """The last one says the most."""
+        self.unmade: dict[str, list[CallRecord]] = {}
+        """By the key of a reply, entries for its calls that never reached a tool."""
+
+    def note_hooks_errors(self, key: str, before: Sequence[AnyMessage], added: Sequence[AnyMessage]) -> None:
+        """A call that a model hook has answered with an error is a call that failed."""
+        known = answered_in(before)
+        asked = {call["id"]: call for one in added if isinstance(one, AIMessage) for call in one.tool_calls}
+        for one in added:
+            if isinstance(one, ToolMessage) and one.status == "error" and one.tool_call_id not in known:
+                self.errors.append(one.text)
+                if one.tool_call_id in asked:
+                    self.record(key, asked[one.tool_call_id], one.text)
+
+    def note_dropped(self, key: str, calls: Sequence[ToolCall], reason: str) -> None:
+        """For calls that get no reply. One to no tool of the step may be its output, and is passed over."""
+        for call in (call for call in calls if call["name"] in self._tools):
+            self.errors.insert(0, f"{call['name']} was not called: {reason}")
+            self.record(key, call, reason)
+
+    def record(self, key: str, call: ToolCall, error: str) -> None:
+        """A made-up name gets no `tool`, or it would be taken for a side effect that failed."""
+        entries, tool = self.unmade.setdefault(key, []), self._tools.get(call["name"])
+        entry: CallRecord = {
+            "id": digest(self._batch.key, key, "blocked", len(entries))[:12],
+            "plan": plan_of(self._batch.scope.records[top_id(self._path)]),
+            "status": "failed",
+            "error": shorten(error, SHOWN),
+        }
+        entries.append(entry if tool is None else entry | described(tool.name, to_json(call["args"])))
+
+
+def answered_in(messages: Sequence[AnyMessage]) -> set[str]:
+    return {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
+
+
+def unanswered_calls(reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
+    """Those that no hook has answered. One whose arguments cannot be read has none."""
+    unread = [ToolCall(name=one["name"] or "", args={}, id=one["id"]) for one in reply.invalid_tool_calls]
+    answered = answered_in(since)
+    return [call for call in (*reply.tool_calls, *unread) if call["id"] not in answered]
