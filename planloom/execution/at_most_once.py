@@ -40,6 +40,10 @@ class UnknownOutcomeError(GraphBubbleUp):
         self.request = request
 
 
+class EqualCallPausedError(GraphBubbleUp):
+    """An equal call has paused midway to ask a person. This one waits for the next batch, and gets its result."""
+
+
 class Unended:
     """The started calls whose end nobody has seen. A hook with a time limit cancels one, or stops waiting for it."""
 
@@ -111,12 +115,14 @@ async def once(
     invoke: Invoke,
     writes: list[dict[str, Any]],
     unended: Unended,
+    *,
+    can_wait: bool = False,
 ) -> Returned:
     """Make the call unless it was started before in this turn.
 
     `look` has the arguments that the tool gets, which a hook may have changed.
     `writes` is where `invoke` leaves what a failing tool wrote to the state. If it failed before a crash, they are
-    put there from its mark.
+    put there from its mark. A caller that `can_wait` takes `EqualCallPausedError`.
     """
     marks = marks_for(batch, driver, call, tool, look)
     new = marks.new
@@ -124,6 +130,9 @@ async def once(
         last = await marks.claim()
         if last.call != new.call and _is_on_record(batch, call, last):
             last = new
+        # A call that paused in an earlier batch has been dropped or moved, so nothing else will end it.
+        if can_wait and last.paused_in == batch.key and last.site != new.site:
+            raise EqualCallPausedError
         if last.state == "new":
             last = _if_expired(batch, last)
         elif last.site != new.site:  # Its changes to the plan were made by the task that called first.
@@ -151,7 +160,7 @@ async def once(
         if not await marks.is_claim_held():
             raise UnknownOutcomeError(started.question)
         with unended.during(started.question):  # A hook's time may also run out as the end is being marked.
-            return await _make(marks, started, tool, invoke, writes)
+            return await _make(batch, marks, started, tool, invoke, writes)
 
 
 def _displaced(other: Mark, verdict: Reuse | Deny) -> str:
@@ -181,7 +190,12 @@ def _if_expired(batch: Batch, new: Mark) -> Mark:
 
 
 async def _make(
-    marks: Marks, started: Mark, tool: PreparedTool, invoke: Invoke, writes: list[dict[str, Any]]
+    batch: Batch,
+    marks: Marks,
+    started: Mark,
+    tool: PreparedTool,
+    invoke: Invoke,
+    writes: list[dict[str, Any]],
 ) -> Returned:
     """Make the call, and mark how it ended."""
     starts = started.starts
@@ -190,7 +204,7 @@ async def _make(
     except Exception as error:
         if isinstance(error, GraphInterrupt) or is_invalid_resume(error):
             # The tool itself asked, and is resumed by being called again.
-            await marks.put(state="paused", starts=starts)
+            await marks.put(state="paused", starts=starts, paused_in=batch.key)
         elif isinstance(error, GraphBubbleUp) and not isinstance(error.__context__, TimeoutError):
             pass  # The run is stopping, and the mark has the question asked when it goes on.
         elif may_have_acted(error, tool.tool):

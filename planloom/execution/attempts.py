@@ -20,7 +20,14 @@ from planloom.calls.reading import UnusableResultError
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import BadArgumentsError, PreparedTool
 from planloom.errors import PlanloomError
-from planloom.execution.at_most_once import Invoke, Unended, UnknownOutcomeError, as_raised, once
+from planloom.execution.at_most_once import (
+    EqualCallPausedError,
+    Invoke,
+    Unended,
+    UnknownOutcomeError,
+    as_raised,
+    once,
+)
 from planloom.execution.batch import Batch
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.marks import StoreError
@@ -81,6 +88,8 @@ class Attempts:
                 outcome["text"] = to_json(returned.text)
         except UnknownOutcomeError as unknown:
             outcome = Outcome(requests=[unknown.request])
+        except EqualCallPausedError:
+            outcome = Outcome()
         except BudgetSpentError as spent:
             outcome = Outcome(stop=spent.stop)
             if isinstance(spent.__context__, TimedOutError):
@@ -176,7 +185,9 @@ class Attempts:
         if is_marked:
             invoke = functools.partial(self._with_its_writes, invoke)
             writes = self._tally.writes_of_failures
-            return await once(batch, driver, self._call, tool, Look(args), invoke, writes, self._unended)
+            return await once(
+                batch, driver, self._call, tool, Look(args), invoke, writes, self._unended, can_wait=True
+            )
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 

@@ -43,6 +43,8 @@ class Mark:
     """The digest of the loop items that the call was made for, if any."""
     state: Literal["new", "started", "paused", "done", "failed"] = "new"
     starts: int = 0
+    paused_in: str = ""
+    """While the tool waits for an answer of its own, the key of the batch that it asked in."""
     error: str = ""
     result: Any = None
     text: str | None = None

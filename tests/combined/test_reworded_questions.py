@@ -144,6 +144,27 @@ def test_a_server_that_acts_between_its_questions_acts_once(run, tools, folder, 
     assert (results(out), acts(folder)) == ({"book": "booked"}, ACTS)
 
 
+@pytest.mark.parametrize("made_by", ["tasks", "items", "step"])
+def test_equal_at_most_once_calls_go_through_the_rounds_once(run, tools, folder, made_by):
+    both = [{"name": "book", "args": {}, "id": name} for name in "ab"]
+    plan = {
+        "tasks": given(call("a", "book"), call("b", "book")),
+        "items": given(call("a", "book", stamp="${item}") | {"for_each": [1, 1]}),
+        "step": given({"id": "a", "description": "Book it."}),
+    }[made_by]
+    model = ScriptedModel(executor=[AIMessage("", tool_calls=both), "Booked."], summarizer=["Done."])
+    agent = create_plan_agent(
+        model,
+        tools,
+        review="failures",
+        at_most_once=["book"],
+        checkpointer=InMemorySaver(),
+        store=InMemoryStore(),
+    )
+    out = accept_each(run, agent, run(agent, plan), "pay?", "print?", "send?")
+    assert (out["status"], acts(folder)) == ("completed", ACTS)
+
+
 def test_a_resume_with_no_answer_sends_nothing(run, tools, folder):
     agent = alone(tools)
     accept_each(run, agent, run(agent, BOOK), "pay?")

@@ -220,6 +220,21 @@ def test_a_tool_may_ask_before_it_acts(memory, run):
     assert results(run.resume(agent, "savings")) == {"p": "paid 5 from savings"}
 
 
+@pytest.mark.parametrize("drops_the_first", [False, True])
+def test_an_equal_call_waits_for_one_that_is_asking(memory, run, drops_the_first):
+    def pay(amount: int):
+        """Ask, then pay."""
+        return f"paid {amount} from {interrupt('Which account?')}"
+
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], max_concurrency=1, **memory)
+    assert len(run(agent, given(PAY, PAY | {"id": "q"}))["__interrupt__"]) == 1
+    if drops_the_first:
+        agent.update_state(THREAD, {"tasks_context": {"tasks": [{"id": "p", "status": "deleted"}]}})
+        assert len(run(agent, None)["__interrupt__"]) == 1
+    out = run.resume(agent, "savings")
+    assert (out["status"], results(out)["q"]) == ("completed", "paid 5 from savings")
+
+
 @pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
 def test_a_store_outage_reaches_the_caller_and_repeats_nothing(run, state, paid_before):
     class Flaky(InMemoryStore):
