@@ -41,7 +41,7 @@ class UnknownOutcomeError(GraphBubbleUp):
 
 
 class EqualCallPausedError(GraphBubbleUp):
-    """An equal call has paused midway to ask a person. This one waits for the next batch, and gets its result."""
+    """An equal call has paused midway to ask a person. In a later batch, this one gets its result."""
 
 
 class Unended:
@@ -115,14 +115,12 @@ async def once(
     invoke: Invoke,
     writes: list[dict[str, Any]],
     unended: Unended,
-    *,
-    can_wait: bool = False,
 ) -> Returned:
     """Make the call unless it was started before in this turn.
 
     `look` has the arguments that the tool gets, which a hook may have changed.
     `writes` is where `invoke` leaves what a failing tool wrote to the state. If it failed before a crash, they are
-    put there from its mark. A caller that `can_wait` takes `EqualCallPausedError`.
+    put there from its mark.
     """
     marks = marks_for(batch, driver, call, tool, look)
     new = marks.new
@@ -131,7 +129,7 @@ async def once(
         if last.call != new.call and _is_on_record(batch, call, last):
             last = new
         # A call that paused in an earlier batch has been dropped or moved, so nothing else will end it.
-        if can_wait and last.paused_in == batch.key and last.site != new.site:
+        if last.paused_in == batch.key and last.site != new.site:
             raise EqualCallPausedError
         if last.state == "new":
             last = _if_expired(batch, last)

@@ -185,9 +185,7 @@ class Attempts:
         if is_marked:
             invoke = functools.partial(self._with_its_writes, invoke)
             writes = self._tally.writes_of_failures
-            return await once(
-                batch, driver, self._call, tool, Look(args), invoke, writes, self._unended, can_wait=True
-            )
+            return await once(batch, driver, self._call, tool, Look(args), invoke, writes, self._unended)
         batch.session.meter.reserve("tool_calls")
         return await invoke()
 

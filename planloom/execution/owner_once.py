@@ -11,7 +11,13 @@ from planloom.adapter.task_calls import start_at
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
-from planloom.execution.at_most_once import Unended, UnknownOutcomeError, marks_for, once
+from planloom.execution.at_most_once import (
+    EqualCallPausedError,
+    Unended,
+    UnknownOutcomeError,
+    marks_for,
+    once,
+)
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.owner_outputs import for_the_mark
 from planloom.execution.policy import Call, CallDeniedError, Deny
@@ -81,6 +87,8 @@ async def call_once(
             known = await once(batch, driver, here, tool, look, call, writes=[], unended=unended)
         except UnknownOutcomeError as unknown:
             request = unknown.request
+        except EqualCallPausedError:  # An owner cannot be left for a later batch.
+            raise ToolException("not started (at_most_once): an equal call is waiting for a person") from None
         except ToolException:
             if not outputs:
                 raise

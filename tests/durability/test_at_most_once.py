@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from langchain.agents import create_agent
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import PutOp
@@ -233,6 +234,26 @@ def test_an_equal_call_waits_for_one_that_is_asking(memory, run, drops_the_first
         assert len(run(agent, None)["__interrupt__"]) == 1
     out = run.resume(agent, "savings")
     assert (out["status"], results(out)["q"]) == ("completed", "paid 5 from savings")
+
+
+def test_an_owners_equal_call_is_not_started_meanwhile(memory, run):
+    paid = []
+
+    def pay(amount: int):
+        """Ask, then pay."""
+        paid.append(interrupt("Which account?"))
+
+    model = ScriptedModel(
+        lambda made: "Paid." if made.messages[-1].type == "tool" else tool_call("pay", amount=5)
+    )
+    clerk = create_agent(model, [pay])
+    agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **memory)
+    jobs = given(*({"id": name, "subject": "Pay", "owner": "clerk"} for name in "ab"))
+    assert len(run(agent, jobs)["__interrupt__"]) == 1
+    assert (sorted(statuses(run.resume(agent, "savings")).values()), paid) == (
+        ["completed", "failed"],
+        ["savings"],
+    )
 
 
 @pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
