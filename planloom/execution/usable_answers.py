@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from planloom.adapter.tool_nodes import runnables_in
 from planloom.execution.policy import must_ask
 from planloom.people import approvals
 from planloom.session.session import Session
@@ -23,7 +24,8 @@ def why_it_would_not_ask(session: Session, action: Any) -> str | None:
 
 def _guards_on_the_way(settings: Settings, owner: str, action: Any) -> Iterator[bool]:
     """For each nested Planloom agent that has this owner, whether it or one above it guards the action's tool."""
-    for nested in filter(None, map(settings_of, settings.agents.values())):
+    parts = (part for agent in settings.agents.values() for part in runnables_in(agent))
+    for nested in filter(None, map(settings_of, parts)):
         if action["name"] == approvals.UNKNOWN_OUTCOME:
             guards = action["args"]["tool"] in nested.at_most_once
         else:

@@ -584,13 +584,15 @@ def test_what_only_a_nested_agent_guards_in_its_own_owner_can_be_answered(run, d
     assert (out["status"], paid) == ("completed" if made else "rejected", made)
 
 
-def test_but_not_once_the_nested_agent_has_lost_that_guard(run):
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_but_not_once_the_nested_agent_has_lost_that_guard(run, is_wrapped):
     (pay, paid), saver = payments(), InMemorySaver()
 
     def build(**guards):
         payer = create_agent(ScriptedModel([*pays("ann"), "Paid."]), [pay])
         model = ScriptedModel([program('answer(payer("Pay Ann"))')])
         clerk = create_plan_agent(model, [pay], agents={"payer": payer}, **guards)
+        clerk = clerk.with_retry() if is_wrapped else clerk
         return create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=saver)
 
     run(build(interrupt_on={"pay": True}), JOB)
