@@ -20,6 +20,7 @@ from planloom.people import approvals
 from planloom.plans.earlier_calls import CallRecord
 from planloom.runtime.driver import Driver, Work
 from planloom.session.session import Session
+from planloom.session.settings import Settings
 from planloom.state.turn import Request
 from planloom.state.turn.approvals import Refusal
 from planloom.tasks.records import IN_DOUBT, TaskRecord
@@ -315,6 +316,13 @@ def must_ask(session: Session, tool: PreparedTool, args: dict[str, Any]) -> bool
     if isinstance(rule, Guard):
         rule = functools.partial(rule.applies, state=session.journal.state, runtime=session.runtime)
     return rule is not None and _applies(rule, tool.arguments.as_received(args))
+
+
+def may_ask(settings: Settings, name: str, args: dict[str, Any]) -> bool:
+    """`must_ask`, for an agent whose state is out of reach. A rule that reads it is taken to apply."""
+    if (rule := settings.interrupt_on.get(name)) is None:
+        return False
+    return isinstance(rule, Guard) or _applies(rule, settings.tools[name].arguments.as_received(args))
 
 
 def _ask(key: str, task: str, tool: str, args: dict[str, Any], call_digest: str) -> Ask:

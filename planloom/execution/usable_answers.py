@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from planloom.adapter.tool_nodes import runnables_in
-from planloom.execution.policy import must_ask
+from planloom.execution.policy import may_ask, must_ask
 from planloom.people import approvals
 from planloom.session.session import Session
 from planloom.session.settings import Settings, settings_of
@@ -23,13 +23,13 @@ def why_it_would_not_ask(session: Session, action: Any) -> str | None:
 
 
 def _guards_on_the_way(settings: Settings, owner: str, action: Any) -> Iterator[bool]:
-    """For each nested Planloom agent that has this owner, whether it or one above it guards the action's tool."""
+    """For each nested Planloom agent that has this owner, whether it or one above it guards the action."""
     parts = (part for agent in settings.agents.values() for part in runnables_in(agent))
     for nested in filter(None, map(settings_of, parts)):
         if action["name"] == approvals.UNKNOWN_OUTCOME:
             guards = action["args"]["tool"] in nested.at_most_once
         else:
-            guards = action["name"] in nested.interrupt_on
+            guards = may_ask(nested, action["name"], action["args"])
         if owner in nested.agents:
             yield guards
         yield from (guards or below for below in _guards_on_the_way(nested, owner, action))

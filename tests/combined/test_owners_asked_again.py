@@ -585,20 +585,22 @@ def test_what_only_a_nested_agent_guards_in_its_own_owner_can_be_answered(run, d
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True])
-def test_but_not_once_the_nested_agent_has_lost_that_guard(run, is_wrapped):
+@pytest.mark.parametrize("left", [{}, {"pay": lambda args: False}])
+def test_but_not_once_the_nested_agent_has_lost_that_guard(run, left, is_wrapped):
     (pay, paid), saver = payments(), InMemorySaver()
 
     def build(**guards):
         payer = create_agent(ScriptedModel([*pays("ann"), "Paid."]), [pay])
-        model = ScriptedModel([program('answer(payer("Pay Ann"))')])
+        model = ScriptedModel([program('answer(payer("Pay Ann"))'), "UNABLE: It was refused."])
         clerk = create_plan_agent(model, [pay], agents={"payer": payer}, **guards)
         clerk = clerk.with_retry() if is_wrapped else clerk
         return create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=saver)
 
     run(build(interrupt_on={"pay": True}), JOB)
     with pytest.raises(ConfigurationError, match="no longer guards"):
-        run.resume(build(), {"decisions": [{"type": "reject"}]})
-    assert paid == []
+        run.resume(build(interrupt_on=left), {"decisions": [{"type": "reject"}]})
+    out = run.resume(build(interrupt_on={"pay": lambda args: True}), {"decisions": [{"type": "reject"}]})
+    assert (out["status"], paid) == ("rejected", [])
 
 
 def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
