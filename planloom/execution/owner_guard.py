@@ -40,8 +40,10 @@ from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.state.turn import Request
 from planloom.tasks.records import Patch
+from planloom.tasks.values import digest
 
 _DENIAL = "planloom_denial"
+_ASKED_IN = "planloom_asked_in"
 
 
 class OwnerGuard(Delegation, BaseCallbackHandler):
@@ -53,6 +55,7 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """`attempts` are what the earlier ones saved."""
         super().__init__(batch, path, calls)
         self.questions = OwnerQuestions(owner, attempts)
+        self._label = digest(batch.key, path)[:12]
         self.is_first_attempt = not attempts
         self.has_failed = any("denied" in attempt for attempt in attempts)
         self.owner = owner
@@ -107,12 +110,17 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """
         if graphs_in(self.agent) and checkpointer_of(self.agent) is not True:
             return messages
-        requests = (
-            at
+        requests = [
+            (at, message.response_metadata.get(_ASKED_IN))
             for at, message in enumerate(messages)
             if isinstance(message, HumanMessage) and message.text.startswith(HOW_TO_GIVE_UP)
-        )
-        return messages[max(requests, default=0) :]
+        ]
+        # A function may also hand this request to several graphs, and join their messages.
+        copies = (at for at, label in requests if label == self._label and not graphs_in(self.agent))
+        return messages[next(copies, requests[-1][0] if requests else 0) :]
+
+    def request(self, text: str) -> HumanMessage:
+        return HumanMessage(text, response_metadata={_ASKED_IN: self._label})
 
     def artifact_of(self, denial: Deny) -> dict[str, Any]:
         """What the reply to a denied call carries, for `recall_denials`."""

@@ -7,9 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.exceptions import ModelError
-from langchain_core.messages import (
-    HumanMessage,
-)
 from langchain_core.runnables.config import RunnableConfig, merge_configs
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.types import Interrupt
@@ -132,7 +129,7 @@ async def _ask(
     try:
         try:
             with GuardedNodes(guard).watching() as watched:
-                given = {"messages": [HumanMessage(request)]}
+                given = {"messages": [guard.request(request)]}
                 reply = await batch.driver.method(
                     watched, "invoke", given, config, timeout=meter.seconds_left()
                 )

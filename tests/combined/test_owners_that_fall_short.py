@@ -180,6 +180,18 @@ def test_nor_do_earlier_turns_count_for_one_that_a_function_hides(run, first, se
     assert out["status"] == status
 
 
+def test_a_refusal_counts_in_any_of_the_graphs_whose_messages_a_function_joins(run):
+    model = ScriptedModel([tool_call("pay", to="ann"), "Over."])
+    one = create_agent(model, [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])
+    two = create_agent(ScriptedModel(["Noted."]))
+    clerk = RunnableLambda(
+        lambda given: {"messages": one.invoke(given)["messages"] + two.invoke(given)["messages"]}
+    )
+    agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
+    run(agent, given(JOB))
+    assert run.resume(agent, {"decisions": [{"type": "reject"}]})["status"] == "rejected"
+
+
 @pytest.mark.parametrize("is_hidden", [False, True])
 @pytest.mark.parametrize("is_down_at", ["ann", "bob"])
 def test_a_resume_gives_no_earlier_turns_reply_of_an_owner_that_remembers_it(run, is_down_at, is_hidden):
