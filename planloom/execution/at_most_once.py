@@ -23,6 +23,7 @@ from planloom.execution.known_calls import SHOWN, start_of
 from planloom.execution.marks import Mark, Marks, StoreError
 from planloom.execution.outcome import failed
 from planloom.execution.policy import DELEGATION, Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
+from planloom.people.mcp_answers import questions_in
 from planloom.plans.earlier_calls import ADDED_AFTER, completed_in
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
@@ -41,7 +42,10 @@ class UnknownOutcomeError(GraphBubbleUp):
 
 
 class EqualCallPausedError(GraphBubbleUp):
-    """An equal call has paused midway to ask a person. In a later batch, this one gets its result."""
+    """An equal call waits on an MCP server's question. In a later batch, this one gets its result."""
+
+
+NOT_BESIDE_AN_EQUAL_CALL = "not started (at_most_once): an equal call is waiting for a person"
 
 
 class Unended:
@@ -83,7 +87,8 @@ def as_raised(error: StoreError) -> Exception:
 
 
 def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look: Look) -> Marks:
-    turn_id, within = mark_scope(batch, tool.name)
+    keeper, within = mark_scope(batch, tool.name)
+    turn_id = keeper.turn.id
     new = Mark(
         call=digest(tool.name, tool.arguments.as_received(look.unmasked)),
         site=digest(within + call.path, call.place, tool.name, *_version(batch, call, turn_id)),
@@ -128,9 +133,7 @@ async def once(
         last = await marks.claim()
         if last.call != new.call and _is_on_record(batch, call, last):
             last = new
-        # A call that paused in an earlier batch has been dropped or moved, so nothing else will end it.
-        if last.paused_in == batch.key and last.site != new.site:
-            raise EqualCallPausedError
+        _check_no_equal_call_waits(batch, last, new)
         if last.state == "new":
             last = _if_expired(batch, last)
         elif last.site != new.site:  # Its changes to the plan were made by the task that called first.
@@ -159,6 +162,21 @@ async def once(
             raise UnknownOutcomeError(started.question)
         with unended.during(started.question):  # A hook's time may also run out as the end is being marked.
             return await _make(batch, marks, started, tool, invoke, writes)
+
+
+def _batch_keys(batch: Batch, tool: str) -> list[str]:
+    return [mark_scope(batch, tool)[0].key, batch.key]
+
+
+def _check_no_equal_call_waits(batch: Batch, last: Mark, new: Mark) -> None:
+    """A tool's own `interrupt()` must be safe to start again, but a server may act between its questions.
+
+    A call that paused in an earlier batch has been dropped or moved, so nothing else will end it.
+    """
+    keepers, own = _batch_keys(batch, new.tool)
+    if keepers in last.paused_in and (last.site != new.site or new.call in batch.paused_calls):
+        # A nested agent's next batch would start at once, unless the pause is its own.
+        raise EqualCallPausedError if own in last.paused_in else ToolException(NOT_BESIDE_AN_EQUAL_CALL)
 
 
 def _displaced(other: Mark, verdict: Reuse | Deny) -> str:
@@ -202,7 +220,12 @@ async def _make(
     except Exception as error:
         if isinstance(error, GraphInterrupt) or is_invalid_resume(error):
             # The tool itself asked, and is resumed by being called again.
-            await marks.put(state="paused", starts=starts, paused_in=batch.key)
+            pauses = error.args[0] if isinstance(error, GraphInterrupt) else ()
+            is_midway = any(questions_in(pause.value) for pause in pauses)
+            await marks.put(
+                state="paused", starts=starts, paused_in=_batch_keys(batch, tool.name) if is_midway else []
+            )
+            batch.paused_calls.add(started.call)
         elif isinstance(error, GraphBubbleUp) and not isinstance(error.__context__, TimeoutError):
             pass  # The run is stopping, and the mark has the question asked when it goes on.
         elif may_have_acted(error, tool.tool):

@@ -57,6 +57,8 @@ class Batch:
         }
         self._task_count: int | None = None
         self._call_locks: dict[str, Slots] = {}
+        self.paused_calls: set[str] = set()
+        """The digests of the `at_most_once` calls that have paused since this batch last started or resumed."""
         self._digests: dict[int, tuple[Any, str]] = {}
         self._work_labels: dict[str, str] = {}
         self._lock = threading.Lock()

@@ -43,8 +43,8 @@ class Mark:
     """The digest of the loop items that the call was made for, if any."""
     state: Literal["new", "started", "paused", "done", "failed"] = "new"
     starts: int = 0
-    paused_in: str = ""
-    """While the tool waits for an answer of its own, the key of the batch that it asked in."""
+    paused_in: list[str] = field(default_factory=list)
+    """While an MCP server waits for an answer, the keys of the batch that keeps the mark and of the caller's own."""
     error: str = ""
     result: Any = None
     text: str | None = None

@@ -12,6 +12,7 @@ from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.at_most_once import (
+    NOT_BESIDE_AN_EQUAL_CALL,
     EqualCallPausedError,
     Unended,
     UnknownOutcomeError,
@@ -88,7 +89,7 @@ async def call_once(
         except UnknownOutcomeError as unknown:
             request = unknown.request
         except EqualCallPausedError:  # An owner cannot be left for a later batch.
-            raise ToolException("not started (at_most_once): an equal call is waiting for a person") from None
+            raise ToolException(NOT_BESIDE_AN_EQUAL_CALL) from None
         except ToolException:
             if not outputs:
                 raise

@@ -250,12 +250,12 @@ def starts_at_most_once(batch: Batch, tool: str) -> bool:
     return tool in batch.settings.at_most_once or (above is not None and above.keeper_of(tool) is not None)
 
 
-def mark_scope(batch: Batch, tool: str) -> tuple[str | None, str]:
-    """The turn that a call's mark is filed under, and what its task's path begins with in that turn."""
+def mark_scope(batch: Batch, tool: str) -> tuple[Batch, str]:
+    """The batch whose turn a call's mark is filed under, and what its task's path begins with in that turn."""
     above = _guards_above(batch, tool)
     if above is None or (keeper := above.keeper_of(tool)) is None:
-        return batch.turn.id, ""
-    return keeper.batch.turn.id, f"{above.path}/"
+        return batch, ""
+    return keeper.batch, f"{above.path}/"
 
 
 def decide_by_mark(batch: Batch, mark: Mark) -> Allow | Ask | Deny | Reuse:

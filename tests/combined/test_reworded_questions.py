@@ -165,6 +165,31 @@ def test_equal_at_most_once_calls_go_through_the_rounds_once(run, tools, folder,
     assert (out["status"], acts(folder)) == ("completed", ACTS)
 
 
+@pytest.mark.parametrize("made_by", ["two owners", "one reply", "nested agents"])
+def test_an_owner_starts_no_equal_call_meanwhile(run, tools, folder, made_by):
+    names = "ab" if made_by == "one reply" else "a"
+    calls = AIMessage("", tool_calls=[{"name": "book", "args": {}, "id": name} for name in names])
+    if made_by == "nested agents":
+        model = ScriptedModel(
+            lambda made: "```python\nanswer(book())\n```" if made.node == "planner" else "UNABLE: No."
+        )
+        clerk = create_plan_agent(model, tools)
+    else:
+        clerk = create_agent(
+            ScriptedModel(lambda made: "Over." if made.messages[-1].type == "tool" else calls), tools
+        )
+    saving = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    agent = create_plan_agent(
+        None, tools, agents={"clerk": clerk}, at_most_once=["book"], max_concurrency=1, **saving
+    )
+    jobs = [
+        {"id": name, "subject": "Book", "owner": "clerk"}
+        for name in ("a" if made_by == "one reply" else "ab")
+    ]
+    accept_each(run, agent, run(agent, given(*jobs)), "pay?", "print?", "send?")
+    assert acts(folder) == ACTS
+
+
 def test_a_resume_with_no_answer_sends_nothing(run, tools, folder):
     agent = alone(tools)
     accept_each(run, agent, run(agent, BOOK), "pay?")

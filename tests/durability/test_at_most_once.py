@@ -221,22 +221,8 @@ def test_a_tool_may_ask_before_it_acts(memory, run):
     assert results(run.resume(agent, "savings")) == {"p": "paid 5 from savings"}
 
 
-@pytest.mark.parametrize("drops_the_first", [False, True])
-def test_an_equal_call_waits_for_one_that_is_asking(memory, run, drops_the_first):
-    def pay(amount: int):
-        """Ask, then pay."""
-        return f"paid {amount} from {interrupt('Which account?')}"
-
-    agent = create_plan_agent(None, [pay], at_most_once=["pay"], max_concurrency=1, **memory)
-    assert len(run(agent, given(PAY, PAY | {"id": "q"}))["__interrupt__"]) == 1
-    if drops_the_first:
-        agent.update_state(THREAD, {"tasks_context": {"tasks": [{"id": "p", "status": "deleted"}]}})
-        assert len(run(agent, None)["__interrupt__"]) == 1
-    out = run.resume(agent, "savings")
-    assert (out["status"], results(out)["q"]) == ("completed", "paid 5 from savings")
-
-
-def test_an_owners_equal_call_is_not_started_meanwhile(memory, run):
+@pytest.mark.parametrize("task", [PAY, {"subject": "Pay", "owner": "clerk"}], ids=["tasks", "owners"])
+def test_equal_calls_that_ask_before_they_act_act_once(memory, run, task):
     paid = []
 
     def pay(amount: int):
@@ -248,12 +234,9 @@ def test_an_owners_equal_call_is_not_started_meanwhile(memory, run):
     )
     clerk = create_agent(model, [pay])
     agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **memory)
-    jobs = given(*({"id": name, "subject": "Pay", "owner": "clerk"} for name in "ab"))
-    assert len(run(agent, jobs)["__interrupt__"]) == 1
-    assert (sorted(statuses(run.resume(agent, "savings")).values()), paid) == (
-        ["completed", "failed"],
-        ["savings"],
-    )
+    out = run(agent, given(*(task | {"id": name} for name in "ab")))
+    out = run.resume(agent, {pause.id: "savings" for pause in out["__interrupt__"]})
+    assert (out["status"], paid) == ("completed", ["savings"])
 
 
 @pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
