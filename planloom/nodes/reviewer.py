@@ -6,14 +6,14 @@ from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
 from planloom.nodes.commit import announce, ended_with, failures_if_dropped, revision_rules
-from planloom.programs.record import wording_tasks
+from planloom.programs.record import is_background, wording_tasks
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, current_tasks, turn_of
 from planloom.state.progress import can_run, failures, is_in_doubt, not_run, unneeded, work_built_on
 from planloom.state.rounds import anything_amiss, latest_tasks, program_answer, ran_clean
 from planloom.state.turn import Approvals, Reply, Review, Stop, Turn, TurnChange
-from planloom.tasks.records import Patch, TaskRecord, given_up, unblocks_dependents
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, given_up, unblocks_dependents
 from planloom.tasks.values import shorten
 
 
@@ -26,6 +26,8 @@ async def reviewer(session: Session) -> Update:
         return {}  # The record lacks these calls, so a new plan would make them again.
     if at_end and turn.approvals.was_refused_outright:
         return {"turn": Review.revision_wanted(None)}
+    if not at_end and settings.review == "each" and _only_computations_remain(state):
+        return {"turn": Review.put_off()}
     model = settings.models.get("reviewer")
     wording = program_answer(state) if at_end else None
     if model is not None and wording is not None and anything_amiss(latest_tasks(state)):
@@ -57,6 +59,11 @@ async def reviewer(session: Session) -> Update:
         return {"turn": change}
     announce(session, current_tasks(state), dropped)
     return {"turn": change | Approvals.questions_dropped(), "tasks_context": {"tasks": dropped}}
+
+
+def _only_computations_remain(state: AgentState) -> bool:
+    """There is no call to hold back, and a review would miss what is printed and take a stage for a revision."""
+    return all(is_background(task) for task in current_tasks(state) if task["status"] in UNFINISHED)
 
 
 def _reworded(state: AgentState) -> list[Patch]:

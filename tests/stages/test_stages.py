@@ -37,7 +37,7 @@ def test_a_program_that_answers_costs_one_model_call(run):
     assert (answer(out), *ending(out), nodes(model)) == ("It is 3.", "completed", None, ["planner"])
 
 
-@pytest.mark.parametrize("review", ["auto", "end", "failures"])
+@pytest.mark.parametrize("review", ["auto", "end", "each", "failures"])
 def test_a_stage_uses_earlier_variables_and_no_revision(run, review):
     agent, model, spy = scripted(LOOK, program("print(multiply(total, 2))"), "ANSWER: Six.", review=review)
     out = run(agent, GOAL)
@@ -46,6 +46,19 @@ def test_a_stage_uses_earlier_variables_and_no_revision(run, review):
         ["planner", "reviewer", "reviewer"],
         [("multiply", {"a": 3, "b": 2})],
     )
+
+
+def test_a_review_of_each_wave_sees_what_a_stage_printed_and_the_next_polls_afresh(run):
+    states = iter(["queued", "queued", "running", "running", "done"])
+
+    def status() -> str:
+        return next(states)
+
+    poll = program("state = status()", "print(state.upper())")
+    agent, model, spy = scripted(*[poll] * 5, "ANSWER: Done.", functions=[status], review="each")
+    out = run(agent, GOAL)
+    assert (*ending(out), out["revisions"], len(spy.calls)) == ("completed", None, 0, 5)
+    assert "DONE" in model.calls[-1].messages[-1].text
 
 
 @pytest.mark.parametrize("before", [[], [LOOK]])

@@ -74,6 +74,11 @@ class Review:
         return TurnChange(unreviewed=[*self.waiting, *paths])
 
     @staticmethod
+    def put_off() -> TurnChange:
+        """Lets the waiting tasks run, for a turn that is reviewed at its end in any case."""
+        return TurnChange(unreviewed=[])
+
+    @staticmethod
     def concluded(*, shortfall: str | None, reason_to_revise: str | None) -> TurnChange:
         return TurnChange(unreviewed=[], shortfall=shortfall) | Review.revision_wanted(reason_to_revise)
 
