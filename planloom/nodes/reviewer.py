@@ -3,7 +3,7 @@
 from planloom.execution.recovery import keeping_failures
 from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
-from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
+from planloom.models.next_step import Ending, NextStep, Proposal, Verdict, split_answer
 from planloom.models.reviewing import review
 from planloom.nodes.commit import announce, ended_with, failures_if_dropped, revision_rules
 from planloom.programs.record import is_background, wording_tasks
@@ -33,7 +33,9 @@ async def reviewer(session: Session) -> Update:
     if model is not None and wording is not None and anything_amiss(latest_tasks(state)):
         wording = None  # It was written for a run in which every call works.
     worded = Turn.replied(Reply(text=wording, writer="program")) if wording is not None else TurnChange()
-    if not _is_due(settings, state, is_answered=wording is not None):
+    # A program may give up or ask in its `answer(...)`, or only be quoting data. A review can tell.
+    is_answered = wording is not None and not split_answer(wording)[0]
+    if not _is_due(settings, state, is_answered=is_answered):
         return {"turn": worded}
     if model is None:
         errors = "; ".join(

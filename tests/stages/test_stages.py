@@ -78,6 +78,19 @@ def test_words_end_the_turn_with_no_further_call(run, before, reply, statuses_):
     model.assert_finished()
 
 
+@pytest.mark.parametrize("review", ["auto", "failures"])
+@pytest.mark.parametrize(
+    ("marker", "status"), [("UNABLE", "partial"), ("QUESTION", "needs_input"), ("ANSWER", "completed")]
+)
+def test_a_marker_in_the_answer_of_a_program_is_reviewed(run, review, marker, status):
+    words = f"{marker}: Too few."
+    stops_early = program("if add(1, 2) < 5:", f"    answer({words!r})", "answer(str(multiply(2, 3)))")
+    agent, model, _ = scripted(stops_early, words, review=review)
+    out = run(agent, GOAL)
+    assert (out["status"], answer(out)) == (status, "Too few.")
+    assert f"has not been sent:\n{words}" in model.calls[-1].text
+
+
 def test_an_answer_may_hold_code_and_a_program_may_hold_a_fence(run):
     agent, _, spy = scripted(f"ANSWER: Write this:\n{WHOLE}")
     assert (answer(run(agent, GOAL)), spy.calls) == (f"Write this:\n{WHOLE}", [])
