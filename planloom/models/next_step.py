@@ -340,6 +340,9 @@ class _Reader:
             plan.tasks or (self._node == "planner" and (plan.answer or plan.question))
         ):
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
+        _, word, words = _at_marker(plan.answer or "")
+        if word == "UNABLE" and not plan.tasks:
+            return self._ending(word, words, reply)
         return Proposal(plan, data)
 
     def _fits(self, value: Any) -> bool:

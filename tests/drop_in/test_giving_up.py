@@ -132,3 +132,9 @@ def test_a_summarizer_asks_only_at_the_start(run, reply, status):
 def test_a_question_that_the_reply_answers_waits_for_nobody(run, build, reply):
     out = run(build(reply), GOAL)
     assert (answer(out), out["status"]) == (reply, "completed")
+
+
+def test_a_json_plan_whose_only_answer_gives_up_falls_short(run):
+    out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": "UNABLE: None is left."}])), GOAL)
+    assert out["status"] == "failed"
+    assert answer(out).startswith("None is left.")
