@@ -56,8 +56,8 @@ def describe_tasks(
     results = [line for line in shown if line.has_value]
     for line in results if writer.by_variable else ():
         line.value = as_parsed(line.value)
+    _drop_repeats(results)
     _attach_media(results, profile, view, attaches_used=attaches_used)
-    _drop_repeats(shown)
     texts = _written(shown, budget - sum(len(line.head) + 5 for line in shown), view)
     hidden = [line for index, line in enumerate(lines) if index not in kept]
     for line in (line for line in hidden if line.has_value and line.need is Need.FINAL and not writer.focus):
@@ -180,10 +180,11 @@ def _results_in(value: Any, by_text: Mapping[str, list[Line]]) -> list[Line]:
 def _drop_repeats(lines: Sequence[Line]) -> None:
     """A long result that the same call gave before is shown once."""
     first: dict[tuple[str, str], Line] = {}
-    for line in (line for line in lines if line.has_value and line.call):
-        earlier = first.setdefault((line.call, text := as_json(line.value)), line)
+    for line in (line for line in lines if line.call):
+        text = as_json([line.value, line.content] if line.content else line.value)
+        earlier = first.setdefault((line.call, text), line)
         if earlier is not line and len(text) > _WORTH_POINTING_AT:
-            earlier.need, line.value = min(earlier.need, line.need), _ABOVE
+            earlier.need, line.value, line.content = min(earlier.need, line.need), _ABOVE, None
 
 
 def _least_size(line: Line) -> int:

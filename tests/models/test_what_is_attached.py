@@ -54,3 +54,14 @@ def test_a_printed_choice_between_long_results_names_its_call(run):
     model = ScriptedModel([program("a = offer('far')", "b = offer('by')", choice), "ANSWER: The second."])
     run(create_plan_agent(model, [offer]), GOAL)
     assert 'printed -> "<result of offer(shop=\\"by\\")>"' in model.calls[-1].text
+
+
+def test_two_pictures_with_one_caption_are_no_repeat(run):
+    numbers = iter([1, 2])
+
+    def screen() -> dict:
+        return {"caption": "The whole screen. " * 9, "picture": shot(next(numbers))}
+
+    model = ScriptedModel([program("screen()", "screen()"), "ANSWER: It changed."])
+    run(create_plan_agent(model, [screen]), GOAL)
+    assert images_in(model.calls[-1]) == model.calls[-1].text.count("png, attached]") == 2
