@@ -110,7 +110,13 @@ def _parts(scope: Scope, task: TaskRecord, planned: Sequence[Patch]) -> Iterator
 
 
 def _made_before(task: TaskRecord) -> list[CallRecord]:
-    return merged(*(part["calls"] for _, part in walk([task])))
+    """A part that completed has made up for its calls that failed."""
+    return merged(
+        call
+        for _, part in walk([task])
+        for call in part["calls"]
+        if "keys" in call or not (part["status"] == "completed" and call.get("status") == "failed")
+    )
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:

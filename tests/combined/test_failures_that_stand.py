@@ -324,6 +324,12 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*self.FAILS, *gives_up, plan(PLANNED), plan(call("z", "send", text=1)), side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [1])
 
+    def test_need_not_act_for_a_step_that_corrected_itself_and_completed(self, run):
+        broken = plan(STEP, LOOK, call("part", "echo", value="${look.missing}"))
+        step = SENDS, tool_call("send", text=2), "Sent."
+        post = Post(plan(PLANNED), broken, *step, plan(PLANNED), plan(LOOK), side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
