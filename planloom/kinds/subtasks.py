@@ -7,18 +7,22 @@ from collections.abc import Iterator, Sequence
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
+from planloom.execution.known_calls import described
 from planloom.execution.outcome import Outcome, completed, failed, gathered, status_of
+from planloom.execution.owner_calls import failure
 from planloom.execution.scheduler import needs_review, run_tasks
 from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import keep_calls, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far, combined, result_or_null, with_outcome, with_progress
+from planloom.kinds.side_effects import known_side_effects
 from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_subplan
 from planloom.plans.checks import FieldFault, Rules
-from planloom.plans.earlier_calls import CallRecord, merged
+from planloom.plans.earlier_calls import CallRecord, merged, plan_of
+from planloom.plans.handover import failures_put_back
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.tasks import edges, references
 from planloom.tasks.links import dependencies
@@ -27,8 +31,11 @@ from planloom.tasks.records import (
     TaskRecord,
     as_planned,
     compact,
+    failures_in,
+    top_id,
     walk,
 )
+from planloom.tasks.values import digest
 
 
 class Subtasks(Kind):
@@ -79,9 +86,8 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     whole = combined(parts, outcomes, last if len(last) > 1 else next(iter(last.values())), started)
     whole["patch"]["children"] = list(map(compact, parts))
     if task["subtasks"] == "plan" and task["children"] and task["digest"] != fingerprint:
-        whole["patch"]["calls"] = _made_before(
-            task
-        )  # The new subtasks take the place of those that made them.
+        # The new subtasks take the place of those that made them.
+        whole["patch"]["calls"] = merged(_made_before(task), _never_made(batch, scope.path(task), task))
     return whole | gathered([planning, whole])
 
 
@@ -117,6 +123,15 @@ def _made_before(task: TaskRecord) -> list[CallRecord]:
         for call in part["calls"]
         if "keys" in call or not (part["status"] == "completed" and call.get("status") == "failed")
     )
+
+
+def _never_made(batch: Batch, path: str, task: TaskRecord) -> Iterator[CallRecord]:
+    """An entry for each side effect whose part failed before it had arguments, and so holds none."""
+    plan = plan_of(batch.scope.records[top_id(path)]) - 1
+    for place, part in failures_in(failures_put_back(task, known_side_effects(batch.settings))):
+        if part["tool"] and all(call.get("tool") != part["tool"] for call in part["calls"]):
+            entry = {"id": digest(batch.key, path, place)[:12], "plan": plan}
+            yield entry | described(part["tool"], {}) | failure(part["error"] or "")
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:

@@ -330,6 +330,13 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(plan(PLANNED), broken, *step, plan(PLANNED), plan(LOOK), side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
 
+    @pytest.mark.parametrize("between", [[], [plan(LOOK, call("part", "echo", value="${look.missing}"))]])
+    @pytest.mark.parametrize("acts", [[], [call("b", "send", text=2)]])
+    def test_must_act_though_the_failed_call_never_had_its_arguments(self, run, between, acts):
+        tries = plan(LOOK, call("a", "send", text="${look.missing}")), *between, plan(*acts, LOOK)
+        post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
