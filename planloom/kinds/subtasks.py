@@ -21,7 +21,7 @@ from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_subplan
 from planloom.plans.checks import FieldFault, Rules
-from planloom.plans.earlier_calls import CallRecord, merged, plan_of
+from planloom.plans.earlier_calls import CallRecord, completed_in, merged, plan_of
 from planloom.plans.handover import failures_put_back
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.tasks import edges, references
@@ -116,13 +116,17 @@ def _parts(scope: Scope, task: TaskRecord, planned: Sequence[Patch]) -> Iterator
 
 
 def _made_before(task: TaskRecord) -> list[CallRecord]:
-    """A part that completed has made up for its calls that failed."""
-    return merged(
+    """A part that completed has made up for its calls that failed.
+
+    A try's completed calls come first, or one that a later try takes over would seem to follow a failure beside it.
+    """
+    calls = (
         call
         for _, part in walk([task])
         for call in part["calls"]
         if "keys" in call or not (part["status"] == "completed" and call.get("status") == "failed")
     )
+    return merged(task["calls"], completed_in(task), calls)
 
 
 def _never_made(batch: Batch, path: str, task: TaskRecord) -> Iterator[CallRecord]:

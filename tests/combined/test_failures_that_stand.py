@@ -337,6 +337,16 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
 
+    @pytest.mark.parametrize("name", ["all", "again"])
+    def test_mend_nothing_by_taking_over_a_call_from_beside_the_failed_one(self, run, name):
+        first, again = (
+            plan(call("a", "send", text=1), call("b", "send", text=0)),
+            plan(PLANNED | {"id": name}),
+        )
+        broken = plan(call("c", "send", text=0), call("part", "echo", value="${c.missing}"))
+        post = Post(plan(PLANNED), first, again, broken, again, plan(LOOK), side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (False, [0])
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
