@@ -113,6 +113,8 @@ class _Loop:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
         # A step that fills in one call has made up for any other by completing.
         with_unmade = status_of(end) == "failed" or (is_final(end) and not self._is_one_call)
+        if status_of(end) == "failed":  # Or a later plan would have to act once more to replace them.
+            self._failures.forget_corrected(self._transcript)
         if calls := merged(task["calls"], self._calls(with_unmade=with_unmade)):
             patch["calls"] = list(map(self._abridged, calls)) if status_of(end) == "completed" else calls
         return gathered(self._new) | Outcome(patch=patch | {"started_at": started})
@@ -159,7 +161,7 @@ class _Loop:
                 if (reasks := reasks + 1) > MAX_REASKS:
                     return failed(UnusableReplyError(error.faults).explain("reply"))
                 dropped = unanswered_calls(reply, self._messages[at:])
-                self._failures.note_dropped(asked["key"], dropped, error.faults[0])
+                self._failures.note_dropped(asked["key"], dropped, error.faults[0], is_slip=True)
                 self._messages = [*self._messages[:at], echo(reply), reask(error.faults)]
                 continue
             if number + 1 == limit and not self._is_one_call:
@@ -234,7 +236,7 @@ class _Loop:
         work = []
         for index, call in real:
             if faults[index]:
-                self._failures.record(f"{self._path}#{number}", call, "; ".join(faults[index]))
+                self._failures.record(f"{self._path}#{number}", call, "; ".join(faults[index]), is_slip=True)
             else:
                 name, args, place = (
                     self._tools[call["name"]].name,

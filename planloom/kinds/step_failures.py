@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, described
+from planloom.execution.outcome import Outcome
 from planloom.plans.earlier_calls import CallRecord, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest, shorten, to_json
@@ -21,6 +22,8 @@ class StepFailures:
         """The last one says the most."""
         self.unmade: dict[str, list[CallRecord]] = {}
         """By the key of a reply, entries for its calls that never reached a tool."""
+        self._slips: set[str] = set()
+        """The ids of those that the model got wrong, as against those that a hook kept from running."""
 
     def note_hooks_errors(self, key: str, before: Sequence[AnyMessage], added: Sequence[AnyMessage]) -> None:
         """A call that a model hook has answered with an error is a call that failed."""
@@ -32,13 +35,15 @@ class StepFailures:
                 if one.tool_call_id in asked:
                     self.record(key, asked[one.tool_call_id], one.text)
 
-    def note_dropped(self, key: str, calls: Sequence[ToolCall], reason: str) -> None:
+    def note_dropped(
+        self, key: str, calls: Sequence[ToolCall], reason: str, *, is_slip: bool = False
+    ) -> None:
         """For calls that get no reply. One to no tool of the step may be its output, and is passed over."""
         for call in (call for call in calls if call["name"] in self._tools):
             self.errors.insert(0, f"{call['name']} was not called: {reason}")
-            self.record(key, call, reason)
+            self.record(key, call, reason, is_slip=is_slip)
 
-    def record(self, key: str, call: ToolCall, error: str) -> None:
+    def record(self, key: str, call: ToolCall, error: str, *, is_slip: bool = False) -> None:
         """A made-up name gets no `tool`, or it would be taken for a side effect that failed."""
         entries, tool = self.unmade.setdefault(key, []), self._tools.get(call["name"])
         entry: CallRecord = {
@@ -48,6 +53,20 @@ class StepFailures:
             "error": shorten(error, SHOWN),
         }
         entries.append(entry if tool is None else entry | described(tool.name, to_json(call["args"])))
+        if is_slip:
+            self._slips.add(entry["id"])
+
+    def forget_corrected(self, transcript: Mapping[str, Outcome]) -> None:
+        """Each completed call takes the place of one slip with its tool in an earlier reply."""
+        slips: list[tuple[str, CallRecord]] = []
+        for key, outcome in transcript.items():
+            slips += [(key, one) for one in self.unmade.get(key, ()) if one["id"] in self._slips]
+            for call in outcome["patch"].get("calls", ()):
+                for reply, slip in slips if call.get("status") == "completed" else ():
+                    if slip.get("tool") == call["tool"] and not key.startswith(f"{reply}."):
+                        slips.remove((reply, slip))
+                        self.unmade[reply].remove(slip)
+                        break
 
 
 def answered_in(messages: Sequence[AnyMessage]) -> set[str]:

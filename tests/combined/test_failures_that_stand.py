@@ -3,7 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, after_model
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
@@ -222,6 +222,29 @@ def test_a_call_that_a_hook_blocked_before_it_acted_does_not_undo_that(run):
         tool_options={"send": ToolOptions(side_effects=True)},
     )
     assert run(agent, GOAL)["status"] == "completed"
+
+
+WRONG, RIGHT = (
+    {"name": "send", "args": {"txt": 2}, "id": "a"},
+    {"name": "send", "args": {"text": 2}, "id": "b"},
+)
+UNREADABLE = AIMessage("", invalid_tool_calls=[{"name": "send", "args": "{", "id": "a", "error": None}])
+
+
+@pytest.mark.parametrize("later", [[plan(STEP), LOOKS, "Done."], [plan(LOOK)]], ids=["retried", "replaced"])
+@pytest.mark.parametrize(
+    ("replies", "is_corrected"),
+    [
+        ([[WRONG], [RIGHT]], True),
+        ([UNREADABLE, [RIGHT]], True),
+        ([[WRONG, RIGHT]], False),
+        ([[RIGHT], [WRONG]], False),
+    ],
+)
+def test_a_slip_that_a_step_corrected_is_no_failed_side_effect(run, replies, is_corrected, later):
+    said = (AIMessage("", tool_calls=one) if isinstance(one, list) else one for one in replies)
+    post = Post(plan(STEP), *said, "FAILED: no receipt", *later, side_effects=True)
+    assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_corrected, [2])
 
 
 def test_it_need_not_act_again_if_its_first_try_did(run):
