@@ -6,7 +6,7 @@ from typing import Any
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.outcome import Outcome, failed
-from planloom.plans.earlier_calls import LAST_FAILURE, CallRecord, completed_in, merged
+from planloom.plans.earlier_calls import LAST_FAILURE, CallRecord, completed_in, is_same_call, merged
 from planloom.plans.handover import failures_put_back, is_unchanged_retry
 from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
 from planloom.session.settings import Settings
@@ -56,7 +56,7 @@ def _is_still_due(calls: Sequence[CallRecord], known: SideEffects) -> bool:
     ended = [call for call in calls if "tool" in call and known.get(call["tool"]) is not False]
     done = [(index, call) for index, call in enumerate(ended) if call["status"] == "completed"]
     return any(
-        not any(_is_same_call(one, call) or (at > index and one["plan"] > call["plan"]) for at, one in done)
+        not any(is_same_call(one, call) or (at > index and one["plan"] > call["plan"]) for at, one in done)
         for index, call in enumerate(ended)
         if call["status"] == "failed" and known.get(call["tool"], True)
     )
@@ -70,7 +70,3 @@ def _new_parts(task: TaskRecord) -> list[TaskRecord]:
         for part in calls_with(task["children"], "completed")
         if (new := [call for call in part["calls"] if call["id"] not in old]) or not part["calls"]
     ]
-
-
-def _is_same_call(one: CallRecord, other: CallRecord) -> bool:
-    return all(one.get(key) == other.get(key) for key in ("tool", "args", "digest"))

@@ -8,7 +8,7 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, described
 from planloom.execution.outcome import Outcome
-from planloom.plans.earlier_calls import CallRecord, plan_of
+from planloom.plans.earlier_calls import CallRecord, is_same_call, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest, shorten, to_json
 
@@ -57,16 +57,21 @@ class StepFailures:
             self._slips.add(entry["id"])
 
     def forget_corrected(self, transcript: Mapping[str, Outcome]) -> None:
-        """Each completed call takes the place of one slip with its tool in an earlier reply."""
-        slips: list[tuple[str, CallRecord]] = []
+        """Each completed call takes the place of one from an earlier reply: itself, or else a slip with its tool."""
+        waiting: list[tuple[str, CallRecord]] = []
         for key, outcome in transcript.items():
-            slips += [(key, one) for one in self.unmade.get(key, ()) if one["id"] in self._slips]
+            waiting += [(key, entry) for entry in self.unmade.get(key, ())]
             for call in outcome["patch"].get("calls", ()):
-                for reply, slip in slips if call.get("status") == "completed" else ():
-                    if slip.get("tool") == call["tool"] and not key.startswith(f"{reply}."):
-                        slips.remove((reply, slip))
-                        self.unmade[reply].remove(slip)
-                        break
+                earlier = [
+                    (reply, entry)
+                    for reply, entry in waiting
+                    if call.get("status") == "completed" and entry.get("tool") == call["tool"]
+                    if not key.startswith(f"{reply}.")
+                ]
+                same = [one for one in earlier if is_same_call(one[1], call)]
+                if found := same or [one for one in earlier if one[1]["id"] in self._slips]:
+                    waiting.remove(found[0])
+                    self.unmade[found[0][0]].remove(found[0][1])
 
 
 def answered_in(messages: Sequence[AnyMessage]) -> set[str]:

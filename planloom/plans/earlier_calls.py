@@ -157,6 +157,10 @@ def _mended_by_redo(task: TaskRecord) -> set[str]:
     return {entry["id"] for part in parts for entry in part["calls"]}
 
 
+def is_same_call(one: CallRecord, other: CallRecord) -> bool:
+    return all(one.get(key) == other.get(key) for key in ("tool", "args", "digest"))
+
+
 def merged(*lists: Iterable[CallRecord]) -> list[CallRecord]:
     """Entries in the order in which they were made. Of those with one id, the last stands."""
     return list({entry["id"]: entry for entries in lists for entry in entries}.values())

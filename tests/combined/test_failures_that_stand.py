@@ -247,6 +247,20 @@ def test_a_slip_that_a_step_corrected_is_no_failed_side_effect(run, replies, is_
     assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_corrected, [2])
 
 
+@after_model
+def one_at_a_time(state, runtime):
+    reply = state["messages"][-1]
+    return {"messages": [reply.model_copy(update={"tool_calls": reply.tool_calls[:1]})]}
+
+
+@pytest.mark.parametrize(("then", "status"), [(3, "completed"), (4, "partial")])
+def test_nor_is_a_call_that_a_hook_dropped_and_the_step_then_made(run, then, status):
+    both = AIMessage("", tool_calls=[RIGHT, {"name": "send", "args": {"text": 3}, "id": "c"}])
+    step = both, tool_call("send", text=then), "FAILED: no receipt"
+    post = Post(plan(STEP), *step, plan(LOOK), middleware=[one_at_a_time], side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == (status, [2, then])
+
+
 def test_it_need_not_act_again_if_its_first_try_did(run):
     post = Post(plan(STEP), SENDS, SENDS, "FAILED: no receipt", plan(STEP), "Sent.", side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [1])
