@@ -155,7 +155,7 @@ class _Loop:
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
-                if not (calls := self._calls_in(reply, self._messages[at:])):
+                if not (calls := self._calls_in(asked["key"], reply, self._messages[at:])):
                     return self._conclude(reply)
             except PlanError as error:
                 if (reasks := reasks + 1) > MAX_REASKS:
@@ -170,7 +170,7 @@ class _Loop:
                 return end
         return failed(f"the model step did not finish within max_step_calls={limit}")
 
-    def _calls_in(self, reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
+    def _calls_in(self, key: str, reply: AIMessage, since: Sequence[AnyMessage]) -> list[ToolCall]:
         """The calls to make for this reply. Raises `PlanError` if it cannot be trusted."""
         if fault := ending_fault(reply):
             raise PlanError([fault])
@@ -186,6 +186,8 @@ class _Loop:
         ):
             if meant := list(filter(self._is_meant_for_a_tool, calls)):
                 self._failures.errors[:0] = (self._faults(call)[0] for call in meant)
+                for call in meant:
+                    self._failures.record(key, call, self._faults(call)[0])
                 raise PlanError(f"{self._faults(call)[0]}. That call was not made" for call in meant)
             return []  # A call to no tool of ours may be the output itself.
         if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):

@@ -219,6 +219,13 @@ def test_and_for_a_steps_call_that_never_reached_its_tool(run, unmade):
     assert run(create_plan_agent(model, [echo, add]), GOAL)["status"] == "partial"
 
 
+def test_and_for_one_under_a_wrong_name_in_a_step_with_an_output(run):
+    written = program("ask('Look, then add', returns=int, tools=[echo, add])", 'answer("Added.")')
+    calls = tool_call("echo", value=1), tool_call("plus", a=1, b=1)
+    model = ScriptedModel([written, *calls, "0", "UNABLE: No sum."])
+    assert run(create_plan_agent(model, [echo, add]), GOAL)["status"] == "partial"
+
+
 def test_an_edited_call_is_reviewed(run):
     agent, _, _ = scripted(WHOLE, "ANSWER: Edited.", interrupt_on={"add": True}, checkpointer=InMemorySaver())
     run(agent, GOAL)
