@@ -35,6 +35,11 @@ def answers_so_far() -> dict[str, int]:
     return taken
 
 
+def has_begun_saved_work() -> bool:
+    """Whether the running task has begun a `@task` call or a graph, which a resume does not repeat."""
+    return any(count for key, count in answers_so_far().items() if key.endswith(("#calls", "#graphs")))
+
+
 def skip_answers(given: dict[str, int]) -> None:
     """Go on from `answers_so_far()` of an earlier start, if that was a start of this very task.
 

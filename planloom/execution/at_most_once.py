@@ -13,7 +13,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
-from planloom.adapter import run_config
+from planloom.adapter import interrupts, run_config
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
@@ -42,7 +42,7 @@ class UnknownOutcomeError(GraphBubbleUp):
 
 
 class EqualCallPausedError(GraphBubbleUp):
-    """An equal call waits on an MCP server's question. In a later batch, this one gets its result."""
+    """An equal call has paused midway to ask a person. In a later batch, this one gets its result."""
 
 
 NOT_BESIDE_AN_EQUAL_CALL = "not started (at_most_once): an equal call is waiting for a person"
@@ -169,14 +169,20 @@ def _batch_keys(batch: Batch, tool: str) -> list[str]:
 
 
 def _check_no_equal_call_waits(batch: Batch, last: Mark, new: Mark) -> None:
-    """A tool's own `interrupt()` must be safe to start again, but a server may act between its questions.
-
-    A call that paused in an earlier batch has been dropped or moved, so nothing else will end it.
-    """
+    """A call that paused in an earlier batch has been dropped or moved, so nothing else will end it."""
     keepers, own = _batch_keys(batch, new.tool)
     if keepers in last.paused_in and (last.site != new.site or new.call in batch.paused_calls):
         # A nested agent's next batch would start at once, unless the pause is its own.
         raise EqualCallPausedError if own in last.paused_in else ToolException(NOT_BESIDE_AN_EQUAL_CALL)
+
+
+def _is_midway(pause: Exception) -> bool:
+    """Whether a call may have acted before it paused, so that an equal one would act again.
+
+    A tool's own code must be safe to start again. Its `@task` calls, its graphs and an MCP server need not be.
+    """
+    asked = pause.args[0] if isinstance(pause, GraphInterrupt) else ()
+    return any(questions_in(one.value) for one in asked) or interrupts.has_begun_saved_work()
 
 
 def _displaced(other: Mark, verdict: Reuse | Deny) -> str:
@@ -220,11 +226,8 @@ async def _make(
     except Exception as error:
         if isinstance(error, GraphInterrupt) or is_invalid_resume(error):
             # The tool itself asked, and is resumed by being called again.
-            pauses = error.args[0] if isinstance(error, GraphInterrupt) else ()
-            is_midway = any(questions_in(pause.value) for pause in pauses)
-            await marks.put(
-                state="paused", starts=starts, paused_in=_batch_keys(batch, tool.name) if is_midway else []
-            )
+            paused_in = _batch_keys(batch, tool.name) if _is_midway(error) else []
+            await marks.put(state="paused", starts=starts, paused_in=paused_in)
             batch.paused_calls.add(started.call)
         elif isinstance(error, GraphBubbleUp) and not isinstance(error.__context__, TimeoutError):
             pass  # The run is stopping, and the mark has the question asked when it goes on.

@@ -44,7 +44,7 @@ class Mark:
     state: Literal["new", "started", "paused", "done", "failed"] = "new"
     starts: int = 0
     paused_in: list[str] = field(default_factory=list)
-    """While an MCP server waits for an answer, the keys of the batch that keeps the mark and of the caller's own."""
+    """While the call is paused midway, the keys of the batch that keeps the mark and of the caller's own."""
     error: str = ""
     result: Any = None
     text: str | None = None

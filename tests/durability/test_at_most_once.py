@@ -11,6 +11,8 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
@@ -221,8 +223,8 @@ def test_a_tool_may_ask_before_it_acts(memory, run):
     assert results(run.resume(agent, "savings")) == {"p": "paid 5 from savings"}
 
 
-@pytest.mark.parametrize("task", [PAY, {"subject": "Pay", "owner": "clerk"}], ids=["tasks", "owners"])
-def test_equal_calls_that_ask_before_they_act_act_once(memory, run, task):
+@pytest.mark.parametrize("job", [PAY, {"subject": "Pay", "owner": "clerk"}], ids=["tasks", "owners"])
+def test_equal_calls_that_ask_before_they_act_act_once(memory, run, job):
     paid = []
 
     def pay(amount: int):
@@ -234,9 +236,39 @@ def test_equal_calls_that_ask_before_they_act_act_once(memory, run, task):
     )
     clerk = create_agent(model, [pay])
     agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **memory)
-    out = run(agent, given(*(task | {"id": name} for name in "ab")))
+    out = run(agent, given(*(job | {"id": name} for name in "ab")))
     out = run.resume(agent, {pause.id: "savings" for pause in out["__interrupt__"]})
     assert (out["status"], paid) == ("completed", ["savings"])
+
+
+@pytest.mark.parametrize("acts_in", ["task", "graph"])
+@pytest.mark.parametrize("job", [PAY, {"subject": "Pay", "owner": "clerk"}], ids=["tasks", "owners"])
+def test_equal_calls_that_act_in_saved_work_and_then_ask_act_once(memory, run, job, acts_in):
+    paid = []
+
+    def charge(state):
+        paid.append(5)
+
+    def ask(state):
+        interrupt("Send a receipt?")
+
+    graph = StateGraph(MessagesState).add_sequence([charge, ask]).add_edge(START, "charge").compile()
+
+    def pay(amount: int):
+        """Pay, then ask."""
+        if acts_in == "graph":
+            graph.invoke({"messages": []})
+        else:
+            ask(task(charge)(None).result())
+
+    model = ScriptedModel(
+        lambda made: "Over." if made.messages[-1].type == "tool" else tool_call("pay", amount=5)
+    )
+    clerk = create_agent(model, [pay])
+    agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **memory)
+    out = run(agent, given(*(job | {"id": name} for name in "ab")))
+    out = run.resume(agent, {pause.id: "yes" for pause in out["__interrupt__"]})
+    assert (out["status"], paid) == ("completed" if job is PAY else "partial", [5])
 
 
 @pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
