@@ -1,5 +1,6 @@
 """Reads what a model wants to happen next: a plan, the words that end the turn, or only a verdict."""
 
+import contextlib
 import contextvars
 import dataclasses
 import re
@@ -14,6 +15,7 @@ from planloom.errors import PlanError
 from planloom.models.asking import UnusableReplyError, ask
 from planloom.models.hooked_call import Prompt
 from planloom.models.native_calls import as_program
+from planloom.people.answers import render_template
 from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan, read_plan
 from planloom.programs.parsing import parse, unindented
@@ -32,6 +34,7 @@ from planloom.session.session import Session
 from planloom.session.settings import Node
 from planloom.state.turn import Reply, Turn
 from planloom.tasks.records import RUN_FIELDS
+from planloom.tasks.references import UnresolvedError
 from planloom.tasks.spelling import fold
 from planloom.tasks.values import as_text, clean_text, shorten, to_json
 
@@ -342,6 +345,8 @@ class _Reader:
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
         _, word, words = _at_marker(plan.answer or "")
         if word == "UNABLE" and not plan.tasks:
+            with contextlib.suppress(UnresolvedError):
+                words = render_template(words, self._session.state)
             return self._ending(word, words, reply)
         return Proposal(plan, data)
 

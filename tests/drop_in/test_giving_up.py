@@ -138,3 +138,9 @@ def test_a_json_plan_whose_only_answer_gives_up_falls_short(run):
     out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": "UNABLE: None is left."}])), GOAL)
     assert out["status"] == "failed"
     assert answer(out).startswith("None is left.")
+
+
+def test_its_references_are_filled_in(run):
+    model = ScriptedModel([{"tasks": [], "answer": "UNABLE: Only ${inputs.stock} are left."}])
+    out = run(create_plan_agent(model), GOAL | {"inputs": {"stock": 3}})
+    assert (out["status"], answer(out)) == ("failed", "Only 3 are left.")
