@@ -116,11 +116,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
             if isinstance(message, HumanMessage) and message.text.startswith(HOW_TO_GIVE_UP)
         ]
         # A function may also hand this request to several graphs, and join their messages.
-        copies = (at for at, label in requests if label == self._label and not graphs_in(self.agent))
+        copies = (at for at, label in requests if label == self._label)
         return messages[next(copies, requests[-1][0] if requests else 0) :]
 
     def request(self, text: str) -> HumanMessage:
-        return HumanMessage(text, response_metadata={_ASKED_IN: self._label})
+        """Only a function needs the label, which keeps a model's cache from knowing the request."""
+        return HumanMessage(text, response_metadata={} if graphs_in(self.agent) else {_ASKED_IN: self._label})
 
     def artifact_of(self, denial: Deny) -> dict[str, Any]:
         """What the reply to a denied call carries, for `recall_denials`."""

@@ -10,6 +10,8 @@ from langchain.agents.middleware import (
     after_model,
 )
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.caches import InMemoryCache
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import ToolException, tool
@@ -190,6 +192,12 @@ def test_a_refusal_counts_in_any_of_the_graphs_whose_messages_a_function_joins(r
     agent = create_plan_agent(None, [], agents={"clerk": clerk}, checkpointer=InMemorySaver())
     run(agent, given(JOB))
     assert run.resume(agent, {"decisions": [{"type": "reject"}]})["status"] == "rejected"
+
+
+def test_a_models_cache_knows_a_request_that_comes_again(run):
+    clerk = create_agent(FakeListChatModel(responses=["First.", "Second."], cache=InMemoryCache()))
+    agent = create_plan_agent(None, [], agents={"clerk": clerk})
+    assert [run(agent, given(JOB))["messages"][-1].text for _ in range(2)] == ["First."] * 2
 
 
 @pytest.mark.parametrize("is_hidden", [False, True])
