@@ -1,5 +1,6 @@
 """A model step's calls that failed, among them those that never reached a tool."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
@@ -10,7 +11,7 @@ from planloom.execution.known_calls import SHOWN, described
 from planloom.execution.outcome import Outcome
 from planloom.plans.earlier_calls import CallRecord, is_same_call, plan_of
 from planloom.tasks.records import top_id
-from planloom.tasks.values import digest, shorten, to_json
+from planloom.tasks.values import as_text, digest, shorten, to_json
 
 
 class StepFailures:
@@ -69,9 +70,20 @@ class StepFailures:
                     if not key.startswith(f"{reply}.")
                 ]
                 same = [one for one in earlier if is_same_call(one[1], call)]
-                if found := same or [one for one in earlier if one[1]["id"] in self._slips]:
+                if found := same or [one for one in earlier if self._corrects(call, one[1])]:
                     waiting.remove(found[0])
                     self.unmade[found[0][0]].remove(found[0][1])
+
+    def _corrects(self, call: CallRecord, slip: CallRecord) -> bool:
+        """A call that changes a sound argument as well as the faulty ones is another call, such as the next payee's."""
+        if slip["id"] not in self._slips:
+            return False
+        faults = functools.partial(self._tools[call["tool"]].arguments.faults, resolved=True)
+        old, new = slip["args"], call["args"]
+        if "edited_args" in call or not faults(old):
+            return True
+        changed = (name for name in old.keys() & new.keys() if as_text(old[name]) != as_text(new[name]))
+        return all(faults(new | {name: old[name]}) != faults(new) for name in changed)
 
 
 def answered_in(messages: Sequence[AnyMessage]) -> set[str]:

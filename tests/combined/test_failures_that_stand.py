@@ -247,6 +247,18 @@ def test_a_slip_that_a_step_corrected_is_no_failed_side_effect(run, replies, is_
     assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_corrected, [2])
 
 
+@pytest.mark.parametrize("later", [[plan(STEP), "Done."], [plan(LOOK)]], ids=["retried", "replaced"])
+@pytest.mark.parametrize("then", [2, 3])
+def test_the_next_call_of_its_tool_corrects_a_slip_only_if_it_keeps_what_was_sound(run, then, later):
+    step = (
+        tool_call("send", text=2, copy_to={"a": 1}),
+        tool_call("send", text=then, copy_to="a"),
+        "FAILED: no",
+    )
+    post = Post(plan(STEP), *step, *later, side_effects=True)
+    assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (then == 2, [then])
+
+
 @after_model
 def one_at_a_time(state, runtime):
     reply = state["messages"][-1]
