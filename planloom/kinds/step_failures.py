@@ -58,7 +58,7 @@ class StepFailures:
             self._slips.add(entry["id"])
 
     def forget_corrected(self, transcript: Mapping[str, Outcome]) -> None:
-        """Each completed call takes the place of one from an earlier reply: itself, or else a slip with its tool."""
+        """Each completed call takes the place of itself, or else of a slip, once in each earlier reply."""
         waiting: list[tuple[str, CallRecord]] = []
         for key, outcome in transcript.items():
             waiting += [(key, entry) for entry in self.unmade.get(key, ())]
@@ -71,8 +71,10 @@ class StepFailures:
                 ]
                 same = [one for one in earlier if is_same_call(one[1], call)]
                 if found := same or [one for one in earlier if self._corrects(call, one[1])]:
-                    waiting.remove(found[0])
-                    self.unmade[found[0][0]].remove(found[0][1])
+                    tries = {reply: entry for reply, entry in earlier if is_same_call(entry, found[0][1])}
+                    for reply, entry in tries.items():
+                        waiting.remove((reply, entry))
+                        self.unmade[reply].remove(entry)
 
     def _corrects(self, call: CallRecord, slip: CallRecord) -> bool:
         """A call that changes a sound argument as well as the faulty ones is another call, such as the next payee's."""

@@ -237,6 +237,8 @@ UNREADABLE = AIMessage("", invalid_tool_calls=[{"name": "send", "args": "{", "id
     [
         ([[WRONG], [RIGHT]], True),
         ([UNREADABLE, [RIGHT]], True),
+        ([[WRONG], [WRONG | {"id": "c"}], [RIGHT]], True),
+        ([[WRONG, WRONG | {"id": "c"}], [RIGHT]], False),
         ([[WRONG, RIGHT]], False),
         ([[RIGHT], [WRONG]], False),
     ],
@@ -271,6 +273,19 @@ def test_nor_is_a_call_that_a_hook_dropped_and_the_step_then_made(run, then, sta
     step = both, tool_call("send", text=then), "FAILED: no receipt"
     post = Post(plan(STEP), *step, plan(LOOK), middleware=[one_at_a_time], side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == (status, [2, then])
+
+
+def test_nor_one_that_it_dropped_from_several_replies(run):
+    step = (
+        AIMessage(
+            "", tool_calls=[{"name": "send", "args": {"text": k}, "id": f"{n}{k}"} for k in range(n, 5)]
+        )
+        for n in (2, 3, 4)
+    )
+    post = Post(
+        plan(STEP), *step, "FAILED: no receipt", plan(LOOK), middleware=[one_at_a_time], side_effects=True
+    )
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2, 3, 4])
 
 
 def test_it_need_not_act_again_if_its_first_try_did(run):
