@@ -87,7 +87,9 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     whole["patch"]["children"] = list(map(compact, parts))
     if task["subtasks"] == "plan" and task["children"] and task["digest"] != fingerprint:
         # The new subtasks take the place of those that made them.
-        whole["patch"]["calls"] = merged(_made_before(task), _never_made(batch, scope.path(task), task))
+        whole["patch"]["calls"] = merged(
+            _made_before(task), _never_made(batch, scope.path(task), task, parts)
+        )
     return whole | gathered([planning, whole])
 
 
@@ -129,13 +131,23 @@ def _made_before(task: TaskRecord) -> list[CallRecord]:
     return merged(task["calls"], completed_in(task), calls)
 
 
-def _never_made(batch: Batch, path: str, task: TaskRecord) -> Iterator[CallRecord]:
-    """An entry for each side effect whose part failed before it had arguments, and so holds none."""
+def _never_made(batch: Batch, path: str, task: TaskRecord, new: Sequence[TaskRecord]) -> Iterator[CallRecord]:
+    """An entry for each side effect whose part failed before it had arguments, and so holds none.
+
+    A loop or a condition that the `new` parts restate decides anew whether its call is due.
+    """
+    restated = {part["tool"] for part in new if _may_not_be_due(part) and part["cause"] != "dependency"}
     plan = plan_of(batch.scope.records[top_id(path)]) - 1
     for place, part in failures_in(failures_put_back(task, known_side_effects(batch.settings))):
+        if _may_not_be_due(part) and part["tool"] in restated:
+            continue
         if part["tool"] and all(call.get("tool") != part["tool"] for call in part["calls"]):
             entry = {"id": digest(batch.key, path, place)[:12], "plan": plan}
             yield entry | described(part["tool"], {}) | failure(part["error"] or "")
+
+
+def _may_not_be_due(part: TaskRecord) -> bool:
+    return part["for_each"] is not None or part["when"] is not None
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:

@@ -401,6 +401,18 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
 
+    @pytest.mark.parametrize("is_restated", [True, False])
+    @pytest.mark.parametrize("field", ["for_each", "when"])
+    def test_unless_its_mended_loop_or_condition_shows_that_none_is_due(self, run, field, is_restated):
+        rows = call("rows", "echo", value=[])
+        broken, mended = (
+            call("a", "send", text=2) | {field: {"value": ref, "op": "not_empty"} if field == "when" else ref}
+            for ref in ("${rows.missing}", "${rows}")
+        )
+        again = plan(rows, mended) if is_restated else plan(rows)
+        post = Post(plan(PLANNED), plan(rows, broken), plan(PLANNED), again, side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_restated, [])
+
     @pytest.mark.parametrize("name", ["all", "again"])
     def test_mend_nothing_by_taking_over_a_call_from_beside_the_failed_one(self, run, name):
         first, again = (
