@@ -141,7 +141,8 @@ def _never_made(batch: Batch, path: str, task: TaskRecord, new: Sequence[TaskRec
     for place, part in failures_in(failures_put_back(task, known_side_effects(batch.settings))):
         if _may_not_be_due(part) and part["tool"] in restated:
             continue
-        if part["tool"] and all(call.get("tool") != part["tool"] for call in part["calls"]):
+        own = part["calls"] if part["digest"] else []  # Any others are those of an earlier part with its id.
+        if part["tool"] and all(call.get("tool") != part["tool"] for call in own):
             entry = {"id": digest(batch.key, path, place)[:12], "plan": plan}
             yield entry | described(part["tool"], {}) | failure(part["error"] or "")
 

@@ -401,6 +401,12 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
 
+    def test_even_under_the_id_of_a_part_that_had_acted(self, run):
+        first = plan(LOOK, call("a", "send", text=0), call("part", "echo", value="${look.missing}"))
+        tries = first, plan(LOOK, call("a", "send", text="${look.missing}")), plan(LOOK)
+        post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
+
     @pytest.mark.parametrize("is_restated", [True, False])
     @pytest.mark.parametrize("field", ["for_each", "when"])
     def test_unless_its_mended_loop_or_condition_shows_that_none_is_due(self, run, field, is_restated):
