@@ -1,14 +1,13 @@
 """Which of an agent's tools and owners may act, and whether a model that took up a failed act again has acted."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.outcome import Outcome, failed
-from planloom.plans.earlier_calls import LAST_FAILURE, CallRecord, completed_in, is_same_call, merged
+from planloom.plans.earlier_calls import LAST_FAILURE, completed_in, merged
 from planloom.plans.handover import failures_put_back, is_unchanged_retry
-from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, may_have_acted
+from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, is_act_due, may_have_acted
 from planloom.session.settings import Settings
 from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, is_direct, patched
 
@@ -41,7 +40,7 @@ def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcom
         old = [call | {"plan": plans[call["id"]]} for call in after["calls"] if call["id"] in plans]
         new = [call for call in after["calls"] if call["id"] not in plans]
         tried = [after | {"calls": new, "usage": outcome.get("spent", {})}]
-    is_due = was_refused or _is_still_due(old, known)
+    is_due = was_refused or is_act_due(old, known)
     if not is_due or any(may_have_acted(part, known) for part in tried):
         return {}
     why = "it was tried again, and made no call in place of the side effect that had failed"
@@ -49,17 +48,6 @@ def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcom
         "children": [] if before == task else list(map(compact, before["children"])),
         "calls": merged(after["calls"], completed_in(after)),
     }
-
-
-def _is_still_due(calls: Sequence[CallRecord], known: SideEffects) -> bool:
-    """Whether a side effect failed in a task's earlier tries, and neither the same call nor a later try mended it."""
-    ended = [call for call in calls if "tool" in call and known.get(call["tool"]) is not False]
-    done = [(index, call) for index, call in enumerate(ended) if call["status"] == "completed"]
-    return any(
-        not any(is_same_call(one, call) or (at > index and one["plan"] > call["plan"]) for at, one in done)
-        for index, call in enumerate(ended)
-        if call["status"] == "failed" and known.get(call["tool"], True)
-    )
 
 
 def _new_parts(task: TaskRecord) -> list[TaskRecord]:

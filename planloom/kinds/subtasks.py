@@ -67,7 +67,10 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
             await batch.spawn(key, "", functools.partial(_plan, batch, scope, task, key, fingerprint))
         )
         if status_of(planning) != "completed":
-            return gathered([planning]) | Outcome(patch=dict(planning.get("patch", {})))
+            patch = dict(planning.get("patch", {}))
+            if status_of(planning) == "failed" and task["children"]:
+                patch["calls"] = merged(_made_before(task), _never_made(batch, scope.path(task), task, []))
+            return gathered([planning]) | Outcome(patch=patch)
         planned = planning["patch"]["result"]
     batch.make_room(len(planned) - len(task["children"]))
     inner = _inside(scope, task, planned)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from planloom.plans.earlier_calls import completed_in, plan_of
+from planloom.plans.earlier_calls import CallRecord, completed_in, is_same_call, plan_of
 from planloom.plans.unreached import words_of
 from planloom.programs.record import is_background
 from planloom.programs.values import RAISED
@@ -105,6 +105,17 @@ def was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
     """
     known = [side_effects.get(tool, True) for tool in _tools(call, "failed")]
     return any(known) or (call["cause"] == "rejected" and set(known) != {False})
+
+
+def is_act_due(calls: Sequence[CallRecord], side_effects: SideEffects) -> bool:
+    """Whether a side effect failed in a task's earlier tries, and neither the same call nor a later try mended it."""
+    ended = [call for call in calls if "tool" in call and side_effects.get(call["tool"]) is not False]
+    done = [(index, call) for index, call in enumerate(ended) if call["status"] == "completed"]
+    return any(
+        not any(is_same_call(one, call) or (at > index and one["plan"] > call["plan"]) for at, one in done)
+        for index, call in enumerate(ended)
+        if call["status"] == "failed" and side_effects.get(call["tool"], True)
+    )
 
 
 def may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:

@@ -383,6 +383,19 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*self.FAILS, broken, plan(PLANNED), plan(LOOK), side_effects=True)
         assert run(post.agent, GOAL)["status"] == status
 
+    @pytest.mark.parametrize("last", [LOOK, call("z", "send", text=2)], ids=["look-up", "act"])
+    @pytest.mark.parametrize(
+        "retry", [[plan(LOOK, call("part", "echo", value="${look.missing}"))], ["No."] * 3]
+    )
+    def test_and_then_only_an_act_replaces_them(self, run, retry, last):
+        post = Post(*self.FAILS, *retry, plan(last), side_effects=True)
+        assert run(post.agent, GOAL)["status"] == ("partial" if last is LOOK else "completed")
+
+    def test_unless_that_try_had_acted(self, run):
+        retry = plan(LOOK, call("b", "send", text=2), call("part", "echo", value="${look.missing}"))
+        post = Post(*self.FAILS, retry, plan(call("z", "echo", value=2)), side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
+
     def test_keep_the_call_of_a_step_that_gave_up(self, run):
         gives_up = plan(STEP | {"on_error": "continue"}, LOOK), SENDS, "FAILED: no receipt"
         post = Post(*self.FAILS, *gives_up, plan(PLANNED), plan(call("z", "send", text=1)), side_effects=True)
