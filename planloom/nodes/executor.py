@@ -21,9 +21,9 @@ from planloom.kinds import KINDS
 from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks, work_now
 from planloom.kinds.perform import perform, standing
 from planloom.kinds.side_effects import known_side_effects
+from planloom.nodes.added_by_hand import added_by_hand
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
-from planloom.plans.earlier_calls import ADDED_AFTER, running_plan
 from planloom.plans.mending import mended
 from planloom.programs.record import is_background
 from planloom.session import early_calls
@@ -56,7 +56,7 @@ async def executor(session: Session) -> Update:
         check_types(task for task in current_tasks(session.state) if task["status"] in UNFINISHED)
     await recall_hook_writes(session)
     lock = _lock(session)
-    joined = _added_by_hand(session)
+    joined = added_by_hand(session)
     locked = session.after({"turn": lock} | ({"tasks_context": {"tasks": joined}} if joined else {}))
     early_calls.keep_for(session, session.turn.program)
     with locked.as_current():
@@ -74,14 +74,6 @@ async def executor(session: Session) -> Update:
     ran = batch.recovery.ran(outcomes)
     change = session.turn.work_left_over(left_over, ran) | session.turn.tasks_put_behind(behind)
     return update | {"turn": lock | update["turn"] | change}
-
-
-def _added_by_hand(session: Session) -> list[Patch]:
-    """A task that an edit adds joins the turn and the running plan, so it repeats no call of an earlier one."""
-    tasks = current_tasks(session.state)
-    listing = {"plan": running_plan(tasks), ADDED_AFTER: session.turn.batches_ended}
-    joined = {"turn": session.turn.number, "listing": listing}
-    return [{"id": task["id"], **joined} for task in tasks if task["turn"] is None]
 
 
 def _lock(session: Session) -> TurnChange:

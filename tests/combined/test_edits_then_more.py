@@ -468,3 +468,21 @@ def test_a_reopened_owner_that_never_runs_again_still_lists_its_calls(run, edit,
     task = tasks(agent.get_state(THREAD).values)["o"]
     assert task["status"] in ("skipped", "deleted")
     assert task["error"].count("add({'a': 1") == 1
+
+
+@pytest.mark.parametrize("first", ["typo", "old"])
+def test_a_task_that_is_planned_anew_once_all_have_ended_takes_the_old_ones_place(run, first):
+    def send(text: str):
+        if text == "typo":
+            raise ValueError("no such address")
+        return text
+
+    agent = create_plan_agent(None, [send, echo], checkpointer=InMemorySaver())
+    run(
+        agent,
+        given(call("b", "send", text=first), call("c", "echo", value="${b}")),
+        interrupt_after=["executor"],
+    )
+    agent.update_state(THREAD, given(call("b", "send", text="new"), {"id": "c", "status": "pending"}))
+    out = run(agent, None)
+    assert (out["status"], tasks(out)["c"]["result"]) == ("completed", "new")

@@ -1,0 +1,34 @@
+"""How a task joins a turn under way when an edit of the state adds it, or plans an ended one anew."""
+
+from collections.abc import Iterator, Sequence
+
+from planloom.plans.earlier_calls import ADDED_AFTER, running_plan
+from planloom.session.session import Session
+from planloom.state.agent_state import current_tasks
+from planloom.tasks.links import repointed
+from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, earlier_id, given_up
+
+
+def added_by_hand(session: Session) -> list[Patch]:
+    """Such a task joins the turn and the running plan, so it repeats no call of an earlier one."""
+    tasks, turn = current_tasks(session.state), session.turn
+    added = [task for task in tasks if task["turn"] is None]
+    joined = {"turn": turn.number, "listing": {"plan": running_plan(tasks), ADDED_AFTER: turn.batches_ended}}
+    places = _taking_old_places(added, tasks, turn.number) if added else ()
+    return [*({"id": task["id"], **joined} for task in added), *places]
+
+
+def _taking_old_places(
+    added: Sequence[TaskRecord], tasks: Sequence[TaskRecord], turn: int
+) -> Iterator[Patch]:
+    """Once every task has ended, the reducer takes the turn for over, and sets aside a task that is planned anew.
+
+    Its failure must not stand then, and what is still to run must read the new task.
+    """
+    names = {earlier_id(task | {"turn": turn}, ()): task["id"] for task in added}
+    for task in tasks:
+        if task["id"] in names and task["status"] in ("failed", "skipped"):
+            yield given_up(task, "deleted", task["error"])
+        elif task["status"] in UNFINISHED and not names.keys().isdisjoint(task["blocked_by"]):
+            changed = repointed(task, names).items()
+            yield {"id": task["id"]} | {key: value for key, value in changed if value != dict(task)[key]}
