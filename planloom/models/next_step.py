@@ -344,7 +344,7 @@ class _Reader:
         ):
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
         _, word, words = _at_marker(plan.answer or "")
-        if word == "UNABLE" and not plan.tasks:
+        if word in ("UNABLE", "QUESTION") and not plan.tasks:
             with contextlib.suppress(UnresolvedError):
                 words = render_template(words, self._session.state)
             return self._ending(word, words, reply)

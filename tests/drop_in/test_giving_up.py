@@ -144,3 +144,8 @@ def test_its_references_are_filled_in(run):
     model = ScriptedModel([{"tasks": [], "answer": "UNABLE: Only ${inputs.stock} are left."}])
     out = run(create_plan_agent(model), GOAL | {"inputs": {"stock": 3}})
     assert (out["status"], answer(out)) == ("failed", "Only 3 are left.")
+
+
+def test_one_that_asks_waits_for_an_answer(run):
+    out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": "QUESTION: Which one?"}])), GOAL)
+    assert (out["status"], answer(out)) == ("needs_input", "Which one?")
