@@ -178,13 +178,15 @@ def _results_in(value: Any, by_text: Mapping[str, list[Line]]) -> list[Line]:
 
 
 def _drop_repeats(lines: Sequence[Line]) -> None:
-    """A long result that the same call gave before is shown once."""
-    first: dict[tuple[str, str], Line] = {}
+    """A long result is shown once for as long as the same call keeps giving it."""
+    last: dict[str, tuple[str, Line]] = {}
     for line in (line for line in lines if line.call):
         text = as_json([line.value, line.content] if line.content else line.value)
-        earlier = first.setdefault((line.call, text), line)
-        if earlier is not line and len(text) > _WORTH_POINTING_AT:
+        before, earlier = last.get(line.call, ("", line))
+        if text == before and len(text) > _WORTH_POINTING_AT:
             earlier.need, line.value, line.content = min(earlier.need, line.need), _ABOVE, None
+        else:
+            last[line.call] = text, line
 
 
 def _least_size(line: Line) -> int:

@@ -65,3 +65,14 @@ def test_two_pictures_with_one_caption_are_no_repeat(run):
     model = ScriptedModel([program("screen()", "screen()"), "ANSWER: It changed."])
     run(create_plan_agent(model, [screen]), GOAL)
     assert images_in(model.calls[-1]) == model.calls[-1].text.count("png, attached]") == 2
+
+
+def test_a_result_that_comes_back_after_another_is_shown_again(run):
+    states = iter(["up", "down", "up", "up"])
+
+    def status() -> str:
+        return f"{next(states)}: " + "Long report. " * 9
+
+    model = ScriptedModel([program(*["status()"] * 4), "ANSWER: Up."])
+    run(create_plan_agent(model, [status]), GOAL)
+    assert (model.calls[-1].text.count("up: Long"), model.calls[-1].text.count("<result above>")) == (2, 1)
