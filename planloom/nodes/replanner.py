@@ -92,6 +92,8 @@ def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnCha
     ):
         return Revision(), turn.review.stalled()
     revision = revised_by(state, plan)
+    if turn.review.proposal is not None:  # It was written before an edit of the state added these.
+        revision.spare({task["id"] for task in current_tasks(state) if task["turn"] is None})
     if not (revision.has_new_work(turn.review.retried) or (revision.removed and not revision.retried)):
         # While work is left, a later failure may still be worth a revision.
         return Revision(), TurnChange() if can_run(

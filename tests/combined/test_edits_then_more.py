@@ -11,6 +11,7 @@ from planloom import InputError, Limits, Plan, ToolOptions, create_plan_agent, s
 from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
+from tests.stages.scripts import GOAL, program
 from tests.support.harness import THREAD, TOOLS, Spy, call, echo, fail, given, plan, statuses, tasks
 
 
@@ -486,3 +487,12 @@ def test_a_task_that_is_planned_anew_once_all_have_ended_takes_the_old_ones_plac
     agent.update_state(THREAD, given(call("b", "send", text="new"), {"id": "c", "status": "pending"}))
     out = run(agent, None)
     assert (out["status"], tasks(out)["c"]["result"]) == ("completed", "new")
+
+
+def test_a_plan_that_was_written_before_an_edit_drops_no_task_that_it_added(run):
+    model = ScriptedModel([program("print(echo(1))"), program("echo(2)"), "ANSWER: Done."])
+    agent = create_plan_agent(model, [echo], checkpointer=InMemorySaver())
+    run(agent, GOAL, interrupt_after=["reviewer"])
+    agent.update_state(THREAD, given(call("mine", "echo", value=3)))
+    out = run(agent, None)
+    assert (out["status"], tasks(out)["mine"]["result"]) == ("completed", 3)
