@@ -51,6 +51,10 @@ def read_input(given: Any) -> dict[str, Any]:
 
 def _refuse_a_slip(given: Mapping[str, Any], messages: Sequence[BaseMessage]) -> None:
     """Once saved, an input cancels what the thread waits for. Only an empty one may mean "run the state's tasks"."""
+    if REDO in given:
+        raise InputError(
+            f"{REDO!r} must be the input's only key. Change other state with update_state first."
+        )
     if unread := [str(key) for key in given if key not in AgentState.__annotations__]:
         raise InputError(
             f"{NOTHING_TO_DO} The input's other keys ({', '.join(unread)}) are not read. "

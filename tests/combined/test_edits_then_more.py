@@ -496,3 +496,10 @@ def test_a_plan_that_was_written_before_an_edit_drops_no_task_that_it_added(run)
     agent.update_state(THREAD, given(call("mine", "echo", value=3)))
     out = run(agent, None)
     assert (out["status"], tasks(out)["mine"]["result"]) == ("completed", 3)
+
+
+def test_a_redo_with_other_keys_is_refused_by_name(run):
+    agent = create_plan_agent(None, [echo], checkpointer=InMemorySaver())
+    run(agent, given(call("a", "echo", value=1)))
+    with pytest.raises(InputError, match="'redo' must be the input's only key"):
+        run(agent, {"redo": "a", "inputs": {"n": 2}})
