@@ -245,6 +245,7 @@ class _Loop:
                     to_json(call["args"]),
                     f"#{number}.{index}",
                 )
+                self._failures.asked[self._path + place] = args
                 one = Call(
                     self._scope, self._task, name, args, place, call["id"], list(self._messages), updates
                 )

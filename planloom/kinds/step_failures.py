@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
@@ -23,8 +24,10 @@ class StepFailures:
         """The last one says the most."""
         self.unmade: dict[str, list[CallRecord]] = {}
         """By the key of a reply, entries for its calls that never reached a tool."""
-        self._slips: set[str] = set()
-        """The ids of those that the model got wrong, as against those that a hook kept from running."""
+        self._slips: dict[str, dict[str, Any]] = {}
+        """By id, the arguments of those that the model got wrong, as against those that a hook kept from running."""
+        self.asked: dict[str, dict[str, Any]] = {}
+        """By key, the arguments of the calls that went on to their tools. An entry has only the start of a long one."""
 
     def note_hooks_errors(self, key: str, before: Sequence[AnyMessage], added: Sequence[AnyMessage]) -> None:
         """A call that a model hook has answered with an error is a call that failed."""
@@ -55,7 +58,7 @@ class StepFailures:
         }
         entries.append(entry if tool is None else entry | described(tool.name, to_json(call["args"])))
         if is_slip:
-            self._slips.add(entry["id"])
+            self._slips[entry["id"]] = to_json(call["args"])
 
     def forget_corrected(self, transcript: Mapping[str, Outcome]) -> None:
         """Each completed call takes the place of itself, or else of a slip, once in each earlier reply."""
@@ -70,18 +73,18 @@ class StepFailures:
                     if not key.startswith(f"{reply}.")
                 ]
                 same = [one for one in earlier if is_same_call(one[1], call)]
-                if found := same or [one for one in earlier if self._corrects(call, one[1])]:
+                if found := same or [one for one in earlier if self._corrects(key, call, one[1])]:
                     tries = {reply: entry for reply, entry in earlier if is_same_call(entry, found[0][1])}
                     for reply, entry in tries.items():
                         waiting.remove((reply, entry))
                         self.unmade[reply].remove(entry)
 
-    def _corrects(self, call: CallRecord, slip: CallRecord) -> bool:
+    def _corrects(self, key: str, call: CallRecord, slip: CallRecord) -> bool:
         """A call that changes a sound argument as well as the faulty ones is another call, such as the next payee's."""
         if slip["id"] not in self._slips:
             return False
         faults = functools.partial(self._tools[call["tool"]].arguments.faults, resolved=True)
-        old, new = slip["args"], call["args"]
+        old, new = self._slips[slip["id"]], self.asked.get(key) or call["args"]
         if "edited_args" in call or not faults(old):
             return True
         changed = (name for name in old.keys() & new.keys() if as_text(old[name]) != as_text(new[name]))

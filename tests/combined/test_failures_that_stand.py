@@ -261,6 +261,22 @@ def test_the_next_call_of_its_tool_corrects_a_slip_only_if_it_keeps_what_was_sou
     assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (then == 2, [then])
 
 
+@pytest.mark.parametrize("then", ["ann", "bob"])
+def test_a_slip_in_a_long_argument_is_judged_by_all_of_it(run, then):
+    def order(customer: str, amounts: list[int]):
+        """Order."""
+
+    slip, right = ([*range(30), amount, *range(90)] for amount in ("two", 2))
+    step = tool_call("order", customer="ann", amounts=slip), tool_call("order", customer=then, amounts=right)
+    left = iter([plan(STEP), *step, "FAILED: no receipt", plan(LOOK)])
+    agent = create_plan_agent(
+        ScriptedModel(lambda _: next(left, "ANSWER: Done.")),
+        Spy(order, echo).tools,
+        tool_options={"order": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)},
+    )
+    assert run(agent, GOAL)["status"] == ("completed" if then == "ann" else "partial")
+
+
 @after_model
 def one_at_a_time(state, runtime):
     reply = state["messages"][-1]
