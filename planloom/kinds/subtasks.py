@@ -142,7 +142,7 @@ def _never_made(batch: Batch, path: str, task: TaskRecord, new: Sequence[TaskRec
     restated = {part["tool"] for part in new if _may_not_be_due(part) and part["cause"] != "dependency"}
     plan = plan_of(batch.scope.records[top_id(path)]) - 1
     for place, part in failures_in(failures_put_back(task, known_side_effects(batch.settings))):
-        if _may_not_be_due(part) and part["tool"] in restated:
+        if _failed_undecided(part) and part["tool"] in restated:
             continue
         own = part["calls"] if part["digest"] else []  # Any others are those of an earlier part with its id.
         if part["tool"] and all(call.get("tool") != part["tool"] for call in own):
@@ -152,6 +152,13 @@ def _never_made(batch: Batch, path: str, task: TaskRecord, new: Sequence[TaskRec
 
 def _may_not_be_due(part: TaskRecord) -> bool:
     return part["for_each"] is not None or part["when"] is not None
+
+
+def _failed_undecided(part: TaskRecord) -> bool:
+    """Whether it was its loop or its condition that failed. One that got as far as its arguments was due."""
+    of_args, of_when = ({found.text for found in references.find(part[key])} for key in ("args", "when"))
+    failed_in_args = any(text in (part["error"] or "") for text in of_args - of_when)
+    return _may_not_be_due(part) and not (part["digest"] or failed_in_args)
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:

@@ -448,6 +448,17 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(plan(PLANNED), plan(rows, broken), plan(PLANNED), again, side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_restated, [])
 
+    @pytest.mark.parametrize(
+        ("due", "replies"),
+        [(call("a", "send", text="${look.missing}"), []), (STEP | {"tool": "send"}, ["FAILED: no address"])],
+    )
+    def test_but_another_branch_does_not_excuse_a_call_that_was_due(self, run, due, replies):
+        due = due | {"when": {"value": "${look}", "op": "not_empty"}}
+        other = call("b", "send", text=2) | {"when": {"value": "${look}", "op": "empty"}}
+        first = plan(PLANNED), plan(LOOK, due, other), *replies
+        post = Post(*first, plan(PLANNED), plan(LOOK, other), side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (False, [])
+
     @pytest.mark.parametrize("name", ["all", "again"])
     def test_mend_nothing_by_taking_over_a_call_from_beside_the_failed_one(self, run, name):
         first, again = (
