@@ -144,7 +144,8 @@ def _never_made(batch: Batch, path: str, task: TaskRecord, new: Sequence[TaskRec
     for place, part in failures_in(failures_put_back(task, known_side_effects(batch.settings))):
         if _failed_undecided(part) and part["tool"] in restated:
             continue
-        own = part["calls"] if part["digest"] else []  # Any others are those of an earlier part with its id.
+        # Any others are those of an earlier part with its id. Only `output` fails a part whose call completed.
+        own = [call for call in part["calls"] if part["digest"] and (part["output"] or "error" in call)]
         if part["tool"] and all(call.get("tool") != part["tool"] for call in own):
             entry = {"id": digest(batch.key, path, place)[:12], "plan": plan}
             yield entry | described(part["tool"], {}) | failure(part["error"] or "")

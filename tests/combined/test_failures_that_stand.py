@@ -430,10 +430,14 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
 
-    def test_even_under_the_id_of_a_part_that_had_acted(self, run):
+    @pytest.mark.parametrize(
+        ("due", "replies"),
+        [(call("a", "send", text="${look.missing}"), []), (STEP | {"tool": "send"}, ["FAILED: no address"])],
+    )
+    def test_even_under_the_id_of_a_part_that_had_acted(self, run, due, replies):
         first = plan(LOOK, call("a", "send", text=0), call("part", "echo", value="${look.missing}"))
-        tries = first, plan(LOOK, call("a", "send", text="${look.missing}")), plan(LOOK)
-        post = Post(*(reply for one in tries for reply in (plan(PLANNED), one)), side_effects=True)
+        tries = [first], [plan(LOOK, due | {"id": "a"}), *replies], [plan(LOOK)]
+        post = Post(*(reply for one in tries for reply in (plan(PLANNED), *one)), side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
 
     @pytest.mark.parametrize("is_restated", [True, False])
