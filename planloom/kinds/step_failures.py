@@ -87,6 +87,9 @@ class StepFailures:
         old, new = self._slips[slip["id"]], self.asked.get(key) or call["args"]
         if "edited_args" in call or not faults(old):
             return True
+        renamed = [old[name] for name in old.keys() - new.keys() if new.keys() - old.keys()]
+        if not set(map(as_text, renamed)) <= set(map(as_text, new.values())):
+            return False
         changed = (name for name in old.keys() & new.keys() if as_text(old[name]) != as_text(new[name]))
         return all(faults(new | {name: old[name]}) != faults(new) for name in changed)
 
