@@ -10,7 +10,7 @@ from planloom.execution.outcome import Outcome, failed, is_final, status_of
 from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import claims_of, keep_calls, recall, still_has, with_calls_offered
 from planloom.kinds import KINDS
-from planloom.kinds.side_effects import failed_unless_it_acted
+from planloom.kinds.side_effects import with_what_it_owes
 from planloom.runtime.meter import add_usage
 from planloom.tasks.records import (
     OUTCOME_FIELDS,
@@ -51,8 +51,8 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         outcome["left_out"] = outcome.get("left_out", {}) | {path: list(cut)}
     if status_of(outcome) == "completed" and (faults := kind.output_faults(task, outcome["patch"]["result"])):
         outcome["patch"] |= failed(f"the result does not fit 'output': {'; '.join(faults[:5])}")["patch"]
-    if status_of(outcome) == "completed":
-        outcome["patch"] |= failed_unless_it_acted(batch.settings, task, outcome)
+    if is_final(outcome):
+        outcome["patch"] |= with_what_it_owes(batch, path, task, outcome)
     return _recorded(task, fingerprint, outcome)
 
 

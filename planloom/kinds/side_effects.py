@@ -4,12 +4,30 @@ from typing import Any
 
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
+from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed
-from planloom.plans.earlier_calls import LAST_FAILURE, completed_in, merged
-from planloom.plans.handover import failures_put_back, is_unchanged_retry
-from planloom.plans.recorded_calls import SideEffects, as_owner, calls_with, is_act_due, may_have_acted
+from planloom.plans.earlier_calls import completed_in, is_same_call, plan_of
+from planloom.plans.recorded_calls import (
+    OWED,
+    SideEffects,
+    act_owed_by,
+    as_owner,
+    owner_may_have_acted,
+    was_to_act,
+)
 from planloom.session.settings import Settings
-from planloom.tasks.records import Patch, TaskRecord, compact, failures_in, is_direct, patched
+from planloom.tasks.records import (
+    Patch,
+    TaskRecord,
+    failures_in,
+    is_direct,
+    patched,
+    top_id,
+    walk,
+    work_digest,
+)
+
+_DID_NOT_ACT = "it was tried again, and made no call in place of the side effect that had failed"
 
 
 def known_side_effects(settings: Settings) -> SideEffects:
@@ -25,36 +43,47 @@ def _of_owner(agent: Any, known: SideEffects) -> bool | None:
     return False if all(len(each - {None}) == 1 for each in said) else None
 
 
-def failed_unless_it_acted(settings: Settings, task: TaskRecord, outcome: Outcome) -> Patch:
-    """For a completed retry whose calls a model chose. Words or a look-up do not mend a failed side effect."""
-    is_chosen = task["subtasks"] == "plan" or not (task["children"] or is_direct(task))
-    if not (is_chosen and task["for_each"] is None and is_unchanged_retry(task)):
+def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcome) -> Patch:
+    """The change to the outcome of a try whose calls a model chose: a step's, an owner's or a planned task's.
+
+    Once a known side effect has failed in such a task, it owes an act, and no try completes until one has acted.
+    A task that is rewritten may complete without.
+    """
+    if task["for_each"] is not None or not (task["subtasks"] == "plan" or _is_a_step_or_owner(task)):
         return {}
-    known = known_side_effects(settings)
-    before, after = failures_put_back(task, known), patched(task, outcome["patch"])
-    was_refused = before != task and any(part["cause"] == "rejected" for _, part in failures_in(before))
-    if after["children"]:
-        old, tried = after["calls"], _new_parts(after)
-    else:
-        plans = task["listing"][LAST_FAILURE]["calls"]
-        old = [call | {"plan": plans[call["id"]]} for call in after["calls"] if call["id"] in plans]
-        new = [call for call in after["calls"] if call["id"] not in plans]
-        tried = [after | {"calls": new, "usage": outcome.get("spent", {})}]
-    is_due = was_refused or is_act_due(old, known)
-    if not is_due or any(may_have_acted(part, known) for part in tried):
+    after, owed = patched(task, outcome["patch"]), act_owed_by(task)
+    if not (owed or failures_in(after)):
         return {}
-    why = "it was tried again, and made no call in place of the side effect that had failed"
-    return failed(why)["patch"] | {
-        "children": [] if before == task else list(map(compact, before["children"])),
-        "calls": merged(after["calls"], completed_in(after)),
-    }
+    known, plan = known_side_effects(batch.settings), plan_of(batch.scope.records[top_id(path)])
+    this_try, has_completed = after | {"usage": outcome.get("spent", {})}, after["status"] == "completed"
+    is_excused = has_completed and owed is not None and owed["work"] != work_digest(task)
+    if owed and (is_excused or _has_acted(this_try, set(owed["after"]), known)):
+        owed = None
+    patch: Patch = failed(_DID_NOT_ACT)["patch"] if owed and has_completed else {}
+    if any(_failed_to_act(part, plan, known) for _, part in failures_in(after)):
+        made = [call["id"] for call in completed_in(after)]
+        owed = {"id": OWED, "plan": plan, "work": work_digest(task), "after": made}
+    calls = [call for call in after["calls"] if call["id"] != OWED] + ([owed] if owed else [])
+    return patch | ({} if calls == after["calls"] else {"calls": calls})
 
 
-def _new_parts(task: TaskRecord) -> list[TaskRecord]:
-    """The completed subtasks, less the calls of the earlier tries, which the task itself holds."""
-    old = {call["id"] for call in task["calls"]}
-    return [
-        part | {"calls": new}
-        for part in calls_with(task["children"], "completed")
-        if (new := [call for call in part["calls"] if call["id"] not in old]) or not part["calls"]
-    ]
+def _is_a_step_or_owner(task: TaskRecord) -> bool:
+    return not (task["subtasks"] or is_direct(task) or task["code"] is not None)
+
+
+def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
+    """A call that is only given the result of an `earlier` one has that one's id."""
+    return any(
+        (part["status"] == "completed" and owner_may_have_acted(part, known))
+        or any("keys" in call and call["id"] not in earlier for call in part["calls"])
+        for _, part in walk([task])
+    )
+
+
+def _failed_to_act(part: TaskRecord, plan: int, known: SideEffects) -> bool:
+    """Within a try only the same call mends a failed one, since any other may be the next that was due."""
+    done = [call for call in part["calls"] if call.get("status") == "completed"]
+    own = [call for call in part["calls"] if call.get("plan") == plan]
+    return was_to_act(
+        part | {"calls": [one for one in own if not any(is_same_call(one, c) for c in done)]}, known
+    )

@@ -7,22 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
-from planloom.execution.known_calls import described
 from planloom.execution.outcome import Outcome, completed, failed, gathered, status_of
-from planloom.execution.owner_calls import failure
 from planloom.execution.scheduler import needs_review, run_tasks
 from planloom.execution.scope import InScope, Scope
 from planloom.execution.tool_calls import keep_calls, recall
 from planloom.kinds.base import Kind, description_faults
 from planloom.kinds.briefs import brief
 from planloom.kinds.parts import calls_so_far, combined, result_or_null, with_outcome, with_progress
-from planloom.kinds.side_effects import known_side_effects
 from planloom.models import prompts
 from planloom.models.asking import UnusableReplyError
 from planloom.models.planning import write_subplan
 from planloom.plans.checks import FieldFault, Rules
-from planloom.plans.earlier_calls import CallRecord, completed_in, merged, plan_of
-from planloom.plans.handover import failures_put_back
+from planloom.plans.earlier_calls import CallRecord, merged
+from planloom.plans.recorded_calls import OWED
 from planloom.runtime.meter import BudgetSpentError, Usage
 from planloom.tasks import edges, references
 from planloom.tasks.links import dependencies
@@ -31,11 +28,8 @@ from planloom.tasks.records import (
     TaskRecord,
     as_planned,
     compact,
-    failures_in,
-    top_id,
     walk,
 )
-from planloom.tasks.values import digest
 
 
 class Subtasks(Kind):
@@ -67,10 +61,7 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
             await batch.spawn(key, "", functools.partial(_plan, batch, scope, task, key, fingerprint))
         )
         if status_of(planning) != "completed":
-            patch = dict(planning.get("patch", {}))
-            if status_of(planning) == "failed" and task["children"]:
-                patch["calls"] = merged(_made_before(task), _never_made(batch, scope.path(task), task, []))
-            return gathered([planning]) | Outcome(patch=patch)
+            return gathered([planning]) | Outcome(patch=dict(planning.get("patch", {})))
         planned = planning["patch"]["result"]
     batch.make_room(len(planned) - len(task["children"]))
     inner = _inside(scope, task, planned)
@@ -90,9 +81,7 @@ async def _run_subtasks(batch: Batch, scope: Scope, task: TaskRecord, fingerprin
     whole["patch"]["children"] = list(map(compact, parts))
     if task["subtasks"] == "plan" and task["children"] and task["digest"] != fingerprint:
         # The new subtasks take the place of those that made them.
-        whole["patch"]["calls"] = merged(
-            _made_before(task), _never_made(batch, scope.path(task), task, parts)
-        )
+        whole["patch"]["calls"] = _made_before(task)
     return whole | gathered([planning, whole])
 
 
@@ -121,45 +110,9 @@ def _parts(scope: Scope, task: TaskRecord, planned: Sequence[Patch]) -> Iterator
 
 
 def _made_before(task: TaskRecord) -> list[CallRecord]:
-    """A part that completed has made up for its calls that failed.
-
-    A try's completed calls come first, or one that a later try takes over would seem to follow a failure beside it.
-    """
-    calls = (
-        call
-        for _, part in walk([task])
-        for call in part["calls"]
-        if "keys" in call or not (part["status"] == "completed" and call.get("status") == "failed")
-    )
-    return merged(task["calls"], completed_in(task), calls)
-
-
-def _never_made(batch: Batch, path: str, task: TaskRecord, new: Sequence[TaskRecord]) -> Iterator[CallRecord]:
-    """An entry for each side effect whose part failed before it had arguments, and so holds none.
-
-    A loop or a condition that the `new` parts restate decides anew whether its call is due.
-    """
-    restated = {part["tool"] for part in new if _may_not_be_due(part) and part["cause"] != "dependency"}
-    plan = plan_of(batch.scope.records[top_id(path)]) - 1
-    for place, part in failures_in(failures_put_back(task, known_side_effects(batch.settings))):
-        if _failed_undecided(part) and part["tool"] in restated:
-            continue
-        # Any others are those of an earlier part with its id. Only `output` fails a part whose call completed.
-        own = [call for call in part["calls"] if part["digest"] and (part["output"] or "error" in call)]
-        if part["tool"] and all(call.get("tool") != part["tool"] for call in own):
-            entry = {"id": digest(batch.key, path, place)[:12], "plan": plan}
-            yield entry | described(part["tool"], {}) | failure(part["error"] or "")
-
-
-def _may_not_be_due(part: TaskRecord) -> bool:
-    return part["for_each"] is not None or part["when"] is not None
-
-
-def _failed_undecided(part: TaskRecord) -> bool:
-    """Whether it was its loop or its condition that failed. One that got as far as its arguments was due."""
-    of_args, of_when = ({found.text for found in references.find(part[key])} for key in ("args", "when"))
-    failed_in_args = any(text in (part["error"] or "") for text in of_args - of_when)
-    return _may_not_be_due(part) and not (part["digest"] or failed_in_args)
+    """What its parts owed is now the task's own to owe."""
+    of_parts = (call for _, part in walk(task["children"]) for call in part["calls"] if call["id"] != OWED)
+    return merged(task["calls"], of_parts)
 
 
 async def _plan(batch: Batch, scope: Scope, task: TaskRecord, key: str, fingerprint: str) -> Outcome:

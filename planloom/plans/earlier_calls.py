@@ -19,7 +19,8 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `digest` is what a task that made that call would have. It is there only if `args` were cut.
 
 A computation that may have read the clock has one entry, with the `time` and `zone` that it was given. An owner that
-an edit or a new request broke off has one for each call that it had `begun`, as text.
+an edit or a new request broke off has one for each call that it had `begun`, as text. A task that owes an act has one
+with a digest of its `work`, and the ids of the calls that the act must come `after`.
 
 `listing` says how a top-level task came into the plan:
 
@@ -34,8 +35,7 @@ an edit or a new request broke off has one for each call that it had `begun`, as
 - `had_failed` are the paths in it at which a call failed before a `redo`, so that a later plan may have retried it.
 - `unreached` are its earlier forms that did not run, each a `task` that stood `since` one plan `until` another.
 - `failed_in` are the plans under which it failed, before a later one rewrote or retried it.
-- `last_failure` is how the task that it tries again had ended, with a digest of its `work`, and the plan that first
-  made each of its `calls`. A part has one too.
+- `last_failure` is how the call that it tries again had ended. A part that is tried again has one too.
 - `added_after` is how many batches had ended when an edit of the state added it, or planned it anew.
 - `created_by` is the task that added it while the plan ran.
 """

@@ -38,24 +38,11 @@ def how_far(task: TaskRecord) -> str:
     return digest(family_of(task), work_digest(task), failed, done, *untried)
 
 
-def failure_noted(old: TaskRecord, item_of: TaskRecord | None = None) -> dict[str, Any]:
-    """For the `listing` of a retry: what work had failed, and how, in case the retry is dropped before it is made."""
-    if failures_in(old) and not _has_not_ended(old):
-        how = {key: old[key] for key in _OF_A_FAILURE if old[key] is not None}
-        plans = {call["id"]: call.get("plan", 0) for call in old["calls"]}
-        earlier = old["listing"].get(LAST_FAILURE, {}).get("calls", {})
-        return {LAST_FAILURE: how | {"work": _own_work(item_of or old), "calls": plans | earlier}}
+def failure_noted(old: TaskRecord) -> dict[str, Any]:
+    """For the `listing` of a retry: how the call had failed, in case the retry is dropped before it is made."""
+    if old["status"] == "failed" and not old["children"]:
+        return {LAST_FAILURE: {key: old[key] for key in _OF_A_FAILURE if old[key] is not None}}
     return {LAST_FAILURE: old["listing"][LAST_FAILURE]} if _awaits_retry(old) else {}
-
-
-def is_unchanged_retry(task: TaskRecord) -> bool:
-    """A part takes over by its id or its item, so it may have been given other work since it failed."""
-    return _awaits_retry(task) and task["listing"][LAST_FAILURE].get("work") == _own_work(task)
-
-
-def _own_work(task: TaskRecord) -> str:
-    """The same for a task and for each of its items."""
-    return work_digest(task | {"for_each": None, "when": None, "blocked_by": []})
 
 
 def is_open_retry(task: TaskRecord) -> bool:
@@ -68,8 +55,7 @@ def failures_put_back(task: TaskRecord, side_effects: SideEffects) -> TaskRecord
         return task
     if task["children"]:
         return task | {"children": [failures_put_back(part, side_effects) for part in task["children"]]}
-    how = {key: value for key, value in task["listing"].get(LAST_FAILURE, {}).items() if key in _OF_A_FAILURE}
-    failed = task | {"status": "failed", "cause": None} | how
+    failed = task | {"status": "failed", "cause": None} | task["listing"].get(LAST_FAILURE, {})
     return failed if _awaits_retry(task) and was_to_act(failed, side_effects) else task
 
 
@@ -92,13 +78,13 @@ def parts_for(task: Patch, old: TaskRecord) -> list[Patch]:
     return list(reopened(_handed_over(old))["children"]) if has_parts(task) else []
 
 
-def _handed_over(old: TaskRecord, item_of: TaskRecord | None = None) -> TaskRecord:
-    children = [_handed_over(child, None if old["for_each"] is None else old) for child in old["children"]]
+def _handed_over(old: TaskRecord) -> TaskRecord:
+    children = [_handed_over(child) for child in old["children"]]
     # A result that was put together without a part is no result to go on from, even if the part was made up for.
     has_gap = old["block"] is None and any(child["status"] == "deleted" for child in children)
     return old | {
         "status": "deleted" if has_gap else old["status"],
         "children": children,
-        "listing": old["listing"] | failure_noted(old, item_of),
+        "listing": old["listing"] | failure_noted(old),
         "calls": old["calls"] if old["status"] == "completed" else with_results(old),
     }

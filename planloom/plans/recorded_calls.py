@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from planloom.plans.earlier_calls import CallRecord, completed_in, is_same_call, plan_of
+from planloom.plans.earlier_calls import CallRecord, completed_in, plan_of
 from planloom.plans.unreached import words_of
 from planloom.programs.record import is_background
 from planloom.programs.values import RAISED
 from planloom.tasks.records import TaskRecord, failures_in, walk
 from planloom.tasks.values import digest
+
+OWED = "owed"
 
 SideEffects = Mapping[str, bool | None]
 """Whether each tool has any outside the plan, where that is known. Each owner is there `as_owner`."""
@@ -107,23 +109,23 @@ def was_to_act(call: TaskRecord, side_effects: SideEffects) -> bool:
     return any(known) or (call["cause"] == "rejected" and set(known) != {False})
 
 
-def is_act_due(calls: Sequence[CallRecord], side_effects: SideEffects) -> bool:
-    """Whether a side effect failed in a task's earlier tries, and neither the same call nor a later try mended it."""
-    ended = [call for call in calls if "tool" in call and side_effects.get(call["tool"]) is not False]
-    done = [(index, call) for index, call in enumerate(ended) if call["status"] == "completed"]
-    return any(
-        not any(is_same_call(one, call) or (at > index and one["plan"] > call["plan"]) for at, one in done)
-        for index, call in enumerate(ended)
-        if call["status"] == "failed" and side_effects.get(call["tool"], True)
-    )
+def act_owed_by(task: TaskRecord) -> CallRecord | None:
+    """The entry that says that a side effect failed in the task, and that no try has acted since."""
+    return next((call for call in task["calls"] if call["id"] == OWED), None)
+
+
+def owner_may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
+    """Whether the task's owner may have done what the record does not list."""
+    of_owner = side_effects.get(as_owner(call["owner"]), False)
+    return bool(of_owner or (of_owner is None and call["usage"].get("tool_calls")))
 
 
 def may_have_acted(call: TaskRecord, side_effects: SideEffects) -> bool:
     """Neither a look-up, a change to the plan nor a model's words can stand for a side effect."""
-    of_owner = side_effects.get(as_owner(call["owner"]), False)
-    if of_owner or (of_owner is None and call["usage"].get("tool_calls")):
-        return True
-    return any(side_effects.get(tool) is not False for tool in _tools(call, "completed"))
+    tools = _tools(call, "completed")
+    return owner_may_have_acted(call, side_effects) or any(
+        side_effects.get(tool) is not False for tool in tools
+    )
 
 
 def raised_on_purpose(task: TaskRecord) -> bool:

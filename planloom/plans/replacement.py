@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from planloom.plans.earlier_calls import FAILED_IN, completed_in, merged, plan_of
+from planloom.plans.earlier_calls import FAILED_IN, plan_of
 from planloom.plans.recorded_calls import (
     SideEffects,
+    act_owed_by,
     acts_of,
     all_acts,
     calls_with,
     digests_of,
     failed_parts,
-    is_act_due,
     may_have_acted,
     new_calls,
     raised_on_purpose,
@@ -39,7 +39,9 @@ def are_replaced(
     caught = _caught_before_raising(dropped, tasks)
     calls = new_calls([*dropped, *caught], plan, tasks)
     acts = [part for part in (*failed, *caught) if was_to_act(part, side_effects)]
-    if (acts or _owe_an_act(dropped, side_effects)) and not _was_redirected(dropped):
+    # New subtasks take the place of a planned task's failed ones, so only the task itself still knows.
+    is_owed = any(part["status"] == "failed" and act_owed_by(part) for _, part in walk(dropped))
+    if (acts or is_owed) and not _was_redirected(dropped):
         calls = [call for call in calls if may_have_acted(call, side_effects)]
     if not (acts and calls):
         return bool(calls)
@@ -59,15 +61,6 @@ def are_replaced(
         if len(beyond(unreached)) < needed and not beyond(unreached + unfilled):
             return False
     return True
-
-
-def _owe_an_act(dropped: Sequence[TaskRecord], side_effects: SideEffects) -> bool:
-    """A task whose subtasks were planned anew holds the failed calls of the parts that it had before."""
-    return any(
-        is_act_due(merged(part["calls"], completed_in(part)), side_effects)
-        for _, part in walk(task for task in dropped if task["status"] == "failed")
-        if part["status"] == "failed" and part["subtasks"] == "plan"
-    )
 
 
 def _have_failed_again(failed: Sequence[TaskRecord], later: Sequence[TaskRecord]) -> bool:

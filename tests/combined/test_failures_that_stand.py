@@ -4,6 +4,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, after_model
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
@@ -261,6 +262,13 @@ def test_the_next_call_of_its_tool_corrects_a_slip_only_if_it_keeps_what_was_sou
     assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (then == 2, [then])
 
 
+@pytest.mark.parametrize("then", [2, 3])
+def test_a_misnamed_argument_is_corrected_only_by_its_own_value(run, then):
+    step = tool_call("send", message=2), tool_call("send", text=then), "FAILED: no"
+    post = Post(plan(STEP), *step, plan(LOOK), side_effects=True)
+    assert (run(post.agent, GOAL)["status"] == "completed") == (then == 2)
+
+
 @pytest.mark.parametrize("then", ["ann", "bob"])
 def test_a_slip_in_a_long_argument_is_judged_by_all_of_it(run, then):
     def order(customer: str, amounts: list[int]):
@@ -387,13 +395,17 @@ def test_what_an_owner_did_beside_a_failed_side_effect_does_not_mend_it(run, rep
 class TestSubtasksThatArePlannedAnew:
     FAILS = plan(PLANNED), plan(call("a", "send", text=1)), plan(PLANNED)
 
-    @pytest.mark.parametrize(("acts", "status"), [([], "failed"), ([call("a", "send", text=2)], "completed")])
+    @pytest.mark.parametrize(
+        ("acts", "status"), [([], "partial"), ([call("a", "send", text=2)], "completed")]
+    )
     def test_must_act_though_they_pause(self, run, acts, status):
         post = Post(*self.FAILS, plan(*acts, LOOK), interrupt_on={"echo": True}, side_effects=True)
         run(post.agent, GOAL)
         assert run.resume(post.agent, True)["status"] == status
 
-    @pytest.mark.parametrize(("acts", "status"), [([], "failed"), ([call("b", "send", text=2)], "completed")])
+    @pytest.mark.parametrize(
+        ("acts", "status"), [([], "partial"), ([call("b", "send", text=2)], "completed")]
+    )
     def test_or_fail_once_more_for_another_reason(self, run, acts, status):
         broken = plan(*acts, LOOK, call("part", "echo", value="${look.missing}"))
         post = Post(*self.FAILS, broken, plan(PLANNED), plan(LOOK), side_effects=True)
@@ -440,17 +452,22 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*(reply for one in tries for reply in (plan(PLANNED), *one)), side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
 
-    @pytest.mark.parametrize("is_restated", [True, False])
-    @pytest.mark.parametrize("field", ["for_each", "when"])
-    def test_unless_its_mended_loop_or_condition_shows_that_none_is_due(self, run, field, is_restated):
+    @pytest.mark.parametrize("is_rewritten", [True, False])
+    def test_a_loop_that_failed_on_its_list_is_owed_until_the_task_is_rewritten(self, run, is_rewritten):
         rows = call("rows", "echo", value=[])
         broken, mended = (
-            call("a", "send", text=2) | {field: {"value": ref, "op": "not_empty"} if field == "when" else ref}
-            for ref in ("${rows.missing}", "${rows}")
+            call("a", "send", text=2) | {"for_each": ref} for ref in ("${rows.missing}", "${rows}")
         )
-        again = plan(rows, mended) if is_restated else plan(rows)
-        post = Post(plan(PLANNED), plan(rows, broken), plan(PLANNED), again, side_effects=True)
-        assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_restated, [])
+        again = PLANNED | {"description": "Send what is due, if any."} if is_rewritten else PLANNED
+        post = Post(plan(PLANNED), plan(rows, broken), plan(again), plan(rows, mended), side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (is_rewritten, [])
+
+    @pytest.mark.parametrize("then", [[plan(call("z", "echo", value=2))], [plan(PLANNED), plan(LOOK)]])
+    def test_owe_nothing_once_a_function_that_owns_one_has_run(self, run, then):
+        retry = plan(STEP | {"owner": "clerk"}, LOOK, call("part", "echo", value="${look.missing}"))
+        clerk = RunnableLambda(lambda _: "Posted.")
+        post = Post(*self.FAILS, retry, *then, side_effects=True, agents={"clerk": clerk})
+        assert run(post.agent, GOAL)["status"] == "completed"
 
     @pytest.mark.parametrize(
         ("due", "replies"),
