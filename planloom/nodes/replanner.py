@@ -6,6 +6,7 @@ A plan that follows a clean one is a stage. Any other visit uses up a revision, 
 import contextlib
 from typing import Any
 
+from planloom.adapter import run_config
 from planloom.errors import PlanError
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending
@@ -68,11 +69,17 @@ async def replanner(session: Session) -> Update:
 async def _next_plan(session: Session) -> Plan | Ending:
     settings, proposal = session.settings, session.turn.review.proposal
     rules = revision_rules(settings, session.state)
-    if proposal is not None and not settings.makes_own_call("replanner", "reviewer"):
+    if not (proposal is None or settings.makes_own_call("replanner", "reviewer") or _is_outdated(session)):
         with contextlib.suppress(PlanError):  # It was sound, but the run has resumed with other tools.
             return checked_plan(proposal, rules, from_model=True)
     step = await write_next_plan(session, settings.models["replanner"], rules)
     return step if isinstance(step, Ending) else step.plan
+
+
+def _is_outdated(session: Session) -> bool:
+    """Whether an edit has added a task since the review, whose plan would drop, overwrite or repeat it unseen."""
+    was_edited = not run_config.follows_directly(session.config, session.turn.last_step)
+    return was_edited and any(task["turn"] is None for task in current_tasks(session.state))
 
 
 def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnChange]:
@@ -92,8 +99,6 @@ def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnCha
     ):
         return Revision(), turn.review.stalled()
     revision = revised_by(state, plan)
-    if turn.review.proposal is not None:  # It was written before an edit of the state added these.
-        revision.spare({task["id"] for task in current_tasks(state) if task["turn"] is None})
     if not (revision.has_new_work(turn.review.retried) or (revision.removed and not revision.retried)):
         # While work is left, a later failure may still be worth a revision.
         return Revision(), TurnChange() if can_run(

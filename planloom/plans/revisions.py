@@ -76,12 +76,6 @@ class Revision:
             return renamed
         return None if self.added or self.changed or self.removed or self.names else standing
 
-    def spare(self, names: set[str]) -> None:
-        """Keep these tasks if the revision leaves them out."""
-        spared = names.intersection(self.removed)
-        self.removed = [name for name in self.removed if name not in spared]
-        self.patches = [patch for patch in self.patches if patch["id"] not in spared]
-
     def changes(self) -> dict[str, Any]:
         return {
             "added": self.added,

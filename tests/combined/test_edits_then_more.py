@@ -489,13 +489,31 @@ def test_a_task_that_is_planned_anew_once_all_have_ended_takes_the_old_ones_plac
     assert (out["status"], tasks(out)["c"]["result"]) == ("completed", "new")
 
 
-def test_a_plan_that_was_written_before_an_edit_drops_no_task_that_it_added(run):
-    model = ScriptedModel([program("print(echo(1))"), program("echo(2)"), "ANSWER: Done."])
-    agent = create_plan_agent(model, [echo], checkpointer=InMemorySaver())
+@pytest.mark.parametrize("name", ["mine", "t2"])
+def test_a_plan_that_was_written_before_an_edit_added_a_task_is_written_again(run, name):
+    spy = Spy(echo)
+    model = ScriptedModel(
+        planner=[plan(call("t1", "echo", value=1))],
+        reviewer=[plan(call("t2", "echo", value=2)), "ANSWER: Done."],
+        replanner=[program("echo(2)\necho(3)")],
+    )
+    agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver())
     run(agent, GOAL, interrupt_after=["reviewer"])
-    agent.update_state(THREAD, given(call("mine", "echo", value=3)))
-    out = run(agent, None)
-    assert (out["status"], tasks(out)["mine"]["result"]) == ("completed", 3)
+    agent.update_state(THREAD, given(call(name, "echo", value=3)))
+    assert run(agent, None)["status"] == "completed"
+    assert f'{name} echo({{"value":3}}) NOT RUN YET' in model.calls[2].text
+    assert sorted(args["value"] for _, args in spy.calls) == [1, 2, 3]
+
+
+def test_a_review_that_restates_a_task_which_an_edit_added_runs_it_once(run):
+    spy = Spy(echo)
+    first = plan(call("a", "echo", value=1) | {"review": True})
+    model = ScriptedModel([first, program("echo(2)"), "ANSWER: Done."])
+    agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver())
+    run(agent, GOAL, interrupt_after=["executor"])
+    agent.update_state(THREAD, given(call("mine", "echo", value=2)))
+    assert run(agent, None)["status"] == "completed"
+    assert [args["value"] for _, args in spy.calls] == [1, 2]
 
 
 def test_a_redo_with_other_keys_is_refused_by_name(run):
