@@ -25,7 +25,12 @@ def _taking_old_places(
 
     Its failure must not stand then, and what is still to run must read the new task.
     """
-    names = {earlier_id(task | {"turn": turn}, ()): task["id"] for task in added}
+    ids, names = {task["id"] for task in tasks}, dict[str, str]()
+    for task in added:
+        while (
+            old := earlier_id(task | {"turn": turn}, names)
+        ) in ids:  # One for each time it was planned anew.
+            names[old] = task["id"]
     for task in tasks:
         if task["id"] in names and task["status"] in ("failed", "skipped"):
             yield given_up(task, "deleted", task["error"])

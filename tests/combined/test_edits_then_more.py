@@ -471,8 +471,9 @@ def test_a_reopened_owner_that_never_runs_again_still_lists_its_calls(run, edit,
     assert task["error"].count("add({'a': 1") == 1
 
 
+@pytest.mark.parametrize("more_tries", [0, 1])
 @pytest.mark.parametrize("first", ["typo", "old"])
-def test_a_task_that_is_planned_anew_once_all_have_ended_takes_the_old_ones_place(run, first):
+def test_a_task_that_is_planned_anew_once_all_have_ended_takes_the_old_ones_place(run, first, more_tries):
     def send(text: str):
         if text == "typo":
             raise ValueError("no such address")
@@ -484,6 +485,9 @@ def test_a_task_that_is_planned_anew_once_all_have_ended_takes_the_old_ones_plac
         given(call("b", "send", text=first), call("c", "echo", value="${b}")),
         interrupt_after=["executor"],
     )
+    for _ in range(more_tries):
+        agent.update_state(THREAD, given(call("b", "send", text=first), {"id": "c", "status": "pending"}))
+        run(agent, None, interrupt_after=["executor"])
     agent.update_state(THREAD, given(call("b", "send", text="new"), {"id": "c", "status": "pending"}))
     out = run(agent, None)
     assert (out["status"], tasks(out)["c"]["result"]) == ("completed", "new")
