@@ -343,8 +343,8 @@ class _Reader:
             plan.tasks or (self._node == "planner" and (plan.answer or plan.question))
         ):
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
-        _, word, words = _at_marker(plan.answer or "")
-        if word in ("UNABLE", "QUESTION") and not plan.tasks:
+        marker, words = split_answer(plan.answer or "")
+        if (word := marker.removesuffix(": ")) in ("UNABLE", "QUESTION") and not plan.tasks:
             with contextlib.suppress(UnresolvedError):
                 words = render_template(words, self._session.state)
             return self._ending(word, words, reply)

@@ -149,3 +149,15 @@ def test_its_references_are_filled_in(run):
 def test_one_that_asks_waits_for_an_answer(run):
     out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": "QUESTION: Which one?"}])), GOAL)
     assert (out["status"], answer(out)) == ("needs_input", "Which one?")
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        ("Here are ${inputs.n}.\nQUESTION: What is 2+2?", "completed"),
+        ("I have ${inputs.n}.\nUNABLE: I need 5.", "failed"),
+    ],
+)
+def test_past_its_start_only_giving_up_counts_and_no_words_are_lost(run, words, status):
+    out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": words}])), GOAL | {"inputs": {"n": 3}})
+    assert (out["status"], answer(out)) == (status, words.replace("${inputs.n}", "3"))
