@@ -133,7 +133,7 @@ async def once(
         last = await marks.claim()
         if last.call != new.call and _is_on_record(batch, call, last):
             last = new
-        _check_no_equal_call_waits(batch, last, new)
+        last = _unless_it_waits(batch, last, new)
         if last.state == "new":
             last = _if_expired(batch, last)
         elif last.site != new.site:  # Its changes to the plan were made by the task that called first.
@@ -168,12 +168,15 @@ def _batch_keys(batch: Batch, tool: str) -> list[str]:
     return [mark_scope(batch, tool)[0].key, batch.key]
 
 
-def _check_no_equal_call_waits(batch: Batch, last: Mark, new: Mark) -> None:
-    """A call that paused in an earlier batch has been dropped or moved, so nothing else will end it."""
+def _unless_it_waits(batch: Batch, last: Mark, new: Mark) -> Mark:
+    """The mark to go by. Nothing will end a call that paused midway in an earlier batch, so its outcome is unknown."""
     keepers, own = _batch_keys(batch, new.tool)
-    if keepers in last.paused_in and (last.site != new.site or new.call in batch.paused_calls):
+    if keepers not in last.paused_in:
+        return dataclasses.replace(last, state="started") if last.paused_in else last
+    if last.site != new.site or new.call in batch.paused_calls:
         # A nested agent's next batch would start at once, unless the pause is its own.
         raise EqualCallPausedError if own in last.paused_in else ToolException(NOT_BESIDE_AN_EQUAL_CALL)
+    return last
 
 
 def _is_midway(pause: Exception) -> bool:

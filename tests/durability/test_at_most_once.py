@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
@@ -269,6 +270,23 @@ def test_equal_calls_that_act_in_saved_work_and_then_ask_act_once(memory, run, j
     out = run(agent, given(*(job | {"id": name} for name in "ab")))
     out = run.resume(agent, {pause.id: "yes" for pause in out["__interrupt__"]})
     assert (out["status"], paid) == ("completed" if job is PAY else "partial", [5])
+
+
+def test_a_call_whose_owner_failed_while_it_was_paused_midway_has_an_unknown_outcome(memory, run):
+    paid = []
+
+    def pay(amount: int):
+        """Pay, then ask."""
+        task(lambda: paid.append(amount), name="charge")().result()
+        interrupt("Send a receipt?")
+
+    twice = AIMessage("", tool_calls=[{"name": "pay", "args": {"amount": 5}, "id": name} for name in "xy"])
+    clerk = create_agent(ScriptedModel([twice]), [pay])
+    first = {"id": "a", "subject": "Pay", "owner": "clerk"}
+    model = ScriptedModel([{"tasks": [first]}, {"tasks": [PAY]}])
+    agent = create_plan_agent(model, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **memory)
+    [(asked, _)] = requests(run(agent, {"messages": "Pay."}))
+    assert (asked, paid) == ("unknown_outcome", [5])
 
 
 @pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
