@@ -27,9 +27,8 @@ def _taking_old_places(
     """
     ids, names = {task["id"] for task in tasks}, dict[str, str]()
     for task in added:
-        while (
-            old := earlier_id(task | {"turn": turn}, names)
-        ) in ids:  # One for each time it was planned anew.
+        # There is one for each time that it was planned anew.
+        while (old := earlier_id(task | {"turn": turn}, names)) in ids:
             names[old] = task["id"]
     for task in tasks:
         if task["id"] in names and task["status"] in ("failed", "skipped"):
