@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from langgraph.config import get_config
@@ -50,6 +50,16 @@ def skip_answers(given: dict[str, int]) -> None:
     for name, suffix in _COUNTERS.items():
         if (count := given.get(run["checkpoint_ns"] + suffix)) is not None:
             object.__setattr__(run["__pregel_scratchpad"], name, itertools.count(count).__next__)
+
+
+@contextlib.contextmanager
+def uncounted_call() -> Iterator[None]:
+    """Give back the number that one `start_at` uses up, unless work beside it has taken a number meanwhile."""
+    key = get_config()["configurable"]["checkpoint_ns"] + _COUNTERS["call_counter"]
+    before = answers_so_far()[key]
+    yield
+    if answers_so_far()[key] == before + 1:
+        skip_answers({key: before})
 
 
 def keep_skipped_places() -> None:

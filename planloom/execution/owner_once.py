@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.tools import ToolException
 
+from planloom.adapter.interrupts import uncounted_call
 from planloom.adapter.task_calls import start_at
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
@@ -134,4 +135,5 @@ async def _settle(guard: OwnerGuard, tool: PreparedTool, request: Request, drive
         return guard.ask(tool, request, is_saved=True)
 
     position = int(digest(request["key"])[:8], 16)
-    return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+    with uncounted_call():  # A later resume does not ask, and must number the tool's `@task` calls alike.
+        return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))

@@ -289,6 +289,25 @@ def test_a_call_whose_owner_failed_while_it_was_paused_midway_has_an_unknown_out
     assert (asked, paid) == ("unknown_outcome", [5])
 
 
+def test_an_owners_call_that_may_run_again_keeps_its_saved_work_over_its_own_pause(memory, run):
+    paid = []
+
+    def pay(amount: int):
+        """Pay, then ask."""
+        task(lambda: paid.append(amount), name="charge")().result()
+        interrupt("Send a receipt?")
+
+    clerk = create_agent(
+        ScriptedModel([tool_call("pay", amount=5), tool_call("pay", amount=5), "Paid."]), [pay]
+    )
+    agent = create_plan_agent(None, [pay, echo], agents={"clerk": clerk}, at_most_once=["pay"], **memory)
+    run(agent, given({"id": "a", "subject": "Pay", "owner": "clerk"}))
+    agent.update_state(THREAD, given(call("more", "echo", value=1)))
+    assert requests(run(agent, None)) == UNKNOWN
+    run.resume(agent, {"decisions": [{"type": "approve"}]})
+    assert (run.resume(agent, "yes")["status"], paid) == ("completed", [5, 5])
+
+
 @pytest.mark.parametrize(("state", "paid_before"), [("started", []), ("done", [5])])
 def test_a_store_outage_reaches_the_caller_and_repeats_nothing(run, state, paid_before):
     class Flaky(InMemoryStore):
