@@ -6,7 +6,6 @@ A plan that follows a clean one is a stage. Any other visit uses up a revision, 
 import contextlib
 from typing import Any
 
-from planloom.adapter import run_config
 from planloom.errors import PlanError
 from planloom.models.asking import UnusableReplyError
 from planloom.models.next_step import Ending
@@ -77,9 +76,13 @@ async def _next_plan(session: Session) -> Plan | Ending:
 
 
 def _is_outdated(session: Session) -> bool:
-    """Whether an edit has added a task since the review, whose plan would drop, overwrite or repeat it unseen."""
-    was_edited = not run_config.follows_directly(session.config, session.turn.last_step)
-    return was_edited and any(task["turn"] is None for task in current_tasks(session.state))
+    """Whether an edit has brought work that the review may not have seen, and its plan would drop or overwrite.
+
+    A `Command(update=...)` takes no step of its own, so only the task that it adds shows it.
+    """
+    tasks = current_tasks(session.state)
+    is_changed = session.was_edited and session.turn.has_other_work(tasks)
+    return is_changed or any(task["turn"] is None for task in tasks)
 
 
 def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnChange]:

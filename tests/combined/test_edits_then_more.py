@@ -509,10 +509,29 @@ def test_a_plan_that_was_written_before_an_edit_added_a_task_is_written_again(ru
     assert sorted(args["value"] for _, args in spy.calls) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("how", ["command", "as_node", "corrected"])
+def test_a_plan_that_waits_is_written_again_however_an_edit_brings_work(run, how):
+    model = ScriptedModel(
+        planner=[
+            plan(call("t1", "echo", value=1) | {"review": True}, after("t1", call("t2", "echo", value=0)))
+        ],
+        reviewer=[program("echo(2)"), "ANSWER: Done."],
+        replanner=[program("echo(3)")],
+    )
+    spy = Spy(echo)
+    agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver())
+    run(agent, GOAL, interrupt_after=["reviewer"])
+    edit = given(call("t2" if how == "corrected" else "mine", "echo", value=3))
+    if how != "command":
+        agent.update_state(THREAD, edit, as_node="executor" if how == "as_node" else None)
+    run(agent, Command(update=edit) if how == "command" else None)
+    assert [args["value"] for _, args in spy.calls] == [1, 3]
+
+
 def test_a_review_that_restates_a_task_which_an_edit_added_runs_it_once(run):
     spy = Spy(echo)
     first = plan(call("a", "echo", value=1) | {"review": True})
-    model = ScriptedModel([first, program("echo(2)"), "ANSWER: Done."])
+    model = ScriptedModel([first, program("echo(2)"), program("echo(2)"), "ANSWER: Done."])
     agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver())
     run(agent, GOAL, interrupt_after=["executor"])
     agent.update_state(THREAD, given(call("mine", "echo", value=2)))
