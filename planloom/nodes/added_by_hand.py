@@ -14,7 +14,8 @@ def added_by_hand(session: Session) -> list[Patch]:
     tasks, turn = current_tasks(session.state), session.turn
     added = [task for task in tasks if task["turn"] is None]
     joined = {"turn": turn.number, "listing": {"plan": running_plan(tasks), ADDED_AFTER: turn.batches_ended}}
-    places = _taking_old_places(added, tasks, turn.number) if added else ()
+    kept = [task for task in added if task["status"] != "deleted"]  # The next plan may have dropped one.
+    places = _taking_old_places(kept, tasks, turn.number) if kept else ()
     return [*({"id": task["id"], **joined} for task in added), *places]
 
 

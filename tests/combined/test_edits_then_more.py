@@ -539,6 +539,21 @@ def test_a_review_that_restates_a_task_which_an_edit_added_runs_it_once(run):
     assert [args["value"] for _, args in spy.calls] == [1, 2]
 
 
+@pytest.mark.parametrize(("instead", "status"), [("echo(2)", "partial"), ("send('new')", "completed")])
+def test_a_task_that_is_planned_anew_and_then_dropped_replaces_no_failure(run, instead, status):
+    def send(text: str):
+        if text == "typo":
+            raise ValueError("no such address")
+
+    first = plan(call("b", "send", text="typo"))
+    model = ScriptedModel([first, program("echo(2)"), program(instead), "ANSWER: Done."])
+    options = {"send": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, [send, echo], tool_options=options, checkpointer=InMemorySaver())
+    run(agent, GOAL, interrupt_after=["reviewer"])
+    agent.update_state(THREAD, given(call("b", "send", text="new")))
+    assert run(agent, None)["status"] == status
+
+
 def test_a_redo_with_other_keys_is_refused_by_name(run):
     agent = create_plan_agent(None, [echo], checkpointer=InMemorySaver())
     run(agent, given(call("a", "echo", value=1)))
