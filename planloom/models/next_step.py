@@ -343,7 +343,7 @@ class _Reader:
             plan.tasks or (self._node == "planner" and (plan.answer or plan.question))
         ):
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
-        marker, words = split_answer(plan.answer or "")
+        marker, words = split_answer((plan.answer or "").strip())
         if (word := marker.removesuffix(": ")) in ("UNABLE", "QUESTION") and not plan.tasks:
             with contextlib.suppress(UnresolvedError):
                 words = render_template(words, self._session.state)

@@ -146,8 +146,9 @@ def test_its_references_are_filled_in(run):
     assert (out["status"], answer(out)) == ("failed", "Only 3 are left.")
 
 
-def test_one_that_asks_waits_for_an_answer(run):
-    out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": "QUESTION: Which one?"}])), GOAL)
+@pytest.mark.parametrize("words", ["QUESTION: Which one?", "\nQUESTION: Which one?\n"])
+def test_one_that_asks_waits_for_an_answer(run, words):
+    out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": words}])), GOAL)
     assert (out["status"], answer(out)) == ("needs_input", "Which one?")
 
 
