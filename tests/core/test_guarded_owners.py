@@ -377,7 +377,8 @@ def test_a_look_up_does_not_replace_a_failed_side_effect_that_only_the_owner_has
     known = {"echo": ToolOptions(side_effects=False)}
     agent = create_plan_agent(model, [echo], agents={"helper": owner(own, "slow")}, tool_options=known)
     out = run(agent, given(JOB))
-    assert (out["status"], len(tasks(out)["job"]["calls"])) == ("partial", 1)
+    made = [one["tool"] for one in tasks(out)["job"]["calls"] if "tool" in one]
+    assert (out["status"], made) == ("partial", ["send"])
 
 
 @pytest.mark.parametrize("as_tool_call", [False, True])
