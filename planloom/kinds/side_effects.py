@@ -84,6 +84,7 @@ def _failed_to_act(part: TaskRecord, plan: int, known: SideEffects) -> bool:
     """Within a try only the same call mends a failed one, since any other may be the next that was due."""
     done = [call for call in part["calls"] if call.get("status") == "completed"]
     own = [call for call in part["calls"] if call.get("plan") == plan]
-    return was_to_act(
-        part | {"calls": [one for one in own if not any(is_same_call(one, c) for c in done)]}, known
-    )
+    unmended = [one for one in own if not any(is_same_call(one, c) for c in done)]
+    # A task that names its tool may fail after the call, as when the result does not fit its `output`.
+    was_called = any(call in done and call["tool"] == part["tool"] for call in own)
+    return was_to_act(part | {"calls": unmended, "tool": None if was_called else part["tool"]}, known)

@@ -490,6 +490,12 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(plan(PLANNED), first, again, broken, again, plan(LOOK), side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed", post.sent) == (False, [0])
 
+    @pytest.mark.parametrize("again", [LOOK, call("a", "send", text=2)])
+    def test_need_not_act_for_a_call_whose_result_did_not_fit(self, run, again):
+        first = plan(PLANNED), plan(call("a", "send", text=2) | {"output": {"type": "string"}})
+        post = Post(*first, plan(PLANNED), plan(again), side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
@@ -509,3 +515,10 @@ def test_a_retry_that_fails_once_and_corrects_itself_has_acted(run, down):
     again = [tool_call("send", text=text) for text in (down[1], 4)]
     post = Post(plan(STEP), SENDS, "FAILED: down", plan(STEP), *again, "Sent.", down=down, side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [4])
+
+
+def test_a_step_that_failed_after_calling_its_own_tool_owes_nothing(run):
+    step = plan(STEP | {"tool": "send", "output": {"type": "object"}})
+    sends = tool_call("send", text=2)
+    post = Post(step, sends, "FAILED: no receipt", step, sends, '{"id": 2}', side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
