@@ -51,7 +51,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         outcome["left_out"] = outcome.get("left_out", {}) | {path: list(cut)}
     if status_of(outcome) == "completed" and (faults := kind.output_faults(task, outcome["patch"]["result"])):
         outcome["patch"] |= failed(f"the result does not fit 'output': {'; '.join(faults[:5])}")["patch"]
-    if is_final(outcome):
+    if outcome.get("patch"):  # A review or a revision may close a task that is only half done.
         outcome["patch"] |= with_what_it_owes(batch, path, task, outcome)
     return _recorded(task, fingerprint, outcome)
 

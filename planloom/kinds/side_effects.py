@@ -5,7 +5,7 @@ from typing import Any
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.batch import Batch
-from planloom.execution.outcome import Outcome, failed
+from planloom.execution.outcome import Outcome, failed, status_of
 from planloom.plans.earlier_calls import completed_in, is_same_call, plan_of
 from planloom.plans.recorded_calls import (
     OWED,
@@ -55,14 +55,16 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
     if not (owed or failures_in(after)):
         return {}
     known, plan = known_side_effects(batch.settings), plan_of(batch.scope.records[top_id(path)])
-    this_try, has_completed = after | {"usage": outcome.get("spent", {})}, after["status"] == "completed"
+    this_try, has_completed = after | {"usage": outcome.get("spent", {})}, status_of(outcome) == "completed"
     is_excused = has_completed and owed is not None and owed["work"] != work_digest(task)
     if owed and (is_excused or _has_acted(this_try, set(owed["after"]), known)):
         owed = None
-    patch: Patch = failed(_DID_NOT_ACT)["patch"] if owed and has_completed else {}
+    patch: Patch = {}
     if any(_failed_to_act(part, plan, known) for _, part in failures_in(after)):
         made = [call["id"] for call in completed_in(after)]
         owed = {"id": OWED, "plan": plan, "work": work_digest(task), "after": made}
+    elif owed and has_completed:
+        patch = failed(_DID_NOT_ACT)["patch"]
     calls = [call for call in after["calls"] if call["id"] != OWED] + ([owed] if owed else [])
     return patch | ({} if calls == after["calls"] else {"calls": calls})
 

@@ -496,6 +496,20 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*first, plan(PLANNED), plan(again), side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
 
+    @pytest.mark.parametrize("acts", [[], [call("b", "send", text=2)]])
+    def test_must_act_though_the_first_try_was_closed_midway(self, run, acts):
+        first = plan(call("a", "send", text=1), LOOK | {"review": True}, call("y", "echo", value="${look}"))
+        again = plan(PLANNED | {"id": "again"}), plan(*acts, LOOK)
+        post = Post(plan(PLANNED), first, *again, side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
+
+    def test_go_past_a_failure_that_may_be_skipped_though_they_pause(self, run):
+        first = plan(call("a", "send", text=1) | {"on_error": "continue"}, LOOK)
+        then = call("z", "send", text=2) | {"blocked_by": ["all"]}
+        post = Post(plan(PLANNED, then), first, interrupt_on={"echo": True}, side_effects=True)
+        run(post.agent, GOAL)
+        assert (run.resume(post.agent, True)["status"], post.sent) == ("partial", [2])
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
