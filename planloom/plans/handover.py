@@ -3,11 +3,12 @@
 from typing import Any
 
 from planloom.plans.earlier_calls import LAST_FAILURE, completed_in, family_of, plan_of, with_results
-from planloom.plans.recorded_calls import SideEffects, was_to_act
+from planloom.plans.recorded_calls import SideEffects, act_owed_by, was_to_act
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, failures_in, reopened, walk, work_digest
 from planloom.tasks.values import digest
 
 _OF_A_FAILURE = ("error", "cause", "digest", "finished_at", "edited_args")
+_STILL_OWES: Patch = {"status": "failed", "cause": None, "error": "a part of it failed"}
 
 
 def first_written(task: TaskRecord, plan: int) -> int:
@@ -54,7 +55,9 @@ def failures_put_back(task: TaskRecord, side_effects: SideEffects) -> TaskRecord
     if not _has_not_ended(task):
         return task
     if task["children"]:
-        return task | {"children": [failures_put_back(part, side_effects) for part in task["children"]]}
+        parts = [failures_put_back(part, side_effects) for part in task["children"]]
+        # The part that failed may be gone, since each try of a planned task has new ones.
+        return task | {"children": parts} | (_STILL_OWES if act_owed_by(task) else {})
     failed = task | {"status": "failed", "cause": None} | task["listing"].get(LAST_FAILURE, {})
     return failed if _awaits_retry(task) and was_to_act(failed, side_effects) else task
 

@@ -510,6 +510,20 @@ class TestSubtasksThatArePlannedAnew:
         run(post.agent, GOAL)
         assert (run.resume(post.agent, True)["status"], post.sent) == ("partial", [2])
 
+    @pytest.mark.parametrize("acts", [[], [call("b", "send", text=2)]])
+    def test_must_act_though_a_review_drops_them_midway(self, run, acts):
+        retry = plan(*acts, LOOK | {"review": True}, call("y", "echo", value="${look}"))
+        post = Post(*self.FAILS, retry, side_effects=True)
+        assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
+
+    def test_or_a_person_edits_out_a_later_try(self, run):
+        post = Post(*self.FAILS, plan(LOOK), plan(PLANNED, LOOK), approve_plan=True, side_effects=True)
+        run(post.agent, GOAL)
+        run.resume(post.agent, True)
+        run.resume(post.agent, True)
+        out = run.resume(post.agent, {"type": "edit", "edited_action": {"args": plan(LOOK)}})
+        assert (out["status"], post.sent) == ("partial", [])
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
