@@ -6,7 +6,7 @@ from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, status_of
-from planloom.plans.earlier_calls import completed_in, is_same_call, plan_of
+from planloom.plans.earlier_calls import CallRecord, completed_in, is_same_call, plan_of
 from planloom.plans.recorded_calls import (
     OWED,
     SideEffects,
@@ -57,7 +57,7 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
     known, plan = known_side_effects(batch.settings), plan_of(batch.scope.records[top_id(path)])
     this_try, has_completed = after | {"usage": outcome.get("spent", {})}, status_of(outcome) == "completed"
     is_excused = has_completed and owed is not None and owed["work"] != work_digest(task)
-    if owed and (is_excused or _has_acted(this_try, set(owed["after"]), known)):
+    if owed and (is_excused or _has_acted(this_try, _made_before(batch, owed, plan), known)):
         owed = None
     patch: Patch = {}
     if any(_failed_to_act(part, plan, known) for _, part in failures_in(after)):
@@ -71,6 +71,13 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
 
 def _is_a_step_or_owner(task: TaskRecord) -> bool:
     return not (task["subtasks"] or is_direct(task) or task["code"] is not None)
+
+
+def _made_before(batch: Batch, owed: CallRecord, plan: int) -> set[str]:
+    """The calls that cannot be the act: the task's own until it failed, and any other task's until that plan ended."""
+    until = min(owed["plan"], plan - 1)
+    calls = (call for _, part in walk(batch.scope.records.values()) for call in part["calls"])
+    return {*owed["after"], *(call["id"] for call in calls if "keys" in call and call["plan"] <= until)}
 
 
 def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:

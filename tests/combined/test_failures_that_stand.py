@@ -550,3 +550,16 @@ def test_a_step_that_failed_after_calling_its_own_tool_owes_nothing(run):
     sends = tool_call("send", text=2)
     post = Post(step, sends, "FAILED: no receipt", step, sends, '{"id": 2}', side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("completed", [2])
+
+
+@pytest.mark.parametrize(
+    ("task", "first", "again"),
+    [
+        (STEP, [SENDS, "FAILED: down"], [tool_call("send", text=0), "Sent."]),
+        (PLANNED, [plan(call("b", "send", text=1))], [plan(call("b", "send", text=0))]),
+    ],
+    ids=["step", "planned"],
+)
+def test_a_retry_that_is_given_the_result_of_another_tasks_call_has_not_acted(run, task, first, again):
+    post = Post(plan(call("a", "send", text=0), task), *first, plan(task), *again, side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
