@@ -61,7 +61,7 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
         owed = None
     patch: Patch = {}
     if any(_failed_to_act(part, plan, known) for _, part in failures_in(after)):
-        made = [call["id"] for call in completed_in(after)]
+        made = [call["id"] for call in completed_in(after)] + [part["digest"] for part in _delegated(after)]
         owed = {"id": OWED, "plan": plan, "work": work_digest(task), "after": made}
     elif owed and has_completed:
         patch = failed(_DID_NOT_ACT)["patch"]
@@ -81,12 +81,15 @@ def _made_before(batch: Batch, owed: CallRecord, plan: int) -> set[str]:
 
 
 def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
-    """A call that is only given the result of an `earlier` one has that one's id."""
-    return any(
-        (part["status"] == "completed" and owner_may_have_acted(part, known))
-        or any("keys" in call and call["id"] not in earlier for call in part["calls"])
-        for _, part in walk([task])
+    """A call that is only given the result of an `earlier` one has that one's id, and an owner's part its digest."""
+    calls = (call for _, part in walk([task]) for call in part["calls"])
+    return any("keys" in call and call["id"] not in earlier for call in calls) or any(
+        part["digest"] not in earlier and owner_may_have_acted(part, known) for part in _delegated(task)
     )
+
+
+def _delegated(task: TaskRecord) -> list[TaskRecord]:
+    return [part for _, part in walk([task]) if part["owner"] and part["status"] == "completed"]
 
 
 def _failed_to_act(part: TaskRecord, plan: int, known: SideEffects) -> bool:

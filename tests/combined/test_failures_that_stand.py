@@ -524,6 +524,12 @@ class TestSubtasksThatArePlannedAnew:
         out = run.resume(post.agent, {"type": "edit", "edited_action": {"args": plan(LOOK)}})
         assert (out["status"], post.sent) == ("partial", [])
 
+    def test_mend_nothing_by_keeping_what_an_owner_had_done(self, run):
+        drafts, clerk = STEP | {"owner": "clerk"}, RunnableLambda(lambda _: "Drafted.")
+        first = plan(PLANNED), plan(drafts, call("a", "send", text=1))
+        post = Post(*first, plan(PLANNED), plan(drafts), side_effects=True, agents={"clerk": clerk})
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [])
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
