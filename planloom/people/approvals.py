@@ -59,7 +59,8 @@ def call_action(request: Request) -> Action:
         "name": UNKNOWN_OUTCOME,
         "args": {"tool": tool, "args": request["args"], "result": None},
         "description": (
-            f"Task {task} started {tool}, and nobody saw how it ended. Approve to run it again, "
+            f"Task {task} started {tool}, and a crash, a timeout or a lost pause hid how it ended. "
+            "Approve to run it again, "
             "edit to fill in the result that it had, or reject to fail the task."
         ),
     }
