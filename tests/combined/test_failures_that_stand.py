@@ -569,3 +569,10 @@ def test_a_step_that_failed_after_calling_its_own_tool_owes_nothing(run):
 def test_a_retry_that_is_given_the_result_of_another_tasks_call_has_not_acted(run, task, first, again):
     post = Post(plan(call("a", "send", text=0), task), *first, plan(task), *again, side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [0])
+
+
+@pytest.mark.parametrize("task", [STEP, STEP | {"for_each": [1]}], ids=["step", "item"])
+def test_a_step_that_now_waits_for_a_look_up_still_owes_its_act(run, task):
+    again = plan(LOOK, task | {"blocked_by": ["look"]})
+    post = Post(plan(task), SENDS, "FAILED: down", again, "Sent.", side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [])
