@@ -7,6 +7,7 @@ from planloom.calls.facts import side_effects_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, status_of
 from planloom.plans.earlier_calls import CallRecord, completed_in, is_same_call, plan_of
+from planloom.plans.handover import own_work
 from planloom.plans.recorded_calls import (
     OWED,
     SideEffects,
@@ -24,7 +25,6 @@ from planloom.tasks.records import (
     patched,
     top_id,
     walk,
-    work_digest,
 )
 
 _DID_NOT_ACT = "it was tried again, and made no call in place of the side effect that had failed"
@@ -56,22 +56,17 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
         return {}
     known, plan = known_side_effects(batch.settings), plan_of(batch.scope.records[top_id(path)])
     this_try, has_completed = after | {"usage": outcome.get("spent", {})}, status_of(outcome) == "completed"
-    is_excused = has_completed and owed is not None and owed["work"] != _own_work(task)
+    is_excused = has_completed and owed is not None and owed["work"] != own_work(task)
     if owed and (is_excused or _has_acted(this_try, _made_before(batch, owed, plan), known)):
         owed = None
     patch: Patch = {}
     if any(_failed_to_act(part, plan, known) for _, part in failures_in(after)):
         made = [call["id"] for call in completed_in(after)] + [part["digest"] for part in _delegated(after)]
-        owed = {"id": OWED, "plan": plan, "work": _own_work(task), "after": made}
+        owed = {"id": OWED, "plan": plan, "work": own_work(task), "after": made}
     elif owed and has_completed:
         patch = failed(_DID_NOT_ACT)["patch"]
     calls = [call for call in after["calls"] if call["id"] != OWED] + ([owed] if owed else [])
     return patch | ({} if calls == after["calls"] else {"calls": calls})
-
-
-def _own_work(task: TaskRecord) -> str:
-    """A step that only waits for other tasks has not been rewritten."""
-    return work_digest(task | {"blocked_by": []})
 
 
 def _is_a_step_or_owner(task: TaskRecord) -> bool:

@@ -31,6 +31,11 @@ def is_restated(old: TaskRecord, task: Patch) -> bool:
     return has_parts(old) or has_parts(task) or (old["tool"] is not None and old["tool"] == task.get("tool"))
 
 
+def own_work(task: Patch) -> str:
+    """A step that only waits for other tasks has not been rewritten."""
+    return work_digest(task | {"blocked_by": []})
+
+
 def how_far(task: TaskRecord) -> str:
     """A digest of a failed task's work, where it failed and what it had done. A try that gets further changes it."""
     failed = [path.partition("/")[2] for path, _ in failures_in(task)]

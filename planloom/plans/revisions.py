@@ -24,6 +24,7 @@ from planloom.plans.handover import (
     how_far,
     is_open_retry,
     is_restated,
+    own_work,
     parts_for,
 )
 from planloom.plans.mending import waiting_for_a_call
@@ -239,7 +240,9 @@ class _Reviser:
         name = old["id"]
         self._will_run.add(name)
         if same:
-            listing = listing | {"written": first_written(old, self.plan)} | failure_noted(old)
+            listing = listing | {"written": first_written(old, self.plan)}
+        if same or own_work(old) == own_work(task):
+            listing = listing | failure_noted(old)
         kept = old["listing"].keys() - {"written", LAST_FAILURE}
         listing = {key: value for key, value in old["listing"].items() if key in kept} | listing
         same = same and set(old["blocked_by"]) == set(task.get("blocked_by", ()))

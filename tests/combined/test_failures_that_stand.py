@@ -576,3 +576,11 @@ def test_a_step_that_now_waits_for_a_look_up_still_owes_its_act(run, task):
     again = plan(LOOK, task | {"blocked_by": ["look"]})
     post = Post(plan(task), SENDS, "FAILED: down", again, "Sent.", side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [])
+
+
+@pytest.mark.parametrize(("last", "status"), [([], "partial"), ([call("z", "send", text=1)], "completed")])
+def test_and_its_failure_stands_if_it_is_then_dropped(run, last, status):
+    again = plan(LOOK, STEP | {"blocked_by": ["look"]})
+    then = plan(call("other", "echo", value=2), *last)
+    post = Post(plan(STEP), SENDS, "FAILED: down", again, then, review="each", side_effects=True)
+    assert run(post.agent, GOAL)["status"] == status
