@@ -89,7 +89,11 @@ def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
 
 
 def _delegated(task: TaskRecord) -> list[TaskRecord]:
-    return [part for _, part in walk([task]) if part["owner"] and part["status"] == "completed"]
+    """The parts that an owner completed. Each item of a list is one, though only its parent names the owner."""
+    if task["for_each"] is None and not task["children"]:
+        return [task] if task["owner"] and task["status"] == "completed" else []
+    named = {} if task["for_each"] is None else {"owner": task["owner"]}
+    return [part for child in task["children"] for part in _delegated(child | named)]
 
 
 def _failed_to_act(part: TaskRecord, plan: int, known: SideEffects) -> bool:

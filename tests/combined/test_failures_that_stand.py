@@ -530,6 +530,14 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(*first, plan(PLANNED), plan(drafts), side_effects=True, agents={"clerk": clerk})
         assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [])
 
+    @pytest.mark.parametrize(("items", "status"), [([1], "partial"), ([], "partial"), ([1, 3], "completed")])
+    def test_nor_by_keeping_some_of_its_items(self, run, items, status):
+        drafts, clerk = STEP | {"owner": "clerk"}, RunnableLambda(lambda _: "Drafted.")
+        first = plan(PLANNED), plan(drafts | {"for_each": [1, 2]}, call("a", "send", text=1))
+        again = plan(PLANNED), plan(drafts | {"for_each": items})
+        post = Post(*first, *again, side_effects=True, agents={"clerk": clerk})
+        assert run(post.agent, GOAL)["status"] == status
+
     def test_need_not_act_if_the_failed_call_was_made(self, run):
         first = plan(PLANNED), plan(STEP), SENDS, SENDS, "FAILED: no receipt"
         post = Post(*first, plan(PLANNED), plan(LOOK), side_effects=True)
