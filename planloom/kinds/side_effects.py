@@ -57,10 +57,12 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
     known, plan = known_side_effects(batch.settings), plan_of(batch.scope.records[top_id(path)])
     this_try, has_completed = after | {"usage": outcome.get("spent", {})}, status_of(outcome) == "completed"
     is_excused = has_completed and owed is not None and owed["work"] != own_work(task)
+    # A half-done try that a revision has kept goes on under a later plan than its parts failed in.
+    failed_in = {at: _last_plan_in(part, plan) for at, part in failures_in(task) if owed}
     if owed and (is_excused or _has_acted(this_try, _made_before(batch, owed, plan), known)):
         owed = None
     patch: Patch = {}
-    if any(_failed_to_act(part, plan, known) for _, part in failures_in(after)):
+    if any(_failed_to_act(part, failed_in.get(at, plan), known) for at, part in failures_in(after)):
         made = [call["id"] for call in completed_in(after)] + [part["digest"] for part in _delegated(after)]
         owed = {"id": OWED, "plan": plan, "work": own_work(task), "after": made}
     elif owed and has_completed:
@@ -71,6 +73,10 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
 
 def _is_a_step_or_owner(task: TaskRecord) -> bool:
     return not (task["subtasks"] or is_direct(task) or task["code"] is not None)
+
+
+def _last_plan_in(part: TaskRecord, default: int) -> int:
+    return int(max((call["plan"] for call in part["calls"] if "plan" in call), default=default))
 
 
 def _made_before(batch: Batch, owed: CallRecord, plan: int) -> set[str]:

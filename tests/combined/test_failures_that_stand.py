@@ -503,6 +503,19 @@ class TestSubtasksThatArePlannedAnew:
         post = Post(plan(PLANNED), first, *again, side_effects=True)
         assert (run(post.agent, GOAL)["status"] == "completed") == bool(acts)
 
+    @pytest.mark.parametrize("acts", [[], [call("b", "send", text=1)]])
+    def test_or_went_on_to_its_next_call_under_a_later_plan(self, run, acts):
+        beside = call("r", "send", text=8) | {"review": True}
+        parts = plan(STEP, LOOK, call("y", "send", text=2) | {"blocked_by": ["look"]})
+        first = plan(PLANNED, beside), parts, SENDS, "FAILED: down"
+        kept = plan(PLANNED, call("o", "send", text=9))
+        again = plan(PLANNED), plan(LOOK, *acts)
+        post = Post(*first, kept, *again, interrupt_on={"echo": True}, side_effects=True)
+        out = run(post.agent, GOAL)
+        while "__interrupt__" in out:
+            out = run.resume(post.agent, True)
+        assert (out["status"] == "completed", 2 in post.sent) == (bool(acts), True)
+
     def test_go_past_a_failure_that_may_be_skipped_though_they_pause(self, run):
         first = plan(call("a", "send", text=1) | {"on_error": "continue"}, LOOK)
         then = call("z", "send", text=2) | {"blocked_by": ["all"]}
