@@ -12,7 +12,9 @@ from planloom.plans.recorded_calls import (
     OWED,
     SideEffects,
     act_owed_by,
+    all_acts,
     as_owner,
+    calls_with,
     owner_may_have_acted,
     was_to_act,
 )
@@ -59,12 +61,19 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
     is_excused = has_completed and owed is not None and owed["work"] != own_work(task)
     # A half-done try that a revision has kept goes on under a later plan than its parts failed in.
     failed_in = {at: _last_plan_in(part, plan) for at, part in failures_in(task) if owed}
-    if owed and (is_excused or _has_acted(this_try, _made_before(batch, owed, plan), known)):
+    if owed and (
+        is_excused
+        or _has_acted(this_try, _made_before(batch, owed, plan), known)
+        or _were_made(batch, owed, known)
+    ):
         owed = None
     patch: Patch = {}
-    if any(_failed_to_act(part, failed_in.get(at, plan), known) for at, part in failures_in(after)):
+    if due := [
+        part for at, part in failures_in(after) if _failed_to_act(part, failed_in.get(at, plan), known)
+    ]:
         made = [call["id"] for call in completed_in(after)] + [part["digest"] for part in _delegated(after)]
-        owed = {"id": OWED, "plan": plan, "work": own_work(task), "after": made}
+        lost = [work for work, _ in all_acts(due, "failed", known)]
+        owed = {"id": OWED, "plan": plan, "work": own_work(task), "after": made, "failed": lost}
     elif owed and has_completed:
         patch = failed(_DID_NOT_ACT)["patch"]
     calls = [call for call in after["calls"] if call["id"] != OWED] + ([owed] if owed else [])
@@ -92,6 +101,15 @@ def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
     return any("keys" in call and call["id"] not in earlier for call in calls) or any(
         part["digest"] not in earlier and owner_may_have_acted(part, known) for part in _delegated(task)
     )
+
+
+def _were_made(batch: Batch, owed: CallRecord, known: SideEffects) -> bool:
+    """Whether other tasks have since completed the very calls that failed."""
+    later = (
+        one for one in batch.scope.records.values() if batch.turn.holds(one) and plan_of(one) > owed["plan"]
+    )
+    made = {work for work, _ in all_acts(calls_with(later, "completed"), "completed", known)}
+    return bool(owed["failed"]) and made.issuperset(owed["failed"]) and None not in owed["failed"]
 
 
 def _delegated(task: TaskRecord) -> list[TaskRecord]:

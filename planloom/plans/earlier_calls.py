@@ -20,7 +20,8 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 
 A computation that may have read the clock has one entry, with the `time` and `zone` that it was given. An owner that
 an edit or a new request broke off has one for each call that it had `begun`, as text. A task that owes an act has one
-with a digest of its `work`, and the ids of the calls, and digests of owners' parts, that the act must come `after`.
+with digests of its `work` and of the calls that `failed`. It also names the calls and owners' parts that the act must
+come `after`.
 
 `listing` says how a top-level task came into the plan:
 

@@ -605,3 +605,10 @@ def test_and_its_failure_stands_if_it_is_then_dropped(run, last, status):
     then = plan(call("other", "echo", value=2), *last)
     post = Post(plan(STEP), SENDS, "FAILED: down", again, then, review="each", side_effects=True)
     assert run(post.agent, GOAL)["status"] == status
+
+
+@pytest.mark.parametrize(("text", "status"), [(1, "completed"), (2, "partial")])
+def test_unless_the_task_that_it_waits_for_makes_that_very_call(run, text, status):
+    again = plan(call("x", "send", text=text), STEP | {"blocked_by": ["x"]})
+    post = Post(plan(STEP), SENDS, "FAILED: down", again, "Sent.", side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == (status, [text])
