@@ -15,7 +15,7 @@ from typing import Any
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.plans.earlier_calls import CallRecord, plan_of, starts_anew
-from planloom.programs.record import handled, is_background
+from planloom.programs.record import handled, is_background, is_try
 from planloom.programs.values import ERROR, TAG
 from planloom.state.agent_state import current_tasks
 from planloom.tasks import references
@@ -87,7 +87,7 @@ class _Readings:
 
     def _is_try(self, path: str) -> bool:
         """A `try` has one round, and a statement is the same with or without one around it."""
-        return "catches" in (self._parts.get(_place(path), {}).get("block") or ())
+        return is_try(self._parts.get(_place(path), {}))
 
     def _last_uses(self, batch: Batch, tasks: Sequence[TaskRecord]) -> dict[str, float]:
         """For each part of the programs, when its value last went into a call that acted or was refused."""

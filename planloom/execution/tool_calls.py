@@ -36,6 +36,7 @@ from planloom.plans.earlier_calls import (
     unused_in,
     with_results,
 )
+from planloom.programs.record import is_try
 from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import (
@@ -103,7 +104,7 @@ async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerpr
     Only an edit changes a task's work within one plan, or reopens one that failed and leaves its digest.
     """
     top = _top_task(batch, path)
-    may_have_caught = "catches" in (task["block"] or ())  # Its handler has acted in the failed call's place.
+    may_have_caught = is_try(task)  # Its handler has acted in the failed call's place.
     has_failed_parts = task["status"] == "pending" and not may_have_caught and failures_in(task)
     lacks_a_result = task["finished_at"] and task["result"] is None and not is_direct(task)
     had_failed = task["error"] or has_failed_parts or lacks_a_result

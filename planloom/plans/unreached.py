@@ -14,6 +14,7 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.plans.earlier_calls import plan_of
+from planloom.programs.record import is_try
 from planloom.programs.values import EXIT
 from planloom.tasks import references
 from planloom.tasks.conditions import holds
@@ -136,8 +137,8 @@ class _Reader:
     def calls(self, tasks: Sequence[TaskRecord], around: _Values) -> Iterator[Unreached]:
         values = _with_results(tasks, around)
         for task in tasks:
-            is_try = "catches" in (task["block"] or ())  # It completes even if its body breaks off.
-            if task["status"] == "completed" and not is_try:
+            # A `try` completes even if its body breaks off.
+            if task["status"] == "completed" and not is_try(task):
                 continue
             if _is_ruled_out(task, values):  # So is a branch inside it, whose condition it would have bound.
                 values[task["id"]] = dict.fromkeys(task["binds"] or ()) or None
@@ -165,7 +166,7 @@ class _Reader:
         """A loop of unknown length has the rounds that it began, and one that stands for all the rest."""
         rounds = {child["id"]: child for child in task["children"]}
         state = _Unknown(self._held_in(task, values))
-        items = [None] if "catches" in (task["block"] or ()) else parsed(_filled(task["for_each"], values))
+        items = [None] if is_try(task) else parsed(_filled(task["for_each"], values))
         if is_open := not isinstance(items, list):
             items = [_Unknown(self._words(task["for_each"], values))] * (len(rounds) + 1)
         elif isinstance(task["for_each"], list):  # It was written out, and may refer to missing results.

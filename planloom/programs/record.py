@@ -59,6 +59,10 @@ def wording_tasks(tasks: Sequence[TaskRecord]) -> set[str]:
     return {task["id"] for task in (*answers, *texts)}
 
 
+def is_try(task: Mapping[str, Any]) -> bool:
+    return "catches" in (task.get("block") or ())
+
+
 def printed(tasks: Iterable[TaskRecord]) -> list[Printed]:
     """What each `print` was given, in the order of the program."""
     return [
