@@ -184,11 +184,12 @@ class _Loop:
         if self._task["output"] is not None and not any(
             call["name"] in self._tools or self._view.is_reader(call["name"]) for call in calls
         ):
-            if meant := list(filter(self._is_meant_for_a_tool, calls)):
-                self._failures.errors[:0] = (self._faults(call)[0] for call in meant)
-                for call in meant:
-                    self._failures.record(key, call, self._faults(call)[0])
-                raise PlanError(f"{self._faults(call)[0]}. That call was not made" for call in meant)
+            meant = [(call, self._faults(call)[0]) for call in filter(self._is_meant_for_a_tool, calls)]
+            if meant:
+                self._failures.errors[:0] = (fault for _, fault in meant)
+                for call, fault in meant:
+                    self._failures.record(key, call, fault)
+                raise PlanError(f"{fault}. That call was not made" for _, fault in meant)
             return []  # A call to no tool of ours may be the output itself.
         if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):
             return calls
@@ -217,9 +218,8 @@ class _Loop:
         text = final_text(reply)
         if reason := reason_to_give_up(text):
             return failed(reason)
-        if (
-            self._failures.errors and not self._succeeded
-        ):  # Whatever the model says now, the work was not done.
+        # Whatever the model says now, the work was not done.
+        if self._failures.errors and not self._succeeded:
             return failed(f"every tool call in the step failed: {self._failures.errors[-1]}")
         if self._task["tool"] is not None and not self._succeeded:
             raise PlanError([f"call {self._batch.tools[self._task['tool']].wire_name} first"])

@@ -105,11 +105,13 @@ def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
 
 def _were_made(batch: Batch, owed: CallRecord, known: SideEffects) -> bool:
     """Whether other tasks have since completed the very calls that failed."""
+    if not owed["failed"] or None in owed["failed"]:
+        return False
     later = (
         one for one in batch.scope.records.values() if batch.turn.holds(one) and plan_of(one) > owed["plan"]
     )
     made = {work for work, _ in all_acts(calls_with(later, "completed"), "completed", known)}
-    return bool(owed["failed"]) and made.issuperset(owed["failed"]) and None not in owed["failed"]
+    return made.issuperset(owed["failed"])
 
 
 def _delegated(task: TaskRecord) -> list[TaskRecord]:
