@@ -68,12 +68,12 @@ def test_a_cancelled_call_pauses_the_run(run, then, decision, status, result, st
     assert (out["status"], results(out).get("a"), made) == (status, result, ["pay"] * starts)
 
 
-@pytest.mark.parametrize("falls_back", [False, True])
-def test_so_does_one_that_is_left_running(run, falls_back):
-    made, started, released = [], threading.Event(), threading.Event()
+def leaving_pay_running(pool, made, released, falls_back, **in_the_call):
+    """Two tools, and a hook that waits for `pay` only once it is `released`."""
+    started = threading.Event()
 
     @tool
-    def pay_by_post():
+    def post():
         """Pay another way."""
         made.append("post")
 
@@ -89,11 +89,18 @@ def test_so_does_one_that_is_left_running(run, falls_back):
         future = pool.submit(contextvars.copy_context().run, handler, request)
         started.wait(WAIT)
         if falls_back and not released.is_set():
-            return handler(request.override(tool=pay_by_post))
+            return handler(request.override(tool=post, tool_call=request.tool_call | in_the_call))
         return future.result(WAIT if released.is_set() else 0)
 
+    return pay, post, in_time
+
+
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_so_does_one_that_is_left_running(run, falls_back):
+    made, released, pool = [], threading.Event(), ThreadPoolExecutor(1)
+    pay, _, in_time = leaving_pay_running(pool, made, released, falls_back)
     agent = create_plan_agent(None, [pay], middleware=[in_time], at_most_once=["pay"], **saved())
-    with ThreadPoolExecutor(1) as pool:
+    with pool:
         out = run(agent, given(call("a", "pay")))
         released.set()
         assert [name for name, _ in requests(out)] == ["unknown_outcome"]
@@ -183,30 +190,11 @@ def test_an_owner_that_cannot_pause_fails_there(run, then):
 @pytest.mark.parametrize("run", ["sync"], indirect=True)
 @pytest.mark.parametrize("falls_back", [False, True])
 def test_a_call_that_an_owners_hook_leaves_running_pauses_the_run(run, falls_back):
-    made, started, released = [], threading.Event(), threading.Event()
-
-    def post():
-        """Pay another way."""
-        made.append("post")
-
-    def pay():
-        """Pay."""
-        made.append("pay")
-        started.set()
-        released.wait(WAIT)
-        return "paid"
-
-    @wrap_tool_call
-    def in_time(request, handler):
-        future = pool.submit(contextvars.copy_context().run, handler, request)
-        started.wait(WAIT)
-        if falls_back and not released.is_set():
-            return handler(request.override(tool=tool(post), tool_call=request.tool_call | {"name": "post"}))
-        return future.result(WAIT if released.is_set() else 0)
-
+    made, released, pool = [], threading.Event(), ThreadPoolExecutor(1)
+    pay, post, in_time = leaving_pay_running(pool, made, released, falls_back, name="post")
     clerk = create_agent(ScriptedModel([tool_call("pay"), "Paid."]), [pay, post], middleware=[in_time])
     agent = create_plan_agent(None, [pay], agents={"clerk": clerk}, at_most_once=["pay"], **saved())
-    with ThreadPoolExecutor(1) as pool:
+    with pool:
         out = run(agent, JOB)
         released.set()
         assert [name for name, _ in requests(out)] == ["unknown_outcome"]
