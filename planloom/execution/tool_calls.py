@@ -123,13 +123,16 @@ async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerpr
 async def unless_restated(
     batch: Batch, scope: Scope, task: TaskRecord, key: str, work: Work[Outcome]
 ) -> Outcome:
-    """Ask a model or an owner, unless a program that this one restates has had the reply.
+    """Ask a model or an owner, unless a program that this one may be restating has had the reply.
 
     Asked again, an owner would act again, and other words from a model would make each call after it a new one.
     """
     path = scope.path(task)
     top = _top_task(batch, path)
-    wanted = Wanted(key=key, site=path, top=top, own=task["calls"], is_written=True, has_side_effects=False)
+    only_words = not (task["owner"] or task["tools"])
+    wanted = Wanted(
+        key, path, top, task["calls"], is_written=True, has_side_effects=False, only_words=only_words
+    )
     same = (await _earlier_calls(batch)).take(wanted) if _may_repeat(batch, top) else None
     outcome = await work() if same is None else _reuse(same)
     if status_of(outcome) == "completed" and not _edits_the_plan(outcome):

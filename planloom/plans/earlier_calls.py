@@ -194,6 +194,8 @@ class Wanted:
     is_written: bool
     """Whether the plan spelled it out, as against a model choosing it while the task ran."""
     has_side_effects: bool
+    only_words: bool = False
+    """Whether it is an `ask` with no tools. Other words would make each call that had used its reply a new one."""
 
 
 class EarlierCalls:
@@ -216,7 +218,10 @@ class EarlierCalls:
         self._lock = threading.Lock()
         self._positions = Positions(tasks)
         self._made_at: dict[Position, set[str]] = {}
+        self._plans_that_acted: set[int] = set()
         for path, part in walk(tasks):
+            made = (entry for entry in part["calls"] if "keys" in entry and entry.get("tool", part["tool"]))
+            self._plans_that_acted.update(entry["plan"] for entry in made)
             if part["calls"] and (position := self._positions.at(path)):
                 self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
         starts: dict[str, _Start] = {}
@@ -325,6 +330,7 @@ class EarlierCalls:
             is_restated = (
                 is_family
                 or is_spare
+                or (wanted.only_words and start.last_plan in self._plans_that_acted)
                 or (isinstance(restates, int) and start.last_plan >= restates)
                 or (is_redone and start.last_plan == start.had_failed_in)
             )

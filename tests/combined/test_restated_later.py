@@ -42,3 +42,14 @@ def test_unless_the_model_makes_a_call_that_may_have_changed_something(run):
 def test_a_json_plan_gets_the_results_of_the_program_that_it_mends(run):
     mended = plan(call("a", "echo", value="order"), call("b", "echo", value="tell"))
     assert echoed(run, BROKEN, mended) == ["order", "tell"]
+
+
+@pytest.mark.parametrize(
+    ("asking", "sent"),
+    [("ask('Write')", ["Hello."]), ("ask('Write', tools=[add])", ["Hello.", "Hi."])],
+)
+def test_a_finished_stage_that_is_restated_keeps_its_words_unless_they_may_rest_on_a_tool(run, asking, sent):
+    stage = program(f"print(echo({asking}))")
+    again = [program(f"print(echo({asking}), add(1, 2))"), *sent[1:]]
+    options = {"echo": ToolOptions(side_effects=True)}
+    assert echoed(run, stage, "Hello.", *again, tool_options=options) == sent
