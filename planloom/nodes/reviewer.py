@@ -3,7 +3,8 @@
 from planloom.execution.recovery import keeping_failures
 from planloom.execution.saved import passed_over
 from planloom.models.asking import UnusableReplyError
-from planloom.models.next_step import Ending, NextStep, Proposal, Verdict, split_answer
+from planloom.models.endings import split_answer
+from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
 from planloom.nodes.commit import announce, ended_with, failures_if_dropped, revision_rules
 from planloom.programs.record import is_background, wording_tasks

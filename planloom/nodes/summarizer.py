@@ -16,7 +16,7 @@ from planloom.execution.saved import passed_over
 from planloom.models import prompts
 from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask
-from planloom.models.next_step import answer_so_far, check_is_no_plan, split_answer
+from planloom.models.endings import answer_so_far, check_is_no_plan, split_answer
 from planloom.nodes.call_effects import apply_effects
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
