@@ -6,7 +6,14 @@ from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, status_of
-from planloom.plans.earlier_calls import CallRecord, completed_in, is_same_call, plan_of
+from planloom.plans.earlier_calls import (
+    DROPPED_IN,
+    CallRecord,
+    completed_in,
+    family_of,
+    is_same_call,
+    plan_of,
+)
 from planloom.plans.handover import own_work
 from planloom.plans.recorded_calls import (
     OWED,
@@ -56,13 +63,15 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
     after, owed = patched(task, outcome["patch"]), act_owed_by(task)
     if not (owed or failures_in(after)):
         return {}
-    known, plan = known_side_effects(batch.settings), plan_of(batch.scope.records[top_id(path)])
+    top = batch.scope.records[top_id(path)]
+    known, plan = known_side_effects(batch.settings), plan_of(top)
     this_try, has_completed = after | {"usage": outcome.get("spent", {})}, status_of(outcome) == "completed"
     is_excused = has_completed and owed is not None and owed["work"] != own_work(task)
     # A half-done try that a revision has kept goes on under a later plan than its parts failed in.
     failed_in = {at: _last_plan_in(part, plan) for at, part in failures_in(task) if owed}
     if owed and (
         is_excused
+        or _was_replaced(batch, top, owed)
         or _has_acted(this_try, _made_before(batch, owed, plan), known)
         or _were_made(batch, owed, known)
     ):
@@ -86,6 +95,15 @@ def _is_a_step_or_owner(task: TaskRecord) -> bool:
 
 def _last_plan_in(part: TaskRecord, default: int) -> int:
     return int(max((call["plan"] for call in part["calls"] if "plan" in call), default=default))
+
+
+def _was_replaced(batch: Batch, top: TaskRecord, owed: CallRecord) -> bool:
+    """Whether the act is owed only by way of a task that a plan dropped, and made a call in place of."""
+    family = [one for one in batch.scope.records.values() if family_of(one) == family_of(top)]
+    retried = {one["retry_of"] for one in family}
+    dropped = (one for one in family if one["listing"].get(DROPPED_IN, 0) > plan_of(one))
+    replaced = (one for one in dropped if one["status"] == "deleted" and one["id"] not in retried)
+    return any(act_owed_by(part) == owed for _, part in walk(replaced))
 
 
 def _made_before(batch: Batch, owed: CallRecord, plan: int) -> set[str]:

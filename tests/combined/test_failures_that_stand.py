@@ -612,3 +612,18 @@ def test_unless_the_task_that_it_waits_for_makes_that_very_call(run, text, statu
     again = plan(call("x", "send", text=text), STEP | {"blocked_by": ["x"]})
     post = Post(plan(STEP), SENDS, "FAILED: down", again, "Sent.", side_effects=True)
     assert (run(post.agent, GOAL)["status"], post.sent) == (status, [text])
+
+
+@pytest.mark.parametrize(
+    ("task", "first", "idle"),
+    [
+        (STEP | {"for_each": [1]}, [SENDS, "FAILED: down"], "Sent."),
+        (PLANNED, [plan(call("a", "send", text=1))], plan(LOOK)),
+    ],
+    ids=["item", "planned"],
+)
+@pytest.mark.parametrize("between", [call("x", "send", text=2), LOOK], ids=["act", "look-up"])
+@pytest.mark.parametrize("name", [{}, {"id": "again"}])
+def test_a_task_that_is_listed_again_owes_nothing_once_it_was_replaced(run, task, first, idle, between, name):
+    post = Post(plan(task), *first, plan(between), plan(task | name), idle, side_effects=True)
+    assert (run(post.agent, GOAL)["status"] == "completed") == (between is not LOOK)
