@@ -1,5 +1,6 @@
 """Which of an agent's tools and owners may act, and whether a model that took up a failed act again has acted."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
@@ -12,6 +13,7 @@ from planloom.plans.earlier_calls import (
     completed_in,
     family_of,
     is_same_call,
+    last_plan,
     plan_of,
 )
 from planloom.plans.handover import own_work
@@ -19,9 +21,9 @@ from planloom.plans.recorded_calls import (
     OWED,
     SideEffects,
     act_owed_by,
-    all_acts,
+    acts_of,
     as_owner,
-    calls_with,
+    digests_of,
     owner_may_have_acted,
     was_to_act,
 )
@@ -73,7 +75,7 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
         is_excused
         or _was_replaced(batch, top, owed)
         or _has_acted(this_try, _made_before(batch, owed, plan), known)
-        or _were_made(batch, owed, known)
+        or _were_made(batch, this_try, owed, known)
     ):
         owed = None
     patch: Patch = {}
@@ -81,7 +83,7 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
         part for at, part in failures_in(after) if _failed_to_act(part, failed_in.get(at, plan), known)
     ]:
         made = [call["id"] for call in completed_in(after)] + [part["digest"] for part in _delegated(after)]
-        lost = [work for work, _ in all_acts(due, "failed", known)]
+        lost = [work for part in due for work in acts_of(part | {"tool": None}, "failed", known) or [None]]
         owed = {"id": OWED, "plan": plan, "work": own_work(task), "after": made, "failed": lost}
     elif owed and has_completed:
         patch = failed(_DID_NOT_ACT)["patch"]
@@ -108,9 +110,12 @@ def _was_replaced(batch: Batch, top: TaskRecord, owed: CallRecord) -> bool:
 
 def _made_before(batch: Batch, owed: CallRecord, plan: int) -> set[str]:
     """The calls that cannot be the act: the task's own until it failed, and any other task's until that plan ended."""
-    until = min(owed["plan"], plan - 1)
-    calls = (call for _, part in walk(batch.scope.records.values()) for call in part["calls"])
-    return {*owed["after"], *(call["id"] for call in calls if "keys" in call and call["plan"] <= until)}
+    return {*owed["after"], *_made_until(batch.scope.records.values(), min(owed["plan"], plan - 1))}
+
+
+def _made_until(tasks: Iterable[TaskRecord], plan: int) -> set[str]:
+    calls = (call for _, part in walk(tasks) for call in part["calls"])
+    return {call["id"] for call in calls if "keys" in call and call["plan"] <= plan}
 
 
 def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
@@ -121,15 +126,17 @@ def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
     )
 
 
-def _were_made(batch: Batch, owed: CallRecord, known: SideEffects) -> bool:
-    """Whether other tasks have since completed the very calls that failed."""
-    if not owed["failed"] or None in owed["failed"]:
-        return False
-    later = (
-        one for one in batch.scope.records.values() if batch.turn.holds(one) and plan_of(one) > owed["plan"]
-    )
-    made = {work for work, _ in all_acts(calls_with(later, "completed"), "completed", known)}
-    return made.issuperset(owed["failed"])
+def _were_made(batch: Batch, this_try: TaskRecord, owed: CallRecord, known: SideEffects) -> bool:
+    """Whether the very calls that failed have since been made. A task that was written beside them makes its own."""
+    tasks = [one for one in batch.scope.records.values() if batch.turn.holds(one)]
+    beside = (one for one in tasks if one["listing"].get("written", plan_of(one)) <= owed["plan"])
+    others = _made_until(tasks, owed["plan"]) | _made_until(beside, last_plan(tasks))
+    made: set[str | None] = set()
+    for _, part in walk([*tasks, this_try]):
+        if new := [call for call in part["calls"] if "keys" in call and call["id"] not in others]:
+            made.update(acts_of(part | {"tool": None, "calls": new}, "completed", known))
+            made.update(digests_of(part) if part["status"] == "completed" else ())
+    return bool(owed["failed"]) and None not in owed["failed"] and made.issuperset(owed["failed"])
 
 
 def _delegated(task: TaskRecord) -> list[TaskRecord]:

@@ -627,3 +627,16 @@ def test_unless_the_task_that_it_waits_for_makes_that_very_call(run, text, statu
 def test_a_task_that_is_listed_again_owes_nothing_once_it_was_replaced(run, task, first, idle, between, name):
     post = Post(plan(task), *first, plan(between), plan(task | name), idle, side_effects=True)
     assert (run(post.agent, GOAL)["status"] == "completed") == (between is not LOOK)
+
+
+class TestAnEqualCallSettlesNothing:
+    def test_if_it_had_completed_beside_the_failed_one(self, run):
+        twice = plan(call("a", "send", text=1), call("b", "send", text=1))
+        post = Post(plan(PLANNED), twice, plan(PLANNED), plan(LOOK), side_effects=True, max_concurrency=1)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [1])
+
+    def test_nor_if_it_retries_another_failure(self, run):
+        other = call("e", "send", text=1)
+        again = plan(other, STEP | {"blocked_by": ["e"]})
+        post = Post(plan(other, STEP), SENDS, "FAILED: down", again, "Sent.", down=[1, 1], side_effects=True)
+        assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [1])
