@@ -74,7 +74,7 @@ def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcom
     if owed and (
         is_excused
         or _was_replaced(batch, top, owed)
-        or _has_acted(this_try, _made_before(batch, owed, plan), known)
+        or _has_acted(this_try, _made_before(batch, top, owed), known)
         or _were_made(batch, this_try, owed, known)
     ):
         owed = None
@@ -108,9 +108,11 @@ def _was_replaced(batch: Batch, top: TaskRecord, owed: CallRecord) -> bool:
     return any(act_owed_by(part) == owed for _, part in walk(replaced))
 
 
-def _made_before(batch: Batch, owed: CallRecord, plan: int) -> set[str]:
-    """The calls that cannot be the act: the task's own until it failed, and any other task's until that plan ended."""
-    return {*owed["after"], *_made_until(batch.scope.records.values(), min(owed["plan"], plan - 1))}
+def _made_before(batch: Batch, top: TaskRecord, owed: CallRecord) -> set[str]:
+    """The calls that cannot be the act: the task's own until it failed, and any other task's under an earlier plan."""
+    tasks, last = list(batch.scope.records.values()), plan_of(top) - 1
+    others = (one for one in tasks if family_of(one) != family_of(top))
+    return {*owed["after"], *_made_until(tasks, min(owed["plan"], last)), *_made_until(others, last)}
 
 
 def _made_until(tasks: Iterable[TaskRecord], plan: int) -> set[str]:

@@ -640,3 +640,19 @@ class TestAnEqualCallSettlesNothing:
         again = plan(other, STEP | {"blocked_by": ["e"]})
         post = Post(plan(other, STEP), SENDS, "FAILED: down", again, "Sent.", down=[1, 1], side_effects=True)
         assert (run(post.agent, GOAL)["status"], post.sent) == ("partial", [1])
+
+
+@pytest.mark.parametrize("kind", ["step", "item", "tool", "planned"])
+@pytest.mark.parametrize("output", [{}, {"output": {"type": "object"}}])
+@pytest.mark.parametrize(("text", "status"), [(0, "partial"), (1, "completed")])
+def test_a_call_of_a_plan_in_between_is_the_act_only_if_it_is_the_failed_one(run, kind, output, text, status):
+    task = {"step": STEP, "item": STEP | {"for_each": [1]}, "tool": STEP | {"tool": "send"}}.get(
+        kind, PLANNED
+    )
+    first, third = [SENDS, "FAILED: down"], [tool_call("send", text=text), "ANSWER: Sent."]
+    if task is PLANNED:
+        first, third = ([plan(call("a", "send", text=one))] for one in (1, text))
+    broken = call("part", "echo", value="${x.missing}")
+    between = plan(call("x", "send", text=text) | output, broken, task | {"blocked_by": ["part"]})
+    post = Post(plan(task), *first, between, plan(task, LOOK), *third, side_effects=True)
+    assert (run(post.agent, GOAL)["status"], post.sent) == (status, [text])
