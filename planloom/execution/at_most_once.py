@@ -120,6 +120,7 @@ async def once(
     invoke: Invoke,
     writes: list[dict[str, Any]],
     unended: Unended,
+    branch: dict[str, str] | None = None,
 ) -> Returned:
     """Make the call unless it was started before in this turn.
 
@@ -128,7 +129,7 @@ async def once(
     put there from its mark.
     """
     marks = marks_for(batch, driver, call, tool, look)
-    new = marks.new
+    new = marks.new = dataclasses.replace(marks.new, branch=branch or {})
     async with batch.lock_for(new.call).hold(driver):
         last = await marks.claim()
         if last.call != new.call and _is_on_record(batch, call, last):
@@ -173,7 +174,9 @@ def _unless_it_waits(batch: Batch, last: Mark, new: Mark) -> Mark:
     keepers, own = _batch_keys(batch, new.tool)
     if keepers not in last.paused_in:
         return dataclasses.replace(last, state="started") if last.paused_in else last
-    if last.site != new.site or new.call in batch.paused_calls:
+    # An owner's equal calls share a site, and on resume either may come first. One that starts afresh has new steps.
+    is_beside = any(last.branch.get(step, part) != part for step, part in new.branch.items())
+    if is_beside or last.site != new.site or new.call in batch.paused_calls:
         # A nested agent's next batch would start at once, unless the pause is its own.
         raise EqualCallPausedError if own in last.paused_in else ToolException(NOT_BESIDE_AN_EQUAL_CALL)
     return last

@@ -45,6 +45,8 @@ class Mark:
     starts: int = 0
     paused_in: list[str] = field(default_factory=list)
     """While the call is paused midway, the keys of the batch that keeps the mark and of the caller's own."""
+    branch: dict[str, str] = field(default_factory=dict)
+    """For a call in an owner's tool node, by the step of each graph around it, the part of that step that made it."""
     error: str = ""
     result: Any = None
     text: str | None = None

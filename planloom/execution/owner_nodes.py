@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
@@ -23,7 +25,7 @@ from planloom.calls.functions import SCHEMA_LOCK
 from planloom.calls.iterators import Look, with_lists
 from planloom.execution.owner_calls import OwnTool
 from planloom.execution.owner_guard import OwnerGuard, admitted
-from planloom.execution.owner_once import call_once
+from planloom.execution.owner_once import ModelsCall, call_once
 from planloom.execution.owner_outputs import reply_from, reply_with, result_in, with_edit
 from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Deny
 from planloom.execution.saved_errors import saved_with_its_error
@@ -77,11 +79,12 @@ class GuardedNodes:
         place = (node_run(), f"{call['name']} {call['id']} {call['args']}")
         self._tries[place] += 1  # The node's own wrapper may try a call again.
         position = int(digest(place[1], self._tries[place])[:8], 16)
+        node = node_run(), get_config()
 
         async def work() -> Any:
             # The first release saved a tool's own progress under the node, and that must be found again.
             own = request if self._guard.batch.turn.began_at is None else in_running_task(request)
-            return await self._in_tool_node(own, driver, execute, node=place[0])
+            return await self._in_tool_node(own, driver, execute, node)
 
         return await saved_with_its_error(position, call["name"], work, driver)
 
@@ -110,9 +113,13 @@ class GuardedNodes:
             raise
 
     async def _in_tool_node(
-        self, request: ToolCallRequest, driver: Driver, execute: Execute, node: str | None = None
+        self,
+        request: ToolCallRequest,
+        driver: Driver,
+        execute: Execute,
+        node: tuple[str, RunnableConfig] | None = None,
     ) -> Any:
-        """`node` names the tool node's run, if this call is saved apart from it."""
+        """`node` is the tool node's run and its config, if this call is saved apart from it."""
         call = request.tool_call
         tool = self._guard.guarded_tools.get(call["name"])
         is_declared = _is_declared(request)
@@ -138,9 +145,10 @@ class GuardedNodes:
         if tool is not None:
             # The runtime keeps the id that the model gave, whatever id middleware puts on the call.
             models_id = getattr(request.runtime, "tool_call_id", call["id"])
-            origin = digest(node or node_run(), tool.name, models_id)
+            run, config = node or (node_run(), get_config())
+            made_of = ModelsCall(digest(run, tool.name, models_id), config)
             as_output = functools.partial(reply_with, reply)
-            around = functools.partial(call_once, self._guard, tool, look, driver, as_output, origin=origin)
+            around = functools.partial(call_once, self._guard, tool, look, driver, as_output, made_of=made_of)
             # Once an error is text, nobody can tell whether the call acted.
             worded = reply if self._guard.keeper_of(tool.name) else None
             wrapped: Any = WrappedTool(request.tool, around, worded)

@@ -2,12 +2,15 @@
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException
 
 from planloom.adapter.interrupts import uncounted_call
+from planloom.adapter.run_config import checkpoints_above
 from planloom.adapter.task_calls import start_at
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
@@ -36,6 +39,24 @@ from planloom.tasks.values import digest
 Invoke = Callable[[], Coroutine[Any, Any, Any]]
 
 
+class ModelsCall(NamedTuple):
+    """The call by an owner's model that middleware made the running one of."""
+
+    name: str
+    """It stays the same when the owner resumes."""
+    node: RunnableConfig
+    """The config of the tool node that runs it."""
+
+    @property
+    def branch(self) -> dict[str, str]:
+        graphs = checkpoints_above(self.node)
+        parts = [
+            inner.removeprefix(outer).lstrip("|").partition("|")[0]
+            for (outer, _), (inner, _) in itertools.pairwise(graphs)
+        ]
+        return {step: part for (_, step), part in zip(graphs, [*parts, self.name], strict=True)}
+
+
 async def call_once(
     guard: OwnerGuard,
     tool: PreparedTool,
@@ -43,12 +64,12 @@ async def call_once(
     driver: Driver,
     as_output: Callable[[Returned], Any],
     invoke: Invoke,
-    origin: str | None = None,
+    made_of: ModelsCall | None = None,
 ) -> Any:
     """Make the call, or give `as_output` of its known result if `at_most_once` says that it has been made.
 
-    `origin` names the model's call that middleware made this one of. If that paused on an unknown outcome, a new
-    call may be the same one with a fresh id or time. So it starts only if a person lets that one run again.
+    If the call that it is `made_of` paused on an unknown outcome, a new call may be the same one with a fresh id or
+    time. So it starts only if a person lets that one run again.
     """
     if (keeper := guard.keeper_of(tool.name)) is None:
         return await invoke()
@@ -61,7 +82,7 @@ async def call_once(
     batch, own_place = copy.copy(keeper.batch), f"#{digest(look.unmasked)}"
     # A keeper that is an owner itself knows its tasks without the path to it.
     task = full({"id": guard.path.removeprefix(f"{keeper.above.path}/" if keeper.above else "")})
-    origin = origin or own_place
+    origin, branch = (made_of.name, made_of.branch) if made_of else (own_place, None)
     places = [place for of, place in sorted(guard.questions.was_unknown_at) if of == origin]
     if own_place in places:
         guard.questions.was_unknown_at.discard((origin, own_place))
@@ -86,7 +107,9 @@ async def call_once(
         place = places.pop(0) if places else own_place
         here = Call(batch.scope, task, tool.name, look.seen, place)
         try:
-            known = await once(batch, driver, here, tool, look, call, writes=[], unended=unended)
+            known = await once(
+                batch, driver, here, tool, look, call, writes=[], unended=unended, branch=branch
+            )
         except UnknownOutcomeError as unknown:
             request = unknown.request
         except EqualCallPausedError:  # An owner cannot be left for a later batch.

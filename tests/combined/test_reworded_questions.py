@@ -1,14 +1,17 @@
 """A newer MCP server goes on from its last round, and a saved answer is for the question that was shown."""
 
+import asyncio
 import itertools
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
@@ -16,7 +19,8 @@ from langgraph.store.memory import InMemoryStore
 from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from planloom.tools.mcp import mcp_tools
-from tests.support.harness import call, given, results
+from tests.combined.test_outside_code import JOB, saved
+from tests.support.harness import WAIT, call, given, results
 
 pytestmark = pytest.mark.slow
 
@@ -188,6 +192,65 @@ def test_an_owner_starts_no_equal_call_meanwhile(run, tools, folder, made_by):
     ]
     accept_each(run, agent, run(agent, given(*jobs)), "pay?", "print?", "send?")
     assert acts(folder) == ACTS
+
+
+@pytest.mark.parametrize("made_by", ["one reply", "tool node", "branches"])
+def test_nor_one_that_is_approved_meanwhile_and_overtakes_the_first(run, tools, folder, made_by):
+    held, has_ended = [], threading.Event()
+
+    class InTurn(AgentMiddleware):
+        """Holds the call that has reached the server until the other has had its turn."""
+
+        def wrap_tool_call(self, request, handler):
+            name = request.tool_call["id"]
+            if name in held:
+                has_ended.wait(WAIT)
+            try:
+                return handler(request)
+            except GraphInterrupt as pause:
+                if "requests" in pause.args[0][0].value:
+                    held.append(name)
+                raise
+            finally:
+                has_ended.set()
+
+        async def awrap_tool_call(self, request, handler):
+            def blocking(changed):
+                return asyncio.run_coroutine_threadsafe(handler(changed), loop).result()
+
+            loop = asyncio.get_running_loop()
+            return await asyncio.to_thread(self.wrap_tool_call, request, blocking)
+
+    def booking(names):
+        return AIMessage("", tool_calls=[{"name": "book", "args": {}, "id": name} for name in names])
+
+    def booker(names):
+        model = ScriptedModel(lambda made: "Over." if made.messages[-1].type == "tool" else booking(names))
+        return create_agent(model, tools, middleware=[InTurn()])
+
+    graph, hooks = StateGraph(MessagesState), InTurn()
+    if made_by == "branches":
+        for name in "ab":
+            graph.add_node(name, booker(name)).add_edge(START, name)
+    else:
+        steps = [
+            ("ask", lambda _: {"messages": [booking("ab")]}),
+            (
+                "tools",
+                ToolNode(tools, wrap_tool_call=hooks.wrap_tool_call, awrap_tool_call=hooks.awrap_tool_call),
+            ),
+            ("say", lambda _: {"messages": [AIMessage("Over.")]}),
+        ]
+        graph.add_sequence(steps).add_edge(START, "ask")
+    clerk = booker("ab") if made_by == "one reply" else graph.compile()
+    guards = {"at_most_once": ["book"], "interrupt_on": {"book": True}}
+    agent = create_plan_agent(None, tools, agents={"clerk": clerk}, **guards, **saved())
+    pauses = run(agent, JOB)["__interrupt__"]
+    for pause in pauses:
+        has_ended.clear()
+        out = run.resume(agent, {pause.id: {"decisions": [{"type": "approve"}]}})
+    out = accept_each(run, agent, out, "pay?", "print?", "send?")
+    assert (out["status"], acts(folder)) == ("completed", ACTS)
 
 
 def test_a_resume_with_no_answer_sends_nothing(run, tools, folder):
