@@ -7,7 +7,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
+from langgraph.config import get_config
 
 from planloom.adapter.interrupts import uncounted_call
 from planloom.adapter.run_config import checkpoints_above
@@ -100,7 +102,7 @@ async def call_once(
             if not can_pause:
                 raise _cannot_ask(guard, tool)
             guard.questions.unknown_at.add((origin, own_place))
-            await _settle(guard, tool, request, driver)
+            await _settle(guard, tool, request, driver, made_of)
 
     check_after_middleware(ask_if_unended)
     while True:
@@ -129,7 +131,7 @@ async def call_once(
         # Once the task has failed nobody is asked, or two refused calls in one node would take turns for ever.
         unanswered = {"type": "reject"} if guard.has_failed else None
         given = None if is_own else (guard.questions.just_decided(request) or unanswered)
-        decision = given or await _settle(guard, tool, request, driver)
+        decision = given or await _settle(guard, tool, request, driver, made_of)
         guard.questions.unknown_at.discard(waiting)
         if is_own:
             places = []
@@ -151,12 +153,22 @@ def _cannot_ask(guard: OwnerGuard, tool: PreparedTool) -> CallDeniedError:
     return CallDeniedError(guard.denied.reason, guard.denied.cause)
 
 
-async def _settle(guard: OwnerGuard, tool: PreparedTool, request: Request, driver: Driver) -> Decision:
-    """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave."""
+async def _settle(
+    guard: OwnerGuard, tool: PreparedTool, request: Request, driver: Driver, made_of: ModelsCall | None
+) -> Decision:
+    """Each question has a saved call of its own. A resume replays answers in order, and would reuse a leave.
+
+    It belongs to the tool node, so that it has one id whether the call asks or the end of a hook around it does.
+    """
 
     async def ask() -> Decision:
         return guard.ask(tool, request, is_saved=True)
 
-    position = int(digest(request["key"])[:8], 16)
-    with uncounted_call():  # A later resume does not ask, and must number the tool's `@task` calls alike.
-        return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+    name, node = made_of or ("", get_config())
+    position = int(digest(request["key"], name)[:8], 16)
+    token = var_child_runnable_config.set(node)
+    try:
+        with uncounted_call():  # A later resume does not ask, and must number the tool's `@task` calls alike.
+            return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
+    finally:
+        var_child_runnable_config.reset(token)

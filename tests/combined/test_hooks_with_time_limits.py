@@ -170,10 +170,8 @@ def test_so_does_one_that_an_owners_hook_cancels(run, kind, then, decisions, sta
     agent = clerk_with_a_time_limit(made, then, kind, slow_calls=len(decisions))
     out = run(agent, JOB)
     for decision in decisions:
-        # A bare tool node's call is saved apart from its hook, so on resume it asks again under its own id.
-        for _ in range(2 if kind == "graph" else 1):
-            assert [name for name, _ in requests(out)] == ["unknown_outcome"]
-            out = run.resume(agent, {"decisions": [decision]})
+        assert [name for name, _ in requests(out)] == ["unknown_outcome"]
+        out = run.resume(agent, {"decisions": [decision]})
     assert (out["status"], results(out).get("job"), made) == (status, result, ["rent"] * starts)
 
 
