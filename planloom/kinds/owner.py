@@ -60,10 +60,11 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     path = scope.path(task)
     form = structured.asks_for(task["output"]) if task["output"] is not None else None
     request = prompts.join(prompts.HOW_TO_GIVE_UP, brief(batch, scope, task), form)
-    counter, started = UsageCounter(batch.session.meter), None
     owner = task["owner"] or ""
     calls = await owner_calls(batch, path, owner)
-    guard = OwnerGuard(batch, path, owner, calls, await earlier_attempts(batch, path))
+    before = await earlier_attempts(batch, path)
+    guard = OwnerGuard(batch, path, owner, calls, before)
+    counter, started = UsageCounter(batch.session.meter, before[-1].get("paused", ()) if before else ()), None
     try:
         async with batch.slot(scope.urgency(task)):
             started = batch.started(path, task)
@@ -203,6 +204,7 @@ async def _save_attempt(
     times = {"started_at": started, "finished_at": time.time()}
     done: dict[str, list[Any]] = {
         "begun": counter.calls,
+        "paused": counter.paused,
         "decided": [*guard.refusals, *guard.edits],
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],
         "owner_calls": guard.calls.made,

@@ -12,6 +12,7 @@ from langchain_core.messages import (
     BaseMessage,
 )
 from langchain_core.outputs import LLMResult
+from langgraph.errors import GraphInterrupt
 
 from planloom.providers.usage import usage_of
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
@@ -25,13 +26,17 @@ class UsageCounter(BaseCallbackHandler):
     # Not `run_inline`: when an inline handler raises, LangChain leaves a coroutine that is never awaited.
     raise_error = True
 
-    def __init__(self, meter: Meter) -> None:
+    def __init__(self, meter: Meter, paused: Sequence[str]) -> None:
         self._meter = meter
         self._lock = threading.Lock()
         self._asked: dict[uuid.UUID, tuple[Sequence[BaseMessage], str | None]] = {}
         """The prompt and the model's name, for each call in flight."""
         self.spent: Usage = {}
         self.calls: list[str] = []
+        self.paused = list(paused)
+        """The tool of each call that has been counted and has paused. It starts again on resume, and is not new."""
+        self._to_resume = list(paused)
+        self._tools: dict[uuid.UUID, str] = {}
         self.stop: Stop | None = None
         self.model_errors: list[BaseException] = []
         self.has_last_reply_failed = False
@@ -59,9 +64,21 @@ class UsageCounter(BaseCallbackHandler):
         if metadata.get("langgraph_node") == "model":
             self._last_reply, self.has_last_reply_failed = run_id, False
 
-    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **kwargs: Any) -> None:
-        self._reserve("tool_calls")
-        self.calls.append(f"{serialized.get('name')}({shorten(input_str, 200)})")
+    def on_tool_start(
+        self, serialized: dict[str, Any], input_str: str, *, run_id: uuid.UUID, **kwargs: Any
+    ) -> None:
+        name = self._tools[run_id] = str(serialized.get("name"))
+        with self._lock:
+            if is_resumed := name in self._to_resume:
+                self._to_resume.remove(name)
+                self.paused.remove(name)
+        if not is_resumed:
+            self._reserve("tool_calls")
+        self.calls.append(f"{name}({shorten(input_str, 200)})")
+
+    def on_tool_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if isinstance(error, GraphInterrupt):
+            self.paused.append(self._tools[run_id])
 
     def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
         self.model_errors.append(error)

@@ -222,3 +222,30 @@ def test_a_handoff_passes_on_the_calls_that_its_program_made_before_it(run, paus
     out = run(graph, {"messages": "Go"})
     out = run.resume(graph, True) if pauses else out
     assert [message.text for message in out["messages"]] == ["Go", "", "a", "", "b", "", "Transferred"]
+
+
+@pytest.mark.parametrize("kind", ["agent", "nested"])
+@pytest.mark.parametrize(("limit", "status"), [(3, "completed"), (2, "failed")])
+def test_an_owners_call_is_counted_once_however_often_it_pauses(run, kind, limit, status):
+    def confirm():
+        """Ask twice."""
+        return [interrupt("Sure?"), interrupt("Really?")]
+
+    if kind == "agent":
+        replies = [tool_call("confirm"), tool_call("confirm"), tool_call("confirm"), "Done."]
+        clerk = langchain_agent(ScriptedModel(replies), [confirm])
+    else:
+        program = "```python\nconfirm()\nconfirm()\nanswer(confirm())\n```"
+        clerk = create_plan_agent(
+            ScriptedModel(planner=[program], summarizer=["Cut short."]),
+            [confirm],
+            review="failures",
+            max_concurrency=1,
+        )
+    agent = create_plan_agent(
+        None, [], agents={"clerk": clerk}, limits=Limits(max_tool_calls=limit), **saved()
+    )
+    out = run(agent, JOB)
+    while pauses := out.get("__interrupt__"):
+        out = run.resume(agent, {pauses[0].id: "yes"})
+    assert (statuses(out)["job"], out["usage"]["tool_calls"]) == (status, limit)
