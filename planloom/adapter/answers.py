@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config
 from langgraph.types import _interrupt_id, interrupt
+
+from planloom.adapter.run_config import as_current
 
 _SCRATCHPAD = "__pregel_scratchpad"
 _BY_ID = "__pregel_resume_map"
@@ -43,11 +44,8 @@ def answer_to(question: Any) -> tuple[Any, str]:
     index = run[_SCRATCHPAD].interrupt_counter()
     if index == len(run[_SCRATCHPAD].resume) - 1:
         drop_repeated_answer()
-    token = var_child_runnable_config.set(_with_scratchpad(config, interrupt_counter=iter([index]).__next__))
-    try:
+    with as_current(_with_scratchpad(config, interrupt_counter=iter([index]).__next__)):
         return interrupt(question), _interrupt_id(run["checkpoint_ns"], index)
-    finally:
-        var_child_runnable_config.reset(token)
 
 
 def answers_after(pause_id: str, newest: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from langchain_core.runnables.config import (
 )
 from langgraph.graph.message import push_message
 
-from planloom.adapter.state_access import as_current
+from planloom.adapter.run_config import as_current
 from planloom.adapter.stream_readers import only_readers, without_readers
 from planloom.runtime.driver import Driver
 from planloom.tasks.values import as_json

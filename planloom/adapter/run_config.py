@@ -1,8 +1,11 @@
 """Facts about the running graph that LangGraph keeps in a node's config."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
 from langgraph.runtime import Runtime
@@ -78,3 +81,13 @@ def node_run() -> str:
 def graph_run(config: RunnableConfig) -> str:
     """Likewise names this call of the node's graph, if that is a subgraph."""
     return str(config["configurable"].get("checkpoint_ns", "")).rpartition("|")[0]
+
+
+@contextlib.contextmanager
+def as_current(config: RunnableConfig) -> Iterator[None]:
+    """Within the block, `get_config()` gives this one."""
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)

@@ -5,12 +5,10 @@ A task runs inside the batch's private graph, which has none of the app's keys.
 Relies on: such code calls `configurable["__pregel_read"](key, fresh)` and `configurable["__pregel_send"](pairs)`.
 """
 
-import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import CONFIG_KEY_READ, CONFIG_KEY_SEND
 from langgraph.config import get_config
 
@@ -38,13 +36,3 @@ def with_state_access(
 def write_to_state(key: str, value: Any) -> None:
     """Write from inside a tool, whose output stays as it is."""
     get_config()["configurable"][CONFIG_KEY_SEND]([(key, value)])
-
-
-@contextlib.contextmanager
-def as_current(config: RunnableConfig) -> Iterator[None]:
-    """Within the block, `get_config()` gives this one."""
-    token = var_child_runnable_config.set(config)
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)

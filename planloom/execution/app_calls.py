@@ -11,7 +11,8 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 
 from planloom.adapter.call_events import CallEvents, heard_only_within
-from planloom.adapter.state_access import as_current, with_state_access
+from planloom.adapter.run_config import as_current
+from planloom.adapter.state_access import with_state_access
 from planloom.adapter.stream_readers import has_readers
 from planloom.calls.effects import POWERS, Effects, Powers, as_update, pack
 from planloom.calls.media import separate

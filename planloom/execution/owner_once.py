@@ -7,12 +7,11 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
 from langgraph.config import get_config
 
 from planloom.adapter.interrupts import uncounted_call
-from planloom.adapter.run_config import checkpoints_above
+from planloom.adapter.run_config import as_current, checkpoints_above
 from planloom.adapter.task_calls import start_at
 from planloom.calls.iterators import Look
 from planloom.calls.results import Returned
@@ -166,9 +165,6 @@ async def _settle(
 
     name, node = made_of or ("", get_config())
     position = int(digest(request["key"], name)[:8], 16)
-    token = var_child_runnable_config.set(node)
-    try:
-        with uncounted_call():  # A later resume does not ask, and must number the tool's `@task` calls alike.
-            return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))
-    finally:
-        var_child_runnable_config.reset(token)
+    # A later resume does not ask, and must number the tool's `@task` calls alike.
+    with as_current(node), uncounted_call():
+        return await driver.wait(start_at(position, approvals.UNKNOWN_OUTCOME, ask, driver))

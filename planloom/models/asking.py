@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
-from planloom.adapter.state_access import as_current
+from planloom.adapter.run_config import as_current
 from planloom.adapter.stream_readers import has_readers, without_readers
 from planloom.errors import PlanError, list_faults
 from planloom.models.hooked_call import HookedCall, Prompt, Split

@@ -11,7 +11,7 @@ from langgraph.config import get_config
 from langgraph.types import interrupt
 
 from planloom.adapter.answers import step_answered_above, with_bare_answer_for
-from planloom.adapter.state_access import as_current
+from planloom.adapter.run_config import as_current
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.policy import DELEGATION

@@ -9,7 +9,8 @@ from langchain_core.messages import AIMessage
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from planloom.adapter.state_access import as_current, with_state_access
+from planloom.adapter.run_config import as_current
+from planloom.adapter.state_access import with_state_access
 from planloom.adapter.task_calls import start_at
 from planloom.calls.effects import pack, unpack
 from planloom.calls.middleware import Hook, call_hook

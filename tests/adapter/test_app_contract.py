@@ -8,7 +8,8 @@ from langgraph.config import get_config
 from langgraph.graph import START, MessagesState, StateGraph
 
 from planloom.adapter.call_events import CallEvents, heard_only_within
-from planloom.adapter.state_access import as_current, with_state_access
+from planloom.adapter.run_config import as_current
+from planloom.adapter.state_access import with_state_access
 from planloom.runtime.node import SyncAsyncNode
 
 CALL = ToolCall(name="look", args={"at": "sky"}, id="c1")
