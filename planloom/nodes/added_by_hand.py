@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from planloom.plans.earlier_calls import ADDED_AFTER, running_plan
+from planloom.plans.redoing import places_taken, taken_out_of_redo
 from planloom.session.session import Session
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.links import repointed
@@ -13,10 +14,16 @@ def added_by_hand(session: Session) -> list[Patch]:
     """Such a task joins the turn and the running plan, so it repeats no call of an earlier one."""
     tasks, turn = current_tasks(session.state), session.turn
     added = [task for task in tasks if task["turn"] is None]
-    joined = {"turn": turn.number, "listing": {"plan": running_plan(tasks), ADDED_AFTER: turn.batches_ended}}
     kept = [task for task in added if task["status"] != "deleted"]  # The next plan may have dropped one.
     places = _taking_old_places(kept, tasks, turn.number) if kept else ()
-    return [*({"id": task["id"], **joined} for task in added), *places]
+    has_a_later_plan = session.state.get("revisions") or turn.stages > 1
+    listings = {} if has_a_later_plan else places_taken(taken_out_of_redo(tasks), kept)
+    running, when = {"plan": running_plan(tasks)}, {ADDED_AFTER: turn.batches_ended}
+    joined = (
+        {"id": task["id"], "turn": turn.number, "listing": listings.get(task["id"], running) | when}
+        for task in added
+    )
+    return [*joined, *places]
 
 
 def _taking_old_places(

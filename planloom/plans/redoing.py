@@ -14,13 +14,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from planloom.errors import InputError
-from planloom.plans.earlier_calls import awaits_redo, completed_in, plan_of
+from planloom.plans.earlier_calls import awaits_redo, completed_in, family_of, plan_of, was_taken_out
 from planloom.plans.nulls import superseded
 from planloom.programs.record import bindings, holds_variables, is_background, program_of
 from planloom.programs.values import ANSWER
 from planloom.tasks import edges
 from planloom.tasks.links import dependencies
-from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, as_planned, compact, walk
+from planloom.tasks.records import (
+    UNFINISHED,
+    Patch,
+    TaskRecord,
+    as_planned,
+    compact,
+    named,
+    walk,
+    work_digest,
+)
 from planloom.tasks.values import as_json
 
 
@@ -154,15 +163,44 @@ class Redo:
         return bool(self._replaced) or any(_answers(self._tasks[name]) for name in users)
 
 
-def still_redone(tasks: Iterable[TaskRecord], patches: Iterable[Patch]) -> list[Patch]:
-    """The patches of a person's edit, which leaves each task that `redo` has yet to run in the plan that it is from."""
-    listings = {task["id"]: task["listing"] for task in tasks if awaits_redo(task)}
+def still_redone(tasks: Sequence[TaskRecord], patches: Sequence[Patch]) -> list[Patch]:
+    """The patches of a person's edit, which leaves each task that `redo` has yet to run in the plan that it is from.
+
+    An edited program is compiled anew, so its statements stay together in a plan of their own.
+    """
+    waiting, known = {task["id"]: task for task in tasks if awaits_redo(task)}, {task["id"] for task in tasks}
+    gone = {patch["id"] for patch in patches if patch.get("status", "pending") not in UNFINISHED}
+    listings = {name: task["listing"] for name, task in waiting.items() if name not in gone} | places_taken(
+        [task for name, task in waiting.items() if name in gone],
+        [patch for patch in patches if patch["id"] not in known and "line" not in patch],
+    )
     return [
-        patch | {"listing": listings[patch["id"]]}
-        if patch["id"] in listings and patch.get("status", "pending") in UNFINISHED
-        else patch
-        for patch in patches
+        patch | {"listing": listings[patch["id"]]} if patch["id"] in listings else patch for patch in patches
     ]
+
+
+def taken_out_of_redo(tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The tasks that `redo` was to run and that were taken out, of the plans that it has not gone past."""
+    own = [task for task in tasks if "is_carried" not in task["listing"]]
+    reached = max((plan_of(task) for task in own if task["status"] in ("completed", "failed")), default=0)
+    return [task for task in own if was_taken_out(task) and task["listing"].get("redone_in", -1) >= reached]
+
+
+def places_taken(gone: Sequence[TaskRecord], added: Sequence[Patch]) -> dict[str, dict[str, Any]]:
+    """The `listing` of each task that a person added in place of a redone one, as if they had edited that one.
+
+    In any other plan it would make a call again that a retry shares with the task that it retries.
+    """
+    left, listings = list(gone), dict[str, dict[str, Any]]()
+    for likeness in (work_digest, lambda task: named([task], "tool", "owner")):
+        for task in (task for task in added if task["id"] not in listings):
+            if old := next((one for one in left if likeness(one) == likeness(task)), None):
+                left.remove(old)
+                failed = [
+                    task["id"] + path.removeprefix(old["id"]) for path in old["listing"].get("had_failed", ())
+                ]
+                listings[task["id"]] = old["listing"] | {"family": family_of(old), "had_failed": failed}
+    return listings
 
 
 def behind_an_earlier_plan(unfinished: Mapping[str, TaskRecord]) -> set[str]:

@@ -1,11 +1,11 @@
-"""A person edits the plan that `redo` puts up for approval."""
+"""A person edits the tasks before a `redo`, or the plan that it puts up for approval."""
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel
-from tests.support.harness import Spy, call, echo, plan
+from tests.support.harness import THREAD, Spy, call, echo, given, plan
 
 
 def pay(to: str) -> str:
@@ -50,3 +50,65 @@ class TestAnEditedRedo:
     def test_does_not_stand_in_for_another_failure(self, run, added):
         first = plan(call("a", "pay", to="ann"), call("b", "pay", to="nobody"))
         assert redone(run, [first, plan(call("e", "echo", value=2))], "a", added) == ("partial", ["ann"])
+
+
+class Payroll:
+    """A finished run of these plans. A payment to someone in `down` fails once."""
+
+    def __init__(self, run, plans, down=(), side_effects=True):
+        self.run, self.paid, self.down = run, [], list(down)
+
+        def pay(to: str):
+            if to in self.down:
+                self.down.remove(to)
+                raise ValueError("the bank is down")
+            self.paid.append(to)
+
+        replies = iter(plans)
+        self.agent = create_plan_agent(
+            ScriptedModel(lambda _: next(replies, "ANSWER: Done.")),
+            [pay, echo],
+            tool_options={"pay": ToolOptions(side_effects=side_effects)},
+            approve_plan=True,
+            checkpointer=InMemorySaver(),
+        )
+        self.finish(run(self.agent, {"messages": "Pay them."}))
+        self.paid.clear()
+
+    def finish(self, out):
+        while "__interrupt__" in out:
+            out = self.run.resume(self.agent, "yes")
+        return out["status"], sorted(self.paid)
+
+
+N = call("n", "echo", value="o")
+ALL = call("all", "pay", to="${item}${n}") | {"for_each": ["j", "b"]}
+BO = call("bo", "pay", to="b${n}")
+
+
+@pytest.mark.parametrize("side_effects", [True, None])
+@pytest.mark.parametrize("by_answer", [False, True])
+@pytest.mark.parametrize("renamed", [[ALL], [BO], [BO, ALL], [call("bo", "pay", to="bo")]])
+def test_a_task_that_is_renamed_in_a_redo_shares_its_call_with_the_retry(
+    run, renamed, by_answer, side_effects
+):
+    payroll = Payroll(run, [plan(N, ALL), plan(BO)], ["bo"], side_effects)
+    [shown] = run(payroll.agent, {"redo": "n"})["__interrupt__"][0].value["action_requests"]
+    old, new = [task["id"] for task in renamed], [task | {"id": f"{task['id']}_new"} for task in renamed]
+    if by_answer:
+        kept = [task for task in shown["args"]["tasks"] if task["id"] not in old]
+        out = run.resume(payroll.agent, {"type": "edit", "edited_action": {"args": {"tasks": kept + new}}})
+    else:
+        payroll.agent.update_state(THREAD, given(*({"id": name, "status": "deleted"} for name in old), *new))
+        out = run(payroll.agent, None)
+    assert payroll.finish(out) == ("completed", ["bo", "jo"])
+
+
+def test_a_task_that_is_added_once_a_later_plan_has_ended_the_redo_repeats_no_call(run):
+    first = plan(N, call("jo", "pay", to="j${n}"), BO, call("cy", "pay", to="cy") | {"blocked_by": ["bo"]})
+    payroll = Payroll(run, [first, "ANSWER: Done.", plan(call("al", "pay", to="al"))])
+    payroll.down.append("bo")
+    run(payroll.agent, {"redo": "n"})
+    run.resume(payroll.agent, "yes")
+    payroll.agent.update_state(THREAD, given(call("mine", "pay", to="jo")))
+    assert payroll.finish(run(payroll.agent, None))[1] == ["al", "jo"]
