@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from planloom.errors import InputError
-from planloom.plans.earlier_calls import completed_in, redone_listing
+from planloom.plans.earlier_calls import completed_in, redone_listing, was_taken_out
 from planloom.state.agent_state import AgentState
 from planloom.state.turn import Request
 from planloom.tasks import edges
@@ -143,7 +143,8 @@ def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> 
 def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch]:
     """Carry a turn's tasks into a new one, where `task_id` and what depends on it are pending again.
 
-    The tasks that those created are dropped, since running again creates what is needed now.
+    The tasks that those created are dropped, since running again creates what is needed now. One that a person
+    skipped stays so, unless it is `task_id`.
     """
     live = {task["id"]: task for task in tasks if task["status"] != "deleted"}
     if task_id not in live:
@@ -153,13 +154,14 @@ def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch
             raise InputError(
                 f"Task {task_id!r} waits for {name!r}, which is {live[name]['status']}. Redo that one."
             )
-    again = edges.downstream(edges.graph_of(live.values()), [task_id])
+    skipped = {name for name, task in live.items() if was_taken_out(task)} - {task_id}
+    again = edges.downstream(edges.graph_of(live.values()), [task_id]) - skipped
     created: set[str] = set()
     for name, task in live.items():  # A task stands after the one that created it.
         author = task["listing"].get("created_by")
         if name != task_id and (author in again or author in created):
             created.add(name)
-    again |= edges.downstream(edges.graph_of(live.values()), created)
+    again |= edges.downstream(edges.graph_of(live.values()), created) - skipped
 
     def carried(task: TaskRecord) -> Patch:
         if task["id"] in created:

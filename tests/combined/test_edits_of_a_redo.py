@@ -55,7 +55,7 @@ class TestAnEditedRedo:
 class Payroll:
     """A finished run of these plans. A payment to someone in `down` fails once."""
 
-    def __init__(self, run, plans, down=(), side_effects=True):
+    def __init__(self, run, plans, down=(), side_effects=True, edits=()):
         self.run, self.paid, self.down = run, [], list(down)
 
         def pay(to: str):
@@ -72,7 +72,10 @@ class Payroll:
             approve_plan=True,
             checkpointer=InMemorySaver(),
         )
-        self.finish(run(self.agent, {"messages": "Pay them."}))
+        out = run(self.agent, {"messages": "Pay them."})
+        if edits:
+            self.agent.update_state(THREAD, given(*edits))
+        self.finish(out)
         self.paid.clear()
 
     def finish(self, out):
@@ -112,3 +115,18 @@ def test_a_task_that_is_added_once_a_later_plan_has_ended_the_redo_repeats_no_ca
     run.resume(payroll.agent, "yes")
     payroll.agent.update_state(THREAD, given(call("mine", "pay", to="jo")))
     assert payroll.finish(run(payroll.agent, None))[1] == ["al", "jo"]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        plan(N, call("jo", "pay", to="j${n}"), BO, call("cy", "pay", to="cy") | {"blocked_by": ["bo"]}),
+        "```python\nn = echo('o')\npay('j' + n)\nbo = pay('b' + n)\npay('cy')\n```",
+    ],
+)
+def test_a_task_that_a_person_skipped_runs_only_in_a_redo_that_names_it(run, first):
+    payroll = Payroll(run, [first], edits=[{"id": "bo", "status": "skipped"}])
+    for _ in range(2):
+        assert payroll.finish(run(payroll.agent, {"redo": "n"})) == ("partial", ["jo"])
+        payroll.paid.clear()
+    assert payroll.finish(run(payroll.agent, {"redo": "bo"})) == ("completed", ["bo", "cy"])
