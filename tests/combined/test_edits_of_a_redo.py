@@ -109,12 +109,12 @@ def test_a_task_that_is_renamed_in_a_redo_shares_its_call_with_the_retry(
 
 def test_a_task_that_is_added_once_a_later_plan_has_ended_the_redo_repeats_no_call(run):
     first = plan(N, call("jo", "pay", to="j${n}"), BO, call("cy", "pay", to="cy") | {"blocked_by": ["bo"]})
-    payroll = Payroll(run, [first, "ANSWER: Done.", plan(call("al", "pay", to="al"))])
+    payroll = Payroll(run, [first, "ANSWER: Done.", plan(BO | {"id": "again"})])
     payroll.down.append("bo")
     run(payroll.agent, {"redo": "n"})
     run.resume(payroll.agent, "yes")
     payroll.agent.update_state(THREAD, given(call("mine", "pay", to="jo")))
-    assert payroll.finish(run(payroll.agent, None))[1] == ["al", "jo"]
+    assert payroll.finish(run(payroll.agent, None))[1] == ["bo", "jo"]
 
 
 @pytest.mark.parametrize(
