@@ -7,7 +7,7 @@ whatever would be refused is refused here, and callers who answer or resume take
 import contextlib
 import copy
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
 from langgraph.types import Command, Interrupt, StateSnapshot
@@ -15,16 +15,19 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from planloom.adapter.claims import Claim, Claims
 from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
+from planloom.errors import InputError
 from planloom.graphs.answer_edits import Note, save_lost_edit
 from planloom.graphs.answer_notes import handed_on
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.delivery import Delivery, session_at
 from planloom.graphs.edited_pauses import request_before_the_edit
+from planloom.graphs.entry import REDO
 from planloom.graphs.lease import lease, start_watching
 from planloom.nodes.planner import planner
 from planloom.planners.llm import LLMPlanner
 from planloom.session.settings import Settings
-from planloom.state.agent_state import AgentState, applied
+from planloom.state.admission import is_unfinished
+from planloom.state.agent_state import AgentState, applied, current_tasks
 
 _LOOK_AGAIN_SECONDS = 0.05
 
@@ -105,10 +108,15 @@ def _has_paused_again(last: Claim | None, snapshot: StateSnapshot) -> bool:
 
 
 async def _check_request(settings: Settings, arrival: Arrival) -> None:
-    """Rehearse the opening of the turn, up to where a planner would be asked, if there is a turn to lose."""
+    """Rehearse the opening of the turn, up to where a planner would be asked, if there is a turn to lose.
+
+    A redo has one even after a run's end: once it is saved, the thread counts as running, and none can follow it.
+    """
     snapshot = await _snapshot(arrival)
     if not snapshot.tasks:
-        return
+        if not (isinstance(arrival.given, Mapping) and REDO in arrival.given):
+            return
+        _check_nothing_waits(cast(AgentState, snapshot.values))
     if await save_lost_edit(arrival, await Claims(arrival.checkpoints).last_held()):
         snapshot = await _snapshot(arrival)
     rehearsal = copy.copy(settings)
@@ -120,6 +128,14 @@ async def _check_request(settings: Settings, arrival: Arrival) -> None:
     state = applied(session.state, with_app_input(settings, arrival.given))
     with contextlib.suppress(_RequestIsSoundError):
         await planner(dataclasses.replace(session, state=state))
+
+
+def _check_nothing_waits(ended: AgentState) -> None:
+    if left := next(filter(is_unfinished, current_tasks(ended)), None):
+        raise InputError(
+            f"An edit left task {left['id']!r} {left['status']} after the run had ended. Before you redo a "
+            "task, set that one's status to 'deleted', or to 'skipped' if you mean to redo it too."
+        )
 
 
 def _can_plan(settings: Settings) -> bool:

@@ -3,7 +3,7 @@
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from planloom import ToolOptions, create_plan_agent
+from planloom import InputError, ToolOptions, create_plan_agent, redo
 from planloom.testing import ScriptedModel
 from tests.support.harness import THREAD, Spy, call, echo, given, plan
 
@@ -130,3 +130,20 @@ def test_a_task_that_a_person_skipped_runs_only_in_a_redo_that_names_it(run, fir
         assert payroll.finish(run(payroll.agent, {"redo": "n"})) == ("partial", ["jo"])
         payroll.paid.clear()
     assert payroll.finish(run(payroll.agent, {"redo": "bo"})) == ("completed", ["bo", "cy"])
+
+
+@pytest.mark.parametrize("edit", [call("cy", "pay", to="cy"), {"id": "bo", "status": "pending"}])
+def test_a_redo_says_what_to_do_about_a_task_that_an_edit_left_in_a_finished_run(run, edit):
+    payroll = Payroll(run, [plan(N, call("jo", "pay", to="j${n}"), BO)])
+    payroll.agent.update_state(THREAD, given(edit))
+    with pytest.raises(InputError, match=f"task '{edit['id']}' pending after the run had ended.*'deleted'"):
+        run(payroll.agent, {"redo": "jo"})
+    payroll.agent.update_state(THREAD, given({"id": edit["id"], "status": "deleted"}))
+    assert payroll.finish(redo(payroll.agent, THREAD, "jo")) == ("completed", ["jo"])
+
+
+def test_a_refused_redo_leaves_a_finished_run_as_it_was(run):
+    payroll = Payroll(run, [plan(N, BO)])
+    with pytest.raises(InputError, match="no task 'typo'"):
+        run(payroll.agent, {"redo": "typo"})
+    assert payroll.finish(redo(payroll.agent, THREAD, "bo")) == ("completed", ["bo"])
