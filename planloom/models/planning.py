@@ -88,7 +88,7 @@ async def write_next_plan(session: Session, model: Any, rules: Rules) -> Proposa
 def _next_prompt(session: Session, model: Any) -> list[AnyMessage]:
     turn = session.turn
     reason = prompts.section("Why it needs revising", turn.review.reason_to_revise)
-    proposal = turn.review.proposal or {}
+    proposal = turn.review.proposal_for(current_tasks(session.state)) or {}
     suggested = prompts.section(
         "The reviewer suggests", proposal.get("program") or (proposal and as_json(proposal)) or None
     )

@@ -66,23 +66,13 @@ async def replanner(session: Session) -> Update:
 
 
 async def _next_plan(session: Session) -> Plan | Ending:
-    settings, proposal = session.settings, session.turn.review.proposal
+    settings, proposal = session.settings, session.turn.review.proposal_for(current_tasks(session.state))
     rules = revision_rules(settings, session.state)
-    if not (proposal is None or settings.makes_own_call("replanner", "reviewer") or _is_outdated(session)):
+    if not (proposal is None or settings.makes_own_call("replanner", "reviewer")):
         with contextlib.suppress(PlanError):  # It was sound, but the run has resumed with other tools.
             return checked_plan(proposal, rules, from_model=True)
     step = await write_next_plan(session, settings.models["replanner"], rules)
     return step if isinstance(step, Ending) else step.plan
-
-
-def _is_outdated(session: Session) -> bool:
-    """Whether an edit has brought work that the review may not have seen, and its plan would drop or overwrite.
-
-    A `Command(update=...)` takes no step of its own, so only the task that it adds shows it.
-    """
-    tasks = current_tasks(session.state)
-    is_changed = session.was_edited and session.turn.has_other_work(tasks)
-    return is_changed or any(task["turn"] is None for task in tasks)
 
 
 def _accepted(state: AgentState, plan: Plan | Ending) -> tuple[Revision, TurnChange]:

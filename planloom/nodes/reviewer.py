@@ -148,5 +148,5 @@ def _concluded(
         change |= turn.review.found_fault(work_built_on(state, turn.review.waiting))
     if isinstance(step, Proposal) and can_revise:
         written = step.written if isinstance(step.written, dict) else {"tasks": step.written}
-        change |= Review.proposed(written, as_stage=is_stage)
+        change |= Review.proposed(written, current_tasks(state), as_stage=is_stage)
     return change

@@ -528,10 +528,30 @@ def test_a_plan_that_waits_is_written_again_however_an_edit_brings_work(run, how
     assert [args["value"] for _, args in spy.calls] == [1, 3]
 
 
+@pytest.mark.parametrize("by_command", [False, True])
+@pytest.mark.parametrize("change", [{"status": "skipped"}, {"status": "deleted"}, {"args": {"value": 3}}])
+def test_a_plan_that_waits_does_not_undo_an_edit_of_a_task_that_it_lists(run, change, by_command):
+    later = after("t1", call("t2", "echo", value=2))
+    model = ScriptedModel(
+        planner=[plan(call("t1", "echo", value=1) | {"review": True}, later)],
+        reviewer=[plan(later, call("t3", "echo", value=0)), "ANSWER: Done."],
+        replanner=[program("echo(3)")],
+    )
+    spy = Spy(echo)
+    agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver())
+    run(agent, GOAL, interrupt_after=["reviewer"])
+    edit = given({"id": "t2"} | change)
+    if not by_command:
+        agent.update_state(THREAD, edit)
+    run(agent, Command(update=edit) if by_command else None)
+    assert [args["value"] for _, args in spy.calls] == [1, 3]
+    assert "The reviewer suggests" not in model.calls[2].text
+
+
 def test_a_review_that_restates_a_task_which_an_edit_added_runs_it_once(run):
     spy = Spy(echo)
     first = plan(call("a", "echo", value=1) | {"review": True})
-    model = ScriptedModel([first, program("echo(2)"), program("echo(2)"), "ANSWER: Done."])
+    model = ScriptedModel([first, program("echo(2)"), "ANSWER: Done."])
     agent = create_plan_agent(model, spy.tools, checkpointer=InMemorySaver())
     run(agent, GOAL, interrupt_after=["executor"])
     agent.update_state(THREAD, given(call("mine", "echo", value=2)))

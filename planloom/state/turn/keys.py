@@ -94,6 +94,7 @@ class SavedTurn(TypedDict, total=False):
     # Read through `Review`.
     wants_stage: bool
     proposal: dict[str, Any] | None
+    proposed_for: str
     faulted: list[str]
     revisable: bool
     unreviewed: list[str]

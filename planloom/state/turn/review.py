@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from planloom.state.turn.keys import SavedTurn, TurnChange
+from planloom.tasks.records import TaskRecord, as_planned
+from planloom.tasks.values import digest
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,9 @@ class Review:
         """Whether the model has looked at a plan that ran clean, and goes on."""
         return self._saved.get("wants_stage", False)
 
-    @property
-    def proposal(self) -> dict[str, Any] | None:
-        """The next plan, where the review came with one."""
-        return self._saved.get("proposal")
+    def proposal_for(self, tasks: Iterable[TaskRecord]) -> dict[str, Any] | None:
+        """The next plan, where the review came with one, unless it would undo an edit of the tasks since then."""
+        return self._saved.get("proposal") if self._saved.get("proposed_for") == _as_seen(tasks) else None
 
     @property
     def faulted(self) -> list[str]:
@@ -90,8 +91,8 @@ class Review:
         return TurnChange(faulted=work_digests)
 
     @staticmethod
-    def proposed(plan: dict[str, Any], *, as_stage: bool) -> TurnChange:
-        return TurnChange(proposal=plan, wants_stage=as_stage)
+    def proposed(plan: dict[str, Any], tasks: Iterable[TaskRecord], *, as_stage: bool) -> TurnChange:
+        return TurnChange(proposal=plan, proposed_for=_as_seen(tasks), wants_stage=as_stage)
 
     @staticmethod
     def revision_wanted(reason: str | None) -> TurnChange:
@@ -109,3 +110,7 @@ class Review:
         """A model that wanted another stage was not satisfied, so the turn falls short without it."""
         unfinished = TurnChange(shortfall="there is more to do") if self.wants_stage else TurnChange()
         return TurnChange(stalled=True) | unfinished
+
+
+def _as_seen(tasks: Iterable[TaskRecord]) -> str:
+    return digest([(as_planned(task), task["status"]) for task in tasks])
