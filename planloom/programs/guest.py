@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 SHARED = "__shared"
+ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
 codec: dict[str, Any] = {}
 definitions: dict[str, Any] = {}
@@ -25,6 +26,7 @@ space: dict[str, Any] = {
     "__lazily": lambda each, items: itertools.chain.from_iterable(map(each, items)),
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__loads": lambda text: loads(text),
+    "__replacement": lambda text: replacement(text),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
     "__print": lambda *values, **_: printed.append([encoded(value) for value in values]),
@@ -52,6 +54,17 @@ def loads(text: Any) -> Any:
     if id(text) in codec.get("texts", ()):
         return json.loads(codec["texts"][id(text)][1])
     return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text)
+
+
+def replacement(text: Any) -> Any:
+    r"""What `sub` is to put in. The sandbox would take `\1_` for a group called `1_`, and leave `\n` as it is."""
+    if not isinstance(text, str):
+        return text
+    parts = re.split(r"\\([1-9][0-9]?|.)", text)
+    for index in range(1, len(parts), 2):
+        word = parts[index]
+        parts[index] = f"\\g<{word}>" if word[0] in "123456789" else ESCAPES.get(word, f"\\{word}")
+    return "".join(parts)
 
 
 def encoded(value: Any) -> Any:

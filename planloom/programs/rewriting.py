@@ -104,6 +104,8 @@ class _Adapter(ast.NodeTransformer):
         if called(node) in EXCEPTIONS and called(node) not in self._bound and node.args:
             text = ast.copy_location(ast.Call(expression(node, "__text"), node.args, []), node)
             node.args = [text]  # There an exception holds one text, and nothing else.
+        if method(node) == "sub":
+            _adapt_replacement(node)
         if called(node) in self._provided:
             node.func = expression(node, f"__{called(node)}")
         return self.generic_visit(node)
@@ -111,6 +113,19 @@ class _Adapter(ast.NodeTransformer):
     def _is_unbound(self, node: ast.Attribute) -> bool:
         owner = node.value.id if isinstance(node.value, ast.Name) else None
         return owner in _TYPES_WITH_METHODS and owner not in self._bound and node.attr not in _CLASS_METHODS
+
+
+def _adapt_replacement(node: ast.Call) -> None:
+    """The replacement is the second argument of `re.sub`, and the first of a pattern's `sub`."""
+    is_of_module = ast.unparse(node.func) == "re.sub"
+    if len(node.args) > 2 and not is_of_module:  # It may be the module, under another name.
+        return
+    place = 1 if is_of_module else 0
+    if place < len(node.args) and not any(isinstance(arg, ast.Starred) for arg in node.args[: place + 1]):
+        node.args[place] = expression(node, "__replacement(TEXT)", TEXT=node.args[place])
+    for keyword in node.keywords:
+        if keyword.arg == "repl":
+            keyword.value = expression(node, "__replacement(TEXT)", TEXT=keyword.value)
 
 
 def _as_lambda(node: ast.expr) -> ast.expr:

@@ -199,6 +199,12 @@ PROGRAMS = {
     "an item that a look-up never takes": (
         "q, d = [1], {}\ntry:\n print([d['a'], look(q.pop())])\nexcept KeyError:\n pass\nprint(q)"
     ),
+    "replacements with groups and escapes": r"""
+name, digit = look("acme 2024.pdf"), re.compile(r"(\d)")
+for new in (r"\1_\2", r"\2T\1", r"$\g<1>0\n\t", r"\\1 \\n \\\1 \.", "plain", ""):
+    write([re.sub(r"(\w+) (\d+)", new, name), re.sub(r"(a)(c)", repl=new, string=name)])
+write([digit.sub(r"\1x", name), digit.sub(r"\1x", name, count=1)])
+""",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
