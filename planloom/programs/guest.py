@@ -27,6 +27,7 @@ space: dict[str, Any] = {
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__loads": lambda text: loads(text),
     "__replacement": lambda text: replacement(text),
+    "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
     "__print": lambda *values, **_: printed.append([encoded(value) for value in values]),
@@ -65,6 +66,14 @@ def replacement(text: Any) -> Any:
         word = parts[index]
         parts[index] = f"\\g<{word}>" if word[0] in "123456789" else ESCAPES.get(word, f"\\{word}")
     return "".join(parts)
+
+
+def strptime(kind: Any, text: str, layout: str) -> Any:
+    """The sandbox's `%Y` takes fewer than four digits too, so a program would not go on to try `%y`."""
+    found = kind.strptime(text, layout)
+    if "%Y" in layout.replace("%%", "") and f"{found.year:04d}" not in text:
+        raise ValueError(f"time data {text!r} does not match format {layout!r}")
+    return found
 
 
 def encoded(value: Any) -> Any:

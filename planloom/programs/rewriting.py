@@ -104,6 +104,9 @@ class _Adapter(ast.NodeTransformer):
         if called(node) in EXCEPTIONS and called(node) not in self._bound and node.args:
             text = ast.copy_location(ast.Call(expression(node, "__text"), node.args, []), node)
             node.args = [text]  # There an exception holds one text, and nothing else.
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "strptime":
+            owner = self.visit(node.func).value
+            node.func, node.args = expression(node, "__strptime"), [owner, *node.args]
         if method(node) == "sub":
             _adapt_replacement(node)
         if called(node) in self._provided:

@@ -205,6 +205,12 @@ for new in (r"\1_\2", r"\2T\1", r"$\g<1>0\n\t", r"\\1 \\n \\\1 \.", "plain", "")
     write([re.sub(r"(\w+) (\d+)", new, name), re.sub(r"(a)(c)", repl=new, string=name)])
 write([digit.sub(r"\1x", name), digit.sub(r"\1x", name, count=1)])
 """,
+    "a date in one of several formats": (
+        "from datetime import datetime\nfor text in ('03/04/24', '03/04/2024', '03/04/0024', '03-04-24'):\n"
+        " for layout in ('%Y-%m-%d', '%m/%d/%Y', '%m/%d/%y'):\n"
+        "  try:\n   write(datetime.strptime(look(text), layout))\n   break\n"
+        "  except ValueError as e:\n   print(layout)"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
