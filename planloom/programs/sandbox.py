@@ -25,6 +25,7 @@ _RUN = "prepare(plain, tagged, codec_source)\nexec(code, space)\ncollect(names)"
 _LINE_NOTE = re.compile(r"  # line (\d+)$")
 _TOO_SLOW = f"the computation ran for more than {MAX_SECONDS} s; give its loops an end, or do less in it"
 _TOO_LARGE = f"the computation needs more than {MAX_MEMORY // 10**6} MB of memory; work on smaller values"
+_NOT_KEPT = "cannot be kept from one statement to the next"
 
 _pools: dict[int, tuple["Monty", bytes]] = {}
 """By process id, since a forked process must not talk to its parent's workers."""
@@ -103,6 +104,8 @@ def _after_error(session: "MontySession", error: "MontyRuntimeError", code: str,
         return Computed(error=_TOO_LARGE, line=line, hit_a_limit=True)
     if isinstance(raised, TimeoutError) and "time limit exceeded" in str(raised):
         return Computed(error=_TOO_SLOW, line=line, hit_a_limit=True)
+    if _NOT_KEPT in str(raised):  # No fault of the data, so a handler must not take it for one.
+        return Computed(error=error.display("type-msg"), hit_a_limit=True)
     try:
         values = _read(session.feed_run("collect(names)"), max_size).values
     except MontyRuntimeError:

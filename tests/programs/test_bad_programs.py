@@ -86,6 +86,7 @@ def test_a_program_that_does_nothing_is_refused():
 
 
 STOPPED = [
+    ("ops = {'a': lambda: 1}; write(ops['a']())", "define it with def"),
     ("while True: pass", "ran for more than"),
     ("x = 9 ** 9 ** 9", "MB of memory"),
     ("x = 'a' * 10 ** 10", "MB of memory"),
