@@ -26,7 +26,7 @@ space: dict[str, Any] = {
     "__lazily": lambda each, items: itertools.chain.from_iterable(map(each, items)),
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__loads": lambda text: loads(text),
-    "__replacement": lambda text: replacement(text),
+    "__sub": lambda owner, *args, **named: sub(owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
@@ -55,6 +55,16 @@ def loads(text: Any) -> Any:
     if id(text) in codec.get("texts", ()):
         return json.loads(codec["texts"][id(text)][1])
     return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text)
+
+
+def sub(owner: Any, args: list[Any], named: dict[str, Any]) -> Any:
+    """The `sub` of a pattern, or of the module, which is given the pattern first."""
+    place = 0 if isinstance(owner, re.Pattern) else 1
+    if place < len(args):
+        args[place] = replacement(args[place])
+    elif "repl" in named:
+        named["repl"] = replacement(named["repl"])
+    return owner.sub(*args, **named)
 
 
 def replacement(text: Any) -> Any:

@@ -15,6 +15,7 @@ _TYPES_WITH_METHODS = ("str", "list", "dict", "set")
 # With no import to say which, `datetime` is taken for the class as often as for the module.
 _OF_THE_DATETIME_CLASS = ("now", "today", "strptime", "fromisoformat", "fromtimestamp", "combine")
 _CLASS_METHODS = ("fromkeys", "maketrans")
+_MENDED_METHODS = ("sub", "strptime")
 _GIVE_A_LIST = ("zip", "enumerate", "reversed", "map", "filter")
 
 
@@ -104,11 +105,9 @@ class _Adapter(ast.NodeTransformer):
         if called(node) in EXCEPTIONS and called(node) not in self._bound and node.args:
             text = ast.copy_location(ast.Call(expression(node, "__text"), node.args, []), node)
             node.args = [text]  # There an exception holds one text, and nothing else.
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "strptime":
+        if isinstance(node.func, ast.Attribute) and node.func.attr in _MENDED_METHODS:
             owner = self.visit(node.func).value
-            node.func, node.args = expression(node, "__strptime"), [owner, *node.args]
-        if method(node) == "sub":
-            _adapt_replacement(node)
+            node.func, node.args = expression(node, f"__{node.func.attr}"), [owner, *node.args]
         if called(node) in self._provided:
             node.func = expression(node, f"__{called(node)}")
         return self.generic_visit(node)
@@ -116,19 +115,6 @@ class _Adapter(ast.NodeTransformer):
     def _is_unbound(self, node: ast.Attribute) -> bool:
         owner = node.value.id if isinstance(node.value, ast.Name) else None
         return owner in _TYPES_WITH_METHODS and owner not in self._bound and node.attr not in _CLASS_METHODS
-
-
-def _adapt_replacement(node: ast.Call) -> None:
-    """The replacement is the second argument of `re.sub`, and the first of a pattern's `sub`."""
-    is_of_module = ast.unparse(node.func) == "re.sub"
-    if len(node.args) > 2 and not is_of_module:  # It may be the module, under another name.
-        return
-    place = 1 if is_of_module else 0
-    if place < len(node.args) and not any(isinstance(arg, ast.Starred) for arg in node.args[: place + 1]):
-        node.args[place] = expression(node, "__replacement(TEXT)", TEXT=node.args[place])
-    for keyword in node.keywords:
-        if keyword.arg == "repl":
-            keyword.value = expression(node, "__replacement(TEXT)", TEXT=keyword.value)
 
 
 def _as_lambda(node: ast.expr) -> ast.expr:

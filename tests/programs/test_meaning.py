@@ -204,6 +204,8 @@ name, digit = look("acme 2024.pdf"), re.compile(r"(\d)")
 for new in (r"\1_\2", r"\2T\1", r"$\g<1>0\n\t", r"\\1 \\n \\\1 \.", "plain", ""):
     write([re.sub(r"(\w+) (\d+)", new, name), re.sub(r"(a)(c)", repl=new, string=name)])
 write([digit.sub(r"\1x", name), digit.sub(r"\1x", name, count=1)])
+import re as regex
+write(regex.sub(r"\b(\d)", r"\1_", string=name))
 """,
     "a date in one of several formats": (
         "from datetime import datetime\nfor text in ('03/04/24', '03/04/2024', '03/04/0024', '03-04-24'):\n"
