@@ -112,11 +112,15 @@ def program_answer(state: AgentState) -> str | None:
 
 
 def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:
-    """Whether a call failed, even one that the program caught, or returned what looks like an error or is stale."""
+    """Whether anything failed, even where the program caught it, or a call's result looks like an error or is stale."""
     chosen = (made for call in _calls(tasks) for made in call["calls"] if "status" in made)
-    return _took_an_old_result(tasks) or any(
-        call["status"] == "failed" or any(map(_looks_like_error, _said_by(call)))
-        for call in (*_calls(tasks), *chosen)
+    return (
+        bool(handled(tasks))
+        or _took_an_old_result(tasks)
+        or any(
+            call["status"] == "failed" or any(map(_looks_like_error, _said_by(call)))
+            for call in (*_calls(tasks), *chosen)
+        )
     )
 
 

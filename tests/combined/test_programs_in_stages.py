@@ -204,6 +204,12 @@ def test_a_restated_ask_keeps_its_reply_so_the_call_after_it_is_the_same(run):
     assert (answer(run(agent, GOAL)), paid) == ("5", [5])
 
 
+def test_an_answer_is_reviewed_if_a_handler_skipped_calls_after_a_failed_computation(run):
+    lines = "try:", "    pay(int('five'))", "except ValueError:", "    pass", "answer('Paid')"
+    agent, _, _, paid = bank(program(*lines), "UNABLE: No amount.")
+    assert (run(agent, GOAL)["status"], paid) == ("partial", [])
+
+
 def test_a_stage_asks_anew(run):
     agent, _, _, _ = bank(program('ask("Pick")'), "a", program('answer(ask("Pick"))'), "b")
     assert answer(run(agent, GOAL)) == "b"
