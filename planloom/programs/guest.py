@@ -9,6 +9,14 @@ from typing import Any
 
 SHARED = "__shared"
 ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
+# The sandbox cannot look a method up by its name.
+METHODS: dict[str, Any] = {
+    "search": lambda owner, *args, **named: owner.search(*args, **named),
+    "match": lambda owner, *args, **named: owner.match(*args, **named),
+    "findall": lambda owner, *args, **named: owner.findall(*args, **named),
+    "finditer": lambda owner, *args, **named: owner.finditer(*args, **named),
+    "sub": lambda owner, *args, **named: owner.sub(*args, **named),
+}
 
 codec: dict[str, Any] = {}
 definitions: dict[str, Any] = {}
@@ -26,7 +34,7 @@ space: dict[str, Any] = {
     "__lazily": lambda each, items: itertools.chain.from_iterable(map(each, items)),
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__loads": lambda text: loads(text),
-    "__sub": lambda owner, *args, **named: sub(owner, list(args), named),
+    "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
@@ -57,14 +65,26 @@ def loads(text: Any) -> Any:
     return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text)
 
 
-def sub(owner: Any, args: list[Any], named: dict[str, Any]) -> Any:
-    """The `sub` of a pattern, or of the module, which is given the pattern first."""
-    place = 0 if isinstance(owner, re.Pattern) else 1
-    if place < len(args):
-        args[place] = replacement(args[place])
-    elif "repl" in named:
-        named["repl"] = replacement(named["repl"])
-    return owner.sub(*args, **named)
+def regex(name: str, owner: Any, args: list[Any], named: dict[str, Any]) -> Any:
+    """Call the method `name` of a pattern, or of the module, which is given the pattern first."""
+    if (kind := type(owner).__name__) != "module" and not isinstance(owner, re.Pattern):
+        raise AttributeError(f"{kind!r} object has no attribute {name!r}")
+    pattern = owner if kind != "module" else args.pop(0) if args else named.pop("pattern", None)
+    if name == "sub":
+        args.insert(0, replacement(args.pop(0) if args else named.pop("repl", None)))
+    place = 1 if name == "sub" else 0
+    text = args[place] if place < len(args) else named.get("string")
+    if isinstance(text, str) and text.endswith("\n"):
+        pattern = ending_before_newline(pattern)
+    return METHODS[name](*([owner, pattern] if kind == "module" else [pattern]), *args, **named)
+
+
+def ending_before_newline(pattern: Any) -> Any:
+    """The sandbox's `$` does not match before a last newline. The look-ahead is slower, so only such text gets it."""
+    if isinstance(pattern, re.Pattern):
+        return re.compile(ending_before_newline(pattern.pattern), pattern.flags)
+    parts = re.split(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$)", pattern)
+    return "".join(r"(?:$|(?=\n\Z))" if part == "$" else part for part in parts)
 
 
 def replacement(text: Any) -> Any:

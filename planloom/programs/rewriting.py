@@ -15,7 +15,11 @@ _TYPES_WITH_METHODS = ("str", "list", "dict", "set")
 # With no import to say which, `datetime` is taken for the class as often as for the module.
 _OF_THE_DATETIME_CLASS = ("now", "today", "strptime", "fromisoformat", "fromtimestamp", "combine")
 _CLASS_METHODS = ("fromkeys", "maketrans")
-_MENDED_METHODS = ("sub", "strptime")
+_REGEX_METHODS = ("search", "match", "findall", "finditer", "sub")
+MENDED_IMPORTS = {"from json import loads": "__loads"} | {
+    f"from re import {name}": f"lambda *args, **named: __regex({name!r}, re, *args, **named)"
+    for name in _REGEX_METHODS
+}
 _GIVE_A_LIST = ("zip", "enumerate", "reversed", "map", "filter")
 
 
@@ -105,9 +109,11 @@ class _Adapter(ast.NodeTransformer):
         if called(node) in EXCEPTIONS and called(node) not in self._bound and node.args:
             text = ast.copy_location(ast.Call(expression(node, "__text"), node.args, []), node)
             node.args = [text]  # There an exception holds one text, and nothing else.
-        if isinstance(node.func, ast.Attribute) and node.func.attr in _MENDED_METHODS:
-            owner = self.visit(node.func).value
-            node.func, node.args = expression(node, f"__{node.func.attr}"), [owner, *node.args]
+        if isinstance(node.func, ast.Attribute) and (name := node.func.attr) in _REGEX_METHODS:
+            node.args = [expression(node, repr(name)), node.func.value, *node.args]
+            node.func = expression(node, "__regex")
+        elif method(node) == "strptime":
+            node.func, node.args = expression(node, "__strptime"), [self.visit(node.func).value, *node.args]
         if called(node) in self._provided:
             node.func = expression(node, f"__{called(node)}")
         return self.generic_visit(node)

@@ -11,7 +11,7 @@ from planloom.programs.calls import listed
 from planloom.programs.expressions import Expressions
 from planloom.programs.limits import MAX_BLOCKS, MAX_ROUNDS
 from planloom.programs.parsing import expression, snippet
-from planloom.programs.rewriting import to_code
+from planloom.programs.rewriting import MENDED_IMPORTS, to_code
 from planloom.programs.values import ELSE, ERROR, EXIT, THEN
 from planloom.programs.vocabulary import ANSWER, SLEEP
 from planloom.tasks import references
@@ -82,8 +82,8 @@ class Lowering:
         if isinstance(node, ast.Import | ast.ImportFrom):
             start = f"from {node.module} import" if isinstance(node, ast.ImportFrom) else "import"
             for name, alias in ((alias.asname or alias.name, alias) for alias in node.names):
-                is_loads = (start, alias.name) == ("from json import", "loads")
-                code[name] = f"{name} = __loads" if is_loads else f"{start} {alias.name} as {name}"
+                mended = MENDED_IMPORTS.get(f"{start} {alias.name}")
+                code[name] = f"{name} = {mended}" if mended else f"{start} {alias.name} as {name}"
         saved = {name: values.tagged("definition", references.escape(text)) for name, text in code.items()}
         self._builder.keep(node, next(iter(saved)), saved)
 

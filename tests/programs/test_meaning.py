@@ -207,6 +207,15 @@ write([digit.sub(r"\1x", name), digit.sub(r"\1x", name, count=1)])
 import re as regex
 write(regex.sub(r"\b(\d)", r"\1_", string=name))
 """,
+    "the end of a text that ends in a newline": r"""
+from re import sub, search as find
+for text in (look("cost: $5\nResult: FAILED\n"), "FAILED", "FAILED\n\n", "a]$\n"):
+    for form in (r"FAILED$", r"\$5$", r"[$]$", r"[]$]+$", r"(?m)\w+$", r"^(\w+)$|D$"):
+        compiled = re.compile(form)
+        write([bool(re.search(form, text)), bool(re.match(pattern=form, string=text)), compiled.findall(text)])
+        write([re.findall(form, text, re.M), [m.span() for m in re.finditer(form, text)], compiled.sub("!", text)])
+write([bool(find("d$", "BAD\n", re.I)), sub(r"(a)$", r"\1_", "a\n")])
+""",
     "a date in one of several formats": (
         "from datetime import datetime\nfor text in ('03/04/24', '03/04/2024', '03/04/0024', '03-04-24'):\n"
         " for layout in ('%Y-%m-%d', '%m/%d/%Y', '%m/%d/%y'):\n"
