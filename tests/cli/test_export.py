@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from langchain_core.messages import AIMessage
 
 from planloom import create_plan_agent, load_plan
 from planloom.cli.database import open_database
@@ -35,7 +36,14 @@ def look(text: str) -> str:
     return text.upper()
 
 look.metadata = {"side_effects": False}
-tools = [act, look]
+
+@tool
+def send(text: str) -> str:
+    "Is known to have side effects."
+    return act(text)
+
+send.metadata = {"side_effects": True}
+tools = [act, look, send]
 """
 REVISE = {"satisfied": False, "needs_revision": True, "reason": "Not yet."}
 
@@ -308,6 +316,58 @@ def test_a_repair_that_would_repeat_a_call_is_refused(record, planloom):
     first = program("a = act('one')", "b = act('two')", "act('bad')")
     record([first, program("c = act('two')", "answer(act(a + c))")])
     assert "twice" in refusal(planloom)
+
+
+ASK = "ask('Tell them', 'news', tools=[send])"
+STEP = {"id": "a", "description": "Tell them", "tools": ["send"]}
+
+
+def sends(text):
+    return AIMessage("", tool_calls=[{"name": "send", "args": {"text": text}, "id": text}])
+
+
+def test_a_repair_that_leaves_out_what_a_failed_ask_did_is_refused(record, planloom, calls):
+    record([program(ASK), sends("one"), "FAILED: No.", program("answer(send('two'))")])
+    assert calls() == ["one", "two"]
+    assert "leave it out" in refusal(planloom)
+
+
+@pytest.mark.parametrize(
+    ("failing", "replies"),
+    [
+        (STEP, [sends("one"), "FAILED: No."]),
+        (call("a", "send", text="one") | {"output": {"type": "integer"}}, []),
+    ],
+    ids=["step", "unfit result"],
+)
+def test_a_repair_that_leaves_out_what_a_failed_task_did_is_refused(
+    record, planloom, calls, failing, replies
+):
+    repair = {"tasks": [call("b", "send", text="two")]}
+    record([{"tasks": [failing]}, *replies, REVISE, repair, "ANSWER: Done."], plan_format="json")
+    assert calls() == ["one", "two"]
+    assert "leave it out" in refusal(planloom)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [program(ASK), sends("one"), "Told.", program("send('one')")],
+        [program("send('one')"), program(ASK), sends("one"), "Told."],
+        [program(ASK), sends("one"), "Told.", program(ASK), sends("one"), "Told."],
+    ],
+    ids=["ask first", "ask last", "two asks"],
+)
+def test_stages_that_share_a_call_with_an_ask_are_refused(record, planloom, calls, replies):
+    record([*replies, "ANSWER: Done."])
+    assert calls() == ["one"]
+    assert "twice" in refusal(planloom)
+
+
+def test_an_ask_that_a_repair_restates_is_exported_once(record, planloom):
+    repair = program(ASK, "act('two')")
+    record([program(ASK, "act('bad')"), sends("one"), "Told.", repair, "ANSWER: Done."])
+    assert yaml.safe_load(planloom("export", "job").out)["program"].count("ask(") == 1
 
 
 def test_an_answer_that_the_run_went_past_does_not_end_the_file(record, again):

@@ -36,28 +36,34 @@ def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str], *, redone: C
     """
     needed: dict[str, str] = {}
     made: set[str] = set()
+    stands_for: dict[str, list[str]] = {}
     for top in tasks:
         for path, task in walk([top]):
-            ids = [call["id"] for call in task["calls"] if "id" in call and "keys" in call]
+            entries = [call for call in task["calls"] if "id" in call and "keys" in call]
+            if not entries:
+                continue
             if task["children"]:  # It holds the calls of parts that a revision has dropped.
-                needed = dict.fromkeys(ids, path) | needed
-            elif ids and task["status"] == "deleted" and top["id"] in kept:
+                needed = {call["id"]: path for call in entries} | needed
+                continue
+            ids = [call["id"] for call in entries if "tool" in call]  # A model chose these.
+            if "tool" not in (
+                own := entries[-1]
+            ):  # What takes over an `ask` or an agent has this entry alone.
+                ids = stands_for.setdefault(own["id"], ids or [own["id"]])
+            if task["status"] == "deleted" and top["id"] in kept:
                 raise NotExportableError(
                     f"{path!r} failed and a later task made its call, so the file would make that call twice"
                 )
-            elif task["status"] != "completed" or path in redone:
+            if path in redone:
                 continue
-            elif ids and "tool" in task["calls"][-1]:  # A model chose these calls, and will choose anew.
-                made.update(ids if top["id"] in kept else ())
-            elif ids and top["id"] not in kept:
-                needed[ids[-1]] = path
-            elif ids and ids[-1] in made:
-                raise NotExportableError(
-                    f"{path!r} took over the result of an earlier call to {task['tool']}, so the file would make "
-                    "that call twice"
-                )
+            if top["id"] not in kept:
+                needed |= dict.fromkeys(ids, path)
+            elif made.isdisjoint(ids):
+                made.update(ids)
             else:
-                made.update(ids[-1:])
+                raise NotExportableError(
+                    f"{path!r} took over the result of an earlier call, so the file would make that call twice"
+                )
     for path in (path for call, path in needed.items() if call not in made):
         raise NotExportableError(
             f"a call in {path!r} was made by work that then failed, and the repair does not list it again, so "
