@@ -318,6 +318,29 @@ def test_a_repair_that_would_repeat_a_call_is_refused(record, planloom):
     assert "twice" in refusal(planloom)
 
 
+def caught(statement):
+    return program("try:", f"    {statement}", "except Exception as error:", "    print(error)")
+
+
+@pytest.mark.parametrize(
+    ("first", "retry"),
+    [
+        (caught("send('shaky')"), "send('shaky')"),
+        (caught("[act(text) for text in ['one', 'shaky']]"), "act('shaky')"),
+        (program("print(act('error: busy'))"), "act('error: busy')"),
+    ],
+    ids=["caught", "caught in a loop", "returned"],
+)
+def test_a_stage_that_retries_a_call_is_refused(record, planloom, first, retry):
+    record([first, program(retry), "ANSWER: Done."])
+    assert "twice" in refusal(planloom)
+
+
+def test_a_stage_that_retries_only_a_read_is_exported(record, again):
+    record([program("print(look('error: busy'))"), program("act(look('error: busy'))"), "ANSWER: Done."])
+    assert again()[1] == ["ERROR: BUSY"]
+
+
 ASK = "ask('Tell them', 'news', tools=[send])"
 STEP = {"id": "a", "description": "Tell them", "tools": ["send"]}
 

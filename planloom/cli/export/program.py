@@ -14,6 +14,7 @@ from planloom.programs.parsing import parse
 from planloom.programs.record import answer_of, bindings, holds_variables, variables
 from planloom.programs.templates import Evaluator
 from planloom.programs.values import from_data, is_group, tag_of, to_data
+from planloom.state.rounds import anything_amiss
 from planloom.tasks import references
 from planloom.tasks.links import reads
 from planloom.tasks.records import TaskRecord, as_planned, walk
@@ -38,6 +39,7 @@ def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
             kept.insert(0, _going_on(stage) if kept else stage)
     tasks = {task["id"]: task for stage in kept for task in stage.tasks}
     check_calls(everything, tasks)
+    _check_retries(kept)
     used = {name for task in tasks.values() for name in reads(task)}
     for lost in (task for task in everything if task["id"] in used and task["id"] not in tasks):
         raise NotExportableError(
@@ -64,6 +66,20 @@ def export_program(draft: Draft, stages: Sequence[Stage]) -> str:
         )
     program = "\n\n".join(textwrap.dedent(stage.source).strip() for stage in kept)
     return "\n".join([*_earlier_variables(draft, program, used), program, ""])
+
+
+def _check_retries(stages: Sequence[Stage]) -> None:
+    """In the join, a later stage's retry would run even where the first try works."""
+    failed: set[str] = set()
+    for stage in stages:
+        calls = [task for _, task in walk(stage.tasks) if task["tool"] and task["digest"]]
+        for task in calls:
+            if task["digest"] in failed and any("keys" in call for call in task["calls"]):
+                raise NotExportableError(
+                    f"`{task['source']}` tries again a call that failed in an earlier program, so the file would "
+                    "make that call twice"
+                )
+        failed.update(task["digest"] for task in calls if anything_amiss([task]))
 
 
 def _has_run(task: TaskRecord) -> bool:
