@@ -419,6 +419,14 @@ def test_a_redone_run_is_exported_whole(record, planloom, again):
     assert again()[1] == ["one", "ONE"]
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_restated_call_that_was_redone_is_exported_once(record, again, count):
+    sending = ["a = act('one')", "b = act('one')"][:count]
+    replies = [program(*sending, "act('bad')"), program(*sending, "answer(act('two'))")]
+    record([*replies, "ANSWER: Done."], {"messages": "Do it"}, {"redo": "a_2"})
+    assert again()[1] == ["one"] * count + ["two"]
+
+
 def test_what_is_no_completed_plan_is_refused(planloom, plan, record):
     record(["ANSWER: Hello."])
     assert "with no plan" in refusal(planloom)

@@ -1,10 +1,11 @@
 """The plan that is being exported, and the rule that both of its forms keep."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from planloom.errors import InputError
+from planloom.plans.earlier_calls import CallRecord, plan_of
 from planloom.tasks.records import TaskRecord, free_id, walk
 
 
@@ -28,7 +29,7 @@ class Draft:
         return name
 
 
-def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str], *, redone: Collection[str] = ()) -> None:
+def check_calls(tasks: Sequence[TaskRecord], kept: Collection[str], *, redone: Collection[str] = ()) -> None:
     """The `kept` tasks must make each call that the run made, once. Only calls that may act are remembered.
 
     A revision takes over the calls of a plan that failed, and a single plan has no way to say that. `redone` are
@@ -37,9 +38,12 @@ def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str], *, redone: C
     needed: dict[str, str] = {}
     made: set[str] = set()
     stands_for: dict[str, list[str]] = {}
+    same_as = _across_a_redo(tasks)
     for top in tasks:
         for path, task in walk([top]):
-            entries = [call for call in task["calls"] if "id" in call and "keys" in call]
+            entries: list[CallRecord] = [
+                call | {"id": same_as.get(call["id"], call["id"])} for call in _remembered(task)
+            ]
             if not entries:
                 continue
             if task["children"]:  # It holds the calls of parts that a revision has dropped.
@@ -69,3 +73,18 @@ def check_calls(tasks: Iterable[TaskRecord], kept: Collection[str], *, redone: C
             f"a call in {path!r} was made by work that then failed, and the repair does not list it again, so "
             "the file would leave it out"
         )
+
+
+def _remembered(task: TaskRecord) -> list[CallRecord]:
+    return [call for call in task["calls"] if "id" in call and "keys" in call]
+
+
+def _across_a_redo(tasks: Sequence[TaskRecord]) -> dict[str, str]:
+    """`redo` gives a new id to a call that two plans shared, so it is known by its place among a plan's equal calls."""
+    calls = [(top, call) for top in tasks for _, task in walk([top]) for call in _remembered(task)]
+    redone = {call["keys"][0] for top, call in calls if "redone_in" in top["listing"]}
+    equal: dict[tuple[int, str], dict[str, None]] = {}
+    for top, call in calls:
+        if (key := call["keys"][0]) in redone:
+            equal.setdefault((plan_of(top), key), {})[call["id"]] = None
+    return {name: f"{key}#{place}" for (_, key), ids in equal.items() for place, name in enumerate(ids)}
