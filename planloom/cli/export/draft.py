@@ -50,9 +50,8 @@ def check_calls(tasks: Sequence[TaskRecord], kept: Collection[str], *, redone: C
                 needed = {call["id"]: path for call in entries} | needed
                 continue
             ids = [call["id"] for call in entries if "tool" in call]  # A model chose these.
-            if "tool" not in (
-                own := entries[-1]
-            ):  # What takes over an `ask` or an agent has this entry alone.
+            # What takes over an `ask` or an agent has this entry alone.
+            if "tool" not in (own := entries[-1]):
                 ids = stands_for.setdefault(own["id"], ids or [own["id"]])
             if task["status"] == "deleted" and top["id"] in kept:
                 raise NotExportableError(
