@@ -26,7 +26,9 @@ from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
 from planloom.session.journal import request_in
 from planloom.session.session import Session
 from planloom.session.settings import Node
+from planloom.state.agent_state import current_tasks
 from planloom.state.turn import Lock, Turn
+from planloom.tasks.records import as_seen
 
 Prompt = Sequence[AnyMessage] | Callable[[Session], Sequence[AnyMessage]]
 """A function builds it from the thread's conversation. Ready messages are a conversation of their own."""
@@ -53,6 +55,7 @@ class HookedCall:
         )
         self._is_main = callable(prompt)
         self._may_call_tools = self._is_main and node != "summarizer"
+        self._decides_on_tasks = self._is_main and node in ("reviewer", "replanner")
         self._journal = session.journal if callable(prompt) else session.journal.aside(_after_system(prompt))
         self._tools = session.settings.locked_tools(session.turn.lock)
 
@@ -70,9 +73,15 @@ class HookedCall:
         """An `after_model` hook may ask a person about the reply, and the reply must then stay the same."""
         session, journal = self._session, self._journal
         if self._is_main and session.settings.middleware.has("after_model"):
-            made, is_replayed = await saved(session, "model", self._call)
+            seen = as_seen(current_tasks(session.state)) if self._decides_on_tasks else None
+
+            async def call() -> dict[str, Any]:
+                return await self._call() | {"seen": seen}
+
+            made, is_replayed = await saved(session, "model", call)
             if is_replayed:
                 session.meter.add(made["spent"])
+            made = made | {"is_outdated": made.get("seen", seen) != seen}
         else:
             made = await self._call()
         journal.write({"messages": made["messages"]})
@@ -171,7 +180,10 @@ class HookedCall:
         return self._prompt(dataclasses.replace(seen, settings=settings, state=state))
 
     async def _judged(self, made: dict[str, Any]) -> AIMessage | None:
-        """The reply once `after_model` has had its say, or `None` if the model is to be asked again."""
+        """The reply once `after_model` has had its say, or `None` if the model is to be asked again.
+
+        A person's answer to a hook may come with an edit of the tasks, which the saved reply would undo.
+        """
         journal = self._journal
         known = {one.id for one in journal.messages} - {one.id for one in made["messages"]}
         asked = [call for one in made["messages"] for call in getattr(one, "tool_calls", ())]
@@ -206,7 +218,7 @@ class HookedCall:
             journal.turn |= Turn.asks_user("The front end is to run a call.")
         if is_over or (is_back and jump == "end"):
             raise ended_by_hook(journal)
-        if is_back:
+        if is_back or made.get("is_outdated"):
             return None
         is_marked = head and not (calls or is_replaced)
         notes = reply.additional_kwargs | {HIDDEN: made["hidden"]}

@@ -85,6 +85,11 @@ def as_planned(task: Mapping[str, Any]) -> Patch:
     return compact({key: task[key] for key in ("id", *PLANNED_FIELDS) if key in task})
 
 
+def as_seen(tasks: Iterable[TaskRecord]) -> str:
+    """A digest of the tasks that a model is shown, by which an edit since then can be told."""
+    return digest([(as_planned(task), task["status"]) for task in tasks])
+
+
 def reopened(task: TaskRecord) -> Patch:
     """The change that puts a task back to pending. Its parts that completed are kept, for reuse."""
     children = [

@@ -4,15 +4,18 @@ import itertools
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_model
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.config import get_config
+from langgraph.types import Command, interrupt
 
+import planloom
 from planloom import InputError, Limits, Plan, ToolOptions, create_plan_agent, show
 from planloom.task_tools import task_tools
 from planloom.testing import ScriptedModel, tool_call
 from tests.combined.test_edits_and_forks import SKIP_BOTH, Office, after, confirm, pays_then_asks
 from tests.stages.scripts import GOAL, program
-from tests.support.harness import THREAD, TOOLS, Spy, call, echo, fail, given, plan, statuses, tasks
+from tests.support.harness import REVISE, THREAD, TOOLS, Spy, call, echo, fail, given, plan, statuses, tasks
 
 
 class FailsAsABatchEnds(InMemorySaver):
@@ -546,6 +549,32 @@ def test_a_plan_that_waits_does_not_undo_an_edit_of_a_task_that_it_lists(run, ch
     run(agent, Command(update=edit) if by_command else None)
     assert [args["value"] for _, args in spy.calls] == [1, 3]
     assert "The reviewer suggests" not in model.calls[2].text
+
+
+@pytest.mark.parametrize(
+    ("node", "waiting"),
+    [
+        ("reviewer", [program("echo(2)")]),
+        ("reviewer", ["ANSWER: Done."]),
+        ("replanner", [REVISE, program("echo(2)")]),
+    ],
+)
+def test_a_reply_that_a_hook_asks_about_does_not_undo_an_edit_that_comes_with_the_answer(run, node, waiting):
+    @after_model
+    def check(state, runtime):
+        if get_config()["metadata"]["langgraph_node"] == node:
+            interrupt("Go on?")
+
+    first = plan(call("t1", "echo", value=1) | {"review": True}, after("t1", call("t2", "echo", value=0)))
+    replies, spy = iter([first, *waiting, program("echo(3)")]), Spy(echo)
+    model = ScriptedModel(lambda _: next(replies, "ANSWER: Done."))
+    agent = planloom.create_agent(model, spy.tools, middleware=[check], checkpointer=InMemorySaver())
+    run(agent, GOAL)
+    out = run(agent, Command(resume="yes", update=given(call("mine", "echo", value=3))))
+    while "__interrupt__" in out:
+        out = run.resume(agent, "yes")
+    assert [args["value"] for _, args in spy.calls] == [1, 3]
+    assert 'mine echo({"value":3}) NOT RUN YET' in model.calls[len(waiting) + 1].text
 
 
 def test_a_review_that_restates_a_task_which_an_edit_added_runs_it_once(run):

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planloom.state.turn.keys import SavedTurn, TurnChange
-from planloom.tasks.records import TaskRecord, as_planned
-from planloom.tasks.values import digest
+from planloom.tasks.records import TaskRecord, as_seen
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Review:
 
     def proposal_for(self, tasks: Iterable[TaskRecord]) -> dict[str, Any] | None:
         """The next plan, where the review came with one, unless it would undo an edit of the tasks since then."""
-        return self._saved.get("proposal") if self._saved.get("proposed_for") == _as_seen(tasks) else None
+        return self._saved.get("proposal") if self._saved.get("proposed_for") == as_seen(tasks) else None
 
     @property
     def faulted(self) -> list[str]:
@@ -92,7 +91,7 @@ class Review:
 
     @staticmethod
     def proposed(plan: dict[str, Any], tasks: Iterable[TaskRecord], *, as_stage: bool) -> TurnChange:
-        return TurnChange(proposal=plan, proposed_for=_as_seen(tasks), wants_stage=as_stage)
+        return TurnChange(proposal=plan, proposed_for=as_seen(tasks), wants_stage=as_stage)
 
     @staticmethod
     def revision_wanted(reason: str | None) -> TurnChange:
@@ -110,7 +109,3 @@ class Review:
         """A model that wanted another stage was not satisfied, so the turn falls short without it."""
         unfinished = TurnChange(shortfall="there is more to do") if self.wants_stage else TurnChange()
         return TurnChange(stalled=True) | unfinished
-
-
-def _as_seen(tasks: Iterable[TaskRecord]) -> str:
-    return digest([(as_planned(task), task["status"]) for task in tasks])
