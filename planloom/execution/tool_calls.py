@@ -258,7 +258,10 @@ async def _earlier_calls(batch: Batch) -> EarlierCalls:
     async with batch.lock_for("earlier calls").hold(batch.driver):
         if batch not in _EARLIER:
             tasks = map(batch.recovery.with_saved_calls, current_tasks(batch.session.state))
-            earlier = EarlierCalls([with_calls(batch, task) for task in tasks], batch.recovery.released)
+            undeclared = {name for name, tool in batch.settings.tools.items() if tool.side_effects is None}
+            earlier = EarlierCalls(
+                [with_calls(batch, task) for task in tasks], batch.recovery.released, undeclared
+            )
             # What a call took before a crash is not on the record yet, and is not there to be taken again.
             saved = await saved_in_this_batch(batch.session)
             # If two have one call, the later took it over.

@@ -43,7 +43,7 @@ come `after`.
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -206,8 +206,13 @@ class EarlierCalls:
     Equal calls may ask in any order, so each is first offered its own, and then the one made at its position.
     """
 
-    def __init__(self, tasks: Sequence[TaskRecord], released: Mapping[str, Iterable[str]]) -> None:
-        """`released` has, for each such task, the keys of the calls that it still spells out. It keeps those."""
+    def __init__(
+        self, tasks: Sequence[TaskRecord], released: Mapping[str, Iterable[str]], undeclared: Container[str]
+    ) -> None:
+        """`released` has, for each such task, the keys of the calls that it still spells out. It keeps those.
+
+        Nothing is known of the side effects of the `undeclared` tools, so a later stage makes their calls again.
+        """
         self._plan = running_plan(tasks)
         self._by_key: dict[str, list[_Start]] = {}
         self._taken: dict[str, str] = {}
@@ -220,8 +225,9 @@ class EarlierCalls:
         self._made_at: dict[Position, set[str]] = {}
         self._plans_that_acted: set[int] = set()
         for path, part in walk(tasks):
-            made = (entry for entry in part["calls"] if "keys" in entry and entry.get("tool", part["tool"]))
-            self._plans_that_acted.update(entry["plan"] for entry in made)
+            for entry in part["calls"]:
+                if "keys" in entry and (tool := entry.get("tool", part["tool"])) and tool not in undeclared:
+                    self._plans_that_acted.add(entry["plan"])
             if part["calls"] and (position := self._positions.at(path)):
                 self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
         starts: dict[str, _Start] = {}

@@ -53,3 +53,8 @@ def test_a_finished_stage_that_is_restated_keeps_its_words_unless_they_may_rest_
     again = [program(f"print(echo({asking}), add(1, 2))"), *sent[1:]]
     options = {"echo": ToolOptions(side_effects=True)}
     assert echoed(run, stage, "Hello.", *again, tool_options=options) == sent
+
+
+def test_a_call_that_a_later_stage_makes_again_is_not_given_the_same_words(run):
+    stage = program("print(echo(ask('Write')))")
+    assert echoed(run, stage, "Hello.", stage, "Hi.") == ["Hello.", "Hi."]
