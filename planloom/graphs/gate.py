@@ -114,7 +114,7 @@ async def _check_request(settings: Settings, arrival: Arrival) -> None:
     """
     snapshot = await _snapshot(arrival)
     if not snapshot.tasks:
-        if not (isinstance(arrival.given, Mapping) and REDO in arrival.given):
+        if not (isinstance(arrival.given, Mapping) and arrival.given.keys() == {REDO}):
             return
         _check_nothing_waits(cast(AgentState, snapshot.values))
     if await save_lost_edit(arrival, await Claims(arrival.checkpoints).last_held()):

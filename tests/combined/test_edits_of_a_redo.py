@@ -147,3 +147,10 @@ def test_a_refused_redo_leaves_a_finished_run_as_it_was(run):
     with pytest.raises(InputError, match="no task 'typo'"):
         run(payroll.agent, {"redo": "typo"})
     assert payroll.finish(redo(payroll.agent, THREAD, "bo")) == ("completed", ["bo"])
+
+
+def test_a_request_with_a_null_redo_is_no_redo(run):
+    agent = create_plan_agent(ScriptedModel(lambda _: "ANSWER: Hi."), [echo], checkpointer=InMemorySaver())
+    run(agent, given(N))
+    agent.update_state(THREAD, given(call("mine", "echo", value=2)))
+    assert run(agent, {"messages": "Go on.", "redo": None})["status"] == "completed"
