@@ -8,6 +8,7 @@ from typing import Any
 
 from planloom.programs.record import handled, is_background
 from planloom.programs.values import is_group
+from planloom.state.rounds import errors_said_by
 from planloom.tasks.links import reads
 from planloom.tasks.records import (
     STARTED,
@@ -94,7 +95,7 @@ class LineWriter:
         if task["block"] is not None or not is_done:
             line.head += _calls_inside(task)
         if self.whole_tasks:
-            line.head += _edits_inside(task)
+            line.head += _errors_inside(task) + _edits_inside(task)
         if is_done and task["block"] is not None and isinstance(task["result"], dict):
             line.has_value, line.value = True, _variables_in(task["result"])
         elif is_done:
@@ -168,6 +169,16 @@ def _calls_inside(task: TaskRecord) -> str:
         for path, part in handled([task])
     ]
     return _listed("its completed calls", made) + _listed("FAILED and caught by a try", caught)
+
+
+def _errors_inside(task: TaskRecord) -> str:
+    """For a task that is shown whole. A loop's line has none of its calls' results, and a long list is cut."""
+    errors = [
+        f"{shorten(part['call'] or path, 200)} -> {shorten(as_json(said[0]), 200)}"
+        for path, part in walk(task["children"], f"{task['id']}/")
+        if not (part["children"] or is_background(part)) and (said := errors_said_by(part))
+    ]
+    return _listed("calls in it that returned an error", errors)
 
 
 def _edits_inside(task: TaskRecord) -> str:

@@ -117,11 +117,13 @@ def anything_amiss(tasks: Sequence[TaskRecord]) -> bool:
     return (
         bool(handled(tasks))
         or _took_an_old_result(tasks)
-        or any(
-            call["status"] == "failed" or any(map(_looks_like_error, _said_by(call)))
-            for call in (*_calls(tasks), *chosen)
-        )
+        or any(call["status"] == "failed" or errors_said_by(call) for call in (*_calls(tasks), *chosen))
     )
+
+
+def errors_said_by(call: Mapping[str, Any]) -> list[Any]:
+    """What reads as an error in all that a call returned."""
+    return list(filter(_looks_like_error, _said_by(call)))
 
 
 def _took_an_old_result(tasks: Sequence[TaskRecord]) -> bool:

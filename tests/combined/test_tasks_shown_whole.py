@@ -82,3 +82,20 @@ def test_a_later_turn_is_shown_a_call_of_unknown_outcome_that_a_person_failed(ru
     run.resume(agent, {"decisions": [{"type": "reject"}]})
     run(agent, {"messages": "Pay whoever is still owed"})
     assert "its outcome is unknown, and a person failed it" in model.calls[-1].text
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["for n in range(30):\n    mail(n)", "sent = [mail(n) for n in range(30)]"],
+    ids=["loop", "list"],
+)
+def test_an_error_that_one_of_many_calls_returned_is_shown(run, source):
+    def mail(number: int) -> str:
+        """Send a letter."""
+        return "Error: mailbox full" if number == 27 else "The letter is on its way. " * 3
+
+    model = ScriptedModel([program(f"{source}\nanswer('All sent.')"), "ANSWER: All but one.", "ANSWER: 27."])
+    agent = create_plan_agent(model, [mail], limits=Limits(results_budget=2000), checkpointer=InMemorySaver())
+    for request in ("Write to everyone", "Who is left?"):
+        run(agent, {"messages": request})
+        assert 'mail(number=27) -> "Error: mailbox full"' in model.calls[-1].text
