@@ -88,12 +88,17 @@ def _attach_media(
 
 
 def _lines_that_fit(tasks: Sequence[TaskRecord], writer: LineWriter, budget: int) -> list[Line]:
-    """A line for each call or, where those are too many, for each whole task."""
+    """A line for each call and print. Where those are too many, for each whole task, and then one for all prints."""
     prints = printed(tasks)
     lines = _with_printed(list(writer.lines(tasks)), prints)
     if writer.whole_tasks or sum(map(_least_size, lines)) <= budget:
         return lines
-    return _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), prints)
+    lines = _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), prints)
+    said = [line for line in lines if line.status == "printed"]
+    if len(said) < 2 or sum(map(_least_size, lines)) <= budget:
+        return lines
+    together = dataclasses.replace(said[0], head="printed, in order", value=[line.value for line in said])
+    return [*(line for line in lines if line.status != "printed"), together]
 
 
 def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:

@@ -403,3 +403,13 @@ def test_a_task_that_is_skipped_at_an_approval_says_what_it_had_done(run, doer, 
         out = run.resume(agent, True)
     assert out["status"] == ("partial" if is_put_off else "failed")
     assert tasks(out)["settle"]["error"].count("add(") == 1
+
+
+@pytest.mark.parametrize(("rows", "is_cut"), [(300, False), (3000, True)])
+def test_many_prints_are_cut_only_by_their_size_and_hide_no_call(rows, is_cut):
+    source = program("add(40, 2)", f"for n in range({rows}):", "    print(f'row {n}.')")
+    agent, model, _ = scripted(source, "ANSWER: Read.")
+    out = agent.invoke(GOAL)
+    happened = model.calls[1].messages[-1].text
+    assert "add(a=40, b=2) -> 42" in happened
+    assert (f"row {rows - 1}." not in happened, bool(out.get("left_out"))) == (is_cut, is_cut)
