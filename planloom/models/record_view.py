@@ -112,11 +112,14 @@ def _with_printed(lines: list[Line], prints: Sequence[Printed]) -> list[Line]:
     has_others = {_tool_of(line) for line in results if line.call and line.path not in paths}
 
     def without_results(value: Any, depth: int) -> Any:
-        if len(as_json(value)) <= _WORTH_POINTING_AT:  # It may equal a result by chance, as a count does.
-            return value
-        if found := _results_in(value, by_text):
-            for line in found:
+        found = _results_in(value, by_text)
+        is_short = len(as_json(value)) <= _WORTH_POINTING_AT
+        for line in found:
+            if line.content or not is_short:  # Only the call's line has what came beside the value.
                 line.need = min(line.need, Need.FINAL)
+        if is_short:  # It may equal a result by chance, as a count does.
+            return value
+        if found:
             may_be_a_choice = len(found) == 1 and _tool_of(found[0]) in has_others
             return f"<result of {found[0].call}>" if may_be_a_choice else _ABOVE
         if depth == _DEEPEST or not isinstance(value, list | dict):

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import ConfigurationError, Limits, create_plan_agent
@@ -413,3 +414,15 @@ def test_many_prints_are_cut_only_by_their_size_and_hide_no_call(rows, is_cut):
     happened = model.calls[1].messages[-1].text
     assert "add(a=40, b=2) -> 42" in happened
     assert (f"row {rows - 1}." not in happened, bool(out.get("left_out"))) == (is_cut, is_cut)
+
+
+@tool(response_format="content_and_artifact")
+def search(number: int):
+    """Give a page and a picture, beside a small artifact."""
+    return [{"type": "text", "text": page(number, 8000)}, PICTURE], {"hits": 1}
+
+
+def test_printing_a_small_artifact_shows_the_text_beside_it():
+    model = ScriptedModel([program("print(search(1))"), "ANSWER: Read."])
+    create_plan_agent(model, [search]).invoke(GOAL)
+    assert page(1, 8000) in model.calls[1].text
