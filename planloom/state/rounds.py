@@ -155,11 +155,13 @@ def _callee(call: Mapping[str, Any]) -> Any:
 
 
 def _said_by(call: Mapping[str, Any]) -> Iterator[Any]:
-    """A call's result, and the text that came with an artifact or with a `Command`'s other keys."""
+    """A call's result, its text blocks, and the text that came with an artifact or with a `Command`'s other keys."""
     yield (result := call.get("result"))
     yield from (block.get("text") for block in call.get("content") or ())
     if isinstance(result, dict):
         yield result.get("content")
+    elif isinstance(result, list):
+        yield from (one.get("text") for one in result if isinstance(one, dict) and one.get("type") == "text")
 
 
 def _looks_like_error(result: Any) -> bool:

@@ -426,3 +426,11 @@ def test_printing_a_small_artifact_shows_the_text_beside_it():
     model = ScriptedModel([program("print(search(1))"), "ANSWER: Read."])
     create_plan_agent(model, [search]).invoke(GOAL)
     assert page(1, 8000) in model.calls[1].text
+
+
+def test_an_error_in_a_text_block_holds_the_programs_answer():
+    def click():
+        return [{"type": "text", "text": "Error: no such button"}, PICTURE]
+
+    agent, _, _ = scripted(program("click()", "answer('Clicked.')"), "UNABLE: No.", functions=[click])
+    assert answer(agent.invoke(GOAL)) == "No."
