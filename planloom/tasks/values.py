@@ -150,6 +150,13 @@ def _rows(frame: Any) -> list[dict[Any, Any]]:
     """A DataFrame's rows, each led by its labels. Bare numbers are row numbers as a rule, and are no column."""
     if not hasattr(frame, "index"):  # Polars
         return list(frame.to_dicts())
+    if not getattr(frame.columns, "is_unique", True):  # As after a join. `to_dict` keeps only the last.
+        columns: list[Any] = []
+        for column in frame.columns:
+            while column in columns:
+                column = f"{column}_"
+            columns.append(column)
+        frame = frame.set_axis(columns, axis=1)
     rows: list[dict[Any, Any]] = frame.to_dict("records")
     names, labels = list(frame.index.names), frame.index.tolist()
     if names == [None] and all(type(label) is int for label in labels):

@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from planloom import create_plan_agent
 from planloom.calls.media import separate
 from planloom.calls.results import read_output
 from planloom.tasks.values import to_json
+from tests.support.harness import call, given, tasks
 
 
 class StandIn:
@@ -45,3 +47,14 @@ def test_a_data_frame_keeps_its_index(frame, labels, names, expected, note):
 def test_a_series_is_a_list_with_its_labels_beside_it():
     got = read_output(pytest.importorskip("pandas").Series({"north": 1, "south": 2}))
     assert separate(to_json(got.value), got.content).text == '[1, 2]\nindex: ["north","south"]'
+
+
+def test_columns_of_one_name_are_all_kept(run):
+    pandas = pytest.importorskip("pandas")
+
+    def joined():
+        """Join customers and orders."""
+        return pandas.DataFrame([[1, "Ann", 7]], columns=["id", "name", "id"])
+
+    out = run(create_plan_agent(None, [joined]), given(call("t", "joined")))
+    assert tasks(out)["t"]["result"] == [{"id": 1, "name": "Ann", "id_": 7}]
