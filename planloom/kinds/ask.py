@@ -4,11 +4,13 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
+from planloom.calls.media import Block
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import unless_restated
 from planloom.kinds.base import Kind, evaluator
+from planloom.kinds.briefs import content_of
 from planloom.kinds.model_step import ModelStep
 from planloom.kinds.owner import Owner
 from planloom.plans.checks import FieldFault, Rules
@@ -28,16 +30,24 @@ class Ask(Kind):
 
     def fingerprint(self, batch: Batch, scope: Scope, task: TaskRecord) -> str:
         args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
-        return digest(args, task["owner"], task["tools"], task["output"])
+        return digest(args, task["owner"], task["tools"], task["output"], *_beside_the_data(scope, task))
 
     async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
         args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
         request = references.escape(as_text(args["request"]))
         step: TaskRecord = task | {"subject": request, "args": None, "blocked_by": []}
         data = full({"id": "data", "subject": "data", "status": "completed", "result": args.get("data")})
+        data["content"] = _beside_the_data(scope, task)
         bound = {name: value for name, value in scope.bound.items() if name != references.ITEM}
         shown = {} if data["result"] is None else {"data": data}
         alone = dataclasses.replace(scope, bound=bound, inherited=shown, within=None)
         kind = Owner() if task["owner"] else ModelStep()
         work = functools.partial(kind.run, batch, alone, step, fingerprint)
         return await unless_restated(batch, scope, task, fingerprint, work)
+
+
+def _beside_the_data(scope: Scope, task: TaskRecord) -> list[Block]:
+    """What tools sent beside the results that the call is given whole."""
+    names = dict.fromkeys(one.name for one in references.find(task["args"].get("data")) if not one.path)
+    sources = (scope.find(name) for name in names if name not in scope.bound)
+    return [block for source in sources if source for block in content_of(source)]

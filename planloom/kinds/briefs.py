@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from planloom.calls.media import Block
 from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
 from planloom.kinds.step_view import TEXT_ONLY, StepView
@@ -28,7 +29,7 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = 
         title = f"${{{name}}} ({shorten(source['call'] or label(source), 200)})"
         is_done = source["status"] == "completed"
         shown[title] = _labelled(source) if is_done else f"null: {source['error'] or 'not taken'}"
-        contents[title] = source.get("content")
+        contents[title] = content_of(source)
     if references.ITEM in scope.bound:
         shown["${item}"] = scope.bound[references.ITEM]
 
@@ -50,6 +51,12 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = 
         prompts.section("Results so far", results),
         prompts.section("Your task", asked),
     )
+
+
+def content_of(source: TaskRecord) -> list[Block]:
+    """The text, images and files that came beside a task's result, or beside those of its items."""
+    parts = [source] if source["for_each"] is None else source["children"]
+    return [block for part in parts for block in part.get("content") or ()]
 
 
 def _fitted(view: StepView, values: dict[str, Any], contents: dict[str, Any], budget: int) -> str:

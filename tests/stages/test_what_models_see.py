@@ -434,3 +434,28 @@ def test_an_error_in_a_text_block_holds_the_programs_answer():
 
     agent, _, _ = scripted(program("click()", "answer('Clicked.')"), "UNABLE: No.", functions=[click])
     assert answer(agent.invoke(GOAL)) == "No."
+
+
+@pytest.mark.parametrize(
+    ("first", "pages"),
+    [
+        (program("search(2)", "ask('Sum up', search(1))"), [1]),
+        (program("a = search(1)", "b = search(2)", "ask('Sum up', {'a': a, 'b': b})"), [1, 2]),
+        (program("found = [search(n) for n in [1, 2]]", "ask('Sum up', found)"), [1, 2]),
+        (program("for n in [2]:", "    found = search(n)", "    ask('Sum up', found)"), [2]),
+        (program("found = search(1)", "ask('Sum up', found['hits'])"), []),
+        (
+            plan(
+                call("found", "search", number="${item}") | {"for_each": [1, 2]},
+                {"id": "sum", "description": "Sum up ${found}", "tools": []},
+            ),
+            [1, 2],
+        ),
+    ],
+    ids=["call", "dict", "comprehension", "loop", "one field", "for_each"],
+)
+def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, pages):
+    model = ScriptedModel([first, "Summed up.", "ANSWER: Done."])
+    create_plan_agent(model, [search]).invoke(GOAL)
+    assert [number for number in (1, 2) if page(number, 8000) in model.calls[1].text] == pages
+    assert sees_the_picture(model.calls[1]) == bool(pages)
