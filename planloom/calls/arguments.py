@@ -88,7 +88,7 @@ class Arguments:
         if not coercion.changed:
             return args
         # A model's validators may take more than its schema says, and then they decide what it means.
-        return args if self._model is not None and not any(_model_faults(self._model, args, ())) else mended
+        return mended if self._model is None else mended | _accepted(self._model, args)
 
     def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool will see them, defaults included, so that "150" cannot pass for less."""
@@ -133,6 +133,18 @@ def _reference_paths(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _reference_paths(item, (*path, key))
+
+
+def _accepted(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that the model has nothing against. None, if it has a fault that it lays on no argument."""
+    try:
+        model.model_validate(args)
+    except ValidationError as error:
+        refused = {next(iter(problem["loc"]), None) for problem in error.errors()}
+        return {name: args[name] for name in args if name not in refused} if refused <= args.keys() else {}
+    except Exception:  # The tool's own validator broke.
+        return {}
+    return args
 
 
 def _model_faults(

@@ -1,5 +1,7 @@
 """Arguments as models and other tools write them, against schemas as servers write them."""
 
+import datetime
+
 import pytest
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -137,3 +139,12 @@ def test_resolved_arguments_are_checked_before_a_side_effect(run, side_effects, 
     )
     assert calls == made
     assert made or "act was not called: argument amount: -5 is less than" in tasks(out)["t"]["error"]
+
+
+def test_mending_one_argument_leaves_another_that_the_tool_takes_as_it_is(run):
+    def remind(after: datetime.timedelta, note: str = "none"):
+        """Remind."""
+        return [after, note]
+
+    out = run(create_plan_agent(None, [remind]), given(call("t", "remind", after=3600, note=None)))
+    assert results(out) == {"t": [3600, "none"]}
