@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
@@ -81,11 +81,18 @@ def read_output(output: Any) -> Returned:
     if _is_command_list(output):
         return _read_commands(output)
     if not isinstance(output, ToolMessage):
-        labels = labels_left_out(output)
-        return Returned(output, content=_blocks(labels and f"index: {as_json(to_json(labels))}"))
+        return Returned(output, content=_blocks("\n".join(_lost_labels(output))))
     if output.status == "error":
         raise ToolException(output.text or "the tool reported an error")
     return with_artifact(output.content, output.artifact)
+
+
+def _lost_labels(output: Any) -> Iterator[str]:
+    """A line for each pandas index that JSON has no place for, in the output or in one of its fields."""
+    inside = output.items() if isinstance(output, dict) else ()
+    for title, value in [("index", output), *((f"index of {name}", value) for name, value in inside)]:
+        if labels := labels_left_out(value):
+            yield f"{title}: {as_json(to_json(labels))}"
 
 
 def with_artifact(content: Any, artifact: Any) -> Returned:

@@ -49,6 +49,11 @@ def test_a_series_is_a_list_with_its_labels_beside_it():
     assert separate(to_json(got.value), got.content).text == '[1, 2]\nindex: ["north","south"]'
 
 
+def test_so_is_one_in_a_field():
+    got = read_output({"sales": pytest.importorskip("pandas").Series({"north": 1}), "year": 2026})
+    assert separate(to_json(got.value), got.content).text.endswith('\nindex of sales: ["north"]')
+
+
 def test_columns_of_one_name_are_all_kept(run):
     pandas = pytest.importorskip("pandas")
 
