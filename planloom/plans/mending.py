@@ -1,6 +1,7 @@
 """When a failure goes off the record: once a later plan has completed a call in its place, whatever that plan says.
 
-It adds one key to a task's `listing`, and it is saved: `dropped_in` is the plan that left out a failed or skipped task.
+It adds one key to a task's `listing`, and it is saved: `dropped_in` is the first plan that left out a failed or
+skipped task.
 """
 
 from collections.abc import Collection, Mapping, Sequence

@@ -330,7 +330,10 @@ class _Reviser:
                 )
                 patch |= {"id": name, "listing": {DROPPED_IN: self.plan} | task["listing"]}
             elif name in standing:
-                patch = {"id": name, "listing": task["listing"] | {DROPPED_IN: self.plan}}
+                # Judged with a later plan's failure, it would take the retry of its correction for another's.
+                first = task["listing"].get(DROPPED_IN, 0)
+                since = first if first > plan_of(task) else self.plan
+                patch = {"id": name, "listing": task["listing"] | {DROPPED_IN: since}}
             else:
                 patch = given_up(task, "deleted", task["error"])
             self.revision.patches.append(patch)

@@ -246,6 +246,24 @@ def test_one_call_does_not_stand_for_two_equal_ones(run, first, down, calls, is_
     assert (run(agent, GOAL)["status"] == "completed") == is_mended
 
 
+@pytest.mark.parametrize(
+    ("first", "later", "failures", "status"),
+    [
+        (program("pay('b')"), "z", 2, "completed"),
+        (program("for to in ['b']:", "    pay(to)"), "z", 2, "completed"),
+        (plan(call("x", "pay", to="b")), "z", 2, "completed"),
+        (program("pay('b')", "pay('c')"), "c", 2, "partial"),
+        (program("[pay(to) for to in 'bc']"), "c", 3, "partial"),
+    ],
+)
+def test_a_call_that_works_at_its_second_try_replaces_what_it_would_have_at_its_first(
+    run, first, later, failures, status
+):
+    down = [True] * failures
+    agent = paying(first, program(f"pay({later!r})"), program(f"pay({later!r})", SENT), down=down)
+    assert run(agent, GOAL)["status"] == status
+
+
 def test_a_retry_replaces_no_other_failure_after_a_pause_either(run):
     first = plan(call("x", "pay", to="b"), call("y", "pay", to="c"))
     agent = paying(first, program("echo(pay('b'))", SENT), down=[True, True], interrupt_on={"echo": True})
