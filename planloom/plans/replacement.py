@@ -58,9 +58,44 @@ def are_replaced(
         used_up = _used_up(unreached, failed_later, number, tasks, side_effects)
         spare = _spare(calls, acts, used_up, side_effects)
         beyond = functools.partial(_standing_in, spare, [*failed, *caught], retries, steps, side_effects)
-        if len(beyond(unreached)) < needed and not beyond(unreached + unfilled):
+        standing_in = beyond(unreached)
+        if len(standing_in) < needed and not beyond(unreached + unfilled):
+            return False
+        if not _are_enough(standing_in, calls, [part for part in failed if part in acts], side_effects):
             return False
     return True
+
+
+def _are_enough(
+    standing_in: Sequence[TaskRecord],
+    new: Sequence[TaskRecord],
+    failed: Sequence[TaskRecord],
+    side_effects: SideEffects,
+) -> bool:
+    """Whether there is a call for each failed act that none of the `new` calls has retried.
+
+    One that names several, by words that tell them apart, has joined them. One of another tool that names none, or
+    an owner's unseen work, may have done them all.
+    """
+    made = Counter(work for work, _ in all_acts(new, "completed", side_effects))
+    made -= Counter(work for work, _ in all_acts(standing_in, "completed", side_effects))
+    lost: list[set[str]] = []
+    tools: set[str] = set()
+    for part in failed:
+        tries = acts_of(part, "failed", side_effects)
+        if retried := next((work for work in tries if made[work]), None):
+            made[retried] -= 1
+        else:
+            lost.append({word for words in tries.values() for word in words[1:]})
+            tools.update(words[0] for words in tries.values())
+    counts = Counter(word for words in lost for word in words)
+    named_by = {word: place for place, words in enumerate(lost) for word in words if counts[word] == 1}
+    covered = 0
+    for call in standing_in:
+        for tool, *words in acts_of(call, "completed", side_effects).values() or [[""]]:
+            joined = {named_by[word] for word in words if word in named_by}
+            covered += len(joined) or (1 if tool in tools else len(lost))
+    return covered >= len(lost)
 
 
 def _have_failed_again(failed: Sequence[TaskRecord], later: Sequence[TaskRecord]) -> bool:

@@ -264,6 +264,27 @@ def test_a_call_that_works_at_its_second_try_replaces_what_it_would_have_at_its_
     assert run(agent, GOAL)["status"] == status
 
 
+@pytest.mark.parametrize(
+    "first", [program("[pay(to) for to in 'bcd']"), plan(*(call(to, "pay", to=to) for to in "bcd"))]
+)
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [
+        (["x"], "partial"),
+        (["x", "y"], "partial"),
+        (["b", "y"], "partial"),
+        (["b and c"], "partial"),
+        (["x", "y", "z"], "completed"),
+        (["b", "y", "z"], "completed"),
+        (["b and c", "z"], "completed"),
+        (["b, c and d"], "completed"),
+    ],
+)
+def test_each_failed_side_effect_needs_a_call_unless_one_joins_them(run, first, later, status):
+    agent = paying(first, program(*(f"pay({to!r})" for to in later), SENT), down=[True] * 3)
+    assert run(agent, GOAL)["status"] == status
+
+
 def test_a_retry_replaces_no_other_failure_after_a_pause_either(run):
     first = plan(call("x", "pay", to="b"), call("y", "pay", to="c"))
     agent = paying(first, program("echo(pay('b'))", SENT), down=[True, True], interrupt_on={"echo": True})
