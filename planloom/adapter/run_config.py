@@ -1,8 +1,8 @@
 """Facts about the running graph that LangGraph keeps in a node's config."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -18,13 +18,22 @@ def checkpointer_in(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
     return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
 
 
-def with_checkpointer(config: RunnableConfig, saver: BaseCheckpointSaver[Any]) -> RunnableConfig:
+def with_checkpointer(config: RunnableConfig, saver: BaseCheckpointSaver[Any] | None) -> RunnableConfig:
     """The config under which a subgraph saves through `saver`."""
     configurable = {
         key: saver if isinstance(value, BaseCheckpointSaver) else value
         for key, value in config.get("configurable", {}).items()
     }
     return {**config, "configurable": configurable}
+
+
+def unsaved(config: RunnableConfig, refuse: Callable[..., NoReturn]) -> RunnableConfig:
+    """The config under which a subgraph neither saves nor resumes, and a `@task` calls `refuse` instead.
+
+    LangGraph knows both by their position in the node, so a resume would give them another call's result.
+    """
+    config = with_checkpointer(config, None)
+    return {**config, "configurable": config["configurable"] | {"__pregel_call": refuse}}
 
 
 def saves_only_at_exit(config: RunnableConfig) -> bool:

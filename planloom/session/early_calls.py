@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from langchain_core.runnables import ensure_config
 from langgraph.errors import GraphBubbleUp
 
-from planloom.adapter.run_config import invocation_of
+from planloom.adapter.run_config import invocation_of, unsaved
 from planloom.adapter.stream_readers import has_readers
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
@@ -100,15 +100,17 @@ async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> R
     return await tool.call(
         session.driver,
         args,
-        _no_runtime,
-        ensure_config(),
+        _needs_its_task,
+        unsaved(ensure_config(), _needs_its_task),
         session.seconds_for(tool.name),
         session.settings.limits.max_result_size,
     )
 
 
-def _no_runtime() -> NoReturn:
-    raise PlanloomError("a tool that reads the run's state cannot start before its task does")
+def _needs_its_task(*args: Any, **kwargs: Any) -> NoReturn:
+    raise PlanloomError(
+        "a tool that reads the run's state or calls a @task cannot start before its task does"
+    )
 
 
 def keep_for(session: Session, program: str | None) -> None:

@@ -6,6 +6,7 @@ import threading
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.types import Command
 
 from planloom import Limits, ToolOptions, create_plan_agent
@@ -152,6 +153,37 @@ def test_the_early_result_of_a_reply_that_broke_off_is_not_used_on_resume(run):
         run(agent, GOAL)
     stock[0] = 0
     assert answer(run(agent, None)) == "0"
+
+
+@pytest.mark.parametrize("inside", ["graph", "task"])
+def test_what_an_early_call_ran_inside_is_not_resumed_by_another_call(inside):
+    class BrokenOffError(Exception):
+        pass
+
+    def shout(key: str) -> str:
+        return key.upper()
+
+    graph, ended, breaks = entrypoint()(shout), threading.Event(), [BrokenOffError]
+
+    def look(key: str) -> str:
+        """Look a key up."""
+        try:
+            return graph.invoke(key) if inside == "graph" else task(shout)(key).result()
+        finally:
+            ended.set()
+
+    def stop_once():
+        if breaks:
+            assert ended.wait(WAIT)
+            raise breaks.pop()
+
+    model = Typist([program(f"found = look({key!r})", "answer(found)") for key in "ab"])
+    model.metadata = {"before_the_end": stop_once}
+    reads = {"look": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, [look], tool_options=reads, checkpointer=InMemorySaver())
+    with pytest.raises(BrokenOffError):
+        agent.invoke(GOAL, THREAD)
+    assert answer(agent.invoke(None, THREAD)) == "B"
 
 
 @pytest.mark.parametrize("by_command", [False, True])
