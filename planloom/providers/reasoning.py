@@ -41,6 +41,8 @@ _UNFINISHED_TAG = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _CODE_BLOCK = re.compile(r"^```\w*+ *+\n(?:(?!```).*+\n)*+(?P<closed>``` *+$)?", re.MULTILINE)
+# The type of a block in which a provider runs a tool of its own, such as a search, in the middle of a reply.
+_TOOL_BLOCK = re.compile(r"tool_(?:use|result)|_call|executable_code")
 
 
 class VisibleText:
@@ -88,11 +90,14 @@ class VisibleText:
     def _add(self, chunk: str | BaseMessage) -> None:
         content = chunk if isinstance(chunk, str) else chunk.content
         blocks = [content] if isinstance(content, str) else content
-        self._text += clean_text("".join(map(self._text_of, blocks)))
+        for block in blocks:
+            self._text += clean_text(self._text_of(block))
 
     def _text_of(self, block: str | dict[str, Any]) -> str:
         if isinstance(block, str):
             return block
+        if _TOOL_BLOCK.search(str(block.get("type"))):  # What follows begins a line, as a marker has to.
+            return "" if self._text[-1:] in ("", "\n") else "\n\n"
         if block.get("type") != "text" or not isinstance(text := block.get("text"), str):
             return ""
         # OpenAI's Responses API names the phase only in the first chunk of a block.

@@ -485,3 +485,18 @@ def test_a_tag_in_a_string_of_a_program_reaches_the_tool(thought, layout, text):
     assert (out["status"], saved) == ("completed", [text])
     stream = VisibleText()
     assert all(layout.format(text).startswith(stream.feed(letter)) for letter in reply)
+
+
+@pytest.mark.parametrize(
+    "kind", ["server_tool_use", "web_search_call", "server_tool_call", "executable_code"]
+)
+@pytest.mark.parametrize(
+    ("marker", "status"), [("ANSWER", "completed"), ("QUESTION", "needs_input"), ("UNABLE", "failed")]
+)
+def test_a_marker_counts_after_a_providers_own_tool(kind, marker, status):
+    remark, *cited = ({"type": "text", "text": text} for text in ("I'll search.", f"{marker}: Two", " words"))
+    blocks = [remark, {"type": kind, "id": "1", "name": "web_search"}, *cited]
+    out = create_agent(ScriptedModel([AIMessage(blocks)]), []).invoke({"messages": "Find it"})
+    assert (out["status"], out["messages"][-1].text) == (status, "Two words")
+    stream = VisibleText()
+    assert [stream.feed(AIMessageChunk([block])) for block in blocks][-1] == final_text(AIMessage(blocks))
