@@ -30,6 +30,12 @@ _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
 BARE_CODE = re.compile(r"^[ \t`]*(\w+ = )?\w+\(", re.MULTILINE)
+# A server leaves a model's own form of tool call in the text when no tools are bound: JSON, the XML of Claude
+# and of Qwen, Llama's list, or Gemini's code.
+_CALL_IN_TEXT = re.compile(
+    r"""["']name["']\s*:\s*["'][\w.-]+["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
+    r"|<invoke name=|<function=|\A\[\w+\(|\bdefault_api\.\w+\("
+)
 # A line that begins as an assignment or a call, with the lines that continue it.
 _STATEMENT = re.compile(r"^([ \t]*+)((?:\w+ = |\w+\().*(?:\n\1[ \t)\]}].*)*)", re.MULTILINE)
 _DEFINES = re.compile(r"^[ \t]*+(?:async )?(?:def|function) (\w+)", re.MULTILINE)
@@ -157,8 +163,10 @@ def depends_on_a_kept_tag(text: str, before: str, word: str, words: str) -> bool
 
 
 def is_prose(text: str) -> bool:
-    """Whether a reply with no marker is plain words, and no attempt at a plan or a verdict."""
-    return bool(text) and not (OPENS_PROGRAM.search(text) or BARE_CODE.search(text) or _PLAN_KEY.search(text))
+    """Whether a reply with no marker is plain words, and no attempt at a call, a plan or a verdict."""
+    return bool(text) and not any(
+        form.search(text) for form in (OPENS_PROGRAM, BARE_CODE, _CALL_IN_TEXT, _PLAN_KEY)
+    )
 
 
 def split_reply(text: str) -> tuple[str, str]:

@@ -162,3 +162,20 @@ def test_one_that_asks_waits_for_an_answer(run, words):
 def test_past_its_start_only_giving_up_counts_and_no_words_are_lost(run, words, status):
     out = run(create_plan_agent(ScriptedModel([{"tasks": [], "answer": words}])), GOAL | {"inputs": {"n": 3}})
     assert (out["status"], answer(out)) == (status, words.replace("${inputs.n}", "3"))
+
+
+@pytest.mark.parametrize("middleware", [[], [after_model(lambda state, runtime: None)]])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call>',
+        '{"name": "add", "parameters": {"a": 1, "b": 2}}',
+        '<invoke name="add">\n<parameter name="a">1</parameter>\n</invoke>',
+        "<function=add>\n<parameter=a>1</parameter>\n</function>",
+        "[add(a=1, b=2)]",
+        "```tool_code\ndefault_api.add(a=1, b=2)\n```",
+    ],
+)
+def test_a_tool_call_that_is_left_in_the_text_is_no_answer(run, reply, middleware):
+    out = run(create_agent(ScriptedModel([reply, LOOK, "Three."]), [add], middleware=middleware), GOAL)
+    assert (out["status"], answer(out), out["usage"]["tool_calls"]) == ("completed", "Three.", 1)
