@@ -41,7 +41,7 @@ from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up
+from planloom.providers.replies import ending_fault, final_text, read_json, why_it_gives_up
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
@@ -191,7 +191,7 @@ class _Loop:
                     self._failures.record(key, call, fault)
                 raise PlanError(f"{fault}. That call was not made" for _, fault in meant)
             return []  # A call to no tool of ours may be the output itself.
-        if not self._is_one_call or (not calls and reason_to_give_up(final_text(reply))):
+        if not self._is_one_call or (not calls and why_it_gives_up(reply)):
             return calls
         name = self._batch.tools[self._task["tool"] or ""].wire_name
         if not calls:
@@ -216,7 +216,7 @@ class _Loop:
 
     def _conclude(self, reply: AIMessage) -> Outcome:
         text = final_text(reply)
-        if reason := reason_to_give_up(text):
+        if reason := why_it_gives_up(reply):
             return failed(reason)
         # Whatever the model says now, the work was not done.
         if self._failures.errors and not self._succeeded:

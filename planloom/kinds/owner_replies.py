@@ -17,7 +17,7 @@ from planloom.errors import PlanError
 from planloom.execution.outcome import REFUSED, Outcome, completed, failed
 from planloom.execution.owner_guard import rejection_in
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, reason_to_give_up
+from planloom.providers.replies import ending_fault, final_text, why_it_gives_up
 from planloom.tasks import schemas
 from planloom.tasks.records import TaskRecord
 from planloom.tasks.values import to_json
@@ -43,7 +43,7 @@ def read_reply(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outco
         if (shortfall := _shortfall(agent, owner, reply, messages)) is not None:
             return shortfall
         value, last = reply.get("structured_response"), messages[-1] if messages else None
-        gives_up = isinstance(last, AIMessage) and reason_to_give_up(final_text(last))
+        gives_up = isinstance(last, AIMessage) and why_it_gives_up(last)
         if (value is None or gives_up) and isinstance(last, AIMessage | ToolMessage):
             value = last  # A tool with `return_direct` has the last word.
     if isinstance(value, BaseMessage | str):
@@ -52,7 +52,7 @@ def read_reply(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outco
         text = final_text(message)
         if fault := ending_fault(message) or (None if text else "the reply is empty"):
             return failed(f"{owner} did not finish: {fault}")
-        if reason := reason_to_give_up(text, owner):
+        if reason := why_it_gives_up(message, owner):
             return failed(reason)
         wants_text = task["output"] is None or (
             isinstance(value, str) and task["output"].get("type") == "string"

@@ -30,7 +30,7 @@ from planloom.kinds.step_view import StepView
 from planloom.models import prompts
 from planloom.models.asking import call_model
 from planloom.providers.failures import rejection
-from planloom.providers.replies import calls_named_in, final_text, reason_to_give_up
+from planloom.providers.replies import calls_named_in, final_text, reason_to_give_up, why_it_gives_up
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Usage, add_usage
 from planloom.tasks.values import to_json
@@ -148,7 +148,7 @@ class StepModel:
     def _check_no_failure_is_hidden(self) -> None:
         """A hook may replace a reply that gives up. One that only puts words around it has made no result."""
         text = final_text(reply := self._reply())
-        is_hidden = reason_to_give_up(text, anywhere=True) and not reason_to_give_up(text)
+        is_hidden = reason_to_give_up(text, anywhere=True) and not why_it_gives_up(reply)
         if self._has_given_up and is_hidden and not reply.tool_calls:
             raise StepStoppedError(text)
 
@@ -178,7 +178,7 @@ class StepModel:
             prompt = [_with_step_rules(request.system_message), *request.messages]
             reply = await send(self._bound(request), prompt, driver)
             self._last_call_raised = False
-            self._has_given_up = isinstance(reply, AIMessage) and bool(reason_to_give_up(final_text(reply)))
+            self._has_given_up = isinstance(reply, AIMessage) and bool(why_it_gives_up(reply))
             self._asked_for = copy.deepcopy(reply.tool_calls) if isinstance(reply, AIMessage) else []
             return ModelResponse(result=[reply])
 

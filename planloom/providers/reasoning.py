@@ -96,7 +96,7 @@ class VisibleText:
     def _text_of(self, block: str | dict[str, Any]) -> str:
         if isinstance(block, str):
             return block
-        if _TOOL_BLOCK.search(str(block.get("type"))):  # What follows begins a line, as a marker has to.
+        if _is_of_a_tool(block):  # What follows begins a line, as a marker has to.
             return "" if self._text[-1:] in ("", "\n") else "\n\n"
         if block.get("type") != "text" or not isinstance(text := block.get("text"), str):
             return ""
@@ -166,6 +166,17 @@ class VisibleText:
     def _visible(self) -> str:
         rest = "" if self._is_thinking else self._up_to(self._searched)
         return (self._kept + rest).strip()
+
+
+def after_own_tools(reply: BaseMessage) -> str:
+    """The visible text after the last tool that the provider ran. Words before it may only announce the call."""
+    blocks = [reply.content] if isinstance(reply.content, str) else reply.content
+    last = list(itertools.takewhile(lambda block: not _is_of_a_tool(block), reversed(blocks)))
+    return VisibleText().finish(reply.model_copy(update={"content": last[::-1]}))
+
+
+def _is_of_a_tool(block: str | dict[str, Any]) -> bool:
+    return isinstance(block, dict) and bool(_TOOL_BLOCK.search(str(block.get("type"))))
 
 
 def after_closing_tags(visible: str) -> list[str]:

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanError
 from planloom.providers import lenient_json
-from planloom.providers.reasoning import VisibleText, after_closing_tags, check_is_no_draft
+from planloom.providers.reasoning import VisibleText, after_closing_tags, after_own_tools, check_is_no_draft
 from planloom.tasks.values import digest
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
@@ -80,6 +80,11 @@ def reason_to_give_up(text: str, who: str = "the model", *, anywhere: bool = Fal
         if marker := (_GIVES_UP.search if anywhere else _GIVES_UP.match)(said):
             return said[marker.end() :].strip() or f"{who} could not do it"
     return None
+
+
+def why_it_gives_up(reply: AIMessage, who: str = "the model") -> str | None:
+    """`reason_to_give_up` for a whole reply, which begins anew after a tool that the provider ran."""
+    return reason_to_give_up(final_text(reply), who) or reason_to_give_up(after_own_tools(reply), who)
 
 
 def read_json(reply: AIMessage, fits: Callable[[Any], bool], what: str) -> Any:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain.agents.middleware import after_model, wrap_model_call
 from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.runnables import RunnableLambda
 
 from planloom import create_agent, create_plan_agent
 from planloom.providers.reasoning import VisibleText
@@ -500,3 +501,13 @@ def test_a_marker_counts_after_a_providers_own_tool(kind, marker, status):
     assert (out["status"], out["messages"][-1].text) == (status, "Two words")
     stream = VisibleText()
     assert [stream.feed(AIMessageChunk([block])) for block in blocks][-1] == final_text(AIMessage(blocks))
+
+
+@pytest.mark.parametrize("owner", [{}, {"owner": "finder"}])
+def test_giving_up_counts_after_a_providers_own_tool(owner):
+    remark, end = ({"type": "text", "text": text} for text in ("I'll search.", "FAILED: none found"))
+    reply = AIMessage([remark, {"type": "server_tool_use", "id": "1", "name": "web_search"}, end])
+    agents = {"finder": RunnableLambda(lambda _: {"messages": [reply]})}
+    agent = create_plan_agent(None, models={"executor": ScriptedModel([reply])}, agents=agents)
+    out = agent.invoke(harness.given({"id": "t1", "description": "Find it"} | owner))
+    assert (out["status"], harness.tasks(out)["t1"]["error"]) == ("failed", "none found")
