@@ -12,6 +12,7 @@ from langgraph.constants import TAG_NOSTREAM
 from planloom.adapter.run_config import as_current
 from planloom.adapter.stream_readers import has_readers, without_readers
 from planloom.errors import PlanError, list_faults
+from planloom.models.endings import split_answer
 from planloom.models.hooked_call import HookedCall, Prompt, Split
 from planloom.models.listening import Hear, Listener, on_this_loop
 from planloom.providers import native
@@ -159,10 +160,11 @@ async def reply_to(
 
     async def send(bound: Any, messages: Sequence[AnyMessage], driver: Driver) -> AIMessage:
         try:
-            return await call_model(session, node, bound, [*messages, *correction], driver=driver, **options)
+            reply = await call_model(session, node, bound, [*messages, *correction], driver=driver, **options)
         except _RejectedError as rejected:  # Hooks that retry or fall back know the client's own errors.
             rejections.append(rejected)
             raise rejected.__cause__ or rejected from None
+        return _with_form_as_text(reply, options.get("form"))
 
     try:
         return await HookedCall(session, node, model, prompt, send, split).reply()
@@ -170,6 +172,16 @@ async def reply_to(
         if rejections and rejections[-1].__cause__ is error:
             raise rejections[-1] from error
         raise
+
+
+def _with_form_as_text(reply: AIMessage, form: Form | None) -> AIMessage:
+    """A form that was asked for as a function is no tool, so no hook may count or refuse it as a call."""
+    if form is None or [call["name"] for call in reply.tool_calls] != [form.name]:
+        return reply
+    text = final_text(reply)
+    content = text if split_answer(text)[0] else as_json(reply.tool_calls[0]["args"])
+    extra = {key: value for key, value in reply.additional_kwargs.items() if key != "tool_calls"}
+    return reply.model_copy(update={"content": content, "tool_calls": [], "additional_kwargs": extra})
 
 
 async def ask(

@@ -229,6 +229,28 @@ def test_a_strategy_chooses_how_the_response_is_asked_for(run, build, strategy, 
     assert (asked, out["structured_response"]) == ([method], Total(total=1))
 
 
+@pytest.mark.parametrize("exit_behavior", ["continue", "end", "error"])
+def test_a_limit_on_tool_calls_does_not_refuse_the_structured_response(run, build, exit_behavior):
+    class Total(BaseModel):
+        total: int
+
+    limit = mw.ToolCallLimitMiddleware(run_limit=1, exit_behavior=exit_behavior)
+    replies = [program("pay(1)"), "Paid.", tool_call("response", total=1)]
+    out = run(build(replies, limit, response_format=ToolStrategy(Total)), GO)
+    assert (out["status"], out["structured_response"]) == ("completed", Total(total=1))
+
+
+def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
+    replies = [
+        tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),
+        tool_call("review", reason="It is paid.", satisfied=True, needs_revision=False),
+        "Paid.",
+    ]
+    limit = mw.ToolCallLimitMiddleware(run_limit=1)
+    out = run(build(replies, limit, plan_format="json", structured_output="function_calling"), GO)
+    assert (out["status"], paid, out["messages"][-1].text) == ("completed", [1], "Paid.")
+
+
 def test_a_later_reply_that_repeats_a_call_gets_a_fresh_result(run, build, paid):
     def total() -> int:
         """Add up the payments."""
