@@ -207,7 +207,9 @@ def _read_update(command: Command[Any]) -> Returned:
         else:
             update[key] = written
     replies = [message for message in messages if isinstance(message, ToolMessage)]
-    if powers.can_steer and (others := [message for message in messages if message not in replies]):
+    # The results of other calls are history, which the tool may be passing on.
+    own = [message for message in replies if message.tool_call_id == replies[-1].tool_call_id]
+    if powers.can_steer and (others := [message for message in messages if message not in own]):
         writes.append(("messages", others))
     effects = [as_update(Effects(writes=writes))] if writes else []
     if command.goto:

@@ -1,7 +1,7 @@
 """Applies what a batch's calls did to the app: their messages, their writes, and an end to the turn."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall
@@ -18,9 +18,10 @@ from planloom.state.turn import Turn, TurnChange
 def apply_effects(session: Session, whole: Outcome) -> TurnChange:
     """Write them to the session's journal. Gives what they change in the turn."""
     journal, change = session.journal, TurnChange()
-    if shown := whole.get("shown"):
-        journal.write({"messages": _messages(session, shown)})
+    if shown := _messages(session, whole.get("shown", ())):
+        journal.write({"messages": shown})
         change |= session.turn.calls_shown()
+    before = journal.messages
     for effects in effects_in(update for _, update in whole.get("updates", ())):
         journal.write(effects.get("writes", ()))
         if "handoff" in effects:
@@ -28,7 +29,27 @@ def apply_effects(session: Session, whole: Outcome) -> TurnChange:
             change |= Turn.handed_off(pack(_one_handoff(earlier and unpack(earlier), effects["handoff"])))
         if "answer" in effects:
             change |= Turn.answered_by_tool(effects["answer"])
+    if journal.messages is not before:
+        journal.messages = _with_calls_whole(journal.messages, before, {one.id for one in shown})
     return change
+
+
+def _with_calls_whole(
+    messages: Sequence[AnyMessage], before: Sequence[AnyMessage], new: Collection[str | None]
+) -> list[AnyMessage]:
+    """A tool that rewrites the history saw its own call with no result, and not the calls beside it.
+
+    So each `new` reply that it has kept is put back as it was `before`, with all its results.
+    """
+    kept = {one.id for one in messages if one.id in new}
+    whole: dict[str | None, list[AnyMessage]] = {}
+    group: list[AnyMessage] = []
+    for one in before:
+        if one.type != "tool":
+            group = whole.setdefault(one.id, []) if one.id in kept else []
+        group.append(one)
+    restored = {one.id for group in whole.values() for one in group}
+    return [part for one in messages for part in whole.get(one.id, [] if one.id in restored else [one])]
 
 
 def _one_handoff(first: Any, second: dict[str, Any]) -> Any:

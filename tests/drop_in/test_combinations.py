@@ -9,11 +9,12 @@ from langchain.agents import AgentState
 from langchain.agents import middleware as mw
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.channels import Topic
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel, SecretStr, field_validator, model_validator
@@ -99,6 +100,26 @@ def test_a_hooks_count_outlives_a_pause(run, build, paid, next_input):
 def test_nothing_runs_behind_a_call_at_which_a_hook_ends_the_turn(run, build, paid, plan):
     assert run(build([plan], budget), GO)["stop_reason"] == "ended_by_middleware"
     assert paid == []
+
+
+@pytest.mark.parametrize("clears", [False, True])
+@pytest.mark.parametrize("is_native", [False, True])
+def test_a_command_that_rewrites_the_history_keeps_each_call_with_its_result(run, build, clears, is_native):
+    def trim(runtime: ToolRuntime) -> Command:
+        """Drop the request from the history."""
+        first, *kept = runtime.state["messages"]
+        removal = RemoveMessage(REMOVE_ALL_MESSAGES if clears else first.id)
+        reply = ToolMessage("Trimmed.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [removal, *kept, reply]})
+
+    calls = [*tool_call("trim").tool_calls, *tool_call("pay", amount=2).tool_calls]
+    second = AIMessage("", tool_calls=calls) if is_native else program("print(trim())")
+    out = run(build([tool_call("pay", amount=1), second, "Done."], tools=[trim]), GO)
+    made = [call["id"] for one in out["messages"] if one.type == "ai" for call in one.tool_calls]
+    results = {one.tool_call_id: one.text for one in out["messages"] if one.type == "tool"}
+    assert made == list(results)
+    assert list(results.values()) == ['{"amount": 1}', "Trimmed.", *['{"amount": 2}'] * is_native]
+    assert [one.type for one in out["messages"]] == ["ai", "tool", "ai", "tool", *["tool"] * is_native, "ai"]
 
 
 def test_a_tool_hook_can_add_a_write_to_a_result(run, build):
