@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from planloom.adapter.wrappers import checkpointer_of
@@ -37,7 +37,6 @@ from planloom.plans.earlier_calls import (
     with_results,
 )
 from planloom.programs.record import is_try
-from planloom.runtime.driver import Work
 from planloom.state.agent_state import current_tasks
 from planloom.tasks.records import (
     BEFORE_EDIT,
@@ -121,11 +120,17 @@ async def with_calls_offered(batch: Batch, path: str, task: TaskRecord, fingerpr
 
 
 async def unless_restated(
-    batch: Batch, scope: Scope, task: TaskRecord, key: str, work: Work[Outcome]
+    batch: Batch,
+    scope: Scope,
+    task: TaskRecord,
+    key: str,
+    work: Callable[[list[CallRecord]], Awaitable[Outcome]],
 ) -> Outcome:
     """Ask a model or an owner, unless a program that this one may be restating has had the reply.
 
     Asked again, an owner would act again, and other words from a model would make each call after it a new one.
+    A model that changed the plan is asked again, because the revision may have dropped the tasks that it created.
+    As with a step that is tried again, `work` is then given the calls that it had completed.
     """
     path = scope.path(task)
     top = _top_task(batch, path)
@@ -134,18 +139,22 @@ async def unless_restated(
         key, path, top, task["calls"], is_written=True, has_side_effects=False, only_words=only_words
     )
     same = (await _earlier_calls(batch)).take(wanted) if _may_repeat(batch, top) else None
-    outcome = await work() if same is None else _reuse(same)
-    if status_of(outcome) == "completed" and not _edits_the_plan(outcome):
+    before = same.get("steps_calls", []) if same else []
+    outcome = await work(before) if same is None or before else _reuse(same)
+    if status_of(outcome) == "completed":
+        calls = outcome["patch"].get("calls", ())
         entry = {
             "id": same["id"] if same else digest(batch.key, path)[:12],
             "plan": plan_of(top),
             "keys": [key],
         }
-        outcome["patch"]["calls"] = merged(outcome["patch"].get("calls", ()), [entry])
+        if before or any(map(_edits_the_plan, (outcome, *task["transcript"]))):
+            entry["steps_calls"] = [call for call in calls if call.get("status") == "completed"]
+        outcome["patch"]["calls"] = merged(calls, [entry])
     return outcome
 
 
-def _edits_the_plan(outcome: Outcome) -> bool:
+def _edits_the_plan(outcome: Mapping[str, Any]) -> bool:
     """Changes to the plan are not kept with a result, so a call that made some has to make them again."""
     return any(changes_the_plan(update) for _, update in outcome.get("updates", ()))
 

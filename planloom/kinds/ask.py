@@ -1,7 +1,6 @@
 """A program's call to `ask` or to an agent, which is shown what the call was given and no other result."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 
 from planloom.calls.media import Block
@@ -14,6 +13,7 @@ from planloom.kinds.briefs import content_of
 from planloom.kinds.model_step import ModelStep
 from planloom.kinds.owner import Owner
 from planloom.plans.checks import FieldFault, Rules
+from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.tasks import references
 from planloom.tasks.records import Patch, TaskRecord, full
 from planloom.tasks.values import as_text, digest
@@ -42,7 +42,10 @@ class Ask(Kind):
         shown = {} if data["result"] is None else {"data": data}
         alone = dataclasses.replace(scope, bound=bound, inherited=shown, within=None)
         kind = Owner() if task["owner"] else ModelStep()
-        work = functools.partial(kind.run, batch, alone, step, fingerprint)
+
+        async def work(before: list[CallRecord]) -> Outcome:
+            return await kind.run(batch, alone, step | {"calls": merged(before, step["calls"])}, fingerprint)
+
         return await unless_restated(batch, scope, task, fingerprint, work)
 
 

@@ -8,7 +8,7 @@ from planloom.execution.outcome import Outcome, completed, failed, gathered, is_
 from planloom.kinds.step_view import TEXT_ONLY
 from planloom.models import prompts
 from planloom.models.fitting import fit_all
-from planloom.plans.earlier_calls import CallRecord, completed_in, merged, with_results
+from planloom.plans.earlier_calls import DROPPED_IN, CallRecord, completed_in, merged, with_results
 from planloom.plans.handover import has_parts
 from planloom.tasks.records import (
     RUN_FIELDS,
@@ -48,13 +48,18 @@ def calls_so_far(calls: Iterable[CallRecord], tasks: Iterable[TaskRecord], budge
     )
     made = "\n".join(f"{call['tool']}({as_json(call['args'])}) -> {results[call['id']]}" for call in done)
     created = (task for task in tasks if made and "created_by" in task["listing"])
-    dropped = ", ".join(task["id"] for task in created if task["status"] == "deleted" and task["id"] in made)
+    dropped = ", ".join(task["id"] for task in created if _was_dropped(task) and task["id"] in made)
     return prompts.join(
         prompts.section("Calls that an earlier try at this task completed; do not make them again", made),
         prompts.section(
             "Tasks that were dropped since and will not run; create again any that is needed", dropped
         ),
     )
+
+
+def _was_dropped(task: TaskRecord) -> bool:
+    """One that failed or was skipped is deleted only once its failure has been made up for."""
+    return task["status"] == "deleted" or (task["status"] != "completed" and DROPPED_IN in task["listing"])
 
 
 def result_or_null(part: TaskRecord) -> Any:

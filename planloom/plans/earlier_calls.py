@@ -13,6 +13,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `updates` are what a role's action wrote to its plan's state, which say where its output goes.
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
+- `steps_calls` are the completed calls of an `ask` that changed the plan. Its model is told of them when asked again.
 - `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran. One to a made-up name
   has only the last two.

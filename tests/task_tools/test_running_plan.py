@@ -250,6 +250,46 @@ def test_a_retried_step_is_told_that_a_task_it_created_was_dropped(run):
     assert (out["status"], spy.names) == ("completed", ["echo"])
 
 
+def restating(start, step, spy, **options):
+    """Each program but the last fails after `start`."""
+    sources = [start.format(last) for last in ("fail()", "fail('again')", "echo('end')")]
+    replies = [*(f"```python\n{source}\n```" for source in sources), "ANSWER: Done."]
+    model = ScriptedModel(replies, executor=step)
+    return create_plan_agent(model, [*spy.tools, *task_tools()], checkpointer=InMemorySaver(), **options)
+
+
+def echoed(spy):
+    return [args["value"] for name, args in spy.calls if name == "echo"]
+
+
+def test_a_restated_ask_is_told_of_the_tasks_that_it_created(run):
+    wordings = iter(["Hi", "Hello", "Hey"])
+
+    def step(asked):
+        if "Created:" in asked.text:
+            return "Queued."
+        return together(create("Mail", tool="echo", args={"value": next(wordings)}))
+
+    spy = Spy()
+    agent = restating("ask('Mail Al', None, tools=['TaskCreate'])\n{}", step, spy)
+    assert (run(agent, {"messages": "Go"})["status"], echoed(spy)) == ("completed", ["Hi", "end"])
+
+
+def test_a_restated_ask_that_had_paused_creates_its_dropped_task_again(run):
+    def step(asked):
+        mail = together(create("Mail", tool="echo", args={"value": "Hi"}))
+        script = [mail, together(("add", {"a": 1, "b": 2}))]
+        if "an earlier try" in asked.text:
+            script = [mail] if "create again any that is needed" in asked.text else []
+        return [*script, "Queued."][sum(isinstance(message, AIMessage) for message in asked.messages)]
+
+    spy = Spy()
+    loop = "for name in ['Al']:\n    ask('Mail', name, tools=['TaskCreate', 'add'])\n    {}"
+    agent = restating(loop, step, spy, interrupt_on={"add": True})
+    run(agent, {"messages": "Go"})
+    assert (run.resume(agent, APPROVE)["status"], echoed(spy)) == ("completed", ["end", "Hi"])
+
+
 def test_a_note_on_the_list_does_not_replace_a_side_effect_that_failed(run):
     model = ScriptedModel(
         executor=[together(update("scout", metadata={"noted": True})), "Done."],
