@@ -104,7 +104,10 @@ class Action:
 
 
 async def _ask(action: Action, driver: Driver, prompt: str) -> str:
-    return await current_context().ask(driver, "executor", action.prefix, prompt, complete_text)
+    context = current_context()
+    reply = await context.ask(driver, "executor", action.prefix, prompt, complete_text)
+    context.replies.append(Message(reply).content)
+    return reply
 
 
 def custom_run(action: Action) -> Callable[[str], Any] | None:
@@ -204,9 +207,6 @@ async def perform(
         delegation.batch.session.meter.check_time()
     if work is None:
         value: Any = await _ask(action, driver, text)
-        if reason := reason_to_give_up(value):
-            # The model says that it failed. The next action must not receive that as a result.
-            raise PlanloomError(reason)
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(
             await call_as_tool(
@@ -215,4 +215,8 @@ async def perform(
         )
     else:
         value = await _run(work, driver, text)
-    return _as_message(value)
+    output = _as_message(value)
+    if (reason := reason_to_give_up(output.content)) and output.content in current_context().replies:
+        # The model says that it failed. The next action must not receive that as a result.
+        raise PlanloomError(reason)
+    return output

@@ -34,6 +34,8 @@ class RoleContext:
     memory: Sequence[Message]
     model_errors: list[Exception] = field(default_factory=list)
     """Errors that the model's client raised. They reach the caller, and do not count as the action's failure."""
+    replies: list[str] = field(default_factory=list)
+    """What the model has replied to the actions' own calls."""
 
     def _memory_section(self, request: str) -> str:
         """The newest messages in the role's memory, without those that `request` already quotes."""

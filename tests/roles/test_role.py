@@ -205,9 +205,20 @@ def test_an_action_outside_a_role_has_no_model():
         Action("Write").run("a")
 
 
-def test_a_model_that_gives_up_fails_its_action(run):
+class Write(Action):
+    def run(self, text):
+        return self.ask(f"Write about: {text}")
+
+
+def test_an_actions_own_report_of_a_failure_is_an_output(run):
+    role = Role("Ann", actions=[Action("Test", run=lambda _: "FAILED: test_sum"), UPPER], mode="by_order")
+    assert answer(run(role, "Go")) == "FAILED: TEST_SUM"
+
+
+@pytest.mark.parametrize("write", [Action("Write"), Write])
+def test_a_model_that_gives_up_fails_its_action(run, write):
     model = ScriptedModel(["FAILED: no topic"])
-    out = run(Role("Ann", actions=[Action("Write"), UPPER], mode="by_order", model=model), "Go")
+    out = run(Role("Ann", actions=[write, UPPER], mode="by_order", model=model), "Go")
     assert (out["status"], answer(out)) == ("failed", "The run failed:\n- Ann: Write failed: no topic")
 
 
