@@ -8,7 +8,16 @@ from pydantic import BaseModel, ValidationError
 from planloom.errors import InputError, PlanError
 from planloom.plans.context import TaskContext
 from planloom.tasks import references
-from planloom.tasks.records import Patch, TaskRecord, compact, full, is_direct, label, unblocks_dependents
+from planloom.tasks.records import (
+    PLANNED_FIELDS,
+    Patch,
+    TaskRecord,
+    compact,
+    full,
+    is_direct,
+    label,
+    unblocks_dependents,
+)
 from planloom.tasks.values import to_json
 
 __all__ = ["from_agentscope", "to_agentscope"]
@@ -17,7 +26,7 @@ _OURS = "planloom"
 """The key in a task's metadata that holds the fields that AgentScope lacks."""
 _STATES = ("pending", "in_progress", "completed")
 _TEXTS = ("subject", "description")
-_WORK = ("tool", "args", "tools", "output", "for_each", "when", "on_error", "review", "subtasks")
+_WORK = tuple(key for key in PLANNED_FIELDS if key not in (*_TEXTS, "owner", "blocked_by", "metadata"))
 
 
 def from_agentscope(dump: Mapping[str, Any] | BaseModel) -> TaskContext:

@@ -187,3 +187,19 @@ def test_the_tools_take_every_argument_that_agentscopes_do(agentscope):
         schema = getattr(agentscope.tool, tool.name).input_schema
         assert set(schema.get("properties", ())) <= set(tool.args)
         assert set(tool.args_schema.get("required", ())) <= set(schema.get("required", ()))
+
+
+def test_a_program_that_fell_short_goes_on_after_a_round_trip(run):
+    sent = []
+
+    def send(text: str):
+        """Fail at the second call."""
+        sent.append(text)
+        if len(sent) == 2:
+            raise ValueError("down")
+        return text
+
+    agent = create_plan_agent(None, [send])
+    out = run(agent, {"tasks_context": {"program": "first = send('a')\nsend('b')\nsend(first.upper())"}})
+    out = run(agent, {"tasks_context": from_agentscope(to_agentscope(out))})
+    assert (out["status"], sent) == ("completed", ["a", "b", "b", "A"])
