@@ -36,7 +36,7 @@ def may_have_acted(error: BaseException, tool: BaseTool) -> bool:
     code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or type(tool)
     own = {"planloom", _package(getattr(code, "__module__", None))}
     return _is_doubtful(error, own, _DEEPEST_CAUSE) or not (
-        _was_raised_on_purpose(error) or _is_refusal(error, _DEEPEST_CAUSE)
+        _was_raised_on_purpose(error, own) or _is_refusal(error, _DEEPEST_CAUSE)
     )
 
 
@@ -52,7 +52,7 @@ def _is_doubtful(error: BaseException, own: Collection[str], depth: int) -> bool
     return (
         (isinstance(error, OSError | EOFError) and not _is_about_a_file(error))
         or bool(_NAMED_FOR_THE_NETWORK.search(type(error).__name__))
-        or any(_is_from_a_library(kind, own) for kind in type(error).__mro__)
+        or any(_is_in_a_library(kind.__module__, own) for kind in type(error).__mro__)
     )
 
 
@@ -81,20 +81,30 @@ def _is_about_a_file(error: BaseException) -> bool:
     return isinstance(error, FileNotFoundError | FileExistsError | PermissionError | IsADirectoryError)
 
 
-def _was_raised_on_purpose(error: BaseException) -> bool:
-    """Whether a `raise` made the error, as against a look-up or a conversion that went wrong."""
+def _was_raised_on_purpose(error: BaseException, own: Collection[str]) -> bool:
+    """Whether the tool's `raise` made the error, as against a look-up or a conversion that went wrong.
+
+    A library that is written in Python has a `raise` for those too, as for a header that a reply lacks.
+    """
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    return last is None or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    if last is None:
+        return True
+    is_a_slip = (
+        type(error).__module__ == "builtins"
+        and _is_in_a_library(last.tb_frame.f_globals.get("__name__", ""), own)
+        and not _packages_in_traceback(error) <= _CALLERS
+    )
+    return not is_a_slip and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
-def _is_from_a_library(kind: type, own: Collection[str]) -> bool:
-    package = _package(kind.__module__)
+def _is_in_a_library(module: str, own: Collection[str]) -> bool:
+    package = _package(module)
     if package in ("builtins", "__main__", *own):
         return False
     path = getattr(sys.modules.get(package), "__file__", None)
-    path = path or getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    path = path or getattr(sys.modules.get(module), "__file__", None) or ""
     return package in sys.stdlib_module_names or "site-packages" in path or "dist-packages" in path
 
 

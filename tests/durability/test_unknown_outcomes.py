@@ -7,6 +7,7 @@ import sqlite3
 import threading
 import urllib.error
 import urllib.request
+import uuid
 
 import httpx
 import pytest
@@ -146,6 +147,8 @@ def own_verdict_on_a_missing_key():
         (raising(sqlite3.OperationalError("disk I/O error")), "unknown"),
         (fallback_times_out, "unknown"),
         (lambda: Receipt.model_validate({}), "unknown"),
+        (lambda: httpx.Response(201).headers["Location"], "unknown"),
+        (lambda: uuid.UUID("R-7"), "unknown"),
         (lambda: "x" * 2000, "unknown"),
     ],
 )
