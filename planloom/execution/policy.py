@@ -200,6 +200,7 @@ RUNS_AN_ACTION = "planloom_action"
 """In the metadata of a tool by which a role's plan runs one of its actions."""
 STANDS_FOR: ContextVar[dict[str, StandsFor]] = ContextVar("planloom_stands_for")
 """By an action of the role that is planning, the tool with side effects that an agent above knows it as."""
+FAILED_BY_A_PERSON = f"{IN_DOUBT}, and a person failed it"
 _REFUSED_EARLIER = Deny("a person refused this same call earlier", "rejected")
 
 
@@ -273,7 +274,7 @@ def decide_by_mark(batch: Batch, mark: Mark) -> Allow | Ask | Deny | Reuse:
         return Reuse(Returned(decision["result"]))
     if decision["type"] == "reject":
         reason = f": {decision['message']}" if decision.get("message") else ""
-        return Deny(f"{IN_DOUBT}, and a person failed it{reason}")
+        return Deny(f"{FAILED_BY_A_PERSON}{reason}")
     return Allow()
 
 

@@ -24,7 +24,7 @@ from planloom.errors import InputError, PlanError
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import start_of
 from planloom.execution.outcome import Outcome, completed, failed, gathered, is_final, status_of
-from planloom.execution.policy import Call, deny_unavailable
+from planloom.execution.policy import FAILED_BY_A_PERSON, Call, deny_unavailable
 from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import call_tool, recall
@@ -258,6 +258,10 @@ class _Loop:
         refused = [outcome for outcome in ended if outcome.get("patch", {}).get("cause") == "rejected"]
         if not all(map(is_final, ended)):
             return Outcome()
+        # A call that a person failed may have acted, and the model could make it again in other words.
+        refused += [
+            outcome for outcome in ended if FAILED_BY_A_PERSON in (outcome["patch"].get("error") or "")
+        ]
         if refused or self._is_one_call:
             return (refused or ended)[0]
         if not all(changes_the_plan(update) for entry in self._new for _, update in entry.get("updates", ())):

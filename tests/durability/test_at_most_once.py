@@ -180,6 +180,20 @@ def test_an_unknown_outcome_in_a_model_step_shows_the_call_as_a_person_edited_it
     assert (run.resume(agent, with_result("paid"))["status"], bank.paid) == ("completed", [5])
 
 
+def test_rejecting_an_unknown_outcome_fails_a_model_step(memory, run):
+    bank = Bank(TimeoutError())
+    model = ScriptedModel(
+        executor=[tool_call("pay", amount=5), tool_call("pay", amount=6), "Paid."],
+        reviewer=[SATISFIED],
+        summarizer=["Not paid."],
+    )
+    agent = bank.agent(memory, model, max_plan_revisions=0)
+    assert requests(run(agent, given({"id": "s", "description": "Pay."}))) == UNKNOWN
+    out = run.resume(agent, "no")
+    assert (bank.paid, out["status"]) == ([5], "failed")
+    assert "its outcome is unknown" in tasks(out)["s"]["error"]
+
+
 def test_a_model_step_cannot_repeat_a_call(memory, run):
     bank = Bank()
     steps = [*(tool_call("pay", amount=amount) for amount in (5, 5, 6)), "Paid."]
