@@ -29,7 +29,9 @@ from planloom.execution.at_most_once import (
     once,
 )
 from planloom.execution.batch import Batch
+from planloom.execution.doubt import may_have_acted
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
+from planloom.execution.known_calls import call_key
 from planloom.execution.marks import StoreError
 from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
 from planloom.execution.policy import EDITS, Call, CallDeniedError, starts_at_most_once
@@ -41,6 +43,7 @@ from planloom.runtime.driver import Driver, TimedOutError
 from planloom.runtime.meter import BudgetSpentError
 from planloom.session import early_calls
 from planloom.session.journal import Journal
+from planloom.state.turn import KeyUse
 from planloom.tasks.values import digest, to_json
 
 _DEFAULT_OPTIONS = ToolOptions()
@@ -52,8 +55,8 @@ _DIED_OF_CTRL_C = (-signal.SIGINT, 128 + signal.SIGINT)
 def idempotency_key() -> str:
     """A key for the tool call that is running, to hand to a service that drops repeats.
 
-    It stays the same when the call runs again in the same turn, by resume, retry or revision. It differs
-    for another task, other arguments or another turn.
+    It stays the same when the task runs again in the same turn, by resume, retry or revision. After an unknown
+    outcome, such as a timeout, the turn's next equal call has it too. Any other call has another key.
     """
     key = ensure_config().get("metadata", {}).get("idempotency_key")
     if key is None:
@@ -72,8 +75,26 @@ class Attempts:
         self._last_error: Exception | None = None
         self._started: float | None = None
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
+        self._sent_key = self._key
+        self._may_have_acted = False
 
     async def run(self) -> Outcome:
+        keys, call = self._batch.idempotency_keys, self._call
+        known_as = functools.partial(call_key, self._batch, call.name, call.args)
+        taken = await keys.take(known_as() or "", self._key) if keys.any_in_doubt else None
+        self._sent_key = taken or self._key
+        outcome = await self._outcome()
+        status = status_of(outcome)
+        if status == "failed" and taken:
+            keys.release(taken)
+        is_spare, is_spent = status == "failed" and self._may_have_acted, status == "completed" and taken
+        if (is_spare or is_spent) and (same := known_as()):
+            outcome["key_uses"] = [
+                KeyUse(call=same, key=self._sent_key, spent_by=self._key if is_spent else None)
+            ]
+        return outcome
+
+    async def _outcome(self) -> Outcome:
         EDITS.set(self._hooks.edits)  # Each call has a context of its own.
         try:
             returned = await self._with_retries()
@@ -210,6 +231,7 @@ class Attempts:
         meter = self._batch.session.meter
         config = self._config()
         self._tally.count += 1
+        had_acted, self._may_have_acted = self._may_have_acted, True
         try:
             early = await early_calls.take(driver, self._batch.turn.id, tool.name, args)
             returned = early or await tool.call(
@@ -231,13 +253,14 @@ class Attempts:
             self._tally.has_returned |= isinstance(error, UNUSABLE_RESULT)
             if not self._tally.has_returned:  # Else no stop caused this, and a resume would act again.
                 self._batch.stop.check_outside()
+            self._may_have_acted = had_acted or self._tally.has_returned or may_have_acted(error, tool.tool)
             self._tally.keep_writes_of(error)
             raise
         self._tally.has_returned = True
         return returned
 
     def _config(self) -> RunnableConfig:
-        metadata = {"idempotency_key": self._key, "planloom_task": self._call.path}
+        metadata = {"idempotency_key": self._sent_key, "planloom_task": self._call.path}
         return inner_config(self._batch, metadata)
 
     def _runtime(self, config: RunnableConfig) -> ToolRuntime[Any, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from planloom.adapter import run_config
 from planloom.adapter.watched_saver import Saves
 from planloom.errors import InputError
+from planloom.execution.idempotency import IdempotencyKeys
 from planloom.execution.outcome import Outcome
 from planloom.execution.pieces import Ending, Pieces
 from planloom.execution.recovery import Recovery
@@ -41,7 +42,15 @@ class Batch:
         is_saved = session.checkpoints is not None and not run_config.saves_only_at_exit(session.config)
         self.saves = Saves() if is_saved else None
         self.stop = StopFlag(session.runtime, self.saves)
-        self.pieces = Pieces(self._label, self.driver, self.stop, self.saves, self.settings.max_concurrency)
+        self.idempotency_keys = IdempotencyKeys(session)
+        self.pieces = Pieces(
+            self._label,
+            self.idempotency_keys.note,
+            self.driver,
+            self.stop,
+            self.saves,
+            self.settings.max_concurrency,
+        )
         inputs = session.state.get("inputs") or {}
         self.inputs_digest = digest(inputs)
         self.scope = Scope(

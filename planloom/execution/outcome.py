@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from planloom.runtime.meter import Usage, add_usage
-from planloom.state.turn import Request, Stop
+from planloom.state.turn import KeyUse, Request, Stop
 from planloom.tasks.records import Patch
 from planloom.tasks.secrets import redact
 from planloom.tasks.task import Cause
@@ -49,6 +49,7 @@ class Outcome(TypedDict, total=False):
     """The ids of the calls that work from before an edit has kept."""
     has_acted: bool
     """Set on a call that failed after its tool had returned."""
+    key_uses: list[KeyUse]
     text: str
     call: str
     """A model step's tool call, as people read it."""
@@ -120,6 +121,8 @@ def gathered(parts: Iterable[Outcome]) -> Outcome:
             whole.setdefault("review", []).extend(part["review"])
         if "shown" in part:
             whole.setdefault("shown", []).extend(part["shown"])
+        if "key_uses" in part:
+            whole.setdefault("key_uses", []).extend(part["key_uses"])
         if "left_out" in part:
             whole.setdefault("left_out", {}).update(part["left_out"])
         if "stop" in part:

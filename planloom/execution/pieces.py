@@ -47,13 +47,17 @@ class Pieces:
     def __init__(
         self,
         label: Callable[[str], Outcome],
+        note: Callable[[Outcome], None],
         driver: Driver,
         stop: StopFlag,
         saves: Saves | None,
         max_concurrency: int,
     ) -> None:
-        """`label` gives what an outcome is found by. `saves` is `None` where outcomes are not saved as they come."""
-        self._label, self._driver, self._stop, self._saves = label, driver, stop, saves
+        """`label` gives what an outcome is found by, and `note` hears of each once it is saved, on a resume too.
+
+        `saves` is `None` where outcomes are not saved as they come.
+        """
+        self._label, self._note, self._driver, self._stop, self._saves = label, note, driver, stop, saves
         self._unsaved_calls = Slots(UNSAVED_PER_SLOT * max_concurrency)
 
     @contextlib.contextmanager
@@ -111,6 +115,8 @@ class Pieces:
             self._end(piece, on_end, error or call.result())
 
     def _end(self, piece: _Piece, on_end: Callable[[Ending], None], ending: Ending) -> None:
+        if not isinstance(ending, BaseException):
+            self._note(ending)
         self._release(piece)
         if piece.place is not None:
             piece.place.release()

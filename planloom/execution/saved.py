@@ -59,6 +59,7 @@ class Saved:
         return Outcome(
             updates=[update for one in ended for update in one.get("updates", ())],
             shown=[call for one in ended for call in one.get("shown", ())],
+            key_uses=[use for one in ended for use in one.get("key_uses", ())],
             requests=list({as_json(each): each for each in decided}.values()),
         )
 

@@ -73,6 +73,8 @@ async def executor(session: Session) -> Update:
     left_over = batch.recovery.still_left_over(sat_out, update["tasks_context"]["tasks"])
     ran = batch.recovery.ran(outcomes)
     change = session.turn.work_left_over(left_over, ran) | session.turn.tasks_put_behind(behind)
+    batch.idempotency_keys.note(gathered(sat_out.values()))
+    change |= session.turn.keys_used(batch.idempotency_keys.uses)
     return update | {"turn": lock | update["turn"] | change}
 
 

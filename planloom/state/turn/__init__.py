@@ -8,6 +8,7 @@ joins its changes with `|` and returns them under `"turn"`.
 from planloom.state.turn.approvals import Approvals
 from planloom.state.turn.keys import (
     STATE_FORMAT,
+    KeyUse,
     NativeCalls,
     Reply,
     Request,
@@ -23,6 +24,7 @@ from planloom.state.turn.turn import Turn
 __all__ = [
     "STATE_FORMAT",
     "Approvals",
+    "KeyUse",
     "Lock",
     "NativeCalls",
     "Reply",

@@ -26,6 +26,15 @@ class Request(TypedDict):
     digest: str
 
 
+class KeyUse(TypedDict):
+    """An idempotency key that was sent with a call whose outcome is unknown, or with an equal call after it."""
+
+    call: str
+    key: str
+    spent_by: str | None
+    """The own key of the call that has completed with it."""
+
+
 class Round(TypedDict):
     """One plan of a turn, as a model is shown it again."""
 
@@ -82,6 +91,7 @@ class SavedTurn(TypedDict, total=False):
     left_over: dict[str, list[str]]
     ran_since: dict[str, list[str]]
     behind: list[str]
+    key_uses: list[KeyUse]
     stop: Stop | None
     began_at: str | None
     rounds: list[Round]

@@ -6,7 +6,16 @@ from typing import Any
 
 from planloom.errors import InputError
 from planloom.state.turn.approvals import Approvals
-from planloom.state.turn.keys import STATE_FORMAT, NativeCalls, Reply, Round, SavedTurn, Stop, TurnChange
+from planloom.state.turn.keys import (
+    STATE_FORMAT,
+    KeyUse,
+    NativeCalls,
+    Reply,
+    Round,
+    SavedTurn,
+    Stop,
+    TurnChange,
+)
 from planloom.state.turn.lock import Lock
 from planloom.state.turn.review import Review
 from planloom.tasks.records import top_id, work_digest
@@ -166,6 +175,13 @@ class Turn:
         return self._saved.get("ran_since", {})
 
     @property
+    def key_uses(self) -> list[KeyUse]:
+        return self._saved.get("key_uses", [])
+
+    def keys_used(self, uses: list[KeyUse]) -> TurnChange:
+        return TurnChange() if uses == self.key_uses else TurnChange(key_uses=uses)
+
+    @property
     def behind(self) -> list[str]:
         """The tasks that the last batch left out, until a half-done task shows which calls an edit has left it."""
         return self._saved.get("behind", [])
@@ -209,6 +225,7 @@ class Turn:
             left_over={},
             ran_since={},
             behind=[],
+            key_uses=[],
             stop=None,
             began_at=began_at,
             rounds=[],

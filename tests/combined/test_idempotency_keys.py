@@ -1,0 +1,107 @@
+"""A service that drops repeats acts once for each call that was due, however it is tried. The model is scripted."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import interrupt
+
+from planloom import ToolOptions, create_plan_agent, idempotency_key
+from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL, program
+from tests.support.harness import call, echo, plan
+
+RETRYING = (
+    "for _ in range(3):",
+    "    try:",
+    "        charge('b')",
+    "        break",
+    "    except Exception: pass",
+)
+STEP = program("print(ask('Charge', tools=[charge]))")
+CHARGES = tool_call("charge", who="b")
+
+
+class Gateway:
+    """Each call for "b" raises the next of `errors` after it has arrived, or pauses."""
+
+    def __init__(self, *replies, errors=(TimeoutError,), **options):
+        self.keys, left, said = [], iter(errors), iter(replies)
+
+        def charge(who: str, amount: int = 5):
+            """Charge."""
+            if who == "b":
+                self.keys.append(idempotency_key())
+                if (error := next(left, None)) is interrupt:
+                    interrupt("Sure?")
+                elif error:
+                    raise error("no reply")
+            return "ok"
+
+        self.agent = create_plan_agent(
+            ScriptedModel(lambda _: next(said, "ANSWER: Done.")),
+            [charge, echo],
+            tool_options={"charge": ToolOptions(side_effects=True)},
+            checkpointer=InMemorySaver(),
+            **options,
+        )
+
+    @property
+    def sent(self):
+        """The keys, numbered as they first came."""
+        return [list(dict.fromkeys(self.keys)).index(key) for key in self.keys]
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [program("charge('b')"), program("sleep(0)", "again = charge('b', amount=5)")],
+        [program("[charge(who) for who in 'abc']"), program("charge('b')")],
+        [program("for who in 'abc':", "    charge(who)"), program("for who in 'bc':", "    charge(who)")],
+        [program("charge('b')"), plan(call("t", "charge", who="b", amount=5))],
+        [program(*RETRYING)],
+        [STEP, CHARGES, CHARGES, "Charged."],
+        [STEP, CHARGES, "FAILED: no reply", program("charge('b')")],
+    ],
+)
+@pytest.mark.parametrize("guards", [None, {"charge": True}])
+@pytest.mark.parametrize(("error", "sent"), [(TimeoutError, [0, 0]), (ValueError, [0, 1])])
+def test_a_call_has_the_key_of_an_equal_one_whose_outcome_is_unknown(run, replies, guards, error, sent):
+    gateway = Gateway(*replies, errors=[error], interrupt_on=guards)
+    out = run(gateway.agent, GOAL)
+    while "__interrupt__" in out:
+        out = run.resume(gateway.agent, True)
+    assert (out["status"], gateway.sent) == ("completed", sent)
+
+
+def test_the_key_outlasts_a_refusal_by_the_service_and_a_pause(run):
+    gateway = Gateway(program(*RETRYING), errors=[TimeoutError, ValueError, interrupt])
+    run(gateway.agent, GOAL)
+    assert (run.resume(gateway.agent, "yes")["status"], gateway.sent) == ("completed", [0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("later", [["charge('b')", "charge('b')"], ["[charge('b') for _ in 'xy']"]])
+def test_only_one_call_completes_with_it(run, later):
+    gateway = Gateway(program("charge('b')"), program(*later))
+    run(gateway.agent, GOAL)
+    assert sorted(gateway.sent) == [0, 0, 1]
+
+
+def test_even_if_the_second_comes_after_a_pause(run):
+    gateway = Gateway(program(*RETRYING, "charge('b')"), errors=[TimeoutError, None, interrupt])
+    run(gateway.agent, GOAL)
+    run.resume(gateway.agent, "yes")
+    assert gateway.sent == [0, 0, 1, 1]
+
+
+def test_a_task_whose_key_another_has_spent_is_tried_again_with_a_new_one(run):
+    first = call("one", "charge", who="b") | {"on_error": "continue"}
+    second = call("two", "charge", who="b") | {"blocked_by": ["one"]}
+    gateway = Gateway(plan(first, second), plan(first))
+    run(gateway.agent, GOAL)
+    assert gateway.sent == [0, 0, 1]
+
+
+def test_the_next_turn_has_keys_of_its_own(run):
+    gateway = Gateway(program("charge('b')"), "UNABLE: No reply.", program("charge('b')"))
+    run(gateway.agent, GOAL)
+    run(gateway.agent, GOAL)
+    assert gateway.sent == [0, 1]
