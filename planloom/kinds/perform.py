@@ -23,7 +23,7 @@ from planloom.tasks.records import (
     with_calls_made,
 )
 
-_NOT_TAKEN: Patch = {"status": "skipped", "cause": "condition", "result": None}
+NOT_TAKEN: Patch = {"status": "skipped", "cause": "condition", "result": None}
 
 
 async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
@@ -33,7 +33,7 @@ async def perform(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     try:
         if not kind.is_taken(scope, task):
             made = {"error": said} if (said := with_calls_made(task, calls_listed(task))) else {}
-            return Outcome(patch=_NOT_TAKEN | made)
+            return Outcome(patch=NOT_TAKEN | made)
         fingerprint = kind.fingerprint(batch, scope, task)
         has_ended = task["digest"] == fingerprint and task["status"] in ("completed", "failed")
         if has_ended and await still_has(batch, path, done := Outcome(patch=task)):
@@ -61,7 +61,7 @@ def standing(batch: Batch, tasks: Iterable[InScope]) -> Iterator[InScope]:
         kind, expected = KINDS[kind_of(task)], task | {"status": "pending"}
         with contextlib.suppress(InputError):  # What it reads is gone, or is not known yet.
             if not kind.is_taken(scope, task):
-                expected = task | _NOT_TAKEN
+                expected = task | NOT_TAKEN
             elif task["status"] == "completed" and task["digest"] == kind.fingerprint(batch, scope, task):
                 expected = task
                 yield scope, task

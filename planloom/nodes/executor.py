@@ -1,8 +1,7 @@
 """The executor runs one batch: every task that may run before the next review or approval."""
 
-import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from planloom.adapter import interrupts
@@ -19,13 +18,13 @@ from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import still_has
 from planloom.kinds import KINDS
 from planloom.kinds.foresight import behind_undecided, calls_spelled_out, outdated_tasks, work_now
-from planloom.kinds.perform import perform, standing
+from planloom.kinds.perform import NOT_TAKEN, perform, standing
 from planloom.kinds.side_effects import known_side_effects
 from planloom.nodes.added_by_hand import added_by_hand
 from planloom.nodes.call_effects import apply_effects, recall_hook_writes
 from planloom.nodes.commit import announce, commit_plan
 from planloom.plans.mending import mended
-from planloom.programs.record import is_background
+from planloom.programs.record import is_background, is_handler, is_try
 from planloom.session import early_calls
 from planloom.session.session import Session
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
@@ -180,27 +179,45 @@ def _fold(session: Session, outcomes: Mapping[str, Outcome], failures: Mapping[s
 
 def _ended_by_a_tool(state: AgentState) -> list[Patch]:
     """Close what is left. A handoff passes the work on, but a tool's answer leaves the plan's later calls undone."""
-    scope = Scope({task["id"]: task for task in all_tasks(state)}, {INPUTS: state.get("inputs") or {}})
-
-    def was_due(task: TaskRecord) -> bool:
-        with contextlib.suppress(InputError):  # Its condition has not been worked out.
-            if task["status"] == "pending":
-                return not is_background(task) and KINDS[kind_of(task)].is_taken(scope, task)
-            items = () if task["for_each"] is None else scope.resolve(task["for_each"])
-            waiting = (part for _, part in walk(task["children"]) if part["status"] == "pending")
-            return len(task["children"]) < len(items) or not all(map(is_background, waiting))
-        return False
-
     undone = {
         "status": "skipped",
         "cause": "stopped",
         "error": "a tool with return_direct ended the turn first",
     }
-    is_answered = turn_of(state).handoff is None
-    return [
-        patch | undone if is_answered and was_due(scope.records[patch["id"]]) else patch
-        for patch in unneeded(state)
-    ]
+    due = set(_maybe_due(state)) if turn_of(state).handoff is None else ()
+    return [patch | undone if patch["id"] in due else patch for patch in unneeded(state)]
+
+
+def _maybe_due(state: AgentState) -> Iterator[str]:
+    """The unfinished tasks, but for those of which the record shows that they had no call left to make."""
+    scope = Scope({task["id"]: task for task in all_tasks(state)}, {INPUTS: state.get("inputs") or {}})
+    left = {task["id"]: task for task in current_tasks(state) if task["status"] in UNFINISHED}
+    for name in edges.order(edges.graph_of(left.values())):
+        task = left[name]
+        try:
+            is_pending = task["status"] == "pending"
+            is_due = KINDS[kind_of(task)].is_taken(scope, task) if is_pending else _may_go_on(scope, task)
+        except (
+            InputError
+        ):  # Its condition has not been worked out. A `try` that broke off has caught nothing.
+            is_due = not is_handler(task)
+        if not is_due and task["status"] == "pending":
+            scope.records[name] = task | NOT_TAKEN
+        if is_due and not is_background(task):
+            yield name
+
+
+def _may_go_on(scope: Scope, task: TaskRecord) -> bool:
+    """For a task that has begun. The record has no count of rounds for a `while`, or for a loop inside another task."""
+    parts = [part for _, part in walk(task["children"]) if part["status"] in UNFINISHED]
+    if task["for_each"] is None:
+        parts.append(task)
+    elif len(task["children"]) < len(scope.resolve(task["for_each"])):
+        return True
+    return any(
+        not is_background(part) if part["status"] == "pending" else part["block"] and not is_try(part)
+        for part in parts
+    )
 
 
 def _apply_edits(

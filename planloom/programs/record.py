@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from planloom.programs.values import ANSWER, PRINTED, from_data, from_result, is_group, tagged, to_data
+from planloom.programs.values import ANSWER, CASE, PRINTED, from_data, from_result, is_group, tagged, to_data
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, failures_in, walk
 from planloom.tasks.values import as_text
@@ -61,6 +61,11 @@ def wording_tasks(tasks: Sequence[TaskRecord]) -> set[str]:
 
 def is_try(task: Mapping[str, Any]) -> bool:
     return "catches" in (task.get("block") or ())
+
+
+def is_handler(task: Mapping[str, Any]) -> bool:
+    """Whether the task runs only if a `try` catches an error."""
+    return str((task["when"] or {}).get("value")).rstrip("0123456789}").endswith(f".{CASE}")
 
 
 def printed(tasks: Iterable[TaskRecord]) -> list[Printed]:

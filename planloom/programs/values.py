@@ -24,6 +24,7 @@ RAISED: Final = "__raised"
 """In what a failed computation saves, if the program raised the error itself."""
 THEN: Final = "__then"
 ELSE: Final = "__else"
+CASE: Final = "__case"
 BROKE: Final = "__broke"
 UNANSWERED: Final = "__unanswered"
 
@@ -46,7 +47,7 @@ def is_group(name: str) -> bool:
 
 def case(index: int) -> str:
     """The variable that is true when a `try` goes on to this one of its handlers."""
-    return f"__case{index}"
+    return f"{CASE}{index}"
 
 
 def tagged(kind: str, value: Any) -> dict[str, Any]:

@@ -118,6 +118,12 @@ def test_the_store_is_never_sent_the_key_to_its_marks(run):
         (["if echo(1):", "    receipt()", "else:", "    echo(2)"], "completed"),
         (["try:", "    receipt()", "except Exception:", "    echo(2)"], "completed"),
         (["text = receipt()", "answer(text.upper())"], "completed"),
+        (["if '12' in receipt():", "    echo(1)"], "partial"),
+        (["try:", "    1 / echo(0)", "except Exception:", "    receipt()", "    echo(1)"], "partial"),
+        (["if '12' in receipt():", "    print('Found')"], "completed"),
+        (["if echo(1):", "    answer(receipt())", "if echo(2):", "    echo(3)"], "completed"),
+        (["try:", "    receipt()", "except Exception:", "    if echo(1):", "        echo(2)"], "completed"),
+        (["try:", "    receipt()", "except Exception:", "    echo(1)", "else:", "    echo(2)"], "partial"),
     ],
 )
 def test_a_tools_own_answer_does_not_pass_off_later_calls_as_made(run, lines, status):
@@ -185,6 +191,8 @@ def test_a_call_that_a_hook_makes_itself_is_not_repeated(run):
         (["for n in [1]:", "    receipt()", "    pay(n)"], "partial", []),
         (["for n in [1, 2]:", "    pay(n)", "    receipt()"], "partial", [1]),
         (["for n in [1]:", "    pay(n)", "    receipt()"], "completed", [1]),
+        (["n = 0", "while n < 2:", "    n += 1", "    pay(n)", "    receipt()"], "partial", [1]),
+        (["for m in [1]:", "    for n in [1, 2]:", "        pay(n)", "        receipt()"], "partial", [1]),
         (["try:", "    receipt()", "except Exception:", "    pay(0)"], "completed", []),
     ],
 )
