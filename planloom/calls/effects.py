@@ -5,11 +5,12 @@ Effects travel with a call's changes to the plan, under `updates`. So they are s
 """
 
 import base64
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from typing_extensions import TypedDict
 
@@ -54,6 +55,34 @@ def as_update(effects: Effects) -> dict[str, Any]:
 
 def changes_the_plan(update: Any) -> bool:
     return not (isinstance(update, Mapping) and _KEY in update)
+
+
+def with_messages_changed(effects: Effects, change: Callable[[BaseMessage], list[BaseMessage]]) -> Effects:
+    """With what `change` gives in place of each message that is written to the thread, or handed to the parent."""
+
+    def in_place_of(given: Any) -> list[Any]:
+        """The parent's key may hold anything, so what does not change keeps its form."""
+        is_result = (
+            isinstance(given, dict)
+            and given.get("role") == "tool"
+            and {"content", "tool_call_id"} <= given.keys()
+        )
+        [old] = convert_to_messages([given]) if is_result else [given]
+        return new if isinstance(old, BaseMessage) and (new := change(old)) != [old] else [given]
+
+    def changed(key: str, value: Any) -> Any:
+        if key != "messages" or not isinstance(value, list):
+            return value
+        return [new for old in value for new in in_place_of(old)]
+
+    effects = effects.copy()
+    if "writes" in effects:
+        effects["writes"] = [(key, changed(key, value)) for key, value in effects["writes"]]
+    if "handoff" in effects and isinstance(update := effects["handoff"]["update"], dict):
+        effects["handoff"] = effects["handoff"] | {
+            "update": {key: changed(key, update[key]) for key in update}
+        }
+    return effects
 
 
 def effects_in(updates: Iterable[Any]) -> Iterator[Effects]:

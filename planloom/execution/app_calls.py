@@ -7,14 +7,23 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 
 from planloom.adapter.call_events import CallEvents, heard_only_within
 from planloom.adapter.run_config import as_current
 from planloom.adapter.state_access import with_state_access
 from planloom.adapter.stream_readers import has_readers
-from planloom.calls.effects import POWERS, Effects, Powers, as_update, pack
+from planloom.calls.effects import (
+    POWERS,
+    Effects,
+    Powers,
+    as_update,
+    changes_the_plan,
+    effects_in,
+    pack,
+    with_messages_changed,
+)
 from planloom.calls.media import separate
 from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
@@ -170,11 +179,12 @@ class _SeenCall:
     async def made(self) -> Outcome:
         call, batch = self._call, self._batch
         if not call.place:  # A tool that hands over looks for its own call in the messages.
-            asked = AIMessage("", id=self._message_id, tool_calls=[self._tool_call])
-            call = dataclasses.replace(call, messages=[*await self._calls_before(), asked])
+            call = dataclasses.replace(call, messages=await self._calls_so_far())
         await self._announce()
         with self._in_context() as own:
             outcome = await Attempts(batch, call, batch.tools[call.name], own).run()
+        if call.place and "updates" in outcome:
+            outcome["updates"] = [(path, await self._for_the_thread(one)) for path, one in outcome["updates"]]
         effects = Effects(writes=own.writes) if own.writes else Effects()
         if (
             status_of(outcome) == "completed"
@@ -185,6 +195,21 @@ class _SeenCall:
         if effects:
             outcome["updates"] = [(call.path, as_update(effects)), *outcome.get("updates", ())]
         return outcome
+
+    async def _for_the_thread(self, update: dict[str, Any]) -> dict[str, Any]:
+        """A tool that passes the history on has a step's own messages in it. The thread gets only the calls."""
+        if changes_the_plan(update):
+            return update
+        private, calls = self._call.messages, await self._calls_so_far()
+
+        def public(message: BaseMessage) -> list[BaseMessage]:
+            return [message] if message not in private else [*calls] if message == private[-1] else []
+
+        [effects] = effects_in([update])
+        return as_update(with_messages_changed(effects, public))
+
+    async def _calls_so_far(self) -> list[AnyMessage]:
+        return [*await self._calls_before(), AIMessage("", id=self._message_id, tool_calls=[self._tool_call])]
 
     async def _calls_before(self) -> list[AnyMessage]:
         """The batch's ended calls are not in `messages` yet, and a handoff would pass on a history without them."""

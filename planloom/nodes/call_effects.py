@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolCall
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Overwrite, Send
 
-from planloom.calls.effects import effects_in, pack, unpack
+from planloom.calls.effects import Effects, effects_in, pack, unpack, with_messages_changed
 from planloom.execution.app_calls import result_message
 from planloom.execution.outcome import Outcome, ShownCall
 from planloom.execution.saved import saved_in_this_batch
@@ -26,7 +26,8 @@ def apply_effects(session: Session, whole: Outcome) -> TurnChange:
         journal.write(effects.get("writes", ()))
         if "handoff" in effects:
             earlier = Turn(change).handoff or session.turn.handoff
-            change |= Turn.handed_off(pack(_one_handoff(earlier and unpack(earlier), effects["handoff"])))
+            handoff = _with_shown_ids(effects, before, shown)["handoff"]
+            change |= Turn.handed_off(pack(_one_handoff(earlier and unpack(earlier), handoff)))
         if "answer" in effects:
             change |= Turn.answered_by_tool(effects["answer"])
     if journal.messages is not before:
@@ -50,6 +51,19 @@ def _with_calls_whole(
         group.append(one)
     restored = {one.id for group in whole.values() for one in group}
     return [part for one in messages for part in whole.get(one.id, [] if one.id in restored else [one])]
+
+
+def _with_shown_ids(effects: Effects, history: Sequence[AnyMessage], shown: Sequence[AnyMessage]) -> Effects:
+    """The parent's messages come back with the next request. Under another id, a call's result would be there twice."""
+    known = {one.id for one in history}
+    ids = {(one.tool_call_id, one.text): one.id for one in shown if isinstance(one, ToolMessage)}
+
+    def as_shown(one: BaseMessage) -> list[BaseMessage]:
+        if isinstance(one, ToolMessage) and one.id not in known and (one.tool_call_id, one.text) in ids:
+            return [one.model_copy(update={"id": ids[one.tool_call_id, one.text]})]
+        return [one]
+
+    return with_messages_changed(effects, as_shown)
 
 
 def _one_handoff(first: Any, second: dict[str, Any]) -> Any:

@@ -167,6 +167,47 @@ def test_handoffs_made_together_all_take_place(run):
     assert [one.text for one in run(graph.compile(InMemorySaver()), GO)["messages"]] == ["Go", "a", "b"]
 
 
+def calling(name, where):
+    """The replies that pay 1 and then call a tool."""
+    calls = [tool_call("pay", amount=1), tool_call(name)]
+    if where == "step":
+        return [program(f"print(ask('Do it', tools=['pay', '{name}']))"), *calls]
+    return calls if where == "native" else [program("pay(1)", f"print({name}())")]
+
+
+def test_a_tool_that_passes_the_history_on_leaves_a_steps_messages_out(run, build):
+    def keep(runtime: ToolRuntime) -> Command:
+        """Write the history anew."""
+        reply = ToolMessage("Kept.", tool_call_id=runtime.tool_call_id)
+        return Command(
+            update={"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *runtime.state["messages"], reply]}
+        )
+
+    out = run(build([*calling("keep", "step"), "Did it.", "Done."], tools=[keep]), GO)
+    assert [one.text for one in out["messages"]] == ["Go", "", '{"amount": 1}', "", "Kept.", "Done."]
+
+
+@pytest.mark.parametrize("checkpointer", [None, True])
+@pytest.mark.parametrize("where", ["native", "program", "step"])
+def test_a_handoff_passes_each_call_and_result_on_once(run, where, checkpointer):
+    def pay(amount: int) -> str:
+        """Pay."""
+        return "Paid."
+
+    def leave(runtime: ToolRuntime) -> Command:
+        """Hand over."""
+        reply = {"role": "tool", "content": "Over.", "tool_call_id": runtime.tool_call_id}
+        messages = [*runtime.state["messages"], reply if where == "native" else ToolMessage(**reply)]
+        return Command(goto="team", graph=Command.PARENT, update={"messages": messages})
+
+    model = ScriptedModel([*calling("leave", where), *calling("leave", where)])
+    desk = create_agent(model, [pay, leave], checkpointer=checkpointer)
+    graph = StateGraph(MessagesState).add_node("desk", desk).add_edge(START, "desk")
+    graph = graph.add_node("team", lambda _: {"messages": [AIMessage("Team.")]}).compile(InMemorySaver())
+    run(graph, GO)
+    assert [one.text for one in run(graph, GO)["messages"]] == ["Go", "", "Paid.", "", "Over.", "Team."] * 2
+
+
 def hiding_pay(when=lambda request: True):
     @mw.wrap_model_call
     def hide(request, handler):
