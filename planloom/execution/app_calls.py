@@ -35,7 +35,7 @@ from planloom.session.hooks import ended_by_hook, run_hooks
 from planloom.session.journal import Journal, result_id
 from planloom.state.agent_state import current_tasks
 from planloom.state.progress import todos
-from planloom.state.turn import Turn
+from planloom.state.turn import NativeCalls, Turn
 from planloom.tasks.records import UNFINISHED, TaskRecord, patched, top_id
 from planloom.tasks.values import digest, to_json
 
@@ -57,6 +57,27 @@ async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None =
     async with seen.replay.saving_at_a_pause():
         outcome = verdict or await seen.judged() or await seen.made()
     return await seen.shown(outcome) if settings.tool_messages else outcome
+
+
+def refused_in_the_reply(batch: Batch, call: Call) -> Outcome | None:
+    """The failure of a native call that a hook has answered with an error. That is in the messages already."""
+    if not (found := _in_the_reply(batch, call)):
+        return None
+    native, index = found
+    said = native.get("refusals", {}).get(native["call_ids"][index])
+    return None if said is None else _refusal(said)
+
+
+def _in_the_reply(batch: Batch, call: Call) -> tuple[NativeCalls, int] | None:
+    """For a native call, the reply's calls and its place among them."""
+    native = batch.turn.native_calls
+    if native and not call.place and call.path in batch.turn.rounds[-1]["ids"]:
+        return native, int(call.task["line"] or 0) - native["first_line"]
+    return None
+
+
+def _refusal(said: str) -> Outcome:
+    return failed(f"middleware refused the call: {said}".removesuffix(": "))
 
 
 def result_message(shown: ShownCall) -> ToolMessage:
@@ -85,9 +106,8 @@ class _SeenCall:
         name = digest(batch.key, call.path, call.place, call.name, call.args)
         self._id = self._message_id = batch.turn.call_prefix + name
         self._index, self._is_native, call_id = 0, False, call.call_id or f"call_{name}"
-        native = batch.turn.native_calls
-        if native and not call.place and call.path in batch.turn.rounds[-1]["ids"]:
-            self._index, self._is_native = int(call.task["line"] or 0) - native["first_line"], True
+        if found := _in_the_reply(batch, call):
+            (native, self._index), self._is_native = found, True
             self._message_id, call_id = native["message_id"], native["call_ids"][self._index]
         self._call = dataclasses.replace(call, call_id=call_id)
         is_heard = batch.settings.tool_messages and has_readers(batch.session.config)
@@ -172,7 +192,7 @@ class _SeenCall:
             # People and at_most_once have had their say on the arguments as they were.
             return failed(f"middleware allows this call only with the arguments {to_json(kept[0]['args'])}")
         said = answers[-1].text if answers else added[-1].text if added else ""
-        refusal = failed(f"middleware refused the call: {said}".removesuffix(": "))
+        refusal = _refusal(said)
         is_over = jump == "end" or not (answers or jump)
         return refusal | Outcome(stop=ended_by_hook(after).stop) if is_over else refusal
 

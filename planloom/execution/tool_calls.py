@@ -9,7 +9,7 @@ from typing import Any
 from planloom.adapter.wrappers import checkpointer_of
 from planloom.calls.effects import changes_the_plan
 from planloom.calls.results import Returned
-from planloom.execution.app_calls import as_the_app_sees_it
+from planloom.execution.app_calls import as_the_app_sees_it, refused_in_the_reply
 from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described, start_of, with_calls
 from planloom.execution.outcome import Outcome, completed, failed, is_final, status_of
@@ -243,6 +243,8 @@ async def _make_unless_known_above(batch: Batch, call: Call) -> Outcome:
 
 
 async def _make(batch: Batch, call: Call) -> Outcome:
+    if refusal := refused_in_the_reply(batch, call):
+        return refusal
     verdict = decide(batch, call)
     if not isinstance(verdict, Allow):
         return await as_the_app_sees_it(batch, call, verdict.outcome())

@@ -19,6 +19,7 @@ from planloom.calls.middleware import keep_ending
 from planloom.errors import ConfigurationError
 from planloom.models import prompts
 from planloom.models.edited_results import with_messages
+from planloom.models.native_calls import REFUSALS
 from planloom.providers.caching import mark_in, with_system_mark
 from planloom.providers.replies import final_text
 from planloom.runtime.driver import Driver
@@ -198,8 +199,10 @@ class HookedCall:
         reply = replies[-1]
         keep_ending(made["messages"], [reply])
         calls = [call for call in reply.tool_calls if call["id"] not in answered]
+        refusals = {} if jump == "end" or (jump == "model" and calls) else self._refusals(reply, added)
+        calls += [call for call in reply.tool_calls if call["id"] in refusals]  # Last, to hold no other back.
         is_plan = _HEAD in reply.additional_kwargs and not reply.text and not reply.tool_calls
-        is_back = jump == "model" or bool(reply.tool_calls and not calls)
+        is_back = (jump == "model" and not refusals) or bool(reply.tool_calls and not calls)
         head = reply.additional_kwargs.get(_HEAD, made["head"])
         # A hook that puts words in place of a plan has kept it from running, which is no success.
         is_replaced = bool(head and reply.text and not head.endswith(": "))
@@ -221,11 +224,18 @@ class HookedCall:
         if is_back or made.get("is_outdated"):
             return None
         is_marked = head and not (calls or is_replaced)
-        notes = reply.additional_kwargs | {HIDDEN: made["hidden"]}
+        notes = reply.additional_kwargs | {HIDDEN: made["hidden"], REFUSALS: refusals}
         return reply.model_copy(
             update={"tool_calls": calls, "additional_kwargs": notes}
             | ({"content": head + reply.text} if is_marked else {})
         )
+
+    def _refusals(self, reply: AIMessage, added: Sequence[AnyMessage]) -> dict[str, str]:
+        """A call that a hook answers with an error stays in the plan, so that it fails on the record."""
+        names = {tool.wire_name for tool in self._tools.values()} if self._may_call_tools else ()
+        own = {call["id"] for call in reply.tool_calls if call["name"] in names}
+        errors = (one for one in added if isinstance(one, ToolMessage) and one.status == "error")
+        return {one.tool_call_id: str(one.text) for one in errors if one.tool_call_id in own}
 
 
 def _after_system(prompt: Sequence[AnyMessage]) -> Sequence[AnyMessage]:

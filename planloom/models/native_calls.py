@@ -11,6 +11,9 @@ from planloom.providers.replies import final_text
 from planloom.state.turn import NativeCalls
 from planloom.tasks.values import to_json
 
+REFUSALS = "planloom_refusals"
+"""Where a reply's `additional_kwargs` have the errors with which hooks answered its calls, by their ids."""
+
 
 def as_program(reply: AIMessage, tools: Mapping[str, PreparedTool]) -> NativeCalls | None:
     """Gives `None` for a reply that calls none of `tools`. Its call may hold a plan, or a verdict."""
@@ -31,6 +34,7 @@ def as_program(reply: AIMessage, tools: Mapping[str, PreparedTool]) -> NativeCal
         call_ids=[call["id"] or f"call_{uuid.uuid4().hex}" for call in reply.tool_calls],
         message_id=reply.id or str(uuid.uuid4()),
         text=final_text(reply),
+        refusals=reply.additional_kwargs.get(REFUSALS, {}),
     )
 
 

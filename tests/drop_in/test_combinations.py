@@ -302,6 +302,32 @@ def test_a_limit_on_tool_calls_does_not_refuse_the_structured_response(run, buil
     assert (out["status"], out["structured_response"]) == ("completed", Total(total=1))
 
 
+@pytest.mark.parametrize("together", [False, True])
+def test_a_native_call_that_a_hook_refuses_is_a_failure(run, build, paid, together):
+    replies = [tool_call("pay", amount=1), tool_call("pay", amount=2)]
+    if together:
+        replies = [AIMessage("", tool_calls=[call for one in replies for call in one.tool_calls])]
+    out = run(build([*replies, "Paid both."], mw.ToolCallLimitMiddleware(run_limit=1)), GO)
+    assert (out["status"], paid) == ("partial", [1])
+    assert sorted(one.status for one in out["messages"] if one.type == "tool") == ["error", "success"]
+
+
+@pytest.mark.parametrize("jump", [None, "model"])
+def test_a_refused_native_call_needs_no_approval_and_can_be_put_right(run, build, paid, jump):
+    @mw.after_model(can_jump_to=["model"])
+    def cap(state, runtime):
+        for call in state["messages"][-1].tool_calls:
+            if call["args"]["amount"] > 10:
+                error = ToolMessage("Ten at most.", tool_call_id=call["id"], status="error")
+                return {"messages": [error], "jump_to": jump}
+        return None
+
+    replies = [tool_call("pay", amount=20), tool_call("pay", amount=10), "Paid."]
+    agent = build(replies, cap, interrupt_on={"pay": True})
+    assert run(agent, GO)["__interrupt__"][0].value["action_requests"][0]["args"] == {"amount": 10}
+    assert (run.resume(agent, True)["status"], paid) == ("completed", [10])
+
+
 def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
     replies = [
         tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),

@@ -67,6 +67,8 @@ class NativeCalls(TypedDict):
     call_ids: list[str]
     message_id: str
     text: str
+    refusals: NotRequired[dict[str, str]]
+    """By a call's id, the error with which a hook has answered it."""
 
 
 class SavedTurn(TypedDict, total=False):
