@@ -19,7 +19,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel, SecretStr, field_validator, model_validator
 
-from planloom import ConfigurationError, create_agent
+from planloom import ConfigurationError, ToolOptions, create_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import THREAD
 
@@ -120,6 +120,34 @@ def test_a_command_that_rewrites_the_history_keeps_each_call_with_its_result(run
     assert made == list(results)
     assert list(results.values()) == ['{"amount": 1}', "Trimmed.", *['{"amount": 2}'] * is_native]
     assert [one.type for one in out["messages"]] == ["ai", "tool", "ai", "tool", *["tool"] * is_native, "ai"]
+
+
+def test_a_restated_call_does_not_set_a_total_back(run, build):
+    def spend(amount: int, runtime: ToolRuntime) -> Command:
+        """Add to the total."""
+        return Command(update={"spent": runtime.state.get("spent", 0) + amount})
+
+    replies = [
+        program("spend(1)", "spend(2)", "pay(1 / 0)"),
+        program("spend(1)", "spend(5)", "spend(2)"),
+        "Done.",
+    ]
+    assert run(build(replies, tools=[spend]), GO)["spent"] == 8
+
+
+def test_a_restated_call_with_no_side_effects_sets_its_value_again(run, build, paid):
+    def choose(amount: int) -> Command:
+        """Choose the amount."""
+        return Command(update={"spent": amount})
+
+    def send(to: str, runtime: ToolRuntime) -> None:
+        """Send the chosen amount."""
+        paid.append((to, runtime.state["spent"]))
+
+    start = "choose(1)", "send('Al')"
+    replies = [program(*start, "choose(2)", "pay(1 / 0)"), program(*start, "send('Bo')"), "Done."]
+    run(build(replies, tools=[choose, send], tool_options={"choose": ToolOptions(side_effects=False)}), GO)
+    assert paid == [("Al", 1), ("Bo", 1)]
 
 
 def test_a_tool_hook_can_add_a_write_to_a_result(run, build):
