@@ -28,7 +28,7 @@ from planloom.runs import check_redo
 from planloom.state.admission import is_unfinished
 from planloom.state.agent_state import turn_of
 from planloom.tasks import edges
-from planloom.tasks.records import named
+from planloom.tasks.records import MODEL_STEP, kind_of, named
 from planloom.tasks.values import to_json
 
 _LONGEST_THREAD = 200
@@ -255,9 +255,13 @@ def _job(
     """Build a saved run's agent again."""
     database, names = standing.database, {tool.name for tool in kit.tools}
     if not database.is_own(standing.thread):
+        options = _for_new_turn(options, plans=False)  # No flag was saved, so PLANLOOM_MODEL counts.
         # A model could revise the plan, and run the same tasks after all.
         barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
-        _require_tools([task for task in last["tasks"] if task["id"] not in barred], names, redone)
+        due = _due([task for task in last["tasks"] if task["id"] not in barred], redone)
+        _require_tools(due, names)
+        if not options.model:
+            _refuse_if_a_model_is_needed(last, due, rejects=rejects)
     if last["status"] == "running":  # The run may have had guards that no saved flag names.
         begun = names & {mark.tool for mark in database.begun_once(standing.thread)}
         kit = replace(kit, at_most_once=kit.at_most_once | begun)
@@ -275,12 +279,31 @@ def _barred_by_rejection(database: Database, last: Run) -> set[str]:
     return edges.downstream(graph, asking) - asking
 
 
-def _require_tools(tasks: Sequence[Any], names: set[str], redone: str | None) -> None:
-    """Without its tools or owners, a run that Python code began would fail for good, or go another way."""
+def _due(tasks: Sequence[Any], redone: str | None) -> list[Any]:
     again = edges.downstream(edges.graph_of(tasks), [redone] if redone else [])
-    due = [
+    return [
         task for task in tasks if task["status"] != "deleted" and (is_unfinished(task) or task["id"] in again)
     ]
+
+
+def _refuse_if_a_model_is_needed(last: Run, due: Sequence[Any], *, rejects: bool) -> None:
+    """A model's program may be only a stage, which with nobody to plan the next would pass for the whole job."""
+    is_refused = rejects and all(map(actions_of, last["waiting_for"]))
+    if (last["programs"] and last["usage"]["model_calls"] and not is_refused) or any(map(_asks_a_model, due)):
+        raise InputError(
+            "Python code began this run, which needs a model. Nothing was changed. Go on with it from that code, "
+            "or name a model with --model or PLANLOOM_MODEL."
+        )
+
+
+def _asks_a_model(task: Any) -> bool:
+    if isinstance(parts := task.get("subtasks"), list):
+        return any(map(_asks_a_model, parts))
+    return parts == "plan" or kind_of({**task, "for_each": None}) in ("ask", MODEL_STEP)
+
+
+def _require_tools(due: Sequence[Any], names: set[str]) -> None:
+    """Without its tools or owners, a run that Python code began would fail for good, or go another way."""
     if owners := named(due, "owner"):
         raise InputError(
             f"Python code began this run, which needs the owner {owners[0]!r}. Nothing was changed. Go on with it "

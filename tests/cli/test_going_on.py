@@ -11,6 +11,7 @@ from langgraph.types import Command
 
 from planloom import create_plan_agent
 from planloom.cli.database import open_database
+from planloom.testing import ScriptedModel
 from tests.cli import sample_tools
 from tests.support.openai_server import Call, HttpError, OpenAIServer, Reply
 
@@ -127,6 +128,40 @@ def test_a_run_from_python_is_not_resumed_without_its_tools(planloom, calls):
     refused = planloom("resume", "job")
     assert (refused.code, "needs note" in refused.err) == (2, True)
     assert (planloom("resume", "job", "--tools", "tools.py").code, calls()) == (0, ["one"])
+
+
+def pause_in_python(given, replies=()):
+    with open_database(None, create=True) as database:
+        options = {"interrupt_on": {"send": True}, "checkpointer": database.checkpointer}
+        create_plan_agent(ScriptedModel(replies), sample_tools.tools, **options).invoke(given, JOB)
+
+
+FIRST_STAGE = ({"messages": "Send one, and note its receipt"}, ["```python\nprint(send('one'))\n```"])
+MODEL_STEP = {"id": "b", "subject": "Write it up", "blocked_by": ["a"]}
+
+
+@pytest.mark.parametrize(
+    "begun",
+    [
+        FIRST_STAGE,
+        [{"tasks_context": {"tasks": [{"id": "a", "tool": "send", "args": SEND[2]}, MODEL_STEP]}}],
+        [{"tasks_context": {"program": "for text in [send('one')]:\n    ask('Write it up', text)"}}],
+    ],
+    ids=["stage", "model step", "ask"],
+)
+def test_a_run_from_python_is_not_resumed_without_its_model(planloom, calls, begun):
+    pause_in_python(*begun)
+    refused = planloom("resume", "job", "--tools", "tools.py", "--approve")
+    assert (refused.code, "needs a model. Nothing was changed" in refused.err, calls()) == (2, True, [])
+    assert planloom("resume", "job", "--tools", "tools.py", "--reject", "--json").json["status"] == "rejected"
+
+
+def test_the_environment_names_the_model_for_a_run_from_python(planloom, calls, monkeypatch):
+    pause_in_python(*FIRST_STAGE)
+    monkeypatch.setenv("PLANLOOM_MODEL", "m")
+    with OpenAIServer(["```python\nanswer(note('receipt'))\n```"]) as server:
+        done = planloom("resume", "job", "--tools", "tools.py", "--approve", "--base-url", server.url)
+    assert (done.code, calls()) == (0, ["sent one", "receipt"])
 
 
 @pytest.mark.parametrize(
