@@ -9,7 +9,7 @@ from planloom.tasks.records import full
 OPENED = Turn.opened("id", 1, "goal", [], None)
 TURN = Turn(OPENED)
 WANTS_REVISION = Review.revision_wanted("it broke")
-WANTS_STAGE = Review.proposed({"program": "x = 1"}, as_stage=True)
+WANTS_STAGE = Review.proposed({"program": "x = 1"}, [], as_stage=True)
 
 
 def held(task, kind="call"):
