@@ -10,6 +10,7 @@ from typing import Any
 from planloom.cli.console import Exit, say, write_json
 from planloom.cli.database import Database, NoDatabaseError, open_database
 from planloom.cli.job import Run, Standing
+from planloom.display.tasks import shown_tasks
 from planloom.display.terminal import print_run
 from planloom.display.text import fit, one_line
 from planloom.errors import InputError
@@ -39,7 +40,7 @@ def _activity(run: Run, database: Database) -> str | None:
 
 
 def summary(run: Run, database: Database) -> dict[str, Any]:
-    statuses = [task["status"] for task in run["tasks"] if task["status"] != "deleted"]
+    statuses = [task["status"] for task in shown_tasks(run["tasks"]) if task["status"] != "deleted"]
     return {key: run[key] for key in ("thread", "status", "stop_reason", "goal", "updated_at")} | {
         "activity": _activity(run, database),
         "task_count": len(statuses),

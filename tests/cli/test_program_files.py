@@ -122,3 +122,10 @@ def test_the_models_flags_reach_the_agent(planloom, monkeypatch):
 def test_an_empty_program_file_says_so(planloom, folder):
     (folder / "empty.py").write_text("\n")
     assert "empty.py: The file is empty" in planloom("check", "empty.py").err
+
+
+def test_the_list_of_runs_counts_no_computations(planloom, folder):
+    (folder / "sum.py").write_text('half = 2\nwhole = calculator(f"{half} * 2")\nanswer(f"{whole}")\n')
+    assert planloom("run", "--plan", "sum.py").code == 0
+    [run] = planloom("runs", "--json").json
+    assert (run["completed_count"], run["task_count"]) == (1, 1)
