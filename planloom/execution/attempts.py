@@ -33,7 +33,7 @@ from planloom.execution.doubt import may_have_acted
 from planloom.execution.hook_replies import UNUSABLE_RESULT, RejectedError
 from planloom.execution.known_calls import call_key
 from planloom.execution.marks import StoreError
-from planloom.execution.outcome import Outcome, completed, describe, failed, status_of
+from planloom.execution.outcome import Outcome, completed, describe, failed, is_final, status_of
 from planloom.execution.policy import EDITS, Call, CallDeniedError, starts_at_most_once
 from planloom.execution.tool_hooks import Tally, ToolHooks
 from planloom.options import ToolOptions
@@ -84,10 +84,12 @@ class Attempts:
         taken = await keys.take(known_as() or "", self._key) if keys.any_in_doubt else None
         self._sent_key = taken or self._key
         outcome = await self._outcome()
-        status = status_of(outcome)
-        if status == "failed" and taken:
+        # A hook may complete a call whose tool has raised, as by wording the error for a model.
+        is_done = status_of(outcome) == "completed" and self._tally.has_returned
+        is_undone = is_final(outcome) and not is_done
+        if is_undone and taken:
             keys.release(taken)
-        is_spare, is_spent = status == "failed" and self._may_have_acted, status == "completed" and taken
+        is_spare, is_spent = is_undone and self._may_have_acted, is_done and taken
         if (is_spare or is_spent) and (same := known_as()):
             outcome["key_uses"] = [
                 KeyUse(call=same, key=self._sent_key, spent_by=self._key if is_spent else None)

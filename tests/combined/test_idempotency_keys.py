@@ -1,6 +1,8 @@
 """A service that drops repeats acts once for each call that was due, however it is tried. The model is scripted."""
 
 import pytest
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
@@ -70,6 +72,23 @@ def test_a_call_has_the_key_of_an_equal_one_whose_outcome_is_unknown(run, replie
     while "__interrupt__" in out:
         out = run.resume(gateway.agent, True)
     assert (out["status"], gateway.sent) == ("completed", sent)
+
+
+@wrap_tool_call
+def words_errors(request, handler):
+    try:
+        return handler(request)
+    except (TimeoutError, ValueError):
+        return ToolMessage("Please try again.", tool_call_id=request.tool_call["id"])
+
+
+@pytest.mark.parametrize(
+    ("errors", "sent"),
+    [([TimeoutError], [0, 0, 1]), ([TimeoutError, ValueError], [0, 0, 0]), ([ValueError], [0, 1, 2])],
+)
+def test_the_key_is_handed_on_though_a_hook_words_the_error(run, errors, sent):
+    gateway = Gateway(STEP, *[CHARGES] * 3, "Charged.", errors=errors, middleware=[words_errors])
+    assert (run(gateway.agent, GOAL)["status"], gateway.sent) == ("completed", sent)
 
 
 def test_the_key_outlasts_a_refusal_by_the_service_and_a_pause(run):
