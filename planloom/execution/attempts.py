@@ -76,7 +76,6 @@ class Attempts:
         self._started: float | None = None
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
         self._sent_key = self._key
-        self._may_have_acted = False
 
     async def run(self) -> Outcome:
         keys, call = self._batch.idempotency_keys, self._call
@@ -89,7 +88,7 @@ class Attempts:
         is_undone = is_final(outcome) and not is_done
         if is_undone and taken:
             keys.release(taken)
-        is_spare, is_spent = is_undone and self._may_have_acted, is_done and taken
+        is_spare, is_spent = is_undone and self._tally.may_have_acted, is_done and taken
         if (is_spare or is_spent) and (same := known_as()):
             outcome["key_uses"] = [
                 KeyUse(call=same, key=self._sent_key, spent_by=self._key if is_spent else None)
@@ -233,7 +232,7 @@ class Attempts:
         meter = self._batch.session.meter
         config = self._config()
         self._tally.count += 1
-        had_acted, self._may_have_acted = self._may_have_acted, True
+        had_acted, self._tally.may_have_acted = self._tally.may_have_acted, True
         try:
             early = await early_calls.take(driver, self._batch.turn.id, tool.name, args)
             returned = early or await tool.call(
@@ -255,7 +254,9 @@ class Attempts:
             self._tally.has_returned |= isinstance(error, UNUSABLE_RESULT)
             if not self._tally.has_returned:  # Else no stop caused this, and a resume would act again.
                 self._batch.stop.check_outside()
-            self._may_have_acted = had_acted or self._tally.has_returned or may_have_acted(error, tool.tool)
+            self._tally.may_have_acted = (
+                had_acted or self._tally.has_returned or may_have_acted(error, tool.tool)
+            )
             self._tally.keep_writes_of(error)
             raise
         self._tally.has_returned = True

@@ -40,6 +40,7 @@ class Tally:
     """What the tool wrote to the app's state through its config."""
     count: int = 0
     has_returned: bool = False
+    may_have_acted: bool = False
     writes_of_failures: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def keep_writes_of(self, error: Exception) -> None:
@@ -153,7 +154,7 @@ class ToolHooks:
             # One that may have asked a person is not: it would act on that answer, whatever they have said since.
             may_have_asked = interrupts.answers_so_far() != answers
             if (tool.side_effects or may_have_asked) and tally.count > count:
-                note(error=to_saved(error))
+                note(error=to_saved(error), may_have_acted=tally.may_have_acted)
             raise
         note(**vars(returned) | {"updates": plain(returned.updates)})
         return returned
@@ -165,6 +166,7 @@ class ToolHooks:
         (ending, writes, tally.writes_of_failures[:], tally.has_returned), spent = replayed
         tally.written += unpack(writes) if writes else []
         tally.count += int(spent["tool_calls"])
+        tally.may_have_acted |= ending.get("may_have_acted", tally.has_returned)
         if "error" in ending:
             raise from_saved(*ending["error"])
         return Returned(**ending)

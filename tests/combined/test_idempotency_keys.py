@@ -91,6 +91,22 @@ def test_the_key_is_handed_on_though_a_hook_words_the_error(run, errors, sent):
     assert (run(gateway.agent, GOAL)["status"], gateway.sent) == ("completed", sent)
 
 
+@wrap_tool_call
+def asks_about_errors(request, handler):
+    try:
+        return handler(request)
+    except (TimeoutError, ValueError):
+        interrupt("Go on?")
+        raise
+
+
+@pytest.mark.parametrize(("error", "sent"), [(TimeoutError, [0, 0]), (ValueError, [0, 1])])
+def test_the_key_is_handed_on_though_a_hook_asks_about_the_error(run, error, sent):
+    gateway = Gateway(program(*RETRYING), errors=[error], middleware=[asks_about_errors])
+    run(gateway.agent, GOAL)
+    assert (run.resume(gateway.agent, "yes")["status"], gateway.sent) == ("completed", sent)
+
+
 def test_the_key_outlasts_a_refusal_by_the_service_and_a_pause(run):
     gateway = Gateway(program(*RETRYING), errors=[TimeoutError, ValueError, interrupt])
     run(gateway.agent, GOAL)
