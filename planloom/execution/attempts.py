@@ -93,6 +93,9 @@ class Attempts:
             outcome["key_uses"] = [
                 KeyUse(call=same, key=self._sent_key, spent_by=self._key if is_spent else None)
             ]
+            if is_spent and taken != self._key and self._batch.recovery.is_resumed:
+                # It may have been sent with its own key before, beside the call whose key it has now spent.
+                outcome["key_uses"].append(KeyUse(call=same, key=self._key, spent_by=None))
         return outcome
 
     async def _outcome(self) -> Outcome:

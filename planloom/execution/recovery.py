@@ -69,6 +69,11 @@ class Recovery:
         )
 
     @property
+    def is_resumed(self) -> bool:
+        """Whether an earlier attempt at this batch may have started calls that it never saved."""
+        return self._saved is not None
+
+    @property
     def may_have_spare_calls(self) -> bool:
         return self._has_old_calls or bool(self.released)
 

@@ -1,5 +1,7 @@
 """A service that drops repeats acts once for each call that was due, however it is tried. The model is scripted."""
 
+import threading
+
 import pytest
 from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import ToolMessage
@@ -125,6 +127,23 @@ def test_even_if_the_second_comes_after_a_pause(run):
     run(gateway.agent, GOAL)
     run.resume(gateway.agent, "yes")
     assert gateway.sent == [0, 0, 1, 1]
+
+
+def test_equal_calls_that_ran_side_by_side_keep_their_two_keys_through_a_pause(run):
+    both_sent = threading.Barrier(2, timeout=5)
+
+    def late(text):
+        both_sent.wait()
+        return TimeoutError(text)
+
+    def asking(_):
+        both_sent.wait()
+        interrupt("Sure?")
+
+    both = plan(call("one", "charge", who="b"), call("two", "charge", who="b"))
+    gateway = Gateway(both, both, errors=[late, asking])
+    run(gateway.agent, GOAL)
+    assert (run.resume(gateway.agent, "yes")["status"], sorted(gateway.sent)) == ("completed", [0, 0, 1, 1])
 
 
 def test_a_task_whose_key_another_has_spent_is_tried_again_with_a_new_one(run):
