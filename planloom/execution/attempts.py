@@ -75,7 +75,10 @@ class Attempts:
         self._last_error: Exception | None = None
         self._started: float | None = None
         self._key = digest(batch.turn.id, call.scope.first_path(call.task), call.place, tool.name, call.args)
+        if call.equal_before:  # A revision may have put it in the place where one of them completed.
+            self._key = digest(self._key, call.equal_before)
         self._sent_key = self._key
+        self._tally.may_have_acted = batch.recovery.is_resumed
 
     async def run(self) -> Outcome:
         keys, call = self._batch.idempotency_keys, self._call

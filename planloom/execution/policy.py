@@ -44,6 +44,8 @@ class Call:
     target: Literal["tool", "owner"] = "tool"
     worded_errors: list[Exception] = field(default_factory=list)
     """Takes the errors that a hook put into words for the model, though the tool never returned."""
+    equal_before: int = 0
+    """For a call of a later plan, how many equal calls the turn had completed."""
 
     @property
     def path(self) -> str:

@@ -63,6 +63,8 @@ async def call_tool(batch: Batch, call: Call) -> Outcome:
     top = _top_task(batch, call.path)
     key = call_key(batch, call.name, call.args)
     same = await _same_call(batch, call, top, key) if key and _may_repeat(batch, top) else None
+    if key and same is None and plan_of(top):
+        call = dataclasses.replace(call, equal_before=(await _earlier_calls(batch)).count(key))
     outcome = await _make_unless_known_above(batch, call) if same is None else _reuse(same)
     if is_final(outcome):
         _record(batch, call, outcome, key, same)

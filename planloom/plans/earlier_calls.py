@@ -283,6 +283,10 @@ class EarlierCalls:
                     return start.entry
         return None
 
+    def count(self, key: str) -> int:
+        """How many such calls have completed with a result that could be used."""
+        return sum(not start.entry.get("unfit") for start in self._by_key.get(key, ()))
+
     def offer(self, entries: Iterable[CallRecord], site: str) -> None:
         """Note that a task made these calls before an edit, so that any part of it may have them again."""
         with self._lock:

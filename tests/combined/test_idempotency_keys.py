@@ -159,3 +159,18 @@ def test_the_next_turn_has_keys_of_its_own(run):
     run(gateway.agent, GOAL)
     run(gateway.agent, GOAL)
     assert gateway.sent == [0, 1]
+
+
+def test_a_new_call_in_the_place_of_a_completed_equal_one_has_another_key(run):
+    step = plan({"id": "s", "subject": "Charge twice", "tools": ["charge", "echo"]})
+    first_try = tool_call("echo", value=1), CHARGES, "FAILED: no time"
+    gateway = Gateway(step, *first_try, step, CHARGES, CHARGES, "Charged.", errors=[])
+    run(gateway.agent, GOAL)
+    assert gateway.sent == [0, 1]
+
+
+def test_a_resumed_call_that_is_refused_may_have_acted_before(run):
+    gateway = Gateway(program(*RETRYING), errors=[interrupt, ValueError])
+    run(gateway.agent, GOAL)
+    run.resume(gateway.agent, "yes")
+    assert gateway.sent == [0, 0, 0]
