@@ -30,6 +30,7 @@ from planloom.tasks.values import digest
 
 # A run that is held between its plan and its tasks, as by a slow reader, must not go on with old results.
 _FRESH_SECONDS = 30.0
+_NEEDS_ITS_TASK = "a tool that reads the run's state or calls a @task cannot start before its task does"
 
 
 @dataclass
@@ -97,20 +98,24 @@ def start(session: Session, source_so_far: str, context: contextvars.Context) ->
 
 
 async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> Returned:
-    return await tool.call(
-        session.driver,
-        args,
-        _needs_its_task,
-        unsaved(ensure_config(), _needs_its_task),
-        session.seconds_for(tool.name),
-        session.settings.limits.max_result_size,
-    )
+    refusals: list[PlanloomError] = []
 
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        refusals.append(PlanloomError(_NEEDS_ITS_TASK))
+        raise refusals[-1]
 
-def _needs_its_task(*args: Any, **kwargs: Any) -> NoReturn:
-    raise PlanloomError(
-        "a tool that reads the run's state or calls a @task cannot start before its task does"
-    )
+    try:
+        return await tool.call(
+            session.driver,
+            args,
+            refuse,
+            unsaved(ensure_config(), refuse),
+            session.seconds_for(tool.name),
+            session.settings.limits.max_result_size,
+        )
+    finally:
+        if refusals:  # The tool may have caught it, and then gave a fallback or an error of its own.
+            raise refusals[0]
 
 
 def keep_for(session: Session, program: str | None) -> None:

@@ -186,6 +186,31 @@ def test_what_an_early_call_ran_inside_is_not_resumed_by_another_call(inside):
     assert answer(agent.invoke(None, THREAD)) == "B"
 
 
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_tool_that_catches_the_errors_of_a_task_inside_it_waits_for_its_own_task(raises):
+    ended = threading.Event()
+
+    @task
+    def shout(key: str) -> str:
+        return key.upper()
+
+    def look(key: str) -> str:
+        """Look a key up."""
+        try:
+            return shout(key).result()
+        except Exception as error:
+            if raises:
+                raise RuntimeError("the search failed") from error
+            return "no hits"
+        finally:
+            ended.set()
+
+    model = Typist([program("found = look('a')", "answer(found)")])
+    model.metadata = {"before_the_end": lambda: ended.wait(WAIT)}
+    agent = create_plan_agent(model, [look], tool_options={"look": ToolOptions(side_effects=False)})
+    assert answer(agent.invoke(GOAL)) == "A"
+
+
 @pytest.mark.parametrize("by_command", [False, True])
 def test_an_early_result_is_not_used_after_an_edit(by_command):
     stock, arrived = [5], threading.Event()
