@@ -126,6 +126,7 @@ async def unless_restated(
     scope: Scope,
     task: TaskRecord,
     key: str,
+    restated_key: str,
     work: Callable[[list[CallRecord]], Awaitable[Outcome]],
 ) -> Outcome:
     """Ask a model or an owner, unless a program that this one may be restating has had the reply.
@@ -133,6 +134,7 @@ async def unless_restated(
     Asked again, an owner would act again, and other words from a model would make each call after it a new one.
     A model that changed the plan is asked again, because the revision may have dropped the tasks that it created.
     As with a step that is tried again, `work` is then given the calls that it had completed.
+    `restated_key` is enough in a program that fell short, where a look-up runs again and may word its result anew.
     """
     path = scope.path(task)
     top = _top_task(batch, path)
@@ -140,7 +142,11 @@ async def unless_restated(
     wanted = Wanted(
         key, path, top, task["calls"], is_written=True, has_side_effects=False, only_words=only_words
     )
-    same = (await _earlier_calls(batch)).take(wanted) if _may_repeat(batch, top) else None
+    same = None
+    if _may_repeat(batch, top):
+        earlier = await _earlier_calls(batch)
+        restated = dataclasses.replace(wanted, key=restated_key, only_words=False)
+        same = earlier.take(wanted) or earlier.take(restated)
     before = same.get("steps_calls", []) if same else []
     outcome = await work(before) if same is None or before else _reuse(same)
     if status_of(outcome) == "completed":
@@ -148,7 +154,7 @@ async def unless_restated(
         entry = {
             "id": same["id"] if same else digest(batch.key, path)[:12],
             "plan": plan_of(top),
-            "keys": [key],
+            "keys": list(dict.fromkeys([key, restated_key])),
         }
         if before or any(map(_edits_the_plan, (outcome, *task["transcript"]))):
             entry["steps_calls"] = [call for call in calls if call.get("status") == "completed"]

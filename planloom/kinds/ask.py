@@ -1,7 +1,8 @@
 """A program's call to `ask` or to an agent, which is shown what the call was given and no other result."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from planloom.calls.media import Block
 from planloom.execution.batch import Batch
@@ -15,7 +16,7 @@ from planloom.kinds.owner import Owner
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.tasks import references
-from planloom.tasks.records import Patch, TaskRecord, full
+from planloom.tasks.records import Patch, TaskRecord, full, walk
 from planloom.tasks.values import as_text, digest
 
 _SCHEMA = {"properties": {"request": {"type": "string"}, "data": {"type": "string"}}}
@@ -30,7 +31,7 @@ class Ask(Kind):
 
     def fingerprint(self, batch: Batch, scope: Scope, task: TaskRecord) -> str:
         args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
-        return digest(args, task["owner"], task["tools"], task["output"], *_beside_the_data(scope, task))
+        return _key(task, args, _beside_the_data(scope, task))
 
     async def run(self, batch: Batch, scope: Scope, task: TaskRecord, fingerprint: str) -> Outcome:
         args = evaluator(batch, scope).arguments(task["args"], _SCHEMA)
@@ -46,11 +47,20 @@ class Ask(Kind):
         async def work(before: list[CallRecord]) -> Outcome:
             return await kind.run(batch, alone, step | {"calls": merged(before, step["calls"])}, fingerprint)
 
-        return await unless_restated(batch, scope, task, fingerprint, work)
+        senders = [part for _, part in walk(_given_whole(scope, task)) if part.get("content")]
+        restated_key = _key(task, args, [part["digest"] for part in senders])
+        return await unless_restated(batch, scope, task, fingerprint, restated_key, work)
+
+
+def _key(task: TaskRecord, args: dict[str, Any], beside: Sequence[Any]) -> str:
+    return digest(args, task["owner"], task["tools"], task["output"], *beside)
 
 
 def _beside_the_data(scope: Scope, task: TaskRecord) -> list[Block]:
     """What tools sent beside the results that the call is given whole."""
+    return [block for source in _given_whole(scope, task) for block in content_of(source)]
+
+
+def _given_whole(scope: Scope, task: TaskRecord) -> list[TaskRecord]:
     names = dict.fromkeys(one.name for one in references.find(task["args"].get("data")) if not one.path)
-    sources = (scope.find(name) for name in names if name not in scope.bound)
-    return [block for source in sources if source for block in content_of(source)]
+    return [source for name in names if name not in scope.bound and (source := scope.find(name))]

@@ -1,11 +1,14 @@
 """A failed program that is restated after a look-up, or as a JSON plan. The model is scripted."""
 
-import pytest
+import itertools
 
-from planloom import ToolOptions
-from planloom.testing import tool_call
+import pytest
+from langchain_core.tools import tool
+
+from planloom import ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program, scripted
-from tests.support.harness import add, call, echo, fail, plan
+from tests.support.harness import Spy, add, call, echo, fail, plan
 
 BROKEN = program("echo('order')", "fail()")
 MENDED = program("echo('order')", "echo('tell')")
@@ -58,3 +61,27 @@ def test_a_finished_stage_that_is_restated_keeps_its_words_unless_they_may_rest_
 def test_a_call_that_a_later_stage_makes_again_is_not_given_the_same_words(run):
     stage = program("print(echo(ask('Write')))")
     assert echoed(run, stage, "Hello.", stage, "Hi.") == ["Hello.", "Hi."]
+
+
+@pytest.mark.parametrize("look", ["search({!r})", "[search(word) for word in [{!r}]]"])
+@pytest.mark.parametrize(
+    ("end", "word", "sent"),
+    [("fail()", "a", ["Hi"]), ("fail()", "b", ["Hi", "Hello"]), ("print(1)", "a", ["Hi", "Hello"])],
+    ids=["restated", "another look-up", "a later stage"],
+)
+def test_a_restated_ask_keeps_its_words_when_the_text_beside_its_data_changes(run, look, end, word, sent):
+    times, wordings, spy = itertools.count(), iter(["Hi", "Hello"]), Spy(echo, fail, add)
+
+    @tool(response_format="content_and_artifact")
+    def search(word: str):
+        """Search."""
+        return f"1 row in {next(times)} ms", {"rows": [1]}
+
+    replies = [
+        program(f"found = {look.format(one)}", "echo(ask('Word it', found))", last)
+        for one, last in [("a", end), (word, "add(1, 2)")]
+    ]
+    model = ScriptedModel([*replies, "ANSWER: Done."], executor=lambda _: next(wordings))
+    options = {"search": ToolOptions(side_effects=False), "echo": ToolOptions(side_effects=True)}
+    run(create_plan_agent(model, [search, *spy.tools], tool_options=options), GOAL)
+    assert [args["value"] for name, args in spy.calls if name == "echo"] == sent
