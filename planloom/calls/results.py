@@ -74,12 +74,12 @@ def is_rejection(message: Any) -> bool:
     return notice is not None and notice.get("data", {}).get("decision") == "reject"
 
 
-def read_output(output: Any) -> Returned:
+def read_output(output: Any, call_id: str | None = None) -> Returned:
     """Unwrap a `ToolMessage` or a `Command`. A message with `status="error"` is a failure."""
     if isinstance(output, Command):
-        return _read_command(output)
+        return _read_command(output, call_id)
     if _is_command_list(output):
-        return _read_commands(output)
+        return _read_commands(output, call_id)
     if not isinstance(output, ToolMessage):
         return Returned(output, content=_blocks("\n".join(_lost_labels(output))))
     if output.status == "error":
@@ -157,11 +157,11 @@ def retyped(text: Any) -> Any:
         return text
 
 
-def _read_command(command: Command[Any]) -> Returned:
+def _read_command(command: Command[Any], call_id: str | None) -> Returned:
     try:
         if POWERS.get().can_steer and command.graph == Command.PARENT:
             return _read_handoff(command)
-        return _read_update(command)
+        return _read_update(command, call_id)
     except ToolException:
         raise
     except Exception as error:  # As the tool's own error, it would have the call made again.
@@ -193,7 +193,7 @@ def last_reply_in(output: Any) -> ToolMessage | str | None:
     return next((one for one in reversed(said) if isinstance(one, ToolMessage)), "Done.")
 
 
-def _read_update(command: Command[Any]) -> Returned:
+def _read_update(command: Command[Any], call_id: str | None) -> Returned:
     powers = POWERS.get()
     edits, writes, update = [], [], {}
     messages: list[BaseMessage] = []
@@ -208,7 +208,9 @@ def _read_update(command: Command[Any]) -> Returned:
             update[key] = written
     replies = [message for message in messages if isinstance(message, ToolMessage)]
     # The results of other calls are history, which the tool may be passing on.
-    own = [message for message in replies if message.tool_call_id == replies[-1].tool_call_id]
+    if replies and all(message.tool_call_id != call_id for message in replies):
+        call_id = replies[-1].tool_call_id
+    own = [message for message in replies if message.tool_call_id == call_id]
     if powers.can_steer and (others := [message for message in messages if message not in own]):
         writes.append(("messages", others))
     effects = [as_update(Effects(writes=writes))] if writes else []
@@ -217,7 +219,7 @@ def _read_update(command: Command[Any]) -> Returned:
             "the tool ran, but returned Command(goto=...), and a task cannot steer the graph", effects
         )
     try:
-        reply = read_output(replies[-1]) if replies else Returned(None)
+        reply = read_output(own[-1]) if own else Returned(None)
     except ToolException as error:
         if effects:
             raise FailedWithWritesError(str(error), effects) from None
@@ -235,13 +237,13 @@ def _is_command_list(output: Any) -> bool:
     return len(output) == 1 or any(isinstance(one, Command) for one in output)
 
 
-def _read_commands(outputs: list[Any]) -> Returned:
+def _read_commands(outputs: list[Any], call_id: str | None) -> Returned:
     """Every update applies, and the one part that answers the call gives the result."""
     parts: list[Returned] = []
     failure: ToolException | None = None
     for output in outputs:
         try:
-            parts.append(read_output(output))
+            parts.append(read_output(output, call_id))
         except ToolException as error:
             failure = error
             parts.append(Returned(None, error.updates if isinstance(error, FailedWithWritesError) else []))

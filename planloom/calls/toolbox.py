@@ -144,12 +144,14 @@ class PreparedTool:
         self.check(args)
         given: Any = _own_copy(self.arguments.coerce(args))
         raw = _bound(self._raw, given)
+        call_id = None
         if self._injectors or self._call_id:
             live = runtime()
+            call_id = live.tool_call_id
             given = given | {name: inject(live) for name, inject in self._injectors.items()}
             if self._call_id:
-                given[self._call_id] = live.tool_call_id
-        reading = Reading(self._read, timeout, max_size)
+                given[self._call_id] = call_id
+        reading = Reading(functools.partial(self._read, call_id), timeout, max_size)
 
         def call_sync() -> Any:
             output = raw.invoke(given, config)
@@ -171,13 +173,13 @@ class PreparedTool:
             output = await driver.call(None, call_async, timeout)  # A subclass that is async only.
         return await reading.finish(driver, output)
 
-    def _read(self, output: Any) -> Returned:
+    def _read(self, call_id: str | None, output: Any) -> Returned:
         if self._has_artifact and isinstance(output, tuple) and len(output) == 2:
             content, artifact = output
             return (
                 read_output(content) if isinstance(content, ToolMessage) else with_artifact(content, artifact)
             )
-        return read_output(output)
+        return read_output(output, call_id)
 
 
 def _own_copy(value: Any) -> Any:

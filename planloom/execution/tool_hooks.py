@@ -166,7 +166,7 @@ class ToolHooks:
         (ending, writes, tally.writes_of_failures[:], tally.has_returned), spent = replayed
         tally.written += unpack(writes) if writes else []
         tally.count += int(spent["tool_calls"])
-        tally.may_have_acted |= ending.get("may_have_acted", tally.has_returned)
+        tally.may_have_acted = ending.get("may_have_acted", tally.has_returned)
         if "error" in ending:
             raise from_saved(*ending["error"])
         return Returned(**ending)

@@ -150,6 +150,18 @@ def test_a_restated_call_with_no_side_effects_sets_its_value_again(run, build, p
     assert paid == [("Al", 1), ("Bo", 1)]
 
 
+def test_a_command_may_give_its_reply_before_the_results_that_it_edits(run, build):
+    def shrink(runtime: ToolRuntime) -> Command:
+        """Blank the old results."""
+        old = [one for one in runtime.state["messages"] if one.type == "tool"]
+        blanked = [one.model_copy(update={"content": "Gone."}) for one in old]
+        reply = ToolMessage("Shrunk.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [reply, *blanked]})
+
+    out = run(build([tool_call("pay", amount=1), tool_call("shrink"), "Done."], tools=[shrink]), GO)
+    assert [one.text for one in out["messages"] if one.type == "tool"] == ["Gone.", "Shrunk."]
+
+
 def test_a_tool_hook_can_add_a_write_to_a_result(run, build):
     @mw.wrap_tool_call
     def audit(request, handler):
