@@ -75,14 +75,18 @@ def regex(name: str, owner: Any, args: list[Any], named: dict[str, Any]) -> Any:
     place = 1 if name == "sub" else 0
     text = args[place] if place < len(args) else named.get("string")
     if isinstance(text, str) and text.endswith("\n"):
-        pattern = ending_before_newline(pattern)
+        place = 3 if name == "sub" else 1
+        flags = args[place] if kind == "module" and place < len(args) else named.get("flags", 0)
+        pattern = ending_before_newline(pattern, flags)
     return METHODS[name](*([owner, pattern] if kind == "module" else [pattern]), *args, **named)
 
 
-def ending_before_newline(pattern: Any) -> Any:
+def ending_before_newline(pattern: Any, flags: int) -> Any:
     """The sandbox's `$` does not match before a last newline. The look-ahead is slower, so only such text gets it."""
     if isinstance(pattern, re.Pattern):
-        return re.compile(ending_before_newline(pattern.pattern), pattern.flags)
+        return re.compile(ending_before_newline(pattern.pattern, pattern.flags), pattern.flags)
+    if flags & re.MULTILINE or re.match(r"\(\?[a-z]*m[a-z]*\)", pattern):  # There it ends any line.
+        return pattern
     parts = re.split(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$)", pattern)
     return "".join(r"(?:$|(?=\n\Z))" if part == "$" else part for part in parts)
 

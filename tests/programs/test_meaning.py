@@ -216,6 +216,11 @@ for text in (look("cost: $5\nResult: FAILED\n"), "FAILED", "FAILED\n\n", "a]$\n"
         write([re.findall(form, text, re.M), [m.span() for m in re.finditer(form, text)], compiled.sub("!", text)])
 write([bool(find("d$", "BAD\n", re.I)), sub(r"(a)$", r"\1_", "a\n")])
 """,
+    "the ends of the lines of a long text": r"""
+log = ("x y " * 25 + "\n") * 400 + look("an ERROR here\n")
+write([re.findall(r".*ERROR.*$", log, re.M), re.findall(r"(?im).*error.*$", log)])
+write([re.compile(r".*ERROR.*$", re.M).findall(log), len(re.sub(r".*ERROR.*$", "", log, flags=re.M))])
+""",
     "a date in one of several formats": (
         "from datetime import datetime\nfor text in ('03/04/24', '03/04/2024', '03/04/0024', '03-04-24'):\n"
         " for layout in ('%Y-%m-%d', '%m/%d/%Y', '%m/%d/%y'):\n"
