@@ -107,7 +107,7 @@ def _measure(name: str, options: Options) -> tuple[Report, str]:
             targets[:] = [dataclasses.replace(target, met=None) for target in targets]
         return report, f"A smoke test at small sizes, in {took}. These are not results."
     warning = " The machine was busy, so wall times are too high." if was_busy and machine.is_busy() else ""
-    return report, f"Section `{name}`, measured on {datetime.date.today()} in {took}.{warning}"
+    return report, f"Section `{name}`: {datetime.date.today()}, {took}.{warning}"
 
 
 def _write(page: Path, name: str, report: Report, note: str) -> None:
