@@ -101,9 +101,14 @@ def _helpers(program: Sequence[ast.stmt], known: Mapping[str, Binding]) -> dict[
 
 
 def _take_over(builder: Builder, program: Sequence[ast.stmt], known: Mapping[str, Binding]) -> None:
-    """Bind the variables of earlier plans. Those that were or will be saved together pass through code."""
+    """Bind the variables of earlier plans. Those that were or will be saved together pass through code.
+
+    One that the program does not change in place is copied under another name, so that a later program still finds
+    it with the rest of its group.
+    """
     used = {*builder.sharing.needs(*program), *builder.sharing.slots}
     moved: dict[str, list[ast.stmt]] = {}
+    copies: dict[str, str] = {}
     for name, binding in known.items():
         if name not in used:
             continue
@@ -112,10 +117,11 @@ def _take_over(builder: Builder, program: Sequence[ast.stmt], known: Mapping[str
             continue
         old = f"{SHARED}_{binding.group}" if binding.group else builder.temporary()
         builder.bind(old, binding.template)
+        new = name if builder.is_shared([name]) else copies.setdefault(name, builder.temporary())
         moved.setdefault(builder.sharing.slots.get(name, old), []).extend(
-            snippet(
-                program[0], f"NAME = OLD[{name!r}]" if binding.group else "NAME = OLD", NAME=name, OLD=old
-            )
+            snippet(program[0], f"NAME = OLD[{name!r}]" if binding.group else "NAME = OLD", NAME=new, OLD=old)
         )
     for statements in moved.values():
         builder.compute(statements, "variables")
+    for name, copy in copies.items():
+        builder.variables[name] = builder.variables[copy]

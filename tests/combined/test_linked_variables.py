@@ -35,3 +35,9 @@ def test_groups_that_meet_stay_true(run, lines, expected, is_one_program):
     rest = (*lines, "answer(f'{a} {b}')")
     post = Post(*([program(*LISTS, *rest)] if is_one_program else [program(*LISTS), program(*rest)]))
     assert answer(run(post.agent, GOAL)) == expected
+
+
+@pytest.mark.parametrize("look", ["print(a)", "print(a, also_a)", "send(str(also_a))"])
+def test_a_stage_that_only_reads_a_list_leaves_it_linked(run, look):
+    post = Post(program(*LISTS), program(look), program("also_a.append(3)", "answer(f'{a} {also_a}')"))
+    assert answer(run(post.agent, GOAL)) == "[1, 3] [1, 3]"
