@@ -86,7 +86,7 @@ class LineWriter:
             in_program = self.in_program or task["line"] is not None
             inner = dataclasses.replace(self, in_program=in_program, in_old_task=self._is_old(task))
             if inner.in_program:
-                if task["binds"] and task["block"] is None and is_done:
+                if (task["binds"] and task["block"] is None and is_done) or _failed_by_itself(task):
                     yield line
             elif "/" not in path or task["status"] == "failed":
                 yield line
@@ -169,6 +169,12 @@ def _calls_inside(task: TaskRecord) -> str:
         for path, part in handled([task])
     ]
     return _listed("its completed calls", made) + _listed("FAILED and caught by a try", caught)
+
+
+def _failed_by_itself(task: TaskRecord) -> bool:
+    """Whether a task with parts has an error that is none of theirs, as when a loop passes a limit."""
+    errors = (part["error"] for _, part in walk(task["children"]) if part["error"])
+    return bool(task["error"]) and not any(error[:100] in (task["error"] or "") for error in errors)
 
 
 def _errors_inside(task: TaskRecord) -> str:

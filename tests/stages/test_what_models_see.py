@@ -138,6 +138,14 @@ def test_a_model_is_told_why_its_answer_was_held_and_what_a_failed_program_left(
     assert "Variables that it had set: kept." in happened and happened.count("FAILED") == 1
 
 
+def test_a_model_is_told_of_a_limit_that_ended_a_loop():
+    agent, model, _ = scripted(
+        program("while True:", "    add(1, 1)"), "UNABLE: No.", limits=Limits(max_tasks=9)
+    )
+    agent.invoke(GOAL)
+    assert "max_tasks=9" in model.calls[1].messages[-1].text
+
+
 def test_json_text_is_shown_as_the_program_gets_it_and_a_repeated_result_once():
     class Alert(typing.TypedDict):
         host: str
