@@ -8,6 +8,7 @@ from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
 from planloom.nodes.commit import announce, ended_with, failures_if_dropped, revision_rules
 from planloom.programs.record import is_background, wording_tasks
+from planloom.programs.values import PRINTED
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, current_tasks, turn_of
@@ -70,15 +71,18 @@ def _only_computations_remain(state: AgentState) -> bool:
 
 
 def _reworded(state: AgentState) -> list[Patch]:
-    """Drop a program's `answer(...)` that failed, where nothing else did: the model's own words replace it.
+    """Drop a program's `answer(...)` or last `print` that failed, where nothing else did: the model's words replace it.
 
     The program had come to its end, so what the failure kept from running would not have run anyway.
     """
-    tasks = current_tasks(state)
-    failed = [task for _, task in failures(tasks)]
-    if len(failed) != 1 or failed[0]["id"] not in wording_tasks(latest_tasks(state)):
+    failed, tasks = [task for _, task in failures(current_tasks(state))], latest_tasks(state)
+    words, left = wording_tasks(tasks), not_run(tasks)
+    prints = wording_tasks(tasks, PRINTED)
+    if all(task["id"] in words | prints for task in left):
+        words |= prints
+    if len(failed) != 1 or failed[0]["id"] not in words:
         return []
-    return [given_up(task, "deleted", task["error"]) for task in (*failed, *not_run(latest_tasks(state)))]
+    return [given_up(task, "deleted", task["error"]) for task in (*failed, *left)]
 
 
 def _broken(state: AgentState) -> list[tuple[str, TaskRecord]]:

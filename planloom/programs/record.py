@@ -47,9 +47,9 @@ def answer_of(tasks: Iterable[TaskRecord]) -> str | None:
     return None
 
 
-def wording_tasks(tasks: Sequence[TaskRecord]) -> set[str]:
-    """The ids of the tasks that work out the text of an `answer(...)`, and do nothing else."""
-    answers = [task for task in tasks if task["code"] == "" and ANSWER in (task["args"] or {})]
+def wording_tasks(tasks: Sequence[TaskRecord], of: str = ANSWER) -> set[str]:
+    """The ids of the tasks that work out the text `of` an `answer(...)` or a `print`, and do nothing else."""
+    answers = [task for task in tasks if task["code"] == "" and of in (task["args"] or {})]
     used = {found.name for task in answers for found in references.find(task["args"])}
     texts = [
         task

@@ -345,6 +345,9 @@ def test_giving_up_in_mid_run_runs_nothing_more(run):
         (["if total:", '    answer(f"{total.value}")', "add(5, 5)"], "completed"),
         (['answer(f"{add(total.value, 1)}")'], "partial"),
         (["value = total.value", "answer(value)"], "partial"),
+        (["print(total['value'])"], "completed"),
+        (["print(total.value + 1)", "answer(total)"], "completed"),
+        (["print(total['value'])", "add(5, 5)"], "partial"),
     ],
 )
 def test_a_models_own_words_replace_an_answer_that_failed_and_no_other_work(run, slip, status):
