@@ -73,8 +73,7 @@ class GuardedNodes:
         """A node that pauses runs again whole. Its finished calls must not, and no call may get another's answer."""
         call = request.tool_call
         is_guarded = any(level.batch.settings.asks_people for level in self._guard.levels())
-        acts = call["name"] in DECLARED_ABOVE.get() or _is_declared(request)
-        if not (is_guarded or (acts and self._guard.batch.saves is not None)):
+        if not (is_guarded or (_is_declared(request) and self._guard.batch.saves is not None)):
             return await self._in_tool_node(request, driver, execute)
         place = (node_run(), f"{call['name']} {call['id']} {call['args']}")
         self._tries[place] += 1  # The node's own wrapper may try a call again.
@@ -168,7 +167,12 @@ class GuardedNodes:
 
 
 def _is_declared(request: ToolCallRequest) -> bool:
-    return request.tool is not None and bool(side_effects_of(request.tool, at_most_once=False))
+    """Whether the tool, or any agent above, says that it has side effects. They all remember its calls then."""
+    if request.tool is None:
+        return False
+    return request.tool.name in DECLARED_ABOVE.get() or bool(
+        side_effects_of(request.tool, at_most_once=False)
+    )
 
 
 def _own_tool(tool: BaseTool) -> OwnTool:

@@ -254,6 +254,28 @@ def test_a_plan_agent_knows_of_a_side_effect_from_the_agent_above(run, depth):
     assert paid == ["ann"] * 3, "by itself, it knows of none"
 
 
+DECLARATIONS = [{"tool_options": {"pay": ToolOptions(side_effects=True)}}, {"at_most_once": ["pay"]}]
+
+
+@pytest.mark.parametrize("declares", DECLARATIONS)
+def test_the_agent_above_remembers_what_only_a_nested_agent_declares_in_its_own_owner(run, declares):
+    pay, paid = payments()
+    asks = program('answer(payer("Pay Ann"))')
+    model = ScriptedModel([asks, "UNABLE: No.", asks])
+    clerk = create_plan_agent(model, [pay], agents={"payer": graph(pay)}, **declares)
+    agent, _ = boss([ASKS, program('answer(clerk("Try again"))')], [], clerk, store=InMemoryStore())
+    assert (answer(run(agent, GOAL)), paid) == ("Done.", ["ann"])
+
+
+@pytest.mark.parametrize("declares", DECLARATIONS)
+def test_a_nested_agent_remembers_what_only_the_agent_above_declares_in_its_own_owner(run, declares):
+    pay, paid = payments()
+    model = ScriptedModel([program('payer("Pay Ann")'), program('answer(payer("Try again"))')])
+    clerk = create_plan_agent(model, [], agents={"payer": graph(pay)})
+    agent, _ = boss([LOOKED], [pay], clerk, store=InMemoryStore(), **declares)
+    assert (run(agent, JOB)["status"], paid) == ("completed", ["ann"])
+
+
 def test_the_error_of_a_tool_that_has_the_last_word_is_no_result(run):
     @tool(return_direct=True)
     def send() -> str:
