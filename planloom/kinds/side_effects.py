@@ -1,9 +1,10 @@
 """Which of an agent's tools and owners may act, and whether a model that took up a failed act again has acted."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from planloom.adapter.tool_nodes import answers_by_langchain_agent, tools_in
+from planloom.adapter.tool_nodes import is_langchain_agent, tools_in
+from planloom.adapter.wrappers import always_runs_a_graph, graphs_in
 from planloom.calls.facts import side_effects_of
 from planloom.execution.batch import Batch
 from planloom.execution.outcome import Outcome, failed, status_of
@@ -27,7 +28,7 @@ from planloom.plans.recorded_calls import (
     owner_may_have_acted,
     was_to_act,
 )
-from planloom.session.settings import Settings
+from planloom.session.settings import Settings, settings_of
 from planloom.tasks.records import (
     Patch,
     TaskRecord,
@@ -48,10 +49,30 @@ def known_side_effects(settings: Settings) -> SideEffects:
 
 def _of_owner(agent: Any, known: SideEffects) -> bool | None:
     """`True` if it may act unseen, `None` if only by calling a tool, and `False` if each act is on its record."""
-    if not answers_by_langchain_agent(agent):
+    if not always_runs_a_graph(agent):
         return True
-    said = ({known.get(tool.name), side_effects_of(tool, at_most_once=False)} for tool in tools_in(agent))
-    return False if all(len(each - {None}) == 1 for each in said) else None
+    return _least_known([_of_graph(graph, known) for graph in graphs_in(agent)])
+
+
+def _of_graph(graph: Any, known: SideEffects) -> bool | None:
+    if is_langchain_agent(graph):
+        return _of_tools(
+            [(tool.name, side_effects_of(tool, at_most_once=False)) for tool in tools_in(graph)], known
+        )
+    if (its := settings_of(graph)) is None:
+        return True
+    own = {name: tool.acts_outside_the_plan for name, tool in its.tools.items()}
+    below = {**known, **{name: acts for name, acts in own.items() if acts is not None}}
+    owners = (_of_owner(agent, below) for agent in its.agents.values())
+    return _least_known([_of_tools(own.items(), known), *owners])
+
+
+def _of_tools(declared: Iterable[tuple[str, bool | None]], known: SideEffects) -> bool | None:
+    return False if all(len({known.get(name), acts} - {None}) == 1 for name, acts in declared) else None
+
+
+def _least_known(parts: Collection[bool | None]) -> bool | None:
+    return next((each for each in (True, None) if each in parts), False)
 
 
 def with_what_it_owes(batch: Batch, path: str, task: TaskRecord, outcome: Outcome) -> Patch:

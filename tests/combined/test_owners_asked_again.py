@@ -276,6 +276,27 @@ def test_a_nested_agent_remembers_what_only_the_agent_above_declares_in_its_own_
     assert (run(agent, JOB)["status"], paid) == ("completed", ["ann"])
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(
+    ("again", "status"),
+    [([], "partial"), (["echo(1)"], "partial"), (['pay("ann")'], "partial"), (['pay("bo")'], "completed")],
+)
+def test_a_nested_agent_replaces_a_failed_side_effect_only_by_acting(run, again, status, depth):
+    def pay(to: str):
+        """Pay."""
+        if to == "bob":
+            raise ValueError("no such account")
+
+    replies = [program('pay("ann")', 'pay("bob")'), "UNABLE: No.", *map(program, again), "ANSWER: Paid."]
+    options = {"pay": ToolOptions(side_effects=True), "echo": ToolOptions(side_effects=False)}
+    clerk = create_plan_agent(ScriptedModel(replies), [pay, echo], tool_options=options)
+    if depth == 2:
+        model = ScriptedModel([ASKS, "UNABLE: No.", ASKS, LOOKED])
+        clerk = create_plan_agent(model, [], agents={"clerk": clerk})
+    agent, _ = boss([ASKS, program('clerk("Try again")'), LOOKED, LOOKED], [], clerk)
+    assert run(agent, GOAL)["status"] == status
+
+
 def test_the_error_of_a_tool_that_has_the_last_word_is_no_result(run):
     @tool(return_direct=True)
     def send() -> str:
