@@ -26,7 +26,7 @@ class OwnCodeCalls(BaseCallbackHandler):
     def __init__(self, delegation: Delegation) -> None:
         self._delegation = delegation
         self._running: dict[uuid.UUID, tuple[list[OwnerCalls], str, dict[str, Any]]] = {}
-        """For each call, the agents that know it to have side effects, its tool and its arguments."""
+        """For each call, the agents above it, its tool and its arguments."""
 
     def on_tool_start(
         self, serialized: dict[str, Any], input_str: str, *, run_id: uuid.UUID, **kwargs: Any
@@ -35,13 +35,12 @@ class OwnCodeCalls(BaseCallbackHandler):
         is_on_record = ADMITTED.get() is not None or RUNS_AN_ACTION in metadata
         if is_on_record or DELEGATION.get() not in (self._delegation, None):
             return
-        levels, first = [], "text"
-        for level in self._delegation.levels():
+        levels, first = [level.calls for level in self._delegation.levels()], "text"
+        acts = side_effects_in(metadata)
+        for level in levels:
             if (tool := level.batch.settings.tools.get(name)) is not None:
-                first = next(iter(tool.parameters), first)
-            if side_effects_in(metadata) or (tool is not None and tool.side_effects):
-                levels.append(level.calls)
-        if levels:
+                first, acts = next(iter(tool.parameters), first), acts or tool.side_effects
+        if acts:
             inputs = kwargs.get("inputs")
             self._running[run_id] = levels, name, _shown({first: input_str} if inputs is None else inputs)
 

@@ -223,10 +223,10 @@ class _Rounds:
     def _has_acted(self, failure: TaskRecord) -> bool:
         """Whether a tool known to have side effects returned in this try at a task, which failed only afterwards."""
         plan = plan_of(self._batch.scope.records[top_id(self._scope.path(self._task))])
-        returned = (entry for entry in failure["calls"] if "keys" in entry and entry["plan"] >= plan)
-        names = {entry.get("tool", failure["tool"]) for entry in returned} - {None}
-        if failure["owner"]:  # Of an owner's calls, only such are remembered.
-            return bool(names)
+        calls = [entry for entry in failure["calls"] if entry.get("plan", -1) >= plan]
+        if failure["owner"]:  # Of an owner's calls, only such are on the record.
+            return any("tool" in one and ("keys" in one or one["status"] == "completed") for one in calls)
+        names = {entry.get("tool", failure["tool"]) for entry in calls if "keys" in entry}
         return any(tool.side_effects for name, tool in self._batch.tools.items() if name in names)
 
     def _flags(self, way_out: str | None) -> dict[str, Any]:

@@ -297,6 +297,24 @@ def test_a_nested_agent_replaces_a_failed_side_effect_only_by_acting(run, again,
     assert run(agent, GOAL)["status"] == status
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+def test_try_does_not_catch_an_owner_that_fails_after_a_side_effect_in_its_own_code(run, depth):
+    pay, paid = payments()
+    payer, options = graph(pay), DECLARATIONS[0]
+
+    def ask_payer() -> str:
+        """Have Ann paid."""
+        return answer(payer.invoke({"messages": "Pay Ann"}))
+
+    clerk = create_agent(ScriptedModel([tool_call("ask_payer"), "FAILED: no receipt"] * 2), [ask_payer])
+    if depth == 2:
+        model = ScriptedModel([ASKS, "UNABLE: No."] * 2)
+        clerk, options = create_plan_agent(model, [pay], agents={"clerk": clerk}, **options), {}
+    tries = program("try:", '    clerk("Pay Ann")', "except Exception:", '    clerk("Try again")')
+    agent, _ = boss([tries, "UNABLE: No."], [pay], clerk, **options)
+    assert (run(agent, GOAL)["status"], paid) == ("failed", ["ann"])
+
+
 def test_the_error_of_a_tool_that_has_the_last_word_is_no_result(run):
     @tool(return_direct=True)
     def send() -> str:
