@@ -7,8 +7,7 @@ from planloom.models.endings import split_answer
 from planloom.models.next_step import Ending, NextStep, Proposal, Verdict
 from planloom.models.reviewing import review
 from planloom.nodes.commit import announce, ended_with, failures_if_dropped, revision_rules
-from planloom.programs.record import is_background, wording_tasks
-from planloom.programs.values import PRINTED
+from planloom.programs.record import is_background, only_prints, wording_tasks
 from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, current_tasks, turn_of
@@ -77,7 +76,7 @@ def _reworded(state: AgentState) -> list[Patch]:
     """
     failed, tasks = [task for _, task in failures(current_tasks(state))], latest_tasks(state)
     words, left = wording_tasks(tasks), not_run(tasks)
-    prints = wording_tasks(tasks, PRINTED)
+    prints = {task["id"] for task in tasks if only_prints(task)}
     if all(task["id"] in words | prints for task in left):
         words |= prints
     if len(failed) != 1 or failed[0]["id"] not in words:

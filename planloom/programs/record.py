@@ -47,9 +47,16 @@ def answer_of(tasks: Iterable[TaskRecord]) -> str | None:
     return None
 
 
-def wording_tasks(tasks: Sequence[TaskRecord], of: str = ANSWER) -> set[str]:
-    """The ids of the tasks that work out the text `of` an `answer(...)` or a `print`, and do nothing else."""
-    answers = [task for task in tasks if task["code"] == "" and of in (task["args"] or {})]
+def only_prints(task: TaskRecord) -> bool:
+    code = task["code"] or ""
+    return task["binds"] == [PRINTED] or (
+        code.startswith("__print(") and "\n" not in code and not task["binds"]
+    )
+
+
+def wording_tasks(tasks: Sequence[TaskRecord]) -> set[str]:
+    """The ids of the tasks that work out the text of an `answer(...)`, and do nothing else."""
+    answers = [task for task in tasks if task["code"] == "" and ANSWER in (task["args"] or {})]
     used = {found.name for task in answers for found in references.find(task["args"])}
     texts = [
         task
