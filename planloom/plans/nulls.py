@@ -137,6 +137,8 @@ class _Flow:
         self._uses: dict[str, list[str]] = {}
         self._loops: dict[str, list[str]] = {}
         """The loop of each round that hands its variables on to the next."""
+        self._planned_in: dict[str, str] = {}
+        """For each part that a model planned, the outermost task with `subtasks: plan` around it."""
         names = ChainMap({name: [name] for name in self._tasks})
         for name, task in self._tasks.items():
             self._add(task, name, name, names, [], {})
@@ -253,10 +255,13 @@ class _Flow:
             if (call := self.calls.get(path))
             and not (self._is_marked(path, "is_carried") and call.ended < since)
         }
+        replanned = self._replanned(left, spare)
+        left, spare = (
+            {path: call for path, call in calls.items() if self._planned_in.get(path) not in replanned}
+            for calls in (left, spare)
+        )
         # A task that is listed again, and so stored as `t2_2`, may have been given another tool.
-        relisted = {
-            self._listed_as(one) or one.rpartition("_")[0]: one for one in sorted(spare) if "/" not in one
-        }
+        relisted = {self._relisted_as(one): one for one in sorted(spare) if "/" not in one}
         doers = Counter(call.doer for call in spare.values())
         for path in sorted(left):
             if not doers[left[path].doer] and (again := relisted.pop(self._listed_as(path) or path, None)):
@@ -267,6 +272,26 @@ class _Flow:
             path if old.isdisjoint(call.lists) else self._steps[path]: call for path, call in left.items()
         }
         return Counter(call.doer for call in needed.values()) <= doers
+
+    def _replanned(self, old: Iterable[str], new: Iterable[str]) -> set[str]:
+        """The tasks around these calls whose subtasks were planned again, old and new. The tools may well differ."""
+        before, after = (
+            sorted({self._planned_in[path] for path in paths if path in self._planned_in})
+            for paths in (old, new)
+        )
+        again: dict[tuple[str, str], list[str]] = {}
+        for path in after:
+            name, _, within = self._steps[path].partition("/")
+            again.setdefault((self._relisted_as(name), within), []).append(path)
+        found: set[str] = set()
+        for path in before:
+            name, _, within = self._steps[path].partition("/")
+            if like := again.get((self._listed_as(name) or name, within)):
+                found |= {path, like.pop()}
+        return found
+
+    def _relisted_as(self, name: str) -> str:
+        return self._listed_as(name) or name.rpartition("_")[0]
 
     def _is_marked(self, path: str, key: str) -> bool:
         return key in self._tasks[top_id(path)]["listing"]
@@ -340,6 +365,8 @@ class _Flow:
             )
             for part in parts or _not_due(task, [each]):
                 uses.append(inner := f"{path}/{part['id']}")
+                if path in self._planned_in:
+                    self._planned_in[inner] = self._planned_in[path]
                 seen = names.new_child({state: carried}) if state else names
                 items = {one: f"{one}/{part['id']}" if is_in_step else None for one in own_lists}
                 self._add(_as_written(part, each), inner, step, seen, chosen_by, {**lists, **items})
@@ -353,6 +380,8 @@ class _Flow:
             seen = names.new_child({part["id"]: [f"{path}/{part['id']}"] for part in parts})
             for part in parts:
                 uses.append(inner := f"{path}/{part['id']}")
+                if not written or path in self._planned_in:
+                    self._planned_in[inner] = self._planned_in.get(path, path)
                 part = _as_written(part, planned.get(part["id"], {}))
                 # A first subtask is shown what its parent waits for.
                 part["blocked_by"] = part["blocked_by"] or task["blocked_by"]

@@ -453,3 +453,24 @@ def test_a_branch_not_taken_rests_on_the_null_though_it_holds_parts_of_an_earlie
     branch = [FETCH, parts | {"when": if_found("${t1}")["when"]}]
     agent, sent = fetching([parts], branch, branch if is_redone else [RENAMED], down=1, names=["a", "shaky"])
     assert (run(agent, GOAL)["status"], sent) == (("completed", ["shaky"]) if is_redone else ("partial", []))
+
+
+PLANNED = {"id": "t2", "subtasks": "plan", "description": "Pass on what was fetched"}
+
+
+@pytest.mark.parametrize(("name", "status"), [("t2", "completed"), ("t9", "partial")])
+@pytest.mark.parametrize(
+    ("user", "on_the_null"),
+    [
+        pytest.param({"when": if_found("${t1}")["when"]}, [], id="a branch not taken"),
+        pytest.param({"for_each": "${t1}"}, [], id="a loop over nothing"),
+        pytest.param({"blocked_by": ["t1"]}, [[DRAFT | {"id": "s1"}]], id="with other tools"),
+    ],
+)
+def test_subtasks_that_a_model_plans_are_redone_by_their_own_task(run, user, on_the_null, name, status):
+    listing = {"id": "t1", "subtasks": [call("s", "fetch", name="a"), call("all", "echo", value=["${s}"])]}
+    source, found = (
+        (listing | {"on_error": "continue"}, "${item}") if "for_each" in user else (FETCH, "${t1_2}")
+    )
+    first, second = [source, PLANNED | user], [source, PLANNED | user | {"id": name}]
+    assert ran(run, first, *on_the_null, second, [call("s1", "send", text=found)], down=1) == (status, ["a"])
