@@ -345,6 +345,11 @@ class _Flow:
             read = references.find([task[field] for field in fields])
             return [self._narrowed(one, found.path) for found in read for one in names.get(found.name, ())]
 
+        def went_in() -> list[str]:
+            """A model is shown the results that its task waits for, with or without a reference."""
+            shown = () if is_direct(task) or task["line"] is not None else task["blocked_by"]
+            return [*behind(*templated_fields(task)), *(one for name in shown for one in names.get(name, ()))]
+
         is_passed = task["cause"] == "condition"
         own_lists = behind("for_each")
         chosen_by = [*chosen_by, *behind("when"), *own_lists]
@@ -376,6 +381,8 @@ class _Flow:
         elif task["subtasks"] is not None:
             written = task["subtasks"] if isinstance(task["subtasks"], list) else []
             planned = {part["id"]: part for part in written}
+            if not (written or is_passed):  # The model that plans them may write what it is shown into any.
+                chosen_by = [*chosen_by, *went_in()]
             parts = parts or _not_due(task, written or [{"id": "planned"}])
             seen = names.new_child({part["id"]: [f"{path}/{part['id']}"] for part in parts})
             for part in parts:
@@ -387,13 +394,8 @@ class _Flow:
                 part["blocked_by"] = part["blocked_by"] or task["blocked_by"]
                 self._add(part, inner, f"{step}/{part['id']}", seen, chosen_by, lists)
         elif is_passed or task["status"] == "completed":
-            # A model is shown the results that its task waits for, with or without a reference.
-            shown = () if is_direct(task) or task["line"] is not None else task["blocked_by"]
             if not is_passed:
-                uses += [
-                    *behind(*templated_fields(task)),
-                    *(one for name in shown for one in names.get(name, ())),
-                ]
+                uses += went_in()
             if not is_background(task):
                 digest = None if is_passed else task["digest"]
                 self.calls[path] = _Call(

@@ -474,3 +474,12 @@ def test_subtasks_that_a_model_plans_are_redone_by_their_own_task(run, user, on_
     )
     first, second = [source, PLANNED | user], [source, PLANNED | user | {"id": name}]
     assert ran(run, first, *on_the_null, second, [call("s1", "send", text=found)], down=1) == (status, ["a"])
+
+
+@pytest.mark.parametrize("user", [{"description": "Pass on ${t1}"}, {"blocked_by": ["t1"]}])
+@pytest.mark.parametrize("is_redone", [False, True])
+def test_subtasks_rest_on_the_null_that_their_planner_was_shown(run, user, is_redone):
+    first = [FETCH, PLANNED | user]
+    later = [first, [call("s1", "send", text="got a")]] if is_redone else [[FETCH]]
+    expected = ("completed", ["got nothing", "got a"]) if is_redone else ("partial", ["got nothing"])
+    assert ran(run, first, [call("s1", "send", text="got nothing")], *later, down=1) == expected
