@@ -151,13 +151,22 @@ async def _run(work: Callable[[str], Any], driver: Driver, text: str) -> Any:
     if inspect.isawaitable(pending := value):  # For example, from a lambda that calls an async function.
         value = await driver.call(None, lambda: pending)
     if isinstance(value, Message):
-        return value
+        return _unless_given_up(value)
     if isinstance(value, ToolMessage) and value.status == "error":
         raise ToolException(value.text)
     # A guard keeps the value for a later call. It must not use up an iterator, or keep a reply's fields.
-    value = value.text if isinstance(value, BaseMessage) else value
+    value = _unless_given_up(value.text if isinstance(value, BaseMessage) else value)
     # It is read as a tool's output is, so an action whose result cannot be kept counts as made.
     return (await Reading(Returned, None, Limits.max_result_size).finish(driver, value)).value
+
+
+def _unless_given_up(value: Any) -> Any:
+    """The model says that it failed. No guard may keep that as a result, and no later action receive it."""
+    text = value.content if isinstance(value, Message) else value
+    reason = reason_to_give_up(text) if isinstance(text, str) else None
+    if reason and Message(text).content in current_context().replies:
+        raise PlanloomError(reason)
+    return value
 
 
 def _restored(value: Any) -> Any:
@@ -206,7 +215,7 @@ async def perform(
     if (delegation := DELEGATION.get()) is not None:  # Under `invoke`, a role outlives the turn's time limit.
         delegation.batch.session.meter.check_time()
     if work is None:
-        value: Any = await _ask(action, driver, text)
+        value = _unless_given_up(await _ask(action, driver, text))
     elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(
             await call_as_tool(
@@ -215,8 +224,4 @@ async def perform(
         )
     else:
         value = await _run(work, driver, text)
-    output = _as_message(value)
-    if (reason := reason_to_give_up(output.content)) and output.content in current_context().replies:
-        # The model says that it failed. The next action must not receive that as a result.
-        raise PlanloomError(reason)
-    return output
+    return _as_message(value)

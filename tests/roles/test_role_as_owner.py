@@ -60,6 +60,19 @@ def test_one_action_does_not_stand_for_two(run, name):
     assert (run(asks_twice(helper, pay), {"messages": "Go"})["status"], paid) == ("completed", ["ann"] * 2)
 
 
+def test_an_action_whose_model_gave_up_is_not_recalled_as_a_result(run):
+    class Pay(Action):
+        name = "pay"
+
+        def run(self, text):
+            return self.ask(text)
+
+    filed, model = [], ScriptedModel(["FAILED: no amount", "paid"])
+    helper = Role("Ann", actions=[Pay, Action("File", run=filed.append)], mode="by_order", model=model)
+    run(asks_twice(helper, payment([])), {"messages": "Go"})
+    assert filed == ["paid"]
+
+
 def test_an_agent_that_lacks_the_tool_does_not_have_an_action_repeated(run):
     paid = []
     pay = payment(paid)
