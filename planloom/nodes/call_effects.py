@@ -26,7 +26,7 @@ def apply_effects(session: Session, whole: Outcome) -> TurnChange:
         journal.write(effects.get("writes", ()))
         if "handoff" in effects:
             earlier = Turn(change).handoff or session.turn.handoff
-            handoff = _with_shown_ids(effects, before, shown)["handoff"]
+            handoff = _with_replies_whole(_with_shown_ids(effects, before, shown))["handoff"]
             change |= Turn.handed_off(pack(_one_handoff(earlier and unpack(earlier), handoff)))
         if "answer" in effects:
             change |= Turn.answered_by_tool(effects["answer"])
@@ -64,6 +64,20 @@ def _with_shown_ids(effects: Effects, history: Sequence[AnyMessage], shown: Sequ
         return [one]
 
     return with_messages_changed(effects, as_shown)
+
+
+def _with_replies_whole(effects: Effects) -> Effects:
+    """A tool saw its call apart from those of its reply that had ended. Under one id, it would replace them."""
+    parts: dict[str, AIMessage] = {}
+
+    def whole(one: BaseMessage) -> list[BaseMessage]:
+        if not (isinstance(one, AIMessage) and one.id and one.tool_calls):
+            return [one]
+        first = parts.setdefault(one.id, one)
+        calls = {call["id"]: call for call in (*first.tool_calls, *one.tool_calls)}
+        return [one if first is one else first.model_copy(update={"tool_calls": list(calls.values())})]
+
+    return with_messages_changed(effects, whole)
 
 
 def _one_handoff(first: Any, second: dict[str, Any]) -> Any:

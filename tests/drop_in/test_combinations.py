@@ -248,6 +248,24 @@ def test_a_handoff_passes_each_call_and_result_on_once(run, where, checkpointer)
     assert [one.text for one in run(graph, GO)["messages"]] == ["Go", "", "Paid.", "", "Over.", "Team."] * 2
 
 
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_handoff_keeps_the_calls_of_its_reply_that_had_ended(run, build, is_refused):
+    def leave(runtime: ToolRuntime) -> Command:
+        """Hand over."""
+        messages = [*runtime.state["messages"], ToolMessage("Over.", tool_call_id=runtime.tool_call_id)]
+        return Command(goto="team", graph=Command.PARENT, update={"messages": messages})
+
+    reply = AIMessage("", tool_calls=[*tool_call("pay", amount=1).tool_calls, *tool_call("leave").tool_calls])
+    limit = mw.ToolCallLimitMiddleware(tool_name="pay", run_limit=0 if is_refused else 1)
+    desk = build([reply], limit, tools=[leave], interrupt_on={"leave": True})
+    graph = StateGraph(MessagesState).add_node("desk", desk).add_edge(START, "desk")
+    graph = graph.add_node("team", lambda _: {}).compile(InMemorySaver())
+    run(graph, GO)
+    _, asked, *results = run.resume(graph, True)["messages"]
+    assert [call["name"] for call in asked.tool_calls] == ["pay", "leave"]
+    assert [call["id"] for call in asked.tool_calls] == [one.tool_call_id for one in results]
+
+
 def hiding_pay(when=lambda request: True):
     @mw.wrap_model_call
     def hide(request, handler):
