@@ -134,7 +134,8 @@ async def unless_restated(
     Asked again, an owner would act again, and other words from a model would make each call after it a new one.
     A model that changed the plan is asked again, because the revision may have dropped the tasks that it created.
     As with a step that is tried again, `work` is then given the calls that it had completed.
-    `restated_key` is enough in a program that fell short, where a look-up runs again and may word its result anew.
+    `restated_key` is enough in a program that fell short, where a look-up runs again and may word its result anew,
+    but only if asking again could repeat a call.
     """
     path = scope.path(task)
     top = _top_task(batch, path)
@@ -145,8 +146,9 @@ async def unless_restated(
     same = None
     if _may_repeat(batch, top):
         earlier = await _earlier_calls(batch)
-        restated = dataclasses.replace(wanted, key=restated_key, only_words=False)
-        same = earlier.take(wanted) or earlier.take(restated)
+        same = earlier.take(wanted)
+        if same is None and (not only_words or earlier.may_have_acted_on(restated_key)):
+            same = earlier.take(dataclasses.replace(wanted, key=restated_key, only_words=False))
     before = same.get("steps_calls", []) if same else []
     outcome = await work(before) if same is None or before else _reuse(same)
     if status_of(outcome) == "completed":

@@ -225,9 +225,15 @@ class EarlierCalls:
         self._positions = Positions(tasks)
         self._made_at: dict[Position, set[str]] = {}
         self._plans_that_acted: set[int] = set()
+        self._replied_at: dict[str, float] = {}
+        self._last_call_at = 0.0
         for path, part in walk(tasks):
-            for entry in part["calls"]:
-                if "keys" in entry and (tool := entry.get("tool", part["tool"])) and tool not in undeclared:
+            for entry in (entry for entry in part["calls"] if "keys" in entry):
+                if not (tool := entry.get("tool", part["tool"])):
+                    self._replied_at.setdefault(entry["keys"][-1], part["finished_at"] or 0)
+                    continue
+                self._last_call_at = max(self._last_call_at, part["started_at"] or 0)
+                if tool not in undeclared:
                     self._plans_that_acted.add(entry["plan"])
             if part["calls"] and (position := self._positions.at(path)):
                 self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
@@ -282,6 +288,10 @@ class EarlierCalls:
                 if self._taken.setdefault(start.entry["id"], wanted.site) == wanted.site:
                     return start.entry
         return None
+
+    def may_have_acted_on(self, key: str) -> bool:
+        """Whether a call that may have side effects has completed since the `ask` with this key had its reply."""
+        return self._replied_at.get(key, 0) <= self._last_call_at
 
     def count(self, key: str) -> int:
         """How many such calls have completed with a result that could be used."""

@@ -85,3 +85,21 @@ def test_a_restated_ask_keeps_its_words_when_the_text_beside_its_data_changes(ru
     options = {"search": ToolOptions(side_effects=False), "echo": ToolOptions(side_effects=True)}
     run(create_plan_agent(model, [search, *spy.tools], tool_options=options), GOAL)
     assert [args["value"] for name, args in spy.calls if name == "echo"] == sent
+
+
+def test_but_it_reads_the_new_text_if_no_call_was_made_on_its_words(run):
+    texts, spy = iter(["old", "new"]), Spy(echo, fail)
+
+    @tool(response_format="content_and_artifact")
+    def read():
+        """Read."""
+        return f"{next(texts)} text", {"path": "a.md"}
+
+    start = "echo('begin')", "page = read()", "words = ask('Word it', page)"
+    replies = [program(*start, "fail()"), program(*start, "echo(words)"), "ANSWER: Done."]
+    model = ScriptedModel(replies, executor=lambda asked: "New" if "new text" in asked.text else "Old")
+    run(
+        create_plan_agent(model, [read, *spy.tools], tool_options={"read": ToolOptions(side_effects=False)}),
+        GOAL,
+    )
+    assert [args["value"] for name, args in spy.calls if name == "echo"] == ["begin", "New"]
