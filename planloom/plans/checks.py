@@ -67,7 +67,9 @@ def checked_plan(data: Any, rules: Rules, *, from_model: bool = False, is_plain:
             problem = "a plan with a program has no 'tasks' or 'answer'; the program says both"
             raise PlanError([*faults, Fault.at(("program",), problem)])
         plan.tasks = compile_program(plan.program, rules.tools, rules.owners, rules.earlier)
-    if (count := count_tasks(plan.tasks)) > rules.max_tasks:
+    # The limit is on one turn, and a parent graph hands back the tasks of all earlier ones.
+    own = [task for task in plan.tasks if not task.get("turn") or task.get("status", "pending") in UNFINISHED]
+    if (count := count_tasks(own)) > rules.max_tasks:
         raise PlanError(
             [Fault(f"the plan has {count:,} tasks, and max_tasks leaves room for {rules.max_tasks:,}")]
         )

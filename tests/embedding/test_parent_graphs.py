@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from planloom import AgentState, Template, TemplatePlanner, create_plan_agent
+from planloom import AgentState, Limits, Template, TemplatePlanner, create_plan_agent
 from tests.embedding.models import arithmetic
 from tests.support.harness import THREAD, TOOLS, WAIT, Spy, answer, call, given, requests, results, tasks
 
@@ -91,6 +91,12 @@ def test_a_parent_that_shares_the_tasks_keeps_every_turns(run, state, own_memory
         "t2": ["t1"],
     }
     assert out["customer"] == "kept"
+
+
+@pytest.mark.parametrize("state", [Whole, PydanticState])
+def test_earlier_turns_that_the_parent_hands_back_do_not_count_towards_max_tasks(run, state):
+    app = parent(state, agent=worker(limits=Limits(max_tasks=2)))
+    assert [run(app, ask(f"add {number} 0"))["status"] for number in range(4)] == ["completed"] * 4
 
 
 def test_a_node_before_the_agent_writes_its_plan_anew_each_turn(run):
