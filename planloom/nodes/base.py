@@ -62,10 +62,18 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         elif "tasks_context" in update and "todos" not in update:
             update["todos"] = todos(current_tasks(applied(state, update)))
         if name == "summarizer" and session.turn.handoff is not None:
-            return Command(graph=Command.PARENT, **unpack(session.turn.handoff))
+            return _handoff(unpack(session.turn.handoff), applied(state, update))
         return _joined(update, journal.changes())
 
     return SyncAsyncNode(name, run)
+
+
+def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:
+    """The parent gets none of the agent's output. If it gave the plan, it must learn that this has run."""
+    update = handoff["update"]
+    if not turn_of(state).was_planned and isinstance(update, dict | None):
+        update = (update or {}) | {"tasks_context": state["tasks_context"]}
+    return Command(graph=Command.PARENT, goto=handoff["goto"], update=update)
 
 
 async def _withdraw_a_parents_answer(session: Session) -> None:

@@ -224,6 +224,22 @@ def test_a_handoff_passes_on_the_calls_that_its_program_made_before_it(run, paus
     assert [message.text for message in out["messages"]] == ["Go", "", "a", "", "b", "", "Transferred"]
 
 
+def test_a_parents_plan_that_ended_in_a_handoff_does_not_run_again(run):
+    class State(MessagesState):
+        tasks_context: dict
+
+    def transfer():
+        """Hand over to sales."""
+        return Command(goto="sales", graph=Command.PARENT)
+
+    spy = Spy(echo)
+    desk = create_agent(ScriptedModel(["ANSWER: Hello."]), [*spy.tools, transfer])
+    graph = StateGraph(State).add_node("desk", desk).add_node("sales", lambda _: None)
+    graph = graph.add_edge(START, "desk").compile(InMemorySaver())
+    run(graph, {"messages": "Go", "tasks_context": {"program": "echo('a')\ntransfer()"}})
+    assert (run(graph, {"messages": "Hi"})["messages"][-1].text, spy.names) == ("Hello.", ["echo"])
+
+
 @pytest.mark.parametrize("kind", ["agent", "nested"])
 @pytest.mark.parametrize(("limit", "status"), [(3, "completed"), (2, "failed")])
 def test_an_owners_call_is_counted_once_however_often_it_pauses(run, kind, limit, status):
