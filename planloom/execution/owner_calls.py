@@ -19,6 +19,7 @@ from planloom.execution.batch import Batch
 from planloom.execution.known_calls import SHOWN, call_key, described
 from planloom.execution.namesakes import Namesakes
 from planloom.execution.outcome import failed
+from planloom.execution.owner_notes import OwnerNotes
 from planloom.plans.earlier_calls import CallRecord, EarlierCalls, Wanted, merged, plan_of
 from planloom.tasks.records import top_id
 from planloom.tasks.values import digest, shorten
@@ -68,6 +69,7 @@ class OwnerCalls:
     ) -> None:
         self.batch, self.path, self.owner, self.earlier = batch, path, owner, earlier
         self.top = batch.scope.records[top_id(path)]
+        self.notes = OwnerNotes(batch, path)
         self.made: list[dict[str, Any]] = []
         """Each call's `site`, and its `entry` for the task's `calls`."""
         self.described: list[CallRecord] = []
@@ -125,7 +127,8 @@ class OwnerCalls:
     def describe(self, place: str, name: str, args: dict[str, Any], ending: CallRecord) -> None:
         """Without this, any later call could pass for having done what the owner could not."""
         entry = {"id": digest(self.batch.key, f"{self.path}#{place}")[:12], "plan": plan_of(self.top)}
-        self.described.append(entry | described(name, args) | ending)
+        self.described.append(entry := entry | described(name, args) | ending)
+        self.notes.add("failed_calls", entry)
 
     def break_off(self) -> None:
         """An error ends the attempt, so the owner may not have saved a call. Each is now known by its site too."""
@@ -232,4 +235,5 @@ class OwnersCall:
                 "status": "failed" if "error" in start else "completed",
             }
             edit = {} if edited_args is None else {"edited_args": edited_args}
-            level.made.append({"site": self._site(level), "entry": entry | edit})
+            level.made.append(made := {"site": self._site(level), "entry": entry | edit})
+            level.notes.add("owner_calls", made)

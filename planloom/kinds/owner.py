@@ -3,7 +3,7 @@
 import itertools
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.exceptions import ModelError
@@ -22,6 +22,7 @@ from planloom.execution.outcome import Outcome, describe, failed, status_of
 from planloom.execution.owner_code import OwnCodeCalls
 from planloom.execution.owner_guard import OwnerGuard
 from planloom.execution.owner_nodes import GuardedNodes
+from planloom.execution.owner_notes import OwnerNotes
 from planloom.execution.policy import Allow, Call, CallDeniedError, decide
 from planloom.execution.saved import BATCH_LABEL
 from planloom.execution.scope import Scope
@@ -86,7 +87,7 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     if "patch" not in outcome and _may_have_acted(batch.settings.agents[owner], done):  # A budget stopped it.
         outcome |= failed(f"it was started, and did not end: {outcome['stop']['detail']}", "stopped")
     if "patch" in outcome:
-        outcome = _with_what_was_done(outcome, task, done)
+        outcome = _with_what_was_done(outcome, task, [_lost(calls.notes, done), *done])
         outcome["patch"]["started_at"] = started
     return outcome | Outcome(spent=add_usage(*(attempt.get("spent", {}) for attempt in attempts)))
 
@@ -94,6 +95,20 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
 def _may_have_acted(agent: Any, attempts: Sequence[Patch]) -> bool:
     """Only a `create_agent` is known to act through tools alone. A role's actions, for one, go unseen."""
     return not answers_by_langchain_agent(agent) or any("begun" in attempt for attempt in attempts)
+
+
+def _lost(notes: OwnerNotes, attempts: Sequence[Patch]) -> Patch:
+    """What is known of the attempts that never ended. A call that ran again at its site counts once."""
+
+    def by_site(calls: Iterable[Patch]) -> dict[tuple[str, str], Patch]:
+        return {(made["site"], made["entry"]["keys"][0]): made for made in calls}
+
+    noted = by_site(notes.earlier("owner_calls"))
+    saved = by_site(made for attempt in attempts for made in attempt.get("owner_calls", ()))
+    return {
+        "owner_calls": [made for site, made in noted.items() if site not in saved],
+        "failed_calls": notes.earlier("failed_calls"),
+    }
 
 
 def _with_what_was_done(outcome: Outcome, task: TaskRecord, attempts: Sequence[Patch]) -> Outcome:
@@ -143,6 +158,7 @@ async def _ask(
             raise
         finally:
             guard.running.cancel()
+            guard.calls.notes.close()
             missed = guard.keep_missed_refusals()
         if isinstance(reply, Mapping) and isinstance(reply.get("messages"), list):
             reply = {**reply, "messages": guard.of_this_request(reply["messages"])}

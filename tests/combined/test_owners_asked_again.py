@@ -675,3 +675,71 @@ def test_text_that_an_owners_call_gave_stays_text_for_a_later_plan(run):
     agent, _ = boss([ASKS, program("answer(order())"), LOOKED], [order], clerk)
     tasks = run(agent, GOAL)["tasks_context"]["tasks"]
     assert [task["result"] for task in tasks if task.get("tool") == "order"] == ["12345"]
+
+
+class Crash(BaseException):
+    pass
+
+
+class TestAnOwnerThatCrashesAfterItsCall:
+    """It does not come to that call again when it resumes."""
+
+    @pytest.fixture(params=["graph", "nested"])
+    def ended(self, request, run):
+        """Each try is whom the owner pays, and whether it ends well."""
+
+        def ended(tries, replies, crash_at):
+            paid, count, script = [], itertools.count(1), []
+
+            @tool
+            def pay(to: str) -> str:
+                """Pay."""
+                if to == "bob":
+                    raise ToolException("no such account")
+                paid.append(to)
+                return "paid"
+
+            @tool
+            def look() -> str:
+                """Look."""
+                return "seen"
+
+            class Crashing(ScriptedModel):
+                def invoke(self, *args, **kwargs):
+                    if next(count) == crash_at:
+                        raise Crash
+                    return super().invoke(*args, **kwargs)
+
+                async def ainvoke(self, *args, **kwargs):
+                    return self.invoke(*args, **kwargs)
+
+            pay.metadata, pay.handle_tool_error = {"side_effects": True}, True
+            look.metadata = {"side_effects": False}
+            for names, is_done in tries:
+                if request.param == "graph":
+                    script += [*pays(*names), "Done." if is_done else "FAILED: No."]
+                else:
+                    script += [program(f'pay("{name}")') for name in names]
+                    script += ["ANSWER: Done." if is_done else "UNABLE: No."]
+            build = create_agent if request.param == "graph" else create_plan_agent
+            agent, _ = boss([ASKS, *replies, LOOKED, LOOKED], [pay, look], build(Crashing(script), [pay]))
+            with pytest.raises(Crash):
+                run(agent, GOAL, THREAD)
+            return run(agent, None, THREAD)["status"], paid
+
+        return ended
+
+    AGAIN = program('clerk("Pay Bo")')
+
+    def test_that_call_replaces_one_that_failed(self, ended):
+        assert ended([(["bob"], False), (["bo"], True)], [self.AGAIN], 4) == ("completed", ["bo"])
+
+    def test_its_words_alone_do_not(self, ended):
+        assert ended([(["bob"], False), ([], True)], [self.AGAIN], 3) == ("partial", [])
+
+    def test_a_look_up_does_not_replace_that_call_if_it_failed(self, ended):
+        assert ended([(["bob"], False)], [program("look()")], 2) == ("partial", [])
+
+    def test_that_call_is_not_made_again_when_it_is_asked_again(self, ended):
+        tries = [(["ann"], False), (["ann", "bo"], True)]
+        assert ended(tries, [self.AGAIN], 2) == ("completed", ["ann", "bo"])
