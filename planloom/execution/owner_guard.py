@@ -39,6 +39,7 @@ from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.people import approvals
 from planloom.people.approvals import Decision
 from planloom.state.turn import Request
+from planloom.state.turn.approvals import Refusal
 from planloom.tasks.records import Patch
 from planloom.tasks.values import digest
 
@@ -64,6 +65,12 @@ class OwnerGuard(Delegation, BaseCallbackHandler):
         """Why the task has failed, whatever the owner goes on to say."""
         self.rejected: Deny | None = None
         """Likewise, where the owner's own middleware asked the person. That does not stop the owner."""
+        for key in self.questions.just_overruled():
+            # Only the owner knows what became of its call, so the record says that the task was changed.
+            request = Request(
+                kind="call", key=f"{self.path}:{key}", task=self.path, tool=owner, args={}, digest=key
+            )
+            self.keep_edit(Refusal(**request, decision={"type": "edit", "args": {}}))
 
     @property
     def can_pause(self) -> bool:

@@ -32,6 +32,7 @@ class OwnerQuestions:
         self._shown = [(key, subject) for attempt in paused for key, subject in attempt["shown"]]
         self._last_shown: dict[str, str | None] = dict(last.get("shown", ()))
         self._last_requests: dict[str, Request] = dict(last.get("refusable", ()))
+        self._last_own: dict[str, list[str]] = dict(last.get("own_approvals", ()))
         self._answers = answers_for(list(self._last_shown))
         self._refusable: dict[str | None, Request] = {}
         """By subject, the calls that this attempt has asked about, and that a person may refuse."""
@@ -45,7 +46,8 @@ class OwnerQuestions:
         shown = [[pause.id, approvals.subject_of(pause.value)] for pause in pauses]
         refusable = [[key, self._refusable[subject]] for key, subject in shown if subject in self._refusable]
         unknown_at = sorted(map(list, self.was_unknown_at | self.unknown_at))
-        return {"shown": shown, "refusable": refusable, "unknown_at": unknown_at}
+        own = [[pause.id, names] for pause in pauses if (names := approvals.calls_of_its_own(pause.value))]
+        return {"shown": shown, "refusable": refusable, "unknown_at": unknown_at, "own_approvals": own}
 
     def ask(
         self,
@@ -112,6 +114,12 @@ class OwnerQuestions:
             for decision in approvals.decisions_in(self._answers.get(key), [request["tool"]]):
                 if decision["type"] == "reject":
                     yield request, decision
+
+    def just_overruled(self) -> Iterator[str]:
+        """The ids of the owner's own approvals at which this resume edits a call, or answers in a tool's place."""
+        for key, names in self._last_own.items():
+            if key in self._answers and approvals.may_change_a_call(self._answers[key], names):
+                yield key
 
     def just_decided(self, request: Request) -> Decision | None:
         """What this resume says to a request. A call that has changed may ask under a new id, and never get it."""

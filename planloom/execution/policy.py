@@ -185,11 +185,16 @@ class Delegation:
         return verdict
 
     def decided(self, request: Request, decision: approvals.Decision) -> Allow | Deny:
-        if decision["type"] in ("reject", "edit"):
-            for level in self.levels():
-                record = level.refusals if decision["type"] == "reject" else level.edits
-                record.append(Refusal(**request, decision=decision))
+        for level in self.levels():
+            if decision["type"] == "reject":
+                level.refusals.append(Refusal(**request, decision=decision))
+            elif decision["type"] == "edit":
+                level.keep_edit(Refusal(**request, decision=decision))
         return _verdict_of(decision, request["tool"])
+
+    def keep_edit(self, edit: Refusal) -> None:
+        self.edits.append(edit)
+        self.calls.notes.add("decided", edit)
 
 
 DELEGATION: ContextVar[Delegation | None] = ContextVar("planloom_delegation", default=None)

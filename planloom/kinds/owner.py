@@ -108,6 +108,7 @@ def _lost(notes: OwnerNotes, attempts: Sequence[Patch]) -> Patch:
     return {
         "owner_calls": [made for site, made in noted.items() if site not in saved],
         "failed_calls": notes.earlier("failed_calls"),
+        "decided": notes.earlier("decided"),
     }
 
 

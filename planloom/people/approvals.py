@@ -143,6 +143,22 @@ def is_from_an_owner(asked: Any) -> bool:
     return bool(action_names(asked)) and (INSIDE_OWNER in asked or FROM_BELOW in asked)
 
 
+def calls_of_its_own(asked: Any) -> list[str]:
+    """The names of the calls that an owner's own approval shows, in either of LangChain's shapes."""
+    if isinstance(asked, Mapping) and asked.get("type") == "tool_approval":
+        return [str(asked.get("name"))]
+    return [] if is_from_an_owner(asked) else action_names(asked)
+
+
+def may_change_a_call(answer: Any, names: Sequence[str]) -> bool:
+    """An unclear answer may, since whoever asked reads it. One for an unknown outcome says how the call ended."""
+    kinds = [decision["type"] for decision in decisions_in(answer, names)] or ["edit"] * len(names)
+    return any(
+        kind in ("edit", "respond") and name != UNKNOWN_OUTCOME
+        for name, kind in zip(names, kinds, strict=True)
+    )
+
+
 def decisions_in(answer: Any, names: Sequence[str]) -> list[Decision]:
     """The decisions on the actions with these names, or none if the answer is unclear."""
     try:
