@@ -89,6 +89,10 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     if "patch" in outcome:
         outcome = _with_what_was_done(outcome, task, [_lost(calls.notes, done), *done])
         outcome["patch"]["started_at"] = started
+    if status_of(outcome) == "completed" and (cut := batch.session.left_out.get(path)):
+        # It reads as an error, so a model looks before an answer that was worded beforehand is sent.
+        said = f"Error: {owner} was shown only {cut[0]:,} of {cut[1]:,} characters of its data."
+        outcome["patch"]["content"] = [{"type": "text", "text": said}]
     return outcome | Outcome(spent=add_usage(*(attempt.get("spent", {}) for attempt in attempts)))
 
 

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from planloom import create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
+from tests.stages.scripts import GOAL, program
 from tests.support.harness import REVISE, SATISFIED, echo, given, plan, requests, tasks
 
 JOB = {"id": "job", "subject": "Pay", "owner": "clerk"}
@@ -253,3 +254,22 @@ def test_a_reply_that_gives_up_in_markdown_fails_its_task(run, marker, owner):
     agent = create_plan_agent(None, [], models={"executor": ScriptedModel([reply])}, agents={"clerk": clerk})
     out = run(agent, given({"id": "job", "subject": "Sum", "owner": owner}))
     assert (out["status"], tasks(out)["job"]["error"]) == ("failed", "no data")
+
+
+@pytest.mark.parametrize("build", [create_agent, create_plan_agent])
+@pytest.mark.parametrize(("rows", "is_cut"), [(10, False), (20_000, True)])
+@pytest.mark.parametrize(
+    ("lines", "path"),
+    [(['clerk("Count", read())'], "clerk"), (["for n in [1]:", '    clerk("Count", read())'], "for/0/clerk")],
+)
+def test_a_model_looks_if_an_owner_saw_only_a_part_of_its_data(run, build, rows, is_cut, lines, path):
+    def read() -> str:
+        """Read."""
+        return "row. " * rows
+
+    model = ScriptedModel([program(*lines, 'answer("Counted.")'), "ANSWER: Looked."])
+    clerk = build(ScriptedModel(["ANSWER: 7"]), [])
+    out = run(create_plan_agent(model, [read], agents={"clerk": clerk}), GOAL)
+    assert out["messages"][-1].text == ("Looked." if is_cut else "Counted.")
+    assert (path in [cut["task"] for cut in out.get("left_out") or ()]) == is_cut
+    assert ("clerk was shown only" in model.calls[-1].messages[-1].text) == is_cut
