@@ -199,7 +199,8 @@ class HookedCall:
         reply = replies[-1]
         keep_ending(made["messages"], [reply])
         calls = [call for call in reply.tool_calls if call["id"] not in answered]
-        refusals = {} if jump == "end" or (jump == "model" and calls) else self._refusals(reply, added)
+        is_dropped = jump == "end" or (jump == "model" and calls)
+        refusals = {} if is_dropped else self._refusals(reply, added, made["hidden"])
         calls += [call for call in reply.tool_calls if call["id"] in refusals]  # Last, to hold no other back.
         is_plan = _HEAD in reply.additional_kwargs and not reply.text and not reply.tool_calls
         is_back = (jump == "model" and not refusals) or bool(reply.tool_calls and not calls)
@@ -230,9 +231,10 @@ class HookedCall:
             | ({"content": head + reply.text} if is_marked else {})
         )
 
-    def _refusals(self, reply: AIMessage, added: Sequence[AnyMessage]) -> dict[str, str]:
+    def _refusals(self, reply: AIMessage, added: Sequence[AnyMessage], hidden: list[str]) -> dict[str, str]:
         """A call that a hook answers with an error stays in the plan, so that it fails on the record."""
-        names = {tool.wire_name for tool in self._tools.values()} if self._may_call_tools else ()
+        offered = (tool for name, tool in self._tools.items() if self._may_call_tools and name not in hidden)
+        names = {tool.wire_name for tool in offered}
         own = {call["id"] for call in reply.tool_calls if call["name"] in names}
         errors = (one for one in added if isinstance(one, ToolMessage) and one.status == "error")
         return {one.tool_call_id: str(one.text) for one in errors if one.tool_call_id in own}

@@ -26,7 +26,11 @@ def as_program(reply: AIMessage, tools: Mapping[str, PreparedTool]) -> NativeCal
     faults = [f"the arguments of {call['name']} are not valid JSON" for call in reply.invalid_tool_calls]
     if faults := faults + [f"unknown tool {name!r}" for name in names if name not in known]:
         raise PlanError(faults)
-    calls = [_written(known[call["name"]], to_json(call["args"])) for call in reply.tool_calls]
+    refusals = reply.additional_kwargs.get(REFUSALS, {})
+    calls = [
+        _written(known[call["name"]], to_json(call["args"]), is_refused=call["id"] in refusals)
+        for call in reply.tool_calls
+    ]
     is_one = len(calls) == 1
     return NativeCalls(
         program=calls[0] if is_one else "[\n" + "".join(f"    {call},\n" for call in calls) + "]",
@@ -34,14 +38,19 @@ def as_program(reply: AIMessage, tools: Mapping[str, PreparedTool]) -> NativeCal
         call_ids=[call["id"] or f"call_{uuid.uuid4().hex}" for call in reply.tool_calls],
         message_id=reply.id or str(uuid.uuid4()),
         text=final_text(reply),
-        refusals=reply.additional_kwargs.get(REFUSALS, {}),
+        refusals=refusals,
     )
 
 
-def _written(tool: PreparedTool, args: Mapping[str, object]) -> str:
-    """A name that the tool does not declare may be no identifier, so it goes in as a string."""
-    keywords = {name: keyword for keyword, name in tool.keywords.items()}
+def _written(tool: PreparedTool, args: Mapping[str, object], *, is_refused: bool) -> str:
+    """A name that the tool does not declare may be no identifier, so it goes in as a string.
+
+    So do all of a refused call's. They are then not checked with the plan, and the call is not taken for a failed
+    program sent again if a hook later allows it.
+    """
+    keywords = {} if is_refused else {name: keyword for keyword, name in tool.keywords.items()}
     listed = [f"{keywords[name]}={value!r}" for name, value in args.items() if name in keywords]
-    if others := {name: value for name, value in args.items() if name not in keywords}:
+    others = {name: value for name, value in args.items() if name not in keywords}
+    if others or is_refused:
         listed.append(f"**{others!r}")
     return f"{tool.python_name}({', '.join(listed)})"

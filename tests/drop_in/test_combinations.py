@@ -386,6 +386,45 @@ def test_a_refused_native_call_needs_no_approval_and_can_be_put_right(run, build
     assert (run.resume(agent, True)["status"], paid) == ("completed", [10])
 
 
+def refusing(rule):
+    @mw.after_model
+    def refuse(state, runtime):
+        calls = filter(rule, state["messages"][-1].tool_calls)
+        return {"messages": [ToolMessage("No.", tool_call_id=call["id"], status="error") for call in calls]}
+
+    return refuse
+
+
+def at_once(*replies):
+    return AIMessage("", tool_calls=[call for one in replies for call in one.tool_calls])
+
+
+@pytest.mark.parametrize("args", [{"amount": "lots"}, {}, {"amount": 2, "to whom": "${al}"}])
+@pytest.mark.parametrize(("beside", "status"), [([], "failed"), ([1], "partial")])
+def test_a_refused_native_call_fails_alone_whatever_its_arguments(run, build, paid, args, beside, status):
+    reply = at_once(tool_call("pay", **args), *(tool_call("pay", amount=amount) for amount in beside))
+    out = run(build([reply, "Paid."], refusing(lambda call: call["args"] != {"amount": 1})), GO)
+    assert (out["status"], paid) == (status, beside)
+    assert [one.text for one in out["messages"] if one.type == "tool" and one.status == "error"] == ["No."]
+
+
+def test_a_refused_call_of_a_hidden_tool_holds_no_other_back(run, build, paid):
+    @mw.wrap_model_call
+    def hide(request, handler):
+        return handler(request.override(tools=[one for one in request.tools if one.name == "pay"]))
+
+    replies = [at_once(tool_call("confirm"), tool_call("pay", amount=1)), "Paid."]
+    run(build(replies, hide, refusing(lambda call: call["name"] == "confirm")), GO)
+    assert paid == [1]
+
+
+def test_a_hook_may_allow_a_native_call_that_it_has_refused(run, build, paid):
+    verdicts = iter([True, False])
+    replies = [tool_call("pay", amount=1), tool_call("pay", amount=1), "Paid."]
+    out = run(build(replies, refusing(lambda _: next(verdicts))), GO)
+    assert (out["status"], paid) == ("completed", [1])
+
+
 def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
     replies = [
         tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),
