@@ -82,6 +82,12 @@ def _lock(session: Session) -> TurnChange:
     if not session.settings.locked or session.turn.lock.tools is not None:
         return TurnChange()
     tasks = [task for task in current_tasks(session.state) if task["status"] in UNFINISHED]
+    native = session.turn.native_calls
+    is_refused = native and native.get("refusals", {}).keys() >= set(native["call_ids"])
+    if is_refused and all(task["line"] for task in tasks):
+        return (
+            TurnChange()
+        )  # Hooks have refused every call, so there will be no result to steer the next plan.
     return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
 
 

@@ -425,6 +425,13 @@ def test_a_hook_may_allow_a_native_call_that_it_has_refused(run, build, paid):
     assert (out["status"], paid) == ("completed", [1])
 
 
+def test_a_reply_whose_calls_are_all_refused_does_not_set_the_lock(run, build, paid):
+    model = ScriptedModel([tool_call("confirm"), tool_call("pay", amount=1), program("confirm()"), "Paid."])
+    out = run(build(model, refusing(lambda call: call["name"] == "confirm"), locked=True), GO)
+    assert (out["status"], paid) == ("completed", [1])
+    assert [one.text for one in out["messages"] if one.type == "tool"] == ["No.", '{"amount": 1}']
+
+
 def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
     replies = [
         tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),
