@@ -28,8 +28,10 @@ from planloom.session.journal import request_in
 from planloom.session.session import Session
 from planloom.session.settings import Node
 from planloom.state.agent_state import current_tasks
+from planloom.state.rounds import has_just_ended
 from planloom.state.turn import Lock, Turn
 from planloom.tasks.records import as_seen
+from planloom.tasks.values import to_json
 
 Prompt = Sequence[AnyMessage] | Callable[[Session], Sequence[AnyMessage]]
 """A function builds it from the thread's conversation. Ready messages are a conversation of their own."""
@@ -232,12 +234,26 @@ class HookedCall:
         )
 
     def _refusals(self, reply: AIMessage, added: Sequence[AnyMessage], hidden: list[str]) -> dict[str, str]:
-        """A call that a hook answers with an error stays in the plan, so that it fails on the record."""
+        """A call that a hook answers with an error stays in the plan, so that it fails on the record.
+
+        A repeat does not: the call that it repeats says how that work went. Equal calls in one reply are each due,
+        unless they only read.
+        """
         offered = (tool for name, tool in self._tools.items() if self._may_call_tools and name not in hidden)
-        names = {tool.wire_name for tool in offered}
-        own = {call["id"] for call in reply.tool_calls if call["name"] in names}
-        errors = (one for one in added if isinstance(one, ToolMessage) and one.status == "error")
-        return {one.tool_call_id: str(one.text) for one in errors if one.tool_call_id in own}
+        tools = {tool.wire_name: tool for tool in offered}
+        errors = {
+            one.tool_call_id: str(one.text)
+            for one in added
+            if isinstance(one, ToolMessage) and one.status == "error"
+        }
+        allowed = [(call["name"], call["args"]) for call in reply.tool_calls if call["id"] not in errors]
+        return {
+            str(call["id"]): errors[str(call["id"])]
+            for call in reply.tool_calls
+            if call["id"] in errors and (tool := tools.get(call["name"]))
+            if not has_just_ended(self._session.state, tool.name, to_json(call["args"]))
+            if tool.side_effects is not False or (call["name"], call["args"]) not in allowed
+        }
 
 
 def _after_system(prompt: Sequence[AnyMessage]) -> Sequence[AnyMessage]:

@@ -6,11 +6,14 @@ from typing import Any
 
 from planloom.plans.earlier_calls import CallRecord, completed_in, plan_of
 from planloom.plans.plan import Plan
+from planloom.plans.recorded_calls import digests_of
 from planloom.programs.record import answer_of, handled, is_background
 from planloom.programs.values import as_parsed
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
+from planloom.tasks import edges
 from planloom.tasks.records import TaskRecord, named, walk
+from planloom.tasks.values import digest
 
 _GIVES_UP = re.compile(r"^[ \t#*]*FAILED\**:", re.MULTILINE)
 """Past its first line, a step's or an owner's reply may be quoting a log. Only a review can tell."""
@@ -44,6 +47,18 @@ def has_failed_before(state: AgentState, program: str) -> bool:
             return True
         if any(call["status"] == "completed" and call["attempts"] for call in _calls(tasks)):
             break
+    return False
+
+
+def has_just_ended(state: AgentState, tool: str, args: Mapping[str, Any]) -> bool:
+    """Whether this call has completed or failed in this turn, and no later one can have changed anything."""
+    tasks, work = current_tasks(state), digest(tool, args, None)
+    for same in tasks:
+        if digests_of(same)[-1] == work and (same["status"] == "completed" or _fell_short(same)):
+            behind = edges.downstream(edges.graph_of(tasks), same["blocks"])
+            later = (task for task in tasks if task["id"] in behind or plan_of(task) > plan_of(same))
+            if not any(map(_may_have_changed_something, later)):
+                return True
     return False
 
 

@@ -432,6 +432,53 @@ def test_a_reply_whose_calls_are_all_refused_does_not_set_the_lock(run, build, p
     assert [one.text for one in out["messages"] if one.type == "tool"] == ["No.", '{"amount": 1}']
 
 
+@pytest.mark.parametrize("side_effects", [None, True, False])
+@pytest.mark.parametrize(("then", "status"), [([], "failed"), ([1], "completed")])
+def test_the_model_goes_on_after_equal_refusals(run, build, paid, side_effects, then, status):
+    replies = [*(tool_call("pay", amount=amount) for amount in [20] * 5 + then), "Paid."]
+    options = {"pay": ToolOptions(side_effects=side_effects)}
+    out = run(build(replies, refusing(lambda call: call["args"]["amount"] > 10), tool_options=options), GO)
+    assert (out["status"], paid) == (status, then)
+    assert out["messages"][-1].text.startswith("Paid.")
+
+
+@pytest.mark.parametrize(
+    ("before", "side_effects", "status"),
+    [
+        ([[1]], None, "completed"),
+        ([[1, 2]], None, "completed"),
+        ([[1], [2]], False, "completed"),
+        ([[1], [2]], None, "partial"),
+        (["print(pay(2))\nprint(pay(1))"], None, "completed"),
+        (["print(pay(1))\nprint(pay(2))"], None, "partial"),
+    ],
+)
+def test_a_refused_repeat_fails_only_if_something_may_have_changed(
+    run, build, paid, before, side_effects, status
+):
+    replies = [
+        program(one)
+        if isinstance(one, str)
+        else at_once(*(tool_call("pay", amount=amount) for amount in one))
+        for one in [*before, [1]]
+    ]
+    once = refusing(lambda call: call["args"]["amount"] in paid)
+    out = run(
+        build([*replies, "Paid."], once, tool_options={"pay": ToolOptions(side_effects=side_effects)}), GO
+    )
+    assert (out["status"], paid.count(1)) == (status, 1)
+
+
+@pytest.mark.parametrize(
+    ("side_effects", "status"), [(False, "completed"), (None, "partial"), (True, "partial")]
+)
+def test_equal_calls_in_a_reply_are_each_due_unless_they_only_read(run, build, paid, side_effects, status):
+    replies = [at_once(tool_call("pay", amount=1), tool_call("pay", amount=1)), "Paid."]
+    options = {"pay": ToolOptions(side_effects=side_effects)}
+    out = run(build(replies, mw.ToolCallLimitMiddleware(run_limit=1), tool_options=options), GO)
+    assert (out["status"], paid) == (status, [1])
+
+
 def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
     replies = [
         tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),
