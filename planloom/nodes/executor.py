@@ -85,9 +85,8 @@ def _lock(session: Session) -> TurnChange:
     native = session.turn.native_calls
     is_refused = native and native.get("refusals", {}).keys() >= set(native["call_ids"])
     if is_refused and all(task["line"] for task in tasks):
-        return (
-            TurnChange()
-        )  # Hooks have refused every call, so there will be no result to steer the next plan.
+        # Hooks have refused every call, so there will be no result to steer the next plan.
+        return TurnChange()
     return Lock.set_to(named(tasks, "tool", "tools"), named(tasks, "owner"))
 
 
@@ -203,9 +202,8 @@ def _maybe_due(state: AgentState) -> Iterator[str]:
         try:
             is_pending = task["status"] == "pending"
             is_due = KINDS[kind_of(task)].is_taken(scope, task) if is_pending else _may_go_on(scope, task)
-        except (
-            InputError
-        ):  # Its condition has not been worked out. A `try` that broke off has caught nothing.
+        except InputError:
+            # Its condition has not been worked out. A `try` that broke off has caught nothing.
             is_due = not is_handler(task)
         if not is_due and task["status"] == "pending":
             scope.records[name] = task | NOT_TAKEN
