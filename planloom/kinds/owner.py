@@ -65,7 +65,8 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     calls = await owner_calls(batch, path, owner)
     before = await earlier_attempts(batch, path)
     guard = OwnerGuard(batch, path, owner, calls, before)
-    counter, started = UsageCounter(batch.session.meter, before[-1].get("paused", ()) if before else ()), None
+    paused = before[-1].get("paused", ()) if before else ()
+    counter, started = UsageCounter(batch.session.meter, paused, calls.notes), None
     try:
         async with batch.slot(scope.urgency(task)):
             started = batch.started(path, task)
@@ -93,7 +94,8 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         # It reads as an error, so a model looks before an answer that was worded beforehand is sent.
         said = f"Error: {owner} was shown only {cut[0]:,} of {cut[1]:,} characters of its data."
         outcome["patch"]["content"] = [{"type": "text", "text": said}]
-    return outcome | Outcome(spent=add_usage(*(attempt.get("spent", {}) for attempt in attempts)))
+    spent = add_usage(*(attempt.get("spent", {}) for attempt in attempts))
+    return outcome | Outcome(spent=counter.with_a_lost_call(spent))
 
 
 def _may_have_acted(agent: Any, attempts: Sequence[Patch]) -> bool:

@@ -14,6 +14,7 @@ from langchain_core.messages import (
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
+from planloom.execution.owner_notes import OwnerNotes
 from planloom.providers.usage import usage_of
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
 from planloom.state.turn import Stop
@@ -26,8 +27,9 @@ class UsageCounter(BaseCallbackHandler):
     # Not `run_inline`: when an inline handler raises, LangChain leaves a coroutine that is never awaited.
     raise_error = True
 
-    def __init__(self, meter: Meter, paused: Sequence[str]) -> None:
-        self._meter = meter
+    def __init__(self, meter: Meter, paused: Sequence[str], notes: OwnerNotes) -> None:
+        self._meter, self._notes = meter, notes
+        self._has_called_a_tool = bool(notes.earlier("called_a_tool"))
         self._lock = threading.Lock()
         self._asked: dict[uuid.UUID, tuple[Sequence[BaseMessage], str | None]] = {}
         """The prompt and the model's name, for each call in flight."""
@@ -46,6 +48,11 @@ class UsageCounter(BaseCallbackHandler):
     def _count(self, usage: Usage) -> None:
         with self._lock:
             self.spent = add_usage(self.spent, usage)
+
+    def with_a_lost_call(self, spent: Usage) -> Usage:
+        """A crash loses the count of tool calls, and an owner that is known to have made none cannot have acted."""
+        is_lost = self._has_called_a_tool and not spent.get("tool_calls")
+        return add_usage(spent, {"tool_calls": 1}) if is_lost else spent
 
     def _reserve(self, kind: Any) -> None:
         try:
@@ -74,6 +81,9 @@ class UsageCounter(BaseCallbackHandler):
                 self.paused.remove(name)
         if not is_resumed:
             self._reserve("tool_calls")
+        if not self._has_called_a_tool:
+            self._has_called_a_tool = True
+            self._notes.add("called_a_tool", True)
         self.calls.append(f"{name}({shorten(input_str, 200)})")
 
     def on_tool_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:

@@ -743,3 +743,26 @@ class TestAnOwnerThatCrashesAfterItsCall:
     def test_that_call_is_not_made_again_when_it_is_asked_again(self, ended):
         tries = [(["ann"], False), (["ann", "bo"], True)]
         assert ended(tries, [self.AGAIN], 2) == ("completed", ["ann", "bo"])
+
+
+@pytest.mark.parametrize("build", [create_agent, create_plan_agent])
+@pytest.mark.parametrize(("acts", "status"), [(True, "completed"), (False, "partial")])
+def test_an_owners_undeclared_call_replaces_a_failed_side_effect_across_a_crash(run, build, acts, status):
+    (pay, paid), crashes = payments(), [Crash]
+
+    class Crashing(ScriptedModel):
+        def invoke(self, *args, **kwargs):
+            if crashes and (paid or not acts):
+                raise crashes.pop()
+            return super().invoke(*args, **kwargs)
+
+        async def ainvoke(self, *args, **kwargs):
+            return self.invoke(*args, **kwargs)
+
+    first = pays("ann") if build is create_agent else [program('pay("ann")')]
+    clerk = build(Crashing([*(first if acts else ()), "ANSWER: Done."]), [pay])
+    options = {"fail": ToolOptions(side_effects=True)}
+    agent, _ = boss([program("fail()"), ASKS, LOOKED, LOOKED], [fail], clerk, tool_options=options)
+    with pytest.raises(Crash):
+        run(agent, GOAL, THREAD)
+    assert (run(agent, None, THREAD)["status"], paid) == (status, ["ann"] * acts)
