@@ -39,6 +39,7 @@ from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, add_usage
+from planloom.state.rounds import DATA_WAS_CUT
 from planloom.tasks.records import Patch, TaskRecord, with_calls_started, with_earlier_tries
 from planloom.tasks.secrets import redact, redact_error
 from planloom.tasks.values import as_json, clean_text
@@ -91,8 +92,7 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
         outcome = _with_what_was_done(outcome, task, [_lost(calls.notes, done), *done])
         outcome["patch"]["started_at"] = started
     if status_of(outcome) == "completed" and (cut := batch.session.left_out.get(path)):
-        # It reads as an error, so a model looks before an answer that was worded beforehand is sent.
-        said = f"Error: {owner} was shown only {cut[0]:,} of {cut[1]:,} characters of its data."
+        said = f"{DATA_WAS_CUT} {owner} was shown only {cut[0]:,} of {cut[1]:,} characters of its data."
         outcome["patch"]["content"] = [{"type": "text", "text": said}]
     spent = add_usage(*(attempt.get("spent", {}) for attempt in attempts))
     return outcome | Outcome(spent=counter.with_a_lost_call(spent))

@@ -15,6 +15,8 @@ from planloom.tasks import edges
 from planloom.tasks.records import TaskRecord, named, walk
 from planloom.tasks.values import digest
 
+DATA_WAS_CUT = "Note from the executor:"
+"""Begins the note beside the result of an owner that could not be shown all its data. It counts as amiss."""
 _GIVES_UP = re.compile(r"^[ \t#*]*FAILED\**:", re.MULTILINE)
 """Past its first line, a step's or an owner's reply may be quoting a log. Only a review can tell."""
 
@@ -180,7 +182,11 @@ def _said_by(call: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def _looks_like_error(result: Any) -> bool:
-    if isinstance(result, str) and (result.lstrip().lower().startswith("error") or _GIVES_UP.search(result)):
+    if isinstance(result, str) and (
+        result.lstrip().lower().startswith("error")
+        or result.startswith(DATA_WAS_CUT)
+        or _GIVES_UP.search(result)
+    ):
         return True
     result = as_parsed(result)
     return isinstance(result, dict) and bool(result.get("error"))
