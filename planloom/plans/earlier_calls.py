@@ -227,13 +227,16 @@ class EarlierCalls:
         self._plans_that_acted: set[int] = set()
         self._replied_at: dict[str, float] = {}
         self._last_call_at = 0.0
+        owned: set[str] = set()
         for path, part in walk(tasks):
+            if part["owner"]:  # The record of an item does not name its owner.
+                owned.update(inner for inner, _ in walk([part], path.removesuffix(part["id"])))
             for entry in (entry for entry in part["calls"] if "keys" in entry):
-                if not (tool := entry.get("tool", part["tool"])):
+                if not ((tool := entry.get("tool", part["tool"])) or path in owned):
                     self._replied_at.setdefault(entry["keys"][-1], part["finished_at"] or 0)
                     continue
                 self._last_call_at = max(self._last_call_at, part["started_at"] or 0)
-                if tool not in undeclared:
+                if tool and tool not in undeclared:
                     self._plans_that_acted.add(entry["plan"])
             if part["calls"] and (position := self._positions.at(path)):
                 self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
@@ -290,7 +293,7 @@ class EarlierCalls:
         return None
 
     def may_have_acted_on(self, key: str) -> bool:
-        """Whether a call that may have side effects has completed since the `ask` with this key had its reply."""
+        """Whether an owner, or a call that may have side effects, has completed since this `ask` had its reply."""
         return self._replied_at.get(key, 0) <= self._last_call_at
 
     def count(self, key: str) -> int:

@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 
 from planloom import ToolOptions, create_plan_agent
@@ -103,3 +105,34 @@ def test_but_it_reads_the_new_text_if_no_call_was_made_on_its_words(run):
         GOAL,
     )
     assert [args["value"] for name, args in spy.calls if name == "echo"] == ["begin", "New"]
+
+
+@pytest.mark.parametrize(
+    "post",
+    [
+        "clerk('Post', words)",
+        "[clerk('Post', one) for one in [words]]",
+        "for one in [words]: clerk('Post', one)",
+    ],
+)
+def test_an_owner_that_was_given_its_words_counts_as_such_a_call(run, post):
+    times, posted = itertools.count(), []
+
+    @tool(response_format="content_and_artifact")
+    def search():
+        """Search."""
+        return f"1 row in {next(times)} ms", {"rows": [1]}
+
+    def clerk(state):
+        posted.append(state["messages"][-1])
+        return {"messages": [AIMessage("Posted.")]}
+
+    start = "found = search()", "words = ask('Word it', found)", post
+    replies = [program(*start, "fail()"), program(*start, "add(1, 2)"), "ANSWER: Done."]
+    agent = create_plan_agent(
+        ScriptedModel(replies, executor=lambda _: f"Wording {next(times)}"),
+        [search, fail, add],
+        agents={"clerk": RunnableLambda(clerk)},
+        tool_options={"search": ToolOptions(side_effects=False)},
+    )
+    assert (run(agent, GOAL)["status"], len(posted)) == ("completed", 1)
