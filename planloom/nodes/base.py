@@ -72,8 +72,22 @@ def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:
     """The parent gets none of the agent's output. If it gave the plan, it must learn that this has run."""
     update = handoff["update"]
     if not turn_of(state).was_planned and isinstance(update, dict | None):
-        update = (update or {}) | {"tasks_context": state["tasks_context"]}
+        update = dict(update or {})
+        update["tasks_context"] = _with_next_plan(state["tasks_context"], update.get("tasks_context"))
     return Command(graph=Command.PARENT, goto=handoff["goto"], update=update)
+
+
+def _with_next_plan(ran: Any, handed: Any) -> Any:
+    """A handoff may bring a plan for the next agent. Tasks that have a turn are only what its tool saw of this one."""
+    if not handed:
+        return ran
+    if not isinstance(handed, dict) or handed.get("program"):
+        return handed
+    tasks = handed.get("tasks") or ()
+    new = [task for task in tasks if not (isinstance(task, dict) and task.get("turn"))]
+    ids = {task.get("id") if isinstance(task, dict) else getattr(task, "id", None) for task in new}
+    kept = [task for task in ran["tasks"] if task["id"] not in ids]
+    return handed | {"tasks": [*kept, *new]} if new else ran
 
 
 async def _withdraw_a_parents_answer(session: Session) -> None:

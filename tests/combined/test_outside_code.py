@@ -18,6 +18,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
+from planloom import AgentState as PlanState
 from planloom import Limits, ToolOptions, create_agent, create_plan_agent
 from planloom.roles import Action, Role, create_environment
 from planloom.testing import ScriptedModel, tool_call
@@ -224,20 +225,47 @@ def test_a_handoff_passes_on_the_calls_that_its_program_made_before_it(run, paus
     assert [message.text for message in out["messages"]] == ["Go", "", "a", "", "b", "", "Transferred"]
 
 
-def test_a_parents_plan_that_ended_in_a_handoff_does_not_run_again(run):
-    class State(MessagesState):
-        tasks_context: dict
+class SharedPlan(MessagesState):
+    tasks_context: dict
 
+
+def test_a_parents_plan_that_ended_in_a_handoff_does_not_run_again(run):
     def transfer():
         """Hand over to sales."""
         return Command(goto="sales", graph=Command.PARENT)
 
     spy = Spy(echo)
     desk = create_agent(ScriptedModel(["ANSWER: Hello."]), [*spy.tools, transfer])
-    graph = StateGraph(State).add_node("desk", desk).add_node("sales", lambda _: None)
+    graph = StateGraph(SharedPlan).add_node("desk", desk).add_node("sales", lambda _: None)
     graph = graph.add_edge(START, "desk").compile(InMemorySaver())
     run(graph, {"messages": "Go", "tasks_context": {"program": "echo('a')\ntransfer()"}})
     assert (run(graph, {"messages": "Hi"})["messages"][-1].text, spy.names) == ("Hello.", ["echo"])
+
+
+@pytest.mark.parametrize(
+    ("state", "handed", "echoed"),
+    [
+        (SharedPlan, {"program": "echo('b')"}, ["a", "b"]),
+        (SharedPlan, {"tasks": [{"id": "t1", "tool": "echo", "args": {"value": "b"}}]}, ["a", "b"]),
+        (PlanState, {"tasks": [{"id": "s1", "tool": "echo", "args": {"value": "b"}}]}, ["a", "b"]),
+        (SharedPlan, None, ["a"]),
+        (PlanState, None, ["a"]),
+    ],
+)
+def test_a_handoff_brings_its_own_plan_to_the_next_agent(run, state, handed, echoed):
+    def transfer(runtime: ToolRuntime):
+        """Hand over to sales."""
+        update = {"tasks_context": handed or runtime.state["tasks_context"]}
+        return Command(goto="sales", graph=Command.PARENT, update=update)
+
+    spy = Spy(echo)
+    desk = create_agent(ScriptedModel([]), [*spy.tools, transfer])
+    sales = create_agent(ScriptedModel(lambda _: "ANSWER: Sold."), spy.tools)
+    graph = StateGraph(state).add_node("desk", desk).add_node("sales", sales).add_edge(START, "desk")
+    first = {"id": "t1", "tool": "echo", "args": {"value": "a"}}
+    tasks = [first, {"id": "t2", "tool": "transfer", "blocked_by": ["t1"]}]
+    run(graph.compile(InMemorySaver()), {"messages": "Go", "tasks_context": {"tasks": tasks}})
+    assert [args["value"] for _, args in spy.calls] == echoed
 
 
 @pytest.mark.parametrize("kind", ["agent", "nested"])
