@@ -289,7 +289,8 @@ def _due(tasks: Sequence[Any], redone: str | None) -> list[Any]:
 def _refuse_if_a_model_is_needed(last: Run, due: Sequence[Any], *, rejects: bool) -> None:
     """A model's program may be only a stage, which with nobody to plan the next would pass for the whole job."""
     is_refused = rejects and all(map(actions_of, last["waiting_for"]))
-    may_go_on = last["status"] != "completed" and not is_refused
+    may_end_elsewhere = any(task.get("when") or task.get("block") for task in due)
+    may_go_on = (last["status"] != "completed" or may_end_elsewhere) and not is_refused
     if (last["programs"] and last["usage"]["model_calls"] and may_go_on) or any(map(_asks_a_model, due)):
         raise InputError(
             "Python code began this run, which needs a model. Nothing was changed. Go on with it from that code, "

@@ -156,6 +156,14 @@ def test_a_run_from_python_is_not_resumed_without_its_model(planloom, calls, beg
     assert planloom("resume", "job", "--tools", "tools.py", "--reject", "--json").json["status"] == "rejected"
 
 
+def test_nor_is_it_redone_if_its_program_may_take_another_branch(planloom, calls):
+    pause_in_python(
+        {"messages": "Note it"}, ["```python\nsaid = note('one')\nif said:\n    answer('Noted')\n```"]
+    )
+    refused = planloom("redo", "job", "said", "--tools", "tools.py")
+    assert (refused.code, "needs a model" in refused.err, calls()) == (2, True, ["one"])
+
+
 def test_the_environment_names_the_model_for_a_run_from_python(planloom, calls, monkeypatch):
     pause_in_python(*FIRST_STAGE)
     monkeypatch.setenv("PLANLOOM_MODEL", "m")
