@@ -251,7 +251,7 @@ class HookedCall:
             str(call["id"]): errors[str(call["id"])]
             for call in reply.tool_calls
             if call["id"] in errors and (tool := tools.get(call["name"]))
-            if not has_just_ended(self._session.state, tool.name, to_json(call["args"]))
+            if not has_just_ended(self._session.state, tool.name, to_json(call["args"]), is_alone=not allowed)
             if tool.side_effects is not False or (call["name"], call["args"]) not in allowed
         }
 

@@ -52,14 +52,23 @@ def has_failed_before(state: AgentState, program: str) -> bool:
     return False
 
 
-def has_just_ended(state: AgentState, tool: str, args: Mapping[str, Any]) -> bool:
-    """Whether this call has completed or failed in this turn, and no later one can have changed anything."""
+def has_just_ended(state: AgentState, tool: str, args: Mapping[str, Any], *, is_alone: bool) -> bool:
+    """Whether this call has completed or failed in this turn, and no later one can have changed anything.
+
+    Any later call may pass for replacing a failure. So that counts only while none has completed, and the call
+    `is_alone`, with none about to run beside it.
+    """
     tasks, work = current_tasks(state), digest(tool, args, None)
     for same in tasks:
-        if digests_of(same)[-1] == work and (same["status"] == "completed" or _fell_short(same)):
+        if digests_of(same)[-1] == work and (
+            same["status"] == "completed" or (is_alone and _fell_short(same))
+        ):
             behind = edges.downstream(edges.graph_of(tasks), same["blocks"])
-            later = (task for task in tasks if task["id"] in behind or plan_of(task) > plan_of(same))
-            if not any(map(_may_have_changed_something, later)):
+            later = [task for task in tasks if task["id"] in behind or plan_of(task) > plan_of(same)]
+            may_be_replaced = _fell_short(same) and any(
+                call["status"] == "completed" for call in _calls(later)
+            )
+            if not (may_be_replaced or any(map(_may_have_changed_something, later))):
                 return True
     return False
 

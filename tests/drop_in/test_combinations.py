@@ -479,6 +479,17 @@ def test_equal_calls_in_a_reply_are_each_due_unless_they_only_read(run, build, p
     assert (out["status"], paid) == (status, [1])
 
 
+@pytest.mark.parametrize(
+    ("later", "side_effects"), [([[20, 1]], True), ([[20, 1]], None), ([[1], [20]], False)]
+)
+def test_a_call_that_is_refused_again_was_not_replaced(run, build, paid, later, side_effects):
+    replies = [at_once(*(tool_call("pay", amount=amount) for amount in one)) for one in [[20], *later]]
+    limit = refusing(lambda call: call["args"]["amount"] > 10)
+    options = {"pay": ToolOptions(side_effects=side_effects)}
+    out = run(build([*replies, "Paid."], limit, tool_options=options), GO)
+    assert (out["status"], paid) == ("partial", [1])
+
+
 def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
     replies = [
         tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),
