@@ -69,9 +69,10 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
 
 
 def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:
-    """The parent gets none of the agent's output. If it gave the plan, it must learn that this has run."""
+    """The parent gets none of the agent's output. If it gave the plan or gets it, it must learn that this has run."""
     update = handoff["update"]
-    if not turn_of(state).was_planned and isinstance(update, dict | None):
+    is_handed = isinstance(update, dict) and update.get("tasks_context")
+    if is_handed or (not turn_of(state).was_planned and isinstance(update, dict | None)):
         update = dict(update or {})
         update["tasks_context"] = _with_next_plan(state["tasks_context"], update.get("tasks_context"))
     return Command(graph=Command.PARENT, goto=handoff["goto"], update=update)

@@ -268,6 +268,21 @@ def test_a_handoff_brings_its_own_plan_to_the_next_agent(run, state, handed, ech
     assert [args["value"] for _, args in spy.calls] == echoed
 
 
+@pytest.mark.parametrize("state", [SharedPlan, PlanState])
+def test_a_models_plan_that_a_handoff_passes_on_does_not_run_again(run, state):
+    def transfer(runtime: ToolRuntime):
+        """Hand over to sales."""
+        update = {"tasks_context": runtime.state["tasks_context"]}
+        return Command(goto="sales", graph=Command.PARENT, update=update)
+
+    spy = Spy(echo)
+    model = ScriptedModel(["```python\necho('a')\ntransfer()\n```", "ANSWER: Hello."])
+    graph = StateGraph(state).add_node("desk", create_agent(model, [*spy.tools, transfer]))
+    graph = graph.add_node("sales", lambda _: None).add_edge(START, "desk").compile(InMemorySaver())
+    run(graph, {"messages": "Go"})
+    assert (run(graph, {"messages": "Hi"})["messages"][-1].text, spy.names) == ("Hello.", ["echo"])
+
+
 @pytest.mark.parametrize("kind", ["agent", "nested"])
 @pytest.mark.parametrize(("limit", "status"), [(3, "completed"), (2, "failed")])
 def test_an_owners_call_is_counted_once_however_often_it_pauses(run, kind, limit, status):
