@@ -199,6 +199,27 @@ class Wanted:
     """Whether it is an `ask` with no tools. Other words would make each call that had used its reply a new one."""
 
 
+class _Acts:
+    """When the turn acted, and when each `ask` had its reply. That says whether a call may rest on a reply."""
+
+    def __init__(self, tasks: Sequence[TaskRecord], undeclared: Container[str]) -> None:
+        self.plans: set[int] = set()
+        """Those in which a call with known side effects has completed."""
+        self.replied_at: dict[str, float] = {}
+        self.last_call_at = 0.0
+        owned: set[str] = set()
+        for path, part in walk(tasks):
+            if part["owner"]:  # The record of an item does not name its owner.
+                owned.update(inner for inner, _ in walk([part], path.removesuffix(part["id"])))
+            for entry in (entry for entry in part["calls"] if "keys" in entry):
+                if not ((tool := entry.get("tool", part["tool"])) or path in owned):
+                    self.replied_at.setdefault(entry["keys"][-1], part["finished_at"] or 0)
+                    continue
+                self.last_call_at = max(self.last_call_at, part["started_at"] or 0)
+                if tool and tool not in undeclared:
+                    self.plans.add(entry["plan"])
+
+
 class EarlierCalls:
     """Hands each completed call to at most one call of a later plan, so two equal calls in a plan stay two.
 
@@ -224,20 +245,8 @@ class EarlierCalls:
         self._lock = threading.Lock()
         self._positions = Positions(tasks)
         self._made_at: dict[Position, set[str]] = {}
-        self._plans_that_acted: set[int] = set()
-        self._replied_at: dict[str, float] = {}
-        self._last_call_at = 0.0
-        owned: set[str] = set()
+        self._acts = _Acts(tasks, undeclared)
         for path, part in walk(tasks):
-            if part["owner"]:  # The record of an item does not name its owner.
-                owned.update(inner for inner, _ in walk([part], path.removesuffix(part["id"])))
-            for entry in (entry for entry in part["calls"] if "keys" in entry):
-                if not ((tool := entry.get("tool", part["tool"])) or path in owned):
-                    self._replied_at.setdefault(entry["keys"][-1], part["finished_at"] or 0)
-                    continue
-                self._last_call_at = max(self._last_call_at, part["started_at"] or 0)
-                if tool and tool not in undeclared:
-                    self._plans_that_acted.add(entry["plan"])
             if part["calls"] and (position := self._positions.at(path)):
                 self._made_at.setdefault(position, set()).update(entry["id"] for entry in part["calls"])
         starts: dict[str, _Start] = {}
@@ -294,7 +303,7 @@ class EarlierCalls:
 
     def may_have_acted_on(self, key: str) -> bool:
         """Whether an owner, or a call that may have side effects, has completed since this `ask` had its reply."""
-        return self._replied_at.get(key, 0) <= self._last_call_at
+        return self._acts.replied_at.get(key, 0) <= self._acts.last_call_at
 
     def count(self, key: str) -> int:
         """How many such calls have completed with a result that could be used."""
@@ -354,7 +363,7 @@ class EarlierCalls:
             is_restated = (
                 is_family
                 or is_spare
-                or (wanted.only_words and start.last_plan in self._plans_that_acted)
+                or (wanted.only_words and start.last_plan in self._acts.plans)
                 or (isinstance(restates, int) and start.last_plan >= restates)
                 or (is_redone and start.last_plan == start.had_failed_in)
             )
