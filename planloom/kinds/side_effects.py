@@ -43,8 +43,12 @@ _DID_NOT_ACT = "it was tried again, and made no call in place of the side effect
 
 
 def known_side_effects(settings: Settings) -> SideEffects:
-    tools = {name: tool.acts_outside_the_plan for name, tool in settings.tools.items()}
+    tools = _declared_in(settings)
     return tools | {as_owner(name): _of_owner(agent, tools) for name, agent in settings.agents.items()}
+
+
+def _declared_in(settings: Settings) -> dict[str, bool | None]:
+    return {name: tool.acts_outside_the_plan for name, tool in settings.tools.items()}
 
 
 def _of_owner(agent: Any, known: SideEffects) -> bool | None:
@@ -61,7 +65,7 @@ def _of_graph(graph: Any, known: SideEffects) -> bool | None:
         )
     if (its := settings_of(graph)) is None:
         return True
-    own = {name: tool.acts_outside_the_plan for name, tool in its.tools.items()}
+    own = _declared_in(its)
     below = {**known, **{name: acts for name, acts in own.items() if acts is not None}}
     owners = (_of_owner(agent, below) for agent in its.agents.values())
     return _least_known([_of_tools(own.items(), known), *owners])
@@ -151,6 +155,8 @@ def _has_acted(task: TaskRecord, earlier: set[str], known: SideEffects) -> bool:
 
 def _were_made(batch: Batch, this_try: TaskRecord, owed: CallRecord, known: SideEffects) -> bool:
     """Whether the very calls that failed have since been made. A task that was written beside them makes its own."""
+    if not owed["failed"] or None in owed["failed"]:
+        return False
     tasks = [one for one in batch.scope.records.values() if batch.turn.holds(one)]
     beside = (one for one in tasks if one["listing"].get("written", plan_of(one)) <= owed["plan"])
     others = _made_until(tasks, owed["plan"]) | _made_until(beside, last_plan(tasks))
@@ -159,7 +165,7 @@ def _were_made(batch: Batch, this_try: TaskRecord, owed: CallRecord, known: Side
         if new := [call for call in part["calls"] if "keys" in call and call["id"] not in others]:
             made.update(acts_of(part | {"tool": None, "calls": new}, "completed", known))
             made.update(digests_of(part) if part["status"] == "completed" else ())
-    return bool(owed["failed"]) and None not in owed["failed"] and made.issuperset(owed["failed"])
+    return made.issuperset(owed["failed"])
 
 
 def _delegated(task: TaskRecord) -> list[TaskRecord]:
