@@ -136,7 +136,7 @@ def _reference_paths(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[
 
 
 def _accepted(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that the model has nothing against. None, if it has a fault that it lays on no argument."""
+    """The arguments that the model has nothing against. A fault that it lays on no argument counts against all."""
     try:
         model.model_validate(args)
     except ValidationError as error:
