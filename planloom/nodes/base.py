@@ -11,6 +11,7 @@ from langgraph.types import Command
 from planloom.adapter.answers import drop_repeated_answer, step_answered_above
 from planloom.adapter.run_config import step_of
 from planloom.calls.effects import unpack
+from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Meter
 from planloom.runtime.node import SyncAsyncNode
@@ -69,12 +70,15 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
 
 
 def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:
-    """The parent gets none of the agent's output. If it gave the plan or gets it, it must learn that this has run."""
+    """LangGraph gives the parent none of the agent's output, but it must learn how the turn ended.
+
+    If it gave the plan or gets it, it must also learn that this has run.
+    """
     update = handoff["update"]
-    is_handed = isinstance(update, dict) and update.get("tasks_context")
-    if is_handed or (not turn_of(state).was_planned and isinstance(update, dict | None)):
-        update = dict(update or {})
-        update["tasks_context"] = _with_next_plan(state["tasks_context"], update.get("tasks_context"))
+    if isinstance(update, dict | None):
+        update = {"status": state["status"], "stop_reason": state["stop_reason"], **(update or {})}
+        if update.get("tasks_context") or not turn_of(state).was_planned:
+            update["tasks_context"] = _with_next_plan(state["tasks_context"], update.get("tasks_context"))
     return Command(graph=Command.PARENT, goto=handoff["goto"], update=update)
 
 
@@ -83,7 +87,7 @@ def _with_next_plan(ran: Any, handed: Any) -> Any:
     if not handed:
         return ran
     if not isinstance(handed, dict) or handed.get("program"):
-        return handed
+        return ran | {"plan": plain(handed)}
     tasks = handed.get("tasks") or ()
     new = [task for task in tasks if not (isinstance(task, dict) and task.get("turn"))]
     ids = {task.get("id") if isinstance(task, dict) else getattr(task, "id", None) for task in new}

@@ -13,7 +13,7 @@ from planloom.nodes.call_effects import apply_saved_effects
 from planloom.nodes.commit import commit_plan, ended_with
 from planloom.planners.base import why_no_plan
 from planloom.planners.llm import checked_for_thread
-from planloom.plans.plan import Plan
+from planloom.plans.plan import Plan, plain
 from planloom.plans.redoing import Redo
 from planloom.plans.revisions import Revision
 from planloom.runtime.meter import BudgetSpentError
@@ -22,6 +22,7 @@ from planloom.session.session import Session
 from planloom.state import admission
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import still_faulted
+from planloom.state.reducers import waiting_plan
 from planloom.state.rounds import latest_tasks, rounds_of, wording_is_outdated
 from planloom.state.turn import Review, Stop, Turn
 from planloom.tasks.records import Patch, as_planned
@@ -103,10 +104,7 @@ def _last_revision(state: AgentState) -> int:
 
 
 async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Update:
-    listed = incoming["plan"]
-    if listed is None:  # Tasks that were written into the state by hand are a plan too.
-        by_hand = (task for task in all_tasks(session.state) if task["turn"] is None)
-        listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
+    listed, waiting = _given(session.state, incoming["plan"])
     inputs = session.state.get("inputs") or {}
     given = inputs if session.turn.incoming else session.turn.inputs_to_keep(inputs)
     goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
@@ -115,11 +113,16 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     update: Update = {
         "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, given, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
-        "inputs": inputs if listed else given,  # Tasks written by hand may read the last plan's own.
+        "inputs": inputs
+        if listed or waiting
+        else given,  # Tasks written by hand may read the last plan's own.
     }
-    plan = checked_for_thread(session.after(update), listed, is_plain=True)
-    update = _with_plan(session.state, update, plan, by_planner=False)
-    if any(map(admission.is_unfinished, plan.tasks)):
+    has_work = False
+    for written in (listed, waiting) if waiting else (listed,):
+        plan = checked_for_thread(session.after(update), written, is_plain=True)
+        update = _with_plan(session.state, update, plan, by_planner=False)
+        has_work = has_work or any(map(admission.is_unfinished, plan.tasks))
+    if has_work:
         return update
     # Finished tasks that the caller passed in are history, which the planner may draw on.
     opened = session.after(update)
@@ -131,6 +134,17 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         return _with_plan(session.state, update, made, by_planner=True)
     update = _with_plan(session.state, update, Plan(), by_planner=False)
     return update | {"turn": update["turn"] | Turn.stopped(made)}
+
+
+def _given(state: AgentState, passed: Any) -> tuple[Any, Any]:
+    """What the caller has listed, and any plan that waits behind it in a shared `tasks_context`."""
+    if passed is None:  # What was written into the state by hand is a plan too.
+        by_hand = (task for task in all_tasks(state) if task["turn"] is None)
+        listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
+        return listed, plain(waiting_plan(state.get("tasks_context")))
+    if waiting := waiting_plan(passed):
+        return {key: value for key, value in passed.items() if key != "plan"}, waiting
+    return passed, None
 
 
 def _with_plan(before: AgentState, update: Update, plan: Plan, *, by_planner: bool) -> Update:

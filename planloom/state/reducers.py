@@ -12,6 +12,7 @@ from langchain_core.messages import AnyMessage, RemoveMessage, convert_to_messag
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic import BaseModel
 
+from planloom.plans.plan import Plan
 from planloom.state.ledger import Ledger
 from planloom.state.saved_links import referred_to
 from planloom.tasks.records import (
@@ -26,6 +27,7 @@ from planloom.tasks.values import digest
 
 T = TypeVar("T")
 
+_MERGED = frozenset(("renamed", "tasks", "metadata", "revisions"))
 _SHAPES_THE_GRAPH = frozenset(
     ("blocked_by", "blocks", "args", "for_each", "when", "subtasks", "subject", "description")
 )
@@ -61,13 +63,20 @@ def merge_messages(old: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMess
 def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]:
     """Merge tasks by id, field by field, and keep `blocks` the mirror of `blocked_by`.
 
-    A write may hold `renamed` (old id to new, applied first), `tasks`, `metadata` and `revisions`.
+    A write may hold `renamed` (old id to new, applied first), `tasks`, `metadata` and `revisions`. A plan in
+    another form, as a parent graph's input may be, waits whole under `plan` until tasks are written.
     """
     tasks = Ledger(old.get("tasks", ()))
     metadata = dict(old.get("metadata", {}))
     revisions = {(entry["turn"], entry["number"]): entry for entry in old.get("revisions", ())}
+    waiting = old.get("plan")
     for raw in writes:
-        write: Mapping[str, Any] = {"tasks": raw} if isinstance(raw, list) else _as_dict(raw)
+        write = _as_write(raw)
+        if "program" in write or (write and _MERGED.isdisjoint(write)):
+            waiting = dict(write)
+            continue
+        if "tasks" in write:
+            waiting = waiting_plan(write)  # A node may return all that it read.
         if names := write.get("renamed"):
             tasks.rename(names)
         patches = [_as_dict(patch) for patch in write.get("tasks") or ()]
@@ -75,7 +84,19 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
         metadata.update(_as_dict(write.get("metadata")))
         for entry in map(_as_dict, write.get("revisions") or ()):
             revisions[entry.get("turn"), entry.get("number")] = {"turn": None, "number": None, **entry}
-    return {"tasks": tasks.mirror(), "metadata": metadata, "revisions": list(revisions.values())}
+    merged = {"tasks": tasks.mirror(), "metadata": metadata, "revisions": list(revisions.values())}
+    return merged | {"plan": waiting} if waiting else merged
+
+
+def waiting_plan(context: Any) -> Any:
+    """The plan that waits in a value of `merge_tasks`, beside the tasks of earlier turns."""
+    return context.get("plan") if isinstance(context, Mapping) and "revisions" in context else None
+
+
+def _as_write(raw: Any) -> Mapping[str, Any]:
+    if isinstance(raw, Plan):
+        return vars(raw)
+    return {"tasks": raw} if isinstance(raw, list) else _as_dict(raw)
 
 
 def _as_dict(value: Any) -> Mapping[str, Any]:

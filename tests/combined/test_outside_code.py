@@ -229,6 +229,19 @@ class SharedPlan(MessagesState):
     tasks_context: dict
 
 
+def test_a_handoff_tells_the_parent_how_its_own_turn_ended(run):
+    def transfer():
+        """Hand over to sales."""
+        return Command(goto="sales", graph=Command.PARENT)
+
+    desk = create_agent(ScriptedModel(["UNABLE: No.", "```python\ntransfer()\n```"]), [transfer])
+    graph = StateGraph(PlanState).add_node("desk", desk).add_node("sales", lambda _: None)
+    graph = graph.add_edge(START, "desk").compile(InMemorySaver())
+    assert run(graph, {"messages": "Fly"})["status"] == "failed"
+    out = run(graph, {"messages": "Buy"})
+    assert (out["status"], out["stop_reason"]) == ("completed", None)
+
+
 def test_a_parents_plan_that_ended_in_a_handoff_does_not_run_again(run):
     def transfer():
         """Hand over to sales."""
@@ -246,6 +259,7 @@ def test_a_parents_plan_that_ended_in_a_handoff_does_not_run_again(run):
     ("state", "handed", "echoed"),
     [
         (SharedPlan, {"program": "echo('b')"}, ["a", "b"]),
+        (PlanState, {"program": "echo('b')"}, ["a", "b"]),
         (SharedPlan, {"tasks": [{"id": "t1", "tool": "echo", "args": {"value": "b"}}]}, ["a", "b"]),
         (PlanState, {"tasks": [{"id": "s1", "tool": "echo", "args": {"value": "b"}}]}, ["a", "b"]),
         (SharedPlan, None, ["a"]),

@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from planloom import AgentState, Limits, Template, TemplatePlanner, create_plan_agent
+from planloom import AgentState, Limits, Plan, Template, TemplatePlanner, create_plan_agent
 from tests.embedding.models import arithmetic
 from tests.support.harness import THREAD, TOOLS, WAIT, Spy, answer, call, given, requests, results, tasks
 
@@ -244,3 +244,36 @@ def test_a_plan_in_the_parents_input_inherits_nothing_from_the_last(run):
 def test_a_plain_key_in_the_parent_carries_a_whole_plan(run):
     whole = given(call("t1", "echo", value="${inputs.day}"), inputs={"day": "Monday"}, answer="It is ${t1}.")
     assert answer(run(parent(PydanticState, agent=create_plan_agent(None, TOOLS)), whole)) == "It is Monday."
+
+
+@pytest.mark.parametrize("own_memory", [None, True])
+@pytest.mark.parametrize(
+    "plan",
+    [
+        {"program": "answer(add(4, 5))"},
+        Plan(program="answer(add(4, 5))"),
+        Plan([call("t1", "add", a=4, b="${inputs.b}")], answer="${t1}", inputs={"b": 5}),
+        {"steps": [call("t1", "add", a=4, b=5)], "answer": "${t1}"},
+    ],
+    ids=["program", "Plan of a program", "Plan of tasks", "other spelling"],
+)
+def test_a_shared_agent_state_runs_a_plan_in_any_form_once(run, plan, own_memory):
+    spy = Spy()
+    app = parent(Whole, agent=worker("Five.", "Two.", tools=spy.tools, checkpointer=own_memory))
+    run(app, ask("add 2 3"))
+    for _ in range(2):
+        out = run(app, {"tasks_context": plan})
+        assert (out["status"], float(answer(out))) == ("completed", 9)
+    out = run(app, ask("add 1 1"))
+    assert [args["a"] for name, args in spy.calls if name == "add"] == [2, 4, 4, 1]
+    assert {task["turn"] for task in out["tasks_context"]["tasks"]} == {1, 2, 3, 4}
+    assert app.get_state(THREAD).values["tasks_context"] == out["tasks_context"]
+
+
+def test_a_program_that_is_written_into_the_agents_state_is_the_next_plan(run):
+    spy = Spy()
+    agent = worker("Five.", tools=spy.tools, checkpointer=InMemorySaver())
+    run(agent, ask("add 2 3"))
+    agent.update_state(THREAD, {"tasks_context": {"program": "answer(add(4, 5))"}})
+    assert answer(run(agent, {})) == "9.0"
+    assert [args["a"] for name, args in spy.calls if name == "add"] == [2, 4]
