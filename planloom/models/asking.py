@@ -17,7 +17,7 @@ from planloom.models.hooked_call import HookedCall, Prompt, Split
 from planloom.models.listening import Hear, Listener, on_this_loop
 from planloom.providers import native
 from planloom.providers.caching import with_system_mark
-from planloom.providers.failures import rejection
+from planloom.providers.failures import raise_if_blocked, rejection
 from planloom.providers.native import Form
 from planloom.providers.replies import final_text, with_ending_noted
 from planloom.providers.requests import prepared
@@ -97,6 +97,7 @@ async def call_model(
             reply = await driver.method(
                 target, "invoke", list(messages), config, timeout=session.meter.seconds_left()
             )
+        raise_if_blocked(reply.get("raw") if isinstance(reply, dict) else reply)
     except Exception as error:
         if isinstance(error, TimedOutError):
             session.meter.check_time()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from langchain_core.exceptions import ContextOverflowError, ModelInvalidRequestError, ModelRefusalError
+from langchain_core.messages import AIMessage
 
 from planloom.errors import PlanloomError
 from planloom.tasks.values import shorten
@@ -37,6 +38,16 @@ def rejection(error: BaseException) -> RequestRejectedError | None:
         if not is_bad or _ABOUT_THE_SETUP.search(said):
             return None
     return RequestRejectedError(f"the model's provider rejected the request: {shorten(said, 400)}")
+
+
+def raise_if_blocked(reply: object) -> None:
+    """Gemini turns a prompt down with an empty reply that has no finish reason, and not with an error."""
+    if not isinstance(reply, AIMessage) or reply.content or reply.tool_calls:
+        return
+    if reason := (reply.response_metadata.get("prompt_feedback") or {}).get("block_reason"):
+        raise ModelRefusalError(
+            f"the prompt was blocked ({getattr(reason, 'name', reason)})", raw_message=reply
+        )
 
 
 def http_status(error: BaseException) -> int | None:

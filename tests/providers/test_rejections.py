@@ -10,10 +10,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import create_plan_agent
 from planloom.testing import ScriptedModel
-from tests.providers.servers import KEY, OpenAI
+from tests.providers.servers import KEY, Gemini, OpenAI
 from tests.support.harness import (
     REVISE,
     SATISFIED,
+    THREAD,
     TOOLS,
     call,
     ending,
@@ -87,6 +88,32 @@ def test_a_rejected_node_ends_the_turn_and_keeps_its_results(rejecting, run, nod
     assert ending(out) == ("failed" if node == "planner" else "partial", "request_rejected")
     assert results(out) == ({} if node == "planner" else {"sum": 6})
     assert KEY not in repr(out)
+
+
+class BlockingGemini(Gemini):
+    def whole(self, reply):
+        return {"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 11}}
+
+    def events(self, reply):
+        yield self.whole(reply)
+
+
+@pytest.mark.parametrize("mode", ["values", "messages"])
+@pytest.mark.parametrize(
+    ("request_", "reason"),
+    [
+        ({"messages": "Hi"}, "request_rejected"),
+        (given({"id": "step", "description": "Say ok"}), "max_plan_revisions"),
+    ],
+)
+def test_a_prompt_that_gemini_blocks_is_a_rejected_request(serve, run, mode, request_, reason):
+    server = serve(BlockingGemini, lambda _: "unused")
+    agent = create_plan_agent(server.model(), checkpointer=InMemorySaver(), **QUIET)
+    run.stream(agent, request_, stream_mode=mode)
+    out = agent.get_state(THREAD).values
+    assert (out["status"], len(server.requests)) == ("failed", 1)
+    assert "blocked (SAFETY)" in repr(out)
+    assert out["stop_reason"] == reason
 
 
 def test_middleware_sees_the_clients_own_error_first(rejecting):
