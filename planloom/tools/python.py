@@ -7,7 +7,9 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import cast
@@ -42,16 +44,30 @@ def python_tool(folder: str | os.PathLike[str], timeout: float = 30, max_output:
     def run_python(code: str) -> str:
         """Run a Python script in the working folder and return what it prints. Each call starts afresh."""
         try:
-            # A real file, unlike `-c`, has no length limit and puts source lines in tracebacks.
-            with tempfile.TemporaryDirectory(prefix="planloom-") as scratch:
-                script = Path(scratch, "planloom-script.py")
-                script.write_text(code, encoding="utf-8")
+            with _saved(code, root) as script:
                 return _run(script, root, timeout, max_output)
         except (OSError, UnicodeError) as error:
             raise ToolException(f"Python could not be started: {error}") from None
 
     run_python.metadata = {"side_effects": True}
     return run_python
+
+
+@contextmanager
+def _saved(code: str, root: Path) -> Iterator[Path]:
+    """A real file, unlike `-c`, has no length limit and puts source lines in tracebacks.
+
+    A script that looks beside itself must find the working folder there, or what it writes is thrown away.
+    Any other stays out of the folder, which may be read-only.
+    """
+    with tempfile.TemporaryDirectory(prefix="planloom-") as scratch:
+        script = Path(root if "__file__" in code else scratch, f".planloom-{uuid.uuid4().hex}.py")
+        try:
+            script.write_text(code, encoding="utf-8")
+            yield script
+        finally:
+            with suppress(OSError):
+                script.unlink()
 
 
 def _run(script: Path, root: Path, timeout: float, max_output: int) -> str:

@@ -111,6 +111,22 @@ def test_python_runs_in_its_folder_without_keys(tmp_path, monkeypatch):
     assert python_tool(tmp_path).invoke({"code": code}) == "你好 ['mine.py'] None\n"
 
 
+def test_python_finds_its_folder_beside_the_script(tmp_path):
+    (tmp_path / "in.txt").write_text("kept")
+    code = (
+        "from pathlib import Path\n"
+        "here = Path(__file__).parent\n"
+        "(here / 'out.txt').write_text((here / 'in.txt').read_text())\n"
+    )
+    python_tool(tmp_path).invoke({"code": code})
+    with pytest.raises(ToolException, match=r"(?s)<script>.*ZeroDivisionError"):
+        python_tool(tmp_path).invoke({"code": code + "1 / 0"})
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        "in.txt": "kept",
+        "out.txt": "kept",
+    }
+
+
 @pytest.mark.parametrize(
     ("code", "limits", "cause"),
     [
