@@ -435,6 +435,9 @@ def test_a_data_frame_keeps_its_row_labels(read):
 
 def test_one_line_of_json_lines_is_one_row(read):
     assert read('{"a": [1, 2], "b": [3, 4]}\n', "t.jsonl") == [{"a": [1, 2], "b": [3, 4]}]
+    order = '{"id": 7, "items": [{"id": 1}, {"id": 2}]}\n'
+    assert read(order, "t.jsonl", "id") == [{"id": 7}]
+    assert read(order, "t.jsonl", "id", sheet="items") == [{"id": 1}, {"id": 2}]
 
 
 def workbook(merge=None, **sheets):

@@ -26,7 +26,9 @@ _ASIDE = re.compile(
 def read_records(text: str, options: ReadOptions, *, frames: bool) -> tuple[list[Column], Totals]:
     """Read a list of objects, an object that wraps one such list, one object to a line, or a data frame."""
     others: list[str] = []
-    if len(records := _documents(text)) == 1:
+    records = _documents(text)
+    # In JSON Lines an object is a record, even if it is the only one and holds a list.
+    if len(records) == 1 and (frames or options.sheet or not isinstance(records[0], dict)):
         records, others = _unwrap(records[0], options.sheet, frames)
     if not records:
         raise Unreadable("there are no records, so there are no columns to query.")
