@@ -15,6 +15,7 @@ _MISSING = {"", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "null", "n
 
 # A leading zero, a phone number, or more digits than a count has.
 _CODE = re.compile(r"0[0-9]+(?:[.,][0-9]+)?|\+[0-9]{8,}|[0-9]{19,}")
+_IP_ADDRESS = re.compile(r"\.".join([r"(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"] * 4))
 _LETTERS_FIRST = re.compile(r"[A-Za-z]+-?[0-9]+")
 _ID = re.compile(r"[0-9]+(?:-?(?:[A-Z]+|[a-z])|E[0-9]+)?|[A-Za-z]+-?[0-9]+[A-Z]?")
 
@@ -154,6 +155,7 @@ def _are_codes(values: list[str], options: ReadOptions) -> bool:
     ids = all(map(_ID.fullmatch, values)) and not all(re.fullmatch(r"\d+[kKmM]?", v) for v in values)
     # Amounts are seldom written as both 1.1 and 1.10, and no section is 1.05.
     sections = {v[:-1] for v in values if v.endswith(".10")} & {*values} and ".0" not in " ".join(values)
+    ids = ids or all(map(_IP_ADDRESS.fullmatch, values))
     return ids or bool(sections and not options.decimal) or any(map(_CODE.fullmatch, values))
 
 
