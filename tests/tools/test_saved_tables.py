@@ -435,6 +435,14 @@ def test_a_data_frame_keeps_its_row_labels(read):
     assert read('{"v": {"x": 9, "y": 10}}', "t.json") == [{"index": "x", "v": 9}, {"index": "y", "v": 10}]
 
 
+def test_json_whose_keys_may_name_rows_or_columns_is_refused(read):
+    content = '{"u1": {"name": "a", "city": "b"}, "u2": {"name": "c", "city": "d"}}'
+    with pytest.raises(ToolException, match=r"'u1', may name rows or columns\. Pass sheet = 'rows'"):
+        read(content, "t.json", "count(*)")
+    assert read(content, "t.json", "name", sheet="rows") == [{"name": "a"}, {"name": "c"}]
+    assert read(content, "t.json", "u2", sheet="columns") == [{"u2": "c"}, {"u2": "d"}]
+
+
 def test_one_line_of_json_lines_is_one_row(read):
     assert read('{"a": [1, 2], "b": [3, 4]}\n', "t.jsonl") == [{"a": [1, 2], "b": [3, 4]}]
     order = '{"id": 7, "items": [{"id": 1}, {"id": 2}]}\n'

@@ -85,7 +85,7 @@ def _unwrap(document: Any, sheet: str | None, frames: bool) -> tuple[list[Any], 
     # A frame may have lists in its cells. Unlike a wrapper's, its parts have keys in common.
     keys = [set(part) if isinstance(part, dict) else set() for part in document.values()]
     may_be_frame = frames and (not filled or (len(keys) > 1 and set.intersection(*keys)))
-    records = _data_frame(document) if may_be_frame else None
+    records = _data_frame(document, sheet) if may_be_frame else None
     return (records, []) if records else ([document], [*lists] if frames else [])
 
 
@@ -118,7 +118,7 @@ def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, li
             yield prefix + key, value
 
 
-def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+def _data_frame(document: dict[str, Any], sheet: str | None) -> list[dict[str, Any]] | None:
     """Read the shapes in which pandas writes a table, other than a list of records."""
     parts, kinds = list(document.values()), set(map(type, document.values()))
     if kinds == {list} and document.keys() - {"index"} == {"columns", "data"}:
@@ -130,7 +130,7 @@ def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:
         records = [dict(zip(names, row, strict=True)) for row in rows]
     elif kinds == {list} and len(parts) > 1 and len(set(map(len, parts))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
-    elif kinds == {dict} and all(parts) and _is_keyed_by_row(document):
+    elif kinds == {dict} and all(parts) and _is_keyed_by_row(document, sheet):
         labels, records = list(document), parts
     elif kinds == {dict} and all(part.keys() == parts[0].keys() for part in parts):
         labels = list(parts[0])
@@ -143,15 +143,23 @@ def _data_frame(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     return [{name: label, **record} for label, record in zip(labels, records, strict=True)]
 
 
-def _is_keyed_by_row(document: dict[str, dict[str, Any]]) -> bool:
+def _is_keyed_by_row(document: dict[str, dict[str, Any]], sheet: str | None) -> bool:
     """Tell {row: {column: value}} from pandas' default, {column: {row: value}}."""
+    if sheet in ("rows", "columns"):
+        return sheet == "rows"
     if all(key.isdecimal() for part in document.values() for key in part):
         return False
     if list(document) == list(map(str, range(len(document)))):
         return True
     # A column holds one kind of value, where a row mixes text and numbers.
-    kinds = ({isinstance(v, str) for v in part.values() if v is not None} for part in document.values())
-    return len(document) > 1 and all(len(found) > 1 for found in kinds)
+    parts = list(document.values())
+    kinds = [{isinstance(v, str) for v in part.values() if v is not None} for part in parts]
+    if len(parts) > 1 and len(set().union(*kinds)) == 1 and all(p.keys() == parts[0].keys() for p in parts):
+        raise Unreadable(
+            f"its keys, such as {next(iter(document))!r}, may name rows or columns. "
+            "Pass sheet = 'rows' or sheet = 'columns'."
+        )
+    return len(parts) > 1 and all(len(found) > 1 for found in kinds)
 
 
 def _text(value: Any) -> str | None:
