@@ -1,12 +1,13 @@
 """What the nodes have in common."""
 
+import copy
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import get_runtime
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from planloom.adapter.answers import drop_repeated_answer, step_answered_above
 from planloom.adapter.run_config import step_of
@@ -79,7 +80,18 @@ def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:
         update = {"status": state["status"], "stop_reason": state["stop_reason"], **(update or {})}
         if update.get("tasks_context") or not turn_of(state).was_planned:
             update["tasks_context"] = _with_next_plan(state["tasks_context"], update.get("tasks_context"))
-    return Command(graph=Command.PARENT, goto=handoff["goto"], update=update)
+    goto = _sent_with(state["tasks_context"], handoff["goto"])
+    return Command(graph=Command.PARENT, goto=goto, update=update)
+
+
+def _sent_with(ran: Any, goto: Any) -> Any:
+    """A `Send` gives its node a state of its own, which may hold the plan too."""
+    if isinstance(goto, list | tuple):
+        return [_sent_with(ran, one) for one in goto]
+    if isinstance(goto, Send) and isinstance(goto.arg, dict) and (handed := goto.arg.get("tasks_context")):
+        goto = copy.copy(goto)
+        goto.arg = goto.arg | {"tasks_context": _with_next_plan(ran, handed)}
+    return goto
 
 
 def _with_next_plan(ran: Any, handed: Any) -> Any:

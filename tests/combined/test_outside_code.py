@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import create_react_agent
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from planloom import AgentState as PlanState
@@ -295,6 +295,22 @@ def test_a_models_plan_that_a_handoff_passes_on_does_not_run_again(run, state):
     graph = graph.add_node("sales", lambda _: None).add_edge(START, "desk").compile(InMemorySaver())
     run(graph, {"messages": "Go"})
     assert (run(graph, {"messages": "Hi"})["messages"][-1].text, spy.names) == ("Hello.", ["echo"])
+
+
+@pytest.mark.parametrize("state", [MessagesState, SharedPlan, PlanState])
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_nor_does_one_that_a_handoff_sends_with_the_whole_state(run, state, is_listed):
+    def transfer(runtime: ToolRuntime):
+        """Hand over to sales."""
+        send = Send("sales", {**runtime.state})
+        return Command(goto=[send] if is_listed else send, graph=Command.PARENT)
+
+    spy = Spy(echo)
+    desk = create_agent(ScriptedModel(["```python\necho('a')\ntransfer()\n```"]), [*spy.tools, transfer])
+    sales = create_agent(ScriptedModel(["ANSWER: Sold."]), spy.tools)
+    graph = StateGraph(state).add_node("desk", desk).add_node("sales", sales).add_edge(START, "desk")
+    out = run(graph.compile(InMemorySaver()), {"messages": "Go"})
+    assert (out["messages"][-1].text, spy.names) == ("Sold.", ["echo"])
 
 
 @pytest.mark.parametrize("kind", ["agent", "nested"])
