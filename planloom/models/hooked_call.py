@@ -24,7 +24,7 @@ from planloom.providers.caching import mark_in, with_system_mark
 from planloom.providers.replies import final_text
 from planloom.runtime.driver import Driver
 from planloom.session.hooks import ended_by_hook, run_hooks, saved, state_access
-from planloom.session.journal import request_in
+from planloom.session.journal import TurnEndedError, request_in
 from planloom.session.session import Session
 from planloom.session.settings import Node
 from planloom.state.agent_state import current_tasks
@@ -70,7 +70,7 @@ class HookedCall:
                 raise ended_by_hook(journal)
             if jump is None and (reply := await self._judged(await self._saved_call())) is not None:
                 return reply
-        raise ConfigurationError(f"Middleware sent the turn back to the model {_MOST_JUMPS} times in a row.")
+        raise TurnEndedError(f"Middleware sent the turn back to the model {_MOST_JUMPS} times in a row.")
 
     async def _saved_call(self) -> dict[str, Any]:
         """An `after_model` hook may ask a person about the reply, and the reply must then stay the same."""

@@ -490,6 +490,15 @@ def test_a_call_that_is_refused_again_was_not_replaced(run, build, paid, later, 
     assert (out["status"], paid) == ("partial", [1])
 
 
+@pytest.mark.parametrize(("amount", "status", "made"), [(20, "failed", []), (1, "partial", [1])])
+def test_a_model_that_never_gives_up_a_refused_call_ends_the_turn(run, build, paid, amount, status, made):
+    model = ScriptedModel(lambda _: tool_call("pay", amount=amount))
+    out = run(build(model, refusing(lambda call: call["args"]["amount"] in [20, *paid])), GO)
+    assert (out["status"], out["stop_reason"], paid) == (status, "ended_by_middleware", made)
+    assert "back to the model 25 times" in out["messages"][-1].text
+    assert len(model.calls) == 26
+
+
 def test_a_limit_on_tool_calls_counts_no_plan_or_review(run, build, paid):
     replies = [
         tool_call("plan", tasks=[{"id": "a", "tool": "pay", "args": {"amount": 1}}]),
