@@ -7,15 +7,16 @@ receives the input turns it into plain JSON, sets it aside for the planner, and 
 
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from pydantic import BaseModel
 
 from planloom.errors import InputError
 from planloom.plans.plan import plain
-from planloom.state.admission import NOTHING_TO_DO, incoming
-from planloom.state.agent_state import AgentState
+from planloom.session.session import CURRENT
+from planloom.state.admission import NOTHING_TO_DO, incoming, is_unfinished
+from planloom.state.agent_state import AgentState, turn_of
 from planloom.state.turn import Turn
 from planloom.tasks.values import clean_text, to_json
 
@@ -42,11 +43,24 @@ def read_input(given: Any) -> dict[str, Any]:
             f"'inputs' must be a dict of names and values, not {type(given['inputs']).__name__}."
         )
     messages = _messages(given.get("messages"))
-    request = incoming(messages, plain(given.get("tasks_context") or None))
+    request = incoming(messages, plain(_plan_in(given) or None))
     if not request["goal"] and request["plan"] is None:
         _refuse_a_slip(given, messages)
     turn = Turn.arrived(request)
     return start | {"inputs": inputs, "turn": turn} | ({"messages": messages} if messages else {})
+
+
+def _plan_in(given: Mapping[str, Any]) -> Any:
+    """A tool or a hook may pass on its agent's whole state. The tasks that are under way there are no plan."""
+    context, caller = given.get("tasks_context"), CURRENT.get()
+    turn_id = turn_of(cast(AgentState, given)).id if isinstance(given.get("turn"), Mapping) else None
+    if not (caller and turn_id and turn_id == caller.turn.id and isinstance(context, Mapping)):
+        return context
+    tasks = context.get("tasks") or ()
+    theirs = [task for task in tasks if isinstance(task, Mapping) and task.get("turn")]
+    if not any(map(is_unfinished, theirs)):
+        return context
+    return {**context, "tasks": [task for task in tasks if task not in theirs]}
 
 
 def _refuse_a_slip(given: Mapping[str, Any], messages: Sequence[BaseMessage]) -> None:

@@ -313,6 +313,19 @@ def test_nor_does_one_that_a_handoff_sends_with_the_whole_state(run, state, is_l
     assert (out["messages"][-1].text, spy.names) == ("Sold.", ["echo"])
 
 
+def test_an_agent_that_a_tool_gives_the_whole_state_does_not_run_the_callers_plan(run):
+    spy = Spy(echo)
+    helper = create_agent(ScriptedModel(["ANSWER: Helped."]), spy.tools)
+
+    def delegate(runtime: ToolRuntime):
+        """Ask the helper."""
+        return helper.invoke({**runtime.state, "messages": "Help"})["messages"][-1].text
+
+    model = ScriptedModel(["```python\necho('a')\nsaid = delegate()\necho(said)\nanswer(said)\n```"])
+    out = run(create_agent(model, [*spy.tools, delegate]), {"messages": "Go"})
+    assert (out["status"], [args["value"] for _, args in spy.calls]) == ("completed", ["a", "Helped."])
+
+
 @pytest.mark.parametrize("kind", ["agent", "nested"])
 @pytest.mark.parametrize(("limit", "status"), [(3, "completed"), (2, "failed")])
 def test_an_owners_call_is_counted_once_however_often_it_pauses(run, kind, limit, status):
