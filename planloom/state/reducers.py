@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from planloom.plans.plan import Plan
 from planloom.state.ledger import Ledger
 from planloom.state.saved_links import referred_to
+from planloom.tasks import edges
 from planloom.tasks.records import (
     UNFINISHED,
     Patch,
@@ -64,7 +65,8 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
     """Merge tasks by id, field by field, and keep `blocks` the mirror of `blocked_by`.
 
     A write may hold `renamed` (old id to new, applied first), `tasks`, `metadata` and `revisions`. A plan in
-    another form, as a parent graph's input may be, waits whole under `plan` until tasks are written.
+    another form, as a parent graph's input may be, replaces the tasks that no turn has taken up, and waits whole
+    under `plan` until tasks are written.
     """
     tasks = Ledger(old.get("tasks", ()))
     metadata = dict(old.get("metadata", {}))
@@ -74,6 +76,7 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
         write = _as_write(raw)
         if "program" in write or (write and _MERGED.isdisjoint(write)):
             waiting = dict(write)
+            tasks = _without_unstarted(tasks)
             continue
         if "tasks" in write:
             waiting = waiting_plan(write)  # A node may return all that it read.
@@ -91,6 +94,12 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
 def waiting_plan(context: Any) -> Any:
     """The plan that waits in a value of `merge_tasks`, beside the tasks of earlier turns."""
     return context.get("plan") if isinstance(context, Mapping) and "revisions" in context else None
+
+
+def _without_unstarted(tasks: Ledger) -> Ledger:
+    """A parent graph keeps the tasks of a plan that was refused or never ended, just as it was given them."""
+    kept = [task for task in tasks.mirror() if task["turn"] is not None or task["status"] not in UNFINISHED]
+    return Ledger(edges.mirrored(kept))
 
 
 def _as_write(raw: Any) -> Mapping[str, Any]:

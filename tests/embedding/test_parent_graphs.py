@@ -12,7 +12,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from planloom import AgentState, Limits, Plan, Template, TemplatePlanner, create_plan_agent
+from planloom import AgentState, Limits, Plan, PlanError, Template, TemplatePlanner, create_plan_agent
 from tests.embedding.models import arithmetic
 from tests.support.harness import THREAD, TOOLS, WAIT, Spy, answer, call, given, requests, results, tasks
 
@@ -277,3 +277,20 @@ def test_a_program_that_is_written_into_the_agents_state_is_the_next_plan(run):
     agent.update_state(THREAD, {"tasks_context": {"program": "answer(add(4, 5))"}})
     assert answer(run(agent, {})) == "9.0"
     assert [args["a"] for name, args in spy.calls if name == "add"] == [2, 4]
+
+
+@pytest.mark.parametrize("own_memory", [None, True])
+def test_a_whole_plan_replaces_the_parents_tasks_that_paused(run, own_memory):
+    spy = Spy()
+    agent = create_plan_agent(None, spy.tools, interrupt_on={"echo": True}, checkpointer=own_memory)
+    app = parent(Whole, agent=agent)
+    run(app, given(call("a", "add", a=1, b=2), call("b", "echo", value="${a}")))
+    out = run(app, {"tasks_context": Plan(program="answer(add(4, 5))")})
+    assert (out["status"], [args["a"] for _, args in spy.calls]) == ("completed", [1, 4])
+
+
+def test_a_whole_plan_replaces_the_parents_tasks_that_were_refused(run):
+    app = parent(Whole, agent=create_plan_agent(None, TOOLS))
+    with pytest.raises(PlanError):
+        run(app, given(call("a", "echo", value=1), call("b", "ecko", value=2)))
+    assert results(run(app, {"tasks_context": Plan([call("b", "echo", value=2)])})) == {"b": 2}
