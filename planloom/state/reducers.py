@@ -74,7 +74,7 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
     waiting = old.get("plan")
     for raw in writes:
         write = _as_write(raw)
-        if "program" in write or (write and _MERGED.isdisjoint(write)):
+        if _is_whole_plan(write, tasks):
             waiting = dict(write)
             tasks = _without_unstarted(tasks)
             continue
@@ -94,6 +94,18 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
 def waiting_plan(context: Any) -> Any:
     """The plan that waits in a value of `merge_tasks`, beside the tasks of earlier turns."""
     return context.get("plan") if isinstance(context, Mapping) and "revisions" in context else None
+
+
+def _is_whole_plan(write: Mapping[str, Any], tasks: Ledger) -> bool:
+    """Tasks without ids cannot be merged. In mid-turn, the others in their write are still an edit."""
+    if "program" in write or (write and _MERGED.isdisjoint(write)):
+        return True
+    listed = write.get("tasks") or ()
+    return any("id" not in _as_dict(task) for task in listed) and not _is_mid_turn(tasks)
+
+
+def _is_mid_turn(tasks: Ledger) -> bool:
+    return any(task["turn"] is not None and task["status"] in UNFINISHED for task in tasks.mirror())
 
 
 def _without_unstarted(tasks: Ledger) -> Ledger:
@@ -148,8 +160,8 @@ def _make_way(tasks: Ledger, restated: Sequence[str]) -> None:
     """Clear the ids of tasks that are planned anew, so that the new ones inherit nothing, such as a `when`."""
     if not restated:
         return
-    if any(task["turn"] is not None and task["status"] in UNFINISHED for task in tasks.mirror()):
-        for name in restated:  # A turn is under way, so the new task takes the old one's place in it.
+    if _is_mid_turn(tasks):
+        for name in restated:  # The new task takes the old one's place in the turn.
             old = tasks[name]
             tasks.put(full({"id": name, "blocked_by": old["blocked_by"], "blocks": old["blocks"]}))
     else:

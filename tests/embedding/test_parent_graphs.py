@@ -254,8 +254,13 @@ def test_a_plain_key_in_the_parent_carries_a_whole_plan(run):
         Plan(program="answer(add(4, 5))"),
         Plan([call("t1", "add", a=4, b="${inputs.b}")], answer="${t1}", inputs={"b": 5}),
         {"steps": [call("t1", "add", a=4, b=5)], "answer": "${t1}"},
+        {"tasks": [{"tool": "add", "args": {"a": 4, "b": 5}}], "answer": "${t1}"},
+        {
+            "tasks": [call("b", "echo", value=5), {"tool": "add", "args": {"a": 4, "b": "${b}"}}],
+            "answer": "${t1}",
+        },
     ],
-    ids=["program", "Plan of a program", "Plan of tasks", "other spelling"],
+    ids=["program", "Plan of a program", "Plan of tasks", "other spelling", "no ids", "some ids"],
 )
 def test_a_shared_agent_state_runs_a_plan_in_any_form_once(run, plan, own_memory):
     spy = Spy()
