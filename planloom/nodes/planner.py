@@ -108,6 +108,8 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     inputs = session.state.get("inputs") or {}
     given = inputs if session.turn.incoming else session.turn.inputs_to_keep(inputs)
     goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
+    if waiting and admission.is_answered(session.journal.messages):
+        goal = ""  # A parent graph hands over every message, also when it was given only a plan.
     if goal == GO_ON:
         goal = join(request_in(session.journal.messages), GO_ON)
     update: Update = {

@@ -1,10 +1,11 @@
 """How a turn's plan joins the tasks that a thread already holds."""
 
+import itertools
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from planloom.errors import InputError
 from planloom.plans.earlier_calls import completed_in, redone_listing, was_taken_out
@@ -45,6 +46,12 @@ def incoming(messages: Sequence[BaseMessage], plan: Any = None) -> dict[str, Any
 def incoming_from(state: AgentState) -> dict[str, Any]:
     """The request of a turn that began without new input, as when the state was written by hand."""
     return incoming(state.get("messages", []))
+
+
+def is_answered(messages: Sequence[BaseMessage]) -> bool:
+    """Whether an answer follows the last request."""
+    since = itertools.takewhile(lambda message: not isinstance(message, HumanMessage), reversed(messages))
+    return any(isinstance(message, AIMessage) and not message.tool_calls for message in since)
 
 
 def followed_by(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,17 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
-from planloom import AgentState, Limits, Plan, PlanError, Template, TemplatePlanner, create_plan_agent
+from planloom import (
+    AgentState,
+    InputError,
+    Limits,
+    Plan,
+    PlanError,
+    Template,
+    TemplatePlanner,
+    create_plan_agent,
+)
+from planloom.testing import ScriptedModel
 from tests.embedding.models import arithmetic
 from tests.support.harness import THREAD, TOOLS, WAIT, Spy, answer, call, given, requests, results, tasks
 
@@ -299,3 +309,29 @@ def test_a_whole_plan_replaces_the_parents_tasks_that_were_refused(run):
     with pytest.raises(PlanError):
         run(app, given(call("a", "echo", value=1), call("b", "ecko", value=2)))
     assert results(run(app, {"tasks_context": Plan([call("b", "echo", value=2)])})) == {"b": 2}
+
+
+@pytest.mark.parametrize(
+    ("sent", "request_"),
+    [
+        ({"tasks_context": Plan(program="echo(1)", goal="Echo one")}, "Echo one"),
+        ({"tasks_context": Plan(program="echo(1)")}, "Carry out the plan and report its results."),
+        ({"tasks_context": Plan(program="echo(1)")} | ask("Now echo"), "Now echo"),
+    ],
+)
+def test_a_whole_plan_is_not_reviewed_against_a_request_that_was_answered(run, sent, request_):
+    model = ScriptedModel(["```python\nanswer(add(2, 3))\n```", "ANSWER: One."])
+    app = parent(Whole, agent=create_plan_agent(model, TOOLS))
+    run(app, ask("add 2 3"))
+    run(app, sent)
+    assert f"Request:\n{request_}" in model.calls[-1].text
+
+
+def test_an_empty_plan_does_not_run_the_parents_last_request_again(run):
+    spy = Spy()
+    app = parent(Whole, agent=worker(tools=spy.tools))
+    run(app, ask("add 2 3"))
+    with pytest.raises(InputError, match="no goal and no plan"):
+        run(app, {"tasks_context": Plan([])})
+    assert run(app, ask("add 1 1"))["status"] == "completed"
+    assert [args["a"] for name, args in spy.calls if name == "add"] == [2, 1]
