@@ -127,8 +127,10 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
                         ending = [chunk, *chunks]
                     else:
                         yield chunk
-        finally:
-            run_blocking(held.aclose())
+        except BaseException as error:
+            run_blocking(held.__aexit__(type(error), error, error.__traceback__))
+            raise
+        run_blocking(held.aclose())
         yield from ending
 
     async def astream(

@@ -67,7 +67,7 @@ def binding(first: Note, last: Claim | None) -> str | None:
     """A standing answer as JSON, if no other may replace it.
 
     Another's question may raise on an answer, and must then be open to a better one. So that answer binds only
-    if its caller died.
+    if its caller died, or stopped the run.
     """
     has_died = handed_on(last).get("has_died")
     return cast(str | None, first.get("decisions", first.get("given") if has_died else None))

@@ -24,7 +24,7 @@ from planloom.tasks.values import digest
 
 PULSE_SECONDS = 2.0
 LEASE_SECONDS = 20.0
-_RELEASED = "released"
+_RELEASED, _STOPPED = "released", "stopped"
 _held_here: set[str] = set()
 
 
@@ -37,7 +37,12 @@ class Watch:
 
     def is_free(self, claim: Claim | None) -> bool:
         """Whether the holder is gone. False means "look again"; a holder that proves to be alive raises."""
-        if claim is None or claim.holder is None or was_released(claim) or _has_ended(claim.holder):
+        if (
+            claim is None
+            or claim.holder is None
+            or claim.pulse in (_RELEASED, _STOPPED)
+            or _has_ended(claim.holder)
+        ):
             return True
         if self._seen is None or self._seen.number != claim.number:
             self._seen, self._since = claim, time.monotonic()
@@ -52,7 +57,7 @@ class Watch:
 
 
 def was_released(claim: Claim) -> bool:
-    """Whether its holder lived to see the run end, pause or raise."""
+    """Whether its holder saw the run end, pause or raise. One that died or stopped it from outside did not."""
     return claim.pulse == _RELEASED
 
 
@@ -72,11 +77,16 @@ async def lease(claims: Claims, last: Claim | None, notes: dict[str, Any]) -> As
             yield False
             return
         pulsing = _pulsing_in_a_task if claims.thread.driver.is_async else _pulsing_in_a_thread
+        ending = _RELEASED
         try:
             async with pulsing(claims, number):
                 yield True
+        except BaseException as error:
+            if not isinstance(error, Exception):  # A cancellation, Ctrl-C or a closed stream.
+                ending = _STOPPED
+            raise
         finally:
-            await _report(claims, number, _RELEASED)
+            await _report(claims, number, ending)
     finally:
         _held_here.discard(token)
 

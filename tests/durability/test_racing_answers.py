@@ -536,3 +536,46 @@ def test_a_request_that_langgraph_refuses_does_not_free_a_running_callers_claim(
         finally:
             bank.may_end.set()
     assert (winner.result()["status"], bank.paid) == ("completed", [9])
+
+
+@pytest.mark.parametrize("in_owner", [False, True])
+def test_an_answer_to_a_tools_own_question_stands_if_its_run_is_cancelled(in_owner):
+    heard, has_heard = [], asyncio.Event()
+
+    async def pay(amount: int):
+        """Pay."""
+        heard.append(interrupt("Sure?"))
+        if not has_heard.is_set():
+            has_heard.set()
+            await asyncio.sleep(WAIT)
+
+    helper = create_agent(ScriptedModel([tool_call("pay", amount=9), "Paid."]), [pay])
+    agent = create_plan_agent(None, [pay], agents={"helper": helper}, checkpointer=InMemorySaver())
+    job = given({"id": "p", "subject": "Pay", "owner": "helper"}) if in_owner else PAY
+
+    async def cancel_and_go_on():
+        [pause] = (await agent.ainvoke(job, THREAD))["__interrupt__"]
+        winner = asyncio.create_task(agent.ainvoke(Command(resume={pause.id: "yes"}), THREAD))
+        await asyncio.wait_for(has_heard.wait(), WAIT)
+        winner.cancel()
+        await asyncio.wait([winner])
+        with pytest.raises(InputError, match="answered already"):
+            await agent.ainvoke(Command(resume={pause.id: "no"}), THREAD)
+        return await agent.ainvoke(None, THREAD)
+
+    assert (asyncio.run(cancel_and_go_on())["status"], heard) == ("completed", ["yes", "yes"])
+
+
+def test_and_if_its_stream_is_closed_before_the_tool_hears_it():
+    def choose():
+        """Ask."""
+        return interrupt("Which?")
+
+    agent = create_plan_agent(None, [choose], checkpointer=InMemorySaver())
+    [pause] = agent.invoke(given(call("c", "choose")), THREAD)["__interrupt__"]
+    stream = agent.stream(Command(resume={pause.id: "red"}), THREAD, stream_mode="values")
+    next(stream)
+    stream.close()
+    with pytest.raises(InputError, match="answered already"):
+        agent.invoke(Command(resume={pause.id: "blue"}), THREAD)
+    assert results(agent.invoke(None, THREAD)) == {"c": "red"}
