@@ -6,7 +6,7 @@ the claim beside the answer, and whoever comes to the thread next saves it if ne
 
 import base64
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -24,12 +24,17 @@ Note = dict[str, Any]
 _EDIT, _UNSAVED = "edit", "unsaved_edit"
 
 
+def notes_in(holder: Mapping[str, Any]) -> dict[str, Note]:
+    """By request, a claim's notes that may hold an edit. An answer that came second can bring one of its own."""
+    return {**holder["answers"], **holder.get("repeats", {})}
+
+
 async def save_lost_edit(arrival: Arrival, last: Claim | None, *, unless: Any = None) -> Note | None:
     """Save the edit that the last answer's run broke off without, and give its note.
 
     `unless` is an update that the caller is about to make, and may be that very edit.
     """
-    notes: Iterable[Note] = last.holder["answers"].values() if last and last.holder else ()
+    notes = notes_in(last.holder).values() if last and last.holder else ()
     if (note := next((one for one in notes if _UNSAVED in one), None)) is None:
         return None
     step = await OpenStep.latest(arrival)
@@ -49,6 +54,11 @@ class AnswerEdit:
         self._digest = _digest_of(self._lasting)
         self._is_repeat = False
 
+    @property
+    def is_new(self) -> bool:
+        """Whether there is an edit to save that no earlier answer is known to have made."""
+        return bool(self._lasting) and not self._is_repeat
+
     def compare_with(self, earlier: Note) -> None:
         is_same = self._digest is not None and self._digest == earlier.get(_EDIT)
         self._is_repeat |= is_same and not _is_lost(earlier, self._step)
@@ -61,7 +71,7 @@ class AnswerEdit:
         for key, first in standing.items():
             if _EDIT in first:
                 notes[key][_EDIT] = first[_EDIT]
-        if not self._lasting or self._is_repeat:  # Made again, it would plan anew the tasks that it added.
+        if not self.is_new:  # Made again, it would plan anew the tasks that it added.
             return self._passing or None
         stored = await self._checked()
         for note in notes.values():

@@ -17,7 +17,7 @@ from planloom.adapter.wrappers import may_start_afresh
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.saved import saved_in_this_batch
 from planloom.execution.usable_answers import why_answer_is_unusable
-from planloom.graphs.answer_edits import AnswerEdit, Note
+from planloom.graphs.answer_edits import AnswerEdit, Note, notes_in
 from planloom.graphs.answer_notes import (
     Askers,
     askers_in,
@@ -71,7 +71,7 @@ class Delivery:
         self._is_at_approval = "approval" in snapshot.next
         turn = self._session.turn
         self._turn_number = turn.number + bool(turn.incoming or START in snapshot.next)
-        self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}}
+        self.notes: dict[str, Any] = {"waiting": list(self._waiting), "answers": {}, "repeats": {}}
         """What later callers need to know of this one."""
         self._edit = AnswerEdit(arrival.given, step, settings.app)
 
@@ -111,7 +111,7 @@ class Delivery:
             self.notes["answers"][key]["askers"] = note.get("askers", {})
             if is_used(note, askers):  # LangGraph would give it to the task's next question too.
                 answers.pop(key, None)
-        update = await self._edit.settle(standing, self.notes["answers"])
+        update = await self._edit.settle(standing, notes_in(self.notes))
         command = dataclasses.replace(given or Command(), update=update)
         if not is_in_reach:
             answers = {}
@@ -198,6 +198,7 @@ class Delivery:
             if not self._is_latest:
                 raise InputError(approvals.ANSWERED_AT_THIS_CHECKPOINT)
             self._take_as_repeat(answers[key], earlier["answers"][key])
+            await self._note_repeat(key)
             if self._snapshot.tasks and not self._waiting and earlier.get("turn") != self._turn_number:
                 raise InputError(
                     "This answer was used in an earlier turn, so this call did nothing. A later turn has not "
@@ -230,6 +231,16 @@ class Delivery:
         if not means(answer, first):
             raise InputError(_OTHER_ANSWER_WON)
         self._edit.compare_with(first)
+
+    async def _note_repeat(self, key: str) -> None:
+        """Several callers may give a request the same answer, each with an edit of their own."""
+        if not self._edit.is_new:
+            return
+        self.notes["repeats"][key] = {}
+        claims = Claims(self._arrival.checkpoints)
+        for number in range(self._last.number if self._last else 0, 0, -1):
+            if (claim := await claims.get(number)) and claim.holder:
+                self._edit.compare_with(notes_in(claim.holder).get(key, {}))
 
     async def _answered(self, key: str | None) -> dict[str, Any] | None:
         """The notes of the last caller who answered this request, or any request."""

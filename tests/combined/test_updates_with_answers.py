@@ -167,3 +167,25 @@ def test_a_second_overwrite_in_one_batch_is_refused(run):
     with pytest.raises(InputError, match="only one Overwrite"):
         run(agent, Command(resume="yes", update={"ledger": Overwrite([2])}))
     assert run.resume(agent, "yes")["ledger"] == [1]
+
+
+@pytest.mark.parametrize("asks", ["echo", "confirm"])
+@pytest.mark.parametrize("breaks", [False, True])
+def test_two_who_answer_alike_each_make_their_update_once(run, asks, breaks):
+    _, agent, answers = paused(run, call("g", asks))
+    first, second = (Command(resume=answers, update={"ledger": [entry]}) for entry in (1, 2))
+    if breaks:
+        break_off(run, agent, first, "ledger")
+    else:
+        run(agent, first)
+    assert [run(agent, answer)["ledger"] for answer in (second, second, first)] == [[1, 2]] * 3
+
+
+@pytest.mark.parametrize("is_sent_again", [False, True])
+def test_a_repeated_answers_own_update_outlives_the_failure_of_its_save(run, is_sent_again):
+    _, agent, answers = paused(run, call("g", "echo"))
+    run(agent, Command(resume=answers))
+    late = Command(resume=answers, update={"ledger": [2]})
+    break_off(run, agent, late, "ledger")
+    assert run(agent, late if is_sent_again else None)["ledger"] == [2]
+    assert run(agent, late)["ledger"] == [2]
