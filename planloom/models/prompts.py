@@ -168,6 +168,13 @@ def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) 
     return section("The conversation so far", "\n".join(filter(None, [earlier, whole])))
 
 
+def answers_a_question(messages: Sequence[AnyMessage]) -> bool:
+    """Whether the last request directly follows a question to the user."""
+    before = reversed(messages[: max(_last_request(messages), 0)])
+    last = next((message for message in before if not isinstance(message, SystemMessage)), None)
+    return last is not None and _is_question(last, is_latest=True)
+
+
 def _spoken(message: AnyMessage) -> tuple[str, str]:
     return _SPEAKERS.get(type(message), message.type), str(message.text)
 

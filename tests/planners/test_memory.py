@@ -283,6 +283,17 @@ def test_what_leans_on_the_conversation_is_not_kept(run):
     assert [answer(agent.ask(request)) for request in ("Add 7 and 8", "Weather in Oslo")] == ["15", "sunny"]
 
 
+def test_the_answer_to_a_question_is_neither_kept_nor_matched(run):
+    agent = Agent(run, checkpointer=InMemorySaver())
+    agent.teach("Send Ann a note", question="What shall it say?")
+    agent.teach(*PARIS)
+    assert not agent.kept
+    agent.teach(*PARIS)
+    agent.teach("Send Bob a note", question="What shall it say?")
+    assert (len(agent.kept), answer(agent.ask("Weather in Oslo")), agent.spy.calls) == (1, MISS, [])
+    assert answer(agent.ask("Weather in Oslo")) == "sunny"
+
+
 def test_a_plan_that_needed_repair_is_not_kept_and_one_that_fails_is_dropped(run):
     agent = Agent(run)
     assert agent.teach("Divide 1 by 0", call("t1", "divide", a=1, b=0))["revisions"] == 1

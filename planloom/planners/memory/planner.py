@@ -90,7 +90,11 @@ class PlanMemory(DrivenPlanner):
         if session.settings.like_create_agent and session.settings.middleware.has_model_hooks:
             log.info("Plan memory is off: a reused plan would pass by the hooks around the planning call.")
             shelf = None
-        is_plain = len(goal) <= _MAX_REQUEST and not prompts.attachments(state.get("messages", []))
+        messages = state.get("messages", [])
+        if shelf and prompts.answers_a_question(messages):
+            log.info("No plan is reused or remembered: the request answers a question, so it is only a part.")
+            shelf = None
+        is_plain = len(goal) <= _MAX_REQUEST and not prompts.attachments(messages)
         if shelf and is_plain:
             for item in await shelf.read():
                 if plan := _recall(session, item.value, goal, tools):
