@@ -294,6 +294,18 @@ def test_the_answer_to_a_question_is_neither_kept_nor_matched(run):
     assert answer(agent.ask("Weather in Oslo")) == "sunny"
 
 
+def test_a_request_in_a_conversation_must_say_what_to_do_and_not_only_to_what(run):
+    def cancel_order(order: str) -> str:
+        return "cancelled"
+
+    agent = Agent(run, functions=[cancel_order], checkpointer=InMemorySaver())
+    agent.teach("I have things to cancel", answer="Go ahead.")
+    agent.teach("Order A7", call("t1", "cancel_order", order="A7"))
+    assert not agent.kept
+    agent.teach("Cancel order A8", call("t2", "cancel_order", order="A8"))
+    assert answer(agent.ask("Cancel order B9")) == "cancelled"
+
+
 def test_a_plan_that_needed_repair_is_not_kept_and_one_that_fails_is_dropped(run):
     agent = Agent(run)
     assert agent.teach("Divide 1 by 0", call("t1", "divide", a=1, b=0))["revisions"] == 1

@@ -39,7 +39,7 @@ _FUNCTIONS = re.compile(
 )
 _LEANS_BACK = re.compile(
     r"^\W*(?:and|now|also|then|but|ok|okay|yes|no|what about|how about)\b"
-    r"|\b(?:it|that|this|them|those|these|he|she|him|her|they|there|same|again|too|instead|previous|last)\b"
+    r"|\b(?:it|that|this|them|those|these|he|she|him|her|they|there|same|again|too|as well|instead|previous|last)\b"
     r"|[呢再也那这它他她]|同样|刚才|上面",
     re.IGNORECASE,
 )
@@ -61,9 +61,11 @@ def is_arithmetic(text: str) -> bool:
 
 def stands_alone(request: str, tool_names: list[str]) -> bool:
     """Whether a request in mid-conversation says by itself what to do, unlike "and in Lyon?"."""
-    said = set(language.words(request)) - PLAIN
+    said = set(language.words(request))
 
     def is_named(tool: str) -> bool:
-        return not said.isdisjoint(language.words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", tool)))
+        """One word of the name is too little: "order A7" fits `cancel_order` and `track_order` alike."""
+        name = set(language.words(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", tool))) - {"get", "fetch"}
+        return bool(name - PLAIN) and name <= said
 
     return bool(tool_names) and not _LEANS_BACK.search(request) and all(map(is_named, tool_names))
