@@ -306,6 +306,25 @@ def test_a_request_in_a_conversation_must_say_what_to_do_and_not_only_to_what(ru
     assert answer(agent.ask("Cancel order B9")) == "cancelled"
 
 
+@pytest.mark.parametrize(
+    "taught",
+    [
+        plan(call("a", "echo", value="USD"), call("b", "pay", to="Ann")),
+        '```python\necho("USD")\nanswer(pay("Ann"))\n```',
+    ],
+)
+def test_a_value_that_a_call_leaves_to_its_default_stays_fixed(run, taught):
+    def pay(to: str, currency: str = "USD") -> str:
+        return "paid"
+
+    agent = Agent(run, functions=[echo, pay])
+    agent.plans.append(taught)
+    agent.ask("Check my USD and pay Ann")
+    assert (answer(agent.ask("Check my EUR and pay Bob")), agent.spy.calls) == (MISS, [])
+    agent.ask("Check my USD and pay Bob")
+    assert agent.spy.calls[-1][1]["to"] == "Bob"
+
+
 def test_a_plan_that_needed_repair_is_not_kept_and_one_that_fails_is_dropped(run):
     agent = Agent(run)
     assert agent.teach("Divide 1 by 0", call("t1", "divide", a=1, b=0))["revisions"] == 1

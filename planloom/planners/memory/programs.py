@@ -316,7 +316,10 @@ class ProgramRewriter(Rewriter):
     def _tool_call(self, node: ast.Call, tool: PreparedTool) -> ast.expr:
         known = tool.arguments.schema.get("properties", {})
 
+        given: set[str] = set()
+
         def argument(key: str, value: ast.expr) -> Any:
+            given.add(key)
             if key not in known:
                 self._stays(key)
             is_code = key not in known or key in ("query", "statement") or vocabulary.is_action(key)
@@ -328,7 +331,9 @@ class ProgramRewriter(Rewriter):
             ast.keyword(item.arg, argument(tool.keywords.get(item.arg or "", item.arg or ""), item.value))
             for item in node.keywords
         ]
-        return ast.Call(node.func, list(map(argument, names, node.args)), keywords)
+        args = list(map(argument, names, node.args))
+        self._keep_defaults(known, given)
+        return ast.Call(node.func, args, keywords)
 
     def _wording(self, text: str) -> str:
         """Words for a person or a model. Each must be the request's own, a plain one, or one of the tools'."""

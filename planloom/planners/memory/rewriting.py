@@ -94,6 +94,7 @@ class Rewriter:
                 key: self._value(key, item, known.get(key)) for key, item in task["args"].items()
             }
             self._stays(" ".join(task["args"].keys() - known.keys()))
+            self._keep_defaults(known, task["args"])
             self._options = set()
         if "for_each" in task:
             written["for_each"] = self._value("for_each", task["for_each"])
@@ -106,6 +107,14 @@ class Rewriter:
         if isinstance(task.get("subtasks"), list):
             written["subtasks"] = [self.task(subtask) for subtask in task["subtasks"]]
         return written
+
+    def _keep_defaults(self, known: Mapping[str, Any], given: Container[str]) -> None:
+        """An argument may be left out because the request's value is its default, which no slot can change."""
+        for key, schema in known.items():
+            if key not in given and isinstance(schema, dict):
+                for default in leaves(schema.get("default")):
+                    if not isinstance(default, bool | None):
+                        self._stays(str(default))
 
     def _in_prompt(self, write: Callable[[Any], Any], literal: Any) -> Any:
         """Telling a model a number does not make it a slot: the steps around the prompt may be laid out for it."""
