@@ -325,6 +325,15 @@ def test_a_value_that_a_call_leaves_to_its_default_stays_fixed(run, taught):
     assert agent.spy.calls[-1][1]["to"] == "Bob"
 
 
+def test_a_count_of_one_stays_fixed_where_the_plan_takes_one_item(run):
+    def oldest(limit: int) -> list:
+        return ["Ann", "Bob", "Eve"][:limit]
+
+    agent = Agent(run, functions=[oldest, send])
+    agent.teach("Write to the top 1", call("a", "oldest", limit=1), call("b", "send", to="${a[0]}"))
+    assert (answer(agent.ask("Write to the top 3")), agent.spy.calls) == (MISS, [])
+
+
 def test_a_plan_that_needed_repair_is_not_kept_and_one_that_fails_is_dropped(run):
     agent = Agent(run)
     assert agent.teach("Divide 1 by 0", call("t1", "divide", a=1, b=0))["revisions"] == 1

@@ -183,7 +183,9 @@ class Rewriter:
 
     def _reference(self, text: str) -> str:
         for part in (part for found in references.find(text) for part in found.path):
-            if part not in (0, -1):
+            if part in (0, -1):  # Taking one item is right for "the top 1", and for no other count.
+                self._stays("1")
+            else:
                 self._stays(str(part))
                 if not self._is_field(str(part)):
                     self._doubt(text)
