@@ -36,11 +36,13 @@ _TALKS = re.compile(
     re.IGNORECASE,
 )
 _CANCELS = re.compile(
-    r"(?:no\W+)?(?:no|nope|no thanks|cancel(?: it| that)?|stop|quit|abort|never ?mind|forget (?:it|that))"
+    r"(?:no\W+)?(?:no|nope|nah|no thanks|cancel(?: it| that)?|stop|quit|abort|never ?mind|forget (?:it|that))"
     r"|取消|算了吧?|不用了?|不要了?|不",
     re.IGNORECASE,
 )
-_AGREES = re.compile(r"y|yes|yes please|ok|okay|sure|是的?|对|好的?|可以", re.IGNORECASE)
+_AGREES = re.compile(
+    r"y|yes|yes please|yeah|yep|yup|ok|okay|sure|correct|right|是的?|对|好的?|可以", re.IGNORECASE
+)
 _NUMBER = re.compile(
     r"[-+]?(?:(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
 )

@@ -233,6 +233,21 @@ def test_prose_is_confirmed_before_it_fills_a_slot(run, last, sent):
     assert [args["body"] for _, args in spy.calls] == sent
 
 
+@pytest.mark.parametrize(
+    ("replies", "cities"),
+    [
+        (["yep"], ["Portland, Oregon"]),
+        (["nah"], []),
+        (["wrong"], []),
+        (["n", "no"], []),
+        (["Oslo", "yes"], ["Oslo"]),
+    ],
+)
+def test_the_reply_to_a_confirmation_is_not_taken_for_the_value(run, replies, cities):
+    _, spy = converse(run, "weather", "Portland, Oregon", *replies)
+    assert [args["city"] for _, args in spy.calls] == cities
+
+
 def test_a_callers_input_fills_a_slot_and_is_checked(run):
     agent, spy = build()
     run(agent, {"messages": "order pizza", "inputs": {"size": "large"}})

@@ -43,8 +43,9 @@ class Question:
         slot, text = self.slot, language.without_stop(reply)
         if self.offered and language.agrees(reply):
             return self._filled(self.offered)
+        # After "yes or no", a bare word such as "wrong" is more likely a verdict than a name.
         is_plain = language.unquoted(text) or (
-            slot.type == "text" and language.is_bare_value(without_abbreviations(text))
+            slot.type == "text" and not self.offered and language.is_bare_value(without_abbreviations(text))
         )
         if (is_plain or not slot.is_open) and (value := slot.read(text)) is not None:
             is_no = isinstance(value, str) and not slot.choices and language.cancels(reply)
