@@ -308,6 +308,20 @@ def test_a_slot_that_the_model_leaves_out_is_asked_for(run):
     assert spy.calls == [("order", {"size": "large", "count": 2})]
 
 
+def test_a_new_request_for_the_same_template_takes_no_value_of_the_one_that_was_asked_about(run):
+    slots = {"to": "text", "count": "integer", "body": {"default": "hello"}}
+    source = 'answer([send(inputs["to"], inputs["body"]) for _ in range(inputs["count"])])'
+    model = ScriptedModel(
+        [
+            {"template": "ping", "slots": {"to": "Ann", "body": "rent is due"}},
+            {"template": "ping", "slots": {"to": "Bob", "count": 1}},
+        ]
+    )
+    planner = TemplatePlanner(Template("ping", slots=slots, program=source), model)
+    _, spy = converse(run, "Ping Ann that rent is due", "Leave her. Ping Bob once", planner=planner)
+    assert spy.calls == [("send", {"to": "Bob", "body": "hello"})]
+
+
 @pytest.mark.parametrize(("limit", "reason"), [(None, "invalid_plan"), (1, "max_model_calls")])
 def test_a_model_that_cannot_choose_ends_the_run(run, limit, reason):
     model = ScriptedModel(lambda _: {"template": "wether"})

@@ -76,6 +76,12 @@ class Question:
             )
         return None
 
+    def is_answered_by(self, chosen: Intent) -> bool:
+        """Whether a model's choice goes on with this request. One that changes a known value may be another."""
+        return chosen.template is self.intent.template and all(
+            chosen.values.get(name, value) == value for name, value in self.intent.values.items()
+        )
+
     def _filled(self, value: Value) -> Intent:
         return Intent(
             self.intent.template, self.intent.values | {self.slot.name: value}, self.intent.language

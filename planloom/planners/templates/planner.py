@@ -98,7 +98,7 @@ async def from_templates(
         found = question.answer(goal)
     if found is None and model is not None and offered:
         found = await choose(session, model, goal, offered)
-        if question and found and found.template is question.intent.template:
+        if question and found and question.is_answered_by(found):
             found.values = question.intent.values | found.values
     if found is None and question and question.intent.template.name not in offered:
         found = question.clarify(goal)
