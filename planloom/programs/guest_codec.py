@@ -161,7 +161,7 @@ def decode_object(kind: str, inner: Any) -> Any:
         "datetime": lambda: datetime.datetime.fromisoformat(inner),
         "time": lambda: datetime.time.fromisoformat(inner),
         "timedelta": lambda: datetime.timedelta(*inner),
-        "timezone": lambda: datetime.timezone(datetime.timedelta(seconds=inner)),
+        "timezone": lambda: datetime.timezone(datetime.timedelta(seconds=int(inner))),
         "bytes": lambda: bytes.fromhex(inner),
         "range": lambda: range(*inner),
         "pattern": lambda: re.compile(*inner),

@@ -227,6 +227,10 @@ write([re.compile(r".*ERROR.*$", re.M).findall(log), len(re.sub(r".*ERROR.*$", "
         "  try:\n   write(datetime.strptime(look(text), layout))\n   break\n"
         "  except ValueError as e:\n   print(layout)"
     ),
+    "a time zone in a variable": (
+        "from datetime import datetime, timedelta, timezone\nhere = timezone(timedelta(hours=-5))\n"
+        "write(datetime.fromisoformat(look('2024-03-05T10:00:00Z')).astimezone(here))"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
