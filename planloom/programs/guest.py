@@ -9,6 +9,20 @@ from typing import Any
 
 SHARED = "__shared"
 ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
+MICROSECONDS = {
+    "days": 86_400_000_000,
+    "seconds": 1_000_000,
+    "microseconds": 1,
+    "milliseconds": 1000,
+    "minutes": 60_000_000,
+    "hours": 3_600_000_000,
+    "weeks": 604_800_000_000,
+}
+"""In each of the units of `timedelta`, which are in the order of its parameters."""
+ISO_TIME = (
+    r"(\d{4})-?(\d\d)-?(\d\d)"
+    r"(?:[T ](\d\d)(?::?(\d\d)(?::?(\d\d)(?:[.,](\d+))?)?)?(?:(Z|[+-]\d\d)(?::?(\d\d))?)?)?"
+)
 # The sandbox cannot look a method up by its name.
 METHODS: dict[str, Any] = {
     "search": lambda owner, *args, **named: owner.search(*args, **named),
@@ -36,6 +50,8 @@ space: dict[str, Any] = {
     "__loads": lambda text: loads(text),
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
+    "__fromiso": lambda kind, text: from_iso(kind, text),
+    "__timedelta": lambda kind, *args, **named: timedelta(kind, args, named),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
     "__print": lambda *values, **_: printed.append([encoded(value) for value in values]),
@@ -108,6 +124,39 @@ def strptime(kind: Any, text: str, layout: str) -> Any:
     if "%Y" in layout.replace("%%", "") and f"{found.year:04d}" not in text:
         raise ValueError(f"time data {text!r} does not match format {layout!r}")
     return found
+
+
+def from_iso(kind: Any, text: str) -> Any:
+    """The sandbox refuses `20240305`, `T10`, `+02` and seven decimals, which a handler would take for bad data."""
+    try:
+        return kind.fromisoformat(text)
+    except ValueError:
+        if not (found := re.fullmatch(ISO_TIME, text)):
+            raise
+        year, month, day, hour, minute, second, fraction, zone, zone_minutes = [
+            part or "00" for part in found.groups()
+        ]
+        full = f"{year}-{month}-{day}"
+        if found[4]:
+            full += f"T{hour}:{minute}:{second}.{fraction[:6]}"
+        if found[8]:
+            full += zone if zone == "Z" else f"{zone}:{zone_minutes}"
+        try:
+            return kind.fromisoformat(full)
+        except ValueError:
+            pass
+        raise
+
+
+def timedelta(kind: Any, args: Any, named: dict[str, Any]) -> Any:
+    """The sandbox's `timedelta` takes only whole numbers."""
+    amounts = [*zip(MICROSECONDS, args), *named.items()]  # noqa: B905
+    fits = all(unit in MICROSECONDS and isinstance(amount, (int, float)) for unit, amount in amounts)
+    if kind is not datetime.timedelta or not fits or all(isinstance(amount, int) for _, amount in amounts):
+        return kind(*args, **named)
+    whole = sum(int(amount) * MICROSECONDS[unit] for unit, amount in amounts)
+    rest = sum((amount - int(amount)) * MICROSECONDS[unit] for unit, amount in amounts)
+    return kind(microseconds=whole + round(rest))
 
 
 def encoded(value: Any) -> Any:

@@ -29,7 +29,7 @@ def adapted(program: list[ast.stmt], vocabulary: Vocabulary, earlier: Collection
     bound = {*earlier, *names.binds(*(node for node in program if not isinstance(node, ast.Import)))}
     functions = {found[0] for node in ast.walk(module) if (found := names.defined(node))}
     _keep_places(module)
-    _Adapter({*IN_SANDBOX} - vocabulary.callable - functions, bound).visit(module)
+    _Adapter({*IN_SANDBOX} - vocabulary.callable - functions, bound, vocabulary).visit(module)
     return module.body
 
 
@@ -51,8 +51,8 @@ def _keep_places(module: ast.Module) -> None:
 
 
 class _Adapter(ast.NodeTransformer):
-    def __init__(self, provided: Collection[str], bound: Collection[str]) -> None:
-        self._provided, self._bound = provided, bound
+    def __init__(self, provided: Collection[str], bound: Collection[str], vocabulary: Vocabulary) -> None:
+        self._provided, self._bound, self._vocabulary = provided, bound, vocabulary
 
     def visit_Import(self, node: ast.Import) -> Any:
         given = set(MODULES).difference(self._bound)
@@ -114,6 +114,10 @@ class _Adapter(ast.NodeTransformer):
             node.func = expression(node, "__regex")
         elif method(node) == "strptime":
             node.func, node.args = expression(node, "__strptime"), [self.visit(node.func).value, *node.args]
+        elif method(node) == "fromisoformat":
+            node.func, node.args = expression(node, "__fromiso"), [self.visit(node.func).value, *node.args]
+        elif "timedelta" in (called(node), method(node)) and not self._vocabulary.is_call(node):
+            node.func, node.args = expression(node, "__timedelta"), [node.func, *node.args]
         if called(node) in self._provided:
             node.func = expression(node, f"__{called(node)}")
         return self.generic_visit(node)

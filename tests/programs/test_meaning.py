@@ -231,6 +231,24 @@ write([re.compile(r".*ERROR.*$", re.M).findall(log), len(re.sub(r".*ERROR.*$", "
         "from datetime import datetime, timedelta, timezone\nhere = timezone(timedelta(hours=-5))\n"
         "write(datetime.fromisoformat(look('2024-03-05T10:00:00Z')).astimezone(here))"
     ),
+    "fractions of a time span": """
+from datetime import timedelta
+for amount in look([4, 0.5, 2.0, -1.25, 0.1, 1 / 3, 1234.5678, None]):
+    try:
+        write([str(timedelta(hours=amount)), str(datetime.timedelta(amount, 1.5, weeks=1))])
+    except TypeError:
+        write("no amount")
+""",
+    "the ways to write a time in ISO form": """
+from datetime import date, datetime
+for text in ("2024-03-05T10:00:00.1234567Z", "2024-03-05 10:00:00.5-02", "20240305T100000Z", "2024-03-05T10",
+             "20240305", "2024-03-05T10:30:00.123456789+05:30", "2024-03-05T25", "20241305", "1700000000", ""):
+    for kind in ("day", "moment"):
+        try:
+            write(date.fromisoformat(text) if kind == "day" else datetime.fromisoformat(text))
+        except ValueError:
+            write("no date")
+""",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
