@@ -35,6 +35,8 @@ METHODS: dict[str, Any] = {
 codec: dict[str, Any] = {}
 definitions: dict[str, Any] = {}
 printed: list[Any] = []
+caught: dict[str, None] = {}
+"""The errors that handlers took, and that the sandbox may be to blame for."""
 space: dict[str, Any] = {
     "json": json,
     "re": re,
@@ -52,6 +54,7 @@ space: dict[str, Any] = {
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__fromiso": lambda kind, text: from_iso(kind, text),
     "__timedelta": lambda kind, *args, **named: timedelta(kind, args, named),
+    "__note": lambda error: note(error),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
     "__print": lambda *values, **_: printed.append([encoded(value) for value in values]),
@@ -159,6 +162,11 @@ def timedelta(kind: Any, args: Any, named: dict[str, Any]) -> Any:
     return kind(microseconds=whole + round(rest))
 
 
+def note(error: BaseException) -> None:
+    if isinstance(error, (AttributeError, TypeError)):
+        caught[f"{type(error).__name__}: {error}"] = None
+
+
 def encoded(value: Any) -> Any:
     if not codec.get("texts"):
         try:
@@ -204,6 +212,8 @@ def collect(names: list[str]) -> str:
         bound = [name.partition(".")[2] for name in names if name.startswith(f"{group}.")]
         members = [*space.get(group, ()), *bound]
         found[group] = from_codec("encode")({name: space[name] for name in members if name in space}, {})
+    if caught:
+        found["__caught"] = list(caught)
     if printed:
         found["__printed"] = printed
     return json.dumps(found, ensure_ascii=False, separators=(",", ":"))

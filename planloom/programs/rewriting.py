@@ -135,6 +135,16 @@ def _as_lambda(node: ast.expr) -> ast.expr:
     return expression(node, "lambda __value: METHOD(__value)", METHOD=node)
 
 
+class _Handlers(ast.NodeTransformer):
+    """Each handler notes what it caught, as that may be no fault of the data but something the sandbox lacks."""
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
+        self.generic_visit(node)
+        node.type, node.name = node.type or expression(node, "BaseException"), node.name or "__caught"
+        node.body[:0] = snippet(node, "__note(NAME)", NAME=node.name)
+        return node
+
+
 class _Generators(ast.NodeTransformer):
     """The sandbox makes a list of a generator, which would evaluate items that CPython never gets to."""
 
@@ -167,6 +177,8 @@ def to_code(statements: Sequence[ast.stmt]) -> str:
     module = ast.Module(list(statements), [])
     if any(isinstance(node, ast.GeneratorExp) or called(node) == "next" for node in ast.walk(module)):
         module = _Generators().visit(copy.deepcopy(module))
+    if any(isinstance(node, ast.ExceptHandler) for node in ast.walk(module)):
+        module = _Handlers().visit(copy.deepcopy(module))
     code = ast.unparse(module)
     written = [node for node in ast.walk(module) if isinstance(node, ast.stmt)]
     if len({node.lineno for node in written}) == 1:

@@ -140,6 +140,33 @@ def test_code_that_bypassed_the_compiler_reaches_no_file_environment_or_tool(tmp
     assert (path.read_text(), bench.seen.writes) == ("kept", [])
 
 
+@pytest.mark.parametrize(
+    "lacking",
+    [
+        "datetime.date(2024, 3, 1).isocalendar()",
+        "datetime.UTC",
+        "datetime.datetime.utcfromtimestamp(0)",
+        "datetime.timedelta(1) * 1.5",
+        "re.sub('a', lambda found: 'b', 'a')",
+    ],
+)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "try:\n write({})\nexcept Exception:\n write(0)",
+        "try:\n x = {}\nexcept:\n x = 0\nwrite(x)",
+        "def f():\n try:\n  return {}\n except (AttributeError, TypeError) as e:\n  return 0\nwrite(f())",
+        "def f():\n try:\n  return {}\n except Exception:\n  raise ValueError('bad')\n"
+        "try:\n write(f())\nexcept ValueError:\n write(0)",
+    ],
+)
+def test_no_handler_takes_what_the_sandbox_lacks_for_bad_data(source, lacking):
+    bench = Bench()
+    out = bench.agent.invoke(program(source.format(lacking)))
+    assert "the sandbox lacks this" in errors(out)[0]
+    assert out["status"] != "completed" and not bench.seen.writes
+
+
 def test_the_time_limit_names_the_loop_inside_a_longer_statement(monkeypatch):
     monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.2)
     source = "try:\n    n = 0\n    while True:\n        n += 1\nexcept Exception:\n    pass"

@@ -249,6 +249,22 @@ for text in ("2024-03-05T10:00:00.1234567Z", "2024-03-05 10:00:00.5-02", "202403
         except ValueError:
             write("no date")
 """,
+    "values of the wrong type": """
+def cleaned(value):
+    try:
+        return value.strip()
+    except AttributeError:
+        try:
+            return value + 1
+        except:
+            return None
+for value in look([" a", 1, None, {}]):
+    write(cleaned(value))
+    try:
+        write(value.get("a"))
+    except AttributeError as e:
+        write(str(e))
+""",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 

@@ -1,0 +1,27 @@
+"""Tells an error that only the sandbox raises from one that CPython would raise too."""
+
+import datetime
+import json
+import math
+import re
+
+_TYPES = (str, bytes, int, float, list, tuple, dict, set, frozenset, range)
+_OF_DATES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone)
+_OWNERS = {owner.__name__: owner for owner in (*_TYPES, *_OF_DATES, re.Pattern, re.Match, json, re, math)}
+_NO_ATTRIBUTE = re.compile(
+    r"AttributeError: (\w*)[ \w]*'(?:\w+\.)?(\w+)'(?: object)? has no attribute '(\w+)'"
+)
+_UNSUPPORTED = re.compile(
+    r"TypeError: (?:.* is not yet supported"
+    r"|unsupported operand type\(s\) for [*/]=?: "
+    r"(?:'datetime.timedelta' and 'float'|'float' and 'datetime.timedelta'))"
+)
+
+
+def is_gap(error: str) -> bool:
+    """Whether the error, as `Type: message`, comes from a part of Python that the sandbox lacks."""
+    if not (found := _NO_ATTRIBUTE.match(error)):
+        return bool(_UNSUPPORTED.match(error))
+    kind, name, attribute = found.groups()
+    owner = datetime if (kind, name) == ("module", "datetime") else _OWNERS.get(name)
+    return owner is not None and hasattr(owner, attribute)
