@@ -252,16 +252,25 @@ def _job(
     redone: str | None = None,
     rejects: bool = False,
 ) -> Job:
-    """Build a saved run's agent again."""
+    """Build a saved run's agent again.
+
+    Saved flags do not show that the command line began the turn: it may only have answered one from Python.
+    """
     database, names = standing.database, {tool.name for tool in kit.tools}
-    if not database.is_own(standing.thread):
-        options = _for_new_turn(options, plans=False)  # No flag was saved, so PLANLOOM_MODEL counts.
-        # A model could revise the plan, and run the same tasks after all.
-        barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
-        due = _due([task for task in last["tasks"] if task["id"] not in barred], redone)
+    is_own = database.is_own(standing.thread)
+    if not is_own or _needs_a_model(last, _due(last["tasks"], redone), rejects=rejects):
+        options = _for_new_turn(options, plans=False)  # PLANLOOM_MODEL counts, unless a flag names another.
+    # A model could revise the plan, and run the same tasks after all.
+    barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
+    due = _due([task for task in last["tasks"] if task["id"] not in barred], redone)
+    _refuse_owners(due)
+    if not is_own:
         _require_tools(due, names)
-        if not options.model:
-            _refuse_if_a_model_is_needed(last, due, rejects=rejects)
+    if not options.model and _needs_a_model(last, due, rejects=rejects):
+        raise InputError(
+            "Python code began this run, which needs a model. Nothing was changed. Go on with it from that code, "
+            "or name a model with --model or PLANLOOM_MODEL."
+        )
     if last["status"] == "running":  # The run may have had guards that no saved flag names.
         begun = names & {mark.tool for mark in database.begun_once(standing.thread)}
         kit = replace(kit, at_most_once=kit.at_most_once | begun)
@@ -286,16 +295,13 @@ def _due(tasks: Sequence[Any], redone: str | None) -> list[Any]:
     ]
 
 
-def _refuse_if_a_model_is_needed(last: Run, due: Sequence[Any], *, rejects: bool) -> None:
+def _needs_a_model(last: Run, due: Sequence[Any], *, rejects: bool) -> bool:
     """A model's program may be only a stage, which with nobody to plan the next would pass for the whole job."""
     is_refused = rejects and all(map(actions_of, last["waiting_for"]))
     may_end_elsewhere = any(task.get("when") or task.get("block") for task in due)
     may_go_on = (last["status"] != "completed" or may_end_elsewhere) and not is_refused
-    if (last["programs"] and last["usage"]["model_calls"] and may_go_on) or any(map(_asks_a_model, due)):
-        raise InputError(
-            "Python code began this run, which needs a model. Nothing was changed. Go on with it from that code, "
-            "or name a model with --model or PLANLOOM_MODEL."
-        )
+    may_be_a_stage = bool(last["programs"] and last["usage"]["model_calls"] and may_go_on)
+    return may_be_a_stage or any(map(_asks_a_model, due))
 
 
 def _asks_a_model(task: Any) -> bool:
@@ -304,13 +310,17 @@ def _asks_a_model(task: Any) -> bool:
     return parts == "plan" or kind_of({**task, "for_each": None}) in ("ask", MODEL_STEP)
 
 
-def _require_tools(due: Sequence[Any], names: set[str]) -> None:
-    """Without its tools or owners, a run that Python code began would fail for good, or go another way."""
+def _refuse_owners(due: Sequence[Any]) -> None:
+    """The command line has no owners, so their tasks would fail for good."""
     if owners := named(due, "owner"):
         raise InputError(
             f"Python code began this run, which needs the owner {owners[0]!r}. Nothing was changed. Go on with it "
             "from that code."
         )
+
+
+def _require_tools(due: Sequence[Any], names: set[str]) -> None:
+    """Without its tools, a run that Python code began would fail for good, or go another way."""
     if missing := [name for name in named(due, "tool", "tools") if name not in names]:
         raise InputError(
             f"Python code began this run, which needs {', '.join(missing)}. Nothing was changed. Go on with it "

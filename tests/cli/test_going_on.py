@@ -110,7 +110,10 @@ def test_a_busy_thread_and_a_missing_one_are_told_apart(planloom, plan):
     assert "There is no run 'other'" in missing.err
 
 
-def test_a_run_from_python_is_not_resumed_without_its_owners(planloom):
+@pytest.mark.parametrize("has_saved_flags", [False, True])
+def test_a_run_from_python_is_not_resumed_without_its_owners(planloom, plan, has_saved_flags):
+    if has_saved_flags:
+        planloom(*plan(SEND), "--yes")
     with open_database(None, create=True) as database:
         agents = {"clerk": RunnableLambda(lambda _: "Filed.")}
         agent = create_plan_agent(None, agents=agents, checkpointer=database.checkpointer)
@@ -154,6 +157,26 @@ def test_a_run_from_python_is_not_resumed_without_its_model(planloom, calls, beg
     refused = planloom("resume", "job", "--tools", "tools.py", "--approve")
     assert (refused.code, "needs a model. Nothing was changed" in refused.err, calls()) == (2, True, [])
     assert planloom("resume", "job", "--tools", "tools.py", "--reject", "--json").json["status"] == "rejected"
+
+
+def test_nor_is_a_later_turn_of_a_thread_that_the_command_line_has_answered(planloom, calls, monkeypatch):
+    approve = ["resume", "job", "--tools", "tools.py", "--approve"]
+    pause_in_python({"tasks_context": {"program": "send('zero')"}})
+    assert planloom(*approve).code == 0
+    pause_in_python(*FIRST_STAGE)
+    refused = planloom(*approve)
+    assert (refused.code, "needs a model" in refused.err, calls()) == (2, True, ["sent zero"])
+    monkeypatch.setenv("PLANLOOM_MODEL", "m")
+    with OpenAIServer(["```python\nanswer(note('receipt'))\n```"]) as server:
+        assert planloom(*approve, "--base-url", server.url).code == 0
+    assert calls() == ["sent zero", "sent one", "receipt"]
+
+
+def test_nor_is_one_that_the_command_line_rejected_redone(planloom, calls):
+    pause_in_python(*FIRST_STAGE)
+    assert planloom("resume", "job", "--tools", "tools.py", "--reject").code == 1
+    refused = planloom("redo", "job", "send", "--yes")
+    assert (refused.code, "needs a model" in refused.err, calls()) == (2, True, [])
 
 
 def test_nor_is_it_redone_if_its_program_may_take_another_branch(planloom, calls):
