@@ -256,6 +256,36 @@ def test_a_callers_input_fills_a_slot_and_is_checked(run):
         run(agent, {"messages": "order pizza", "inputs": {"size": "big"}})
 
 
+@pytest.mark.parametrize(
+    ("replies", "later", "body"),
+    [
+        (["2"], {}, "Hej"),
+        (["lots", "2"], {}, "Hej"),
+        (["make it a pair"], {}, "Hej"),
+        (["2"], {"body": "Yo"}, "Yo"),
+    ],
+)
+def test_a_callers_inputs_last_through_the_questions_about_their_request(run, replies, later, body):
+    source = 'answer([send(inputs["to"], inputs["body"]) for _ in range(inputs["count"])])'
+    ping = Template(
+        "ping",
+        patterns="ping {to} [{count}]",
+        slots={"count": "integer"},
+        inputs={"body": "Hi"},
+        program=source,
+    )
+    model = ScriptedModel([{"template": "ping", "slots": {"to": "Ann", "count": 2}}])
+    agent, spy = build(TemplatePlanner(ping, model if replies == ["make it a pair"] else None))
+    run(agent, {"messages": "ping Ann", "inputs": {"to": "ann@example.com", "body": "Hej"}})
+    for reply in replies:
+        run(agent, {"messages": reply, "inputs": later})
+    run(agent, {"messages": "ping Bob 1"})
+    assert [tuple(args.values()) for _, args in spy.calls] == [
+        *[("ann@example.com", body)] * 2,
+        ("Bob", "Hi"),
+    ]
+
+
 @pytest.mark.parametrize(("slot", "n"), [("integer", 5), ("number", 2.5), ([5, 10], 5)])
 def test_a_program_is_given_no_text_for_a_number(run, slot, n):
     double = Template("double", patterns="double [{n}]", slots={"n": slot}, program="answer(inputs['n'] * 2)")

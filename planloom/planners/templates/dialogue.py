@@ -1,7 +1,7 @@
 """Asks for a missing slot, and reads the next message as the answer only if it is one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
@@ -31,6 +31,7 @@ class Question:
         note = {
             "template": intent.template.name,
             "values": intent.values,
+            "inputs": intent.inputs,
             "language": intent.language,
             "slot": self.slot.name,
             "offered": self.offered,
@@ -83,9 +84,7 @@ class Question:
         )
 
     def _filled(self, value: Value) -> Intent:
-        return Intent(
-            self.intent.template, self.intent.values | {self.slot.name: value}, self.intent.language
-        )
+        return replace(self.intent, values=self.intent.values | {self.slot.name: value})
 
     def _say(self, english: str, chinese: str) -> str:
         return chinese if self.intent.language == "zh" else english
@@ -107,4 +106,5 @@ def open_question(state: AgentState, templates: Mapping[str, Template]) -> Quest
     if template is None or note["slot"] not in template.slots:  # The templates have changed since.
         return None
     values = {name: value for name, value in note["values"].items() if name in template.slots}
-    return Question(Intent(template, values, note["language"]), template.slots[note["slot"]], note["offered"])
+    intent = Intent(template, values, note["language"], note.get("inputs", {}))
+    return Question(intent, template.slots[note["slot"]], note["offered"])

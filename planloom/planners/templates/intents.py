@@ -1,7 +1,7 @@
 """What a request asks of a template, and how a model is asked when no pattern tells."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -34,6 +34,8 @@ class Intent:
     template: Template
     values: dict[str, Value]
     language: Language
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """What the caller gave with the request. It lasts through the questions about that request."""
 
 
 async def choose(session: Session, model: Any, goal: str, templates: Mapping[str, Template]) -> Intent | None:

@@ -100,6 +100,7 @@ async def from_templates(
         found = await choose(session, model, goal, offered)
         if question and found and question.is_answered_by(found):
             found.values = question.intent.values | found.values
+            found.inputs = question.intent.inputs
     if found is None and question and question.intent.template.name not in offered:
         found = question.clarify(goal)
     return _plan_for(session, found, tools) if isinstance(found, Intent) else found
@@ -114,16 +115,17 @@ def _by_pattern(goal: str, templates: Mapping[str, Template]) -> Intent | None:
 
 
 def _plan_for(session: Session, intent: Intent, tools: Sequence[BaseTool]) -> Plan:
-    template, given = intent.template, session.state.get("inputs") or {}
+    intent.inputs = intent.inputs | (session.state.get("inputs") or {})
+    template, given = intent.template, intent.inputs
     is_program = template._plan.program is not None
-    intent.values |= {
+    known = intent.values | {
         name: _from_input(slot, given[name], is_program=is_program)
         for name, slot in template.slots.items()
         if name in given
     }
-    values = {name: intent.values.get(name, slot.default) for name, slot in template.slots.items()}
+    values = {name: known.get(name, slot.default) for name, slot in template.slots.items()}
     plan = template.plan(
-        {name: "" if value is None else value for name, value in values.items()}, intent.language
+        given | {name: "" if value is None else value for name, value in values.items()}, intent.language
     )
     try:  # Before any question, so that nobody answers one for a plan that cannot run.
         template._checked(plan, rules_for(session, tools))
