@@ -7,6 +7,7 @@ from langchain_core.tools import BaseTool
 from planloom.models.resolve import ModelLike
 from planloom.planners.base import DrivenPlanner
 from planloom.planners.llm import LLMPlanner, session_for
+from planloom.planners.templates.dialogue import ASKED, note_in
 from planloom.planners.templates.files import TemplateSource
 from planloom.planners.templates.planner import by_name, from_templates
 from planloom.plans.plan import Plan
@@ -32,5 +33,9 @@ class HybridPlanner(DrivenPlanner):
         session = session_for(driver, state)
         model = self.model or session.settings.models.get("planner")
         offered = {name: template for name, template in self.templates.items() if not template.patterns}
-        plan = await from_templates(session, goal, tools, self.templates, model, offered)
-        return plan or await self._fallback._plan(driver, goal, tools, state)
+        if plan := await from_templates(session, goal, tools, self.templates, model, offered):
+            return plan
+        plan = await self._fallback._plan(driver, goal, tools, state)
+        if note_in(state):  # The model may ask a question of its own in the template's words.
+            plan.metadata = plan.metadata | {ASKED: None}
+        return plan

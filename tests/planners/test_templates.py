@@ -399,6 +399,13 @@ def test_a_question_is_over_once_another_request_has_begun(run, reply):
     assert (answer(run(agent, {"messages": reply})), spy.names) == ("The order was placed.", ["order"])
 
 
+def test_the_answer_to_a_models_question_does_not_go_to_a_template_that_asked_the_same(run):
+    model = ScriptedModel(["QUESTION: Which city?", "ANSWER: There are no hotels in Oslo."])
+    requests = ("weather", "Leave that, I need a hotel", "Oslo")
+    (*_, last), spy = converse(run, *requests, planner=HybridPlanner(ALL), model=model)
+    assert (answer(last), spy.calls) == ("There are no hotels in Oslo.", [])
+
+
 def test_hybrid_offers_the_model_the_templates_that_have_no_pattern(run):
     hello = Template("hello", description="Greet someone", slots=["name"], answer="Hello, ${inputs.name}!")
     model = ScriptedModel([{"template": "hello", "slots": {"name": "Bo"}}])
