@@ -10,6 +10,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
+from pydantic import BaseModel
 
 from planloom import ConfigurationError, create_plan_agent
 from planloom.planners.hybrid import HybridPlanner
@@ -323,6 +324,22 @@ def test_a_value_that_a_call_leaves_to_its_default_stays_fixed(run, taught):
     assert (answer(agent.ask("Check my EUR and pay Bob")), agent.spy.calls) == (MISS, [])
     agent.ask("Check my USD and pay Bob")
     assert agent.spy.calls[-1][1]["to"] == "Bob"
+
+
+def test_so_does_one_that_a_field_of_an_argument_is_left_to(run):
+    class Payment(BaseModel):
+        to: str
+        currency: str = "USD"
+
+    def pay(payment: Payment) -> str:
+        return "paid"
+
+    agent = Agent(run, functions=[echo, pay])
+    agent.teach(
+        "Check my USD and pay Ann", call("a", "echo", value="USD"), call("b", "pay", payment={"to": "Ann"})
+    )
+    assert (answer(agent.ask("Check my EUR and pay Bob")), agent.spy.calls) == (MISS, [])
+    assert answer(agent.ask("Check my USD and pay Bob")) != MISS
 
 
 def test_a_count_of_one_stays_fixed_where_the_plan_takes_one_item(run):

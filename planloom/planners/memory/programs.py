@@ -332,7 +332,7 @@ class ProgramRewriter(Rewriter):
             for item in node.keywords
         ]
         args = list(map(argument, names, node.args))
-        self._keep_defaults(known, given)
+        self._keep_defaults(tool.arguments.schema, given)
         return ast.Call(node.func, args, keywords)
 
     def _wording(self, text: str) -> str:

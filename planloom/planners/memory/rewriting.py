@@ -94,7 +94,7 @@ class Rewriter:
                 key: self._value(key, item, known.get(key)) for key, item in task["args"].items()
             }
             self._stays(" ".join(task["args"].keys() - known.keys()))
-            self._keep_defaults(known, task["args"])
+            self._keep_defaults(schema, task["args"])
             self._options = set()
         if "for_each" in task:
             written["for_each"] = self._value("for_each", task["for_each"])
@@ -108,13 +108,11 @@ class Rewriter:
             written["subtasks"] = [self.task(subtask) for subtask in task["subtasks"]]
         return written
 
-    def _keep_defaults(self, known: Mapping[str, Any], given: Container[str]) -> None:
+    def _keep_defaults(self, schema: Mapping[str, Any], given: Container[str]) -> None:
         """An argument may be left out because the request's value is its default, which no slot can change."""
-        for key, schema in known.items():
-            if key not in given and isinstance(schema, dict):
-                for default in leaves(schema.get("default")):
-                    if not isinstance(default, bool | None):
-                        self._stays(str(default))
+        for default in defaults_in(schema, given):
+            if not isinstance(default, bool | None):
+                self._stays(str(default))
 
     def _in_prompt(self, write: Callable[[Any], Any], literal: Any) -> Any:
         """Telling a model a number does not make it a slot: the steps around the prompt may be laid out for it."""
@@ -277,6 +275,23 @@ class Rewriter:
 
     def _doubt(self, value: Any) -> None:
         self.doubts.append(f"the plan holds {preview(value)}, which the request does not")
+
+
+def defaults_in(schema: Any, given: Container[str] = ()) -> Iterator[Any]:
+    """A schema's defaults at any depth, but for those of the `given` arguments themselves."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from defaults_in(item)
+    elif isinstance(schema, dict):
+        for key, item in schema.items():
+            if key == "default":
+                yield from leaves(item)
+            elif key == "properties" and isinstance(item, dict):
+                for name, part in item.items():
+                    is_set = name in given and isinstance(part, dict)
+                    yield from defaults_in(part | {"default": None} if is_set else part)
+            else:
+                yield from defaults_in(item)
 
 
 def options_in(schema: Any) -> Iterator[Any]:
