@@ -351,6 +351,33 @@ def test_a_count_of_one_stays_fixed_where_the_plan_takes_one_item(run):
     assert (answer(agent.ask("Write to the top 3")), agent.spy.calls) == (MISS, [])
 
 
+@pytest.mark.parametrize("is_program", [False, True])
+@pytest.mark.parametrize(
+    ("path", "first", "second", "is_reused"),
+    [
+        ([], {}, {"units": "imperial"}, False),
+        ([], {"units": "metric"}, {"units": "imperial"}, False),
+        ([], {"units": "metric"}, {}, False),
+        ([], {"units": "metric"}, {"units": "metric"}, True),
+        (["day"], {"day": "Monday"}, {"day": "Friday"}, True),
+        (["day"], {"day": "metric"}, {"day": "imperial"}, False),
+        (["day", 0], {"day": ["Monday"]}, {"day": ["Monday", "Friday"]}, False),
+    ],
+)
+def test_a_callers_inputs_are_part_of_the_request(run, is_program, path, first, second, is_reused):
+    if is_program:
+        day = ", inputs" + "".join(f"[{part!r}]" for part in path) if path else ""
+        taught = f'```python\nanswer(weather("Paris"{day}))\n```'
+    else:
+        day = {"day": "${inputs.day" + "[0]" * (len(path) - 1) + "}"} if path else {}
+        taught = plan(call("t1", "weather", city="Paris", **day))
+    agent, user = Agent(run), {"configurable": {"user_id": "u"}}
+    agent.plans.append(taught)
+    run(agent.graph, {"messages": "Weather in Paris", "inputs": first}, user)
+    out = run(agent.graph, {"messages": "Weather in Oslo", "inputs": second}, user)
+    assert (len(agent.kept), answer(out)) == (1, "sunny" if is_reused else MISS)
+
+
 def test_a_plan_that_needed_repair_is_not_kept_and_one_that_fails_is_dropped(run):
     agent = Agent(run)
     assert agent.teach("Divide 1 by 0", call("t1", "divide", a=1, b=0))["revisions"] == 1

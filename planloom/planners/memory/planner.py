@@ -19,6 +19,8 @@ from planloom.planners.base import DrivenPlanner, PlanLike, Planner, StoredProgr
 from planloom.planners.llm import LLMPlanner, checked_for_thread, prepared, rules_for, session_for
 from planloom.planners.memory import forms, programs, vocabulary
 from planloom.planners.memory.generalise import UnsureError, generalise
+from planloom.planners.memory.rewriting import defaults_in
+from planloom.planners.templates.splicing import inputs_in
 from planloom.plans.checks import checked_plan
 from planloom.plans.plan import Plan, read_plan
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
@@ -261,6 +263,28 @@ def _entry(session: Session) -> dict[str, Any]:
         **general.plan,
         "tools": {name: _signature(tools[name]) for name in used},
         "setup": _setup(session),
+        "fixed_inputs": _fixed_inputs(state.get("inputs") or {}, tasks, [tools[name] for name in used]),
+    }
+
+
+def _fixed_inputs(
+    given: Mapping[str, Any], tasks: Sequence[Any], tools: Sequence[PreparedTool]
+) -> dict[str, str]:
+    """A digest of each input that may have shaped the plan. Only a text or number that it reads is like a slot."""
+    read, defaults = inputs_in(tasks), list(defaults_in([tool.arguments.schema for tool in tools]))
+    return {
+        name: digest(value)
+        for name, value in given.items()
+        if name not in read or type(value) not in (str, int, float) or value in defaults
+    }
+
+
+def _fits_inputs(entry: Mapping[str, Any], plan: Plan, given: Mapping[str, Any]) -> bool:
+    """A planner is shown the inputs, so they are part of the request."""
+    fixed: dict[str, str] = entry.get("fixed_inputs", {})
+    read = inputs_in(plan.tasks)
+    return fixed == {
+        name: digest(value) for name, value in given.items() if name in fixed or name not in read
     }
 
 
@@ -271,7 +295,8 @@ def _recall(session: Session, entry: Mapping[str, Any], goal: str, tools: Sequen
             if entry["setup"] == _setup(session)
             else None
         )
-        if values is None or values.keys() & (session.state.get("inputs") or {}).keys():
+        given = session.state.get("inputs") or {}
+        if values is None or values.keys() & given.keys():
             return None
         today = prepared(session, tools)
         if any(name not in today or _signature(today[name]) != mark for name, mark in entry["tools"].items()):
@@ -280,9 +305,13 @@ def _recall(session: Session, entry: Mapping[str, Any], goal: str, tools: Sequen
         # With the values in place, the tools' schemas judge them too: 2.5 is no count.
         if entry["format"] == PROGRAM_FORMAT:
             checked_plan(Plan(program=programs.filled(entry["program"], values), inputs=values), rules)
-            return StoredProgram(**vars(checked_plan(Plan(program=entry["program"], inputs=values), rules)))
-        checked_plan(Plan(_filled(entry["tasks"], values), inputs=values), rules)
-        return checked_plan(Plan(entry["tasks"], inputs=values), rules)
+            plan: Plan = StoredProgram(
+                **vars(checked_plan(Plan(program=entry["program"], inputs=values), rules))
+            )
+        else:
+            checked_plan(Plan(_filled(entry["tasks"], values), inputs=values), rules)
+            plan = checked_plan(Plan(entry["tasks"], inputs=values), rules)
+        return plan if _fits_inputs(entry, plan, given) else None
     except PlanError as error:
         log.info("A remembered plan does not fit: %s", error)
     except (LookupError, TypeError, AttributeError, re.error) as error:
