@@ -108,6 +108,10 @@ def has_clause(text: str) -> bool:
     return bool(_CLAUSE.search(text))
 
 
+def clauses(text: str) -> list[str]:
+    return [part for part in _CLAUSE.split(text) if any(map(str.isalnum, part))]
+
+
 def is_request(text: str) -> bool:
     """Whether the text reads as a question or an order."""
     return bool(_ASKS.search(text))

@@ -378,6 +378,17 @@ def test_a_callers_inputs_are_part_of_the_request(run, is_program, path, first, 
     assert (len(agent.kept), answer(out)) == (1, "sunny" if is_reused else MISS)
 
 
+@pytest.mark.parametrize(
+    ("request_", "is_kept"),
+    [("Send to Ann and Bob", False), ("Send to Bob if the shop is open", False), ("Send to Bob.", True)],
+)
+def test_a_plan_is_not_kept_if_an_earlier_turn_may_have_settled_part_of_its_request(run, request_, is_kept):
+    agent = Agent(run, checkpointer=InMemorySaver())
+    agent.teach("Where do we stand", answer="The shop is open, and Ann has been told.")
+    agent.teach(request_, call("t1", "send", to="Bob"))
+    assert bool(agent.kept) is is_kept
+
+
 def test_a_plan_that_needed_repair_is_not_kept_and_one_that_fails_is_dropped(run):
     agent = Agent(run)
     assert agent.teach("Divide 1 by 0", call("t1", "divide", a=1, b=0))["revisions"] == 1

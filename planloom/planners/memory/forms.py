@@ -113,6 +113,12 @@ def form_of(request: str, slots: dict[str, Span]) -> list[Part]:
     return [*parts, request[position:]]
 
 
+def has_fixed_clause(form: Sequence[Part]) -> bool:
+    """Whether the request has several clauses, of which one has no slot to show that the plan heeds it."""
+    clauses = language.clauses("".join(part if isinstance(part, str) else "0\0" for part in form))
+    return len(clauses) > 1 and any("\0" not in clause for clause in clauses)
+
+
 def match(form: Sequence[Part], request: str, *, exact: bool) -> dict[str, Any] | None:
     """The slots' values, if the request differs from the form in nothing else.
 

@@ -256,6 +256,8 @@ def _entry(session: Session) -> dict[str, Any]:
         raise UnsureError("the request may lean on the conversation before it")
     program = session.turn.program
     general = generalise(goal, tasks, program, {name: tools[name] for name in used})
+    if has_context and forms.has_fixed_clause(general.form):
+        raise UnsureError("the conversation before it may have settled a part of the request")
     return {
         "format": MEMORY_FORMAT if program is None else PROGRAM_FORMAT,
         "form": general.form,
