@@ -1,11 +1,12 @@
-"""Tells an error that only the sandbox raises from one that CPython would raise too."""
+"""Knows what CPython has and the sandbox lacks."""
 
+import collections
 import datetime
 import json
 import math
 import re
 
-_TYPES = (str, bytes, int, float, list, tuple, dict, set, frozenset, range)
+_TYPES = (str, bytes, int, bool, float, list, tuple, dict, set, frozenset, range, collections.Counter)
 _OF_DATES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone)
 _OWNERS = {owner.__name__: owner for owner in (*_TYPES, *_OF_DATES, re.Pattern, re.Match, json, re, math)}
 _NO_ATTRIBUTE = re.compile(
@@ -16,6 +17,11 @@ _UNSUPPORTED = re.compile(
     r"|unsupported operand type\(s\) for [*/]=?: "
     r"(?:'datetime.timedelta' and 'float'|'float' and 'datetime.timedelta'))"
 )
+
+
+def kinds_with(attribute: str) -> list[str]:
+    """The names of the types whose values have the attribute in CPython."""
+    return [name for name, owner in _OWNERS.items() if isinstance(owner, type) and attribute in dir(owner)]
 
 
 def is_gap(error: str) -> bool:

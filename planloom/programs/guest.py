@@ -54,6 +54,7 @@ space: dict[str, Any] = {
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__fromiso": lambda kind, text: from_iso(kind, text),
     "__timedelta": lambda kind, *args, **named: timedelta(kind, args, named),
+    "__hasattr": lambda value, name, kinds: type(value).__name__ in kinds or hasattr(value, name),
     "__note": lambda error: note(error),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),

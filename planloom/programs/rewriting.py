@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from planloom.programs import names
+from planloom.programs.gaps import kinds_with
 from planloom.programs.names import called, method
 from planloom.programs.parsing import expression, snippet
 from planloom.programs.refusals import STOPS_EARLY
@@ -118,9 +119,19 @@ class _Adapter(ast.NodeTransformer):
             node.func, node.args = expression(node, "__fromiso"), [self.visit(node.func).value, *node.args]
         elif "timedelta" in (called(node), method(node)) and not self._vocabulary.is_call(node):
             node.func, node.args = expression(node, "__timedelta"), [node.func, *node.args]
+        elif attribute := self._asked_for(node):  # The sandbox's own `hasattr` sees no methods.
+            node.func = expression(node, "__hasattr")
+            node.args.append(expression(node, repr(kinds_with(attribute))))
         if called(node) in self._provided:
             node.func = expression(node, f"__{called(node)}")
         return self.generic_visit(node)
+
+    def _asked_for(self, node: ast.Call) -> str | None:
+        """The attribute that the call names, if it is to the built-in `hasattr`."""
+        if called(node) != "hasattr" or "hasattr" in self._bound or self._vocabulary.is_call(node):
+            return None
+        word = getattr(node.args[1], "value", None) if len(node.args) == 2 else None
+        return word if isinstance(word, str) else None
 
     def _is_unbound(self, node: ast.Attribute) -> bool:
         owner = node.value.id if isinstance(node.value, ast.Name) else None

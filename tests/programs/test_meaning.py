@@ -265,6 +265,12 @@ for value in look([" a", 1, None, {}]):
     except AttributeError as e:
         write(str(e))
 """,
+    "telling values apart by their methods": """
+for value in [*look([{"a": 1}, [1], "a", 1, None]), datetime.date(2024, 3, 1)]:
+    if hasattr(value, "get"):
+        write(value.get("a"))
+    write([hasattr(value, "isoformat"), hasattr(value, "year"), hasattr(value, "__iter__"), hasattr(value, "a")])
+""",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
