@@ -49,7 +49,7 @@ space: dict[str, Any] = {
     "__iter": iter,
     "__lazily": lambda each, items: itertools.chain.from_iterable(map(each, items)),
     "__listed": lambda items: items if isinstance(items, list) else list(items),
-    "__loads": lambda text: loads(text),
+    "__loads": lambda text, **named: loads(text, named),
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__fromiso": lambda kind, text: from_iso(kind, text),
@@ -78,11 +78,11 @@ def length(items: Any, at_first: int) -> int:
     return len(items)
 
 
-def loads(text: Any) -> Any:
+def loads(text: Any, named: dict[str, Any]) -> Any:
     """`json.loads`, for text that may have arrived parsed."""
     if id(text) in codec.get("texts", ()):
-        return json.loads(codec["texts"][id(text)][1])
-    return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text)
+        return json.loads(codec["texts"][id(text)][1], **named)
+    return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text, **named)
 
 
 def regex(name: str, owner: Any, args: list[Any], named: dict[str, Any]) -> Any:

@@ -271,6 +271,13 @@ for value in [*look([{"a": 1}, [1], "a", 1, None]), datetime.date(2024, 3, 1)]:
         write(value.get("a"))
     write([hasattr(value, "isoformat"), hasattr(value, "year"), hasattr(value, "__iter__"), hasattr(value, "a")])
 """,
+    "the options of json.loads": """
+for text in look(['{"price": 1.10}', "{"]):
+    try:
+        write(json.loads(text, parse_float=str))
+    except Exception:
+        write("no JSON")
+""",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
