@@ -13,7 +13,12 @@ _NO_ATTRIBUTE = re.compile(
     r"AttributeError: (\w*)[ \w]*'(?:\w+\.)?(\w+)'(?: object)? has no attribute '(\w+)'"
 )
 _UNSUPPORTED = re.compile(
-    r"TypeError: (?:.* is not yet supported"
+    r"ImportError: "
+    r"|(?:TypeError|NotImplementedError): (?:.* not yet support"
+    r"|(?:frozen)?set\.(?:union|intersection|difference|update)\(\) takes exactly one"
+    r"|Pattern\.\w+\(\) takes exactly one|re\.Match\.groups\(\) takes no"
+    r"|JSON(?:De|En)coder\.__init__\(\) got an unexpected keyword argument '(?:strict|cls)'"
+    r"|'[<>]=?' not supported between instances of 'dict_items' and 'dict_items'"
     r"|unsupported operand type\(s\) for [*/]=?: "
     r"(?:'datetime.timedelta' and 'float'|'float' and 'datetime.timedelta'))"
 )

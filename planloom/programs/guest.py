@@ -164,7 +164,7 @@ def timedelta(kind: Any, args: Any, named: dict[str, Any]) -> Any:
 
 
 def note(error: BaseException) -> None:
-    if isinstance(error, (AttributeError, TypeError)):
+    if isinstance(error, (AttributeError, ImportError, NotImplementedError, TypeError)):
         caught[f"{type(error).__name__}: {error}"] = None
 
 

@@ -105,7 +105,8 @@ class _Adapter(ast.NodeTransformer):
                 keyword.value = _as_lambda(keyword.value)
         if called(node) in ("map", "filter") and len(node.args) == 2:
             node.args[0] = _as_lambda(node.args[0])
-        if isinstance(node.func, ast.Attribute) and self._is_unbound(node.func) and node.args:
+        has_owner = bool(node.args) and not isinstance(node.args[0], ast.Starred)
+        if isinstance(node.func, ast.Attribute) and self._is_unbound(node.func) and has_owner:
             node.func.value = node.args.pop(0)
         if called(node) in EXCEPTIONS and called(node) not in self._bound and node.args:
             text = ast.copy_location(ast.Call(expression(node, "__text"), node.args, []), node)

@@ -145,6 +145,13 @@ def test_code_that_bypassed_the_compiler_reaches_no_file_environment_or_tool(tmp
     [
         "datetime.date(2024, 3, 1).isocalendar()",
         "datetime.UTC",
+        "UTC",
+        "set().union(*[[1], [2]])",
+        "set.intersection(*[set(), set()])",
+        "re.match('(a)(b)?', 'a').groups('')",
+        "re.compile('a').search('ba', 1)",
+        "json.loads('1', strict=False)",
+        "dict(a=1).items() <= dict(a=1).items()",
         "datetime.datetime.utcfromtimestamp(0)",
         "datetime.timedelta(1) * 1.5",
         "re.sub('a', lambda found: 'b', 'a')",
@@ -162,7 +169,7 @@ def test_code_that_bypassed_the_compiler_reaches_no_file_environment_or_tool(tmp
 )
 def test_no_handler_takes_what_the_sandbox_lacks_for_bad_data(source, lacking):
     bench = Bench()
-    out = bench.agent.invoke(program(source.format(lacking)))
+    out = bench.agent.invoke(program("from datetime import UTC\n" + source.format(lacking)))
     assert "the sandbox lacks this" in errors(out)[0]
     assert out["status"] != "completed" and not bench.seen.writes
 
