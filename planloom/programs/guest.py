@@ -58,6 +58,7 @@ space: dict[str, Any] = {
     "__note": lambda error: note(error),
     "__now": lambda: datetime.datetime.now(),
     "__today": lambda: datetime.date.today(),
+    "__today_as": lambda kind: kind.now() if kind is datetime.datetime else kind.today(),
     "__print": lambda *values, **_: printed.append([encoded(value) for value in values]),
 }
 

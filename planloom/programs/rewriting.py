@@ -118,6 +118,8 @@ class _Adapter(ast.NodeTransformer):
             node.func, node.args = expression(node, "__strptime"), [self.visit(node.func).value, *node.args]
         elif method(node) == "fromisoformat":
             node.func, node.args = expression(node, "__fromiso"), [self.visit(node.func).value, *node.args]
+        elif method(node) == "today" and not node.args:
+            node.func, node.args = expression(node, "__today_as"), [self.visit(node.func).value]
         elif "timedelta" in (called(node), method(node)) and not self._vocabulary.is_call(node):
             node.func, node.args = expression(node, "__timedelta"), [node.func, *node.args]
         elif attribute := self._asked_for(node):  # The sandbox's own `hasattr` sees no methods.

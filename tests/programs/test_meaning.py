@@ -278,6 +278,9 @@ for text in look(['{"price": 1.10}', "{"]):
     except Exception:
         write("no JSON")
 """,
+    "today as a day and as a moment": (
+        "from datetime import date, datetime\nwrite([type(one).__name__ for one in (date.today(), datetime.today())])"
+    ),
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
