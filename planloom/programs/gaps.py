@@ -13,8 +13,8 @@ _NO_ATTRIBUTE = re.compile(
     r"AttributeError: (\w*)[ \w]*'(?:\w+\.)?(\w+)'(?: object)? has no attribute '(\w+)'"
 )
 _UNSUPPORTED = re.compile(
-    r"ImportError: "
-    r"|(?:TypeError|NotImplementedError): (?:.* not yet support"
+    r"ImportError: |NotImplementedError: The monty "
+    r"|TypeError: (?:.* is not yet supported|.*\(\) does not yet support keyword"
     r"|(?:frozen)?set\.(?:union|intersection|difference|update)\(\) takes exactly one"
     r"|Pattern\.\w+\(\) takes exactly one|re\.Match\.groups\(\) takes no"
     r"|JSON(?:De|En)coder\.__init__\(\) got an unexpected keyword argument '(?:strict|cls)'"

@@ -281,6 +281,14 @@ for text in look(['{"price": 1.10}', "{"]):
     "today as a day and as a moment": (
         "from datetime import date, datetime\nwrite([type(one).__name__ for one in (date.today(), datetime.today())])"
     ),
+    "a program's own word that something is not supported": """
+def rate(currency):
+    raise NotImplementedError(f"{currency} is not yet supported")
+try:
+    write(rate(look("CHF")))
+except NotImplementedError as e:
+    write(str(e))
+""",
     "spread arguments": "a = [1]\nk = {'n': 2}\nprint(number(*a), number(**k), *rows(2))",
 }
 
