@@ -6,13 +6,13 @@ Changing what a stored write means is a change of the saved format.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
 from langchain_core.messages import AnyMessage, RemoveMessage, convert_to_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from pydantic import BaseModel
 
-from planloom.plans.plan import Plan
 from planloom.state.ledger import Ledger
 from planloom.state.saved_links import referred_to
 from planloom.tasks import edges
@@ -115,7 +115,7 @@ def _without_unstarted(tasks: Ledger) -> Ledger:
 
 
 def _as_write(raw: Any) -> Mapping[str, Any]:
-    if isinstance(raw, Plan):
+    if is_dataclass(raw) and hasattr(raw, "program"):  # A `Plan`.
         return vars(raw)
     return {"tasks": raw} if isinstance(raw, list) else _as_dict(raw)
 
