@@ -263,7 +263,8 @@ def _job(
     # A model could revise the plan, and run the same tasks after all.
     barred = _barred_by_rejection(database, last) if rejects and not options.model else set()
     due = _due([task for task in last["tasks"] if task["id"] not in barred], redone)
-    _refuse_owners(due)
+    may_be_labels = is_own and options.model  # In its own JSON plans, an `owner` only labels a model step.
+    _refuse_owners([task for task in due if task.get("line") or not may_be_labels])
     if not is_own:
         _require_tools(due, names)
     if not options.model and _needs_a_model(last, due, rejects=rejects):

@@ -110,6 +110,16 @@ def test_a_busy_thread_and_a_missing_one_are_told_apart(planloom, plan):
     assert "There is no run 'other'" in missing.err
 
 
+def test_an_owner_that_only_labels_a_step_does_not_bar_a_resume(planloom, plan, folder):
+    command = plan()
+    send = {"id": "a", "tool": "send", "args": {"text": "one"}}
+    step = {"id": "file", "owner": "clerk", "description": "File it", "blocked_by": ["a"]}
+    (folder / "plan.json").write_text(json.dumps({"tasks": [send, step]}))
+    with OpenAIServer(["Filed.", "ANSWER: Filed."]) as server:
+        assert planloom(*command, "--model", "m", "--base-url", server.url).code == 3
+        assert planloom("resume", "job", "--approve").code == 0
+
+
 @pytest.mark.parametrize("has_saved_flags", [False, True])
 def test_a_run_from_python_is_not_resumed_without_its_owners(planloom, plan, has_saved_flags):
     if has_saved_flags:
