@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from planloom.cli.checking import read_plan_file
 from planloom.cli.console import explain, read_line, say
 from planloom.display.terminal import print_plan
 from planloom.display.text import exact, written
@@ -212,7 +213,7 @@ def _read_edit(text: str) -> Any:
     return (
         read_json(Source("the edit", text))
         if text.lstrip().startswith(("{", "["))
-        else read_document(text).data
+        else read_plan_file(Path(text)).data
     )
 
 

@@ -68,6 +68,12 @@ def test_a_plan_is_approved_as_edited_in_a_file(planloom, plan, calls):
     assert (planloom("resume", "job", "--edit", "edit.yaml").code, calls()) == (0, ["edited"])
 
 
+def test_a_plan_is_replaced_by_a_program_file(planloom, plan, calls):
+    planloom(*plan(("a", "note", {"text": "one"})), "--approve-plan", "--yes")
+    Path("fixed.py").write_text("note('edited')")
+    assert (planloom("resume", "job", "--edit", "fixed.py").code, calls()) == (0, ["edited"])
+
+
 def test_a_request_shows_every_character_of_the_call(planloom, plan):
     text = "x" * 3000 + "\x1b[2K\rend\nsecond\u200b line"
     shown = planloom(*plan(("a", "send", {"text": text}))).err
