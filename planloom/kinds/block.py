@@ -18,6 +18,7 @@ from planloom.plans.earlier_calls import plan_of
 from planloom.plans.positions import going_ahead
 from planloom.programs import changes, values
 from planloom.programs.exceptions import raised_by
+from planloom.programs.gaps import LACKING
 from planloom.programs.record import holds_variables, is_background, result_value
 from planloom.runtime.driver import Future
 from planloom.tasks import edges
@@ -212,6 +213,8 @@ class _Rounds:
         final = [failure for failure in failures if failure["cause"]] or list(
             filter(self._has_acted, failures)
         )
+        if not self._form.get("cleans_up"):
+            final = final or [failure for failure in failures if (failure["error"] or "").endswith(LACKING)]
         first = (final or failures)[0]
         raised = raised_by(first["error"] or "")
         for index, names in enumerate(self._form.get("catches") or ()):

@@ -6,6 +6,8 @@ import json
 import math
 import re
 
+LACKING = "; the sandbox lacks this, so write it another way"
+"""Ends an error that is no fault of the data. `finally` runs after it, but no `except` may hide it."""
 _TYPES = (str, bytes, int, bool, float, list, tuple, dict, set, frozenset, range, collections.Counter)
 _OF_DATES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone)
 _OWNERS = {owner.__name__: owner for owner in (*_TYPES, *_OF_DATES, re.Pattern, re.Match, json, re, math)}
@@ -27,6 +29,10 @@ _UNSUPPORTED = re.compile(
 def kinds_with(attribute: str) -> list[str]:
     """The names of the types whose values have the attribute in CPython."""
     return [name for name, owner in _OWNERS.items() if isinstance(owner, type) and attribute in dir(owner)]
+
+
+def as_gap(error: str) -> str:
+    return error.removesuffix(LACKING) + LACKING
 
 
 def is_gap(error: str) -> bool:

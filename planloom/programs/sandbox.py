@@ -14,7 +14,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from planloom.errors import InputError
-from planloom.programs.gaps import is_gap
+from planloom.programs.gaps import as_gap, is_gap
 from planloom.programs.limits import MAX_MEMORY, MAX_SECONDS
 from planloom.programs.values import TAG
 from planloom.tasks.values import shorten, to_json
@@ -26,7 +26,6 @@ _RUN = "prepare(plain, tagged, codec_source)\nexec(code, space)\ncollect(names)"
 _LINE_NOTE = re.compile(r"  # line (\d+)$")
 _TOO_SLOW = f"the computation ran for more than {MAX_SECONDS} s; give its loops an end, or do less in it"
 _TOO_LARGE = f"the computation needs more than {MAX_MEMORY // 10**6} MB of memory; work on smaller values"
-_LACKING = "{}; the sandbox lacks this, so write it another way"
 _NOT_KEPT = "cannot be kept from one statement to the next"
 
 _pools: dict[int, tuple["Monty", bytes]] = {}
@@ -116,7 +115,7 @@ def _after_error(session: "MontySession", error: "MontyRuntimeError", code: str,
     if saved.error and is_gap(saved.error):
         return saved
     if is_gap(error.display("type-msg")):
-        return Computed(values, _LACKING.format(error.display("type-msg")), line, hit_a_limit=True)
+        return Computed(values, as_gap(error.display("type-msg")), line)
     if isinstance(raised, RecursionError):
         return Computed(values, "RecursionError: a value or a helper's calls nest too deeply", line)
     return Computed(values, error.display("type-msg"), line)
@@ -128,7 +127,7 @@ def _read(text: str, max_size: int) -> Computed:
             raise InputError(f"the value is larger than {max_size:,} characters (max_result_size)")
         values = to_json(json.loads(text))
         if gap := next(filter(is_gap, values.pop("__caught", ())), None):
-            return Computed(error=_LACKING.format(gap), hit_a_limit=True)
+            return Computed(error=as_gap(gap))
         return Computed(values)
     except RecursionError:
         problem = "the value is nested too deeply"

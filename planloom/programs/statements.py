@@ -242,7 +242,7 @@ class Lowering:
 
     def _finally(self, node: ast.Try, body: Sequence[ast.stmt]) -> None:
         builder = self._builder
-        with self._block(node, "try", body, {"catches": [["BaseException"]]}) as task:
+        with self._block(node, "try", body, {"catches": [["BaseException"]], "cleans_up": True}) as task:
             self.lower(body)
         error, went_on = builder.temporary(), builder.temporary()
         builder.bind(error, reference(task["id"], ERROR))

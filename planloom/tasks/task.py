@@ -98,6 +98,9 @@ class Block(BaseModel):
     overlaps: bool = Field(False, description="Whether a round may start before the last has ended.")
     rounds: int | None = Field(None, description="The most rounds that it may take.")
     catches: list[list[str]] | None = Field(None, description="For a `try`, what each handler catches.")
+    cleans_up: bool = Field(
+        False, description="Whether its handler is a `finally`, which raises the error again."
+    )
 
 
 class Task(BaseModel):

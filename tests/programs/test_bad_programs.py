@@ -174,6 +174,15 @@ def test_no_handler_takes_what_the_sandbox_lacks_for_bad_data(source, lacking):
     assert out["status"] != "completed" and not bench.seen.writes
 
 
+@pytest.mark.parametrize("lacking", ["datetime.date(2024, 3, 1).isocalendar()", "UTC"])
+def test_finally_runs_after_what_the_sandbox_lacks(lacking):
+    bench = Bench()
+    source = f"try:\n try:\n  write({lacking})\n finally:\n  write(1)\nexcept:\n write(2)"
+    out = bench.agent.invoke(program("from datetime import UTC\n" + source))
+    assert errors(out)[0].count("the sandbox lacks this") == 1
+    assert (out["status"], bench.seen.writes) == ("partial", [1])
+
+
 def test_the_time_limit_names_the_loop_inside_a_longer_statement(monkeypatch):
     monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.2)
     source = "try:\n    n = 0\n    while True:\n        n += 1\nexcept Exception:\n    pass"
