@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from planloom.calls.effects import POWERS, Effects, as_update, changes_the_plan
 from planloom.calls.media import Block, is_text_block
+from planloom.state.agent_state import AgentState
 from planloom.tasks.values import as_json, as_text, labels_left_out, to_json
 
 # What `HumanInTheLoopMiddleware` puts between its `edit_notice` and the result.
@@ -177,6 +178,17 @@ def _pairs_in(update: Any) -> list[tuple[str, Any]]:
     return list(update.items() if isinstance(update, Mapping) else update or ())
 
 
+def _without_the_record(pairs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """A tool may write back a whole state: its agent's, or a sub-agent's. That run's record is no edit or result."""
+    given = dict(pairs)
+    context = given.get("tasks_context")
+    if not ("status" in given and isinstance(context, Mapping) and "revisions" in context):
+        return pairs
+    kept = [pair for pair in pairs if pair[0] == "messages" or pair[0] not in AgentState.__annotations__]
+    new = [task for task in context.get("tasks") or () if not (isinstance(task, dict) and task.get("turn"))]
+    return [*kept, ("tasks_context", {"tasks": new})] if new else kept
+
+
 def last_reply_in(output: Any) -> ToolMessage | str | None:
     """What a tool's `Command`, or list of them, tells the model. `None` for any other output."""
     if not (isinstance(output, Command) or _is_command_list(output)):
@@ -197,7 +209,7 @@ def _read_update(command: Command[Any], call_id: str | None) -> Returned:
     powers = POWERS.get()
     edits, writes, update = [], [], {}
     messages: list[BaseMessage] = []
-    for key, written in _pairs_in(command.update):
+    for key, written in _without_the_record(_pairs_in(command.update)):
         if key == "tasks_context":
             edits += [written] if written else []
         elif key == "messages":

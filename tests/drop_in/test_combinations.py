@@ -195,6 +195,25 @@ def test_a_commands_write_stands_however_the_call_ends(run, build, as_list, stat
     assert (out["status"] == "completed") == (status == "success" and not hooks)
 
 
+@pytest.mark.parametrize("is_delegated", [False, True])
+@pytest.mark.parametrize("where", ["native", "program", "step"])
+def test_a_command_may_write_back_a_whole_state(run, build, paid, where, is_delegated):
+    helper = build([tool_call("pay", amount=2), "Helped."] * 2)
+
+    def work(runtime: ToolRuntime) -> Command:
+        """Do the work."""
+        state = helper.invoke({**runtime.state, "messages": "Help"}) if is_delegated else runtime.state
+        reply = ToolMessage("Worked.", tool_call_id=runtime.tool_call_id)
+        return Command(update={**state, "spent": 3, "messages": [reply]})
+
+    replies = [*calling("work", where), *["Done."] * (2 if where == "step" else 1)]
+    agent = build(replies * 2, tools=[work])
+    for _ in range(2):
+        out = run(agent, GO)
+        assert (out["status"], out["spent"], out["messages"][-2].text) == ("completed", 3, "Worked.")
+    assert paid == ([1, 2] if is_delegated else [1]) * 2
+
+
 def test_handoffs_made_together_all_take_place(run):
     def send(to: str) -> Command:
         """Hand over."""
