@@ -77,7 +77,11 @@ def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:
     """
     update = handoff["update"]
     if isinstance(update, dict | None):
-        update = {"status": state["status"], "stop_reason": state["stop_reason"], **(update or {})}
+        update = dict(update or {})
+        ending = {"status": state["status"], "stop_reason": state["stop_reason"]}
+        # A tool that passes on the whole state saw it before the turn had ended.
+        is_stale = update.get("status") == "running" and "stop_reason" in update
+        update = update | ending if is_stale else ending | update
         if update.get("tasks_context") or not turn_of(state).was_planned:
             update["tasks_context"] = _with_next_plan(state["tasks_context"], update.get("tasks_context"))
     goto = _sent_with(state["tasks_context"], handoff["goto"])

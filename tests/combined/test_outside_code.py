@@ -313,6 +313,17 @@ def test_nor_does_one_that_a_handoff_sends_with_the_whole_state(run, state, is_l
     assert (out["messages"][-1].text, spy.names) == ("Sold.", ["echo"])
 
 
+def test_a_handoff_of_the_whole_state_tells_the_parent_how_the_turn_ended(run):
+    def transfer(runtime: ToolRuntime):
+        """Hand over to sales."""
+        return Command(goto="sales", graph=Command.PARENT, update={**runtime.state})
+
+    desk = create_agent(ScriptedModel(["```python\ntransfer()\n```"]), [transfer])
+    graph = StateGraph(PlanState).add_node("desk", desk).add_node("sales", lambda _: None)
+    out = run(graph.add_edge(START, "desk").compile(InMemorySaver()), {"messages": "Go"})
+    assert (out["status"], out["stop_reason"]) == ("completed", None)
+
+
 def test_an_agent_that_a_tool_gives_the_whole_state_does_not_run_the_callers_plan(run):
     spy = Spy(echo)
     helper = create_agent(ScriptedModel(["ANSWER: Helped."]), spy.tools)
