@@ -5,6 +5,7 @@ Effects travel with a call's changes to the plan, under `updates`. So they are s
 """
 
 import base64
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Send
 from typing_extensions import TypedDict
 
 _KEY = "effects"
@@ -75,13 +77,22 @@ def with_messages_changed(effects: Effects, change: Callable[[BaseMessage], list
             return value
         return [new for old in value for new in in_place_of(old)]
 
+    def handed(value: Any) -> Any:
+        """An update is state for the parent, and so is what a `Send` gives its node."""
+        if isinstance(value, dict):
+            return {key: changed(key, value[key]) for key in value}
+        if isinstance(value, list):
+            return [handed(one) if isinstance(one, Send) else one for one in value]
+        if isinstance(value, Send):
+            value = copy.copy(value)
+            value.arg = handed(value.arg)
+        return value
+
     effects = effects.copy()
     if "writes" in effects:
         effects["writes"] = [(key, changed(key, value)) for key, value in effects["writes"]]
-    if "handoff" in effects and isinstance(update := effects["handoff"]["update"], dict):
-        effects["handoff"] = effects["handoff"] | {
-            "update": {key: changed(key, update[key]) for key in update}
-        }
+    if "handoff" in effects:
+        effects["handoff"] = {key: handed(value) for key, value in effects["handoff"].items()}
     return effects
 
 

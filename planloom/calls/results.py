@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages, get_notification_metadata
 from langchain_core.tools import ToolException
-from langgraph.types import Command
+from langgraph.types import Command, Send
 from pydantic import BaseModel
 
 from planloom.calls.effects import POWERS, Effects, as_update, changes_the_plan
@@ -161,7 +161,7 @@ def retyped(text: Any) -> Any:
 def _read_command(command: Command[Any], call_id: str | None) -> Returned:
     try:
         if POWERS.get().can_steer and command.graph == Command.PARENT:
-            return _read_handoff(command)
+            return _read_handoff(command, call_id)
         return _read_update(command, call_id)
     except ToolException:
         raise
@@ -266,8 +266,13 @@ def _read_commands(outputs: list[Any], call_id: str | None) -> Returned:
     return replace(next((part for part in parts if part.value is not None), parts[0]), updates=updates)
 
 
-def _read_handoff(command: Command[Any]) -> Returned:
+def _read_handoff(command: Command[Any], call_id: str | None) -> Returned:
     messages = command.update.get("messages") if isinstance(command.update, dict) else None
     last = convert_to_messages(messages[-1:]) if isinstance(messages, list) else []
-    said = last[0].text if last and isinstance(last[0], ToolMessage) else "Handed over to the parent graph."
+    replies = [one for one in last if isinstance(one, ToolMessage)]
+    for target in command.goto if isinstance(command.goto, list) else [command.goto]:
+        sent = last_reply_in(Command(update=target.arg)) if isinstance(target, Send) else None
+        if isinstance(sent, ToolMessage) and sent.tool_call_id == call_id:
+            replies.append(sent)
+    said = replies[0].text if replies else "Handed over to the parent graph."
     return Returned(str(said), [as_update(Effects(handoff={"goto": command.goto, "update": command.update}))])

@@ -267,6 +267,25 @@ def test_a_handoff_passes_each_call_and_result_on_once(run, where, checkpointer)
     assert [one.text for one in run(graph, GO)["messages"]] == ["Go", "", "Paid.", "", "Over.", "Team."] * 2
 
 
+@pytest.mark.parametrize("where", ["native", "program", "step"])
+def test_so_does_one_that_sends_the_history(run, where):
+    def pay(amount: int) -> str:
+        """Pay."""
+        return "Paid."
+
+    def leave(runtime: ToolRuntime) -> Command:
+        """Hand over."""
+        messages = [*runtime.state["messages"], ToolMessage("Over.", tool_call_id=runtime.tool_call_id)]
+        return Command(goto=[Send("team", {"messages": messages})], graph=Command.PARENT)
+
+    desk = create_agent(ScriptedModel([*calling("leave", where), "Hello."]), [pay, leave], checkpointer=True)
+    graph = StateGraph(MessagesState).add_node("desk", desk).add_edge(START, "desk")
+    graph = graph.add_node("team", create_agent(ScriptedModel(["Team."]))).compile(InMemorySaver())
+    run(graph, GO)
+    said = [one.text for one in run(graph, GO)["messages"]]
+    assert said == ["Go", "", "Paid.", "", "Over.", "Team.", "Go", "Hello."]
+
+
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_a_handoff_keeps_the_calls_of_its_reply_that_had_ended(run, build, is_refused):
     def leave(runtime: ToolRuntime) -> Command:
