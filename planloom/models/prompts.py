@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 
 from planloom.session.session import CURRENT
 from planloom.session.settings import local_time
-from planloom.tasks.values import shorten
+from planloom.tasks.values import as_json, shorten, to_json
 
 _PLAN_FORM = """\
 Reply with one JSON object and nothing else. Example, with made-up tools:
@@ -153,8 +153,9 @@ def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) 
     request = _last_request(messages) if goal else -1
     said: Iterator[AnyMessage] = (
         message
-        for back, message in enumerate(reversed(messages), 1)
-        if len(messages) - back != request and not isinstance(message, SystemMessage) and message.text
+        for index in reversed(range(len(messages)))
+        if index != request and not isinstance(messages[index], SystemMessage)
+        if (message := _with_its_call(messages, index)).text
     )
     exchange: list[AnyMessage] = []
     for message in said:
@@ -173,6 +174,22 @@ def answers_a_question(messages: Sequence[AnyMessage]) -> bool:
     before = reversed(messages[: max(_last_request(messages), 0)])
     last = next((message for message in before if not isinstance(message, SystemMessage)), None)
     return last is not None and _is_question(last, is_latest=True)
+
+
+def _with_its_call(messages: Sequence[AnyMessage], index: int) -> AnyMessage:
+    """The message at `index`. A result, such as "ok" or nothing, does not say which call has been made."""
+    message = messages[index]
+    if not isinstance(message, ToolMessage):
+        return message
+    for before in reversed(range(index)):
+        for call in getattr(messages[before], "tool_calls", ()):
+            if call["id"] == message.tool_call_id:
+                made = f"{call['name']}({shorten(as_json(to_json(call['args'])), 500)})"
+                outcome = "failed:" if message.status == "error" else "->"
+                return message.model_copy(
+                    update={"content": f"{made} {outcome} {message.text or '(nothing)'}"}
+                )
+    return message
 
 
 def _spoken(message: AnyMessage) -> tuple[str, str]:

@@ -101,6 +101,26 @@ def test_copilotkit_gives_its_context_and_runs_a_call_in_the_front_end():
     assert "Recoloured" in model.calls[1].text and "Make it red" in model.calls[1].text
 
 
+def round_trip(*replies, result="ok", tools=(weather, send)):
+    """The output that asks the front end for calls, and the prompt that follows their results."""
+    from copilotkit import CopilotKitMiddleware
+
+    model = ScriptedModel([*replies, "Done."])
+    agent = create_agent(model, tools, middleware=[CopilotKitMiddleware()], checkpointer=InMemorySaver())
+    state, config = {"copilotkit": {"actions": [CHANGE_THEME]}}, {"configurable": {"thread_id": "t"}}
+    out = agent.invoke({"messages": "Go", **state}, config)
+    results = [ToolMessage(result, tool_call_id=call["id"]) for call in out["messages"][-1].tool_calls]
+    agent.invoke({"messages": results, **state}, config)
+    return out, model.calls[-1].messages[-1].text
+
+
+@pytest.mark.parametrize("result", ["ok", ""])
+def test_the_model_is_told_which_calls_the_front_end_has_made(result):
+    calls = [tool_call("change_theme", part=part).tool_calls[0] for part in ("header", "footer")]
+    _, prompt = round_trip(AIMessage("", tool_calls=calls), result=result)
+    assert prompt.count("change_theme(") == 2 and "header" in prompt and "footer" in prompt
+
+
 def test_copilotkits_own_agent_streams_a_front_end_call_beside_a_back_end_one():
     from ag_ui.core import RunAgentInput
     from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent
