@@ -218,7 +218,9 @@ class HookedCall:
         for one in replies:  # What stays in the conversation has no call without its result.
             done = [call for call in one.tool_calls if call["id"] in answered]
             stays = done or is_for_the_app or (one.text and (one is not reply or is_back or is_over))
-            plain = AIMessage(one.text, id=one.id, tool_calls=done, name=self._session.settings.name)
+            # A program beside a call for the app never runs, and in the conversation it would pass for done.
+            text = self._split(one.text)[1] if is_for_the_app and self._split else one.text
+            plain = AIMessage(text, id=one.id, tool_calls=done, name=self._session.settings.name)
             journal.write({"messages": [plain if stays else RemoveMessage(str(one.id))]})
         if is_for_the_app:
             journal.turn |= Turn.asks_user("The front end is to run a call.")

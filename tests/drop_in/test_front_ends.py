@@ -121,6 +121,13 @@ def test_the_model_is_told_which_calls_the_front_end_has_made(result):
     assert prompt.count("change_theme(") == 2 and "header" in prompt and "footer" in prompt
 
 
+@pytest.mark.parametrize(("text", "kept"), [(PLAN, ""), ("ANSWER: Wait.", "Wait."), ("Wait.", "Wait.")])
+def test_only_words_stay_beside_a_front_end_call(text, kept):
+    out, prompt = round_trip(AIMessage(text, tool_calls=tool_call("change_theme").tool_calls))
+    assert (out["status"], out["messages"][-1].text) == ("needs_input", kept)
+    assert "Oslo" not in prompt
+
+
 def test_copilotkits_own_agent_streams_a_front_end_call_beside_a_back_end_one():
     from ag_ui.core import RunAgentInput
     from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent
