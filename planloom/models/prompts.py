@@ -176,6 +176,10 @@ def answers_a_question(messages: Sequence[AnyMessage]) -> bool:
     return last is not None and _is_question(last, is_latest=True)
 
 
+def has_results_since_the_request(messages: Sequence[AnyMessage]) -> bool:
+    return any(isinstance(message, ToolMessage) for message in messages[_last_request(messages) + 1 :])
+
+
 def _with_its_call(messages: Sequence[AnyMessage], index: int) -> AnyMessage:
     """The message at `index`. A result, such as "ok" or nothing, does not say which call has been made."""
     message = messages[index]

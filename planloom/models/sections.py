@@ -71,9 +71,10 @@ def relevant_inputs(session: Session, *, for_programs: bool = False) -> str:
 def earlier_results(session: Session, model: Any, *, for_programs: bool = False) -> RecordView:
     """What earlier turns fetched. Every model of a turn sees it, since the plan may have skipped a look-up for it."""
     earlier = [task for task in all_tasks(session.state) if not session.turn.holds(task)]
-    done = [
-        task for task in map(_explained, earlier) if task["status"] == "completed" or _may_have_acted(task)
-    ]
+    # An answer tells later turns what failed, but a turn that leaves calls to a front end gives none.
+    goes_on = prompts.has_results_since_the_request(session.state.get("messages", []))
+    shown = ("completed", "failed") if goes_on else ("completed",)
+    done = [task for task in map(_explained, earlier) if task["status"] in shown or _may_have_acted(task)]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)
     budget = session.settings.limits.results_budget // 4
     # A file that only passed between tools would cost every later turn, or block them all if a provider refuses it.

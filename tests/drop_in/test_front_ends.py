@@ -128,6 +128,15 @@ def test_only_words_stay_beside_a_front_end_call(text, kept):
     assert "Oslo" not in prompt
 
 
+def test_a_failure_before_a_front_end_call_is_still_known_after_it():
+    def charge() -> str:
+        """Charge the card."""
+        raise TimeoutError("the bank did not reply")
+
+    _, prompt = round_trip("```python\ncharge()\n```", tool_call("change_theme"), tools=[charge])
+    assert "the bank did not reply" in prompt
+
+
 def test_copilotkits_own_agent_streams_a_front_end_call_beside_a_back_end_one():
     from ag_ui.core import RunAgentInput
     from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent
