@@ -18,6 +18,7 @@ from planloom.models.answering import answer_prompt
 from planloom.models.asking import UnusableReplyError, ask
 from planloom.models.endings import answer_so_far, check_is_no_plan, split_answer
 from planloom.nodes.call_effects import apply_effects
+from planloom.nodes.commit import announce
 from planloom.people import answers
 from planloom.people.notices import shortfall_notice
 from planloom.programs.vocabulary import Vocabulary
@@ -102,7 +103,8 @@ async def _closed(session: Session) -> Update:
         session.meter.add(saved.usage())
         apply_effects(session, saved.effects())
         change |= session.turn.batch_ended() | session.turn.calls_shown()
-    done += cut_short(state)
+    announce(session, current_tasks(state), left := cut_short(state))
+    done += left
     skipped_by_hand = (
         task for task in current_tasks(state) if task["status"] == "skipped" and not task["error"]
     )

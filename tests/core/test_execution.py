@@ -16,7 +16,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from planloom import AgentState, create_plan_agent
+from planloom import AgentState, Limits, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.support.harness import (
     SATISFIED,
@@ -279,6 +279,14 @@ def test_progress_and_tools_own_events_stream_while_the_batch_runs():
         ("task", "completed"),
     ]
     assert results(agent.get_state(THREAD).values) == {"t": True}
+
+
+def test_tasks_that_the_end_of_a_turn_closes_are_reported(run):
+    agent = create_plan_agent(None, TOOLS, limits=Limits(max_tool_calls=1), checkpointer=InMemorySaver())
+    tasks = [call("a", "add", a=1, b=2), call("b", "add", a="${a}", b=2), call("c", "add", a="${b}", b=2)]
+    events = run.stream(agent, given(*tasks), stream_mode="custom")
+    last = {event["id"]: event["status"] for event in events if event["event"] == "task"}
+    assert last == {"a": "completed", "b": "skipped", "c": "skipped"}
 
 
 @pytest.mark.parametrize("subgraphs", [False, True])
