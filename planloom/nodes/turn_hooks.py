@@ -4,9 +4,10 @@ They wrap the planner and the summarizer from outside, so a rehearsal of the pla
 """
 
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
 from planloom.adapter.call_events import CallEvents
 from planloom.adapter.stream_readers import has_readers
@@ -73,16 +74,19 @@ async def closing_summarizer(session: Session) -> Update:
     # Code may have written the answer, or a notice after it, from results that no model hook has seen.
     await run_hooks(session, "after_model", journal, session.settings.middleware.answer_cleaners)
     await _run_each_once(session, "after_agent")
-    await _announce_open_calls(session)
+    open_calls = list(_open_calls(journal.messages))
+    if has_readers(session.config):  # No reader has heard the model make them.
+        for place in open_calls:
+            await CallEvents(session.driver, session.config).called(*place)
+    if open_calls and update["status"] == "completed":
+        update |= {"status": "needs_input", "stop_reason": "needs_input"}
     return update
 
 
-async def _announce_open_calls(session: Session) -> None:
-    """Middleware may leave calls for the front end to run, and no reader has heard the model make them."""
-    if not has_readers(session.config):
-        return
+def _open_calls(messages: Sequence[AnyMessage]) -> Iterator[tuple[str, ToolCall, int]]:
+    """The calls that middleware has left for a front end to run, each with its message's id and its index there."""
     answered = set()
-    for message in reversed(session.journal.messages):
+    for message in reversed(messages):
         if isinstance(message, ToolMessage):
             answered.add(message.tool_call_id)
         elif not isinstance(message, AIMessage):
@@ -90,4 +94,4 @@ async def _announce_open_calls(session: Session) -> None:
         else:
             for index, call in enumerate(message.tool_calls):
                 if call["id"] not in answered:
-                    await CallEvents(session.driver, session.config).called(str(message.id), call, index)
+                    yield str(message.id), call, index

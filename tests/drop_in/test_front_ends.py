@@ -195,3 +195,16 @@ def test_agentevals_sees_the_calls_that_a_program_made():
 
     assert matches("unordered", made)
     assert not matches("subset", [AIMessage("No tool is called.")])
+
+
+def test_a_front_end_call_beside_a_back_end_one_leaves_the_turn_waiting():
+    from copilotkit import CopilotKitMiddleware
+
+    calls = [
+        {"name": "send", "args": {"to": "Bo"}, "id": "1"},
+        {"name": "change_theme", "args": {}, "id": "2"},
+    ]
+    model = ScriptedModel([AIMessage("", tool_calls=calls), "Done."])
+    agent = create_agent(model, [send], middleware=[CopilotKitMiddleware()])
+    out = agent.invoke({"messages": "Go", "copilotkit": {"actions": [CHANGE_THEME]}})
+    assert (out["status"], out["stop_reason"]) == ("needs_input", "needs_input")
