@@ -168,7 +168,25 @@ def _calls_inside(task: TaskRecord) -> str:
         f"{part['call'] or part['source'] or path}: {shorten(part['error'] or '', 200)}"
         for path, part in handled([task])
     ]
-    return _listed("its completed calls", made) + _listed("FAILED and caught by a try", caught)
+    return (
+        _listed("its completed calls", made)
+        + _listed("FAILED and caught by a try", caught)
+        + _listed("FAILED in it", list(_failures_unsaid(task)))
+    )
+
+
+def _failures_unsaid(task: TaskRecord) -> Iterator[str]:
+    """A task that was cut short has an error of its own, and its parts' errors say what else may have been done."""
+    if task["status"] == "completed":
+        return
+    for path, part in (failure for child in task["children"] for failure in failures_in(child)):
+        if part["error"] and part["error"][:300] not in (task["error"] or ""):
+            name = part["call"] or part["source"] or f"{task['id']}/{path}"
+            yield f"{name}: {_error(part)}"
+    for _, part in walk(task["children"]):
+        for made in part["calls"] if part["status"] in UNFINISHED else ():
+            if "tool" in made and made["status"] != "completed":
+                yield _call_in_a_step("", made).head.strip()
 
 
 def _failed_by_itself(task: TaskRecord) -> bool:

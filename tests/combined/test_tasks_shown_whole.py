@@ -1,6 +1,10 @@
 """A task gets one line in a later turn, or when its calls are too many. That line is still true."""
 
+import asyncio
+import re
+
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
@@ -11,6 +15,7 @@ from tests.support.harness import call, plan
 EDIT = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "Ada", "amount": 17}}}
 APPROVE = {"type": "approve"}
 AS_EDITED = '{"to":"Ada","amount":17}'
+PAY_ADA = tool_call("pay", to="Ada", amount=5)
 
 
 def pay(to: str, amount: int) -> str:
@@ -20,6 +25,10 @@ def pay(to: str, amount: int) -> str:
 
 def program(source):
     return f"```python\n{source}\n```"
+
+
+def earlier_results(model):
+    return model.calls[-1].text.partition("Results of earlier turns")[2]
 
 
 @pytest.mark.parametrize(
@@ -99,3 +108,38 @@ def test_an_error_that_one_of_many_calls_returned_is_shown(run, source):
     for request in ("Write to everyone", "Who is left?"):
         run(agent, {"messages": request})
         assert 'mail(number=27) -> "Error: mailbox full"' in model.calls[-1].text
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [program("paid = []\nfor to in ['Ada']:\n    paid.append(pay(to, 5))")],
+        [program("for to in ['Ada']:\n    ask('Pay 5', to, tools=[pay])"), PAY_ADA],
+        [plan({"id": "t", "description": "Pay ${item} 5", "for_each": ["Ada"]}), PAY_ADA],
+    ],
+    ids=["loop", "ask in a loop", "steps"],
+)
+def test_a_later_turn_is_shown_a_call_that_the_time_budget_cut_off(run, script):
+    async def pay(to: str, amount: int) -> None:
+        """Pay someone."""
+        await asyncio.sleep(60)
+
+    model = ScriptedModel([*script, "ANSWER: She may have it already."])
+    agent = create_plan_agent(model, [pay], limits=Limits(max_seconds=2), checkpointer=InMemorySaver())
+    assert run(agent, {"messages": "Pay 5"})["stop_reason"] == "max_seconds"
+    run(agent, {"messages": "Go on"})
+    assert re.search(r'pay\(.{3,6}"Ada".*what it did is unknown', earlier_results(model))
+
+
+def test_a_later_turn_is_shown_what_an_owner_in_a_loop_did_before_a_budget_stopped_it(run):
+    source = "said = []\nfor to in ['Ada']:\n    said.append(clerk('Pay 5', to))"
+    model = ScriptedModel([program(source), "ANSWER: She has it."])
+    agent = create_plan_agent(
+        model,
+        agents={"clerk": create_agent(ScriptedModel([PAY_ADA]), [pay])},
+        limits=Limits(max_model_calls=2),
+        checkpointer=InMemorySaver(),
+    )
+    assert run(agent, {"messages": "Pay 5"})["stop_reason"] == "max_model_calls"
+    run(agent, {"messages": "Go on"})
+    assert "It had started these calls: pay({'to': 'Ada'" in earlier_results(model)
