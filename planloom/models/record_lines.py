@@ -217,7 +217,11 @@ def _edits_inside(task: TaskRecord) -> str:
 
 
 def _listed(title: str, texts: Sequence[str]) -> str:
-    return f"; {title} ({len(texts)}): {shorten(', '.join(texts), 600)}" if texts else ""
+    """A list that is cut keeps its last entry, which says how far the work got."""
+    text = shorten(whole := ", ".join(texts), 600)
+    if text != whole and len(texts) > 1:
+        text = f"{shorten(whole, 400)}, and last {shorten(texts[-1], 200)}"
+    return f"; {title} ({len(texts)}): {text}" if texts else ""
 
 
 def _variables_in(saved: dict[str, Any]) -> dict[str, Any]:

@@ -143,3 +143,13 @@ def test_a_later_turn_is_shown_what_an_owner_in_a_loop_did_before_a_budget_stopp
     assert run(agent, {"messages": "Pay 5"})["stop_reason"] == "max_model_calls"
     run(agent, {"messages": "Go on"})
     assert "It had started these calls: pay({'to': 'Ada'" in earlier_results(model)
+
+
+def test_a_later_turn_is_shown_how_far_a_long_loop_got(run):
+    source = "for n in range(100):\n    if n % 3:\n        pay(f'user{n}', 5)"
+    model = ScriptedModel([program(source), "ANSWER: Not all.", "ANSWER: Up to user44."])
+    limits = Limits(max_tool_calls=30, results_budget=4000)
+    agent = create_plan_agent(model, [pay], limits=limits, checkpointer=InMemorySaver())
+    assert run(agent, {"messages": "Pay everyone 5"})["stop_reason"] == "max_tool_calls"
+    run(agent, {"messages": "Go on"})
+    assert 'pay(to="user44", amount=5); ' in earlier_results(model)
