@@ -1,7 +1,7 @@
 """The parts of a prompt that come from the state: the record, earlier results, inputs and the conversation."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from planloom.models import prompts
@@ -74,7 +74,8 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
     # An answer tells later turns what failed, but a turn that leaves calls to a front end gives none.
     goes_on = prompts.has_results_since_the_request(session.state.get("messages", []))
     shown = ("completed", "failed") if goes_on else ("completed",)
-    done = [task for task in map(_explained, earlier) if task["status"] in shown or _may_have_acted(task)]
+    readers = {name for name, tool in session.settings.tools.items() if tool.side_effects is False}
+    done = [t for t in map(_explained, earlier) if t["status"] in shown or _may_have_acted(t, readers)]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)
     budget = session.settings.limits.results_budget // 4
     # A file that only passed between tools would cost every later turn, or block them all if a provider refuses it.
@@ -96,15 +97,19 @@ def _explained(task: TaskRecord) -> TaskRecord:
     return task | {"error": with_calls_made(task, why)}
 
 
-def _may_have_acted(task: TaskRecord) -> bool:
+def _may_have_acted(task: TaskRecord, readers: Collection[str]) -> bool:
     """A task that got part of the way, or whose outcome is unknown, must not be planned blindly."""
     was_cut_off = task["status"] == "failed" and task["cause"] == "stopped"
     # The parts of a cancelled task have no error of their own.
     errors = ((part, part["error"] or task["error"]) for _, part in walk([task]))
     had_called = any(part["calls"] or IN_DOUBT in error for part, error in errors if error)
-    # Not all that an owner does is listed under `calls`.
-    had_delegated = any(part["owner"] and part["status"] == "failed" for _, part in walk([task]))
-    return was_cut_off or had_called or had_delegated or any(achieved([task]))
+    # Not all that an owner does is listed under `calls`, and a call may fail after it has acted, as by a timeout.
+    had_started = any(
+        part["owner"] or (part["tool"] and part["tool"] not in readers and part["usage"].get("tool_calls"))
+        for _, part in walk([task])
+        if part["status"] == "failed"
+    )
+    return was_cut_off or had_called or had_started or any(achieved([task]))
 
 
 def with_sources(session: Session, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:

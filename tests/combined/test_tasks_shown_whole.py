@@ -8,7 +8,7 @@ from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from planloom import Limits, create_plan_agent
+from planloom import Limits, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import call, plan
 
@@ -153,3 +153,18 @@ def test_a_later_turn_is_shown_how_far_a_long_loop_got(run):
     assert run(agent, {"messages": "Pay everyone 5"})["stop_reason"] == "max_tool_calls"
     run(agent, {"messages": "Go on"})
     assert 'pay(to="user44", amount=5); ' in earlier_results(model)
+
+
+@pytest.mark.parametrize("side_effects", [True, None, False])
+def test_a_later_turn_is_shown_a_call_that_timed_out_unless_it_only_reads(run, side_effects):
+    async def pay(to: str, amount: int) -> None:
+        """Pay someone."""
+        await asyncio.sleep(60)
+
+    model = ScriptedModel([program("pay('Ada', 5)"), "UNABLE: It did not work.", "ANSWER: She may have it."])
+    options = {"pay": ToolOptions(timeout=0.05, side_effects=side_effects)}
+    agent = create_plan_agent(model, [pay], tool_options=options, checkpointer=InMemorySaver())
+    run(agent, {"messages": "Pay Ada 5"})
+    run(agent, {"messages": "Go on"})
+    is_shown = 'pay(to="Ada", amount=5) FAILED: line 1: timed out' in earlier_results(model)
+    assert is_shown == (side_effects is not False)
