@@ -94,8 +94,6 @@ class _Rounds:
         index = begun = 0
         restated = self._rounds_restated()
         while items is None or index < len(items):
-            if index == self._form.get("rounds"):
-                raise InputError(f"the loop has not ended after {index:,} rounds; give it an end, or a count")
             reach = min(index + width, restated) if index < restated else index + width
             while begun < (index + 1 if items is None else min(reach, len(items))):
                 await self._begin(begun)
@@ -168,11 +166,18 @@ class _Rounds:
             state = self._form["state"]
             scope.bound = {**scope.bound, state: dict(self._variables)}
             scope.records[state] = full({"id": state, "code": "", "status": "completed", "digest": stamp})
+            is_past_the_limit = index == self._form.get("rounds")
             test = _test_of(late) if index else []
+            if is_past_the_limit and not all(map(is_background, test)):
+                test = []
             outcomes |= await _run_in(self._batch, scope, test)
             if test and (scope.records[test[-1]["id"]]["result"] or {}).get(values.EXIT):
                 parts = test  # The `while` is over. This is no round, so it passes over no call.
             elif _have_ended(outcomes, len(parts) - len(late) + len(test)):
+                if is_past_the_limit:
+                    raise InputError(
+                        f"the loop has not ended after {index:,} rounds; give it an end, or a count"
+                    )
                 outcomes |= await _run_in(self._batch, scope, late[len(test) :])
         self._whole = gathered([self._whole, *outcomes.values()])
         parts = [scope.records[part["id"]] for part in parts]

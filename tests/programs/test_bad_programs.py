@@ -110,6 +110,14 @@ def test_a_limit_stops_it_and_no_handler_hides_that(run, monkeypatch, line, mess
     assert printed(run(bench.agent, program("print(1 + 1)"))) == [[2]]
 
 
+@pytest.mark.parametrize(("rounds", "status"), [(5, "completed"), (6, "partial")])
+def test_a_while_may_use_every_round_of_its_limit(run, monkeypatch, rounds, status):
+    monkeypatch.setattr(statements, "MAX_ROUNDS", 5)
+    bench = Bench()
+    out = run(bench.agent, program(f"n = 0\nwhile n < {rounds}:\n    write(n)\n    n += 1"))
+    assert (out["status"], len(bench.seen.writes)) == (status, 5)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
