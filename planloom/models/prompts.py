@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
+from planloom.models.fitting import shares
 from planloom.session.session import CURRENT
 from planloom.session.settings import local_time
 from planloom.tasks.values import as_json, shorten, to_json
@@ -109,6 +110,7 @@ is done, reply with the result alone. {HOW_TO_GIVE_UP}"""
 QUESTION_MARK = "planloom_question"
 """Set in the `response_metadata` of an answer that asks the user something."""
 _MOST_ATTACHMENTS = 20
+_LEAST_FOR_A_CALL = 100
 _SPEAKERS: dict[type, str] = {HumanMessage: "user", AIMessage: "assistant"}
 
 
@@ -148,7 +150,8 @@ def _last_request(messages: Sequence[AnyMessage]) -> int:
 def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) -> str:
     """The latest of what was said besides the goal, for a goal such as "and in Lyon?".
 
-    Where the goal answers a question, the request that led to the question is never cut.
+    Where the goal answers a question, the request that led to the question is never cut, and no call that was made
+    for it is left out.
     """
     request = _last_request(messages) if goal else -1
     said: Iterator[AnyMessage] = (
@@ -159,14 +162,25 @@ def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) 
     )
     exchange: list[AnyMessage] = []
     for message in said:
-        if _is_question(message, is_latest=not exchange) or (exchange and isinstance(message, HumanMessage)):
-            exchange.append(message)
-        elif not (exchange and isinstance(message, ToolMessage)):
+        leads_up = exchange and isinstance(message, HumanMessage | ToolMessage)
+        if not (leads_up or _is_question(message, is_latest=not exchange)):
             said = itertools.chain([message], said)
             break
-    whole = "\n".join(": ".join(_spoken(message)) for message in reversed(exchange))
+        exchange.append(message)
+    whole = _with_results_cut(exchange[::-1], budget // 2)
     earlier = latest_said(map(_spoken, said), max(budget - len(whole), 0))
     return section("The conversation so far", "\n".join(filter(None, [earlier, whole])))
+
+
+def _with_results_cut(messages: Sequence[AnyMessage], budget: int) -> str:
+    """A line for each message. The tools' results share the budget."""
+    rooms = shares([len(one.text) if isinstance(one, ToolMessage) else 0 for one in messages], budget)
+    return "\n".join(
+        f"tool: {shorten(one.text, max(room, _LEAST_FOR_A_CALL))}"
+        if isinstance(one, ToolMessage)
+        else ": ".join(_spoken(one))
+        for one, room in zip(messages, rooms, strict=True)
+    )
 
 
 def answers_a_question(messages: Sequence[AnyMessage]) -> bool:

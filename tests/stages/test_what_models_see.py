@@ -240,6 +240,22 @@ def test_the_conversation_has_a_budget_but_a_request_is_never_cut():
     assert all(request in made.text and "old " * 100 not in made.text for made in model.calls)
 
 
+def booked(what, result="ok"):
+    """A call and its result, as a host that keeps the history hands them back."""
+    made = {"name": "book", "args": {"what": what}, "id": what}
+    return [AIMessage("", tool_calls=[made]), ToolMessage(result, tool_call_id=what)]
+
+
+@pytest.mark.parametrize("result", ["ok", "word " * 30_000], ids=["short", "long"])
+def test_calls_that_came_before_a_question_are_shown_with_its_reply(result):
+    agent, model, _ = scripted("ANSWER: Booked.")
+    calls = [*booked("flight", result), *booked("taxi", result)]
+    agent.invoke({"messages": [HumanMessage("Book my trip"), *calls, AIMessage("Which hotel?"), "The Ritz"]})
+    prompt = model.calls[0].messages[-1].text
+    assert re.search(r'Book my trip\n.*"flight".*\n.*"taxi".*\n.*Which hotel', prompt)
+    assert len(prompt) < Limits().conversation_budget
+
+
 @FORMATS
 def test_what_let_the_planner_skip_a_look_up_reaches_the_model_that_answers(plan_format):
     replies = [plan(call("code", "echo", value="X-17"), answer="Noted."), SATISFIED]
