@@ -154,6 +154,11 @@ def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) 
     for it is left out.
     """
     request = _last_request(messages) if goal else -1
+    # What follows the request was done for it, and would otherwise pass for part of the turn before.
+    if any(
+        isinstance(one, ToolMessage) or (one.type == "ai" and one.text) for one in messages[request + 1 :]
+    ):
+        request = -1
     said: Iterator[AnyMessage] = (
         message
         for index in reversed(range(len(messages)))

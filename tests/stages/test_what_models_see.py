@@ -256,6 +256,13 @@ def test_calls_that_came_before_a_question_are_shown_with_its_reply(result):
     assert len(prompt) < Limits().conversation_budget
 
 
+def test_a_call_that_was_made_for_the_request_is_shown_after_it():
+    agent, model, _ = scripted("ANSWER: Booked.", "ANSWER: Booked.")
+    agent.invoke({"messages": ["Hello", "Book a taxi", *booked("taxi")]})
+    agent.invoke({"messages": ["Hello", *booked("taxi"), "Book a taxi"]})
+    assert ["Book a taxi\ntool: book(" in made.text for made in model.calls] == [True, False]
+
+
 @FORMATS
 def test_what_let_the_planner_skip_a_look_up_reaches_the_model_that_answers(plan_format):
     replies = [plan(call("code", "echo", value="X-17"), answer="Noted."), SATISFIED]
