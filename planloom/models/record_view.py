@@ -1,6 +1,7 @@
 """Tasks and their results as a model sees them, within a size budget."""
 
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from planloom.models.fitting import fit, shares
 from planloom.models.record_lines import Line, LineWriter, Need
 from planloom.programs.record import Printed, printed
 from planloom.programs.values import as_parsed
-from planloom.tasks.records import TaskRecord
+from planloom.tasks.records import TaskRecord, top_id
 from planloom.tasks.values import as_json
 
 _SMALL = 300
@@ -50,7 +51,8 @@ def describe_tasks(
     """
     writer = writer or LineWriter()
     lines = _lines_that_fit(tasks, writer, budget // 2)
-    kept = _most_needed(lines, budget // 2, is_mid_run=bool(writer.focus) and not writer.editable)
+    is_mid_run = bool(writer.focus) and not writer.editable
+    kept = _most_needed(lines, _ages(tasks, lines), budget // 2, is_mid_run=is_mid_run)
     view = RecordView()
     shown = [lines[index] for index in sorted(kept)]
     results = [line for line in shown if line.has_value]
@@ -201,17 +203,34 @@ def _least_size(line: Line) -> int:
     return len(line.head) + (40 if line.has_value else 1)
 
 
-def _most_needed(lines: Sequence[Line], budget: int, *, is_mid_run: bool) -> set[int]:
-    """The places of the lines that fit. Among results the latest stay, and among other lines the first."""
+def _ages(tasks: Sequence[TaskRecord], lines: Sequence[Line]) -> list[int]:
+    """How many turns each line lies behind the latest. One line may hold what all of them printed."""
+    latest = max((task["turn"] or 0 for task in tasks), default=0)
+    ages = {task["id"]: latest - (task["turn"] or latest) for task in tasks}
+    return [
+        0 if line.status == "printed" else ages.get(top_id(line.path.partition("#")[0]), 0) for line in lines
+    ]
+
+
+def _most_needed(lines: Sequence[Line], ages: Sequence[int], budget: int, *, is_mid_run: bool) -> set[int]:
+    """The places of the lines that fit. Among a turn's results the latest stay, and among its other lines the first.
+
+    A later turn comes before an earlier one, since a request may go on from it. But failures of any age, which may
+    have acted, have the first claim on half of the budget.
+    """
+    ranked = sorted(
+        (ages[index], line.need, -index if line.need in (Need.FINAL, Need.USED) else index, index)
+        for index, line in enumerate(lines)
+    )
+    failed = [index for _, need, _, index in ranked if need is Need.FAILED]
+    totals = itertools.accumulate(_least_size(lines[index]) for index in failed)
+    kept = {index for index, total in zip(failed, totals, strict=True) if total <= budget // 2}
+    budget -= sum(_least_size(lines[index]) for index in kept)
     # A review in the middle of a run is about a few tasks, and is made again at every step.
     room = {Need.NOT_RUN: _NEARBY, Need.USED: _NEARBY} if is_mid_run else {}
-    kept: set[int] = set()
-    for need, _, index in sorted(
-        (line.need, -index if line.need in (Need.FINAL, Need.USED) else index, index)
-        for index, line in enumerate(lines)
-    ):
+    for _, need, _, index in ranked:
         room[need] = room.get(need, len(lines)) - 1
-        if room[need] >= 0:
+        if room[need] >= 0 and index not in kept:
             budget -= _least_size(lines[index])
             if budget < 0 and kept:
                 break

@@ -137,6 +137,26 @@ def test_a_failure_before_a_front_end_call_is_still_known_after_it():
     assert "the bank did not reply" in prompt
 
 
+def test_old_failures_do_not_hide_a_call_made_before_a_front_end_call():
+    from copilotkit import CopilotKitMiddleware
+
+    def fetch() -> str:
+        """Fetch the page."""
+        raise RuntimeError("Bad gateway. " * 100)
+
+    failures = ["```python\nfetch()\n```", "UNABLE: It is down."] * 3
+    model = ScriptedModel([*failures, tool_call("send", to="Bo"), tool_call("change_theme"), "Done."])
+    agent = create_agent(
+        model, [fetch, send], middleware=[CopilotKitMiddleware()], checkpointer=InMemorySaver()
+    )
+    state, config = {"copilotkit": {"actions": [CHANGE_THEME]}}, {"configurable": {"thread_id": "t"}}
+    for said in ("Fetch", "Again", "Once more", "Send it and recolour"):
+        out = agent.invoke({"messages": said, **state}, config)
+    result = ToolMessage("ok", tool_call_id=out["messages"][-1].tool_calls[0]["id"])
+    agent.invoke({"messages": [result], **state}, config)
+    assert "Sent to Bo" in model.calls[-1].text
+
+
 def test_copilotkits_own_agent_streams_a_front_end_call_beside_a_back_end_one():
     from ag_ui.core import RunAgentInput
     from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent

@@ -263,6 +263,20 @@ def test_a_call_that_was_made_for_the_request_is_shown_after_it():
     assert ["Book a taxi\ntool: book(" in made.text for made in model.calls] == [True, False]
 
 
+def test_older_turns_do_not_crowd_out_the_calls_of_the_last():
+    look_ups = program(*(f"echo('look-up {number}')" for number in range(60)), "answer('Seen.')")
+    replies = (
+        look_ups,
+        program("total = add(40, 2)", "print(total + 1)"),
+        "QUESTION: And then?",
+        "ANSWER: Done.",
+    )
+    agent, model, _ = scripted(*replies, checkpointer=InMemorySaver())
+    for said in ("Look", "Add", "Stop"):
+        agent.invoke({"messages": said}, THREAD)
+    assert "(not shown: " in model.calls[-1].text and "add(a=40, b=2) -> 42" in model.calls[-1].text
+
+
 @FORMATS
 def test_what_let_the_planner_skip_a_look_up_reaches_the_model_that_answers(plan_format):
     replies = [plan(call("code", "echo", value="X-17"), answer="Noted."), SATISFIED]
