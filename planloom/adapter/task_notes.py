@@ -18,7 +18,8 @@ from planloom.adapter.run_config import invocation_of
 
 
 def is_in_a_task() -> bool:
-    return "__pregel_call" in ensure_config().get("configurable", {})
+    """A call that starts early runs under a node's config, but is no task: it can neither save nor pause."""
+    return invocation_of(ensure_config()) is not None
 
 
 def notes_under(key: str) -> list[Any]:

@@ -17,6 +17,7 @@ from langchain_core.runnables import ensure_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
+from planloom.adapter.task_notes import is_in_a_task
 from planloom.errors import InputError
 from planloom.people.mcp_answers import check_answer, worded_key
 from planloom.tasks.values import digest
@@ -144,7 +145,7 @@ def answers_to(requests: list[dict[str, Any]]) -> list[Any]:
     """Pass over the saved answers that do not fit these questions, and pause when none is left."""
     from mcp.types import ElicitResult
 
-    if not ensure_config().get("configurable", {}).get("checkpoint_ns"):
+    if not is_in_a_task():
         raise InputError(f"{_TOOL.get()} asked a question, which only a graph can put to a person.")
     asked = {"type": "mcp_elicitation", "tool_name": _TOOL.get(), "requests": requests}
     while True:

@@ -114,6 +114,8 @@ class Rounds:
             await asyncio.wait([asyncio.wrap_future(ended) for ended in running])
 
     def _save(self, is_paused: bool) -> None:
+        if not is_in_a_task():
+            return
         note, start = self._note, self._start
         asked = note["round"] if is_paused else None
         # A first round with no state leaves nothing to go on from. Asked afresh, it shows a changed price.

@@ -266,6 +266,14 @@ def test_langchains_agent_goes_on_from_the_last_round_too(run, tools, folder):
     assert (out["messages"][-1].text, acts(folder)) == ("Done.", ACTS * 2)
 
 
+def test_a_call_that_started_early_is_asked_about_by_its_task(run, tools):
+    model = ScriptedModel(["```python\nsaid = book()\nanswer(said)\n```"])
+    options = {"book": ToolOptions(side_effects=False)}
+    agent = create_plan_agent(model, tools, tool_options=options, checkpointer=InMemorySaver())
+    out = accept_each(run, agent, run(agent, {"messages": "Book it"}), "pay?", "print?", "send?")
+    assert (out["status"], out["messages"][-1].text) == ("completed", "booked")
+
+
 def test_a_server_that_forgot_a_call_before_any_answer_is_called_again(run, tools, restarted, folder):
     first = alone(tools)
     agent = create_plan_agent(None, restarted, checkpointer=first.checkpointer)

@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from planloom import InputError, ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
 from planloom.tools.mcp import mcp_tools
 from tests.support.harness import call, given, plan, requests, results, statuses, tasks
 
@@ -55,6 +56,20 @@ def test_each_question_pauses_and_the_call_is_made_once(run, tools, log):
     assert question(out) == "When?"
     out = run.resume(agent, reply(out, "unsent", "decline"))
     assert (results(out), log.read_text()) == ({"trip": "book Oslo decline"}, "book\n")
+
+
+def test_a_read_only_call_can_start_while_its_program_is_written(run, tools, log):
+    model = ScriptedModel(["```python\nseen = peek()\nanswer(seen)\n```"])
+    out = run(create_plan_agent(model, tools), {"messages": "Look."})
+    assert (out["status"], out["messages"][-1].text, log.read_text()) == ("completed", "peek", "peek\n")
+
+
+def test_its_question_is_asked_by_its_task(run, tools):
+    model = ScriptedModel(['```python\nseen = peek(["Where?"])\nanswer(seen)\n```'])
+    agent = create_plan_agent(model, tools, checkpointer=InMemorySaver())
+    out = run(agent, {"messages": "Look."})
+    assert question(out) == "Where?"
+    assert run.resume(agent, reply(out, "Oslo"))["messages"][-1].text == "peek Oslo"
 
 
 def test_after_a_restart_the_call_is_made_again_with_the_saved_answers(run, config):
