@@ -1,6 +1,7 @@
 """Facts about the running graph that LangGraph keeps in a node's config."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -50,6 +51,8 @@ def checkpoints_above(config: RunnableConfig) -> list[tuple[str, str]]:
 def invocation_of(config: RunnableConfig) -> Any:
     """LangGraph's loop for the node's graph, or `None` outside one. Each call and each resume has a new one."""
     start = config.get("configurable", {}).get("__pregel_call")
+    if inspect.isfunction(start):  # A node's `timeout` wraps it in a closure.
+        start = inspect.getclosurevars(start).nonlocals.get("call")
     return getattr(getattr(start, "keywords", {}).get("schedule_task"), "__self__", None)
 
 

@@ -15,6 +15,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
 
 from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -272,6 +273,17 @@ def test_a_call_that_started_early_is_asked_about_by_its_task(run, tools):
     agent = create_plan_agent(model, tools, tool_options=options, checkpointer=InMemorySaver())
     out = accept_each(run, agent, run(agent, {"messages": "Book it"}), "pay?", "print?", "send?")
     assert (out["status"], out["messages"][-1].text) == ("completed", "booked")
+
+
+def test_a_node_with_a_timeout_goes_on_from_the_last_round_too(tools, folder):
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode(tools), timeout=WAIT)
+    app = graph.add_edge(START, "tools").compile(checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "timed"}}
+    booking = {"name": "book", "args": {}, "id": "a"}
+    out = asyncio.run(app.ainvoke({"messages": [AIMessage("", tool_calls=[booking])]}, config))
+    for _ in ACTS[1:]:
+        out = asyncio.run(app.ainvoke(Command(resume=reply(out, "accept")), config))
+    assert (out["messages"][-1].text, acts(folder)) == ("booked", ACTS)
 
 
 def test_a_server_that_forgot_a_call_before_any_answer_is_called_again(run, tools, restarted, folder):
