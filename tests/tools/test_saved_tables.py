@@ -443,6 +443,20 @@ def test_json_whose_keys_may_name_rows_or_columns_is_refused(read):
     assert read(content, "t.json", "u2", sheet="columns") == [{"u2": "c"}, {"u2": "d"}]
 
 
+@pytest.mark.parametrize("second", ['{"name": "b", "age": null}', '{"name": "b"}', "{}"])
+def test_records_under_their_ids_may_lack_a_value(read, second):
+    content = f'{{"u1": {{"name": "a", "age": 3}}, "u2": {second}, "u3": {{"name": "c", "age": 5}}}}'
+    assert read(content, "t.json", "count(*) AS n, sum(age) AS age") == [{"n": 3, "age": 8}]
+
+
+def test_keys_that_may_name_rows_or_columns_need_not_be_complete(read):
+    content = '{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 4, "z": 5}}'
+    with pytest.raises(ToolException, match="may name rows or columns"):
+        read(content, "t.json", "count(*)")
+    assert read(content, "t.json", "z", sheet="rows") == [{"z": None}, {"z": 5}]
+    assert read(content, "t.json", "a", sheet="columns") == [{"a": 1}, {"a": 2}, {"a": None}]
+
+
 def test_one_line_of_json_lines_is_one_row(read):
     assert read('{"a": [1, 2], "b": [3, 4]}\n', "t.jsonl") == [{"a": [1, 2], "b": [3, 4]}]
     order = '{"id": 7, "items": [{"id": 1}, {"id": 2}]}\n'

@@ -3,8 +3,8 @@
 import json
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -130,17 +130,25 @@ def _data_frame(document: dict[str, Any], sheet: str | None) -> list[dict[str, A
         records = [dict(zip(names, row, strict=True)) for row in rows]
     elif kinds == {list} and len(parts) > 1 and len(set(map(len, parts))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
-    elif kinds == {dict} and all(parts) and _is_keyed_by_row(document, sheet):
-        labels, records = list(document), parts
-    elif kinds == {dict} and all(part.keys() == parts[0].keys() for part in parts):
-        labels = list(parts[0])
-        records = [{name: part[label] for name, part in document.items()} for label in labels]
+    elif kinds == {dict} and _are_alike(parts):
+        labels = list(dict.fromkeys(key for part in parts for key in part))
+        if _is_keyed_by_row(document, sheet):
+            labels, records = list(document), parts
+        else:
+            records = [{name: part.get(label) for name, part in document.items()} for label in labels]
     else:
         return None
     if list(map(str, labels)) == list(map(str, range(len(records)))):
         return records
     name = "index" if all("index" not in record for record in records) else "_index"
     return [{name: label, **record} for label, record in zip(labels, records, strict=True)]
+
+
+def _are_alike(parts: list[dict[str, Any]]) -> bool:
+    """Tell the rows or columns of a table, which share most keys or all mix kinds, from a wrapper's parts."""
+    counts = Counter(key for part in parts for key in part)
+    shared = sum(count for count in counts.values() if count > 1)
+    return len(parts) == 1 or 2 * shared > counts.total() or _mixing(part.values() for part in parts) == 2
 
 
 def _is_keyed_by_row(document: dict[str, dict[str, Any]], sheet: str | None) -> bool:
@@ -152,14 +160,23 @@ def _is_keyed_by_row(document: dict[str, dict[str, Any]], sheet: str | None) -> 
     if list(document) == list(map(str, range(len(document)))):
         return True
     # A column holds one kind of value, where a row mixes text and numbers.
-    parts = list(document.values())
-    kinds = [{isinstance(v, str) for v in part.values() if v is not None} for part in parts]
-    if len(parts) > 1 and len(set().union(*kinds)) == 1 and all(p.keys() == parts[0].keys() for p in parts):
+    across = defaultdict(list)
+    for part in document.values():
+        for key, value in part.items():
+            across[key].append(value)
+    outer, inner = _mixing(part.values() for part in document.values()), _mixing(across.values())
+    if outer == inner and len(document) > 1:
         raise Unreadable(
             f"its keys, such as {next(iter(document))!r}, may name rows or columns. "
             "Pass sheet = 'rows' or sheet = 'columns'."
         )
-    return len(parts) > 1 and all(len(found) > 1 for found in kinds)
+    return outer > inner and len(document) > 1
+
+
+def _mixing(groups: Iterable[Iterable[Any]]) -> int:
+    """Tell whether none (0), some (1) or all (2) of `groups` hold both text and other values."""
+    mixed = [len({isinstance(v, str) for v in group if v is not None}) > 1 for group in groups]
+    return any(mixed) + all(mixed)
 
 
 def _text(value: Any) -> str | None:
