@@ -34,6 +34,19 @@ def ask(tmp_path):
     return lambda sql, **more: [value for row in tool.invoke({"sql": sql, **more}) for value in row.values()]
 
 
+@pytest.mark.parametrize("total", ["Total {}", "Total for {}", "{} total"])
+def test_a_total_is_known_by_the_name_of_its_section(ask, tmp_path, total):
+    income, costs = total.format("Income"), total.format("Costs")
+    rows = f"Income,\nSales,1000\n{income},1000\nCosts,\nRent,120\nWages,310\n{costs},430\nProfit,570\n"
+    (tmp_path / "t.csv").write_text("k,v\n" + rows)
+    sql = "SELECT k FROM t.csv WHERE v > 0"
+    with pytest.raises(ToolException, match=r"totals among the data.*line 4, 8"):
+        ask(sql)
+    assert ask(sql, total_rows="drop") == ["Sales", "Rent", "Wages", "Profit"]
+    assert ask("SELECT v FROM t.csv WHERE k = ?", params=[costs]) == [430]
+    assert ask("SELECT v FROM t.csv WHERE k = 'Profit'") == [570]
+
+
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [
