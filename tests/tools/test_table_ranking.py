@@ -256,11 +256,15 @@ def test_months_and_amounts_are_not_labels(ask, cells, order):
         ask(cells, f"FROM t.csv ORDER BY {order}")
 
 
-def test_parquet_text_is_checked_too(ask, tmp_path):
+@pytest.mark.parametrize(
+    "cells", [["900", "1200"], ["13/01/2024", "02/02/2024"], ["01/13/2024", "02/02/2024"]]
+)
+def test_parquet_text_is_checked_too(ask, tmp_path, cells):
     with duckdb.connect() as database:
-        database.execute("COPY (SELECT unnest(['900', '1200']) AS v) TO ?", [str(tmp_path / "t.parquet")])
-    with pytest.raises(ToolException, match=REFUSAL):
-        ask("", "SELECT max(v) FROM t.parquet")
+        database.execute(f"COPY (SELECT unnest({cells}) AS v) TO ?", [str(tmp_path / "t.parquet")])
+    for sql in ("SELECT max(v) FROM t.parquet", "FROM t.parquet WHERE v >= '2024-02-01'"):
+        with pytest.raises(ToolException, match=REFUSAL):
+            ask("", sql)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from duckdb import ConstantExpression, ConversionException
 from langchain_core.tools import ToolException
 
 from planloom.tools.tables.cells import is_named_as_text
+from planloom.tools.tables.dates import looks_like_date
 from planloom.tools.tables.model import quoted
 from planloom.tools.tables.sources import Source
 from planloom.tools.tables.statement import Node, Statement, nodes
@@ -103,6 +104,9 @@ def _constant(operand: Node) -> str:
 
 def _misorders(values: list[str]) -> bool:
     """Tell whether these cells hold amounts or dates that an order by letters would get wrong."""
+    # Parquet keeps dates as they were typed, and a query compares them with ISO's form.
+    if 2 * sum(looks_like_date(value) and not re.match(r"\d{4}-", value) for value in values) > len(values):
+        return True
     words = [set(re.findall(r"[^\d\s.,/'-]+", value[:60].casefold())) for value in values]
     every = set().union(*words)
     for names in (found for calendar in _CALENDARS if len(found := calendar & every) > 1):
