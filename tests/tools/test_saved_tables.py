@@ -476,6 +476,13 @@ def workbook(merge=None, **sheets):
     return saved.getvalue()
 
 
+def test_a_workbooks_own_numbers_say_nothing_of_the_marks_in_its_text(read):
+    content = workbook(S=[["k", "rate", "v"], ["a", 1.5, "1.234"], ["b", 2.25, "800"]])
+    with pytest.raises(ToolException, match=r"could be 1\.234 or 1234"):
+        read(content, "t.xlsx", "sum(v)")
+    assert read(content, "t.xlsx", "sum(rate) AS r, sum(v) AS v", decimal=",") == [{"r": 3.75, "v": 2034}]
+
+
 def test_a_workbook_is_read_like_a_text_file(read):
     rows = [["name", "day", "amount"], ["Zoë", date(2024, 2, 1), 1200.5], ["Al", date(2024, 3, 4), -3]]
     rows = [["Sales"], [], *rows, ["Total", None, 1197.5]]

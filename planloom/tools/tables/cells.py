@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from itertools import repeat, takewhile
 from typing import Any
 
@@ -42,11 +42,19 @@ class Typist:
     def __init__(self, options: ReadOptions, places: Sequence[int], unit: str) -> None:
         self.options, self.places, self.unit = options, places, unit
 
-    def type_all(self, columns: list[Column], *, usual_mark: str | None) -> None:
-        """Type columns in place. `usual_mark` settles `1,234` when nothing in the file speaks against it."""
-        allowed = self.options.decimal or ".,"
-        readings = [(c, _readings(_values(c), read_number, allowed)) for c in filter(self.prepare, columns)]
-        proven = {next(iter(found)) for _, found in readings if len(found) == 1}
+    def type_all(
+        self, columns: list[Column], *, usual_mark: str | None, stored: Set[str] = frozenset()
+    ) -> None:
+        """Type columns in place. `usual_mark` settles `1,234` when nothing in the file speaks against it.
+
+        `stored` has the cells that the file holds as numbers. Their points say nothing of how its text is written.
+        """
+        readings, proven = [], set[str]()
+        for column in filter(self.prepare, columns):
+            is_stored = stored >= {*(values := _values(column))}
+            found = _readings(values, read_number, "." if is_stored else self.options.decimal or ".,")
+            readings.append((column, found))
+            proven.update(found if len(found) == 1 and not is_stored else ())
         for column, found in readings:
             if not found:
                 self.refuse_mixture(column)

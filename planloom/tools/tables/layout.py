@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Set
 from itertools import count, groupby, pairwise, takewhile
 
 from planloom.tools.tables.cells import (
@@ -40,11 +41,16 @@ def _letters(index: int) -> str:
 
 
 def read_rows(
-    rows: list[Row], options: ReadOptions, usual_mark: str | None, margin: int = 0
+    rows: list[Row],
+    options: ReadOptions,
+    usual_mark: str | None,
+    margin: int = 0,
+    stored: Set[str] = frozenset(),
 ) -> tuple[list[Column], Totals]:
     """Turn rows into typed columns. `usual_mark` is the decimal mark that this kind of file mostly has.
 
-    `margin` is the number of empty columns to the left of the table.
+    `margin` is the number of empty columns to the left of the table, and `stored` has the cells that the file
+    holds as numbers.
     """
     sheet, wanted = split_sheet(options)
     margin = wanted.start if wanted else margin
@@ -76,7 +82,9 @@ def read_rows(
     named = enumerate(_names(header))
     every = [Column(name, [row.cell(index) or None for row in rows]) for index, name in named]
     columns = [column for column, name in zip(every, header.cells, strict=True) if name or any(column.cells)]
-    Typist(options, [row.line for row in rows], "line").type_all(columns, usual_mark=usual_mark)
+    Typist(options, [row.line for row in rows], "line").type_all(
+        columns, usual_mark=usual_mark, stored=stored
+    )
     for column in every[side_list:]:
         column.fault = ambiguity
     return columns, totals

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from datetime import date, time, timedelta
+from itertools import chain
 from xml.etree.ElementTree import ParseError, fromstring, iterparse
 from zipfile import BadZipFile, ZipFile
 
@@ -36,7 +37,10 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
             cause = "it has several sheets" if names else f"it has no sheet {wanted!r}"
             raise Unreadable(f"{cause}. Pass sheet, one of {names or book.sheet_names}.")
         sheet = book.get_sheet_by_name(names[0])
-        grid = [[_text(cell) for cell in cells] for cells in sheet.to_python(skip_empty_area=False)]
+        values = sheet.to_python(skip_empty_area=False)
+        grid = [[_text(cell) for cell in cells] for cells in values]
+        pairs = zip(chain.from_iterable(values), chain.from_iterable(grid), strict=True)
+        stored = {text for cell, text in pairs if isinstance(cell, int | float)}
         for row, column, error in _error_cells(data, names[0]):
             if row < len(grid) and column < len(grid[row]):
                 grid[row][column] = error
@@ -51,7 +55,7 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
                 cells[left] = grid[top][left]
     rows = [Row(line, cells) for line, cells in enumerate(grid, 1) if any(cells)]
     rows = [row for row in rows if row.line > (options.skip_rows or 0)]
-    return read_rows(rows, options, usual_mark=None, margin=margin)
+    return read_rows(rows, options, usual_mark=None, margin=margin, stored=stored)
 
 
 def _text(cell: str | float | date | time | timedelta) -> str:
