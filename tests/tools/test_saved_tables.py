@@ -476,6 +476,13 @@ def workbook(merge=None, **sheets):
     return saved.getvalue()
 
 
+def test_an_id_with_points_is_no_proof_of_decimal_commas(read):
+    content = "id,kg\n12.345.678,1.250\n23.456.781,2.125\n"
+    with pytest.raises(ToolException, match=r"could be 1\.250 or 1250"):
+        read(content, select="kg")
+    assert read(content, select="sum(kg) AS kg", decimal=".") == [{"kg": 3.375}]
+
+
 def test_a_workbooks_own_numbers_say_nothing_of_the_marks_in_its_text(read):
     content = workbook(S=[["k", "rate", "v"], ["a", 1.5, "1.234"], ["b", 2.25, "800"]])
     with pytest.raises(ToolException, match=r"could be 1\.234 or 1234"):

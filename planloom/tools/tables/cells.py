@@ -49,12 +49,14 @@ class Typist:
 
         `stored` has the cells that the file holds as numbers. Their points say nothing of how its text is written.
         """
-        readings, proven = [], set[str]()
+        readings, proven, shown = [], set[str](), set[str]()
         for column in filter(self.prepare, columns):
             is_stored = stored >= {*(values := _values(column))}
             found = _readings(values, read_number, "." if is_stored else self.options.decimal or ".,")
             readings.append((column, found))
-            proven.update(found if len(found) == 1 and not is_stored else ())
+            if len(found) == 1 and not is_stored:
+                proven.update(found)
+                shown.update(mark for mark in found if any(mark in value for value in values))
         for column, found in readings:
             if not found:
                 self.refuse_mixture(column)
@@ -64,7 +66,8 @@ class Typist:
                 value = next(text for text, number in found["."].items() if number != found[","][text])
                 # Money seldom has three decimals, so €1.200 gets no benefit of the doubt.
                 money = unit_of(value) not in ("", "%") and "," not in value
-                marks = proven or ({usual_mark} if usual_mark and not money else set())
+                # Only a decimal mark outweighs the usual one, since 12.345.678 may be an id.
+                marks = proven | ({usual_mark} if usual_mark and not (money or shown) else set())
                 if len(marks) == 1:
                     self.set_numbers(column, found[next(iter(marks))])
                 else:
