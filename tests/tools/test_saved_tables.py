@@ -449,6 +449,10 @@ def test_records_under_their_ids_may_lack_a_value(read, second):
     assert read(content, "t.json", "count(*) AS n, sum(age) AS age") == [{"n": 3, "age": 8}]
 
 
+def test_one_record_under_its_id_is_one_row(read):
+    assert read('{"u1": {"name": "a", "age": 3}}', "t.json") == [{"index": "u1", "name": "a", "age": 3}]
+
+
 def test_keys_that_may_name_rows_or_columns_need_not_be_complete(read):
     content = '{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 4, "z": 5}}'
     with pytest.raises(ToolException, match="may name rows or columns"):

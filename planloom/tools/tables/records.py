@@ -170,7 +170,7 @@ def _is_keyed_by_row(document: dict[str, dict[str, Any]], sheet: str | None) -> 
             f"its keys, such as {next(iter(document))!r}, may name rows or columns. "
             "Pass sheet = 'rows' or sheet = 'columns'."
         )
-    return outer > inner and len(document) > 1
+    return outer > inner
 
 
 def _mixing(groups: Iterable[Iterable[Any]]) -> int:
