@@ -100,7 +100,7 @@ def with_artifact(content: Any, artifact: Any) -> Returned:
     """The artifact is the tool's data, so it is the result. The content is kept beside it."""
     blocks = [] if artifact is None else _blocks(content)
     if isinstance(content, list) and content and all(_type_of(block) == "text" for block in content):
-        content = "\n".join(block.get("text", "") for block in content)
+        content = _joined([block.get("text", "") for block in content])
     if artifact is None:
         return Returned(content)
     if isinstance(artifact, dict) and "structured_content" in artifact:
@@ -116,6 +116,12 @@ def with_artifact(content: Any, artifact: Any) -> Returned:
     text = content if isinstance(content, str) else _text_of(blocks) or None
     is_copy = isinstance(artifact, str) and text == artifact
     return Returned(artifact, text=text, content=[b for b in blocks if not (is_copy and is_text_block(b))])
+
+
+def _joined(texts: list[str]) -> str:
+    """Several blocks of JSON are a list, as an MCP server sends one that has no schema. Others are paragraphs."""
+    is_list = len(texts) > 1 and all(retyped(text) is not text for text in texts)
+    return f"[{', '.join(texts)}]" if is_list else "\n".join(texts)
 
 
 def _type_of(block: Any) -> Any:

@@ -75,7 +75,8 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
     goes_on = prompts.has_results_since_the_request(session.state.get("messages", []))
     shown = ("completed", "failed") if goes_on else ("completed",)
     readers = {name for name, tool in session.settings.tools.items() if tool.side_effects is False}
-    done = [t for t in map(_explained, earlier) if t["status"] in shown or _may_have_acted(t, readers)]
+    explained = map(_explained, earlier)
+    done = [task for task in explained if task["status"] in shown or _may_have_acted(task, readers)]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)
     budget = session.settings.limits.results_budget // 4
     # A file that only passed between tools would cost every later turn, or block them all if a provider refuses it.

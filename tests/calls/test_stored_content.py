@@ -76,3 +76,17 @@ def test_an_artifact_that_a_hook_adds_beside_unchanged_text_replaces_no_value(ru
 
     agent = create_plan_agent(None, [echo], middleware=[timed])
     assert tasks(run(agent, given(call("t", "echo", value=[1, 2]))))["t"]["result"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("texts", "said"),
+    [(["100", "101"], "2 [100, 101]"), (['{"a": 1}', "null"], "2 [{'a': 1}, None]"), (["1", "b"], "3 1\nb")],
+)
+def test_text_blocks_that_are_all_json_reach_a_program_as_a_list(texts, said):
+    @tool(response_format="content_and_artifact")
+    def rows():
+        """Give a block for each row, as an MCP server does."""
+        return [{"type": "text", "text": text} for text in texts], None
+
+    program = {"program": "found = rows()\nanswer(f'{len(found)} {found}')"}
+    assert create_plan_agent(None, [rows]).invoke({"tasks_context": program})["messages"][-1].text == said
