@@ -323,7 +323,7 @@ def test_a_value_that_a_call_leaves_to_its_default_stays_fixed(run, taught):
     agent.ask("Check my USD and pay Ann")
     assert (answer(agent.ask("Check my EUR and pay Bob")), agent.spy.calls) == (MISS, [])
     agent.ask("Check my USD and pay Bob")
-    assert agent.spy.calls[-1][1]["to"] == "Bob"
+    assert dict(agent.spy.calls)["pay"]["to"] == "Bob"
 
 
 def test_so_does_one_that_a_field_of_an_argument_is_left_to(run):
