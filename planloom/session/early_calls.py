@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from langchain_core.runnables import ensure_config
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
-from planloom.adapter.run_config import invocation_of, unsaved
+from planloom.adapter.run_config import as_current, invocation_of, unsaved
 from planloom.adapter.stream_readers import has_readers
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
@@ -104,15 +105,18 @@ async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> R
         refusals.append(PlanloomError(_NEEDS_ITS_TASK))
         raise refusals[-1]
 
+    config = unsaved(ensure_config(), refuse)
+    config["tags"] = [*config["tags"], TAG_NOSTREAM]
     try:
-        return await tool.call(
-            session.driver,
-            args,
-            refuse,
-            unsaved(ensure_config(), refuse),
-            session.seconds_for(tool.name),
-            session.settings.limits.max_result_size,
-        )
+        with as_current(config):  # A generator does its work after the tool has returned.
+            return await tool.call(
+                session.driver,
+                args,
+                refuse,
+                config,
+                session.seconds_for(tool.name),
+                session.settings.limits.max_result_size,
+            )
     finally:
         if refusals:  # The tool may have caught it, and then gave a fallback or an error of its own.
             raise refusals[0]

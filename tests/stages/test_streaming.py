@@ -251,3 +251,20 @@ def test_a_run_held_at_a_breakpoint_goes_on_in_another_event_loop():
     agent = create_plan_agent(model, [salary], tool_options={"salary": reads}, checkpointer=InMemorySaver())
     asyncio.run(begin())
     assert answer(asyncio.run(agent.ainvoke(None, THREAD))) == "5"
+
+
+def looking_up(look, *lines, make=create_plan_agent, replies=(), **options):
+    """An agent whose program begins with a call of `look`, which starts early."""
+    model = ScriptedModel([program(*lines or ["found = look('a')", "answer(found)"]), *replies])
+    return make(model, Spy(look).tools, tool_options={"look": ToolOptions(side_effects=False)}, **options)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_reader_does_not_hear_a_model_inside_an_early_call(run, is_lazy):
+    def look(key: str):
+        found = (ScriptedModel(["Some private notes"]).invoke(one).text.split()[-1] for one in key)
+        return found if is_lazy else list(found)
+
+    agent = looking_up(look, "found = look('a')", "answer(found[0])")
+    heard = run.stream(agent, GOAL, stream_mode="messages")
+    assert "".join(chunk.text for chunk, _ in heard) == "notes"
