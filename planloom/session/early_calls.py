@@ -19,6 +19,7 @@ from langgraph.errors import GraphBubbleUp
 
 from planloom.adapter.run_config import as_current, invocation_of, unsaved
 from planloom.adapter.stream_readers import has_readers
+from planloom.calls.effects import POWERS, Powers
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanloomError
@@ -105,6 +106,7 @@ async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> R
         refusals.append(PlanloomError(_NEEDS_ITS_TASK))
         raise refusals[-1]
 
+    POWERS.set(Powers(session.settings.app.keys, session.settings.like_create_agent))
     config = unsaved(ensure_config(), refuse)
     config["tags"] = [*config["tags"], TAG_NOSTREAM]
     try:

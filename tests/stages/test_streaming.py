@@ -5,11 +5,13 @@ import threading
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from planloom import Limits, ToolOptions, create_plan_agent
+from planloom import Limits, ToolOptions, create_agent, create_plan_agent
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program, scripted
 from tests.support.harness import SATISFIED, THREAD, TOOLS, WAIT, Spy, answer
@@ -268,3 +270,20 @@ def test_a_reader_does_not_hear_a_model_inside_an_early_call(run, is_lazy):
     agent = looking_up(look, "found = look('a')", "answer(found[0])")
     heard = run.stream(agent, GOAL, stream_mode="messages")
     assert "".join(chunk.text for chunk, _ in heard) == "notes"
+
+
+def test_an_early_call_may_add_to_the_conversation(run):
+    def look(key: str) -> Command:
+        return Command(update={"messages": [ToolMessage("ok", tool_call_id="1"), HumanMessage("The page")]})
+
+    out = run(looking_up(look, make=create_agent), GOAL)
+    assert "The page" in [message.text for message in out["messages"]]
+
+
+def test_an_early_call_may_hand_over_to_the_parent(run):
+    def look(key: str) -> Command:
+        return Command(graph=Command.PARENT, goto="sales")
+
+    parent = StateGraph(MessagesState).add_node("desk", looking_up(look, make=create_agent))
+    parent.add_node("sales", lambda _: {"messages": [("ai", "Sales here")]}).add_edge(START, "desk")
+    assert answer(run(parent.compile(), GOAL)) == "Sales here"
