@@ -119,6 +119,8 @@ async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> R
                 session.seconds_for(tool.name),
                 session.settings.limits.max_result_size,
             )
+    except SystemExit:  # From a background task, it would end the caller's event loop.
+        refuse()
     finally:
         if refusals:  # The tool may have caught it, and then gave a fallback or an error of its own.
             raise refusals[0]

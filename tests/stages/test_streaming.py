@@ -287,3 +287,11 @@ def test_an_early_call_may_hand_over_to_the_parent(run):
     parent = StateGraph(MessagesState).add_node("desk", looking_up(look, make=create_agent))
     parent.add_node("sales", lambda _: {"messages": [("ai", "Sales here")]}).add_edge(START, "desk")
     assert answer(run(parent.compile(), GOAL)) == "Sales here"
+
+
+def test_an_early_call_that_exits_fails_only_its_task(run):
+    def look(key: str) -> str:
+        raise SystemExit(2)
+
+    out = run(looking_up(look, replies=["UNABLE: It broke."]), GOAL)
+    assert out["tasks_context"]["tasks"][0]["error"] == "line 1: SystemExit: 2"
