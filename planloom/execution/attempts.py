@@ -60,6 +60,7 @@ def idempotency_key() -> str:
     """
     key = ensure_config().get("metadata", {}).get("idempotency_key")
     if key is None:
+        early_calls.leave_to_its_task()
         raise PlanloomError("idempotency_key() works only inside a tool that a Planloom agent is running.")
     return str(key)
 

@@ -10,6 +10,7 @@ import functools
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -32,7 +33,7 @@ from planloom.tasks.values import digest
 
 # A run that is held between its plan and its tasks, as by a slow reader, must not go on with old results.
 _FRESH_SECONDS = 30.0
-_NEEDS_ITS_TASK = "a tool that reads the run's state or calls a @task cannot start before its task does"
+_NEEDS_ITS_TASK = "this call needs its task, and cannot start before it"
 
 
 @dataclass
@@ -47,6 +48,13 @@ class _Started:
 
 _by_turn: dict[str | None, _Started] = {}
 _lock = threading.Lock()
+_REFUSE: contextvars.ContextVar[Callable[[], NoReturn]] = contextvars.ContextVar("planloom_early_refusal")
+
+
+def leave_to_its_task() -> None:
+    """Give up the running call if it started early, even if its tool catches the error."""
+    if refuse := _REFUSE.get(None):
+        refuse()
 
 
 def _may_start_early(settings: Settings, tool: PreparedTool) -> bool:
@@ -106,9 +114,12 @@ async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> R
         refusals.append(PlanloomError(_NEEDS_ITS_TASK))
         raise refusals[-1]
 
+    _REFUSE.set(refuse)
     POWERS.set(Powers(session.settings.app.keys, session.settings.like_create_agent))
     config = unsaved(ensure_config(), refuse)
     config["tags"] = [*config["tags"], TAG_NOSTREAM]
+    # An agent inside a tool has inherited the key of that tool's call.
+    config["metadata"] = {**config["metadata"], "idempotency_key": None}
     try:
         with as_current(config):  # A generator does its work after the tool has returned.
             return await tool.call(

@@ -11,7 +11,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from planloom import Limits, ToolOptions, create_agent, create_plan_agent
+from planloom import Limits, ToolOptions, create_agent, create_plan_agent, idempotency_key
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program, scripted
 from tests.support.harness import SATISFIED, THREAD, TOOLS, WAIT, Spy, answer
@@ -295,3 +295,19 @@ def test_an_early_call_that_exits_fails_only_its_task(run):
 
     out = run(looking_up(look, replies=["UNABLE: It broke."]), GOAL)
     assert out["tasks_context"]["tasks"][0]["error"] == "line 1: SystemExit: 2"
+
+
+@pytest.mark.parametrize("is_inside_a_tool", [False, True])
+def test_a_look_up_that_asks_for_its_idempotency_key_gets_its_own(run, is_inside_a_tool):
+    def look(key: str) -> str:
+        try:
+            return idempotency_key()
+        except Exception:
+            return "no hits"
+
+    def research() -> str:
+        return answer(inner.invoke(GOAL))
+
+    inner = looking_up(look, "a = look('a')", "b = look('b')", "answer(len({a, b}))")
+    outer, _, _ = scripted(program("answer(research())"), functions=[research])
+    assert answer(run(outer if is_inside_a_tool else inner, GOAL)) == "2"
