@@ -31,6 +31,7 @@ from planloom.execution.policy import ADMITTED, DELEGATION, Allow, Deny
 from planloom.execution.saved_errors import saved_with_its_error
 from planloom.runtime.driver import Driver
 from planloom.runtime.signals import Signals
+from planloom.session.early_calls import GUARDED_ABOVE
 from planloom.tasks.values import digest
 
 
@@ -59,6 +60,7 @@ class GuardedNodes:
             DELEGATION.set(self._guard),
             ADMITTED.set(None),
             DECLARED_ABOVE.set(DECLARED_ABOVE.get() | declared),
+            GUARDED_ABOVE.set(self._guard.guarded_tools),
         )
         try:
             yield with_hook(
@@ -68,6 +70,7 @@ class GuardedNodes:
             DELEGATION.reset(tokens[0])
             ADMITTED.reset(tokens[1])
             DECLARED_ABOVE.reset(tokens[2])
+            GUARDED_ABOVE.reset(tokens[3])
 
     async def _saved_apart(self, request: ToolCallRequest, driver: Driver, execute: Execute) -> Any:
         """A node that pauses runs again whole. Its finished calls must not, and no call may get another's answer."""

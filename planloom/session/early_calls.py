@@ -10,7 +10,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -46,6 +46,10 @@ class _Started:
         return time.monotonic() - self.last_heard > _FRESH_SECONDS
 
 
+GUARDED_ABOVE: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar(
+    "planloom_guarded", default=()
+)
+"""Inside an owner, the names of the tools on whose calls an agent above has a say."""
 _by_turn: dict[str | None, _Started] = {}
 _lock = threading.Lock()
 _REFUSE: contextvars.ContextVar[Callable[[], NoReturn]] = contextvars.ContextVar("planloom_early_refusal")
@@ -66,6 +70,7 @@ def _may_start_early(settings: Settings, tool: PreparedTool) -> bool:
         or settings.middleware.has("wrap_tool_call")
         or (settings.like_create_agent and settings.middleware.has_model_hooks)
         or settings.app.keys
+        or tool.name in GUARDED_ABOVE.get()
         or tool.name in (*settings.interrupt_on, *settings.at_most_once, *settings.tool_slots)
     )
 

@@ -311,3 +311,19 @@ def test_a_look_up_that_asks_for_its_idempotency_key_gets_its_own(run, is_inside
     inner = looking_up(look, "a = look('a')", "b = look('b')", "answer(len({a, b}))")
     outer, _, _ = scripted(program("answer(research())"), functions=[research])
     assert answer(run(outer if is_inside_a_tool else inner, GOAL)) == "2"
+
+
+def test_an_owner_starts_no_call_early_that_the_agent_above_guards(run):
+    def look(key: str) -> str:
+        return key
+
+    def guess() -> int:
+        return 2
+
+    replies = [program("found = look('a')", "answer(found)"), program("answer(guess())"), "ANSWER: Two."]
+    reads = {"look": ToolOptions(side_effects=False)}
+    owner, _, _ = scripted(*replies, functions=[look, guess], tool_options=reads)
+    plan = {"tasks": [{"id": "t1", "description": "Find it", "owner": "finder"}]}
+    model = ScriptedModel([plan, "ANSWER: Two."])
+    agent = create_plan_agent(model, Spy(look).tools, agents={"finder": owner}, locked=True)
+    assert run(agent, GOAL)["status"] == "completed"
