@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from planloom.calls.coercion import Coercion
 from planloom.calls.received import validated
+from planloom.calls.restoring import Restoring
 from planloom.tasks import references, schemas
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import shorten
@@ -40,6 +41,7 @@ class Arguments:
             self.schema = self._model.model_json_schema()
         else:  # Pydantic 1
             self.schema = declared.schema()
+        self._restoring = None if self._model is None else Restoring(self._model)
         self.fields = _as_one_object(self.schema)
         self._properties: dict[str, Any] = self.fields["properties"]
         self._validator = schemas.validator(self.schema)
@@ -54,6 +56,7 @@ class Arguments:
 
     def faults(self, args: dict[str, Any], *, resolved: bool = False) -> list[str]:
         """Say what is wrong with `args`. Until they are resolved, a reference may stand for any value."""
+        args = self._named(args)
         known = self._properties.keys() | (self._model.model_fields.keys() if self._model else set())
         found = [
             f"unknown argument {name!r}; {suggest(name, self._properties, 'arguments')}"
@@ -81,7 +84,10 @@ class Arguments:
 
     def coerce(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments to make the call with: those of the wrong type mended, where nothing is lost."""
-        return self._mended(args, Coercion(self.schema))
+        return self._mended(self._named(args), Coercion(self.schema))
+
+    def _named(self, args: dict[str, Any]) -> dict[str, Any]:
+        return args if self._restoring is None else self._restoring.names(args)
 
     def _mended(self, args: dict[str, Any], coercion: Coercion) -> dict[str, Any]:
         mended: dict[str, Any] = coercion.mend(args, self.schema)

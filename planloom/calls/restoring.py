@@ -1,0 +1,86 @@
+"""Undoes what making JSON of one tool's result did, where another tool's Pydantic model would misread it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from planloom.tasks import schemas
+
+_ALIASES = "x-aliases"
+_MAX_UNIONS = 10
+
+_Options = list[dict[str, Any]]
+
+
+class Restoring:
+    def __init__(self, model: type[BaseModel]) -> None:
+        self._root = model.model_json_schema(schema_generator=_WithAliases)
+        self._has_aliases = _ALIASES in repr(self._root)
+
+    def names(self, args: dict[str, Any]) -> dict[str, Any]:
+        """A result has a field's name, and Pydantic would drop that for want of the alias, and use the default."""
+        return self._walk(args, [self._root], _renamed) if self._has_aliases else args
+
+    def _walk(self, value: Any, specs: list[Any], change: Callable[[Any, _Options], Any]) -> Any:
+        options = [option for spec in specs if spec for option in self._options(spec, 0)]
+        if not options:
+            return value
+        value = change(value, options)
+        if type(value) is dict:
+            return {
+                key: self._walk(item, [_of_key(option, key) for option in options], change)
+                for key, item in value.items()
+            }
+        if type(value) is list:
+            return [
+                self._walk(item, [_of_index(option, index) for option in options], change)
+                for index, item in enumerate(value)
+            ]
+        return value
+
+    def _options(self, spec: Any, depth: int) -> Iterator[dict[str, Any]]:
+        yield (flat := schemas.flattened(spec, self._root))
+        for branch in schemas.branches(flat) if depth < _MAX_UNIONS else ():
+            yield from self._options(branch, depth + 1)
+
+
+class _WithAliases(GenerateJsonSchema):
+    """Notes, for each name that a result may have and its model does not read, the key that it does read."""
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        made, model = super().model_schema(schema), schema["cls"]
+        by_name = model.model_config.get("validate_by_name") or model.model_config.get("populate_by_name")
+        by_alias = model.model_config.get("serialize_by_alias")
+        aliases = {}
+        for name, field in model.model_fields.items():
+            alias = field.validation_alias if model.model_config.get("validate_by_alias", True) else None
+            read = [*(alias.choices if isinstance(alias, AliasChoices) else [alias or name])]
+            read += [name] if by_name else []
+            written = (by_alias and field.serialization_alias) or name
+            if written not in read and (keys := [key for key in read if isinstance(key, str)]):
+                aliases[written] = keys[0]
+        return made | {_ALIASES: aliases} if aliases else made
+
+
+def _of_key(spec: schemas.Schema, key: str) -> Any:
+    return (spec.get("properties") or {}).get(key, spec.get("additionalProperties"))
+
+
+def _of_index(spec: schemas.Schema, index: int) -> Any:
+    first, rest = schemas.item_schemas(spec)
+    return first[index] if index < len(first) else rest
+
+
+def _renamed(value: Any, options: _Options) -> Any:
+    objects = [option for option in options if option.get("type") == "object"]
+    if type(value) is not dict or not all("properties" in option for option in objects):
+        return value  # A plain dict may be meant.
+
+    def key_for(name: str) -> str:
+        aliases = {option.get(_ALIASES, {}).get(name) for option in objects} - {None}
+        is_read = any(name in option["properties"] for option in objects)
+        return name if is_read or len(aliases) != 1 or aliases <= value.keys() else aliases.pop()
+
+    return {key_for(name): item for name, item in value.items()}

@@ -1,0 +1,71 @@
+"""What one tool returns reaches the next as it was, across a pause."""
+
+from typing import Any, Literal
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from planloom import create_plan_agent
+from tests.support.harness import THREAD
+
+
+def handed_on(value, kind):
+    received = []
+
+    def fetch():
+        return value
+
+    def save(item: kind):
+        received.append(item)
+
+    agent = create_plan_agent(None, [fetch, save], interrupt_on={"save": True}, checkpointer=InMemorySaver())
+    agent.invoke({"tasks_context": {"program": "save(fetch())"}}, THREAD)
+    assert agent.invoke(Command(resume=True), THREAD)["status"] == "completed"
+    [item] = received
+    return item
+
+
+class Camel(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Card(Camel):
+    kind: Literal["card"] = "card"
+    last_digits: str
+
+
+class Cash(Camel):
+    kind: Literal["cash"] = "cash"
+    in_euros: bool = False
+
+
+class Customer(Camel):
+    credit_limit: int = 0
+    pays_by: list[Card | Cash] = []
+    notes: dict[str, Any] = {}
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+    code: str = Field("", serialization_alias="zipCode")
+
+
+CUSTOMER = Customer(
+    creditLimit=500, paysBy=[Card(lastDigits="007"), Cash(inEuros=True)], notes={"credit_limit": 1}
+)
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (CUSTOMER, Customer),
+        ({"a": CUSTOMER}, dict[str, Customer] | None),
+        (Wire(code="69"), Wire),
+        ({"credit_limit": 1}, dict | Customer),
+    ],
+)
+def test_a_field_with_an_alias_keeps_its_value(value, kind):
+    assert handed_on(value, kind) == value
