@@ -86,6 +86,11 @@ class Arguments:
         """The arguments to make the call with: those of the wrong type mended, where nothing is lost."""
         return self._mended(self._named(args), Coercion(self.schema))
 
+    def for_the_tool(self, args: dict[str, Any]) -> dict[str, Any]:
+        """What the tool is invoked with. Unlike `coerce`, it may hold values that are not JSON."""
+        args = self.coerce(args)
+        return args if self._restoring is None else self._restoring.binary(args)
+
     def _named(self, args: dict[str, Any]) -> dict[str, Any]:
         return args if self._restoring is None else self._restoring.names(args)
 

@@ -7,8 +7,10 @@ from pydantic import AliasChoices, BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from planloom.tasks import schemas
+from planloom.tasks.values import bytes_in
 
 _ALIASES = "x-aliases"
+_BINARY = "binary"
 _MAX_UNIONS = 10
 
 _Options = list[dict[str, Any]]
@@ -17,11 +19,16 @@ _Options = list[dict[str, Any]]
 class Restoring:
     def __init__(self, model: type[BaseModel]) -> None:
         self._root = model.model_json_schema(schema_generator=_WithAliases)
-        self._has_aliases = _ALIASES in repr(self._root)
+        text = repr(self._root)
+        self._has_aliases, self._has_bytes = _ALIASES in text, _BINARY in text
 
     def names(self, args: dict[str, Any]) -> dict[str, Any]:
         """A result has a field's name, and Pydantic would drop that for want of the alias, and use the default."""
         return self._walk(args, [self._root], _renamed) if self._has_aliases else args
+
+    def binary(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Where bytes are wanted, Pydantic would take the letters of `"base64:..."` for them."""
+        return self._walk(args, [self._root], _decoded) if self._has_bytes else args
 
     def _walk(self, value: Any, specs: list[Any], change: Callable[[Any, _Options], Any]) -> Any:
         options = [option for spec in specs if spec for option in self._options(spec, 0)]
@@ -71,6 +78,11 @@ def _of_key(spec: schemas.Schema, key: str) -> Any:
 def _of_index(spec: schemas.Schema, index: int) -> Any:
     first, rest = schemas.item_schemas(spec)
     return first[index] if index < len(first) else rest
+
+
+def _decoded(value: Any, options: _Options) -> Any:
+    is_wanted = isinstance(value, str) and any(option.get("format") == _BINARY for option in options)
+    return (bytes_in(value) or value) if is_wanted else value
 
 
 def _renamed(value: Any, options: _Options) -> Any:

@@ -142,7 +142,7 @@ class PreparedTool:
         A generator does its work as it is read, so `timeout` covers the reading too.
         """
         self.check(args)
-        given: Any = _own_copy(self.arguments.coerce(args))
+        given: Any = _own_copy(self.arguments.for_the_tool(args))
         raw = _bound(self._raw, given)
         call_id = None
         if self._injectors or self._call_id:

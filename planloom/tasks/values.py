@@ -212,6 +212,17 @@ def _decode(data: bytes) -> str:
     return "base64:" + base64.b64encode(data).decode()
 
 
+def bytes_in(text: str) -> bytes | None:
+    """The bytes that `to_json` writes as this `"base64:..."`. `None` for any other text."""
+    if not text.startswith("base64:"):
+        return None
+    try:
+        data = base64.b64decode(text.removeprefix("base64:"))
+    except ValueError:
+        return None
+    return data if _decode(data) == text else None
+
+
 def _in_order(items: list[Any]) -> list[Any]:
     try:
         return sorted(items)

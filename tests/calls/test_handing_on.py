@@ -69,3 +69,26 @@ CUSTOMER = Customer(
 )
 def test_a_field_with_an_alias_keeps_its_value(value, kind):
     assert handed_on(value, kind) == value
+
+
+class Attachment(Camel):
+    raw_data: bytes
+
+
+PNG = b"\x89PNG\x00\xff"
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (PNG, bytes),
+        (PNG, str | bytes),
+        ([Attachment(rawData=PNG)], list[Attachment]),
+        (b"plain", bytes),
+        (b"base64:YWJj", bytes),
+        (b"base64: a note", bytes),
+        ("base64:iVBORwD/", str),
+    ],
+)
+def test_bytes_arrive_as_they_were(value, kind):
+    assert handed_on(value, kind) == value
