@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from langchain_core.tools import BaseTool, Tool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from pydantic import BaseModel, ValidationError
 
 from planloom.calls.coercion import Coercion
@@ -15,6 +15,13 @@ from planloom.tasks.values import shorten
 
 # These judge a value as a whole, so one that holds a reference anywhere cannot be judged yet.
 _WHOLE_VALUE_KEYWORDS = ("anyOf", "oneOf", "enum", "const", "not", "contains", "uniqueItems")
+
+
+class OpenTool(StructuredTool):
+    """A function with `**keywords`. Only a JSON Schema lets those through, and LangChain then converts nothing."""
+
+    named: type[BaseModel] | None = None
+    """The model of the parameters that it names."""
 
 
 class Arguments:
@@ -41,7 +48,9 @@ class Arguments:
             self.schema = self._model.model_json_schema()
         else:  # Pydantic 1
             self.schema = declared.schema()
-        self._restoring = None if self._model is None else Restoring(self._model)
+        self._of_open_tool = tool.named if isinstance(tool, OpenTool) else None
+        typed = self._model or self._of_open_tool
+        self._restoring = None if typed is None else Restoring(typed)
         self.fields = _as_one_object(self.schema)
         self._properties: dict[str, Any] = self.fields["properties"]
         self._validator = schemas.validator(self.schema)
@@ -89,7 +98,11 @@ class Arguments:
     def for_the_tool(self, args: dict[str, Any]) -> dict[str, Any]:
         """What the tool is invoked with. Unlike `coerce`, it may hold values that are not JSON."""
         args = self.coerce(args)
-        return args if self._restoring is None else self._restoring.binary(args)
+        if self._restoring is not None:
+            args = self._restoring.binary(args)
+        return (
+            args if self._of_open_tool is None else args | dict(iter(self._of_open_tool.model_validate(args)))
+        )
 
     def _named(self, args: dict[str, Any]) -> dict[str, Any]:
         return args if self._restoring is None else self._restoring.names(args)

@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.v1 import BaseModel as BaseModelV1
 
-from planloom.calls.arguments import Arguments
+from planloom.calls.arguments import Arguments, OpenTool
 from planloom.errors import ConfigurationError
 
 ToolLike = BaseTool | Callable[..., Any]
@@ -65,16 +65,16 @@ def _from_function(function: Callable[..., Any], name: str) -> BaseTool:
             raise reserved_name(parameter.name, name)
     description = textwrap.dedent(inspect.getdoc(function) or name.replace("_", " ")).strip()
     form: dict[str, Any] = {"coroutine" if inspect.iscoroutinefunction(function) else "func": function}
-    made = StructuredTool.from_function(
-        **form, name=name, description=description, args_schema=_arguments_model(function, name)
-    )
+    model = _arguments_model(function, name)
+    made = StructuredTool.from_function(**form, name=name, description=description, args_schema=model)
     if rest is None:
         return made
     schema = dict(Arguments(made).schema)
     named = {key: spec for key, spec in schema["properties"].items() if key != rest}
     required = [key for key in schema.get("required", ()) if key in named]
     schema |= {"properties": named, "required": required, "additionalProperties": True}
-    return StructuredTool(name=name, description=description, args_schema=schema, **form)
+    typed: Any = model and made.tool_call_schema
+    return OpenTool(name=name, description=description, args_schema=schema, named=typed, **form)
 
 
 def _arguments_model(function: Callable[..., Any], name: str) -> type[BaseModel] | None:

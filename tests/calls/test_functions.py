@@ -1,9 +1,11 @@
 """Plain functions and partials as tools."""
 
+import datetime
 import functools
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -118,3 +120,14 @@ def test_an_error_never_quotes_what_a_partial_binds(tool):
     with pytest.raises(ConfigurationError) as raised:
         create_plan_agent(None, [tool])
     assert KEY not in f"{raised.value} {raised.value.__cause__}"
+
+
+def test_a_function_with_open_keywords_gets_its_named_arguments_in_their_types(run):
+    received = []
+
+    def bill(price: Decimal, due: datetime.date, runtime: ToolRuntime, count: int = Field(2), **more):
+        received.append((price * count, due, more))
+
+    agent = create_plan_agent(None, [bill])
+    run(agent, {"tasks_context": {"program": "bill('1.10', '2024-01-02', copy='007')"}})
+    assert received == [(Decimal("2.20"), datetime.date(2024, 1, 2), {"copy": "007"})]
