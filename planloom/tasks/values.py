@@ -137,7 +137,9 @@ def _simplify(value: Any) -> Any:
     if hasattr(type(value), "columns") and hasattr(value, "to_dict"):  # a pandas DataFrame
         return _rows(value)
     if hasattr(type(value), "tolist"):  # NumPy's scalars and arrays
-        listed = value.tolist()
+        kind = str(value.dtype) if type(value).__module__ == "numpy" and hasattr(value, "dtype") else ""
+        # Python has no nanoseconds, so `tolist` would give a bare count of them.
+        listed = (value.astype(kind.replace("[ns]", "[us]")) if kind.endswith("[ns]") else value).tolist()
         if type(listed) is not type(value):
             return listed
     try:

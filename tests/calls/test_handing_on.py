@@ -1,5 +1,6 @@
 """What one tool returns reaches the next as it was, across a pause."""
 
+import datetime
 from typing import Any, Literal
 
 import pytest
@@ -92,3 +93,10 @@ PNG = b"\x89PNG\x00\xff"
 )
 def test_bytes_arrive_as_they_were(value, kind):
     assert handed_on(value, kind) == value
+
+
+def test_numpy_times_in_nanoseconds_stay_times():
+    numpy = pytest.importorskip("numpy")
+    wait, days = numpy.timedelta64(5 * 10**9, "ns"), numpy.array(["2024-01-02"], dtype="datetime64[ns]")
+    assert handed_on(wait, datetime.timedelta) == datetime.timedelta(seconds=5)
+    assert handed_on(days, list[str]) == ["2024-01-02T00:00:00"]
