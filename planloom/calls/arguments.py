@@ -1,13 +1,13 @@
 """Checks a call's arguments against a tool's schema, Pydantic or JSON Schema."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from pydantic import BaseModel, ValidationError
 
 from planloom.calls.coercion import Coercion
-from planloom.calls.received import validated
+from planloom.calls.received import validated, without_trailing_zeros
 from planloom.calls.restoring import Restoring
 from planloom.tasks import references, schemas
 from planloom.tasks.spelling import suggest
@@ -116,6 +116,15 @@ class Arguments:
 
     def as_received(self, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool will see them, defaults included, so that "150" cannot pass for less."""
+        return self._received(args, validated)
+
+    def identity(self, args: dict[str, Any]) -> dict[str, Any]:
+        """`as_received`, less what does not make a later plan's call another."""
+        return self._received(args, without_trailing_zeros)
+
+    def _received(
+        self, args: dict[str, Any], parse: Callable[[type[BaseModel], dict[str, Any]], dict[str, Any]]
+    ) -> dict[str, Any]:
         defaults = {
             name: spec["default"]
             for name, spec in self._properties.items()
@@ -126,7 +135,7 @@ class Arguments:
         if self._model is None:
             return received
         try:
-            parsed = validated(self._model, args)
+            parsed = parse(self._model, args)
         except Exception:
             return received
         return {name: parsed.get(name, value) for name, value in received.items()}

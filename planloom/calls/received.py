@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import re
 from collections import deque
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, RootModel
@@ -31,6 +33,21 @@ def validated(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
         for name, one in dumped.items()
         if name in held and (name in args or _shows(one, held[name]))
     }
+
+
+def without_trailing_zeros(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
+    """`validated`, with one spelling for each `Decimal`. A result has "19.90" where a model writes 19.9."""
+
+    def trimmed(plain: Any, held: Any) -> Any:
+        if isinstance(held, Decimal) and isinstance(plain, str) and re.fullmatch(r"-?\d+\.\d+", plain):
+            return plain.rstrip("0").removesuffix(".")
+        if isinstance(plain, dict) and isinstance(held, dict):
+            return {key: trimmed(one, held.get(key)) for key, one in plain.items()}
+        if isinstance(plain, list) and isinstance(held, list) and len(plain) == len(held):
+            return list(map(trimmed, plain, held))
+        return plain
+
+    return dict(trimmed(validated(model, args), _as_held(model.model_validate(args))))
 
 
 def _shows(dumped: Any, held: Any) -> bool:

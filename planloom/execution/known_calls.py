@@ -22,7 +22,7 @@ def call_key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
     tool = batch.tools.get(name)
     if tool is None or tool.side_effects is False:
         return None
-    return digest(name, tool.arguments.as_received(args))
+    return digest(name, tool.arguments.identity(args))
 
 
 def count_earlier(batch: Batch, path: str, tool: str | None) -> int:

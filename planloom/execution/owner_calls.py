@@ -34,7 +34,7 @@ class OwnTool(NamedTuple):
 
 
 def own_tool(tool: PreparedTool) -> OwnTool | None:
-    return OwnTool(tool.tool, tool.arguments.as_received) if tool.side_effects else None
+    return OwnTool(tool.tool, tool.arguments.identity) if tool.side_effects else None
 
 
 class Try(NamedTuple):

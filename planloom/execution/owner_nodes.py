@@ -181,6 +181,6 @@ def _is_declared(request: ToolCallRequest) -> bool:
 def _own_tool(tool: BaseTool) -> OwnTool:
     try:
         with SCHEMA_LOCK:
-            return OwnTool(tool, Arguments(tool).as_received)
+            return OwnTool(tool, Arguments(tool).identity)
     except Exception:  # An owner may have a tool that JSON Schema cannot describe.
         return OwnTool(tool, dict)

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from planloom import ToolOptions, create_plan_agent
+from planloom.testing import ScriptedModel
 from tests.support.harness import THREAD, call, given, requests, results
 
 HIDDEN = {
@@ -183,3 +184,20 @@ def test_a_hook_may_make_two_calls_that_differ_only_in_a_secret():
         given(call("p", "pay", key=""))
     )
     assert used == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("written", "paid"), [("19.9", ["19.90"]), ("'19.900'", ["19.90"]), ("199", ["19.90", "199"])]
+)
+def test_a_decimal_in_another_spelling_is_the_same_call(run, written, paid):
+    made = []
+
+    def pay(amounts: list[Decimal]):
+        """Pay."""
+        made.extend(map(str, amounts))
+
+    programs = ["print(pay(['19.90']))", f"print(pay([{written}]))"]
+    model = ScriptedModel([*(f"```python\n{source}\n```" for source in programs), "ANSWER: Paid."])
+    agent = create_plan_agent(model, [pay], tool_options={"pay": ToolOptions(side_effects=True)})
+    run(agent, {"messages": "Pay"})
+    assert made == paid
