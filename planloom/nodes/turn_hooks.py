@@ -71,6 +71,8 @@ async def closing_summarizer(session: Session) -> Update:
     journal.write({"messages": update.pop("messages", [])})
     ours = applied(session.state, update).items()
     journal.values |= {key: value for key, value in ours if key in update}
+    # The input may end in an open call, such as that of a tool which passes its caller's messages on.
+    open_before = list(_open_calls(journal.messages))
     # Code may have written the answer, or a notice after it, from results that no model hook has seen.
     await run_hooks(session, "after_model", journal, session.settings.middleware.answer_cleaners)
     await _run_each_once(session, "after_agent")
@@ -78,7 +80,7 @@ async def closing_summarizer(session: Session) -> Update:
     if has_readers(session.config):  # No reader has heard the model make them.
         for place in open_calls:
             await CallEvents(session.driver, session.config).called(*place)
-    if open_calls and update["status"] == "completed":
+    if update["status"] == "completed" and len(open_calls) > len(open_before):
         update |= {"status": "needs_input", "stop_reason": "needs_input"}
     return update
 

@@ -228,3 +228,10 @@ def test_a_front_end_call_beside_a_back_end_one_leaves_the_turn_waiting():
     agent = create_agent(model, [send], middleware=[CopilotKitMiddleware()])
     out = agent.invoke({"messages": "Go", "copilotkit": {"actions": [CHANGE_THEME]}})
     assert (out["status"], out["stop_reason"]) == ("needs_input", "needs_input")
+
+
+def test_an_open_call_that_came_with_the_input_leaves_no_turn_waiting(run):
+    asking = AIMessage("", tool_calls=[{"name": "mailer", "args": {}, "id": "1"}])
+    agent = create_agent(ScriptedModel([tool_call("send", to="Bo"), "Sent."]), [send])
+    out = run(agent, {"messages": [HumanMessage("Send it to Bo"), asking]})
+    assert (out["status"], out["stop_reason"]) == ("completed", None)
