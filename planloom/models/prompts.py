@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
 
 from planloom.models.fitting import shares
 from planloom.session.session import CURRENT
@@ -159,11 +159,12 @@ def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) 
         isinstance(one, ToolMessage) or (one.type == "ai" and one.text) for one in messages[request + 1 :]
     ):
         request = -1
+    calls = _calls_by_result(messages)
     said: Iterator[AnyMessage] = (
         message
         for index in reversed(range(len(messages)))
         if index != request and not isinstance(messages[index], SystemMessage)
-        if (message := _with_its_call(messages, index)).text
+        if (message := _with_its_call(messages[index], calls.get(index))).text
     )
     exchange: list[AnyMessage] = []
     for message in said:
@@ -199,20 +200,27 @@ def has_results_since_the_request(messages: Sequence[AnyMessage]) -> bool:
     return any(isinstance(message, ToolMessage) for message in messages[_last_request(messages) + 1 :])
 
 
-def _with_its_call(messages: Sequence[AnyMessage], index: int) -> AnyMessage:
-    """The message at `index`. A result, such as "ok" or nothing, does not say which call has been made."""
-    message = messages[index]
-    if not isinstance(message, ToolMessage):
+def _calls_by_result(messages: Sequence[AnyMessage]) -> dict[int, ToolCall]:
+    """The call behind the result at each index. Some providers give calls one id, so those are taken in order."""
+    waiting: dict[str | None, list[ToolCall]] = {}
+    found = {}
+    for index, message in enumerate(messages):
+        if isinstance(message, AIMessage):
+            waiting |= {call["id"]: [] for call in message.tool_calls}
+            for call in reversed(message.tool_calls):
+                waiting[call["id"]].append(call)
+        elif isinstance(message, ToolMessage) and (calls := waiting.get(message.tool_call_id)):
+            found[index] = calls.pop() if len(calls) > 1 else calls[0]
+    return found
+
+
+def _with_its_call(message: AnyMessage, call: ToolCall | None) -> AnyMessage:
+    """A result, such as "ok" or nothing, does not say which call has been made."""
+    if call is None or not isinstance(message, ToolMessage):
         return message
-    for before in reversed(range(index)):
-        for call in getattr(messages[before], "tool_calls", ()):
-            if call["id"] == message.tool_call_id:
-                made = f"{call['name']}({shorten(as_json(to_json(call['args'])), 500)})"
-                outcome = "failed:" if message.status == "error" else "->"
-                return message.model_copy(
-                    update={"content": f"{made} {outcome} {message.text or '(nothing)'}"}
-                )
-    return message
+    made = f"{call['name']}({shorten(as_json(to_json(call['args'])), 500)})"
+    outcome = "failed:" if message.status == "error" else "->"
+    return message.model_copy(update={"content": f"{made} {outcome} {message.text or '(nothing)'}"})
 
 
 def _spoken(message: AnyMessage) -> tuple[str, str]:

@@ -256,6 +256,14 @@ def test_calls_that_came_before_a_question_are_shown_with_its_reply(result):
     assert len(prompt) < Limits().conversation_budget
 
 
+def test_calls_that_share_an_id_are_each_shown_with_their_own_result():
+    agent, model, _ = scripted("ANSWER: Booked.")
+    calls = [{"name": "book", "args": {"what": what}, "id": ""} for what in ("flight", "taxi")]
+    results = [ToolMessage(text, tool_call_id="") for text in ("seat 4A", "at noon")]
+    agent.invoke({"messages": ["Book my trip", AIMessage("", tool_calls=calls), *results]})
+    assert re.search(r'"flight".*seat 4A\n.*"taxi".*at noon', model.calls[0].text)
+
+
 def test_a_call_that_was_made_for_the_request_is_shown_after_it():
     agent, model, _ = scripted("ANSWER: Booked.", "ANSWER: Booked.")
     agent.invoke({"messages": ["Hello", "Book a taxi", *booked("taxi")]})
