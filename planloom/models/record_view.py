@@ -216,13 +216,23 @@ def _most_needed(lines: Sequence[Line], ages: Sequence[int], budget: int, *, is_
     """The places of the lines that fit. Among a turn's results the latest stay, and among its other lines the first.
 
     A later turn comes before an earlier one, since a request may go on from it. But failures of any age, which may
-    have acted, have the first claim on half of the budget.
+    have acted, have the first claim on half of the budget. One whose call has completed since has no such claim, or
+    it would outlast the success.
     """
     ranked = sorted(
         (ages[index], line.need, -index if line.need in (Need.FINAL, Need.USED) else index, index)
         for index, line in enumerate(lines)
     )
-    failed = [index for _, need, _, index in ranked if need is Need.FAILED]
+    last_made = {
+        line.call: index
+        for index, line in enumerate(lines)
+        if line.call and line.need in (Need.FINAL, Need.USED)
+    }
+    failed = [
+        index
+        for age, need, _, index in ranked
+        if need is Need.FAILED and (not age or last_made.get(lines[index].call, -1) < index)
+    ]
     totals = itertools.accumulate(_least_size(lines[index]) for index in failed)
     kept = {index for index, total in zip(failed, totals, strict=True) if total <= budget // 2}
     budget -= sum(_least_size(lines[index]) for index in kept)

@@ -512,3 +512,25 @@ def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, page
     create_plan_agent(model, [search]).invoke(GOAL)
     assert [number for number in (1, 2) if page(number, 8000) in model.calls[1].text] == pages
     assert sees_the_picture(model.calls[1]) == bool(pages)
+
+
+def test_an_old_failure_is_not_shown_for_longer_than_the_call_that_made_it_good():
+    outcomes = [RuntimeError("Bad gateway")]
+
+    def pay(to: str) -> str:
+        """Pay someone."""
+        if outcomes:
+            raise outcomes.pop()
+        return "paid"
+
+    others = "\n".join(f"pay('{number}')" for number in range(70))
+    turns = [("pay('Bo')", "UNABLE: It is down."), ("pay('Bo')", "ANSWER: Paid."), (others, "ANSWER: Paid.")]
+    replies = [reply for source, words in turns for reply in (f"```python\n{source}\n```", words)]
+    model = ScriptedModel([*replies, "ANSWER: Yes."])
+    agent = create_plan_agent(model, [pay], checkpointer=InMemorySaver())
+    for said in ("Pay Bo", "Try again", "Pay the others", "Is everyone paid?"):
+        agent.invoke({"messages": said}, {"configurable": {"thread_id": "t"}})
+    assert (
+        "not shown" in model.calls[-1].text
+        and "Bad gateway" not in model.calls[-1].messages[-1].text.partition("Results of")[2]
+    )
