@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from planloom.models.fitting import shares
 from planloom.session.session import CURRENT
 from planloom.session.settings import local_time
-from planloom.tasks.values import as_json, shorten, to_json
+from planloom.tasks.values import shorten
 
 _PLAN_FORM = """\
 Reply with one JSON object and nothing else. Example, with made-up tools:
@@ -150,14 +150,17 @@ def _last_request(messages: Sequence[AnyMessage]) -> int:
 def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) -> str:
     """The latest of what was said besides the goal, for a goal such as "and in Lyon?".
 
-    Where the goal answers a question, the request that led to the question is never cut, and no call that was made
-    for it is left out.
+    Where the goal answers a question, the request that led to the question is never cut, and the calls that were
+    made for it come before older messages.
     """
     request = _last_request(messages) if goal else -1
     # What follows the request was done for it, and would otherwise pass for part of the turn before.
     if any(
         isinstance(one, ToolMessage) or (one.type == "ai" and one.text) for one in messages[request + 1 :]
     ):
+        if request >= 0:  # Its start is enough, since the prompt has all of it further on.
+            start = HumanMessage(shorten(messages[request].text, 200))
+            messages = [*messages[:request], start, *messages[request + 1 :]]
         request = -1
     calls = _calls_by_result(messages)
     said: Iterator[AnyMessage] = (
@@ -179,7 +182,15 @@ def conversation(messages: Sequence[AnyMessage], goal: str | None, budget: int) 
 
 
 def _with_results_cut(messages: Sequence[AnyMessage], budget: int) -> str:
-    """A line for each message. The tools' results share the budget."""
+    """A line for each message. The tools' results share the budget, and the oldest make way if it is short."""
+    results = [index for index, one in enumerate(messages) if isinstance(one, ToolMessage)]
+    if left_out := set(results[: -max(budget // _LEAST_FOR_A_CALL, 1)]):
+        note = ToolMessage(f"({len(left_out)} earlier calls are left out)", tool_call_id="")
+        messages = [
+            note if index == results[0] else one
+            for index, one in enumerate(messages)
+            if index == results[0] or index not in left_out
+        ]
     rooms = shares([len(one.text) if isinstance(one, ToolMessage) else 0 for one in messages], budget)
     return "\n".join(
         f"tool: {shorten(one.text, max(room, _LEAST_FOR_A_CALL))}"
@@ -218,9 +229,9 @@ def _with_its_call(message: AnyMessage, call: ToolCall | None) -> AnyMessage:
     """A result, such as "ok" or nothing, does not say which call has been made."""
     if call is None or not isinstance(message, ToolMessage):
         return message
-    made = f"{call['name']}({shorten(as_json(to_json(call['args'])), 500)})"
+    made = f"{call['name']}({shorten(repr(call['args']), 500)})"
     outcome = "failed:" if message.status == "error" else "->"
-    return message.model_copy(update={"content": f"{made} {outcome} {message.text or '(nothing)'}"})
+    return message.model_copy(update={"content": f"{made} {outcome} {message.text or '(no text)'}"})
 
 
 def _spoken(message: AnyMessage) -> tuple[str, str]:

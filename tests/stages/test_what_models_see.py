@@ -252,7 +252,7 @@ def test_calls_that_came_before_a_question_are_shown_with_its_reply(result):
     calls = [*booked("flight", result), *booked("taxi", result)]
     agent.invoke({"messages": [HumanMessage("Book my trip"), *calls, AIMessage("Which hotel?"), "The Ritz"]})
     prompt = model.calls[0].messages[-1].text
-    assert re.search(r'Book my trip\n.*"flight".*\n.*"taxi".*\n.*Which hotel', prompt)
+    assert re.search(r"Book my trip\n.*'flight'.*\n.*'taxi'.*\n.*Which hotel", prompt)
     assert len(prompt) < Limits().conversation_budget
 
 
@@ -261,7 +261,16 @@ def test_calls_that_share_an_id_are_each_shown_with_their_own_result():
     calls = [{"name": "book", "args": {"what": what}, "id": ""} for what in ("flight", "taxi")]
     results = [ToolMessage(text, tool_call_id="") for text in ("seat 4A", "at noon")]
     agent.invoke({"messages": ["Book my trip", AIMessage("", tool_calls=calls), *results]})
-    assert re.search(r'"flight".*seat 4A\n.*"taxi".*at noon', model.calls[0].text)
+    assert re.search(r"'flight'.*seat 4A\n.*'taxi'.*at noon", model.calls[0].text)
+
+
+def test_the_oldest_calls_before_a_question_make_way_for_the_budget():
+    agent, model, _ = scripted("ANSWER: Booked.", limits=Limits(conversation_budget=2000))
+    calls = [message for number in range(300) for message in booked(f"seat {number}", "word " * 50)]
+    agent.invoke({"messages": [HumanMessage("Book my trip"), *calls, AIMessage("Which hotel?"), "The Ritz"]})
+    prompt = model.calls[0].messages[-1].text
+    assert re.search(r"Book my trip\n.*290 earlier calls are left out.*\n.*'seat 290'", prompt)
+    assert "'seat 299'" in prompt and len(prompt) < 2200
 
 
 def test_a_call_that_was_made_for_the_request_is_shown_after_it():
