@@ -49,8 +49,8 @@ class Arguments:
         else:  # Pydantic 1
             self.schema = declared.schema()
         self._of_open_tool = tool.named if isinstance(tool, OpenTool) else None
-        typed = self._model or self._of_open_tool
-        self._restoring = None if typed is None else Restoring(typed)
+        self._converter = self._model or self._of_open_tool
+        self._restoring = None if self._converter is None else Restoring(self._converter)
         self.fields = _as_one_object(self.schema)
         self._properties: dict[str, Any] = self.fields["properties"]
         self._validator = schemas.validator(self.schema)
@@ -77,9 +77,10 @@ class Arguments:
         args = self._mended(args, coercion)
         found += coercion.faults
         pending = () if resolved else tuple(_reference_paths(args, ()))
-        if self._model is not None:
-            return found + list(_model_faults(self._model, args, pending))
-        return found + self.schema_faults(args, pending)
+        wrong = self.schema_faults(args, pending) if self._model is None else []
+        if self._converter is not None and not wrong:
+            wrong = list(_model_faults(self._converter, args, pending))
+        return found + wrong
 
     def schema_faults(self, args: dict[str, Any], pending: Sequence[tuple[Any, ...]] = ()) -> list[str]:
         """Where `args` break the JSON Schema, leaving out the paths in `pending`, which await their values."""
@@ -132,10 +133,10 @@ class Arguments:
         }
         args = self.coerce(args)
         received = defaults | args
-        if self._model is None:
+        if self._converter is None:
             return received
         try:
-            parsed = parse(self._model, args)
+            parsed = parse(self._converter, args)
         except Exception:
             return received
         return {name: parsed.get(name, value) for name, value in received.items()}

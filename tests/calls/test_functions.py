@@ -12,9 +12,10 @@ import pytest
 from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
-from pydantic import BaseModel, Field
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel, Field, StringConstraints
 
-from planloom import ConfigurationError, create_plan_agent
+from planloom import ConfigurationError, PlanError, create_plan_agent
 from planloom.calls.toolbox import prepare_tools
 from planloom.testing import ScriptedModel
 from planloom.tools import file_tools
@@ -131,3 +132,18 @@ def test_a_function_with_open_keywords_gets_its_named_arguments_in_their_types(r
     agent = create_plan_agent(None, [bill])
     run(agent, {"tasks_context": {"program": "bill('1.10', '2024-01-02', copy='007')"}})
     assert received == [(Decimal("2.20"), datetime.date(2024, 1, 2), {"copy": "007"})]
+
+
+def test_a_function_with_open_keywords_is_guarded_and_checked_by_what_it_would_get():
+    sent = []
+
+    def mail(to: Annotated[str, StringConstraints(to_lower=True)], on: datetime.date | None = None, **more):
+        sent.append(to)
+
+    rule = {"mail": lambda args: args["to"] == "ceo" and args["copy"] == "007"}
+    agent = create_plan_agent(None, [mail], interrupt_on=rule, checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "1"}}
+    with pytest.raises(PlanError, match="valid date"):
+        agent.invoke({"tasks_context": {"program": "mail('al', 'soon', copy='')"}}, thread)
+    assert "__interrupt__" in agent.invoke({"tasks_context": {"program": "mail('CEO', copy='007')"}}, thread)
+    assert sent == []
