@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from planloom.tasks import schemas
@@ -57,18 +57,37 @@ class _WithAliases(GenerateJsonSchema):
     """Notes, for each name that a result may have and its model does not read, the key that it does read."""
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
-        made, model = super().model_schema(schema), schema["cls"]
-        by_name = model.model_config.get("validate_by_name") or model.model_config.get("populate_by_name")
-        by_alias = model.model_config.get("serialize_by_alias")
-        aliases = {}
-        for name, field in model.model_fields.items():
-            alias = field.validation_alias if model.model_config.get("validate_by_alias", True) else None
-            read = [*(alias.choices if isinstance(alias, AliasChoices) else [alias or name])]
-            read += [name] if by_name else []
-            written = (by_alias and field.serialization_alias) or name
-            if written not in read and (keys := [key for key in read if isinstance(key, str)]):
-                aliases[written] = keys[0]
-        return made | {_ALIASES: aliases} if aliases else made
+        return super().model_schema(schema) | _aliases_in(schema)
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        return super().dataclass_schema(schema) | _aliases_in(schema)
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        return super().typed_dict_schema(schema) | _aliases_in(schema)
+
+
+def _aliases_in(schema: Any) -> dict[str, Any]:
+    """`schema` is a core schema. The aliases are pairs, since Pydantic would follow a key named `$ref`."""
+    config = schema.get("config", {})
+    is_dumped_by_alias = schema["type"] == "model" and config.get("serialize_by_alias")
+    fields = {} if schema.get("root_model") else _fields_in(schema)
+    aliases = []
+    for name, field in fields.items():
+        alias = field.get("validation_alias", name) if config.get("validate_by_alias", True) else name
+        paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+        read = [path[0] for path in paths if len(path) == 1]
+        read += [name] if config.get("validate_by_name") else []
+        written = (is_dumped_by_alias and field.get("serialization_alias")) or name
+        if read and written not in read:
+            aliases.append([written, read[0]])
+    return {_ALIASES: aliases} if aliases else {}
+
+
+def _fields_in(schema: Any) -> dict[str, Any]:
+    if "fields" in schema and schema["type"] != "dataclass":  # A dataclass lists only their names.
+        fields = schema["fields"]
+        return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+    return _fields_in(schema["schema"]) if "schema" in schema else {}
 
 
 def _of_key(spec: schemas.Schema, key: str) -> Any:
@@ -91,7 +110,7 @@ def _renamed(value: Any, options: _Options) -> Any:
         return value  # A plain dict may be meant.
 
     def key_for(name: str) -> str:
-        aliases = {option.get(_ALIASES, {}).get(name) for option in objects} - {None}
+        aliases: set[str] = {key for one in objects for old, key in one.get(_ALIASES, ()) if old == name}
         is_read = any(name in option["properties"] for option in objects)
         return name if is_read or len(aliases) != 1 or aliases <= value.keys() else aliases.pop()
 

@@ -6,8 +6,10 @@ from typing import Any, Literal
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, with_config
 from pydantic.alias_generators import to_camel
+from pydantic.dataclasses import dataclass
+from typing_extensions import TypedDict
 
 from planloom import create_plan_agent
 from tests.support.harness import THREAD
@@ -54,6 +56,22 @@ class Wire(BaseModel):
     code: str = Field("", serialization_alias="zipCode")
 
 
+class Link(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+    target: str = Field("", serialization_alias="$ref")
+
+
+@dataclass(config=Camel.model_config)
+class Account:
+    credit_limit: int = 0
+    city: str = Field("", validation_alias=AliasChoices(AliasPath("address", "city"), "town"))
+
+
+@with_config(Camel.model_config)
+class Terms(TypedDict, total=False):
+    credit_limit: int
+
+
 CUSTOMER = Customer(
     creditLimit=500, paysBy=[Card(lastDigits="007"), Cash(inEuros=True)], notes={"credit_limit": 1}
 )
@@ -65,6 +83,9 @@ CUSTOMER = Customer(
         (CUSTOMER, Customer),
         ({"a": CUSTOMER}, dict[str, Customer] | None),
         (Wire(code="69"), Wire),
+        (Link(target="a"), Link),
+        (Account(creditLimit=5, town="Lyon"), Account),
+        ({"credit_limit": 5}, Terms),
         ({"credit_limit": 1}, dict | Customer),
     ],
 )
