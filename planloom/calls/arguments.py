@@ -112,6 +112,7 @@ class Arguments:
         mended: dict[str, Any] = coercion.mend(args, self.schema)
         if not coercion.changed:
             return args
+        mended = self._named(mended)  # JSON text may have become an object.
         # A model's validators may take more than its schema says, and then they decide what it means.
         return mended if self._model is None else mended | _accepted(self._model, args)
 

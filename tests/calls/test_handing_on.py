@@ -93,6 +93,10 @@ def test_a_field_with_an_alias_keeps_its_value(value, kind):
     assert handed_on(value, kind) == value
 
 
+def test_a_field_with_an_alias_keeps_its_value_in_json_text():
+    assert handed_on([CUSTOMER.model_dump_json()], list[Customer]) == [CUSTOMER]
+
+
 class Attachment(Camel):
     raw_data: bytes
 
