@@ -56,6 +56,10 @@ class Restoring:
 class _WithAliases(GenerateJsonSchema):
     """Notes, for each name that a result may have and its model does not read, the key that it does read."""
 
+    def bytes_schema(self, schema: Any) -> dict[str, Any]:
+        # `ser_json_bytes` changes the format, but not how a result is saved.
+        return super().bytes_schema(schema) | {"format": _BINARY}
+
     def model_schema(self, schema: Any) -> dict[str, Any]:
         return super().model_schema(schema) | _aliases_in(schema)
 

@@ -101,6 +101,15 @@ class Attachment(Camel):
     raw_data: bytes
 
 
+class Upload(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64")
+    data: bytes
+
+
+class Part(Upload):
+    model_config = ConfigDict(val_json_bytes="base64")
+
+
 PNG = b"\x89PNG\x00\xff"
 
 
@@ -110,6 +119,8 @@ PNG = b"\x89PNG\x00\xff"
         (PNG, bytes),
         (PNG, str | bytes),
         ([Attachment(rawData=PNG)], list[Attachment]),
+        (Upload(data=PNG), Upload),
+        (Part(data=PNG), Part),
         (b"plain", bytes),
         (b"base64:YWJj", bytes),
         (b"base64: a note", bytes),
