@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Se
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.v1 import BaseModel as BaseModelV1
 
 from planloom.errors import InputError
 
@@ -128,6 +129,9 @@ def _simplify(value: Any) -> Any:
         return repr(value)
     if isinstance(value, BaseModel):
         return value.model_dump()
+    if isinstance(value, BaseModelV1):  # By alias, as its schema has it and as it is read back.
+        dumped = value.dict(by_alias=True)
+        return dumped.get("__root__", dumped)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, datetime.date | datetime.time):

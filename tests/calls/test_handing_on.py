@@ -6,7 +6,7 @@ from typing import Any, Literal
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, with_config
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, v1, with_config
 from pydantic.alias_generators import to_camel
 from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict
@@ -136,3 +136,15 @@ def test_numpy_times_in_nanoseconds_stay_times():
     wait, days = numpy.timedelta64(5 * 10**9, "ns"), numpy.array(["2024-01-02"], dtype="datetime64[ns]")
     assert handed_on(wait, datetime.timedelta) == datetime.timedelta(seconds=5)
     assert handed_on(days, list[str]) == ["2024-01-02T00:00:00"]
+
+
+def test_a_model_of_pydantic_1_is_an_object():
+    class Order(v1.BaseModel):
+        is_paid: bool = v1.Field(False, alias="isPaid")
+
+    class Orders(v1.BaseModel):
+        __root__: list[Order]
+
+    order = Order(isPaid=True)
+    assert handed_on(order, Order) == order
+    assert handed_on(Orders(__root__=[order]), Any) == [{"isPaid": True}]
