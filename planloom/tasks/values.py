@@ -12,7 +12,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Se
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic.v1 import BaseModel as BaseModelV1
 
 from planloom.errors import InputError
 
@@ -129,8 +128,8 @@ def _simplify(value: Any) -> Any:
         return repr(value)
     if isinstance(value, BaseModel):
         return value.model_dump()
-    if isinstance(value, BaseModelV1):  # By alias, as its schema has it and as it is read back.
-        dumped = value.dict(by_alias=True)
+    if hasattr(type(value), "__custom_root_type__"):  # A model of Pydantic 1, which is slow to import.
+        dumped = value.dict(by_alias=True)  # As its schema has it, and as it is read back.
         return dumped.get("__root__", dumped)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
