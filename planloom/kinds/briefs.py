@@ -8,8 +8,9 @@ from planloom.execution.scope import Scope
 from planloom.kinds.step_view import TEXT_ONLY, StepView
 from planloom.models import prompts, sections
 from planloom.models.fitting import fit_all
+from planloom.state.rounds import DATA_WAS_CUT
 from planloom.tasks import references
-from planloom.tasks.records import TaskRecord, label
+from planloom.tasks.records import Patch, TaskRecord, label
 from planloom.tasks.values import as_json, as_text, shorten
 
 _INLINE = 200
@@ -51,6 +52,14 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = 
         prompts.section("Results so far", results),
         prompts.section("Your task", asked),
     )
+
+
+def note_on_cut_data(batch: Batch, path: str, reader: str) -> Patch:
+    """Goes beside a result that rests on a part of the data, so that no later model takes it for the whole."""
+    if not (cut := batch.session.left_out.get(path)):
+        return {}
+    said = f"{DATA_WAS_CUT} {reader} was shown only {cut[0]:,} of {cut[1]:,} characters of its data."
+    return {"content": [{"type": "text", "text": said}]}
 
 
 def content_of(source: TaskRecord) -> list[Block]:

@@ -29,7 +29,7 @@ from planloom.execution.scheduler import collect
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import call_tool, recall
 from planloom.kinds.base import Kind, description_faults
-from planloom.kinds.briefs import brief
+from planloom.kinds.briefs import brief, note_on_cut_data
 from planloom.kinds.parts import calls_so_far
 from planloom.kinds.step_failures import StepFailures, answered_in, unanswered_calls
 from planloom.kinds.step_model import StepModel
@@ -109,6 +109,8 @@ class _Loop:
             }
             if "error" in patch and (made := calls_made(self._transcript.values())):
                 patch["error"] += f". {made}"
+            if status_of(end) == "completed" and not self._is_one_call:
+                patch |= note_on_cut_data(batch, self._path, "The model")
         else:
             patch = {"status": "in_progress", "transcript": list(self._transcript.values())}
         # A step that fills in one call has made up for any other by completing.

@@ -28,7 +28,7 @@ from planloom.execution.saved import BATCH_LABEL
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import ATTEMPT, earlier_attempts, owner_calls
 from planloom.kinds.base import Kind, description_faults
-from planloom.kinds.briefs import brief
+from planloom.kinds.briefs import brief, note_on_cut_data
 from planloom.kinds.model_step import ModelStep
 from planloom.kinds.owner_replies import read_reply
 from planloom.kinds.owner_usage import UsageCounter
@@ -39,7 +39,6 @@ from planloom.providers import structured
 from planloom.providers.failures import rejection
 from planloom.runtime.driver import TimedOutError
 from planloom.runtime.meter import BudgetSpentError, add_usage
-from planloom.state.rounds import DATA_WAS_CUT
 from planloom.tasks.records import Patch, TaskRecord, with_calls_started, with_earlier_tries
 from planloom.tasks.secrets import redact, redact_error
 from planloom.tasks.values import as_json, clean_text
@@ -91,9 +90,8 @@ async def _delegate(batch: Batch, scope: Scope, task: TaskRecord) -> Outcome:
     if "patch" in outcome:
         outcome = _with_what_was_done(outcome, task, [_lost(calls.notes, done), *done])
         outcome["patch"]["started_at"] = started
-    if status_of(outcome) == "completed" and (cut := batch.session.left_out.get(path)):
-        said = f"{DATA_WAS_CUT} {owner} was shown only {cut[0]:,} of {cut[1]:,} characters of its data."
-        outcome["patch"]["content"] = [{"type": "text", "text": said}]
+    if status_of(outcome) == "completed":
+        outcome["patch"] |= note_on_cut_data(batch, path, owner)
     spent = add_usage(*(attempt.get("spent", {}) for attempt in attempts))
     return outcome | Outcome(spent=counter.with_a_lost_call(spent))
 

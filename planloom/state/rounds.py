@@ -16,7 +16,7 @@ from planloom.tasks.records import TaskRecord, named, walk
 from planloom.tasks.values import digest
 
 DATA_WAS_CUT = "Note from the executor:"
-"""Begins the note beside the result of an owner that could not be shown all its data. It counts as amiss."""
+"""Begins the note beside the result of a step or an owner that did not see all its data. It counts as amiss."""
 _GIVES_UP = re.compile(r"^[ \t#*]*FAILED\**:", re.MULTILINE)
 """Past its first line, a step's or an owner's reply may be quoting a log. Only a review can tell."""
 

@@ -195,6 +195,16 @@ def test_a_programs_wording_is_dropped_for_an_error_beside_the_data(run, reply):
     assert "over quota" in model.calls[-1].text
 
 
+@pytest.mark.parametrize("reads_on", [True, False])
+@pytest.mark.parametrize("line", ["n = ask('Count', rows, returns=int)", "[ask('Count', r) for r in [rows]]"])
+def test_it_is_dropped_for_a_step_that_saw_only_a_part_of_its_data(run, line, reads_on):
+    written = program("rows = 'row. ' * 6000", line, 'answer("Counted.")')
+    reading = [tool_call("read_on", name="r1", start=24_000)] * reads_on
+    model = ScriptedModel([written, *reading, "7", "ANSWER: Looked."])
+    assert answer(run(create_plan_agent(model), GOAL)) == ("Counted." if reads_on else "Looked.")
+    assert ("was shown only" in model.calls[-1].messages[-1].text) != reads_on
+
+
 def test_it_is_dropped_for_a_step_that_gives_up_after_a_preamble(run):
     gives_up = "I cannot find that order.\n\nFAILED: no such order"
     model = ScriptedModel([program("ask('Refund it')", 'answer("Refunded.")'), gives_up, "UNABLE: No order."])
