@@ -26,11 +26,23 @@ def read_value(reply: AIMessage, schema: Mapping[str, Any]) -> Any:
     kinds: dict[Any, Any] = {"object": dict, "array": list, "string": str}
     kind = schema.get("type") if isinstance(schema.get("type"), str) else None
     try:
-        return to_json(read_json(reply, lambda value: isinstance(value, kinds.get(kind, object)), "value"))
+        value = to_json(read_json(reply, lambda value: isinstance(value, kinds.get(kind, object)), "value"))
     except PlanError:
         if kind == "string" and not ending_fault(reply) and (text := final_text(reply)):
             return text
         raise
+    _check_has_a_field(value, schemas.flattened(dict(schema), schema))
+    return value
+
+
+def _check_has_a_field(value: Any, schema: Mapping[str, Any]) -> None:
+    """Where every field is optional, a wrapper around the value, or an error, would pass for one left empty."""
+    fields = schema.get("properties")
+    takes_others = any(map(schema.get, ("additionalProperties", "patternProperties", "anyOf", "oneOf")))
+    if not fields or takes_others or schemas.required(schema):
+        return
+    if isinstance(value, dict) and value and value.keys().isdisjoint(fields):
+        raise PlanError([f"the object has none of the schema's fields at its top level: {', '.join(fields)}"])
 
 
 def read_output(reply: AIMessage, schema: Mapping[str, Any]) -> Any:

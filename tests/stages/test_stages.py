@@ -511,3 +511,28 @@ def test_an_answer_does_not_take_the_id_of_a_longer_try_that_was_streamed(run):
     heard = run.stream(agent, GOAL, stream_mode="messages")
     last = agent.get_state(THREAD).values["messages"][-1]
     assert "".join(chunk.text for chunk, _ in heard if chunk.id == last.id) == last.text == "It is three."
+
+
+class Findings(BaseModel):
+    late: list[int] = []
+
+
+@pytest.mark.parametrize("form", [Findings, Findings.model_json_schema()], ids=["class", "schema"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        {"Findings": {"late": [3]}},
+        {"type": "object", "properties": {"late": [3]}},
+        {"name": "response", "arguments": {"late": [3]}},
+        {"error": "I cannot tell"},
+    ],
+)
+def test_an_object_with_none_of_the_fields_is_not_an_empty_response(run, form, first):
+    model = ScriptedModel([program('answer("3 is late.")'), first, {"late": [3]}])
+    assert run(create_plan_agent(model, response_format=form), GOAL)["structured_response"] == {"late": [3]}
+
+
+def test_an_empty_object_is_one(run):
+    model = ScriptedModel([program('answer("None is late.")'), {}])
+    out = run(create_plan_agent(model, response_format=Findings), GOAL)
+    assert out["structured_response"] == {"late": []}
