@@ -6,7 +6,7 @@ so the call that runs is exactly the call that was approved.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import (
@@ -41,7 +41,7 @@ from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, read_json, why_it_gives_up
+from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up, why_it_gives_up
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
@@ -226,7 +226,7 @@ class _Loop:
         if self._task["tool"] is not None and not self._succeeded:
             raise PlanError([f"call {self._batch.tools[self._task['tool']].wire_name} first"])
         if self._task["output"] is not None:
-            return completed(structured.read_output(reply, self._task["output"]))
+            return _as_output(reply, self._task["output"])
         if not text:
             raise PlanError(["the reply is empty"])
         return completed(text)
@@ -325,6 +325,17 @@ class _Loop:
         if self._lasting_path != self._path:
             outcome = outcome | Outcome(step=self._lasting_path)
         return outcome | Outcome(digest=fingerprint)
+
+
+def _as_output(reply: AIMessage, schema: Mapping[str, Any]) -> Outcome:
+    """A model that is asked for JSON alone may give up in a JSON string, or beside a value that it made up."""
+    value = structured.read_output(reply, schema)
+    if isinstance(value, str) and "enum" not in schema and (reason := reason_to_give_up(value)):
+        return failed(reason)
+    # Only the value is kept, so no review would see such a line.
+    if any(map(reason_to_give_up, final_text(reply).splitlines())) and "FAILED" not in as_json(value):
+        raise PlanError(["the reply has both a value and a FAILED: line; send only one of them"])
+    return completed(value)
 
 
 def _arguments_in_text(reply: AIMessage, name: str) -> dict[str, Any]:

@@ -164,6 +164,19 @@ def test_a_call_that_fits_no_tool_may_be_a_steps_output(run):
     assert results(out) == {"s": {"cities": ["Oslo"]}}
 
 
+@pytest.mark.parametrize(
+    ("output", "script"),
+    [
+        (CITIES, ['{"cities": []}\n\nFAILED: no map', "FAILED: no map"]),
+        (CITIES, ['I looked.\nFAILED: no map, so I cannot say {"cities": []}', "FAILED: no map"]),
+        ({"type": ["string", "null"]}, ['"FAILED: no map"']),
+    ],
+)
+def test_giving_up_is_not_lost_in_reading_an_output(run, output, script):
+    out = run(agent_for(script)[0], given({"id": "s", "subject": "List", "output": output}))
+    assert (out["status"], tasks(out)["s"]["error"]) == ("failed", "no map")
+
+
 LONG = "".join(f"{number:04}," for number in range(500))
 
 
