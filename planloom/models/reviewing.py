@@ -21,7 +21,8 @@ _MID_RUN = """\
 The tasks not run yet wait for your review. To let them go on, reply {"satisfied":false,"needs_revision":false}. \
 A program replaces them, and ANSWER: drops them."""
 _HELD_BACK = (
-    "The program's answer was not sent, because a call failed, was edited or gave an error. Answer anew."
+    "The program's answer was not sent, because of a failure, an error, an edit, a reused result or cut data. "
+    "Answer anew."
 )
 _NO_MORE_PLANS = "No further program can run, so reply with ANSWER:, QUESTION: or UNABLE:."
 
