@@ -1,7 +1,7 @@
 """The agent as a node of someone else's graph. The models are scripted."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from typing import Annotated, Any
 
 import pytest
@@ -18,6 +18,8 @@ from planloom import (
     Limits,
     Plan,
     PlanError,
+    Task,
+    TaskContext,
     Template,
     TemplatePlanner,
     create_plan_agent,
@@ -335,3 +337,30 @@ def test_an_empty_plan_does_not_run_the_parents_last_request_again(run):
         run(app, {"tasks_context": Plan([])})
     assert run(app, ask("add 1 1"))["status"] == "completed"
     assert [args["a"] for name, args in spy.calls if name == "add"] == [2, 1]
+
+
+def first_releases_plan(*listed):
+    """A checkpoint knows a class by its module and name, and holds the fields that it had then."""
+    fields = {name: value for name, value in vars(Plan(list(listed))).items() if name != "program"}
+    return make_dataclass("Plan", fields, namespace={"__module__": "planloom.state.plan"})(**fields)
+
+
+def test_a_plan_that_the_first_release_passed_over_does_not_run_later(run):
+    spy = Spy()
+    app = parent(Whole, agent=worker("Two.", tools=spy.tools))
+    app.update_state(THREAD, ask("add 2 3"), "agent")
+    app.update_state(THREAD, {"tasks_context": first_releases_plan(call("sum", "add", a=2, b=3))}, "agent")
+    done = call("t1", "add", a=2, b=3) | {"status": "completed", "result": 5, "turn": 1}
+    app.update_state(THREAD, given(done), "agent")
+    run(app, ask("add 1 1"))
+    assert [args["a"] for name, args in spy.calls if name == "add"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("module", "value"), [("task", Task(id="t1")), ("context", TaskContext(tasks=[Task(id="t1")]))]
+)
+def test_a_typed_view_that_the_first_release_saved_keeps_its_class(module, value):
+    kind = type(value)
+    moved = type(kind.__name__, (kind,), {"__module__": f"planloom.state.{module}"})
+    serde = InMemorySaver().serde
+    assert serde.loads_typed(serde.dumps_typed(moved.model_validate(value.model_dump()))) == value
