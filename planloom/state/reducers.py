@@ -109,7 +109,12 @@ def _is_mid_turn(tasks: Ledger) -> bool:
 
 
 def _without_unstarted(tasks: Ledger) -> Ledger:
-    """A parent graph keeps the tasks of a plan that was refused or never ended, just as it was given them."""
+    """A parent graph keeps the tasks of a plan that was refused or never ended, just as it was given them.
+
+    In mid-turn, tasks that were added by hand belong to the turn.
+    """
+    if _is_mid_turn(tasks):
+        return tasks
     kept = [task for task in tasks.mirror() if task["turn"] is not None or task["status"] not in UNFINISHED]
     return Ledger(edges.mirrored(kept))
 

@@ -311,3 +311,11 @@ def test_nothing_waits_for_a_half_done_program_that_an_edit_puts_in_a_cycle(desk
     other = {"id": "other", "subtasks": [call("x", "echo", value=5), call("y", "pay", amount="${x}")]}
     desk.agent.update_state(THREAD, given(*cycle, other))
     assert (desk.run(desk.agent, None)["status"], desk.paid) == ("partial", [1, 5])
+
+
+@pytest.mark.parametrize("slip", [{"note": "checked"}, {"big": {"subject": "Rent"}}])
+def test_a_later_write_that_is_no_edit_does_not_drop_a_task_added_by_hand(run, slip):
+    desk = Desk(run)
+    run(desk.agent, given(call("big", "pay", amount=200)))
+    desk.agent.update_state(THREAD, given(call("fee", "pay", amount=5)))
+    assert desk.paid_after({"tasks_context": slip}) == [5, 200]
