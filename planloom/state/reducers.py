@@ -76,6 +76,7 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]
         write = _as_write(raw)
         if _is_whole_plan(write, tasks):
             waiting = dict(write)
+            metadata.update({} if "program" in write else _as_dict(write.get("metadata")))
             tasks = _without_unstarted(tasks)
             continue
         if "tasks" in write:
@@ -97,11 +98,15 @@ def waiting_plan(context: Any) -> Any:
 
 
 def _is_whole_plan(write: Mapping[str, Any], tasks: Ledger) -> bool:
-    """Tasks without ids cannot be merged. In mid-turn, the others in their write are still an edit."""
-    if "program" in write or (write and _MERGED.isdisjoint(write)):
+    """Tasks without ids cannot be merged. But in mid-turn, or beside a change to a known task, it is an edit."""
+    if "program" in write or (_MERGED.isdisjoint(write) and ("steps" in write or "plan" in write)):
         return True
-    listed = write.get("tasks") or ()
-    return any("id" not in _as_dict(task) for task in listed) and not _is_mid_turn(tasks)
+    listed = [_as_dict(task) for task in write.get("tasks") or ()]
+    named = [{**patch, "id": str(patch["id"])} for patch in listed if "id" in patch]
+    if len(named) == len(listed) or _is_mid_turn(tasks):
+        return False
+    known = (patch for patch in named if patch["id"] in tasks and tasks[patch["id"]]["turn"] is not None)
+    return all(_restates(patch, tasks) for patch in known)
 
 
 def _is_mid_turn(tasks: Ledger) -> bool:

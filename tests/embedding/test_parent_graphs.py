@@ -364,3 +364,15 @@ def test_a_typed_view_that_the_first_release_saved_keeps_its_class(module, value
     moved = type(kind.__name__, (kind,), {"__module__": f"planloom.state.{module}"})
     serde = InMemorySaver().serde
     assert serde.loads_typed(serde.dumps_typed(moved.model_validate(value.model_dump()))) == value
+
+
+@pytest.mark.parametrize(
+    ("write", "result"),
+    [({"note": "checked"}, 5), ({"tasks": [{"id": "t1", "result": "fixed"}, {"subject": "?"}]}, "fixed")],
+)
+def test_a_write_between_turns_that_is_no_plan_does_not_wait_as_one(run, write, result):
+    agent = worker("Five.", "Two.", checkpointer=InMemorySaver())
+    run(agent, ask("add 2 3"))
+    agent.update_state(THREAD, {"tasks_context": write})
+    assert results(agent.get_state(THREAD).values)["t1"] == result
+    assert answer(run(agent, ask("add 1 1"))) == "Two."
