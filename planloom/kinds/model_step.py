@@ -41,7 +41,7 @@ from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up, why_it_gives_up
+from planloom.providers.replies import ending_fault, final_text, read_json, why_it_gives_up
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
@@ -328,12 +328,10 @@ class _Loop:
 
 
 def _as_output(reply: AIMessage, schema: Mapping[str, Any]) -> Outcome:
-    """A model that is asked for JSON alone may give up in a JSON string, or beside a value that it made up."""
     value = structured.read_output(reply, schema)
-    if isinstance(value, str) and "enum" not in schema and (reason := reason_to_give_up(value)):
+    if reason := structured.reason_in_value(value, schema):
         return failed(reason)
-    # Only the value is kept, so no review would see such a line.
-    if any(map(reason_to_give_up, final_text(reply).splitlines())) and "FAILED" not in as_json(value):
+    if structured.reason_beside_value(value, reply):
         raise PlanError(["the reply has both a value and a FAILED: line; send only one of them"])
     return completed(value)
 

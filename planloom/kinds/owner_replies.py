@@ -57,7 +57,14 @@ def read_reply(agent: Any, reply: Any, task: TaskRecord, max_size: int) -> Outco
         wants_text = task["output"] is None or (
             isinstance(value, str) and task["output"].get("type") == "string"
         )
-        value = text if wants_text else structured.read_value(message, task["output"] or {})
+        if wants_text:
+            value = text
+        else:
+            schema = task["output"] or {}
+            value = structured.read_value(message, schema)
+            reason = structured.reason_in_value(value, schema)
+            if reason := reason or structured.reason_beside_value(value, message):
+                return failed(reason)
     elif value is None:
         return failed(f"{owner} gave no reply")
     value = to_json(value, max_size)

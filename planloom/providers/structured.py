@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from planloom.errors import ConfigurationError, PlanError
 from planloom.providers.native import Form
-from planloom.providers.replies import ending_fault, final_text, read_json
+from planloom.providers.replies import ending_fault, final_text, read_json, reason_to_give_up
 from planloom.tasks import schemas
 from planloom.tasks.values import as_json, to_json
 
@@ -50,6 +50,17 @@ def read_output(reply: AIMessage, schema: Mapping[str, Any]) -> Any:
     if faults := schemas.value_faults(schema, value):
         raise PlanError(faults)
     return value
+
+
+def reason_in_value(value: Any, schema: Mapping[str, Any]) -> str | None:
+    """A model that is asked for JSON alone may give up in a JSON string."""
+    return reason_to_give_up(value) if isinstance(value, str) and "enum" not in schema else None
+
+
+def reason_beside_value(value: Any, reply: AIMessage) -> str | None:
+    """Or it may do so beside a value that it made up. Only the value is kept, so no review would see that line."""
+    reasons = filter(None, map(reason_to_give_up, final_text(reply).splitlines()))
+    return None if "FAILED" in as_json(value) else next(reasons, None)
 
 
 class ResponseFormat:

@@ -86,6 +86,20 @@ def test_an_owners_reply_is_held_to_the_output_schema(run):
     assert "does not fit 'output'" in owned({"sum": 3})["error"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "reply", "ends"),
+    [
+        ("object", '{"total": 0}\n\nFAILED: no figures', ("failed", "no figures")),
+        ("object", 'I looked.\nFAILED: no figures\n{"total": 0}', ("failed", "no figures")),
+        ("string", '"FAILED: no figures"', ("failed", "no figures")),
+        ("object", 'The log has:\nFAILED: sum.o\n{"line": "FAILED: sum.o"}', ("completed", None)),
+    ],
+)
+def test_an_owners_giving_up_is_not_lost_in_reading_its_output(run, kind, reply, ends):
+    out = run(boss(create_agent(ScriptedModel([reply]))), given(JOB | {"output": {"type": kind}}))
+    assert (out["status"], tasks(out)["job"].get("error")) == ends
+
+
 def test_a_tool_that_returns_directly_has_the_last_word(run):
     helper = create_agent(ScriptedModel([tool_call("add", a=1, b=2)]), [tool(add, return_direct=True)])
     assert results(run(boss(helper), given(JOB))) == {"job": "3.0"}
