@@ -38,7 +38,8 @@ def read_value(reply: AIMessage, schema: Mapping[str, Any]) -> Any:
 def _check_has_a_field(value: Any, schema: Mapping[str, Any]) -> None:
     """Where every field is optional, a wrapper around the value, or an error, would pass for one left empty."""
     fields = schema.get("properties")
-    takes_others = any(map(schema.get, ("additionalProperties", "patternProperties", "anyOf", "oneOf")))
+    others = ("additionalProperties", "patternProperties", "anyOf", "oneOf")
+    takes_others = any(schema.get(keyword, False) is not False for keyword in others)
     if not fields or takes_others or schemas.required(schema):
         return
     if isinstance(value, dict) and value and value.keys().isdisjoint(fields):

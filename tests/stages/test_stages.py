@@ -536,3 +536,10 @@ def test_an_empty_object_is_one(run):
     model = ScriptedModel([program('answer("None is late.")'), {}])
     out = run(create_plan_agent(model, response_format=Findings), GOAL)
     assert out["structured_response"] == {"late": []}
+
+
+@pytest.mark.parametrize("others", [True, {}])
+def test_and_so_is_any_object_where_the_schema_takes_other_fields(run, others):
+    form = Findings.model_json_schema() | {"additionalProperties": others}
+    model = ScriptedModel([program('answer("3 is early.")'), {"early": [3]}])
+    assert run(create_plan_agent(model, response_format=form), GOAL)["structured_response"] == {"early": [3]}
