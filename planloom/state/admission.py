@@ -19,6 +19,7 @@ from planloom.tasks.records import (
     TaskRecord,
     as_planned,
     earlier_id,
+    first_id,
     given_up,
     reopened,
     top_id,
@@ -127,24 +128,45 @@ def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> 
     by_id = {task["id"]: task for task in known}
     taken = by_id.keys() | {task["id"] for task in listed}
     has_work = any(map(is_unfinished, listed))
-    names: dict[str, str] = {}
+    handed_back = _handed_back(known, listed)
+    names = {old["id"]: name for name, old in handed_back.items()}
     patches: list[Patch] = []
     for task in listed:
-        old = by_id.get(task["id"])
         if is_unfinished(task):
             patches.append(as_planned(task) | {"turn": number})
-        elif old is None or old["turn"] != task.get("turn"):
+        elif (same := handed_back.get(task["id"])) is None:
             patches.append({"turn": number if has_work else number - 1, **task})
-        else:  # The caller handed back what an earlier turn returned, as a parent graph does.
-            if changes := {
-                key: value for key, value in task.items() if key != "children" and old.get(key) != value
-            }:
-                patches.append({"id": task["id"], "status": task["status"], **changes})
-            continue
-        if old is not None and old["turn"] is not None:
+        elif changes := {
+            key: value for key, value in task.items() if key != "children" and same.get(key) != value
+        }:
+            patches.append({"id": task["id"], "status": task["status"], **changes})
+        old = by_id.get(task["id"])
+        if old is not None and old["turn"] is not None and old["id"] not in names:
             names[old["id"]] = earlier_id(old, taken)
             taken.add(names[old["id"]])
+    names = {old: new for old, new in names.items() if old != new}
     return {"renamed": names, "tasks": patches} if names else {"tasks": patches}
+
+
+def _handed_back(known: Sequence[TaskRecord], listed: Sequence[Patch]) -> dict[str, TaskRecord]:
+    """By the caller's id, the known tasks that it lists again as they ended, as a parent graph does.
+
+    An id and a turn do not tell: a parent never sees a turn that did not end, and its other agents number and
+    rename tasks too.
+    """
+
+    def ending(task: Mapping[str, Any]) -> tuple[Any, ...]:
+        return first_id(task), *map(task.get, ("turn", "tool", "finished_at", "error"))
+
+    ended = {task["id"]: ending(task) for task in listed if not is_unfinished(task)}
+    found = {old["id"]: old for old in known if ended.get(old["id"]) == ending(old)}
+    others = {ending(old): old for old in known if old["id"] not in found}
+    held = found.keys() | {
+        old["id"] for old in known if old["turn"] is None
+    }  # These never give up their ids.
+    return found | {
+        name: others.pop(key) for name, key in ended.items() if name not in held and key in others
+    }
 
 
 def redone(tasks: Sequence[TaskRecord], task_id: str, number: int) -> list[Patch]:

@@ -1,6 +1,7 @@
 """A task as state holds it: a plain dict with the fields of `Task`."""
 
 import itertools
+import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -163,6 +164,11 @@ def free_id(wanted: str, taken: Container[str]) -> str:
 def earlier_id(task: TaskRecord, taken: Container[str]) -> str:
     """The id under which a task is kept when a later turn uses its own."""
     return free_id(f"{task['id']}_turn{task['turn']}", taken)
+
+
+def first_id(task: Mapping[str, Any]) -> str:
+    """The task's id, less what `earlier_id` has added to it."""
+    return re.sub(r"_turn\d+(_\d+)?", "", task["id"])
 
 
 def is_direct(task: Mapping[str, Any]) -> bool:

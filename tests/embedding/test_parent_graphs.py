@@ -9,6 +9,7 @@ from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
@@ -105,6 +106,65 @@ def test_a_parent_that_shares_the_tasks_keeps_every_turns(run, state, own_memory
     assert out["customer"] == "kept"
 
 
+def desk(state, **agents):
+    """A parent that gives each request to the agent that it names."""
+    graph = StateGraph(state)
+    for name, agent in agents.items():
+        graph.add_node(name, agent)
+    graph.add_conditional_edges(START, lambda now: dict(now)["messages"][-1].text, list(agents))
+    return graph.compile(InMemorySaver(), store=InMemoryStore())
+
+
+def planning(*plans, tools=TOOLS, **options):
+    """An agent with a memory of its own, which makes these plans in turn."""
+    model = ScriptedModel(lambda _: "ANSWER: Done.", planner=plans)
+    return create_plan_agent(model, tools, checkpointer=True, **options), model
+
+
+@pytest.mark.parametrize("state", [Whole, PydanticState])
+def test_another_agents_task_of_the_same_id_and_turn_hides_no_unknown_outcome(run, state):
+    def pay(amount: int):
+        """Pay."""
+        raise TimeoutError
+
+    payer, model = planning(
+        "```python\nresult = pay(5)\n```", "ANSWER: Check first.", tools=[pay], at_most_once=["pay"]
+    )
+    app = desk(state, payer=payer, other=planning("```python\nresult = echo(1)\n```")[0])
+    assert requests(run(app, ask("payer")))[0][0] == "unknown_outcome"
+    run(app, ask("other"))
+    out = run(app, ask("payer"))
+    assert "its outcome is unknown" in model.calls[-1].text
+    assert {task["tool"]: task["status"] for task in tasks(out).values()} == {
+        "pay": "failed",
+        "echo": "completed",
+    }
+
+
+@pytest.mark.parametrize("state", [Whole, PydanticState])
+def test_agents_that_take_turns_list_each_call_once(run, state):
+    odd, even = (planning(*([call("t1", "echo", value=n)] for n in (m, m + 2)))[0] for m in (1, 2))
+    app = desk(state, odd=odd, even=even)
+    for name in ("odd", "even", "odd", "even"):
+        out = run(app, ask(name))
+    assert results(out) == {"t1_turn1": 1, "t1_turn2": 2, "t1_turn3": 3, "t1": 4}
+
+
+@pytest.mark.parametrize("state", [Whole, PydanticState])
+def test_a_turn_that_never_ended_leaves_each_call_listed_once(run, state):
+    agent, _ = planning(
+        [call("t1", "echo", value=1)],
+        [call("t1", "echo", value=2), call("t2", "add", a="${t1}", b=1)],
+        [call("t3", "echo", value=3)],
+        interrupt_on={"add": True},
+    )
+    app = parent(state, agent=agent)
+    for text in ("one", "two", "three"):
+        out = run(app, ask(text))
+    assert results(out) == {"t1": 1, "t1_turn2": 2, "t3": 3}
+    assert tasks(out)["t2"]["blocked_by"] == ["t1_turn2"]
+
+
 @pytest.mark.parametrize("state", [Whole, PydanticState])
 def test_earlier_turns_that_the_parent_hands_back_do_not_count_towards_max_tasks(run, state):
     app = parent(state, agent=worker(limits=Limits(max_tasks=2)))
@@ -123,10 +183,11 @@ def test_a_node_before_the_agent_writes_its_plan_anew_each_turn(run):
     ]
 
 
-def test_a_plan_in_the_parents_input_runs_on_every_turn(run):
-    app = parent(Whole, agent=create_plan_agent(None, TOOLS))
-    for value in ("first", "second"):
-        assert results(run(app, given(call("t1", "echo", value=value))))["t1"] == value
+@pytest.mark.parametrize("own_memory", [None, True])
+def test_a_plan_in_the_parents_input_runs_on_every_turn(run, own_memory):
+    app = parent(Whole, agent=create_plan_agent(None, TOOLS, checkpointer=own_memory))
+    outs = [run(app, given(call("t1", "echo", value=value))) for value in ("first", "second")]
+    assert list(map(results, outs)) == [{"t1": "first"}, {"t1_turn1": "first", "t1": "second"}]
 
 
 @pytest.mark.parametrize("state", STATES)
