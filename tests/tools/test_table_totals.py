@@ -34,6 +34,11 @@ def ask(tmp_path):
     return lambda sql, **more: [value for row in tool.invoke({"sql": sql, **more}) for value in row.values()]
 
 
+def test_a_row_with_figures_is_no_section_that_names_a_total(ask, tmp_path):
+    (tmp_path / "t.csv").write_text("k,v\nColgate,12\nCrest,7\nColgate Total,31\nSensodyne,5\nAim,9\n")
+    assert ask("SELECT sum(v) FROM t.csv") == ask("SELECT sum(v) FROM t.csv", total_rows="drop") == [64]
+
+
 @pytest.mark.parametrize("total", ["Total {}", "Total for {}", "{} total"])
 def test_a_total_is_known_by_the_name_of_its_section(ask, tmp_path, total):
     income, costs = total.format("Income"), total.format("Costs")

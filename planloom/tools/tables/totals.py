@@ -69,16 +69,19 @@ def split_totals(
 def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
     """Find the totals. Only a last row that is called a total and adds up leaves no doubt."""
     suspects, last, is_sure = sums.find(), len(rows) - 1, False
-    above: set[str] = set()
+    above: dict[str, int] = {}
     for index, row in enumerate(rows):
         label = next(filter(None, row.cells), "")
         named, bare = TOTAL.search(label), TOTAL.fullmatch(label.strip(_TRIM))
         if index == last and named and sums.agreeing(last, 0, last):
             suspects.add(index)
             is_sure = bool(bare)
-        elif bare or (named and (row.filled < rows[index - 1].filled or _names_one_of(label, above))):
+        elif bare or (
+            named and (row.filled < rows[index - 1].filled or _names_a_heading(label, row.filled, above))
+        ):
             suspects.add(index)
-        above.add(label.strip(_TRIM).casefold())
+        name = label.strip(_TRIM).casefold()
+        above[name] = min(row.filled, above.get(name, row.filled))
     # A total may be a little off, and its label in any column, as is Total beside Men and Women in statistics.
     names = set(filter(_HINT.search, {cell for row in rows for cell in row.cells if len(cell) < 50}))
     called = {index for index, row in enumerate(rows) if names.intersection(row.cells)}
@@ -104,10 +107,14 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
     return suspects, is_sure
 
 
-def _names_one_of(label: str, headings: set[str]) -> bool:
-    """Tell whether a total is named for its section, as Total Rent and Total for Rent are for Rent."""
+def _names_a_heading(label: str, filled: int, above: dict[str, int]) -> bool:
+    """Tell whether a total is named for its section, as Total Rent and Total for Rent are for Rent.
+
+    `above` counts the cells of each earlier label's row. A heading has fewer than its total, where Colgate has as
+    many as Colgate Total.
+    """
     name = TOTAL.sub("", label).strip(_TRIM).casefold()
-    return bool({name, name.partition(" ")[2]} - {""} & headings)
+    return any(above.get(part, filled) < filled for part in (name, name.partition(" ")[2]) if part)
 
 
 def _means(rows: list[Row], sums: "_Sums", totals: set[int]) -> set[int]:
