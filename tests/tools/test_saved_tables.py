@@ -494,6 +494,14 @@ def test_a_workbooks_own_numbers_say_nothing_of_the_marks_in_its_text(read):
     assert read(content, "t.xlsx", "sum(rate) AS r, sum(v) AS v", decimal=",") == [{"r": 3.75, "v": 2034}]
 
 
+def test_a_total_of_a_workbooks_own_numbers_is_found_under_decimal_commas(read):
+    rows = [["a", 11.5, "1.234"], ["b", 22.25, "800"], ["c", 7.75, "15"], [None, 41.5, None]]
+    content = workbook(S=[["k", "rate", "v"], *rows])
+    with pytest.raises(ToolException, match="totals among the data"):
+        read(content, "t.xlsx", "sum(rate)", decimal=",")
+    assert read(content, "t.xlsx", "sum(rate) AS r", decimal=",", total_rows="drop") == [{"r": 41.5}]
+
+
 def test_a_workbook_is_read_like_a_text_file(read):
     rows = [["name", "day", "amount"], ["Zoë", date(2024, 2, 1), 1200.5], ["Al", date(2024, 3, 4), -3]]
     rows = [["Sales"], [], *rows, ["Total", None, 1197.5]]

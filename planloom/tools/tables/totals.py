@@ -45,7 +45,7 @@ def split_totals(
     """Set totals apart from the data, and the first row too if it may be a heading (`headed`)."""
     if options.total_rows == "keep" or not rows:
         return rows, Totals()
-    sums = _Sums(rows, options.decimal or ".,")
+    sums = _Sums(rows)
     suspects, is_sure = _suspects(rows, sums) if any(row.filled > 1 for row in rows) else (sums.lone(), False)
     suspects |= {0} if headed else set()
     data = [row for index, row in enumerate(rows) if index not in suspects]
@@ -204,13 +204,14 @@ class _Series:
 class _Sums:
     """Finds the rows that are sums of other rows. The further from the end, the more proof one needs."""
 
-    def __init__(self, rows: list[Row], marks: str) -> None:
+    def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
         self.columns: list[list[_Series]] = []
         sample = rows[:20] + rows[-20:]
         for index in range(max(len(row.cells) for row in sample)):
             # 1.200 can be read in two ways, and either may be the one that adds up.
-            readings = {tuple(read_number(row.cell(index), mark) for row in sample): mark for mark in marks}
+            # A workbook's own numbers have points, whatever `decimal` says of its text.
+            readings = {tuple(read_number(row.cell(index), mark) for row in sample): mark for mark in ".,"}
             if most := max(sum(map(bool, reading)) for reading in readings):
                 cells = [row.cell(index) for row in rows]
                 fitting = [mark for reading, mark in readings.items() if sum(map(bool, reading)) == most]
