@@ -449,6 +449,12 @@ def test_records_under_their_ids_may_lack_a_value(read, second):
     assert read(content, "t.json", "count(*) AS n, sum(age) AS age") == [{"n": 3, "age": 8}]
 
 
+@pytest.mark.parametrize("names", ["", '"name": {"a": "x", "b": "y", "c": "z"}, '])
+def test_a_word_for_a_missing_number_does_not_turn_a_frame_on_its_side(read, names):
+    content = f'{{{names}"score": {{"a": 1, "b": "N/A", "c": 3}}}}'
+    assert read(content, "t.json", "count(*) AS n, sum(score) AS score") == [{"n": 3, "score": 4}]
+
+
 def test_one_record_under_its_id_is_one_row(read):
     assert read('{"u1": {"name": "a", "age": 3}}', "t.json") == [{"index": "u1", "name": "a", "age": 3}]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from planloom.tools.tables.cells import Typist
+from planloom.tools.tables.cells import Typist, is_missing
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
 from planloom.tools.tables.totals import split_totals
 
@@ -174,9 +174,13 @@ def _is_keyed_by_row(document: dict[str, dict[str, Any]], sheet: str | None) -> 
 
 
 def _mixing(groups: Iterable[Iterable[Any]]) -> int:
-    """Tell whether none (0), some (1) or all (2) of `groups` hold both text and other values."""
-    mixed = [len({isinstance(v, str) for v in group if v is not None}) > 1 for group in groups]
+    """Tell whether none (0), some (1) or all (2) of `groups` hold both text and other values. N/A is neither."""
+    mixed = [len({isinstance(v, str) for v in group if _has_value(v)}) > 1 for group in groups]
     return any(mixed) + all(mixed)
+
+
+def _has_value(cell: Any) -> bool:
+    return not is_missing(cell) if isinstance(cell, str) else cell is not None
 
 
 def _text(value: Any) -> str | None:
