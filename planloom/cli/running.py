@@ -302,18 +302,22 @@ def _needs_a_model(last: Run, due: Sequence[Any], *, rejects: bool) -> bool:
     may_end_elsewhere = any(task.get("when") or task.get("block") for task in due)
     may_go_on = (last["status"] != "completed" or may_end_elsewhere) and not is_refused
     may_be_a_stage = bool(last["programs"] and last["usage"]["model_calls"] and may_go_on)
-    return may_be_a_stage or any(map(_asks_a_model, due))
+    return may_be_a_stage or any(map(_asks_a_model, _steps(due)))
+
+
+def _steps(tasks: Sequence[Any]) -> Iterator[Any]:
+    """The tasks, at any depth, that do work of their own."""
+    for task in tasks:
+        yield from _steps(parts) if isinstance(parts := task.get("subtasks"), list) else [task]
 
 
 def _asks_a_model(task: Any) -> bool:
-    if isinstance(parts := task.get("subtasks"), list):
-        return any(map(_asks_a_model, parts))
-    return parts == "plan" or kind_of({**task, "for_each": None}) in ("ask", MODEL_STEP)
+    return task.get("subtasks") == "plan" or kind_of({**task, "for_each": None}) in ("ask", MODEL_STEP)
 
 
 def _refuse_owners(due: Sequence[Any]) -> None:
-    """The command line has no owners, so their tasks would fail for good."""
-    if owners := named(due, "owner"):
+    """The command line has no owners, so their tasks would fail for good. On a call or a group, one is a label."""
+    if owners := named((step for step in _steps(due) if not step.get("tool")), "owner"):
         raise InputError(
             f"Python code began this run, which needs the owner {owners[0]!r}. Nothing was changed. Go on with it "
             "from that code."

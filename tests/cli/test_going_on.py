@@ -120,6 +120,16 @@ def test_an_owner_that_only_labels_a_step_does_not_bar_a_resume(planloom, plan, 
         assert planloom("resume", "job", "--approve").code == 0
 
 
+@pytest.mark.parametrize("is_group", [False, True])
+def test_nor_does_one_on_a_call_or_a_group_with_no_model(planloom, plan, folder, calls, is_group):
+    command = plan()
+    send = {"id": "a", "tool": "send", "args": {"text": "one"}}
+    task = {"id": "all", "subject": "Send", "subtasks": [send]} if is_group else send
+    (folder / "plan.json").write_text(json.dumps({"tasks": [task | {"owner": "clerk"}]}))
+    assert planloom(*command).code == 3
+    assert (planloom("resume", "job", "--approve").code, calls()) == (0, ["sent one"])
+
+
 @pytest.mark.parametrize("has_saved_flags", [False, True])
 def test_a_run_from_python_is_not_resumed_without_its_owners(planloom, plan, has_saved_flags):
     if has_saved_flags:
