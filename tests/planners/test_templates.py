@@ -352,6 +352,28 @@ def test_a_new_request_for_the_same_template_takes_no_value_of_the_one_that_was_
     assert spy.calls == [("send", {"to": "Bob", "body": "hello"})]
 
 
+@pytest.mark.parametrize(
+    ("opening", "inputs", "more", "body"),
+    [
+        ("ping", {"to": "Ann"}, [], "hello"),
+        ("ping bob", {"body": "Hej"}, [], "Hej"),
+        ("ping Rob", {"body": "Hej"}, ["Yo"], "Yo"),
+    ],
+)
+def test_a_callers_input_neither_overrules_a_later_request_nor_gives_way_to_a_default(
+    run, opening, inputs, more, body
+):
+    slots = {"to": "text", "count": "integer", "body": {"default": "hello"}}
+    source = 'answer([send(inputs["to"], inputs["body"]) for _ in range(inputs["count"])])'
+    model = ScriptedModel([{"template": "ping", "slots": {"to": "Bob", "count": 1}}])
+    ping = Template("ping", patterns="ping [{to}]", slots=slots, program=source)
+    agent, spy = build(TemplatePlanner(ping, model))
+    run(agent, {"messages": opening, "inputs": inputs})
+    for reply in ("Make it Bob, once", *more):
+        run(agent, {"messages": reply})
+    assert spy.calls == [("send", {"to": "Bob", "body": body})]
+
+
 @pytest.mark.parametrize(("limit", "reason"), [(None, "invalid_plan"), (1, "max_model_calls")])
 def test_a_model_that_cannot_choose_ends_the_run(run, limit, reason):
     model = ScriptedModel(lambda _: {"template": "wether"})

@@ -77,11 +77,21 @@ class Question:
             )
         return None
 
-    def is_answered_by(self, chosen: Intent) -> bool:
-        """Whether a model's choice goes on with this request. One that changes a known value may be another."""
-        return chosen.template is self.intent.template and all(
-            chosen.values.get(name, value) == value for name, value in self.intent.values.items()
-        )
+    def followed_by(self, chosen: Intent) -> Intent:
+        """A model's choice of the same template, with what it keeps of this request.
+
+        One that changes a known value may be a correction or another request, so it keeps nothing. The model never
+        saw the caller's inputs and cannot give them again, so their slots are asked for.
+        """
+        asked = self.intent
+        given = {name: value for name, value in asked.inputs.items() if name in asked.template.slots}
+        if all(
+            value is None
+            or language.folded(str(chosen.values.get(name, value))) == language.folded(str(value))
+            for name, value in (given | asked.values).items()
+        ):
+            return replace(chosen, values=asked.values | chosen.values, inputs=asked.inputs)
+        return replace(chosen, values=dict.fromkeys(given) | chosen.values)
 
     def _filled(self, value: Value) -> Intent:
         return replace(self.intent, values=self.intent.values | {self.slot.name: value})

@@ -32,7 +32,8 @@ condition, or says not to do it."""
 @dataclass
 class Intent:
     template: Template
-    values: dict[str, Value]
+    values: dict[str, Value | None]
+    """A slot that is `None` is asked for, even if it has a default."""
     language: Language
     inputs: dict[str, Any] = field(default_factory=dict)
     """What the caller gave with the request. It lasts through the questions about that request."""
@@ -65,8 +66,8 @@ async def choose(session: Session, model: Any, goal: str, templates: Mapping[str
     return await ask(session, "planner", model, prompt, read)
 
 
-def _values(template: Template, given: Mapping[str, Any], said: str) -> dict[str, Value]:
-    values: dict[str, Value] = {}
+def _values(template: Template, given: Mapping[str, Any], said: str) -> dict[str, Value | None]:
+    values: dict[str, Value | None] = {}
     faults = []
     for name, raw in given.items():
         if raw is None or not str(raw).strip():

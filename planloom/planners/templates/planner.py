@@ -98,9 +98,8 @@ async def from_templates(
         found = question.answer(goal)
     if found is None and model is not None and offered:
         found = await choose(session, model, goal, offered)
-        if question and found and question.is_answered_by(found):
-            found.values = question.intent.values | found.values
-            found.inputs = question.intent.inputs
+        if question and found and found.template is question.intent.template:
+            found = question.followed_by(found)
     if found is None and question and question.intent.template.name not in offered:
         found = question.clarify(goal)
     return _plan_for(session, found, tools) if isinstance(found, Intent) else found
@@ -111,7 +110,7 @@ def _by_pattern(goal: str, templates: Mapping[str, Template]) -> Intent | None:
     if not fits:
         return None
     match, spoken, template = min(fits, key=lambda fit: fit[0].open_length)
-    return Intent(template, match.values, spoken)
+    return Intent(template, {**match.values}, spoken)
 
 
 def _plan_for(session: Session, intent: Intent, tools: Sequence[BaseTool]) -> Plan:
