@@ -61,20 +61,21 @@ def merge_messages(old: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMess
     return list(merged.values())
 
 
-def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]:
+def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any], *, has_planner: bool = True) -> dict[str, Any]:
     """Merge tasks by id, field by field, and keep `blocks` the mirror of `blocked_by`.
 
     A write may hold `renamed` (old id to new, applied first), `tasks`, `metadata` and `revisions`. A plan in
     another form, as a parent graph's input may be, replaces the tasks that no turn has taken up, and waits whole
-    under `plan` until tasks are written.
+    under `plan` until tasks are written. With no planner to take it up, it would only empty the list, so every
+    write is an edit.
     """
     tasks = Ledger(old.get("tasks", ()))
     metadata = dict(old.get("metadata", {}))
     revisions = {(entry["turn"], entry["number"]): entry for entry in old.get("revisions", ())}
     waiting = old.get("plan")
     for raw in writes:
-        write = _as_write(raw)
-        if _is_whole_plan(write, tasks):
+        write = vars(raw) if has_planner and _is_plan(raw) else _as_write(raw)
+        if has_planner and _is_whole_plan(write, tasks):
             waiting = dict(write)
             metadata.update({} if "program" in write else _as_dict(write.get("metadata")))
             tasks = _without_unstarted(tasks)
@@ -124,9 +125,11 @@ def _without_unstarted(tasks: Ledger) -> Ledger:
     return Ledger(edges.mirrored(kept))
 
 
+def _is_plan(raw: Any) -> bool:
+    return is_dataclass(raw) and hasattr(raw, "program")
+
+
 def _as_write(raw: Any) -> Mapping[str, Any]:
-    if is_dataclass(raw) and hasattr(raw, "program"):  # A `Plan`.
-        return vars(raw)
     return {"tasks": raw} if isinstance(raw, list) else _as_dict(raw)
 
 

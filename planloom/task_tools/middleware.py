@@ -31,7 +31,7 @@ _REMINDER = (
 
 
 def _merged(old: Mapping[str, Any], writes: Sequence[Any]) -> dict[str, Any]:
-    return merge_tasks(old, list(map(_respelled, writes)))
+    return merge_tasks(old, list(map(_respelled, writes)), has_planner=False)
 
 
 def _respelled(write: Any) -> Any:

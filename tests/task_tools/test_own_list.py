@@ -8,7 +8,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from planloom import ConfigurationError, TaskContext, create_plan_agent
+from planloom import ConfigurationError, Plan, TaskContext, create_plan_agent
 from planloom.task_tools import TaskListMiddleware, task_tools
 from planloom.testing import ScriptedModel
 from tests.support.harness import THREAD, Runner, statuses, tasks
@@ -39,6 +39,29 @@ def test_an_agent_works_through_its_list(run):
     context = TaskContext.model_validate(out["tasks_context"])
     assert (context["1"].blocks, context["2"].blocked_by) == (["2"], ["1"])
     assert [task.id for task in context.ready()] == ["2"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        [{"subject": "Water"}],
+        {"tasks": [{"subject": "Water"}]},
+        {"plan": "Water"},
+        Plan([{"subject": "Water"}]),
+    ],
+)
+def test_a_write_that_names_no_task_leaves_the_list(written):
+    agent = agent_for(CHAIN, "Noted.", checkpointer=InMemorySaver())
+    before = agent.invoke({"messages": "Make a garden"}, THREAD)["tasks_context"]
+    agent.invoke({"messages": "Go on", "tasks_context": written}, THREAD)
+    assert agent.get_state(THREAD).values["tasks_context"] == before
+
+
+def test_a_task_without_an_id_does_not_undo_the_edit_beside_it():
+    agent = agent_for(CHAIN, checkpointer=InMemorySaver())
+    agent.invoke({"messages": "Make a garden"}, THREAD)
+    agent.update_state(THREAD, {"tasks_context": [{"id": "1", "status": "completed"}, {"subject": "Water"}]})
+    assert statuses(agent.get_state(THREAD).values) == {"1": "completed", "2": "pending"}
 
 
 def test_get_shows_a_task_in_full(run):
