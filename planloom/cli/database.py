@@ -6,20 +6,22 @@ import re
 import shlex
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 from filelock import FileLock, Timeout
+from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import BaseStore, Item
 from langgraph.store.sqlite import SqliteStore
 
 from planloom.adapter.threads import keys_dropped_by
+from planloom.calls.arguments import Arguments
 from planloom.cli.startup import end_loading
 from planloom.errors import ConfigurationError, InputError
 from planloom.execution.marks import Mark, marks_namespace, marks_of
@@ -76,11 +78,11 @@ class Database:
         names = turn_of(state).given_inputs
         return {"messages": text, "inputs": {name: state["inputs"][name] for name in names}}
 
-    def begun_once(self, thread: str) -> list[Mark]:
+    def begun_once(self, thread: str, tools: Sequence[BaseTool]) -> list[Mark]:
         """The `at_most_once` calls of the last turn that took effect, or may have."""
         turn_id = turn_of(self.state(thread)).id
         marks = marks_of(turn_id, self._items(marks_namespace(thread))) if turn_id else ()
-        return [mark for mark in marks if mark.state != "failed"]
+        return [_named(mark, tools) for mark in marks if mark.state != "failed"]
 
     def command(self, *words: str) -> str:
         """A command on this database, for the user to paste."""
@@ -152,6 +154,14 @@ class Database:
         while page := self.store.search(namespace, limit=_PAGE, offset=len(items)):
             items += page
         return items
+
+
+def _named(mark: Mark, tools: Sequence[BaseTool]) -> Mark:
+    """The first release's marks have the tool's name only in the call's digest."""
+    names = (
+        tool.name for tool in tools if digest(tool.name, Arguments(tool).as_received(mark.args)) == mark.call
+    )
+    return mark if mark.tool else replace(mark, tool=next(names, ""))
 
 
 class NoDatabaseError(InputError):

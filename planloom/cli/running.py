@@ -70,12 +70,12 @@ def run(
             inputs = checked.inputs | inputs
             if last and not options.model:
                 may_repeat = _tools_called_alike(
-                    kit.tools, checked.tasks, last["tasks"], database.begun_once(thread)
+                    kit.tools, checked.tasks, last["tasks"], database.begun_once(thread, kit.tools)
                 )
         elif inputs and options.templates and not options.model:
             warn_of_unused_in_templates(inputs, options.templates)
         if last and last["status"] == "running":
-            _give_up_last_turn(database, last, goal, inputs, may_repeat)
+            _give_up_last_turn(database, kit, last, goal, inputs, may_repeat)
         elif last and last["status"] != "needs_input":
             say(
                 f"The last turn of {thread} has ended. This is a new turn, which may make the same calls again."
@@ -117,6 +117,7 @@ def _calls(tasks: Sequence[Any]) -> Iterator[tuple[str, Any]]:
 
 def _give_up_last_turn(
     database: Database,
+    kit: Toolkit,
     last: Run,
     goal: str,
     inputs: dict[str, Any],
@@ -126,7 +127,9 @@ def _give_up_last_turn(
     thread = last["thread"]
     resume = database.command("resume", thread)
     begun = {
-        mark.tool for mark in database.begun_once(thread) if may_repeat is None or mark.tool in may_repeat
+        mark.tool
+        for mark in database.begun_once(thread, kit.tools)
+        if may_repeat is None or mark.tool in may_repeat
     }
     goal, inputs = to_json([goal, inputs])  # As the last turn's were saved, where a long number is text.
     if begun and goal == last["goal"] and last["inputs"] | inputs == last["inputs"]:
@@ -177,7 +180,7 @@ def _converse(job: Job, kit: Toolkit) -> Exit:
         if text:
             try:
                 if last and last["status"] == "running":
-                    _give_up_last_turn(database, last, text, {})
+                    _give_up_last_turn(database, kit, last, text, {})
                 code = job.work({"messages": text})
             except PlanloomError as error:
                 complain(error)
@@ -273,7 +276,7 @@ def _job(
             "or name a model with --model or PLANLOOM_MODEL."
         )
     if last["status"] == "running":  # The run may have had guards that no saved flag names.
-        begun = names & {mark.tool for mark in database.begun_once(standing.thread)}
+        begun = names & {mark.tool for mark in database.begun_once(standing.thread, kit.tools)}
         kit = replace(kit, at_most_once=kit.at_most_once | begun)
     return Job(build_agent(options, kit, database, plan_only=standing.plan_only), options, standing)
 

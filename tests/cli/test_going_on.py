@@ -1,6 +1,7 @@
 """Commands on a thread that has a turn already: none repeats a call or spoils the turn unasked."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from planloom import create_plan_agent
 from planloom.cli.database import open_database
 from planloom.testing import ScriptedModel
 from tests.cli import sample_tools
+from tests.durability.make_fixtures import FIXTURES
 from tests.support.openai_server import Call, HttpError, OpenAIServer, Reply
 
 SEND = ("a", "send", {"text": "one"})
@@ -30,6 +32,17 @@ def test_a_repeated_request_does_not_make_an_unfinished_turns_at_most_once_call_
     assert (again.code, calls()) == (2, ["sent one"])
     assert "has called send" in again.err and "planloom resume job" in again.err
     assert (planloom("resume", "job", "--answer", "no").code, calls()) == (0, ["sent one"])
+
+
+def test_nor_does_it_repeat_a_call_that_the_first_release_started(planloom, folder):
+    shutil.copy(FIXTURES / "format-1" / "killed_in_a_call.sqlite", folder / "old.sqlite")
+    (folder / "shop.py").write_text(
+        'def charge(order: int, amount: int):\n    "Charge."\n    return amount\n\ntools = [charge]\n'
+    )
+    (folder / "plan.json").write_text(json.dumps([{"tool": "charge", "args": {"order": 1, "amount": 22}}]))
+    flags = ("--plan", "plan.json", "--tools", "shop.py", "--db", "old.sqlite", "--thread", "1")
+    again = planloom("run", "Settle order 1.", *flags)
+    assert (again.code, "has called charge" in again.err) == (2, True)
 
 
 @pytest.mark.parametrize(
