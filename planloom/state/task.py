@@ -1,5 +1,5 @@
 """Where the first release had `Task`. A checkpoint that was given one finds its class by this path."""
 
-from planloom.tasks.task import Task
+from planloom.tasks.task import Condition, Task
 
-__all__ = ["Task"]
+__all__ = ["Condition", "Task"]
