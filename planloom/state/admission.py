@@ -156,7 +156,13 @@ def _handed_back(known: Sequence[TaskRecord], listed: Sequence[Patch]) -> dict[s
     """
 
     def ending(task: Mapping[str, Any]) -> tuple[Any, ...]:
-        return first_id(task), *map(task.get, ("turn", "tool", "finished_at", "error"))
+        # A caller may clear or reword an error, so that tells only where there is no time.
+        return (
+            first_id(task),
+            task.get("turn"),
+            task.get("tool"),
+            task.get("finished_at") or task.get("error"),
+        )
 
     ended = {task["id"]: ending(task) for task in listed if not is_unfinished(task)}
     found = {old["id"]: old for old in known if ended.get(old["id"]) == ending(old)}

@@ -166,6 +166,15 @@ def test_a_turn_that_never_ended_leaves_each_call_listed_once(run, state):
 
 
 @pytest.mark.parametrize("state", [Whole, PydanticState])
+def test_a_failure_that_is_handed_back_as_completed_is_gone(run, state):
+    app = parent(state, agent=create_plan_agent(None, TOOLS, checkpointer=True))
+    failure = tasks(run(app, given(call("t1", "divide", a=1, b=0))))["t1"]
+    mended = failure | {"status": "completed", "result": 7, "error": None}
+    out = run(app, given(mended, call("t2", "echo", value="${t1}")))
+    assert {name: task["result"] for name, task in tasks(out).items()} == {"t1": 7, "t2": 7}
+
+
+@pytest.mark.parametrize("state", [Whole, PydanticState])
 def test_earlier_turns_that_the_parent_hands_back_do_not_count_towards_max_tasks(run, state):
     app = parent(state, agent=worker(limits=Limits(max_tasks=2)))
     assert [run(app, ask(f"add {number} 0"))["status"] for number in range(4)] == ["completed"] * 4
