@@ -374,6 +374,17 @@ def test_a_callers_input_neither_overrules_a_later_request_nor_gives_way_to_a_de
     assert spy.calls == [("send", {"to": "Bob", "body": body})]
 
 
+def test_a_default_that_the_model_fills_in_does_not_replace_a_callers_input(run):
+    slots = {"to": "text", "body": {"default": "hello"}}
+    model = ScriptedModel([{"template": "ping", "slots": {"to": "Bob", "body": "hello"}}])
+    ping = Template("ping", patterns="ping", slots=slots, program='send(inputs["to"], inputs["body"])')
+    agent, spy = build(TemplatePlanner(ping, model))
+    run(agent, {"messages": "ping", "inputs": {"body": "Hej"}})
+    for reply in ("Make it Bob, please", "Hej"):
+        run(agent, {"messages": reply})
+    assert spy.calls == [("send", {"to": "Bob", "body": "Hej"})]
+
+
 @pytest.mark.parametrize(("limit", "reason"), [(None, "invalid_plan"), (1, "max_model_calls")])
 def test_a_model_that_cannot_choose_ends_the_run(run, limit, reason):
     model = ScriptedModel(lambda _: {"template": "wether"})

@@ -81,7 +81,8 @@ class Question:
         """A model's choice of the same template, with what it keeps of this request.
 
         One that changes a known value may be a correction or another request, so it keeps nothing. The model never
-        saw the caller's inputs and cannot give them again, so their slots are asked for.
+        saw the caller's inputs and cannot give them again, so their slots are asked for. So is one that it fills with
+        the default, which the user need not have said.
         """
         asked = self.intent
         given = {name: value for name, value in asked.inputs.items() if name in asked.template.slots}
@@ -91,7 +92,9 @@ class Question:
             for name, value in (given | asked.values).items()
         ):
             return replace(chosen, values=asked.values | chosen.values, inputs=asked.inputs)
-        return replace(chosen, values=dict.fromkeys(given) | chosen.values)
+        slots = asked.template.slots
+        lost = (name for name in given if chosen.values.get(name) in (None, slots[name].default))
+        return replace(chosen, values=chosen.values | dict.fromkeys(lost))
 
     def _filled(self, value: Value) -> Intent:
         return replace(self.intent, values=self.intent.values | {self.slot.name: value})
