@@ -39,6 +39,13 @@ def test_a_row_with_figures_is_no_section_that_names_a_total(ask, tmp_path):
     assert ask("SELECT sum(v) FROM t.csv") == ask("SELECT sum(v) FROM t.csv", total_rows="drop") == [64]
 
 
+@pytest.mark.parametrize(("own", "parts"), [("100", 123), ("0", 23), ("-", 23)])
+def test_a_section_may_have_a_figure_of_its_own(ask, tmp_path, own, parts):
+    rows = f"Fees,77\nRent,{own}\nParking,23\nTotal Rent,{parts}\nWages,310\nTravel,41\n"
+    (tmp_path / "t.csv").write_text(f"k,v\n{rows}")
+    assert "Total Rent" not in ask("SELECT k FROM t.csv", total_rows="drop")
+
+
 @pytest.mark.parametrize("total", ["Total {}", "Total for {}", "{} total"])
 def test_a_total_is_known_by_the_name_of_its_section(ask, tmp_path, total):
     income, costs = total.format("Income"), total.format("Costs")

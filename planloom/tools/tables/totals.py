@@ -77,11 +77,12 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
             suspects.add(index)
             is_sure = bool(bare)
         elif bare or (
-            named and (row.filled < rows[index - 1].filled or _names_a_heading(label, row.filled, above))
+            named and (row.filled < rows[index - 1].filled or _ends_a_section(label, index, above, sums))
         ):
             suspects.add(index)
         name = label.strip(_TRIM).casefold()
-        above[name] = min(row.filled, above.get(name, row.filled))
+        if row.filled <= rows[above.get(name, index)].filled:
+            above[name] = index
     # A total may be a little off, and its label in any column, as is Total beside Men and Women in statistics.
     names = set(filter(_HINT.search, {cell for row in rows for cell in row.cells if len(cell) < 50}))
     called = {index for index, row in enumerate(rows) if names.intersection(row.cells)}
@@ -107,14 +108,19 @@ def _suspects(rows: list[Row], sums: "_Sums") -> tuple[set[int], bool]:
     return suspects, is_sure
 
 
-def _names_a_heading(label: str, filled: int, above: dict[str, int]) -> bool:
+def _ends_a_section(label: str, index: int, above: dict[str, int], sums: "_Sums") -> bool:
     """Tell whether a total is named for its section, as Total Rent and Total for Rent are for Rent.
 
-    `above` counts the cells of each earlier label's row. A heading has fewer than its total, where Colgate has as
-    many as Colgate Total.
+    `above` gives each earlier label's emptiest row. A heading has fewer cells than its total, or else the rows from
+    it on add up. Colgate and Colgate Total pass neither test.
     """
     name = TOTAL.sub("", label).strip(_TRIM).casefold()
-    return any(above.get(part, filled) < filled for part in (name, name.partition(" ")[2]) if part)
+    starts = (above[part] for part in (name, name.partition(" ")[2]) if part and part in above)
+    return any(
+        sums.rows[start].filled < sums.rows[index].filled
+        or (index - start > 1 and sums.agreeing(index, start, index, least=1))
+        for start in starts
+    )
 
 
 def _means(rows: list[Row], sums: "_Sums", totals: set[int]) -> set[int]:
