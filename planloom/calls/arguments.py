@@ -7,7 +7,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from pydantic import BaseModel, ValidationError
 
 from planloom.calls.coercion import Coercion
-from planloom.calls.received import validated, without_trailing_zeros
+from planloom.calls.received import in_one_form, validated, without_trailing_zeros
 from planloom.calls.restoring import Restoring
 from planloom.tasks import references, schemas
 from planloom.tasks.spelling import suggest
@@ -122,6 +122,8 @@ class Arguments:
 
     def identity(self, args: dict[str, Any]) -> dict[str, Any]:
         """`as_received`, less what does not make a later plan's call another."""
+        if self._converter is not None:
+            args = in_one_form(self._converter, self.coerce(args))
         return self._received(args, without_trailing_zeros)
 
     def _received(

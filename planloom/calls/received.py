@@ -50,6 +50,29 @@ def without_trailing_zeros(model: type[BaseModel], args: dict[str, Any]) -> dict
     return dict(trimmed(validated(model, args), _as_held(model.model_validate(args))))
 
 
+def in_one_form(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
+    """`args`, each under its alias, and without those that only spell out a default."""
+    try:
+        instance = model.model_validate(args)
+    except Exception:
+        return args
+    args = dict(args)
+    for name, field in model.model_fields.items():
+        key = field.validation_alias if isinstance(field.validation_alias, str) else name
+        is_read_by_both = name in instance.model_fields_set and model.model_config.get(
+            "validate_by_alias", True
+        )
+        if is_read_by_both and name in args and key not in args:
+            args[key] = args.pop(name)
+        # Any other factory may give a new value each time.
+        makes_empty = field.default_factory in (list, dict, set)
+        default = field.get_default(call_default_factory=True) if makes_empty else field.default
+        held = getattr(instance, name)
+        if (makes_empty or isinstance(held, Decimal)) and type(held) is type(default) and held == default:
+            args.pop(key, None)
+    return args
+
+
 def _shows(dumped: Any, held: Any) -> bool:
     with contextlib.suppress(Exception):  # Not every value has a JSON form.
         return bool(dumped == to_jsonable_python(held, serialize_unknown=True))

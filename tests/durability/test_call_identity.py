@@ -201,3 +201,37 @@ def test_a_decimal_in_another_spelling_is_the_same_call(run, written, paid):
     agent = create_plan_agent(model, [pay], tool_options={"pay": ToolOptions(side_effects=True)})
     run(agent, {"messages": "Pay"})
     assert made == paid
+
+
+class Payment(BaseModel, populate_by_name=True):
+    unit_count: int = Field(1, alias="unitCount")
+    fee: Decimal = Decimal("0.00")
+    tags: list[str] = Field(default_factory=list)
+
+
+def paying_twice(made, first, second, **options):
+    @tool(args_schema=Payment)
+    def pay(**given):
+        """Pay."""
+        made.append(given)
+
+    programs = [f"```python\nprint(pay({written}))\n```" for written in (first, second)]
+    return create_plan_agent(ScriptedModel([*programs, "ANSWER: Done."]), [pay], **options)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        ("", "fee=0", 1),
+        ("fee='0.00'", "", 1),
+        ("", "tags=[]", 1),
+        ("unit_count=5", "unitCount=5", 1),
+        ("", "fee=1", 2),
+        ("", "tags=['a']", 2),
+        ("unit_count=5", "unitCount=6", 2),
+    ],
+)
+def test_spelling_out_a_default_or_an_alias_makes_no_new_call(run, first, second, count):
+    made, options = [], {"pay": ToolOptions(side_effects=True)}
+    run(paying_twice(made, first, second, tool_options=options), {"messages": "Pay"})
+    assert len(made) == count
