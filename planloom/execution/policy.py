@@ -178,7 +178,7 @@ class Delegation:
             if denied := deny_unavailable(batch, name):
                 return denied
             digests = _digests(tool, args)
-            if not {*batch.refused, *(each["digest"] for each in level.refusals)}.isdisjoint(digests):
+            if _is_among({*batch.refused, *(each["digest"] for each in level.refusals)}, tool, args):
                 return _REFUSED_EARLIER
             if must_ask(batch.session, tool, args):
                 verdict = _ask(f"{self.path}:{digests[0]}", self.path, name, args, digests[0])
@@ -300,7 +300,7 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
     decision = next((decided.decisions[key] for key in keys if key in decided.decisions), None)
     if decision is not None:
         return _verdict_of(decision, tool.name) if above is None else above.decided(ask.request, decision)
-    if not batch.refused.isdisjoint(digests):
+    if _is_among(batch.refused, tool, call.args):
         return _REFUSED_EARLIER
     if decided.was_settled(digests[0]) and not starts_at_most_once(batch, tool.name):
         return Deny(f"a person settled how this call ended, and at_most_once no longer names {tool.name!r}")
@@ -314,6 +314,13 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
 def _digests(tool: PreparedTool, args: dict[str, Any]) -> list[str]:
     """The call as the tool receives it, and as it is written, which outlasts a change to the tool's defaults."""
     return [digest(tool.name, tool.arguments.as_received(args)), digest(tool.name, args)]
+
+
+def _is_among(refused: set[str], tool: PreparedTool, args: dict[str, Any]) -> bool:
+    """A refusal covers every spelling that would count as a repeat of the call."""
+    return bool(refused) and not refused.isdisjoint(
+        [*_digests(tool, args), digest(tool.name, tool.arguments.identity(args))]
+    )
 
 
 def must_ask(session: Session, tool: PreparedTool, args: dict[str, Any]) -> bool:

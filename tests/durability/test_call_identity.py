@@ -8,6 +8,7 @@ from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -235,3 +236,15 @@ def test_spelling_out_a_default_or_an_alias_makes_no_new_call(run, first, second
     made, options = [], {"pay": ToolOptions(side_effects=True)}
     run(paying_twice(made, first, second, tool_options=options), {"messages": "Pay"})
     assert len(made) == count
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_asked"),
+    [("fee='19.90'", "fee=19.9", False), ("", "tags=[]", False), ("fee='19.90'", "fee=19", True)],
+)
+def test_a_refused_call_does_not_come_back_in_another_spelling(memory, first, second, is_asked):
+    made = []
+    agent = paying_twice(made, first, second, interrupt_on={"pay": True}, **memory)
+    agent.invoke({"messages": "Pay"}, THREAD)
+    out = agent.invoke(Command(resume={"decisions": [{"type": "reject", "message": "No."}]}), THREAD)
+    assert ("__interrupt__" in out, made) == (is_asked, [])
