@@ -248,3 +248,28 @@ def test_a_refused_call_does_not_come_back_in_another_spelling(memory, first, se
     agent.invoke({"messages": "Pay"}, THREAD)
     out = agent.invoke(Command(resume={"decisions": [{"type": "reject", "message": "No."}]}), THREAD)
     assert ("__interrupt__" in out, made) == (is_asked, [])
+
+
+@pytest.mark.parametrize(
+    ("again", "count"),
+    [("{'sku': 'a'}", 1), ("{'sku': 'a', 'price': 2.5}", 1), ("{'sku': 'a', 'note': ''}", 2)],
+)
+def test_a_nested_object_without_its_defaults_is_the_same_call(run, again, count):
+    class Line(BaseModel):
+        sku: str
+        price: Decimal = Decimal("2.50")
+        note: str | None = None
+        tags: list[str] = Field(default_factory=list)
+
+    made = []
+
+    def order(lines: list[Line]):
+        """Order."""
+        made.append(lines)
+
+    whole = "{'sku': 'a', 'price': '2.50', 'note': None, 'tags': []}"
+    programs = (f"```python\nprint(order([{line}]))\n```" for line in (whole, again))
+    model = ScriptedModel([*programs, "ANSWER: Ordered."])
+    agent = create_plan_agent(model, [order], tool_options={"order": ToolOptions(side_effects=True)})
+    run(agent, {"messages": "Order"})
+    assert len(made) == count
