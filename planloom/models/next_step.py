@@ -15,8 +15,8 @@ from planloom.errors import PlanError
 from planloom.models.asking import UnusableReplyError, ask
 from planloom.models.endings import (
     BARE_CODE,
-    MARKER,
     MARKER_IN_PROSE,
+    MAY_BE_MARKER,
     at_marker,
     depends_on_a_kept_tag,
     is_prose,
@@ -30,7 +30,7 @@ from planloom.people.answers import render_template
 from planloom.plans.checks import Rules, checked_plan
 from planloom.plans.plan import Plan, looks_like_plan
 from planloom.programs.parsing import unindented
-from planloom.providers import native
+from planloom.providers import lenient_json, native
 from planloom.providers.program_blocks import OPENS_PROGRAM, block_at
 from planloom.providers.reasoning import (
     check_is_no_draft,
@@ -195,6 +195,9 @@ class _Reader:
             plan.tasks or (self._node == "planner" and (plan.answer or plan.question))
         ):
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
+        if plan.tasks:
+            starts = (span.start for span in lenient_json.candidates(text) if self._fits(span.value))
+            _check_is_not_only_shown(text[: next(starts, 0)], "plan", "send one of them alone")
         marker, words = split_answer((plan.answer or "").strip())
         if (word := marker.removesuffix(": ")) in ("UNABLE", "QUESTION") and not plan.tasks:
             with contextlib.suppress(UnresolvedError):
@@ -227,8 +230,7 @@ class _Reader:
             raise PlanError(["the python block is not closed, so it may have been cut off"])
         if (second := OPENS_PROGRAM.search(text, end)) and block_at(text, second.end())[0] != source:
             raise PlanError(["the reply holds more than one python block; send one"])
-        if marker := MARKER.search(text, 0, start):
-            raise PlanError([f"the reply holds both {marker['word']}: and a program; {_FORMS}"])
+        _check_is_not_only_shown(text[:start], "program", _FORMS)
         check_is_no_draft(text[end:])
         written = {"program": unindented(source)}
         try:
@@ -246,6 +248,12 @@ class _Reader:
 class RepeatedFaultError(UnusableReplyError):
     def explain(self, what: str) -> str:
         return f"the model sent the same faulty program twice: {shorten('; '.join(self.faults), 600)}"
+
+
+def _check_is_not_only_shown(before: str, what: str, advice: str) -> None:
+    """What follows a marker may be there for the user to read or agree to."""
+    if marker := MAY_BE_MARKER.search(before):
+        raise PlanError([f"the reply holds both {marker[0].strip()} and a {what}; {advice}"])
 
 
 def with_task_list(data: Any) -> Any:

@@ -98,6 +98,24 @@ def test_an_answer_may_hold_code_and_a_program_may_hold_a_fence(run):
     assert answer(run(agent, GOAL)).strip() == "Run:\n```\nls\n```"
 
 
+@pytest.mark.parametrize("shown", [WHOLE, '{"tasks": [{"id": "t", "tool": "echo", "args": {"value": 1}}]}'])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "**QUESTION: Shall I run this?**",
+        "**UNABLE: I may not.** You can run:",
+        "**Answer:** This would do it:",
+        "`ANSWER:` This would do it:",
+        "No tool is needed. ANSWER: Use this:",
+        "QUESTION : Dois-je lancer ceci ?",
+        "It takes {a, b}.\nQUESTION: Shall I run this?",
+    ],
+)
+def test_a_plan_that_follows_a_marker_of_any_spelling_does_not_run(run, words, shown):
+    agent, _, spy = scripted(f"{words}\n{shown}", "QUESTION: Shall I?")
+    assert (run(agent, GOAL)["status"], spy.calls) == ("needs_input", [])
+
+
 @pytest.mark.parametrize("reply", ["ANSWER: All done!", program('answer("All done!")')])
 def test_no_reply_makes_a_failed_task_a_success(run, reply):
     agent, _, _ = scripted(BROKEN, reply, "ANSWER: All done!")
