@@ -34,15 +34,15 @@ _FENCE = re.compile(
 _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
-BARE_CODE = re.compile(r"^[ \t`]*(\w+ = )?\w+\(", re.MULTILINE)
+BARE_CODE = re.compile(r"^[ \t`]*(?:(?<=```)py\w* )?(\w+ ?= ?)?\[?\w+\(", re.MULTILINE)
 # A server leaves a model's own form of tool call in the text when no tools are bound: JSON, the XML of Claude
-# and of Qwen, Llama's list, or Gemini's code.
+# and of Qwen, or Gemini's code. Llama's list is bare code.
 _CALL_IN_TEXT = re.compile(
     r"""["']name["']\s*:\s*["'][\w.-]+["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
-    r"|<invoke name=|<function=|\A\[\w+\(|\bdefault_api\.\w+\("
+    r"|<invoke name=|<function=|\bdefault_api\.\w+\("
 )
-# A line that begins as an assignment or a call, with the lines that continue it.
-_STATEMENT = re.compile(r"^([ \t]*+)((?:\w+ = |\w+\().*(?:\n\1[ \t)\]}].*)*)", re.MULTILINE)
+# A line that begins as an assignment, a call or a list of calls, with the lines that continue it.
+_STATEMENT = re.compile(r"^([ \t]*+)((?:\w+ ?= ?|\[?\w+\().*(?:\n\1[ \t)\]}].*)*)", re.MULTILINE)
 _DEFINES = re.compile(r"^[ \t]*+(?:async )?(?:def|function) (\w+)", re.MULTILINE)
 _NO_LANGUAGE = ("", "tool_code")  # The last is Gemini's tag for the calls that it wants made.
 _NO_PROGRAM_NOW = (

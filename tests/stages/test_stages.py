@@ -478,6 +478,7 @@ def test_a_summarizers_program_is_no_answer(run, reply, response_format):
         '{"program": "echo(1)"}',
         "```\nfor name in names:\n    echo(name)\n```",
         "```tool_code\nprint(echo(1))\n```",
+        "```\n[echo(name) for name in names]\n```",
         'I will send it.\nsent = echo(\n    {"to": "Ann"}\n)\nThen I am done.',
     ],
 )
