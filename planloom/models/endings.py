@@ -19,13 +19,14 @@ from planloom.tasks.records import RUN_FIELDS
 MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
-MARKER_IN_PROSE = re.compile(r"^[ \t#]*(?:\*\*)?(ANSWER|UNABLE|QUESTION)(?:\*\*)?:", re.MULTILINE)
+_COLON = r"[^\S\n]?[:\uff1a]"  # French puts a space before it, and Chinese and Japanese have a wide one.
+MARKER_IN_PROSE = re.compile(rf"^[ \t#]*[*_`]{{0,3}}(ANSWER|UNABLE|QUESTION)[*_`]*{_COLON}", re.MULTILINE)
 # Looser than the others, since a false match costs one more try and a miss runs code that was only shown.
 MAY_BE_MARKER = re.compile(
-    r"(?:^[ \t#>*_`]*(?i:answer|unable|question)|\b(?:ANSWER|UNABLE|QUESTION))[*_`]*[^\S\n]?[:\uff1a]",
+    rf"(?:^[ \t#>*_`]*(?i:answer|unable|question)|\b(?:ANSWER|UNABLE|QUESTION))[*_`]*{_COLON}",
     re.MULTILINE,
 )
-_OPENS_WITH_GIVING_UP = re.compile(r"[ \t#*`]*unable[*`]*:", re.IGNORECASE)
+_OPENS_WITH_GIVING_UP = re.compile(rf"[ \t#*_`]*unable[*_`]*{_COLON}", re.IGNORECASE)
 _MAY_OPEN_PROGRAM = re.compile(rf"{OPENS_PROGRAM.pattern}|`{{1,3}}\w*[ \t\r]*\Z", re.IGNORECASE)
 # Backticks that are no word of a sentence, or tildes that begin a line.
 _FENCE = re.compile(
