@@ -268,6 +268,25 @@ def test_a_repair_that_uses_what_came_of_such_a_computation_is_refused(record, p
     assert "came after a failure" in refusal(planloom)
 
 
+@pytest.mark.parametrize("check", ["look(inputs['word']) != 'ONE'", "inputs['word'] != 'one'"])
+def test_a_check_that_passed_before_a_repair_still_guards_it(record, again, check):
+    first = program(f"if {check}:", "    answer('Not allowed.')", "act('bad')")
+    record([first, program("answer(act(inputs['word']))")], {"messages": "Do it", "inputs": {"word": "one"}})
+    assert again()[1] == ["one"]
+    run, made = again("--input", "word=two")
+    assert (made, run["answer"]) == ([], "Not allowed.")
+
+
+def test_a_repair_that_begins_again_reads_once(record, again):
+    record([program("a = look('one')", "act('bad')"), program("a = look('one')", "answer(act(a))")])
+    assert again()[0]["usage"]["tool_calls"] == 2
+
+
+def test_reads_are_kept_when_only_the_answer_failed(record, again):
+    record([program("a = look('one')", "answer(a['x'])"), "ANSWER: Done."])
+    assert again()[0]["answer"] == "ONE"
+
+
 HALF_A_LOOP = (
     "z = look('z')",
     "out = []",

@@ -1,6 +1,7 @@
 """The programs of a turn, joined into one. Variables last from each to the next, so the join means the same."""
 
 import ast
+import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -103,14 +104,22 @@ def _changed_inputs(task: TaskRecord, given: dict[str, Any]) -> bool:
 
 def _before_repair(stage: Stage, later: Sequence[TaskRecord]) -> Stage:
     """What stands of a program that fell short: nothing if the next began again, or else what completed."""
+    standing = _completed_part(stage)
+    again = {task["digest"] for _, task in walk(later)}
     used = {name for task in later for name in reads(task)}
-    if used.isdisjoint(task["id"] for task in stage.tasks):
-        try:
+    # A repair that shares no call with it has only gone on, and relies on the checks that it passed.
+    shares_a_call = any(
+        task["calls"] or (task["tool"] and task["digest"] and task["digest"] in again)
+        for _, task in walk(standing.tasks)
+    )
+    if shares_a_call and used.isdisjoint(task["id"] for task in stage.tasks):
+        with contextlib.suppress(NotExportableError):
             check_calls([*stage.tasks, *later], {task["id"] for task in later})
-        except NotExportableError:
-            pass
-        else:
             return Stage("", [])
+    return standing
+
+
+def _completed_part(stage: Stage) -> Stage:
     stopped_at = min(task["line"] for task in stage.tasks if not _has_run(task))
     statements: list[str] = []
     kept: dict[str, TaskRecord] = {}
