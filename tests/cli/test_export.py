@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from langchain_core.messages import AIMessage
+from langgraph.types import Command
 
 from planloom import create_plan_agent, load_plan
 from planloom.cli.database import open_database
@@ -404,6 +405,24 @@ def test_stages_that_share_a_call_with_an_ask_are_refused(record, planloom, call
     record([*replies, "ANSWER: Done."])
     assert calls() == ["one"]
     assert "twice" in refusal(planloom)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [program("send('one')")],
+        [{"tasks": [call("a", "send", text="one")]}],
+        [program(ASK), sends("one"), "Told."],
+        [program("send('one')", "act('bad')"), program("send('one')", "act('two')")],
+    ],
+    ids=["program", "task", "ask", "restated"],
+)
+def test_a_call_that_a_person_answered_in_the_tools_place_is_refused(record, planloom, calls, replies):
+    response = Command(resume={"decisions": [{"type": "respond", "message": "I told them myself."}]})
+    guard = {"send": {"allowed_decisions": ["approve", "respond"]}}
+    record([*replies, "ANSWER: Done."], {"messages": "Do it"}, response, interrupt_on=guard)
+    assert "one" not in calls()
+    assert "in the tool's place" in refusal(planloom)
 
 
 def test_an_ask_that_a_repair_restates_is_exported_once(record, planloom):

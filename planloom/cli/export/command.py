@@ -22,7 +22,7 @@ from planloom.plans.plan import PLAN_FORMAT
 from planloom.programs.compiler import compile_alone
 from planloom.state.agent_state import AgentState, all_tasks, current_tasks, turn_of
 from planloom.tasks.links import reads
-from planloom.tasks.records import walk
+from planloom.tasks.records import TaskRecord, walk
 from planloom.tasks.references import INPUTS, ITEM
 
 # The flags that give a plan its tools, and guard them.
@@ -74,10 +74,22 @@ def _plan_of(state: AgentState) -> tuple[dict[str, Any], list[str]]:
         # A redo leaves the tasks that failed behind in their own turn.
         draft.earlier = {name: task for name, task in earlier.items() if name not in planned}
         body = {"program": _program(draft, state)}
+    _check_responses(live, set(turn.approvals.overruled))
     if any(task["usage"].get("model_calls") for _, task in walk(live)):
         draft.notes.append("It has steps that need --model. They no longer see the conversation.")
     plan = {"version": PLAN_FORMAT, "goal": turn.goal, "inputs": draft.inputs, **body}
     return {key: value for key, value in plan.items() if value} | {"revisable": False}, draft.notes
+
+
+def _check_responses(tasks: list[TaskRecord], overruled: set[str]) -> None:
+    """Of the calls that a person overruled, those with no edit were never made."""
+    for path, task in walk(tasks):
+        digests = [task["digest"], *(key for call in task["calls"] for key in call.get("keys", ()))]
+        if task["edited_args"] is None and not overruled.isdisjoint(digests):
+            raise NotExportableError(
+                f"a person answered a call in {path!r} in the tool's place, so the file would make a call that "
+                "the run did not"
+            )
 
 
 def _program(draft: Draft, state: AgentState) -> str:
