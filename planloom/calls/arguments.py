@@ -7,7 +7,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from pydantic import BaseModel, ValidationError
 
 from planloom.calls.coercion import Coercion
-from planloom.calls.received import in_one_form, in_one_spelling, validated
+from planloom.calls.received import in_one_form, validated, without_trailing_zeros
 from planloom.calls.restoring import Restoring
 from planloom.tasks import references, schemas
 from planloom.tasks.spelling import suggest
@@ -124,7 +124,7 @@ class Arguments:
         """`as_received`, less what does not make a later plan's call another."""
         if self._converter is not None:
             args = in_one_form(self._converter, self.coerce(args))
-        return self._received(args, in_one_spelling)
+        return self._received(args, without_trailing_zeros)
 
     def _received(
         self, args: dict[str, Any], parse: Callable[[type[BaseModel], dict[str, Any]], dict[str, Any]]

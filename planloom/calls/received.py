@@ -9,7 +9,6 @@ from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, RootModel
-from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from planloom.tasks.values import as_json
@@ -36,41 +35,19 @@ def validated(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def in_one_spelling(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
-    """`validated`, as a model might write it. A result has "19.90" for 19.9, and every default of a nested object."""
-    held = _by_dumped_name(model.model_validate(args))
-    return {name: _trimmed(one, held.get(name)) for name, one in validated(model, args).items()}
+def without_trailing_zeros(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
+    """`validated`, with one spelling for each `Decimal`. A result has "19.90" where a model writes 19.9."""
 
+    def trimmed(plain: Any, held: Any) -> Any:
+        if isinstance(held, Decimal) and isinstance(plain, str) and re.fullmatch(r"-?\d+\.\d+", plain):
+            return plain.rstrip("0").removesuffix(".")
+        if isinstance(plain, dict) and isinstance(held, dict):
+            return {key: trimmed(one, held.get(key)) for key, one in plain.items()}
+        if isinstance(plain, list) and isinstance(held, list) and len(plain) == len(held):
+            return list(map(trimmed, plain, held))
+        return plain
 
-def _trimmed(plain: Any, held: Any) -> Any:
-    if isinstance(held, RootModel):
-        return _trimmed(plain, held.root)
-    if isinstance(held, Decimal) and isinstance(plain, str) and re.fullmatch(r"-?\d+\.\d+", plain):
-        return plain.rstrip("0").removesuffix(".")
-    if isinstance(plain, dict) and isinstance(held, BaseModel):
-        fields = type(held).model_fields.items()
-        left = {
-            one.serialization_alias or name for name, one in fields if _is_default(one, getattr(held, name))
-        }
-        return _trimmed({key: one for key, one in plain.items() if key not in left}, _by_dumped_name(held))
-    if isinstance(plain, dict) and (isinstance(held, Mapping) or dataclasses.is_dataclass(held)):
-        parts = held if isinstance(held, Mapping) else {key: getattr(held, key, None) for key in plain}
-        return {key: _trimmed(one, parts.get(key)) for key, one in plain.items()}
-    if isinstance(plain, list) and isinstance(held, list | tuple | deque) and len(plain) == len(held):
-        return list(map(_trimmed, plain, held))
-    return plain
-
-
-def _by_dumped_name(instance: BaseModel) -> dict[str, Any]:
-    aliases = {name: field.serialization_alias for name, field in type(instance).model_fields.items()}
-    return {aliases.get(name) or name: one for name, one in instance}
-
-
-def _is_default(field: FieldInfo, held: Any) -> bool:
-    """A factory that makes anything but an empty collection may give a new value each time."""
-    makes_empty = field.default_factory in (list, dict, set)
-    default = field.get_default(call_default_factory=True) if makes_empty else field.default
-    return (held == default) is True and isinstance(held, bool) == isinstance(default, bool)
+    return dict(trimmed(validated(model, args), _as_held(model.model_validate(args))))
 
 
 def in_one_form(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
@@ -87,8 +64,11 @@ def in_one_form(model: type[BaseModel], args: dict[str, Any]) -> dict[str, Any]:
         )
         if is_read_by_both and name in args and key not in args:
             args[key] = args.pop(name)
+        # Any other factory may give a new value each time.
+        makes_empty = field.default_factory in (list, dict, set)
+        default = field.get_default(call_default_factory=True) if makes_empty else field.default
         held = getattr(instance, name)
-        if (field.default_factory or isinstance(held, Decimal)) and _is_default(field, held):
+        if (makes_empty or isinstance(held, Decimal)) and type(held) is type(default) and held == default:
             args.pop(key, None)
     return args
 

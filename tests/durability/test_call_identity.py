@@ -1,7 +1,7 @@
 """Calls are told apart by all that the tool receives, whatever its arguments' serializers show."""
 
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pytest
 from langchain.agents.middleware import wrap_tool_call
@@ -250,26 +250,32 @@ def test_a_refused_call_does_not_come_back_in_another_spelling(memory, first, se
     assert ("__interrupt__" in out, made) == (is_asked, [])
 
 
-@pytest.mark.parametrize(
-    ("again", "count"),
-    [("{'sku': 'a'}", 1), ("{'sku': 'a', 'price': 2.5}", 1), ("{'sku': 'a', 'note': ''}", 2)],
-)
-def test_a_nested_object_without_its_defaults_is_the_same_call(run, again, count):
-    class Line(BaseModel):
-        sku: str
-        price: Decimal = Decimal("2.50")
-        note: str | None = None
-        tags: list[str] = Field(default_factory=list)
+class Changes(BaseModel):
+    assignee: str | None = None
+    due: str | None = None
 
+
+class Start(BaseModel):
+    kind: Literal["start"] = "start"
+
+
+class Stop(BaseModel):
+    kind: Literal["stop"] = "stop"
+
+
+@pytest.mark.parametrize(
+    ("kind", "written"),
+    [(Changes, [{"assignee": None}, {"due": None}]), (Start | Stop, [{"kind": "stop"}, {"kind": "start"}])],
+    ids=["cleared fields", "tags of a union"],
+)
+def test_a_default_that_a_nested_object_spells_out_tells_calls_apart(run, kind, written):
     made = []
 
-    def order(lines: list[Line]):
-        """Order."""
-        made.append(lines)
+    def apply(change: kind):
+        """Apply a change."""
+        made.append(change.model_dump(exclude_unset=True))
 
-    whole = "{'sku': 'a', 'price': '2.50', 'note': None, 'tags': []}"
-    programs = (f"```python\nprint(order([{line}]))\n```" for line in (whole, again))
-    model = ScriptedModel([*programs, "ANSWER: Ordered."])
-    agent = create_plan_agent(model, [order], tool_options={"order": ToolOptions(side_effects=True)})
-    run(agent, {"messages": "Order"})
-    assert len(made) == count
+    model = ScriptedModel([*(f"```python\nprint(apply({one}))\n```" for one in written), "ANSWER: Done."])
+    agent = create_plan_agent(model, [apply], tool_options={"apply": ToolOptions(side_effects=True)})
+    run(agent, {"messages": "Apply both"})
+    assert made == written
