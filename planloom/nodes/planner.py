@@ -115,9 +115,8 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     update: Update = {
         "turn": Turn.opened(incoming["id"], session.turn.number + 1, goal, given, now),
         "tasks_context": {"tasks": await _close_last_turn(session)},
-        "inputs": inputs
-        if listed or waiting
-        else given,  # Tasks written by hand may read the last plan's own.
+        # Tasks written by hand may read the last plan's own.
+        "inputs": inputs if listed or waiting else given,
     }
     has_work = False
     for written in (listed, waiting) if waiting else (listed,):

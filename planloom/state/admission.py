@@ -167,9 +167,8 @@ def _handed_back(known: Sequence[TaskRecord], listed: Sequence[Patch]) -> dict[s
     ended = {task["id"]: ending(task) for task in listed if not is_unfinished(task)}
     found = {old["id"]: old for old in known if ended.get(old["id"]) == ending(old)}
     others = {ending(old): old for old in known if old["id"] not in found}
-    held = found.keys() | {
-        old["id"] for old in known if old["turn"] is None
-    }  # These never give up their ids.
+    # A task that no turn has taken up never gives up its id.
+    held = found.keys() | {old["id"] for old in known if old["turn"] is None}
     return found | {
         name: others.pop(key) for name, key in ended.items() if name not in held and key in others
     }
