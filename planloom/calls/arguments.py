@@ -101,9 +101,9 @@ class Arguments:
         args = self.coerce(args)
         if self._restoring is not None:
             args = self._restoring.binary(args)
-        return (
-            args if self._of_open_tool is None else args | dict(iter(self._of_open_tool.model_validate(args)))
-        )
+        if self._of_open_tool is not None:
+            args = args | dict(iter(self._of_open_tool.model_validate(args)))
+        return args
 
     def _named(self, args: dict[str, Any]) -> dict[str, Any]:
         return args if self._restoring is None else self._restoring.names(args)
@@ -121,7 +121,7 @@ class Arguments:
         return self._received(args, validated)
 
     def identity(self, args: dict[str, Any]) -> dict[str, Any]:
-        """`as_received`, less what does not make a later plan's call another."""
+        """`as_received`, less the differences that do not make it another call."""
         if self._converter is not None:
             args = in_one_form(self._converter, self.coerce(args))
         return self._received(args, without_trailing_zeros)

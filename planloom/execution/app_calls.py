@@ -27,6 +27,7 @@ from planloom.calls.effects import (
 from planloom.calls.media import separate
 from planloom.execution.attempts import Attempts
 from planloom.execution.batch import Batch
+from planloom.execution.known_calls import call_digest
 from planloom.execution.outcome import Outcome, ShownCall, failed, is_final, status_of
 from planloom.execution.policy import Call
 from planloom.execution.replay import Replay
@@ -157,8 +158,7 @@ class _SeenCall:
     def _is_in_doubt(self) -> bool:
         """Whether this call was started before, and a person was asked how it ended."""
         call = self._call
-        args = self._batch.tools[call.name].arguments.as_received(call.args)
-        prefix = f"unknown:{digest(call.name, args)}:"
+        prefix = f"unknown:{call_digest(self._batch.turn, self._batch.tools[call.name], call.args)}:"
         return any(key.startswith(prefix) for key in self._batch.turn.approvals.decisions)
 
     async def _put_to(self, middleware: Any, calls: list[ToolCall]) -> tuple[Journal, str | None]:

@@ -19,7 +19,7 @@ from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.execution.batch import Batch
 from planloom.execution.doubt import may_have_acted
-from planloom.execution.known_calls import SHOWN, start_of
+from planloom.execution.known_calls import SHOWN, call_digest, start_of
 from planloom.execution.marks import Mark, Marks, StoreError
 from planloom.execution.outcome import failed
 from planloom.execution.policy import DELEGATION, Ask, Call, Deny, Reuse, decide_by_mark, mark_scope
@@ -90,7 +90,7 @@ def marks_for(batch: Batch, driver: Driver, call: Call, tool: PreparedTool, look
     keeper, within = mark_scope(batch, tool.name)
     turn_id = keeper.turn.id
     new = Mark(
-        call=digest(tool.name, tool.arguments.as_received(look.unmasked)),
+        call=call_digest(keeper.turn, tool, look.unmasked),
         site=digest(within + call.path, call.place, tool.name, *_version(batch, call, turn_id)),
         args=look.seen,
         tool=tool.name,

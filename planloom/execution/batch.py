@@ -58,11 +58,7 @@ class Batch:
         )
         self.recovery = Recovery(session)
         self.tools = self.settings.usable_tools(self.turn.lock)
-        self.refused = self.turn.approvals.refused_digests | {
-            digest(tool.name, tool.arguments.identity(call["args"]))
-            for call in self.turn.approvals.refused
-            if (tool := self.settings.tools.get(call["tool"]))
-        }
+        self.refused = self.turn.approvals.refused_digests
         self._slots = Slots(self.settings.max_concurrency)
         self._places = {
             tool: Slots(self.settings.max_concurrency + _STARTED_AHEAD)

@@ -4,11 +4,13 @@ import contextlib
 from typing import Any
 
 from planloom.calls.media import separate
+from planloom.calls.toolbox import PreparedTool
 from planloom.errors import InputError
 from planloom.execution.batch import Batch
 from planloom.execution.scope import Scope
 from planloom.plans.earlier_calls import plan_of
 from planloom.state.agent_state import current_tasks
+from planloom.state.turn import Turn
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, is_direct, top_id, walk
 from planloom.tasks.values import as_text, digest, shorten
@@ -17,12 +19,18 @@ SHOWN = 200
 """How many characters of an argument or a result the record of a call shows."""
 
 
+def call_digest(turn: Turn, tool: PreparedTool, args: dict[str, Any]) -> str:
+    """What the record, marks and people's decisions know a call by. A turn of the first release keeps its digests."""
+    known_by = tool.arguments.as_received if turn.began_at is None else tool.arguments.identity
+    return digest(tool.name, known_by(args))
+
+
 def call_key(batch: Batch, name: str, args: dict[str, Any]) -> str | None:
     """A tool that changes nothing needs no memory, and gives a fresh result instead."""
     tool = batch.tools.get(name)
     if tool is None or tool.side_effects is False:
         return None
-    return digest(name, tool.arguments.identity(args))
+    return call_digest(batch.turn, tool, args)
 
 
 def count_earlier(batch: Batch, path: str, tool: str | None) -> int:

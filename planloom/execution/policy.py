@@ -11,6 +11,7 @@ from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanloomError
 from planloom.execution.batch import Batch
+from planloom.execution.known_calls import call_digest
 from planloom.execution.marks import Mark
 from planloom.execution.outcome import Outcome, completed, failed
 from planloom.execution.owner_calls import OwnerCalls, OwnersCall, OwnTool, own_tool
@@ -177,8 +178,8 @@ class Delegation:
                 continue
             if denied := deny_unavailable(batch, name):
                 return denied
-            digests = _digests(tool, args)
-            if _is_among({*batch.refused, *(each["digest"] for each in level.refusals)}, tool, args):
+            digests = _digests(batch.session, tool, args)
+            if not {*batch.refused, *(each["digest"] for each in level.refusals)}.isdisjoint(digests):
                 return _REFUSED_EARLIER
             if must_ask(batch.session, tool, args):
                 verdict = _ask(f"{self.path}:{digests[0]}", self.path, name, args, digests[0])
@@ -290,7 +291,7 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
     decided, above = batch.turn.approvals, DELEGATION.get()
     if tool.name not in batch.settings.interrupt_on and not decided.has_any and above is None:
         return Allow()
-    digests = _digests(tool, call.args)
+    digests = _digests(batch.session, tool, call.args)
     keys = [f"{call.path}{call.place}:{each}" for each in digests]
     ask = _ask(keys[0], call.path, tool.name, call.args, digests[0])
     guards = _guards_above(batch, tool.name)
@@ -300,7 +301,7 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
     decision = next((decided.decisions[key] for key in keys if key in decided.decisions), None)
     if decision is not None:
         return _verdict_of(decision, tool.name) if above is None else above.decided(ask.request, decision)
-    if _is_among(batch.refused, tool, call.args):
+    if not batch.refused.isdisjoint(digests):
         return _REFUSED_EARLIER
     if decided.was_settled(digests[0]) and not starts_at_most_once(batch, tool.name):
         return Deny(f"a person settled how this call ended, and at_most_once no longer names {tool.name!r}")
@@ -311,21 +312,14 @@ def _by_people(batch: Batch, call: Call, tool: PreparedTool) -> Allow | Ask | De
     return ask
 
 
-def _digests(tool: PreparedTool, args: dict[str, Any]) -> list[str]:
-    """The call as the tool receives it, and as it is written, which outlasts a change to the tool's defaults."""
-    return [digest(tool.name, tool.arguments.as_received(args)), digest(tool.name, args)]
-
-
-def _is_among(refused: set[str], tool: PreparedTool, args: dict[str, Any]) -> bool:
-    """A refusal covers every spelling that would count as a repeat of the call."""
-    return bool(refused) and not refused.isdisjoint(
-        [*_digests(tool, args), digest(tool.name, tool.arguments.identity(args))]
-    )
+def _digests(session: Session, tool: PreparedTool, args: dict[str, Any]) -> list[str]:
+    """The call as it is known, and as it is written, which outlasts a change to the tool's defaults."""
+    return [call_digest(session.turn, tool, args), digest(tool.name, args)]
 
 
 def must_ask(session: Session, tool: PreparedTool, args: dict[str, Any]) -> bool:
     decided = session.turn.approvals
-    if decided.overruled and not set(_digests(tool, args)).isdisjoint(decided.overruled):
+    if decided.overruled and not set(_digests(session, tool, args)).isdisjoint(decided.overruled):
         return True
     rule: Any = session.settings.interrupt_on.get(tool.name)
     if isinstance(rule, Guard):
@@ -340,8 +334,8 @@ def may_ask(settings: Settings, name: str, args: dict[str, Any]) -> bool:
     return isinstance(rule, Guard) or _applies(rule, settings.tools[name].arguments.as_received(args))
 
 
-def _ask(key: str, task: str, tool: str, args: dict[str, Any], call_digest: str) -> Ask:
-    return Ask(Request(kind="call", key=key, task=task, tool=tool, args=args, digest=call_digest))
+def _ask(key: str, task: str, tool: str, args: dict[str, Any], known_by: str) -> Ask:
+    return Ask(Request(kind="call", key=key, task=task, tool=tool, args=args, digest=known_by))
 
 
 def _verdict_of(decision: approvals.Decision, tool: str) -> Allow | Deny:

@@ -279,3 +279,15 @@ def test_a_default_that_a_nested_object_spells_out_tells_calls_apart(run, kind, 
     agent = create_plan_agent(model, [apply], tool_options={"apply": ToolOptions(side_effects=True)})
     run(agent, {"messages": "Apply both"})
     assert made == written
+
+
+def test_at_most_once_knows_a_decimal_in_another_spelling_within_one_plan(memory, run):
+    paid = []
+
+    def pay(amount: Decimal):
+        """Pay."""
+        paid.append(amount)
+
+    agent = create_plan_agent(None, [pay], at_most_once=["pay"], **memory)
+    run(agent, {"tasks_context": {"program": "pay('19.90')\npay(19.9)\npay(199)"}})
+    assert list(map(str, paid)) == ["19.90", "199"]
