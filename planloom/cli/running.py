@@ -93,7 +93,7 @@ def _tools_called_alike(
 
     def is_alike(tool: BaseTool) -> bool:
         # As the tool receives them, "5" is 5, and a default is the same written or left out.
-        received = Arguments(tool).as_received
+        received = Arguments(tool).identity
         now, before = (
             [None if args is None else received(args) for name, args in calls if name == tool.name]
             for calls in (ours, theirs)

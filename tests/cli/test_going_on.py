@@ -34,6 +34,23 @@ def test_a_repeated_request_does_not_make_an_unfinished_turns_at_most_once_call_
     assert (planloom("resume", "job", "--answer", "no").code, calls()) == (0, ["sent one"])
 
 
+@pytest.mark.parametrize(("amount", "code"), [("19.9", 2), ("199", 3)])
+def test_a_decimal_in_another_spelling_is_the_same_request(planloom, folder, amount, code):
+    (folder / "bank.py").write_text(
+        'from decimal import Decimal\n\ndef pay(amount: Decimal):\n    "Pay."\n\n'
+        'def ship():\n    "Ship."\n\ntools = [pay, ship]\n'
+    )
+    flags = ("--tools", "bank.py", "--at-most-once", "pay", "--ask-before", "ship", "--thread", "job")
+
+    def run(written):
+        pay = {"id": "a", "tool": "pay", "args": {"amount": written}}
+        ship = {"id": "b", "tool": "ship", "args": {}, "blocked_by": ["a"]}
+        (folder / "order.json").write_text(json.dumps({"tasks": [pay, ship]}))
+        return planloom("run", "--plan", "order.json", *flags).code
+
+    assert (run("19.90"), run(amount)) == (3, code)
+
+
 def test_nor_does_it_repeat_a_call_that_the_first_release_started(planloom, folder):
     shutil.copy(FIXTURES / "format-1" / "killed_in_a_call.sqlite", folder / "old.sqlite")
     (folder / "shop.py").write_text(
