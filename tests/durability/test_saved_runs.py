@@ -7,7 +7,7 @@ import pytest
 
 from planloom.graphs import lease
 from planloom.state.turn import STATE_FORMAT
-from tests.durability import killing, orders
+from tests.durability import killing, orders, owned_payment
 from tests.durability.make_fixtures import FIXTURES, ORDER, program_agent
 from tests.durability.storage import Sqlite, show
 from tests.support.harness import answer, requests
@@ -51,6 +51,13 @@ def test_a_saved_run_opens_and_ends_right(saved, run, completed, asks, again):
 def test_a_saved_mark_still_holds_its_call(saved, run):
     [(name, about)] = requests(run(saved.agent, None, CONFIG))
     assert (name, about["tool"], saved.new()) == ("unknown_outcome", "charge", set())
+
+
+def test_so_does_one_that_an_owner_filed_under_its_own_turn(run, tmp_path):
+    saved, paid = shutil.copy(FIXTURES / "format-1" / "killed_in_an_owner.sqlite", tmp_path / "copy"), []
+    with Sqlite(saved).open(run) as saving:
+        out = run(owned_payment.build(lambda: paid.append(1), **saving), None, owned_payment.THREAD)
+    assert ([name for name, _ in requests(out)], paid) == (["unknown_outcome"], [])
 
 
 def test_an_answer_goes_on_with_a_run_whose_release_noted_no_answers(run, tmp_path):
