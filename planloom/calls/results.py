@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from planloom.calls.effects import POWERS, Effects, as_update, changes_the_plan
 from planloom.calls.media import Block, is_text_block
 from planloom.state.agent_state import AgentState
+from planloom.tasks.records import has_a_turn
 from planloom.tasks.values import as_json, as_text, labels_left_out, to_json
 
 # What `HumanInTheLoopMiddleware` puts between its `edit_notice` and the result.
@@ -191,7 +192,7 @@ def _without_the_record(pairs: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     if not ("status" in given and isinstance(context, Mapping) and "revisions" in context):
         return pairs
     kept = [pair for pair in pairs if pair[0] == "messages" or pair[0] not in AgentState.__annotations__]
-    new = [task for task in context.get("tasks") or () if not (isinstance(task, dict) and task.get("turn"))]
+    new = [task for task in context.get("tasks") or () if not has_a_turn(task)]
     return [*kept, ("tasks_context", {"tasks": new})] if new else kept
 
 

@@ -17,7 +17,6 @@ from planloom.adapter.stream_readers import has_readers
 from planloom.calls.effects import (
     POWERS,
     Effects,
-    Powers,
     as_update,
     changes_the_plan,
     effects_in,
@@ -51,7 +50,7 @@ _ENDED: weakref.WeakKeyDictionary[Batch, dict[str, list[AnyMessage]]] = weakref.
 async def as_the_app_sees_it(batch: Batch, call: Call, verdict: Outcome | None = None) -> Outcome:
     """Make the call, unless the policy has given a `verdict` in its place."""
     settings = batch.settings
-    POWERS.set(Powers(settings.app.keys, settings.like_create_agent))  # Each call has a context of its own.
+    POWERS.set(settings.tool_powers)  # Each call has a context of its own.
     if not (settings.like_create_agent or settings.tool_messages or settings.app.keys):
         return verdict or await Attempts(batch, call, batch.tools[call.name]).run()
     seen = _SeenCall(batch, call)

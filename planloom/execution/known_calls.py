@@ -21,7 +21,7 @@ SHOWN = 200
 
 def call_digest(turn: Turn, tool: PreparedTool, args: dict[str, Any]) -> str:
     """What the record, marks and people's decisions know a call by. A turn of the first release keeps its digests."""
-    known_by = tool.arguments.as_received if turn.began_at is None else tool.arguments.identity
+    known_by = tool.arguments.as_received if turn.is_of_first_release else tool.arguments.identity
     return digest(tool.name, known_by(args))
 
 
@@ -60,7 +60,7 @@ def described(tool: str, args: dict[str, Any]) -> dict[str, Any]:
 
 def with_calls(batch: Batch, task: TaskRecord) -> TaskRecord:
     """The task, with the entries under `calls` that one saved by the first release, or passed in as done, lacks."""
-    is_older = batch.turn.began_at is None or (task["digest"] is None and not plan_of(task))
+    is_older = batch.turn.is_of_first_release or (task["digest"] is None and not plan_of(task))
     return _with_calls(batch, batch.scope, task) if is_older and task["line"] is None else task
 
 

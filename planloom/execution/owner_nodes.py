@@ -85,7 +85,7 @@ class GuardedNodes:
 
         async def work() -> Any:
             # The first release saved a tool's own progress under the node, and that must be found again.
-            own = request if self._guard.batch.turn.began_at is None else in_running_task(request)
+            own = request if self._guard.batch.turn.is_of_first_release else in_running_task(request)
             return await self._in_tool_node(own, driver, execute, node)
 
         return await saved_with_its_error(position, call["name"], work, driver)

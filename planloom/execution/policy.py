@@ -263,7 +263,7 @@ def mark_scope(batch: Batch, tool: str) -> tuple[Batch, str]:
     """The batch whose turn a call's mark is filed under, and what its task's path begins with in that turn."""
     above = _guards_above(batch, tool)
     # In a turn of the first release, each agent has filed its own marks.
-    is_older = batch.turn.began_at is None and tool in batch.settings.at_most_once
+    is_older = batch.turn.is_of_first_release and tool in batch.settings.at_most_once
     if above is None or is_older or (keeper := above.keeper_of(tool)) is None:
         return batch, ""
     return keeper.batch, f"{above.path}/"

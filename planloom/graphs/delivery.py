@@ -134,7 +134,7 @@ class Delivery:
         is_ours = self._is_at_approval or approvals.is_from_an_owner(pause.value)
         if is_ours or not any(map(may_start_afresh, session.settings.agents.values())):
             return False
-        if session.turn.began_at is None:  # The first release did not save who asked, or what.
+        if session.turn.is_of_first_release:  # It did not save who asked, or what.
             return not approvals.action_names(pause.value)
         saved = await saved_in_this_batch(session)
         return any(pause.id in one.get("patch", {}).get("unstable_ids", ()) for one in saved.outcomes)

@@ -18,6 +18,7 @@ from planloom.session.session import CURRENT
 from planloom.state.admission import NOTHING_TO_DO, incoming, is_unfinished
 from planloom.state.agent_state import AgentState, turn_of
 from planloom.state.turn import Turn
+from planloom.tasks.records import has_a_turn
 from planloom.tasks.values import clean_text, to_json
 
 REDO = "redo"
@@ -57,10 +58,9 @@ def _plan_in(given: Mapping[str, Any]) -> Any:
     if not (caller and turn_id and turn_id == caller.turn.id and isinstance(context, Mapping)):
         return context
     tasks = context.get("tasks") or ()
-    theirs = [task for task in tasks if isinstance(task, Mapping) and task.get("turn")]
-    if not any(map(is_unfinished, theirs)):
+    if not any(map(is_unfinished, filter(has_a_turn, tasks))):
         return context
-    return {**context, "tasks": [task for task in tasks if task not in theirs]}
+    return {**context, "tasks": [task for task in tasks if not has_a_turn(task)]}
 
 
 def _refuse_a_slip(given: Mapping[str, Any], messages: Sequence[BaseMessage]) -> None:

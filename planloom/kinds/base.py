@@ -43,9 +43,7 @@ class Kind(ABC):
             for source in (*map(scope.find, names), *context)
             if source
         ]
-        if (
-            batch.turn.began_at is None
-        ):  # The first release began this turn, and its digests count every input.
+        if batch.turn.is_of_first_release:  # Its digests count every input.
             inputs = batch.inputs_digest
         else:
             inputs = digest(

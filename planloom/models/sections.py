@@ -74,7 +74,7 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
     # An answer tells later turns what failed, but a turn that leaves calls to a front end gives none.
     goes_on = prompts.has_results_since_the_request(session.state.get("messages", []))
     shown = ("completed", "failed") if goes_on else ("completed",)
-    readers = {name for name, tool in session.settings.tools.items() if tool.side_effects is False}
+    readers = session.settings.read_only_tools
     explained = map(_explained, earlier)
     done = [task for task in explained if task["status"] in shown or _may_have_acted(task, readers)]
     writer = LineWriter(by_variable=for_programs, whole_tasks=True)

@@ -22,6 +22,7 @@ from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, applied, current_tasks, turn_of
 from planloom.state.progress import about_to_start, todos
 from planloom.state.turn import Turn
+from planloom.tasks.records import has_a_turn
 
 _MOST_CUTS_LISTED = 100
 _LEADS_TO_A_BATCH = ("planner", "replanner", "approval")
@@ -105,7 +106,7 @@ def _with_next_plan(ran: Any, handed: Any) -> Any:
     if not isinstance(handed, dict) or handed.get("program"):
         return ran | {"plan": plain(handed)}
     tasks = handed.get("tasks") or ()
-    new = [task for task in tasks if not (isinstance(task, dict) and task.get("turn"))]
+    new = [task for task in tasks if not has_a_turn(task)]
     ids = {task.get("id") if isinstance(task, dict) else getattr(task, "id", None) for task in new}
     kept = [task for task in ran["tasks"] if task["id"] not in ids]
     return handed | {"tasks": [*kept, *new]} if new else ran

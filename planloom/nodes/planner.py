@@ -77,7 +77,7 @@ async def _redo(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         state.get("status") == "running" and (await read_saved(session.checkpoints, last.batch_key)).outcomes
     ):
         raise InputError("The last turn has not ended. Resume it before you redo a task.")
-    readers = [name for name, tool in session.settings.tools.items() if tool.side_effects is False]
+    readers = session.settings.read_only_tools
     task_id = incoming["redo"]
     redo = Redo(tasks, [own for _, own in rounds_of(state)], task_id)
     patches = redo.as_written(admission.redone(redo.linked_by_use(readers), task_id, last.number + 1))

@@ -20,7 +20,7 @@ from langgraph.errors import GraphBubbleUp
 
 from planloom.adapter.run_config import as_current, invocation_of, unsaved
 from planloom.adapter.stream_readers import has_readers
-from planloom.calls.effects import POWERS, Powers
+from planloom.calls.effects import POWERS
 from planloom.calls.results import Returned
 from planloom.calls.toolbox import PreparedTool
 from planloom.errors import PlanloomError
@@ -120,7 +120,7 @@ async def _call(session: Session, tool: PreparedTool, args: dict[str, Any]) -> R
         raise refusals[-1]
 
     _REFUSE.set(refuse)
-    POWERS.set(Powers(session.settings.app.keys, session.settings.like_create_agent))
+    POWERS.set(session.settings.tool_powers)
     config = unsaved(ensure_config(), refuse)
     config["tags"] = [*config["tags"], TAG_NOSTREAM]
     # An agent inside a tool has inherited the key of that tool's call.

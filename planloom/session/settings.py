@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 
+from planloom.calls.effects import Powers
 from planloom.calls.guards import Guard
 from planloom.calls.middleware import Middleware
 from planloom.calls.toolbox import PreparedTool
@@ -150,6 +151,14 @@ class Settings:
                     raise ConfigurationError(
                         f"{option} names {name!r}, which is not one of the {noun}; {hint}"
                     )
+
+    @property
+    def read_only_tools(self) -> set[str]:
+        return {name for name, tool in self.tools.items() if tool.side_effects is False}
+
+    @property
+    def tool_powers(self) -> Powers:
+        return Powers(self.app.keys, self.like_create_agent)
 
     @property
     def asks_people(self) -> bool:

@@ -171,6 +171,11 @@ def first_id(task: Mapping[str, Any]) -> str:
     return re.sub(r"_turn\d+(_\d+)?", "", task["id"])
 
 
+def has_a_turn(task: Any) -> bool:
+    """Whether a listed task, in any form that a caller may give, is the record of one that a turn took up."""
+    return isinstance(task, Mapping) and bool(task.get("turn"))
+
+
 def is_direct(task: Mapping[str, Any]) -> bool:
     """Whether the task is a tool call with its arguments written out."""
     return task.get("tool") is not None and task.get("args") is not None

@@ -104,6 +104,11 @@ class Turn:
         return self._saved.get("began_at")
 
     @property
+    def is_of_first_release(self) -> bool:
+        """Whether the first release began this turn. It noted no time."""
+        return self.began_at is None
+
+    @property
     def rounds(self) -> list[Round]:
         """The turn's plans, oldest first."""
         return self._saved.get("rounds") or [Round(program=None, ids=[])]
