@@ -1,6 +1,7 @@
 """Checks a call's arguments against a tool's schema, Pydantic or JSON Schema."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
@@ -50,7 +51,6 @@ class Arguments:
             self.schema = declared.schema()
         self._of_open_tool = tool.named if isinstance(tool, OpenTool) else None
         self._converter = self._model or self._of_open_tool
-        self._restoring = None if self._converter is None else Restoring(self._converter)
         self.fields = _as_one_object(self.schema)
         self._properties: dict[str, Any] = self.fields["properties"]
         self._validator = schemas.validator(self.schema)
@@ -104,6 +104,11 @@ class Arguments:
         if self._of_open_tool is not None:
             args = args | dict(iter(self._of_open_tool.model_validate(args)))
         return args
+
+    @cached_property
+    def _restoring(self) -> Restoring | None:
+        """It generates a second schema, which a tool that is never called does not need."""
+        return None if self._converter is None else Restoring(self._converter)
 
     def _named(self, args: dict[str, Any]) -> dict[str, Any]:
         return args if self._restoring is None else self._restoring.names(args)

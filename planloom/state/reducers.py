@@ -84,8 +84,7 @@ def merge_tasks(old: Mapping[str, Any], writes: Sequence[Any], *, has_planner: b
             waiting = waiting_plan(write)  # A node may return all that it read.
         if names := write.get("renamed"):
             tasks.rename(names)
-        patches = [_as_dict(patch) for patch in write.get("tasks") or ()]
-        _apply(tasks, [{**patch, "id": str(patch["id"])} for patch in patches if "id" in patch])
+        _apply(tasks, _patches_in(write))
         metadata.update(_as_dict(write.get("metadata")))
         for entry in map(_as_dict, write.get("revisions") or ()):
             revisions[entry.get("turn"), entry.get("number")] = {"turn": None, "number": None, **entry}
@@ -102,12 +101,16 @@ def _is_whole_plan(write: Mapping[str, Any], tasks: Ledger) -> bool:
     """Tasks without ids cannot be merged. But in mid-turn, or beside a change to a known task, it is an edit."""
     if "program" in write or (_MERGED.isdisjoint(write) and ("steps" in write or "plan" in write)):
         return True
-    listed = [_as_dict(task) for task in write.get("tasks") or ()]
-    named = [{**patch, "id": str(patch["id"])} for patch in listed if "id" in patch]
-    if len(named) == len(listed) or _is_mid_turn(tasks):
+    if all("id" in _as_dict(task) for task in write.get("tasks") or ()) or _is_mid_turn(tasks):
         return False
+    named = _patches_in(write)
     known = (patch for patch in named if patch["id"] in tasks and tasks[patch["id"]]["turn"] is not None)
     return all(_restates(patch, tasks) for patch in known)
+
+
+def _patches_in(write: Mapping[str, Any]) -> list[Patch]:
+    listed = map(_as_dict, write.get("tasks") or ())
+    return [{**patch, "id": str(patch["id"])} for patch in listed if "id" in patch]
 
 
 def _is_mid_turn(tasks: Ledger) -> bool:
