@@ -75,7 +75,14 @@ def _items(
     is_each_item = isinstance(each, ast.Name) and each.id == getattr(first.target, "id", None)
     if is_each_item and not others and not first.ifs:
         return listed(builder, first.iter, word)
-    return listed(builder, ast.copy_location(ast.ListComp(each, list(generators)), call), word)
+    checked = [ast.comprehension(one.target, unless_text(one.iter), one.ifs, 0) for one in generators]
+    return listed(builder, ast.copy_location(ast.ListComp(each, checked), call), word)
+
+
+def unless_text(items: ast.expr) -> ast.expr:
+    """The items of a loop that makes calls. It fails if they are a text that the program does not spell out."""
+    is_written_out = isinstance(items, ast.Constant | ast.List | ast.ListComp)
+    return items if is_written_out else expression(items, "__no_text(ITEMS)", ITEMS=items)
 
 
 def listed(builder: Builder, items: ast.expr, word: str) -> Any:
@@ -86,7 +93,8 @@ def listed(builder: Builder, items: ast.expr, word: str) -> Any:
     name = builder.temporary()
     # A copy, since a list that arrived as JSON text would be saved as that text.
     code = "NAME = ITEMS" if isinstance(items, ast.ListComp) else "NAME = __listed(ITEMS)[:]"
-    return reference(builder.compute(snippet(items, code, NAME=name, ITEMS=items), f"{word}_items"), name)
+    statements = snippet(items, code, NAME=name, ITEMS=unless_text(items))
+    return reference(builder.compute(statements, f"{word}_items"), name)
 
 
 def _work(builder: Builder, call: ast.Call, word: str) -> tuple[dict[str, Any], dict[str, ast.expr]]:

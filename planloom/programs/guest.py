@@ -49,6 +49,7 @@ space: dict[str, Any] = {
     "__iter": iter,
     "__lazily": lambda each, items: itertools.chain.from_iterable(map(each, items)),
     "__listed": lambda items: items if isinstance(items, list) else list(items),
+    "__no_text": lambda items: no_text(items),
     "__loads": lambda text, **named: loads(text, named),
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
@@ -77,6 +78,13 @@ def length(items: Any, at_first: int) -> int:
             f"{'Set' if isinstance(items, set) else 'dictionary'} changed size during iteration"
         )
     return len(items)
+
+
+def no_text(items: Any) -> Any:
+    """A tool may return text where a list was expected. A loop would then make a call for each character."""
+    if isinstance(items, str) and items:
+        raise TypeError(f"the loop needs a list, and got the text {items[:40]!r}; split it first")
+    return items
 
 
 def loads(text: Any, named: dict[str, Any]) -> Any:

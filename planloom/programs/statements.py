@@ -7,7 +7,7 @@ from typing import Any
 
 from planloom.programs import names, values
 from planloom.programs.builder import NEEDS_CODE, Builder, Guard, Variables, reference
-from planloom.programs.calls import listed
+from planloom.programs.calls import listed, unless_text
 from planloom.programs.expressions import Expressions
 from planloom.programs.limits import MAX_BLOCKS, MAX_ROUNDS
 from planloom.programs.parsing import expression, snippet
@@ -178,7 +178,7 @@ class Lowering:
         index, size = builder.temporary(), builder.temporary()
         if items is None:
             name = builder.temporary(like=node.iter)
-            self.lower(snippet(node, "NAME = __listed(ITEMS)", NAME=name, ITEMS=node.iter))
+            self.lower(snippet(node, "NAME = __listed(ITEMS)", NAME=name, ITEMS=unless_text(node.iter)))
             items = expression(node, "NAME", NAME=name)
         *start, loop = snippet(
             node, _BY_INDEX, INDEX=index, SIZE=size, ITEMS=items, TARGET=node.target, BODY=node.body

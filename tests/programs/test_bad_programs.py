@@ -201,3 +201,29 @@ def test_the_time_limit_names_the_loop_inside_a_longer_statement(monkeypatch):
 def test_except_around_calls_takes_no_other_name_for_an_exception(line):
     with pytest.raises(PlanError, match="line 4: except cannot go by Bad"):
         Bench().agent.invoke(program(f"{line}\ntry:\n flaky(5)\nexcept Bad:\n write(1)"))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for name in names:\n write(name)",
+        "[write(name) for name in names]",
+        "[write(f'Hi {name}') for name in names if name]",
+        "{name: write(name) for name in names}",
+        "[write(name) for row in [{'to': names}] for name in row['to']]",
+        "any(write(name) for name in names)",
+        "box = [names]\nother = box\nfor name in box[0]:\n other.append(write(name))",
+    ],
+)
+def test_a_loop_makes_no_call_for_each_character_of_a_result(loop):
+    bench = Bench()
+    out = bench.agent.invoke(program(f"names = look('Ann, Bo')\n{loop}"))
+    assert "the loop needs a list, and got the text 'Ann, Bo'" in errors(out)[0]
+    assert (out["status"], bench.seen.writes) == ("partial", [])
+
+
+@pytest.mark.parametrize("items", ["'ab'", "list(look('ab'))", 'look(\'["a", "b"]\')'])
+def test_a_loop_takes_characters_that_are_meant_and_a_list_sent_as_text(items):
+    bench = Bench()
+    out = bench.agent.invoke(program(f"for name in {items}:\n write(name)"))
+    assert (out["status"], bench.seen.writes) == ("completed", ["a", "b"])
