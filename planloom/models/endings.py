@@ -20,10 +20,16 @@ MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
 _COLON = r"[^\S\n]?[:\uff1a]"  # French puts a space before it, and Chinese and Japanese have a wide one.
-MARKER_IN_PROSE = re.compile(rf"^[ \t#]*[*_`]{{0,3}}(ANSWER|UNABLE|QUESTION)[*_`]*{_COLON}", re.MULTILINE)
+# It begins a line or a sentence. As a heading, it needs no colon.
+MARKER_IN_PROSE = re.compile(
+    r"(?:^[ \t#]*|(?<=[.!?\u3002])[ \t]*)[*_`]{0,3}(ANSWER|UNABLE|QUESTION)"
+    rf"[*_`]*(?:{_COLON}|[^\S\n]*$| [-\u2013\u2014] )",
+    re.MULTILINE,
+)
 # Looser than the others, since a false match costs one more try and a miss runs code that was only shown.
 MAY_BE_MARKER = re.compile(
-    rf"(?:^[ \t#>*_`]*(?i:answer|unable|question)|\b(?:ANSWER|UNABLE|QUESTION))[*_`]*{_COLON}",
+    rf"(?:^[ \t#>*_`]*(?i:answer|unable|question)|\b(?:ANSWER|UNABLE|QUESTION))[*_`]*{_COLON}"
+    rf"|{MARKER_IN_PROSE.pattern}",
     re.MULTILINE,
 )
 _OPENS_WITH_GIVING_UP = re.compile(rf"[ \t#*_`]*unable[*_`]*{_COLON}", re.IGNORECASE)

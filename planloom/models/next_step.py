@@ -196,8 +196,9 @@ class _Reader:
         ):
             raise PlanError(['the plan is empty; give "tasks", an "answer" or a "question"'])
         if plan.tasks:
-            starts = (span.start for span in lenient_json.candidates(text) if self._fits(span.value))
-            _check_is_not_only_shown(text[: next(starts, 0)], "plan", "send one of them alone")
+            spans = (span for span in lenient_json.candidates(text) if self._fits(span.value))
+            before, after = next(((text[: span.start], text[span.end :]) for span in spans), ("", ""))
+            _check_is_not_only_shown(before, after, "plan", "send one of them alone")
         marker, words = split_answer((plan.answer or "").strip())
         if (word := marker.removesuffix(": ")) in ("UNABLE", "QUESTION") and not plan.tasks:
             with contextlib.suppress(UnresolvedError):
@@ -230,7 +231,7 @@ class _Reader:
             raise PlanError(["the python block is not closed, so it may have been cut off"])
         if (second := OPENS_PROGRAM.search(text, end)) and block_at(text, second.end())[0] != source:
             raise PlanError(["the reply holds more than one python block; send one"])
-        _check_is_not_only_shown(text[:start], "program", _FORMS)
+        _check_is_not_only_shown(text[:start], text[end:], "program", _FORMS)
         check_is_no_draft(text[end:])
         written = {"program": unindented(source)}
         try:
@@ -250,9 +251,10 @@ class RepeatedFaultError(UnusableReplyError):
         return f"the model sent the same faulty program twice: {shorten('; '.join(self.faults), 600)}"
 
 
-def _check_is_not_only_shown(before: str, what: str, advice: str) -> None:
-    """What follows a marker may be there for the user to read or agree to."""
-    if marker := MAY_BE_MARKER.search(before):
+def _check_is_not_only_shown(before: str, after: str, what: str, advice: str) -> None:
+    """Beside a marker, it may be there for the user to read or agree to. An answer after it is only imagined."""
+    later = (found for found in MAY_BE_MARKER.finditer(after) if "ANSWER" not in found[0].upper())
+    if marker := MAY_BE_MARKER.search(before) or next(later, None):
         raise PlanError([f"the reply holds both {marker[0].strip()} and a {what}; {advice}"])
 
 

@@ -17,6 +17,10 @@ GIVING_UP = [
     "UNABLE : Il n'en reste aucun.",
     "UNABLE\uff1a没有库存。",
     "__UNABLE:__ None is left.",
+    "## UNABLE\nNone is left.",
+    "**UNABLE**\n\nNone is left.",
+    "UNABLE - None is left.",
+    "I looked twice. UNABLE: None is left.",
     "I looked.\n`UNABLE:` None is left.",
     "It gave ```[0,\n0]```\nUNABLE: None is left.\n```\nlog\n```",
     "It gave:\n```\nstock 0\n```.\nUNABLE: None is left.\n```\nlog\n```",
@@ -73,6 +77,8 @@ def test_giving_up_outlasts_a_hook_that_rewords_it(run, reply):
     "reply",
     [
         "The log says:\n```\nUNABLE: no disk\n```",
+        "The log says UNABLE: no disk.",
+        "The log ends there. UNABLE is its last word.",
         "The page says:\n````\n```\nUNABLE: no disk\n```\n````",
         "The page says:\n```markdown\n```text\nUNABLE: no disk\n```\n```",
         "The page says:\n~~~\n```\nlog\n```\nUNABLE: no disk\n~~~",
@@ -80,7 +86,7 @@ def test_giving_up_outlasts_a_hook_that_rewords_it(run, reply):
         "Use ``` to quote:\n```\nUNABLE: no disk\n```",
     ],
 )
-def test_a_line_of_a_code_block_gives_nothing_up(run, build, reply):
+def test_a_quoted_line_gives_nothing_up(run, build, reply):
     out = run(build(reply), GOAL)
     assert (answer(out), out["status"]) == (reply, "completed")
 

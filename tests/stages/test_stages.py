@@ -116,6 +116,15 @@ def test_a_plan_that_follows_a_marker_of_any_spelling_does_not_run(run, words, s
     assert (run(agent, GOAL)["status"], spy.calls) == ("needs_input", [])
 
 
+@pytest.mark.parametrize("shown", [WHOLE, '{"tasks": [{"id": "t", "tool": "echo", "args": {"value": 1}}]}'])
+@pytest.mark.parametrize(
+    "words", ["QUESTION: Shall I run this?", "That is all. **UNABLE:** I may not.", "## QUESTION\nShall I?"]
+)
+def test_nor_does_one_that_the_model_goes_on_to_ask_about_or_give_up(run, words, shown):
+    agent, _, spy = scripted(f"{shown}\n{words}", "QUESTION: Shall I?")
+    assert (run(agent, GOAL)["status"], spy.calls) == ("needs_input", [])
+
+
 @pytest.mark.parametrize("reply", ["ANSWER: All done!", program('answer("All done!")')])
 def test_no_reply_makes_a_failed_task_a_success(run, reply):
     agent, _, _ = scripted(BROKEN, reply, "ANSWER: All done!")
