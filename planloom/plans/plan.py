@@ -152,7 +152,7 @@ def _read_keys(plan: Plan, data: dict[str, Any], faults: list[Fault], from_model
         elif name in (*_TEXTS, "inputs", "metadata", "revisable"):
             problem = f"cannot be {preview(value)}"
         else:
-            problem = f"is not a key of a plan; {suggest(key, ('tasks', 'answer', 'inputs', 'goal'), 'keys')}"
+            problem = f"is not a key of a plan; {suggest(key, ('tasks', 'program', 'answer', 'inputs', 'goal'), 'keys')}"
         if problem:
             faults.append(Fault.at((key,), f"{key!r} {problem}"))
 
