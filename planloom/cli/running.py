@@ -24,6 +24,7 @@ from planloom.errors import InputError, PlanloomError
 from planloom.execution.marks import Mark
 from planloom.graphs.entry import REDO
 from planloom.people.approvals import UNKNOWN_OUTCOME, UnclearAnswerError
+from planloom.programs.values import MORE_KEYWORDS
 from planloom.runs import check_redo
 from planloom.state.admission import is_unfinished
 from planloom.state.agent_state import turn_of
@@ -110,6 +111,8 @@ def _calls(tasks: Sequence[Any]) -> Iterator[tuple[str, Any]]:
     """Each task's tool and arguments, which are `None` where only running it would tell."""
     for task in tasks:
         args = task.get("args")
+        if isinstance(args, dict) and isinstance(spread := args.get(MORE_KEYWORDS), dict):
+            args = {name: value for name, value in args.items() if name != MORE_KEYWORDS} | spread
         yield task.get("tool"), None if "${" in str(args) else args or None
         if isinstance(task.get("subtasks"), list):
             yield from _calls(task["subtasks"])

@@ -51,6 +51,16 @@ def test_a_decimal_in_another_spelling_is_the_same_request(planloom, folder, amo
     assert (run("19.90"), run(amount)) == (3, code)
 
 
+@pytest.mark.parametrize(("text", "code", "sent"), [("one", 2, 1), ("two", 3, 2)])
+def test_so_is_a_call_whose_arguments_come_from_a_dict(planloom, folder, calls, text, code, sent):
+    def run(program):
+        (folder / "job.py").write_text(f"{program}\nquestion('More?')")
+        return planloom("run", "--plan", "job.py", "--tools", "tools.py", "--thread", "job", *ONCE).code
+
+    assert run("send('one')") == 3
+    assert (run(f"mail = {{'text': {text!r}}}\nsend(**mail)"), len(calls())) == (code, sent)
+
+
 def test_nor_does_it_repeat_a_call_that_the_first_release_started(planloom, folder):
     shutil.copy(FIXTURES / "format-1" / "killed_in_a_call.sqlite", folder / "old.sqlite")
     (folder / "shop.py").write_text(
