@@ -82,7 +82,12 @@ class Database:
         """The `at_most_once` calls of the last turn that took effect, or may have."""
         turn_id = turn_of(self.state(thread)).id
         marks = marks_of(turn_id, self._items(marks_namespace(thread))) if turn_id else ()
-        return [_named(mark, tools) for mark in marks if mark.state != "failed"]
+        return [
+            replace(mark, tool=name)
+            for mark in marks
+            if mark.state != "failed"
+            for name in ([mark.tool] if mark.tool else _possible_tools(mark, tools))
+        ]
 
     def command(self, *words: str) -> str:
         """A command on this database, for the user to paste."""
@@ -156,12 +161,16 @@ class Database:
         return items
 
 
-def _named(mark: Mark, tools: Sequence[BaseTool]) -> Mark:
-    """The first release's marks have the tool's name only in the call's digest."""
-    names = (
-        tool.name for tool in tools if digest(tool.name, Arguments(tool).as_received(mark.args)) == mark.call
-    )
-    return mark if mark.tool else replace(mark, tool=next(names, ""))
+def _possible_tools(mark: Mark, tools: Sequence[BaseTool]) -> list[str]:
+    """The first release's marks have the tool's name only in the call's digest.
+
+    A set's order or a new default changes that, and then it may be any tool that takes the arguments.
+    """
+    by_name = {tool.name: Arguments(tool) for tool in tools}
+    exact = [
+        name for name, takes in by_name.items() if digest(name, takes.as_received(mark.args)) == mark.call
+    ]
+    return exact or [name for name, takes in by_name.items() if not takes.faults(mark.args, resolved=True)]
 
 
 class NoDatabaseError(InputError):

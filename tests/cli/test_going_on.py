@@ -61,10 +61,11 @@ def test_so_is_a_call_whose_arguments_come_from_a_dict(planloom, folder, calls, 
     assert (run(f"mail = {{'text': {text!r}}}\nsend(**mail)"), len(calls())) == (code, sent)
 
 
-def test_nor_does_it_repeat_a_call_that_the_first_release_started(planloom, folder):
+@pytest.mark.parametrize("added", ["", ", currency: str = 'EUR'"])
+def test_nor_does_it_repeat_a_call_that_the_first_release_started(planloom, folder, added):
     shutil.copy(FIXTURES / "format-1" / "killed_in_a_call.sqlite", folder / "old.sqlite")
     (folder / "shop.py").write_text(
-        'def charge(order: int, amount: int):\n    "Charge."\n    return amount\n\ntools = [charge]\n'
+        f'def charge(order: int, amount: int{added}):\n    "Charge."\n    return amount\n\ntools = [charge]\n'
     )
     (folder / "plan.json").write_text(json.dumps([{"tool": "charge", "args": {"order": 1, "amount": 22}}]))
     flags = ("--plan", "plan.json", "--tools", "shop.py", "--db", "old.sqlite", "--thread", "1")
