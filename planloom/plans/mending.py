@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from planloom.plans.earlier_calls import DROPPED_IN, plan_of, with_results
-from planloom.plans.nulls import leaned_on, leaned_on_again, redone_since
+from planloom.plans.flow import redone_since
+from planloom.plans.nulls import leaned_on, leaned_on_again
 from planloom.plans.recorded_calls import SideEffects, calls_with, digests_of, new_calls, raised_on_purpose
 from planloom.plans.replacement import are_replaced
 from planloom.programs.record import is_background

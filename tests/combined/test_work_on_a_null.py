@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import InputError, ToolOptions, create_plan_agent
 from planloom.display import Progress
-from planloom.plans.nulls import _Flow
+from planloom.plans.flow import Flow
 from planloom.testing import ScriptedModel
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import Spy, call, echo, plan, tasks
@@ -228,8 +228,8 @@ def test_work_on_a_null_that_was_done_again_cannot_be_redone(run, source):
 
 @pytest.mark.parametrize("by_a_program", [False, True])
 def test_what_follows_a_list_is_not_gone_over_for_each_failed_item(run, monkeypatch, by_a_program):
-    judged, judge = [], _Flow._is_redone
-    monkeypatch.setattr(_Flow, "_is_redone", lambda *args: judged.append(1) or judge(*args))
+    judged, judge = [], Flow._is_redone
+    monkeypatch.setattr(Flow, "_is_redone", lambda *args: judged.append(1) or judge(*args))
     items = [f"k{number}" for number in range(10)]
     loop = {"id": "t1", "for_each": items, "subtasks": [INNER | {"args": {"name": "${item}"}}, INNER_SEND]}
     lines = [
