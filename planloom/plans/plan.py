@@ -152,7 +152,8 @@ def _read_keys(plan: Plan, data: dict[str, Any], faults: list[Fault], from_model
         elif name in (*_TEXTS, "inputs", "metadata", "revisable"):
             problem = f"cannot be {preview(value)}"
         else:
-            problem = f"is not a key of a plan; {suggest(key, ('tasks', 'program', 'answer', 'inputs', 'goal'), 'keys')}"
+            usual = ("tasks", "program", "answer", "inputs", "goal")
+            problem = f"is not a key of a plan; {suggest(key, usual, 'keys')}"
         if problem:
             faults.append(Fault.at((key,), f"{key!r} {problem}"))
 

@@ -973,3 +973,31 @@ def test_a_statistic_under_the_rows_is_not_data(read, end):
 
 def test_a_person_called_max_is_data(read):
     assert read("name,v\nAl,1\nBo,2\nCy,4\nMax,9\n", select="sum(v) AS v") == [{"v": 16}]
+
+
+def formatted(*formats):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["k", "v"])
+    for row, (amount, number_format) in enumerate(zip([15, 1200.125, -7], formats, strict=True), 2):
+        book.active.append([f"item {row}", amount])
+        book.active.cell(row, 2).number_format = number_format
+    book.save(saved)
+    return saved.getvalue()
+
+
+DOLLARS, EUROS = "[$$-409]#,##0.00", "#,##0.00\\ [$€-407];[Red]\\-#,##0.00\\ [$€-407]"
+ACCOUNTING_DOLLARS = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'
+
+
+@pytest.mark.parametrize("dollars", [DOLLARS, ACCOUNTING_DOLLARS, '"$"#,##0_);\\("$"#,##0\\)'])
+@pytest.mark.parametrize("other", [EUROS, '"£"#,##0', '#,##0.00 "kr"', "[$CHF] #,##0", "\\¥#,##0"])
+def test_currencies_that_only_formats_show_are_not_added_up(read, dollars, other):
+    content = formatted(dollars, other, dollars)
+    with pytest.raises(ToolException, match="mixes currencies"):
+        read(content, "t.xlsx", "sum(v)")
+    assert read(content, "t.xlsx", "count(k) AS n") == [{"n": 3}]
+
+
+@pytest.mark.parametrize("other", [ACCOUNTING_DOLLARS, "General", "0.00", '0 "pcs"'])
+def test_one_currency_in_several_formats_adds_up(read, other):
+    assert read(formatted(DOLLARS, other, DOLLARS), "t.xlsx", "sum(v) AS v") == [{"v": 1208.125}]

@@ -2,18 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator
 from datetime import date, time, timedelta
 from itertools import chain
-from xml.etree.ElementTree import ParseError, fromstring, iterparse
+from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
+from planloom.tools.tables.cell_marks import mark_cells
 from planloom.tools.tables.cells import looks_like_number
-from planloom.tools.tables.layout import column_index, read_rows, split_sheet
+from planloom.tools.tables.layout import read_rows, split_sheet
 from planloom.tools.tables.model import Column, ReadOptions, Row, Totals, Unreadable
 
 _MAX_UNPACKED_MB = 250
-_ERROR_OR_FORMULA = re.compile(rb't="e"|<(?:\w+:)?f[ >]')
 
 
 def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Totals]:
@@ -41,9 +40,7 @@ def read_workbook(data: bytes, options: ReadOptions) -> tuple[list[Column], Tota
         grid = [[_text(cell) for cell in cells] for cells in values]
         pairs = zip(chain.from_iterable(values), chain.from_iterable(grid), strict=True)
         stored = {text for cell, text in pairs if isinstance(cell, int | float)}
-        for row, column, error in _error_cells(data, names[0]):
-            if row < len(grid) and column < len(grid[row]):
-                grid[row][column] = error
+        mark_cells(grid, data, names[0])
     except (BadZipFile, CalamineError, ParseError, KeyError) as error:
         raise Unreadable(f"it is damaged, has a password or is not a workbook ({error}).") from None
     margin = sheet.start[1] if sheet.start else 0
@@ -68,29 +65,3 @@ def _text(cell: str | float | date | time | timedelta) -> str:
         minutes, seconds = divmod(round(abs(cell).total_seconds()), 60)
         return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return cell.isoformat() if isinstance(cell, date | time) else str(cell).strip()
-
-
-def _error_cells(data: bytes, sheet: str) -> Iterator[tuple[int, int, str]]:
-    """Yield the row, column and text of each cell such as #DIV/0!, and refuse formulas with no result.
-
-    Calamine reports both as empty, so a sum would leave them out without a word.
-    """
-    with ZipFile(io.BytesIO(data)) as archive:
-        sheets = fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        ids = {v for s in sheets if s.get("name") == sheet for key, v in s.items() if key.endswith("}id")}
-        links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        target = next((link.get("Target", "") for link in links if link.get("Id") in ids), "")
-        xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
-    if not _ERROR_OR_FORMULA.search(xml):
-        return
-    for _, row in iterparse(io.BytesIO(xml)):
-        if not row.tag.endswith("}row"):
-            continue
-        for cell in row:
-            place, value = cell.get("r", ""), cell.findtext("{*}v")
-            if cell.find("{*}f") is not None and not value and cell.get("t") != "str":
-                fix = "Open the workbook in a spreadsheet program and save it"
-                raise Unreadable(f"the formula in cell {place} has no saved result. {fix}.")
-            if cell.get("t") == "e" and (found := re.fullmatch(r"([A-Z]+)(\d+)", place)):
-                yield int(found[2]) - 1, column_index(found[1]), value or "#ERROR"
-        row.clear()
