@@ -126,6 +126,7 @@ def wording_is_outdated(state: AgentState) -> bool:
         turn.approvals.has_overruled  # A call in a model step or an owner has no task to show it.
         or any(task["edited_args"] is not None for _, task in walk(tasks))
         or turn.has_other_work(tasks)
+        or any(task["line"] is not None and task["status"] == "deleted" for task in latest_tasks(state))
     )
 
 

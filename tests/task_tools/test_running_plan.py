@@ -168,6 +168,38 @@ def test_a_step_deletes_work_that_is_not_needed(run):
     assert spy.names == ["echo"]
 
 
+def programmed(replies, script, spy, **options):
+    """An agent whose model writes programs, and whose every `ask` follows `script`."""
+
+    def step(asked):
+        return [*script, "Done."][sum(isinstance(message, AIMessage) for message in asked.messages)]
+
+    written = [text if text.startswith("ANSWER:") else f"```python\n{text}\n```" for text in replies]
+    model = ScriptedModel(written, executor=step)
+    return create_plan_agent(model, [*spy.tools, *task_tools()], checkpointer=InMemorySaver(), **options)
+
+
+def test_a_programs_answer_is_dropped_if_a_step_deleted_one_of_its_calls(run):
+    spy = Spy()
+    source = "check = ask('Check', None, tools=['TaskUpdate'])\necho('mail')\nanswer('Mailed.')"
+    agent = programmed([source, "ANSWER: No need."], [together(update("echo", status="deleted"))], spy)
+    out = run(agent, {"messages": "Go"})
+    assert (out["status"], out["messages"][-1].text, spy.names) == ("completed", "No need.", [])
+
+
+def test_a_programs_answer_is_dropped_if_a_person_deleted_one_of_its_calls():
+    spy, config = Spy(), {"configurable": {"thread_id": "1"}}
+    replies = ["add(1, 2)\necho('mail')\nanswer('Mailed.')", "ANSWER: Added.", "ANSWER: Added again."]
+    agent = programmed(replies, [], spy, interrupt_on={"add": True})
+    agent.invoke({"messages": "Go"}, config)
+    agent.update_state(config, {"tasks_context": {"tasks": [{"id": "echo", "status": "deleted"}]}})
+    agent.invoke(None, config)
+    assert agent.invoke(Command(resume=APPROVE), config)["messages"][-1].text == "Added."
+    agent.invoke({"redo": "add"}, config)
+    assert agent.invoke(Command(resume=APPROVE), config)["messages"][-1].text == "Added again."
+    assert spy.names == ["add", "add"]
+
+
 def test_the_tasks_of_a_step_that_fails_do_not_run(run):
     out = run(agent_for({"Scout": [together(create("Hi", tool="echo")), "FAILED: no"]})[0], given(SCOUT))
     assert statuses(out) == {"scout": "failed", "scout-1": "skipped"}
