@@ -21,9 +21,10 @@ from planloom.programs.exceptions import raised_by
 from planloom.programs.gaps import LACKING
 from planloom.programs.record import holds_variables, is_background, result_value
 from planloom.runtime.driver import Future
+from planloom.state.agent_state import current_tasks
 from planloom.tasks import edges
 from planloom.tasks.records import RUN_FIELDS, Patch, TaskRecord, compact, failures_in, full, patched, top_id
-from planloom.tasks.values import digest
+from planloom.tasks.values import as_text, digest
 
 _ROUNDS_AHEAD = 64
 _NOT_REACHED = {"status": "skipped", "cause": "dependency", "error": "a line before it failed"}
@@ -229,13 +230,23 @@ class _Rounds:
         return failed(first["error"] or "", first["cause"])
 
     def _has_acted(self, failure: TaskRecord) -> bool:
-        """Whether a tool known to have side effects returned in this try at a task, which failed only afterwards."""
-        plan = plan_of(self._batch.scope.records[top_id(self._scope.path(self._task))])
-        calls = [entry for entry in failure["calls"] if entry.get("plan", -1) >= plan]
+        """Whether this try at a task failed only after it had made a known side effect, or created a task."""
+        top = self._batch.scope.records[top_id(self._scope.path(self._task))]
+        calls = [entry for entry in failure["calls"] if entry.get("plan", -1) >= plan_of(top)]
         if failure["owner"]:  # Of an owner's calls, only such are on the record.
             return any("tool" in one and ("keys" in one or one["status"] == "completed") for one in calls)
         names = {entry.get("tool", failure["tool"]) for entry in calls if "keys" in entry}
-        return any(tool.side_effects for name, tool in self._batch.tools.items() if name in names)
+        if any(tool.side_effects for name, tool in self._batch.tools.items() if name in names):
+            return True
+        # A created task waits only for the top-level task, so it would run beside the handler's calls.
+        readers = self._batch.settings.read_only_tools
+        done = (entry for entry in calls if entry.get("status") == "completed")
+        said = "\n".join(as_text(entry.get("result")) for entry in done if entry.get("tool") not in readers)
+        return any(
+            task["listing"].get("created_by") == top["id"] and task["id"] in said
+            for task in current_tasks(self._batch.session.state)
+            if said and task["status"] == "pending"
+        )
 
     def _flags(self, way_out: str | None) -> dict[str, Any]:
         """What the tasks after the block are guarded by."""

@@ -205,6 +205,29 @@ def test_the_tasks_of_a_step_that_fails_do_not_run(run):
     assert statuses(out) == {"scout": "failed", "scout-1": "skipped"}
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "try:\n    {}\nexcept Exception:\n    echo('mail')",
+        "for _ in range(2):\n    try:\n        {}\n        break\n    except Exception:\n        pass",
+    ],
+)
+def test_try_does_not_catch_an_ask_that_failed_after_creating_a_task(run, source):
+    spy = Spy()
+    script = [together(create("Mail", tool="echo", args={"value": "mail"})), "FAILED: Stuck."]
+    replies = [source.format("ask('Mail', None, tools=['TaskCreate'])"), "echo('mail')", "ANSWER: Mailed."]
+    out = run(programmed(replies, script, spy), {"messages": "Go"})
+    assert (out["status"], out["revisions"], spy.names) == ("completed", 1, ["echo"])
+
+
+def test_try_catches_an_ask_that_failed_after_leaving_a_note(run):
+    spy = Spy()
+    source = "try:\n    ask('Mail', None, tools=['TaskUpdate'])\nexcept Exception:\n    echo('mail')"
+    script = [together(update("try", metadata={"tried": True})), "FAILED: Stuck."]
+    out = run(programmed([source, "ANSWER: Mailed."], script, spy), {"messages": "Go"})
+    assert (out["status"], spy.names) == ("completed", ["echo"])
+
+
 def test_a_locked_plan_gains_no_tool(run):
     agent, model = agent_for({"Scout": [together(create("Hi", tool="echo"), LIST)]}, locked=True)
     out = run(agent, given(SCOUT | {"tools": ["TaskCreate", "TaskList"]}))
