@@ -46,6 +46,8 @@ def plan_action(tasks: Sequence[Patch], inputs: Mapping[str, Any], program: str 
     description = f"Run this plan of {count}{given}?"
     if program is not None:
         args["program"] = program
+        if added := [task for task in tasks if task.get("line") is None]:
+            description += f" Beside its program, it has {shorten(as_json(added), 2000)}."
         # Indented, because text in the program could close a fence.
         description += "\n\n" + "\n".join(f"    {line}" for line in program.splitlines())
     return {"name": APPROVE_PLAN, "args": args, "description": description}

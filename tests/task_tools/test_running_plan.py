@@ -220,6 +220,17 @@ def test_try_does_not_catch_an_ask_that_failed_after_creating_a_task(run, source
     assert (out["status"], out["revisions"], spy.names) == ("completed", 1, ["echo"])
 
 
+def test_the_question_about_a_program_names_a_task_that_a_step_added(run):
+    spy = Spy()
+    script = [together(create("Mail", tool="echo", args={"value": "to Ann"}))]
+    agent = programmed(["ask('Mail', None, tools=['TaskCreate'])"], script, spy, approve_plan=True)
+    config = {"configurable": {"thread_id": "1"}}
+    run(agent, {"messages": "Go"}, config)
+    [pause] = run(agent, Command(resume=True), config)["__interrupt__"]
+    assert "to Ann" in pause.value["action_requests"][0]["description"]
+    assert spy.names == []
+
+
 def test_try_catches_an_ask_that_failed_after_leaving_a_note(run):
     spy = Spy()
     source = "try:\n    ask('Mail', None, tools=['TaskUpdate'])\nexcept Exception:\n    echo('mail')"
