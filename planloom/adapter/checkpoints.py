@@ -75,7 +75,11 @@ class Checkpoints:
         if not with_past:
             lasts = {saved.config["configurable"]["checkpoint_ns"]: at for at, saved in enumerate(found)}
             steps: set[str] = set()
-            for last in sorted(lasts.values(), reverse=True):
+            for namespace, last in sorted(lasts.items(), key=lambda item: item[1], reverse=True):
+                if any(
+                    name != namespace and name in lasts for name in found[last].metadata.get("parents", {})
+                ):
+                    continue  # A graph inside it inherits the metadata, and its end is not the subgraph's.
                 if step := await self._step_that_ended(found[last]):
                     steps.add(step)
                     if len(steps) > (1 if has_ended else 0):

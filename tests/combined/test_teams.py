@@ -10,7 +10,7 @@ from planloom import create_plan_agent
 from planloom.roles import Action, Role, create_environment
 from planloom.testing import ScriptedModel
 from tests.combined.test_outside_code import saved
-from tests.support.harness import WAIT, Spy, call, ending, given, tasks
+from tests.support.harness import THREAD, WAIT, Spy, call, ending, given, tasks
 
 
 def test_one_roles_outage_does_not_repeat_the_action_beside_it(run):
@@ -81,3 +81,20 @@ def test_the_team_itself_reports_that_its_plan_failed(run):
     team = create_environment([guarded_planner()], checkpointer=InMemorySaver())
     run(team, {"messages": "Go"})
     assert ending(run.resume(team, False)) == ("failed", "plan_failed")
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize("remembers", [None, True])
+def test_a_call_is_not_forgotten_once_a_team_after_it_has_ended_a_round(run, is_edited, remembers):
+    spy, draft = Spy(), Action("Draft", run=lambda _: "draft")
+    roles = [Role("Ann", actions=[draft]), Role("Bob", actions=[Action("Sign", run=interrupt)], watch=draft)]
+    team = create_environment(roles, checkpointer=remembers)
+    agent = create_plan_agent(None, spy.tools, agents={"team": team}, **saved())
+    run(agent, {"tasks_context": {"program": 'first = echo(1)\nteam("Go")'}})
+    if is_edited:
+        agent.update_state(THREAD, {"tasks_context": {"metadata": {"note": "urgent"}}})
+        run(agent, None)
+        out = run.resume(agent, "signed")
+    else:
+        out = run(agent, {"tasks_context": {"program": 'answer("Later")'}})
+    assert (spy.names, tasks(out)["first"]["status"]) == (["echo"], "completed")
