@@ -74,6 +74,8 @@ class OwnerCalls:
         """Each call's `site`, and its `entry` for the task's `calls`."""
         self.described: list[CallRecord] = []
         """The entries that no other call is given: of calls that failed without acting, and of the owner's own code."""
+        self.actions: list[str] = []
+        """The actions of roles that have started to run code. LangChain's callbacks do not see them."""
         self._before, self._lock = before, threading.Lock()
         self._forgotten = [] if can_resume else merged(before)
         self._can_resume = can_resume

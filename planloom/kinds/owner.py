@@ -224,7 +224,7 @@ async def _save_attempt(
     """
     times = {"started_at": started, "finished_at": time.time()}
     done: dict[str, list[Any]] = {
-        "begun": counter.calls,
+        "begun": [*guard.calls.actions, *counter.calls],
         "paused": counter.paused,
         "decided": [*guard.refusals, *guard.edits],
         "denied": [[denied.reason, denied.cause]] if (denied := guard.denied or guard.rejected) else [],

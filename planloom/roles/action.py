@@ -17,14 +17,15 @@ from planloom.calls.toolbox import PreparedTool
 from planloom.errors import ConfigurationError, PlanloomError
 from planloom.execution.owner_actions import call_as_tool, tool_behind
 from planloom.execution.owner_guard import OwnerGuard
-from planloom.execution.policy import DELEGATION, STANDS_FOR, StandsFor
+from planloom.execution.policy import DELEGATION, STANDS_FOR, Delegation, StandsFor
+from planloom.models.prompts import HOW_TO_GIVE_UP
 from planloom.options import Limits
 from planloom.plans.earlier_calls import CallRecord
 from planloom.providers.replies import reason_to_give_up
 from planloom.roles.context import complete_text, current_context
 from planloom.roles.message import Message
 from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
-from planloom.tasks.values import as_text
+from planloom.tasks.values import as_text, shorten
 
 ADDRESSES = "planloom_addresses"
 
@@ -215,13 +216,24 @@ async def perform(
     if (delegation := DELEGATION.get()) is not None:  # Under `invoke`, a role outlives the turn's time limit.
         delegation.batch.session.meter.check_time()
     if work is None:
-        value = _unless_given_up(await _ask(action, driver, text))
-    elif isinstance(guard := DELEGATION.get(), OwnerGuard) and (tool := _tool_behind(action)):
+        return _as_message(_unless_given_up(await _ask(action, driver, text)))
+
+    async def start(text: str) -> Any:
+        if delegation is not None and tell_the_plan is None:  # A plan's call is listed as a tool's.
+            _list_as_started(delegation, action, text)
+        return await _run(work, driver, text)
+
+    if isinstance(delegation, OwnerGuard) and (tool := _tool_behind(action)):
         value = _restored(
-            await call_as_tool(
-                guard, tool, text, driver, functools.partial(_run, work, driver), _output_of, tell_the_plan
-            )
+            await call_as_tool(delegation, tool, text, driver, start, _output_of, tell_the_plan)
         )
     else:
-        value = await _run(work, driver, text)
+        value = await start(text)
     return _as_message(value)
+
+
+def _list_as_started(delegation: Delegation, action: Action, text: str) -> None:
+    """If the owner's task fails or is cancelled, whoever tries again must know. The request is known already."""
+    shown = "..." if text.startswith(HOW_TO_GIVE_UP) else repr(shorten(text, 200))
+    for level in delegation.levels():
+        level.calls.actions.append(f"{action.name}({shown})")

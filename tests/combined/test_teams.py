@@ -98,3 +98,16 @@ def test_a_call_is_not_forgotten_once_a_team_after_it_has_ended_a_round(run, is_
     else:
         out = run(agent, {"tasks_context": {"program": 'answer("Later")'}})
     assert (spy.names, tasks(out)["first"]["status"]) == (["echo"], "completed")
+
+
+@pytest.mark.parametrize("in_a_team", [False, True])
+def test_a_later_turn_is_shown_the_actions_that_a_cancelled_owner_had_started(run, in_a_team):
+    charge, ship = Action("Charge", run=lambda _: "paid"), Action("Ship", run=interrupt)
+    owner = Role("Clerk", actions=[charge, ship], mode="by_order")
+    if in_a_team:
+        owner = create_environment([Role("Ann", actions=[charge]), Role("Bob", actions=[ship], watch=charge)])
+    model = ScriptedModel(['```python\nanswer(clerk("Order it"))\n```', "ANSWER: Noted."])
+    agent = create_plan_agent(model, agents={"clerk": owner}, **saved())
+    run(agent, {"messages": "Order tea"})
+    run(agent, {"messages": "Use my work address"})
+    assert "It had started these calls: Charge(...), Ship('paid')" in model.calls[-1].text
