@@ -128,6 +128,23 @@ def test_a_planning_role_remembers_earlier_turns(run):
     assert "I live in Lyon" in model.calls[1].text
 
 
+@pytest.mark.parametrize("ends", ["QUESTION: Where to?", "UNABLE: I have no address."])
+@pytest.mark.parametrize("code", ['Refund("A7")', 'ask("Refund it", "A7", tools=[Refund])'])
+def test_a_planning_role_remembers_the_actions_of_a_turn_that_fell_short(run, code, ends):
+    model = ScriptedModel(
+        planner=[f"```python\nprint({code})\n```", "ANSWER: Noted."],
+        executor=[tool_call("Refund", text="A7"), "Refunded."],
+        reviewer=[ends],
+    )
+    ann = role("Ann", "Refund", lambda _: "receipt 991", mode="plan_and_act", model=model)
+    team = create_environment([ann], checkpointer=InMemorySaver())
+    assert published(run(team, "Refund it and send a label")) == [("user", "Refund it and send a label")]
+    run(team, "Elm Street")
+    [line] = [line for line in model.calls[-1].text.splitlines() if "receipt 991" in line]
+    assert "Refund(" in line
+    assert "A7" in line
+
+
 def test_an_action_pauses_for_a_person_and_nothing_runs_twice(run):
     ran = []
     actions = [
