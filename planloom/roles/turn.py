@@ -20,7 +20,7 @@ from planloom.execution.outcome import REFUSED, failed
 from planloom.execution.saved import wait_until_saved
 from planloom.models import prompts
 from planloom.plans.earlier_calls import plan_of
-from planloom.providers.replies import read_json
+from planloom.providers.replies import read_json, reason_to_give_up
 from planloom.roles.action import ADDRESSES, Action, chosen_address, known_as, perform, side_effects_declared
 from planloom.roles.context import NoUsableReplyError, RoleContext, current_context, using_context
 from planloom.roles.definition import RoleDefinition
@@ -210,7 +210,9 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
     if out["status"] == "needs_input":
         question = Message(answer, cause_by="Question", sent_from=role.name)
         return [*_as_memories(role, ran), question.model_dump()], Stop(reason="needs_input", detail=answer)
-    if out["status"] != "completed":
+    # An owner's model is told to give up in this way. An action's own report of a failure is an output.
+    is_a_report = any(call.get("result") == answer for call in ran)
+    if out["status"] != "completed" or (role.model and reason_to_give_up(answer) and not is_a_report):
         failure = Message(answer, cause_by="Failure", sent_from=role.name)
         # The plan's tasks are not in the environment's state, so their errors would be lost.
         errors = (task["error"] for _, task in failures(tasks) if task["error"])

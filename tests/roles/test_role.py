@@ -222,6 +222,14 @@ def test_a_model_that_gives_up_fails_its_action(run, write):
     assert (out["status"], answer(out)) == ("failed", "The run failed:\n- Ann: Write failed: no topic")
 
 
+@pytest.mark.parametrize(("result", "status"), [("nothing", "failed"), ("FAILED: no order", "completed")])
+def test_a_planning_role_whose_model_gives_up_publishes_nothing(run, result, status):
+    model = ScriptedModel(['```python\nprint(Look("A7"))\n```', "ANSWER: FAILED: no order"])
+    role = Role("Ann", actions=[Action("Look", run=lambda _: result)], mode="plan_and_act", model=model)
+    out = run(role, "Go")
+    assert (out["status"], len(out["history"])) == (status, 2 if status == "completed" else 1)
+
+
 def test_plan_and_act_runs_a_program_over_the_actions(run):
     model = ScriptedModel(['```python\nloud = Exclaim("hi")\nanswer(f"I say {loud}")\n```'])
     out = run(Role("Ann", actions=[Exclaim], mode="plan_and_act", model=model), "Greet me")
