@@ -20,16 +20,21 @@ MARKER = re.compile(
     r"^[ \t#]*(\*\*)?(?P<word>ANSWER|UNABLE|QUESTION)(?(1)(?:\*\*:|:\*\*)|:)\s*", re.MULTILINE
 )
 _COLON = r"[^\S\n]?[:\uff1a]"  # French puts a space before it, and Chinese and Japanese have a wide one.
-# It begins a line or a sentence. As a heading, it needs no colon.
+_NO_COLON = r"[^\S\n]*$| [-\u2013\u2014] "
+# It begins a line or a sentence. As a heading, it needs no colon, but a question still needs words.
 MARKER_IN_PROSE = re.compile(
-    r"(?:^[ \t#]*|(?<=[.!?\u3002])[ \t]*)[*_`]{0,3}(ANSWER|UNABLE|QUESTION)"
-    rf"[*_`]*(?:{_COLON}|[^\S\n]*$| [-\u2013\u2014] )",
+    rf"(?:^[ \t#]*|(?<=[.!?\u3002])[ \t]*(?=[*_`A-Z]{{1,14}}{_COLON}))[*_`]{{0,3}}"
+    rf"(ANSWER|UNABLE|QUESTION(?![*_`\s]*\Z))[*_`]*(?:{_COLON}|{_NO_COLON})",
     re.MULTILINE,
+)
+# A sentence in these is data: a block quote, a table's row, quotation marks, or one of a list of questions.
+_QUOTED = re.compile(
+    r'^[ \t]*(?:[>|].*|\d+\.(?= [*_`]*QUESTION))|"[^"\n]*"|\u201c[^\u201c\u201d\n]*\u201d', re.MULTILINE
 )
 # Looser than the others, since a false match costs one more try and a miss runs code that was only shown.
 MAY_BE_MARKER = re.compile(
     rf"(?:^[ \t#>*_`]*(?i:answer|unable|question)|\b(?:ANSWER|UNABLE|QUESTION))[*_`]*{_COLON}"
-    rf"|{MARKER_IN_PROSE.pattern}",
+    rf"|(?:^[ \t#]*|(?<=[.!?\u3002])[ \t]*)[*_`]{{0,3}}(?:ANSWER|UNABLE|QUESTION)[*_`]*(?:{_COLON}|{_NO_COLON})",
     re.MULTILINE,
 )
 _OPENS_WITH_GIVING_UP = re.compile(rf"[ \t#*_`]*unable[*_`]*{_COLON}", re.IGNORECASE)
@@ -92,7 +97,7 @@ def word_of_prose(text: str) -> str:
 
     A question that the reply goes on to answer, as a flashcard does, waits for nobody.
     """
-    said = MARKER_IN_PROSE.findall(_without_blocks(text))
+    said = MARKER_IN_PROSE.findall(_QUOTED.sub("quote", _without_blocks(text)))
     gives_up = "UNABLE" in said or _OPENS_WITH_GIVING_UP.match(text)
     return "UNABLE" if gives_up else next(reversed(said), "ANSWER")
 
