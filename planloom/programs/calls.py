@@ -15,6 +15,8 @@ from planloom.tasks import references
 from planloom.tasks.spelling import suggest
 
 _ASK_PARAMETERS = ("request", "data", "returns", "tools")
+_GO_THROUGH = ("enumerate", "zip", "sorted", "reversed", "set")
+"""These take a text's characters as a loop does. `list` is left as the way to ask for them."""
 
 
 def add_call(
@@ -81,6 +83,9 @@ def _items(
 
 def unless_text(items: ast.expr) -> ast.expr:
     """The items of a loop that makes calls. It fails if they are a text that the program does not spell out."""
+    if isinstance(items, ast.Call) and called(items) in _GO_THROUGH:
+        checked = [part if isinstance(part, ast.Starred) else unless_text(part) for part in items.args]
+        return ast.copy_location(ast.Call(items.func, checked, items.keywords), items)
     is_written_out = isinstance(items, ast.Constant | ast.List | ast.ListComp)
     return items if is_written_out else expression(items, "__no_text(ITEMS)", ITEMS=items)
 

@@ -212,6 +212,9 @@ def test_except_around_calls_takes_no_other_name_for_an_exception(line):
         "{name: write(name) for name in names}",
         "[write(name) for row in [{'to': names}] for name in row['to']]",
         "any(write(name) for name in names)",
+        "for place, name in enumerate(names, 1):\n write(name)",
+        "[write(name) for name, size in zip(names, [1, 2])]",
+        "for name in sorted(set(names), reverse=True):\n write(name)",
         "box = [names]\nother = box\nfor name in box[0]:\n other.append(write(name))",
     ],
 )
