@@ -17,6 +17,7 @@ _NO_ATTRIBUTE = re.compile(
 _UNSUPPORTED = re.compile(
     r"ImportError: |NotImplementedError: The monty "
     r"|TypeError: (?:.* is not yet supported|.*\(\) does not yet support keyword"
+    r"|the loop needs a list, and got the text"
     r"|(?:frozen)?set\.(?:union|intersection|difference|update)\(\) takes exactly one"
     r"|Pattern\.\w+\(\) takes exactly one|re\.Match\.groups\(\) takes no"
     r"|JSON(?:De|En)coder\.__init__\(\) got an unexpected keyword argument '(?:strict|cls)'"

@@ -230,3 +230,10 @@ def test_a_loop_takes_characters_that_are_meant_and_a_list_sent_as_text(items):
     bench = Bench()
     out = bench.agent.invoke(program(f"for name in {items}:\n write(name)"))
     assert (out["status"], bench.seen.writes) == ("completed", ["a", "b"])
+
+
+def test_no_handler_hides_that_a_loop_refused_a_text():
+    source = "try:\n for seat in look('AB'):\n  write(seat)\nexcept Exception:\n pass\nanswer('Booked.')"
+    out = Bench().agent.invoke(program(source))
+    assert out["status"] == "partial"
+    assert "the loop needs a list" in errors(out)[0]
