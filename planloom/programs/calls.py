@@ -90,7 +90,7 @@ def unless_text(items: ast.expr) -> ast.expr:
     return items if is_written_out else expression(items, "__no_text(ITEMS)", ITEMS=items)
 
 
-def listed(builder: Builder, items: ast.expr, word: str) -> Any:
+def listed(builder: Builder, items: ast.expr, word: str, *, takes_text: bool = False) -> Any:
     """A list, or a reference to one, of the items that iterating over the expression gives."""
     template = builder.template(items)
     if isinstance(template, list) and not references.find(template):
@@ -98,7 +98,7 @@ def listed(builder: Builder, items: ast.expr, word: str) -> Any:
     name = builder.temporary()
     # A copy, since a list that arrived as JSON text would be saved as that text.
     code = "NAME = ITEMS" if isinstance(items, ast.ListComp) else "NAME = __listed(ITEMS)[:]"
-    statements = snippet(items, code, NAME=name, ITEMS=unless_text(items))
+    statements = snippet(items, code, NAME=name, ITEMS=items if takes_text else unless_text(items))
     return reference(builder.compute(statements, f"{word}_items"), name)
 
 

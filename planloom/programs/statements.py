@@ -156,7 +156,10 @@ class Lowering:
                 any(map(values.is_group, changed)) or builder.is_shared(names.binds(node.target, *node.body))
             )
             if not grows and not is_live:
-                for_each = listed(builder, items, "for")
+                takes_text = all(
+                    builder.vocabulary.is_own(call, ANSWER) for call in self._calls_in(*node.body)
+                )
+                for_each = listed(builder, items, "for", takes_text=takes_text)
         if grows or is_live:
             self._loop_by_index(node, items if grows else None)
             return
