@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from planloom.calls.arguments import Arguments
+from planloom.calls.names import python_names
 from planloom.cli.building import build_agent
 from planloom.cli.checking import checked_file, read_plan_file, warn_of_unused_in_templates
 from planloom.cli.console import Exit, complain, read_line, reserved_stdout, say
@@ -93,8 +94,13 @@ def _tools_called_alike(
     ours, theirs = list(_calls(new)), [*_calls(old), *((mark.tool, mark.args) for mark in begun)]
 
     def is_alike(tool: BaseTool) -> bool:
-        # As the tool receives them, "5" is 5, and a default is the same written or left out.
-        received = Arguments(tool).identity
+        takes = Arguments(tool)
+        keywords = {keyword: name for name, keyword in python_names(takes.fields["properties"]).items()}
+
+        def received(args: dict[str, Any]) -> dict[str, Any]:
+            """As the tool receives them, "5" is 5, `from_` is `from`, and a default may be left out."""
+            return takes.identity({keywords.get(name, name): value for name, value in args.items()})
+
         now, before = (
             [None if args is None else received(args) for name, args in calls if name == tool.name]
             for calls in (ours, theirs)

@@ -61,6 +61,22 @@ def test_so_is_a_call_whose_arguments_come_from_a_dict(planloom, folder, calls, 
     assert (run(f"mail = {{'text': {text!r}}}\nsend(**mail)"), len(calls())) == (code, sent)
 
 
+def test_a_dict_may_name_an_argument_as_a_program_does(planloom, folder):
+    (folder / "post.py").write_text(
+        "from langchain_core.tools import StructuredTool\n\n"
+        "schema = {'type': 'object', 'properties': {'from': {'type': 'string'}}}\n"
+        "send = StructuredTool(name='send', description='Send.', func=lambda **_: 'sent', args_schema=schema)\n"
+        'def ship():\n    "Ship."\n\ntools = [send, ship]\n'
+    )
+    flags = ("--tools", "post.py", "--at-most-once", "send", "--ask-before", "ship", "--thread", "job")
+
+    def run(program):
+        (folder / "job.py").write_text(f"{program}\nship()")
+        return planloom("run", "--plan", "job.py", *flags).code
+
+    assert (run("send(from_='Ann')"), run("send(**{'from_': 'Ann'})")) == (3, 2)
+
+
 @pytest.mark.parametrize("added", ["", ", currency: str = 'EUR'"])
 def test_nor_does_it_repeat_a_call_that_the_first_release_started(planloom, folder, added):
     shutil.copy(FIXTURES / "format-1" / "killed_in_a_call.sqlite", folder / "old.sqlite")
