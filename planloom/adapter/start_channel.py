@@ -4,6 +4,7 @@ Relies on: a compiled graph receives its input through `channels[START]`, an `Ep
 one goes through `stream` or `astream`; its copies keep its class; and a subgraph's config names its parent's task.
 The node `START` has no work of its own, and writes what it is given. It can read the state from before that write.
 Every edit goes through `bulk_update_state`, which drops the pending writes that a `Command` made under the null task.
+A chain or `batch` fills in every key of the config that it passes on, with LangChain's default for `recursion_limit`.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT
 from langchain_core.runnables.graph import Graph
 from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
@@ -116,6 +118,7 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         """A pause is shown once it is saved and the gate is left, so that the reader can answer it at once."""
+        config = self._with_own_limit(config)
         arrival, held = self._arrival(input, config, BLOCKING), contextlib.AsyncExitStack()
         given = run_blocking(held.enter_async_context(self._gate(arrival, input)))
         ending: list[Any] = []
@@ -136,6 +139,7 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
+        config = self._with_own_limit(config)
         arrival = self._arrival(input, config, AWAITING)
         ending: list[Any] = []
         async with self._gate(arrival, input) as given:
@@ -197,6 +201,15 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             if name in drawing.nodes:
                 drawing.remove_node(drawing.nodes[name])
         return drawing
+
+    def _with_own_limit(self, config: RunnableConfig | None) -> RunnableConfig | None:
+        """LangChain's default of 25 steps would end a job half done, only because it ran in a chain or a batch."""
+        if not (config and config.get("recursion_limit") == DEFAULT_RECURSION_LIMIT):
+            return config
+        is_filled_in = config.keys() >= {"tags", "metadata", "callbacks", "configurable"}
+        if not is_filled_in or CONFIG_KEY_TASK_ID in config["configurable"]:
+            return config
+        return {**config, "recursion_limit": ensure_config(self.config)["recursion_limit"]}
 
     def _gate(self, arrival: Arrival | None, given: Any) -> contextlib.AbstractAsyncContextManager[Any]:
         gate = self.builder.gate
