@@ -222,7 +222,10 @@ def test_a_model_that_gives_up_fails_its_action(run, write):
     assert (out["status"], answer(out)) == ("failed", "The run failed:\n- Ann: Write failed: no topic")
 
 
-@pytest.mark.parametrize(("result", "status"), [("nothing", "failed"), ("FAILED: no order", "completed")])
+@pytest.mark.parametrize(
+    ("result", "status"),
+    [("nothing", "failed"), ("FAILED: no order", "completed"), ("FAILED: no order\n", "completed")],
+)
 def test_a_planning_role_whose_model_gives_up_publishes_nothing(run, result, status):
     model = ScriptedModel(['```python\nprint(Look("A7"))\n```', "ANSWER: FAILED: no order"])
     role = Role("Ann", actions=[Action("Look", run=lambda _: result)], mode="plan_and_act", model=model)
