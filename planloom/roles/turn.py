@@ -230,7 +230,13 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
 
 def _as_memories(role: RoleDefinition, calls: Sequence[Mapping[str, Any]]) -> Iterator[MessageRecord]:
     """The next turn takes up unfinished work with a new plan agent, and only the memory tells it what is done."""
+    seen = set()
     for call in (one for one in calls if one.get("for_each") is None):  # Its items are the calls.
+        # A call that was given an earlier one's result has an entry with the same id.
+        if entries := call.get("calls", [call]):
+            if entries[-1]["id"] in seen:
+                continue
+            seen.add(entries[-1]["id"])
         made = call.get("call") or f"{call['tool']}({as_json(call.get('args', {}))})"
         text = f"I called {shorten(made, 500)} -> {shorten(as_json(call.get('result')), 500)}"
         yield Message(text, cause_by=call["tool"], sent_from=role.name).model_dump()

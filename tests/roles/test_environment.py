@@ -145,6 +145,16 @@ def test_a_planning_role_remembers_the_actions_of_a_turn_that_fell_short(run, co
     assert "A7" in line
 
 
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_planning_role_remembers_a_restated_action_as_often_as_it_ran(run, times):
+    ran, refunds = [], 'Refund("A7")\n' * times
+    actions = [Action("Refund", run=ran.append), Action("Ship", run=fail)]
+    programs = [f'```python\n{refunds}Ship("{way}")\n```' for way in ("air", "sea")]
+    model = ScriptedModel([*programs, "QUESTION: Where to?"])
+    out = run(Role("Ann", actions=actions, mode="plan_and_act", model=model), "Refund it and ship another")
+    assert len(ran) == [each["cause_by"] for each in out["memory"]["Ann"]].count("Refund") == times
+
+
 def test_an_action_pauses_for_a_person_and_nothing_runs_twice(run):
     ran = []
     actions = [
