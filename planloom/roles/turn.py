@@ -206,10 +206,11 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
     answer = str(out["messages"][-1].text)
     tasks = current_tasks(out)
     actions = {action.name: action for action in role.actions}
-    ran = [call for call in _calls_completed(tasks) if call["tool"] in actions]
+    done = [call for call in _calls_completed(tasks) if call["tool"] in actions or call.get("owner")]
+    ran = [call for call in done if call["tool"] in actions]
     if out["status"] == "needs_input":
         question = Message(answer, cause_by="Question", sent_from=role.name)
-        return [*_as_memories(role, ran), question.model_dump()], Stop(reason="needs_input", detail=answer)
+        return [*_as_memories(role, done), question.model_dump()], Stop(reason="needs_input", detail=answer)
     # An owner's model is told to give up in this way. An action's own report of a failure is an output.
     is_a_report = any(as_text(call.get("result")).strip() == answer.strip() for call in ran)
     if out["status"] != "completed" or (role.model and reason_to_give_up(answer) and not is_a_report):
@@ -220,7 +221,7 @@ def _plan_outputs(role: RoleDefinition, out: Any) -> tuple[list[MessageRecord], 
             [answer, *(shorten(error, 500) for error in errors if error[:200] not in answer)][:11]
         )
         reason = REFUSED if out["status"] == "rejected" else "plan_failed"
-        return [*_as_memories(role, ran), failure.model_dump()], Stop(reason=reason, detail=detail)
+        return [*_as_memories(role, done), failure.model_dump()], Stop(reason=reason, detail=detail)
     address = {"cause_by": ran[-1]["tool"] if ran else role.name, "send_to": role.send_to}
     if ran:  # A call that an earlier release saved has none.
         address |= out.get(ADDRESSES, {}).get(known_as(actions[ran[-1]["tool"]]), {})
@@ -237,9 +238,13 @@ def _as_memories(role: RoleDefinition, calls: Sequence[Mapping[str, Any]]) -> It
             if entries[-1]["id"] in seen:
                 continue
             seen.add(entries[-1]["id"])
-        made = call.get("call") or f"{call['tool']}({as_json(call.get('args', {}))})"
+        if name := call["tool"]:
+            made = call.get("call") or f"{name}({as_json(call.get('args', {}))})"
+        else:
+            name = call["owner"]
+            made = call["source"] or f"{name}({as_json(call['description'] or call['subject'])})"
         text = f"I called {shorten(made, 500)} -> {shorten(as_json(call.get('result')), 500)}"
-        yield Message(text, cause_by=call["tool"], sent_from=role.name).model_dump()
+        yield Message(text, cause_by=name, sent_from=role.name).model_dump()
 
 
 def _calls_completed(tasks: Sequence[TaskRecord]) -> Iterator[Mapping[str, Any]]:
@@ -248,6 +253,6 @@ def _calls_completed(tasks: Sequence[TaskRecord]) -> Iterator[Mapping[str, Any]]
     ordered = (by_id[name] for name in edges.order(edges.graph_of(tasks)))
     for task in sorted(ordered, key=plan_of):
         for call in (*task["calls"], task):
-            if call.get("tool") and call["status"] == "completed":
+            if (call.get("tool") or call.get("owner")) and call["status"] == "completed":
                 yield call
         yield from _calls_completed(task["children"])

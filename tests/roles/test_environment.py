@@ -155,6 +155,25 @@ def test_a_planning_role_remembers_a_restated_action_as_often_as_it_ran(run, tim
     assert len(ran) == [each["cause_by"] for each in out["memory"]["Ann"]].count("Refund") == times
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        '```python\nprint(clerk("Refund A7"))\n```',
+        '```python\nfor _ in range(1):\n    print(clerk("Refund A7"))\n```',
+        plan({"id": "job", "owner": "clerk", "description": "Refund A7"}),
+    ],
+)
+def test_a_planning_role_remembers_what_it_delegated_before_it_asked(run, first):
+    model = ScriptedModel([first, "QUESTION: Where to?", "ANSWER: Noted."])
+    options = {"agents": {"clerk": role("Cy", "Refund", lambda _: "receipt 991")}}
+    ann = role("Ann", "Ship", mode="plan_and_act", model=model, plan_options=options)
+    team = create_environment([ann], checkpointer=InMemorySaver())
+    run(team, "Refund it and send a label")
+    run(team, "Elm Street")
+    assert 'clerk("Refund A7")' in model.calls[-1].text
+    assert "receipt 991" in model.calls[-1].text
+
+
 def test_an_action_pauses_for_a_person_and_nothing_runs_twice(run):
     ran = []
     actions = [
