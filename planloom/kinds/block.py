@@ -24,7 +24,7 @@ from planloom.runtime.driver import Future
 from planloom.state.agent_state import current_tasks
 from planloom.tasks import edges
 from planloom.tasks.records import RUN_FIELDS, Patch, TaskRecord, compact, failures_in, full, patched, top_id
-from planloom.tasks.values import digest
+from planloom.tasks.values import as_text, digest
 
 _ROUNDS_AHEAD = 64
 _NOT_REACHED = {"status": "skipped", "cause": "dependency", "error": "a line before it failed"}
@@ -240,12 +240,12 @@ class _Rounds:
             return True
         # A created task waits only for the top-level task, so it would run beside the handler's calls.
         readers = self._batch.settings.read_only_tools
-        may_have_created = any(
-            entry.get("status") == "completed" and entry.get("tool") not in readers for entry in calls
-        )
-        return may_have_created and any(
-            task["listing"].get("created_by") == top["id"] and task["status"] == "pending"
+        done = (entry for entry in calls if entry.get("status") == "completed")
+        said = "\n".join(as_text(entry.get("result")) for entry in done if entry.get("tool") not in readers)
+        return any(
+            task["listing"].get("created_by") == top["id"] and task["id"] in said
             for task in current_tasks(self._batch.session.state)
+            if said and task["status"] == "pending"
         )
 
     def _flags(self, way_out: str | None) -> dict[str, Any]:
