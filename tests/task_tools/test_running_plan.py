@@ -7,7 +7,7 @@ from langgraph.types import Command
 
 from planloom import Limits, ToolOptions, create_plan_agent
 from planloom.task_tools import task_tools
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.support.harness import (
     REVISE,
     SATISFIED,
@@ -229,6 +229,20 @@ def test_the_question_about_a_program_names_a_task_that_a_step_added(run):
     [pause] = run(agent, Command(resume=True), config)["__interrupt__"]
     assert "to Ann" in pause.value["action_requests"][0]["description"]
     assert spy.names == []
+
+
+def test_try_catches_an_ask_although_an_earlier_one_created_a_task(run):
+    def step(asked):
+        script = [together(create("Mail", tool="echo", args={"value": "mail"})), "Done."]
+        if "to Bob" in asked.messages[1].text.rpartition("Your task")[2]:
+            script = [tool_call("add", a=1, b=2), "FAILED: No address."]
+        return script[sum(isinstance(message, AIMessage) for message in asked.messages)]
+
+    call = "ask('Write to ' + name, None, tools=['TaskCreate', 'add'])"
+    source = f"```python\nfor name in ['Ann', 'Bob']:\n try:\n  {call}\n except Exception:\n  pass\n```"
+    spy, model = Spy(), ScriptedModel([source, "ANSWER: Mailed Ann."], executor=step)
+    out = run(create_plan_agent(model, [*spy.tools, *task_tools()]), {"messages": "Go"})
+    assert (out["status"], spy.names) == ("completed", ["add", "echo"])
 
 
 def test_try_catches_an_ask_that_failed_after_leaving_a_note(run):
