@@ -37,10 +37,7 @@ from planloom.state.turn import Stop
 _DELIVER = "deliver"
 # LangGraph's step limit must never end a run: max_rounds and each role's own limits do that.
 _RECURSION_LIMIT = 1_000_000
-_CANCELLED = TurnReport(
-    outputs=[],
-    stop=Stop(reason="action_failed", detail="an empty input cancelled its turn; only None resumes a turn"),
-)
+_CUT_SHORT = "My turn on this was cancelled part of the way. Some of its actions may have been done."
 
 
 class Rounds:
@@ -131,7 +128,7 @@ class Rounds:
         ended = await _dropped_reports(config, driver) if is_cut_short else {}
         reports = state.get("reports", {})
         if is_cut_short and not incoming:  # No request takes the round's place, so it ends as it stands.
-            reports = dict.fromkeys(inbox, _CANCELLED) | ended | reports
+            reports = {name: _cancelled(name) for name in inbox} | ended | reports
             this_run = {**state, "rounds": 0}  # The earlier rounds' failures have not been reported yet.
         shortfalls: list[Stop] = list(this_run.get("shortfalls", ()))
         overtaken: list[MessageRecord] = []
@@ -145,7 +142,7 @@ class Rounds:
             elif is_cut_short and name in inbox:
                 # A new request cancels a turn that had not ended. Begun again, it would repeat its actions.
                 # One that had ended goes on the record, but nobody acts on it.
-                report = ended.get(name, _CANCELLED)
+                report = ended.get(name) or _cancelled(name)
                 memory[name] = inbox.pop(name) + report["outputs"]
                 overtaken += [] if report["stop"] else report["outputs"][-1:]
         news = published + (incoming or [])
@@ -169,6 +166,13 @@ class Rounds:
             detail = f"max_rounds={self._max_rounds} was reached, with news left for {', '.join(inbox)}"
             shortfalls.insert(0, Stop(reason="max_rounds", detail=detail))
         return update | _final_output(update["answers"], shortfalls)
+
+
+def _cancelled(name: str) -> TurnReport:
+    """The role keeps the request in its memory, and with nothing after it would take it for untouched."""
+    detail = "an empty input cancelled its turn; only None resumes a turn"
+    note = Message(_CUT_SHORT, cause_by="Failure", sent_from=name)
+    return TurnReport(outputs=[note.model_dump()], stop=Stop(reason="action_failed", detail=detail))
 
 
 async def _dropped_reports(config: RunnableConfig, driver: Driver) -> dict[str, TurnReport]:

@@ -204,7 +204,9 @@ def test_a_new_request_to_a_paused_environment_does_not_start_the_old_one_again(
     run(team, {"messages": "Cy"})
     out = run.resume(team, "yes")
     assert (out["status"], paid) == ("completed", ["Bo", "Cy"])
-    assert [message["content"] for message in out["memory"]["Ada"]][:2] == ["Bo", "Cy"]
+    first, note, second, *_ = (message["content"] for message in out["memory"]["Ada"])
+    assert (first, second) == ("Bo", "Cy")
+    assert "Some of its actions may have been done" in note
 
 
 @pytest.mark.parametrize("pauses", [False, True])
