@@ -10,6 +10,7 @@ so a store that is shared, or that outlives the thread, gives away no argument a
 import base64
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import secrets
@@ -21,6 +22,7 @@ from typing import Any, Literal
 from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import GetOp, Item, Op, PutOp
 
+from planloom.runtime.background import uninterrupted
 from planloom.session.session import Session
 from planloom.state.turn import Request
 from planloom.tasks.values import digest
@@ -137,8 +139,10 @@ class Marks:
         return GetOp(self._namespace, key, refresh_ttl=self._ttl.get("refresh_on_read", True))
 
     async def _send(self, *operations: Op) -> Any:
+        """A batch that is cancelled can leave the store's connection in a transaction, and fail all later ones."""
+        send = functools.partial(self._driver.method, self._store, "batch", operations)
         try:
-            return await self._driver.method(self._store, "batch", operations)
+            return await uninterrupted(self._driver, send)
         except Exception as error:
             raise StoreError(error) from error
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from planloom.runtime.driver import Driver, Future, Work, in_thread, run_blocking
 
@@ -19,6 +19,18 @@ def in_background(driver: Driver, work: Work[T], context: contextvars.Context) -
         task.add_done_callback(_forget)
         return task
     return context.copy().run(in_thread, lambda: run_blocking(work()))
+
+
+async def uninterrupted(driver: Driver, work: Work[T]) -> T:
+    """Do `work`, and let a cancellation through only once it has ended. A second one does not wait."""
+    if not driver.is_async:
+        return await work()
+    task = cast(asyncio.Task[T], in_background(driver, work, contextvars.copy_context()))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        raise
 
 
 def _forget(task: asyncio.Task[Any]) -> None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.exceptions import ModelConnectionError
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.sqlite.aio import AsyncSqliteStore
 from langgraph.types import Command, interrupt
 
 from planloom import create_plan_agent
@@ -53,6 +55,29 @@ def test_a_run_goes_on_wherever_it_was_cancelled():
 
     ends = asyncio.run(resumed_after_each_cancellation(build, given(call("a", "echo"))))
     assert {(out["status"], statuses(out)["a"]) for out in ends} == {("completed", "completed")}
+
+
+def test_a_cancellation_while_a_mark_is_written_leaves_the_store_usable():
+    async def resumed():
+        async with AsyncSqliteStore.from_conn_string(":memory:") as store:
+            await store.setup()
+            agent = create_plan_agent(
+                None, [echo], at_most_once=["echo"], checkpointer=InMemorySaver(), store=store
+            )
+            loop = asyncio.get_running_loop()
+
+            def cancel_the_first_transaction(statement):
+                if statement == "BEGIN" and not first.done():
+                    loop.call_soon_threadsafe(first.cancel)
+                    time.sleep(0.2)
+
+            await store.conn.set_trace_callback(cancel_the_first_transaction)
+            first = asyncio.create_task(agent.ainvoke(given(call("a", "echo")), THREAD))
+            with pytest.raises(asyncio.CancelledError):
+                await first
+            return await agent.ainvoke(None, THREAD)
+
+    assert statuses(asyncio.run(resumed())) == {"a": "completed"}
 
 
 def test_a_team_goes_on_wherever_it_was_cancelled():
