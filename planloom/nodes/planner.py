@@ -107,7 +107,7 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
     listed, waiting = _given(session.state, incoming["plan"])
     inputs = session.state.get("inputs") or {}
     given = inputs if session.turn.incoming else session.turn.inputs_to_keep(inputs)
-    goal = incoming["goal"] and (session.journal.new_request() or incoming["goal"])
+    goal = incoming["goal"] and (session.journal.new_request() or _as_edited(session, incoming["goal"]))
     if waiting and admission.is_answered(session.journal.messages):
         goal = ""  # A parent graph hands over every message, also when it was given only a plan.
     if goal == GO_ON:
@@ -135,6 +135,18 @@ async def _plan(session: Session, incoming: Mapping[str, Any], now: str) -> Upda
         return _with_plan(session.state, update, made, by_planner=True)
     update = _with_plan(session.state, update, Plan(), by_planner=False)
     return update | {"turn": update["turn"] | Turn.stopped(made)}
+
+
+def _as_edited(session: Session, sent: str) -> str:
+    """The request as the messages now have it. An edit of the state may have reworded it, or added a later one."""
+    messages = session.journal.messages
+    latest = request_in(messages)
+    if sent == GO_ON or not latest or admission.is_answered(messages):
+        return sent
+    # An input that takes the place of an older message stands before the last turn's request.
+    if latest == session.turn.goal and any(request_in([one]) == sent for one in messages):
+        return sent
+    return latest
 
 
 def _given(state: AgentState, passed: Any) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """Several turns on one thread, and redoing part of one."""
 
 import pytest
+from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import InputError, PlanError, aredo, create_plan_agent, redo, show
@@ -136,6 +137,37 @@ def test_state_is_edited_by_task_id_before_the_executor(run):
     out = run(agent, None)
     assert (results(out), out["status"]) == ({"a": 2, "b": 2, "c": 2}, "completed")
     assert [tasks(out)[name]["blocks"] for name in "abc"] == [["c"], [], ["b"]]
+
+
+@pytest.mark.parametrize("is_fork", [False, True])
+@pytest.mark.parametrize("message_id", ["first", "another"])
+def test_the_request_is_edited_before_the_planner(run, message_id, is_fork):
+    model = ScriptedModel(lambda _: "ANSWER: Done.")
+    agent = agent_for(model)
+    run(agent, [HumanMessage("Pay Ann", id="first")], interrupt_before=[] if is_fork else ["planner"])
+    [before] = (state for state in agent.get_state_history(THREAD) if state.next == ("planner",))
+    run(
+        agent, None, agent.update_state(before.config, {"messages": [HumanMessage("Pay Bob", id=message_id)]})
+    )
+    assert model.calls[-1].text.endswith("Request:\nPay Bob")
+    assert show(agent, THREAD)["goal"] == "Pay Bob"
+
+
+def test_removing_the_request_does_not_bring_back_an_answered_one(run):
+    agent = agent_for(ScriptedModel(lambda _: "ANSWER: Done."))
+    run(agent, "Pay Ann")
+    run(agent, [HumanMessage("Pay Bob", id="second")], interrupt_before=["planner"])
+    agent.update_state(THREAD, {"messages": [RemoveMessage("second")]})
+    run(agent, None)
+    assert show(agent, THREAD)["goal"] != "Pay Ann"
+
+
+def test_a_request_in_the_place_of_an_older_one_is_the_goal(run):
+    agent = agent_for(ScriptedModel(lambda _: "ANSWER: Done."))
+    run(agent, [HumanMessage("Pay Ann", id="first")])
+    run(agent, "Pay Bob", interrupt_after=["planner"])
+    run(agent, [HumanMessage("Pay Cy", id="first")])
+    assert show(agent, THREAD)["goal"] == "Pay Cy"
 
 
 def test_an_edit_that_makes_a_cycle_ends_the_run_and_is_no_success(run):
