@@ -13,12 +13,14 @@ import functools
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 Future = concurrent.futures.Future[T] | asyncio.Future[T]
+
+_ABANDONED: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("planloom_abandoned")
 
 
 class TimedOutError(TimeoutError):
@@ -73,9 +75,9 @@ class _Blocking(Driver):
             ).result()
         if timeout is None:
             return sync()
-        future = in_thread(sync)
-        if not concurrent.futures.wait([future], timeout).done:
-            raise TimedOutError(timeout)
+        with _waiting_for(sync) as future:
+            if not concurrent.futures.wait([future], timeout).done:
+                raise TimedOutError(timeout)
         return future.result()
 
     async def wait(self, future: Future[T]) -> T:
@@ -100,7 +102,8 @@ class _Awaiting(Driver):
                     return await async_()
                 assert sync is not None
                 # The loop's own pool has cpu + 4 threads, which would cap max_concurrency unseen.
-                return await asyncio.wrap_future(in_thread(sync))
+                with _waiting_for(sync) as future:
+                    return await asyncio.wrap_future(future)
         except TimeoutError:
             if timeout is not None and limit.expired():
                 raise TimedOutError(timeout) from None
@@ -151,6 +154,28 @@ def _signal_of(future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
 
     future.add_done_callback(on_done)
     return signal
+
+
+def is_abandoned() -> bool:
+    """Whether the running sync call has timed out or been cancelled. Only the call can end its thread."""
+    abandoned = _ABANDONED.get(None)
+    return abandoned is not None and abandoned.is_set()
+
+
+@contextlib.contextmanager
+def _waiting_for(call: Callable[[], T]) -> Iterator[concurrent.futures.Future[T]]:
+    abandoned = threading.Event()
+
+    def run() -> T:
+        _ABANDONED.set(abandoned)
+        return call()
+
+    future = in_thread(run)
+    try:
+        yield future
+    finally:
+        if not future.done():
+            abandoned.set()
 
 
 def in_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:

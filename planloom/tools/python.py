@@ -20,6 +20,7 @@ from langgraph.runtime import get_runtime
 
 from planloom.calls.functions import as_tool
 from planloom.options import require_number
+from planloom.runtime.driver import is_abandoned
 from planloom.tools.folder import existing_folder
 
 _POLL = 0.1
@@ -107,11 +108,13 @@ def _run(script: Path, root: Path, timeout: float, max_output: int) -> str:
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float) -> int:
-    """Wait for the script, unless the run is being stopped: in its own session it hears no Ctrl-C."""
+    """Wait for the script, unless its call or the run is being stopped: in its own session it hears no Ctrl-C."""
     deadline = time.monotonic() + timeout
     while (left := deadline - time.monotonic()) > _POLL:
         with suppress(subprocess.TimeoutExpired):
             return process.wait(_POLL)
+        if is_abandoned():  # Left to run on, it would act beside a retry or a resume.
+            _kill_group(process)
         with suppress(RuntimeError):  # The tool was called outside a graph.
             if (runtime := get_runtime()) is not None and runtime.drain_requested:
                 raise GraphDrained(runtime.drain_reason or "stopped")
