@@ -1,0 +1,120 @@
+"""The result of a look-up in a program that restates one which fell short.
+
+A look-up runs again, but the first program may have changed what it reads. `write(read() + line)` would then be a new
+call, and add the line twice. So a look-up keeps the result that was acted on, where the new program would act on it in
+the very same way. A loop's list is always new, since it may say what is left to do.
+"""
+
+import re
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from planloom.execution.batch import Batch
+from planloom.execution.outcome import Outcome
+from planloom.execution.restating import Part, Programs, Statement, place_of
+from planloom.plans.earlier_calls import plan_of, starts_anew
+from planloom.programs.record import is_background
+from planloom.programs.values import SLEEP
+from planloom.tasks.records import TaskRecord, top_id, walk
+from planloom.tasks.values import as_json
+
+_KEPT = {
+    "type": "text",
+    "text": "(This is the result that the earlier program acted on. For a new one, make this call on its own.)",
+}
+_OWN_NAMES = re.compile(r"\$\{[^{}]*\}|__[a-z_]*\d+|  # line \d+")
+"""References, temporary variables and lines, which each program numbers in its own way."""
+_Results = dict[tuple[Any, ...], TaskRecord]
+_ACTED_ON: weakref.WeakKeyDictionary[Batch, dict[tuple[int, bool], "_ActedOn"]] = weakref.WeakKeyDictionary()
+
+
+def keep_result_acted_on(batch: Batch, path: str, fingerprint: str, outcome: Outcome) -> None:
+    """Put the earlier result in the outcome of the look-up that has just completed at `path`, if that is due."""
+    top = batch.scope.records[top_id(path)]
+    if not isinstance(restates := top["listing"].get("restates"), int):
+        return
+    known, key = _ACTED_ON.setdefault(batch, {}), (plan_of(top), starts_anew(top))
+    if key not in known:
+        known[key] = _ActedOn(batch, Programs(batch, is_anew=starts_anew(top)), restates, plan_of(top))
+    earlier = known[key].at(path, fingerprint)
+    if earlier is not None and earlier["result"] != outcome["patch"]["result"]:
+        content = [block for block in earlier.get("content") or () if block != _KEPT]
+        outcome["patch"] |= {"result": earlier["result"], "content": [*content, _KEPT]}
+        outcome.pop("text", None)
+
+
+class _ActedOn:
+    """The look-ups of the plans from `first` on whose results went into calls that the plan `own` restates."""
+
+    def __init__(self, batch: Batch, programs: Programs, first: int, own: int) -> None:
+        self._programs, self._readers = programs, batch.settings.read_only_tools
+        self._statements = programs.numbered(_wording)
+        self._outside: dict[int, set[str]] = {}
+        self._results: _Results = {}
+        for plan in range(first, own):
+            self._results |= self._results_of(plan, own)
+
+    def at(self, path: str, fingerprint: str | None) -> TaskRecord | None:
+        return self._results.get(self._key(path, fingerprint))
+
+    def _key(self, path: str, fingerprint: str | None) -> tuple[Any, ...]:
+        return self._statements.get(place_of(path)), fingerprint, *self._programs.rounds_of(path)
+
+    def _results_of(self, plan: int, own: int) -> _Results:
+        programs = self._programs
+        parts = list(walk(task for task in programs.tasks if plan_of(task) == plan))
+        acted: dict[str, float] = {}
+        for path, part in parts:
+            if part["tool"] and any("keys" in entry for entry in part["calls"]):
+                acted[place_of(path)] = max(acted.get(place_of(path), 0), part["finished_at"] or 0)
+        lists = [
+            part.get("for_each") for place, part in programs.parts.items() if programs.plans[place] == plan
+        ]
+        read_anew = self._behind(programs.sources_of(lists), plan)
+        restated = {one: place for place, one in self._statements.items() if programs.plans[place] == own}
+        last_use: dict[str, float] = {}
+        for call in sorted(acted, key=acted.__getitem__):
+            again = restated.get(self._statements[call])
+            used, used_now = self._behind([call], plan), self._behind([again] if again else [], own)
+            if set(map(self._statements.get, used)) - {None} == set(map(self._statements.get, used_now)) - {
+                None
+            }:
+                last_use |= dict.fromkeys(used, acted[call])
+            else:
+                read_anew |= used
+        in_time = set(self._before_any_new_act(plan, own))
+        return {
+            self._key(path, part["digest"]): part
+            for path, part in parts
+            if part["tool"] in self._readers and part["status"] == "completed"
+            if place_of(path) not in read_anew and self._statements.get(place_of(path)) in in_time
+            if last_use.get(place_of(path), -1) >= (part["finished_at"] or 0)
+        }
+
+    def _behind(self, places: Iterable[str], plan: int) -> set[str]:
+        """These parts, and all of their plan that gave them a value or decided whether they ran."""
+        if plan not in self._outside:
+            self._outside[plan] = {place for place, number in self._programs.plans.items() if number != plan}
+        return self._programs.behind(places, through=("for_each", "args", "when"), but=self._outside[plan])
+
+    def _before_any_new_act(self, plan: int, own: int) -> Iterator[Statement]:
+        """The first statements of `own`. A new call or a wait may be there to change what a look-up gives."""
+        plans = self._programs.plans
+        old = {one for place, one in self._statements.items() if plans[place] == plan}
+        for place, statement in self._statements.items():
+            part = self._programs.parts[place]
+            is_quiet = is_background(part) and SLEEP not in (part.get("args") or {})
+            if plan < plans[place] <= own:
+                if not (statement in old or is_quiet or part.get("tool") in self._readers):
+                    return
+                if plans[place] == own:
+                    yield statement
+
+
+def _wording(part: Part) -> str | None:
+    """All that says what a part does. A block and its variables only hold other parts."""
+    if part.get("block") or not (part.get("args") or part.get("tool") or part.get("code")):
+        return None
+    fields = ("source", "tool", "owner", "code", "args", "when")
+    return _OWN_NAMES.sub("", as_json([part.get(field) for field in fields]))
