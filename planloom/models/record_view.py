@@ -90,14 +90,24 @@ def _attach_media(
 
 
 def _lines_that_fit(tasks: Sequence[TaskRecord], writer: LineWriter, budget: int) -> list[Line]:
-    """A line for each call and print. Where those are too many, for each whole task, and then one for all prints."""
+    """A line for each call and print, turn by turn.
+
+    Where those are too many, a line for each whole task, and then one for all the prints of a turn.
+    """
     prints = printed(tasks)
     lines = _with_printed(list(writer.lines(tasks)), prints)
-    if writer.whole_tasks or sum(map(_least_size, lines)) <= budget:
-        return lines
-    lines = _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), prints)
+    if not writer.whole_tasks and sum(map(_least_size, lines)) > budget:
+        lines = _with_printed(list(dataclasses.replace(writer, whole_tasks=True).lines(tasks)), prints)
+    turns: dict[int, list[Line]] = {}
+    for age, line in zip(_ages(tasks, lines), lines, strict=True):
+        turns.setdefault(age, []).append(line)
+    arranged = list if sum(map(_least_size, lines)) <= budget else _with_prints_joined
+    return [line for age in sorted(turns, reverse=True) for line in arranged(turns[age])]
+
+
+def _with_prints_joined(lines: list[Line]) -> list[Line]:
     said = [line for line in lines if line.status == "printed"]
-    if len(said) < 2 or sum(map(_least_size, lines)) <= budget:
+    if len(said) < 2:
         return lines
     together = dataclasses.replace(said[0], head="printed, in order", value=[line.value for line in said])
     return [*(line for line in lines if line.status != "printed"), together]
@@ -204,12 +214,10 @@ def _least_size(line: Line) -> int:
 
 
 def _ages(tasks: Sequence[TaskRecord], lines: Sequence[Line]) -> list[int]:
-    """How many turns each line lies behind the latest. One line may hold what all of them printed."""
+    """How many turns each line lies behind the latest."""
     latest = max((task["turn"] or 0 for task in tasks), default=0)
     ages = {task["id"]: latest - (task["turn"] or latest) for task in tasks}
-    return [
-        0 if line.status == "printed" else ages.get(top_id(line.path.partition("#")[0]), 0) for line in lines
-    ]
+    return [ages.get(top_id(line.path.partition("#")[0]), 0) for line in lines]
 
 
 def _most_needed(lines: Sequence[Line], ages: Sequence[int], budget: int, *, is_mid_run: bool) -> set[int]:

@@ -168,3 +168,14 @@ def test_a_later_turn_is_shown_a_call_that_timed_out_unless_it_only_reads(run, s
     run(agent, {"messages": "Go on"})
     is_shown = 'pay(to="Ada", amount=5) FAILED: line 1: timed out' in earlier_results(model)
     assert is_shown == (side_effects is not False)
+
+
+@pytest.mark.parametrize("rows", [2, 80])
+def test_what_a_turn_printed_neither_hides_nor_follows_a_later_turns_calls(run, rows):
+    table = program(f"for n in range({rows}):\n    print(f'user{{n}} is owed 5')")
+    paid = program("print('paying', pay('user0', 5))")
+    model = ScriptedModel([table, "ANSWER: Many.", paid, "ANSWER: Done.", "ANSWER: The others."])
+    agent = create_plan_agent(model, [pay], checkpointer=InMemorySaver())
+    for request in ("Who is owed?", "Pay the first", "Who is left?"):
+        run(agent, {"messages": request})
+    assert re.search(r'user1 is owed.*pay\(to="user0", amount=5\).*paying', earlier_results(model), re.DOTALL)
