@@ -8,7 +8,7 @@ from planloom.models import prompts
 from planloom.models.fitting import fit_all
 from planloom.models.record_lines import LineWriter
 from planloom.models.record_view import RecordView, describe_tasks
-from planloom.programs.record import variables
+from planloom.programs.record import changed_since, variables
 from planloom.session.session import Session
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import IN_DOUBT, TaskRecord, achieved, as_planned, walk, with_calls_made
@@ -83,6 +83,9 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
     view = describe_tasks(done, budget, writer, profile_of(model), attaches_used=False)
     if for_programs:
         names = ", ".join(variables(earlier)[-50:])
+        # Earlier programs are not shown, so `order = get_order(...)` would pass for what `order` holds now.
+        if changed := ", ".join(changed_since(done, earlier)):
+            view.text += f"\n(May have changed since, so print before you use: {changed})"
         title = "Results of earlier turns" + (f" (variables that you can use: {names})" if names else "")
     else:
         title = "Results of earlier turns; refer to them by id, and give new tasks other ids"

@@ -101,6 +101,13 @@ def variables(tasks: Iterable[TaskRecord]) -> list[str]:
     return list(bindings(tasks))
 
 
+def changed_since(shown: Iterable[TaskRecord], tasks: Iterable[TaskRecord]) -> list[str]:
+    """The variables that the `shown` results gave a value, and that another of the `tasks` has saved since."""
+    then = bindings(task for task in shown if task["status"] == "completed" and not is_background(task))
+    now = bindings(tasks)
+    return [name for name in then if name in now and now[name].template != then[name].template]
+
+
 def result_value(task: Mapping[str, Any]) -> Any:
     """The result of a call, as a program sees it."""
     is_reply = task["ask"] and not task["owner"]

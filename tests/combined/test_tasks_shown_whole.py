@@ -179,3 +179,28 @@ def test_what_a_turn_printed_neither_hides_nor_follows_a_later_turns_calls(run, 
     for request in ("Who is owed?", "Pay the first", "Who is left?"):
         run(agent, {"messages": request})
     assert re.search(r'user1 is owed.*pay\(to="user0", amount=5\).*paying', earlier_results(model), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_changed"),
+    [
+        ("payee = find('Bo')[0]", True),
+        ("payee = [name for name in payee if name != 'Ada']", True),
+        ("payee.append('Bo')", True),
+        ("for payee in ['Bo']:\n    find(1 / 0)", True),
+        ("payee = find('Bo')", False),
+        ("first = payee[0]\npay(first, 5)", False),
+    ],
+)
+def test_a_later_turn_is_told_that_a_variable_no_longer_holds_the_result_shown(run, source, is_changed):
+    def find(name: str) -> list[str]:
+        """Find people."""
+        return [name]
+
+    script = [program("payee = find('Ada')"), "ANSWER: Found.", program(source), "ANSWER: So.", "ANSWER: Ok."]
+    model = ScriptedModel(script)
+    agent = create_plan_agent(model, [find, pay], checkpointer=InMemorySaver())
+    for request in ("Find Ada", "And Bo?", "Pay Ada"):
+        run(agent, {"messages": request})
+    assert 'payee = find(name="Ada")' in earlier_results(model)
+    assert bool(re.search("changed since.*: payee", earlier_results(model))) == is_changed
