@@ -20,7 +20,7 @@ T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 Future = concurrent.futures.Future[T] | asyncio.Future[T]
 
-_ABANDONED: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("planloom_abandoned")
+_ABANDONED = contextvars.ContextVar[tuple[threading.Event, ...]]("planloom_abandoned", default=())
 
 
 class TimedOutError(TimeoutError):
@@ -157,9 +157,8 @@ def _signal_of(future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
 
 
 def is_abandoned() -> bool:
-    """Whether the running sync call has timed out or been cancelled. Only the call can end its thread."""
-    abandoned = _ABANDONED.get(None)
-    return abandoned is not None and abandoned.is_set()
+    """Whether the running sync call, or one around it, has timed out or been cancelled. Only it can end its thread."""
+    return any(abandoned.is_set() for abandoned in _ABANDONED.get())
 
 
 @contextlib.contextmanager
@@ -167,7 +166,7 @@ def _waiting_for(call: Callable[[], T]) -> Iterator[concurrent.futures.Future[T]
     abandoned = threading.Event()
 
     def run() -> T:
-        _ABANDONED.set(abandoned)
+        _ABANDONED.set((*_ABANDONED.get(), abandoned))
         return call()
 
     future = in_thread(run)

@@ -3,6 +3,7 @@ import os
 import time
 
 import pytest
+from langchain.agents.middleware import wrap_tool_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
@@ -45,8 +46,14 @@ def _ends_soon(pid):
     return False
 
 
-def test_a_script_ends_when_the_run_is_cancelled(tmp_path):
-    agent = create_plan_agent(None, [python_tool(tmp_path)])
+@wrap_tool_call
+def sync_hook(request, handler):
+    return handler(request)
+
+
+@pytest.mark.parametrize("options", [{}, {"middleware": [sync_hook], "limits": Limits(max_seconds=60)}])
+def test_a_script_ends_when_the_run_is_cancelled(tmp_path, options):
+    agent = create_plan_agent(None, [python_tool(tmp_path)], **options)
 
     async def cancel():
         running = asyncio.create_task(agent.ainvoke(given(call("a", "run_python", code=SLEEPS))))
