@@ -51,6 +51,7 @@ space: dict[str, Any] = {
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__no_text": lambda items: no_text(items),
     "__loads": lambda text, **named: loads(text, named),
+    "__verbatim": lambda value: codec["verbatim"](value) if codec.get("texts") else value,
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__fromiso": lambda kind, text: from_iso(kind, text),

@@ -52,6 +52,12 @@ def tagged(kind: str, value: Any) -> dict[str, Any]:
     return {TAG: kind, "value": value}
 
 
+def verbatim(value: Any) -> Any:
+    """The JSON text that the value arrived as, if it has not changed since. Otherwise the value."""
+    is_unchanged = id(value) in texts and repr(json.loads(texts[id(value)][1])) == repr(value)
+    return texts[id(value)][1] if is_unchanged else value
+
+
 def encode(value: Any, seen: dict[int, str] | None = None, path: str = "") -> Any:
     """With `seen`, a container that is met again is written as the path where it first was."""
     kind = type(value)
@@ -70,12 +76,16 @@ def encode(value: Any, seen: dict[int, str] | None = None, path: str = "") -> An
         seen[id(value)] = path
     if is_counter:
         return tagged("counter", {"keys": encode(list(value)), "values": encode(list(value.values()))})
-    if seen is None and id(value) in texts and repr(json.loads(texts[id(value)][1])) == repr(value):
-        return tagged("json", texts[id(value)][1])
+    text = verbatim(value)
+    if text is not value and seen is None:
+        return tagged("json", text)
     items = [
         item if type(item) is str else encode(item, seen, path if seen is None else f"{path}/{index}")
         for index, item in enumerate(value.values() if kind is dict else value)
     ]
+    # Text cannot say that one of its parts was met before.
+    if text is not value and json.dumps({TAG: "same"})[:-1] not in json.dumps(items):
+        return tagged("json", text)
     if kind is not dict:
         return items if kind is list else tagged(kind.__name__, items)
     if TAG in value or not all(type(key) is str for key in value):
@@ -134,7 +144,17 @@ def decode(value: Any, seen: dict[str, Any] | None = None, path: str = "") -> An
         texts[id(made)] = (made, inner)
     if seen is not None:
         seen[path] = made
+        if kind == "json":
+            note_parts(made, seen, path)
     return made
+
+
+def note_parts(value: Any, seen: dict[str, Any], path: str) -> None:
+    """Another variable may hold a part of a value that was saved as text."""
+    for index, item in enumerate(value.values() if type(value) is dict else value):
+        if type(item) is dict or type(item) is list:
+            seen[f"{path}/{index}"] = item
+            note_parts(item, seen, f"{path}/{index}")
 
 
 def fill(container: Any, keys: Any, values: Any, seen: dict[str, Any] | None, path: str) -> Any:

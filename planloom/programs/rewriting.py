@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ MENDED_IMPORTS = {"from json import loads": "__loads"} | {
     f"from re import {name}": f"lambda *args, **named: __regex({name!r}, re, *args, **named)"
     for name in _REGEX_METHODS
 }
+_A_PART = re.compile(r"\{\w*\[|%\(")
+"""A field of a format that takes a part of its value, as `{0[name]}` and `%(name)s` do."""
 _GIVE_A_LIST = ("zip", "enumerate", "reversed", "map", "filter")
 
 
@@ -177,6 +180,42 @@ class _Generators(ast.NodeTransformer):
         return node
 
 
+class _Texts(ast.NodeTransformer):
+    """JSON text arrives parsed. Where it is put into text, it must be spelled as it came, and not as Python would."""
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        super().generic_visit(node)
+        match node:
+            case ast.FormattedValue(conversion=conversion) if conversion in (-1, ord("s")):
+                node.value = _verbatim(node.value)
+            case ast.Call(func=ast.Name("str"), args=[value]):
+                node.args = [_verbatim(value)]
+            case ast.Call(func=ast.Name("map"), args=[ast.Name("str"), _]):
+                node.args[0] = expression(node, "lambda __value: str(__verbatim(__value))")
+            case ast.Call(func=ast.Attribute(ast.Constant(str(text)), "format")) if not _A_PART.search(text):
+                node.args = list(map(_verbatim, node.args))
+                for keyword in node.keywords:
+                    keyword.value = _verbatim(keyword.value) if keyword.arg else keyword.value
+            case ast.BinOp(ast.Constant(str(text)), ast.Mod(), values) if not _A_PART.search(text):
+                if isinstance(values, ast.Tuple):
+                    values.elts = list(map(_verbatim, values.elts))
+                else:
+                    node.right = _verbatim(values)
+        return node
+
+
+def _may_make_text(node: ast.AST) -> bool:
+    return (
+        isinstance(node, ast.FormattedValue | ast.Mod)
+        or called(node) in ("str", "map")
+        or method(node) == "format"
+    )
+
+
+def _verbatim(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.Starred) else expression(node, "__verbatim(VALUE)", VALUE=node)
+
+
 def _lazy(node: ast.GeneratorExp) -> ast.expr:
     if names.binds(node):  # A lambda would keep the names of := to itself.
         return expression(node, "__iter(ITEMS)", ITEMS=node)
@@ -189,6 +228,8 @@ def _lazy(node: ast.GeneratorExp) -> ast.expr:
 def to_code(statements: Sequence[ast.stmt]) -> str:
     """The statements as text. Where they span lines, a comment gives each one's line in the program."""
     module = ast.Module(list(statements), [])
+    if any(map(_may_make_text, ast.walk(module))):
+        module = _Texts().visit(copy.deepcopy(module))
     if any(isinstance(node, ast.GeneratorExp) or called(node) == "next" for node in ast.walk(module)):
         module = _Generators().visit(copy.deepcopy(module))
     if any(isinstance(node, ast.ExceptHandler) for node in ast.walk(module)):

@@ -288,6 +288,38 @@ def test_json_text_arrives_parsed_and_reaches_a_str_parameter_as_it_came(run):
     assert got == [(text, {"a": [1, 2]}, []), (text, {"a": [1, 2]}, [text])]
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "text = f'{r}+'",
+        "text = str(r) + '+'",
+        "text = ''.join(map(str, [r, '+']))",
+        "text = '{}{end}'.format(r, end='+')",
+        "text = '%s+' % r",
+        "text = '%s%s' % (r, '+')",
+        "def more(old):\n    return f'{old}+'\ntext = more(r)",
+        "rows = [{'r': r}]\nfor row in rows:\n    row['end'] = look('+')\ntext = '%s%s' % (rows[0]['r'], row['end'])",
+    ],
+)
+def test_json_text_that_is_put_into_text_is_spelled_as_it_came(run, lines):
+    text = '{"ok": true,  "price": 1.10}\n'
+    assert answer_of(run(Bench().agent, program(f"r = look({text!r})\n{lines}\nanswer(text)"))) == f"{text}+"
+
+
+def test_a_format_can_take_a_part_of_json_text(run):
+    source = """r = look('{"a": 1}')\nanswer('{0[a]}'.format(r) + '%(a)s' % r)"""
+    assert answer_of(run(Bench().agent, program(source))) == "11"
+
+
+@pytest.mark.parametrize(("whole", "part"), [("a", "z"), ("z", "a")])
+def test_a_part_of_json_text_stays_linked_to_it(run, whole, part):
+    source = (
+        f"""{whole} = look('{{"n": 0, "rows": [[], [1]]}}')\n{part} = {whole}['rows'][1]\nwrite(1)\n"""
+        f"{part}.append(2)\nwrite(2)\nanswer(json.dumps({whole}))"
+    )
+    assert answer_of(run(Bench().agent, program(source))) == '{"n": 0, "rows": [[], [1, 2]]}'
+
+
 @pytest.mark.parametrize("items", [[], [1], [1, 2, 3]])
 @pytest.mark.parametrize(
     "line", ["for n in r: write(n)", "[write(n) for n in r]", "any(write(n) > 5 for n in r)"]
