@@ -989,7 +989,9 @@ DOLLARS, EUROS = "[$$-409]#,##0.00", "#,##0.00\\ [$€-407];[Red]\\-#,##0.00\\ [
 ACCOUNTING_DOLLARS = '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'
 
 
-@pytest.mark.parametrize("dollars", [DOLLARS, ACCOUNTING_DOLLARS, '"$"#,##0_);\\("$"#,##0\\)'])
+@pytest.mark.parametrize(
+    "dollars", [DOLLARS, ACCOUNTING_DOLLARS, '"$"#,##0_);\\("$"#,##0\\)', '"$"#,##0.00_);("$"#,##0.00)']
+)
 @pytest.mark.parametrize("other", [EUROS, '"£"#,##0', '#,##0.00 "kr"', "[$CHF] #,##0", "\\¥#,##0"])
 def test_currencies_that_only_formats_show_are_not_added_up(read, dollars, other):
     content = formatted(dollars, other, dollars)

@@ -12,6 +12,8 @@ from planloom.tools.tables.numbers import read_number, unit_of
 _ERROR_OR_FORMULA = re.compile(rb't="e"|<(?:\w+:)?f[ >]')
 # In a number format: a sign with its locale, quoted text, what shows nothing, and any other character.
 _FORMAT_PART = re.compile(r'\[\$([^]-]*)[^]]*]|"([^"]*)"|\[[^]]*]|[_*].|[#0?,.()\\ +-]|(.)')
+# Excel spells these formats out in the user's currency. A library such as openpyxl gives only the number, for dollars.
+_BUILT_IN_AMOUNTS = ("5", "6", "7", "8", "42", "44")
 
 
 def mark_cells(grid: list[list[str]], data: bytes, sheet: str) -> None:
@@ -57,11 +59,11 @@ def _currencies(archive: ZipFile) -> dict[str, str]:
     """The currency that each style shows, by the style's number."""
     if "xl/styles.xml" not in archive.namelist():
         return {}
-    styles, by_format = fromstring(archive.read("xl/styles.xml")), {}
+    styles = fromstring(archive.read("xl/styles.xml"))
+    by_format: dict[str | None, str] = dict.fromkeys(_BUILT_IN_AMOUNTS, "$")
     for one in styles.iterfind("{*}numFmts/{*}numFmt"):
         parts = _FORMAT_PART.findall(one.get("formatCode", "").partition(";")[0])
         amount = "1 " + "".join(map("".join, parts))
-        if read_number(amount, ".") == "1":
-            by_format[one.get("numFmtId")] = unit_of(amount)
+        by_format[one.get("numFmtId")] = unit_of(amount) if read_number(amount, ".") == "1" else ""
     used = (by_format.get(style.get("numFmtId")) for style in styles.iterfind("{*}cellXfs/{*}xf"))
     return {str(number): currency for number, currency in enumerate(used) if currency}
