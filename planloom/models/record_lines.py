@@ -94,6 +94,9 @@ class LineWriter:
             return
         if task["block"] is not None or not is_done:
             line.head += _calls_inside(task)
+        elif task["line"]:  # A comprehension's source does not say what was acted on.
+            acts = [item["call"] for item in task["children"] if item["calls"] and item["call"]]
+            line.head += _listed("its completed calls", acts)
         if self.whole_tasks:
             line.head += _errors_inside(task) + _edits_inside(task)
         if is_done and task["block"] is not None and isinstance(task["result"], dict):

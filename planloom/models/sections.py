@@ -71,8 +71,9 @@ def relevant_inputs(session: Session, *, for_programs: bool = False) -> str:
 def earlier_results(session: Session, model: Any, *, for_programs: bool = False) -> RecordView:
     """What earlier turns fetched. Every model of a turn sees it, since the plan may have skipped a look-up for it."""
     earlier = [task for task in all_tasks(session.state) if not session.turn.holds(task)]
-    # An answer tells later turns what failed, but a turn that leaves calls to a front end gives none.
-    goes_on = prompts.has_results_since_the_request(session.state.get("messages", []))
+    # An answer tells later turns what failed, but a turn that asks, or leaves calls to a front end, gives none.
+    messages = session.state.get("messages", [])
+    goes_on = prompts.has_results_since_the_request(messages) or prompts.answers_a_question(messages)
     shown = ("completed", "failed") if goes_on else ("completed",)
     readers = session.settings.read_only_tools
     explained = map(_explained, earlier)

@@ -204,3 +204,21 @@ def test_a_later_turn_is_told_that_a_variable_no_longer_holds_the_result_shown(r
         run(agent, {"messages": request})
     assert 'payee = find(name="Ada")' in earlier_results(model)
     assert bool(re.search("changed since.*: payee", earlier_results(model))) == is_changed
+
+
+def test_a_later_turn_is_told_which_calls_a_comprehension_made(run):
+    source = "names = ['Ada', 'Bo']\n[pay(name, 5) for name in names]\nnames = []"
+    model = ScriptedModel([program(source), "ANSWER: Paid.", "ANSWER: Ok."])
+    agent = create_plan_agent(model, [pay], checkpointer=InMemorySaver())
+    for request in ("Pay them", "Who was paid?"):
+        run(agent, {"messages": request})
+    assert 'pay(to="Ada", amount=5), pay(to="Bo", amount=5)' in earlier_results(model)
+
+
+def test_the_reply_to_a_question_is_planned_knowing_of_the_refusal_before_it(run):
+    model = ScriptedModel([program("pay('Ada', 5)"), "QUESTION: Would a voucher do?", "ANSWER: Ok."])
+    agent = create_plan_agent(model, [pay], interrupt_on={"pay": True}, checkpointer=InMemorySaver())
+    run(agent, {"messages": "Pay Ada"})
+    run.resume(agent, {"decisions": [{"type": "reject", "message": "Only half is allowed."}]})
+    run(agent, {"messages": "No"})
+    assert "Only half is allowed." in earlier_results(model)
