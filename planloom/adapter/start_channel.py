@@ -29,7 +29,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._read import ChannelRead
 from langgraph.store.base import BaseStore
-from langgraph.types import Command, StateUpdate
+from langgraph.types import Command, StateSnapshot, StateUpdate
 
 from planloom.adapter.checkpoints import Checkpoints
 from planloom.adapter.interrupts import shows_a_pause
@@ -57,6 +57,9 @@ class Gate(Protocol):
 
     async def before_edit(self, arrival: Arrival) -> None:
         """The arrival holds the values of an `update_state`."""
+
+    def check_edit(self, snapshot: StateSnapshot, values: Any, as_node: str | None) -> None:
+        """Raises if the state in `snapshot` is not to be edited so."""
 
 
 class _LastWins(LastValue[Any]):
@@ -154,12 +157,25 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield chunk
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
+        run_blocking(self._check_edits(config, supersteps, BLOCKING))
         edits = run_blocking(self._after_pending_edits(config, supersteps, BLOCKING))
         return super().bulk_update_state(config, edits)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
+        await self._check_edits(config, supersteps, AWAITING)
         edits = await self._after_pending_edits(config, supersteps, AWAITING)
         return await super().abulk_update_state(config, edits)
+
+    async def _check_edits(self, config: RunnableConfig, edits: _Edits, driver: Driver) -> None:
+        """Only the first step's, since each later one meets a state that is not saved yet."""
+        if not (self.builder.gate and edits and edits[0]):
+            return
+        first: Sequence[Any] = edits[0]
+        if first[0][1] == _COPY:  # Its values are the edits to make to the copy.
+            first = first[0][0] if isinstance(first[0][0], list) else ()
+        snapshot = await driver.method(self, "get_state", config)
+        for values, as_node, *_ in first:
+            self.builder.gate.check_edit(snapshot, values, as_node)
 
     async def _after_pending_edits(self, config: RunnableConfig, edits: _Edits, driver: Driver) -> _Edits:
         """An edit that came with an answer is pending until its step ends. `get_state` shows it, so it must stand."""

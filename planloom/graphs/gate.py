@@ -13,13 +13,14 @@ from typing import Any, NoReturn, cast
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from planloom.adapter.claims import Claim, Claims
-from planloom.adapter.input_writes import OpenStep
+from planloom.adapter.input_writes import OpenStep, writes_of
 from planloom.adapter.start_channel import Arrival
 from planloom.errors import InputError
 from planloom.graphs.answer_edits import Note, save_lost_edit
 from planloom.graphs.answer_notes import handed_on
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.delivery import Delivery, session_at
+from planloom.graphs.edit_checks import check_edit
 from planloom.graphs.edited_pauses import request_before_the_edit
 from planloom.graphs.entry import REDO
 from planloom.graphs.lease import lease, start_watching
@@ -41,6 +42,10 @@ class Gate:
 
     async def before_edit(self, arrival: Arrival) -> None:
         await save_lost_edit(arrival, await Claims(arrival.checkpoints).last_held(), unless=arrival.given)
+
+    def check_edit(self, snapshot: StateSnapshot, values: Any, as_node: str | None) -> None:
+        update = values if isinstance(values, Command) else Command(update=values)
+        check_edit(snapshot, writes_of(update), as_node)
 
 
 @contextlib.asynccontextmanager

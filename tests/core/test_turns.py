@@ -1,8 +1,11 @@
 """Several turns on one thread, and redoing part of one."""
 
+import asyncio
+
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
 from planloom import InputError, PlanError, aredo, create_plan_agent, redo, show
 from planloom.testing import ScriptedModel
@@ -168,6 +171,40 @@ def test_a_request_in_the_place_of_an_older_one_is_the_goal(run):
     run(agent, "Pay Bob", interrupt_after=["planner"])
     run(agent, [HumanMessage("Pay Cy", id="first")])
     assert show(agent, THREAD)["goal"] == "Pay Cy"
+
+
+@pytest.mark.parametrize("as_node", ["planner", "executor"])
+@pytest.mark.parametrize("requests", [0, 1, 2])
+def test_an_edit_that_would_skip_the_planner_is_refused(run, requests, as_node):
+    agent = agent_for(ScriptedModel(lambda _: "ANSWER: Done."))
+    for left in reversed(range(requests)):
+        run(agent, "Echo", interrupt_before=[] if left else ["planner"])
+    before, edit = agent.get_state(THREAD), given(call("a", "echo", value=1))
+    with pytest.raises(InputError, match="Leave out as_node"):
+        agent.update_state(THREAD, edit, as_node=as_node)
+    assert agent.get_state(THREAD) == before
+    agent.update_state(THREAD, edit)
+    assert results(run(agent, None)) == {"a": 1}
+
+
+def test_a_subgraphs_planner_is_not_skipped_either():
+    graph = StateGraph(MessagesState).add_node(
+        "agent", create_plan_agent(ScriptedModel([OSError("down")]), TOOLS)
+    )
+    parent = graph.add_edge(START, "agent").compile(InMemorySaver())
+    with pytest.raises(OSError, match="down"):
+        parent.invoke({"messages": "Echo"}, THREAD)
+    inner = parent.get_state(THREAD, subgraphs=True).tasks[0].state.config
+    with pytest.raises(InputError, match="skip the planner"):
+        asyncio.run(parent.aupdate_state(inner, given(call("a", "echo")), as_node="planner"))
+
+
+def test_a_fork_may_edit_what_the_planner_wrote(run):
+    agent = agent_for()
+    run(agent, given(call("a", "echo", value=1)))
+    [before] = (state for state in agent.get_state_history(THREAD) if state.next == ("planner",))
+    written = before.tasks[0].result | given(call("a", "echo", value=2))
+    assert results(run(agent, None, agent.update_state(before.config, written, "planner"))) == {"a": 2}
 
 
 def test_an_edit_that_makes_a_cycle_ends_the_run_and_is_no_success(run):
