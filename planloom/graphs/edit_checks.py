@@ -8,6 +8,7 @@ from langgraph.types import StateSnapshot
 from planloom.adapter.input_writes import Writes
 from planloom.errors import InputError
 from planloom.state.agent_state import AgentState, applied, turn_of
+from planloom.state.reducers import waiting_plan
 
 _WITHIN_A_TURN = ("planner", "executor", "reviewer", "replanner", "approval")
 """The run goes on after these nodes, and does not come to the planner again."""
@@ -24,4 +25,11 @@ def check_edit(snapshot: StateSnapshot, writes: Writes, as_node: str | None) -> 
         raise InputError(
             f"An edit as {as_node!r} would skip the planner, which has yet to open the turn. Leave out as_node, "
             "and the planner takes up any plan in the edit without asking a model."
+        )
+    is_mid_turn = as_node in _WITHIN_A_TURN if as_node else not due <= {START, "planner"}
+    waiting = waiting_plan(after.get("tasks_context"))
+    if is_mid_turn and waiting and waiting != waiting_plan(before.get("tasks_context")):
+        raise InputError(
+            "Only the planner takes up a program or a whole plan, and this turn is past it. Edit the tasks by "
+            'id, or send the plan as a new input: {"tasks_context": ...}.'
         )

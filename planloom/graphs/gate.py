@@ -65,6 +65,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         if snapshot.created_at is None:  # There is no run to hold.
             yield arrival.given
             return
+        check_edit(snapshot, writes_of(arrival.given), None)
         has_paused_again = _has_paused_again(last, snapshot)
         if cleared := await request_before_the_edit(settings, arrival, snapshot):
             snapshot = snapshot._replace(interrupts=(cleared.stand_in,))

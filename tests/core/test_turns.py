@@ -6,6 +6,7 @@ import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from planloom import InputError, PlanError, aredo, create_plan_agent, redo, show
 from planloom.testing import ScriptedModel
@@ -205,6 +206,37 @@ def test_a_fork_may_edit_what_the_planner_wrote(run):
     [before] = (state for state in agent.get_state_history(THREAD) if state.next == ("planner",))
     written = before.tasks[0].result | given(call("a", "echo", value=2))
     assert results(run(agent, None, agent.update_state(before.config, written, "planner"))) == {"a": 2}
+
+
+NEW_PROGRAM = {"tasks_context": {"program": "answer(echo('new'))"}}
+
+
+@pytest.mark.parametrize("node", ["executor", "reviewer", "summarizer"])
+def test_a_program_written_in_mid_turn_is_refused(run, node):
+    agent = agent_for()
+    run(agent, given(call("a", "echo", value=1)), interrupt_before=[node])
+    before = agent.get_state(THREAD)
+    with pytest.raises(InputError, match="Only the planner"):
+        agent.update_state(THREAD, NEW_PROGRAM)
+    assert agent.get_state(THREAD) == before
+    assert run(agent, NEW_PROGRAM)["messages"][-1].text == "new"
+
+
+def test_a_program_that_comes_with_an_approval_is_refused(run):
+    spy = Spy()
+    agent = agent_for(tools=spy.tools, approve_plan=True)
+    run(agent, given(call("a", "echo", value=1)))
+    with pytest.raises(InputError, match="Only the planner"):
+        run(agent, Command(resume="yes", update=NEW_PROGRAM))
+    assert not spy.names
+    assert results(run(agent, Command(resume="yes"))) == {"a": 1}
+
+
+def test_a_program_written_before_the_planner_runs(run):
+    agent = agent_for()
+    run(agent, "Echo", interrupt_before=["planner"])
+    agent.update_state(THREAD, NEW_PROGRAM)
+    assert run(agent, None)["messages"][-1].text == "new"
 
 
 def test_an_edit_that_makes_a_cycle_ends_the_run_and_is_no_success(run):
