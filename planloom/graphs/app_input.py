@@ -8,8 +8,8 @@ from langchain_core.messages import HumanMessage, ToolMessage, convert_to_messag
 from pydantic import BaseModel
 
 from planloom.graphs.entry import read_input
-from planloom.session.journal import GO_ON
 from planloom.session.settings import Settings
+from planloom.state.admission import GO_ON
 from planloom.state.agent_state import turn_of
 from planloom.state.app_state import AppState
 from planloom.state.turn import Turn

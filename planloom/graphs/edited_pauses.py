@@ -80,7 +80,7 @@ def _may_see_a_new_reply(settings: Settings, state: AgentState, nodes: Collectio
     """The model is asked again too, so a hook's question about its reply may be about another."""
     if settings.middleware.has("after_model") or settings.middleware.has("wrap_model_call"):
         return True
-    return "summarizer" in nodes and may_ask_the_model(settings, turn_of(state))
+    return "summarizer" in nodes and may_ask_the_model(settings, state)
 
 
 def _starts_alike(before: AgentState, now: AgentState) -> bool:

@@ -48,6 +48,7 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = 
     return prompts.join(
         sections.conversation(session, batch.turn.goal),
         prompts.section("The goal of the whole plan", batch.turn.goal),
+        sections.said_since(session),
         prompts.section("The part that this belongs to", label(scope.within or {})),
         prompts.section("Results so far", results),
         prompts.section("Your task", asked),

@@ -30,5 +30,6 @@ def answer_prompt(session: Session, model: Any, notice: str | None, draft: str |
         record.text,
         *closing,
         prompts.section("Request", turn.goal or "Report the results."),
+        sections.said_since(session),
         attached=record.media,
     )

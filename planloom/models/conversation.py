@@ -112,6 +112,7 @@ def _front(
         described.shortlist,
         prompts.today(),
         prompts.section("Request", goal or "Carry out the plan and report its results."),
+        sections.said_since(session),
     )
     return SystemMessage(system), RecordView(request, [*sections.attachments(session), *earlier.media])
 

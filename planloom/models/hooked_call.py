@@ -176,7 +176,7 @@ class HookedCall:
         settings = copy.copy(session.settings)
         settings.system_prompt = instructions
         settings.tools = {name: tool for name, tool in settings.tools.items() if name in offered}
-        goal = request_in(request.messages)
+        goal = None if session.journal.ends_in_a_remark(request.messages) else request_in(request.messages)
         is_same = not goal or not session.turn.goal or goal == request_in(session.journal.messages)
         seen = session.after({"turn": Lock.hiding([]) | ({} if is_same else Turn.restated(str(goal)))})
         state = with_messages(seen.state, request.messages, may_redact=settings.middleware.may_redact)

@@ -104,6 +104,7 @@ def _next_prompt(session: Session, model: Any) -> list[AnyMessage]:
             _system(session, "replanner", prompts.REVISE, tools, f"{turn.goal}\n{reason}", used),
             sections.conversation(session, turn.goal),
             prompts.goal_section(turn.goal),
+            sections.said_since(session),
             record.text,
             *closing,
             attached=record.media,

@@ -61,6 +61,7 @@ def _prompt(session: Session, *, model: Any, draft: str | None, plan_will_run: b
             prompts.join(prompts.REVIEW, session.settings.instructions("reviewer", session.state)),
             sections.conversation(session, turn.goal),
             prompts.goal_section(turn.goal),
+            sections.said_since(session),
             record.text,
             prompts.section("Tools that a revision could use", tools),
             finished,

@@ -10,6 +10,7 @@ from planloom.models.record_lines import LineWriter
 from planloom.models.record_view import RecordView, describe_tasks
 from planloom.programs.record import changed_since, variables
 from planloom.session.session import Session
+from planloom.state import admission
 from planloom.state.agent_state import all_tasks, current_tasks
 from planloom.tasks.records import IN_DOUBT, TaskRecord, achieved, as_planned, walk, with_calls_made
 from planloom.tasks.values import as_json, shorten
@@ -21,8 +22,21 @@ def profile_of(model: Any) -> dict[str, Any] | None:
 
 
 def conversation(session: Session, goal: str | None) -> str:
-    messages = session.state.get("messages", [])
-    return prompts.conversation(messages, goal, session.settings.limits.conversation_budget)
+    """What was said, but for the goal and `said_since`, which have sections of their own."""
+    messages, turn = session.state.get("messages", []), session.turn
+    since = admission.said_since(messages, turn)
+    messages = [one for one in messages if not any(one is said for said in since)]
+    last = next((one for one in reversed(messages) if one.type == "human"), None)
+    is_another = last is not None and turn.goal and not admission.is_the_goal(last, turn.goal)
+    return prompts.conversation(
+        messages, None if is_another else goal, session.settings.limits.conversation_budget
+    )
+
+
+def said_since(session: Session) -> str:
+    said = admission.said_since(session.state.get("messages", []), session.turn)
+    title = "The user has since said, after the work was first planned"
+    return prompts.section(title, "\n".join(str(one.text).strip() or "(an attachment)" for one in said))
 
 
 def attachments(session: Session) -> list[Any]:

@@ -17,9 +17,10 @@ from planloom.plans.plan import Plan, plain
 from planloom.plans.redoing import Redo
 from planloom.plans.revisions import Revision
 from planloom.runtime.meter import BudgetSpentError
-from planloom.session.journal import GO_ON, request_in
+from planloom.session.journal import request_in
 from planloom.session.session import Session
 from planloom.state import admission
+from planloom.state.admission import GO_ON
 from planloom.state.agent_state import AgentState, Update, all_tasks, applied, current_tasks, turn_of
 from planloom.state.progress import still_faulted
 from planloom.state.reducers import waiting_plan

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import ensure_config
 
+from planloom.adapter.run_config import follows_directly
 from planloom.adapter.stream_readers import Relay, has_readers
 from planloom.errors import ConfigurationError, PlanError
 from planloom.execution.marks import unknown_outcomes
@@ -29,7 +30,7 @@ from planloom.session import early_calls
 from planloom.session.journal import ENDED_BY_MIDDLEWARE
 from planloom.session.session import Session
 from planloom.session.settings import Settings
-from planloom.state.admission import left_in_doubt
+from planloom.state.admission import left_in_doubt, said_since
 from planloom.state.agent_state import AgentState, RunStatus, Update, applied, current_tasks, turn_of
 from planloom.state.progress import conclude, cut_short, failures
 from planloom.state.rounds import wording_is_outdated
@@ -178,7 +179,10 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     )
     plain = dataclasses.replace(worded, text=worded.text or answers.render_results(session.state))
     owes_a_response = settings.response_format is not None and notice is None
-    if model is None or not (_rewrites(settings, turn) if worded.text else has_news or owes_a_response):
+    is_due = _rewrites(settings, turn) if worded.text else has_news or owes_a_response
+    # The user has spoken after the last review, so no model has heard it.
+    is_unheard = _user_has_spoken(session.state) and not follows_directly(session.config, turn.last_step)
+    if model is None or not (is_due or is_unheard):
         return plain
     try:
         written = await _from_the_model(session, model, notice, worded)
@@ -194,9 +198,14 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     return written
 
 
-def may_ask_the_model(settings: Settings, turn: Turn) -> bool:
+def _user_has_spoken(state: AgentState) -> bool:
+    return bool(said_since(state.get("messages", []), turn_of(state)))
+
+
+def may_ask_the_model(settings: Settings, state: AgentState) -> bool:
     """Whether the answer may come out otherwise if the summarizer runs again."""
-    is_worded = turn.reply is not None and bool(turn.reply["text"])
+    turn = turn_of(state)
+    is_worded = turn.reply is not None and bool(turn.reply["text"]) and not _user_has_spoken(state)
     return settings.models.get("summarizer") is not None and (not is_worded or _rewrites(settings, turn))
 
 

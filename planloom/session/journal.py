@@ -13,13 +13,12 @@ from langgraph.types import Overwrite
 from planloom.errors import ConfigurationError
 from planloom.runtime.meter import BudgetSpentError
 from planloom.runtime.slots import Slots
+from planloom.state.admission import said_since
 from planloom.state.app_state import AppState
 from planloom.state.reducers import merge_messages
 from planloom.state.turn import Stop, Turn, TurnChange
 from planloom.tasks.values import digest
 
-GO_ON = "The results of the calls that were made for the request have arrived. Go on from them."
-"""Stands for the request in an input that brings only a front end's results."""
 ENDED_BY_MIDDLEWARE = "ended_by_middleware"
 
 
@@ -101,10 +100,16 @@ class Journal:
 
     def new_request(self) -> str | None:
         """The request as it now stands, if a hook has changed it."""
-        if self.messages is self._first_messages:
+        if self.messages is self._first_messages or self.ends_in_a_remark(self.messages):
             return None
         now = request_in(self.messages)
         return None if now == request_in(self._first_messages) else now
+
+    def ends_in_a_remark(self, messages: Sequence[AnyMessage]) -> bool:
+        """Whether the user's last message is one said since the request. Reworded by a hook, it is still no goal."""
+        last = next((one.id for one in reversed(messages) if isinstance(one, HumanMessage)), None)
+        turn = Turn(self.first_values.get("turn") or TurnChange())
+        return any(one.id == last for one in said_since(self._first_messages, turn))
 
     def changes(self) -> list[tuple[str, Any]]:
         """The writes for the graph. Hooks often return every message, and only those that changed are stored."""

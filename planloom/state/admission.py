@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from planloom.errors import InputError
 from planloom.plans.earlier_calls import completed_in, redone_listing, was_taken_out
 from planloom.state.agent_state import AgentState
-from planloom.state.turn import Request
+from planloom.state.turn import Request, Turn
 from planloom.tasks import edges
 from planloom.tasks.links import repointed
 from planloom.tasks.records import (
@@ -29,6 +29,8 @@ from planloom.tasks.records import (
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import as_json, shorten
 
+GO_ON = "The results of the calls that were made for the request have arrived. Go on from them."
+"""Stands for the request in an input that brings only a front end's results."""
 NOTHING_TO_DO = (
     'There is no goal and no plan. Pass {"messages": "..."}, or unfinished tasks as '
     '{"tasks_context": {"tasks": [...]}}.'
@@ -38,10 +40,33 @@ NOTHING_TO_DO = (
 def incoming(messages: Sequence[BaseMessage], plan: Any = None) -> dict[str, Any]:
     """A request as it waits for the planner. Its id is made here, so that a crash in planning keeps it."""
     requests = [message for message in messages if isinstance(message, HumanMessage)]
-    goal = str(requests[-1].text).strip() if requests else ""
-    if not goal and requests and isinstance(requests[-1].content, list) and requests[-1].content:
-        goal = "(The request is in what is attached.)"
-    return {"id": uuid.uuid4().hex, "goal": goal, "plan": plan}
+    return {"id": uuid.uuid4().hex, "goal": _words_of(requests[-1]) if requests else "", "plan": plan}
+
+
+def _words_of(request: BaseMessage) -> str:
+    has_attachments = isinstance(request.content, list) and request.content
+    return str(request.text).strip() or ("(The request is in what is attached.)" if has_attachments else "")
+
+
+def is_the_goal(request: BaseMessage, goal: str) -> bool:
+    return goal in (_words_of(request), f"{str(request.text).strip()}\n\n{GO_ON}".lstrip())
+
+
+def said_since(messages: Sequence[BaseMessage], turn: Turn) -> list[BaseMessage]:
+    """The user's messages that an edit of the state has added or reworded since the turn's goal was set."""
+    if turn.incoming or not turn.goal:
+        return []
+    later: list[BaseMessage] = []
+    for message in reversed(messages):
+        if isinstance(message, HumanMessage) and is_the_goal(message, turn.goal):
+            # Behind an answer stands another turn's request, as when an input took an older message's place.
+            return (
+                [] if any(map(_is_an_answer, later)) else [one for one in later[::-1] if one.type == "human"]
+            )
+        later.append(message)
+    # A caller's plan may bring a goal of its own, which no message ever held.
+    is_reworded = turn.was_planned and not is_answered(messages)
+    return [one for one in later if one.type == "human"][:1] if is_reworded else []
 
 
 def incoming_from(state: AgentState) -> dict[str, Any]:
@@ -52,7 +77,11 @@ def incoming_from(state: AgentState) -> dict[str, Any]:
 def is_answered(messages: Sequence[BaseMessage]) -> bool:
     """Whether an answer follows the last request."""
     since = itertools.takewhile(lambda message: not isinstance(message, HumanMessage), reversed(messages))
-    return any(isinstance(message, AIMessage) and not message.tool_calls for message in since)
+    return any(map(_is_an_answer, since))
+
+
+def _is_an_answer(message: BaseMessage) -> bool:
+    return isinstance(message, AIMessage) and not message.tool_calls
 
 
 def followed_by(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from planloom.plans.plan import Plan
 from planloom.plans.recorded_calls import digests_of
 from planloom.programs.record import answer_of, handled, is_background
 from planloom.programs.values import as_parsed
+from planloom.state.admission import said_since
 from planloom.state.agent_state import AgentState, current_tasks, turn_of
 from planloom.state.progress import failures, not_run
 from planloom.tasks import edges
@@ -120,12 +121,14 @@ def wording_is_outdated(state: AgentState) -> bool:
     """Whether a plan's answer, which is worded before its calls run, may speak of other calls than those that ran.
 
     A changed call counts for the rest of the turn, since a later plan may restate it and be given its result.
+    So does what the user has said since the request.
     """
     turn, tasks = turn_of(state), current_tasks(state)
     return (
         turn.approvals.has_overruled  # A call in a model step or an owner has no task to show it.
         or any(task["edited_args"] is not None for _, task in walk(tasks))
         or turn.has_other_work(tasks)
+        or bool(said_since(state.get("messages", []), turn))
         or any(task["line"] is not None and task["status"] == "deleted" for task in latest_tasks(state))
     )
 

@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
+from langchain.agents.middleware import PIIMiddleware
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from planloom import InputError, PlanError, aredo, create_plan_agent, redo, show
+from planloom import InputError, PlanError, aredo, create_agent, create_plan_agent, redo, show
 from planloom.testing import ScriptedModel
 from tests.support.harness import (
     REVISE,
@@ -155,6 +156,52 @@ def test_the_request_is_edited_before_the_planner(run, message_id, is_fork):
     )
     assert model.calls[-1].text.endswith("Request:\nPay Bob")
     assert show(agent, THREAD)["goal"] == "Pay Bob"
+
+
+@pytest.mark.parametrize("plan_format", ["program", "json"])
+@pytest.mark.parametrize("node", ["executor", "reviewer", "summarizer"])
+@pytest.mark.parametrize("message_id", ["first", "another"])
+def test_what_the_user_says_after_the_planner_follows_the_goal(run, message_id, node, plan_format):
+    first = {
+        "program": "```python\nanswer(echo('Paid.'))\n```",
+        "json": plan(call("a", "echo"), answer="Paid."),
+    }
+    model = ScriptedModel(
+        planner=[first[plan_format]],
+        replies=lambda made: "ANSWER: Too late." if "Pay Bob" in made.text else "ANSWER: Paid.",
+    )
+    agent = agent_for(model, plan_format=plan_format)
+    run(agent, [HumanMessage("Pay Ann", id="first")], interrupt_before=[node])
+    agent.update_state(THREAD, {"messages": [HumanMessage("Pay Bob", id=message_id)]})
+    assert run(agent, None)["messages"][-1].text == "Too late."
+    [heard] = (made.text for made in model.calls if "Pay Bob" in made.text)
+    assert (heard.count("Pay Ann"), heard.count("Pay Bob")) == (1, 1)
+    assert heard.index("Pay Ann") < heard.index("Pay Bob")
+    assert show(agent, THREAD)["goal"] == "Pay Ann"
+
+
+def test_a_later_message_that_a_hook_redacts_is_not_the_goal(run):
+    model = ScriptedModel(["```python\necho(1)\n```", "ANSWER: Done."])
+    agent = create_agent(model, TOOLS, middleware=[PIIMiddleware("email")], checkpointer=InMemorySaver())
+    run(agent, "Pay Ann", interrupt_before=["executor"])
+    agent.update_state(THREAD, {"messages": [HumanMessage("Tell bob@example.com")]})
+    run(agent, None)
+    assert "Tell [REDACTED_EMAIL]" in model.calls[-1].text
+    assert "bob@" not in model.calls[-1].text
+    assert show(agent, THREAD)["goal"] == "Pay Ann"
+
+
+@pytest.mark.parametrize(
+    "new", [[HumanMessage("Pay Cy", id="first")], given(call("a", "echo"), goal="Pay Cy")]
+)
+def test_a_cancelled_request_does_not_pass_for_a_later_message(run, new):
+    model = ScriptedModel(lambda _: "ANSWER: Done.")
+    agent = agent_for(model)
+    run(agent, [HumanMessage("Pay Ann", id="first")])
+    run(agent, "Pay Bob", interrupt_after=["planner"])
+    run(agent, new)
+    assert "Request:\nPay Cy" in model.calls[-1].text
+    assert "has since said" not in model.calls[-1].text
 
 
 def test_removing_the_request_does_not_bring_back_an_answered_one(run):
