@@ -49,7 +49,7 @@ class ToolTask(Kind):
             outcome["patch"]["call"] = _written(task["tool"], outcome["patch"].get("edited_args", args))
         is_look_up = task["line"] and task["tool"] in batch.settings.read_only_tools
         if is_look_up and status_of(outcome) == "completed":
-            keep_result_acted_on(batch, scope.path(task), fingerprint, outcome)
+            keep_result_acted_on(batch, scope.path(task), scope.items, fingerprint, outcome)
         return outcome
 
 

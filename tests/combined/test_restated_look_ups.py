@@ -97,3 +97,28 @@ def test_a_list_of_what_is_left_to_do_is_fresh(run, desk):
     first = "for name in unsent():\n send(name)"
     desk.go(run, first, "for name in unsent():\n if name < 'c':\n  send(name.upper())\n else:\n  send(name)")
     assert desk.sent == ["ann", "BAD", "cy"]
+
+
+EACH = "for name in {}:\n old = read()\n send({})\n write(old + name[0])"
+AS_IT_GOES = "log = read()\nfor name in {}:\n send({})\n log += name[0]\n write(log)"
+
+
+@pytest.mark.parametrize("loop", [EACH, AS_IT_GOES], ids=["read in the loop", "read before it"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("['ann', 'bad', 'cy']", "['bad', 'cy']"),
+        ("['ann', 'bad', 'cy']", "['ann', 'bo', 'cy']"),
+        ("unsent()", "unsent()"),
+    ],
+)
+def test_a_loop_over_another_list_loses_and_repeats_nothing(run, desk, loop, first, second):
+    desk.go(run, loop.format(first, "name"), loop.format(second, "name.replace('bad', 'bo')"))
+    assert (desk.text, desk.sent) == ("0abc", ["ann", "bo", "cy"])
+
+
+def test_a_loop_that_goes_on_from_a_changed_variable_reads_afresh(run, desk):
+    loop = "while todo:\n name = todo[0]\n old = read()\n send({})\n write(old + name[0])\n todo.pop(0)"
+    start = "todo = ['ann', 'bad', 'cy']\nprint(todo)"
+    desk.go(run, start, loop.format("name"), loop.format("name.replace('bad', 'bo')"))
+    assert (desk.text, desk.sent) == ("0abc", ["ann", "bo", "cy"])
