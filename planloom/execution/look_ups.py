@@ -18,6 +18,7 @@ from planloom.execution.restating import Part, Programs, Statement, place_of
 from planloom.plans.earlier_calls import completed_in, plan_of, starts_anew
 from planloom.programs.record import is_background
 from planloom.programs.values import SLEEP
+from planloom.state.rounds import errors_said_by
 from planloom.tasks import references
 from planloom.tasks.links import value_of
 from planloom.tasks.records import TaskRecord, top_id, walk
@@ -77,7 +78,11 @@ class _ActedOn:
         programs = self._programs
         parts = list(walk(task for task in programs.tasks if plan_of(task) == plan))
         acted: dict[str, float] = {}
+        fell_short: set[tuple[str, ...]] = set()
+        """The rounds in which a call failed or returned an error, perhaps because what it was given was stale."""
         for path, part in parts:
+            if not part["children"] and (part["status"] == "failed" or errors_said_by(part)):
+                fell_short.add((place_of(path), *programs.rounds_of(path)))
             if part["tool"] and any("keys" in entry for entry in part["calls"]):
                 acted[place_of(path)] = max(acted.get(place_of(path), 0), part["finished_at"] or 0)
         lists = [
@@ -102,14 +107,18 @@ class _ActedOn:
             if used & readers & read_anew and self._in_no_loop(used) - read_anew
         ]:
             read_anew.update(*(self._in_no_loop(uses[call]) for call in mixed))
-        last_use = {place: acted[call] for call, used in uses.items() for place in used}
         in_time = set(self._before_any_new_act(plan, own))
         return {
             self._key(path, self._items_at(path), part["digest"]): part
             for path, part in parts
             if part["tool"] in self._readers and part["status"] == "completed"
             if place_of(path) not in read_anew and self._statements.get(place_of(path)) in in_time
-            if last_use.get(place_of(path), -1) >= (part["finished_at"] or 0)
+            if any(
+                acted[call] >= (part["finished_at"] or 0)
+                and (call, *programs.rounds_of(path)) not in fell_short
+                for call, used in uses.items()
+                if place_of(path) in used
+            )
         }
 
     def _makeup(self, places: set[str], plan: int) -> tuple[set[Statement], set[str]]:

@@ -122,3 +122,31 @@ def test_a_loop_that_goes_on_from_a_changed_variable_reads_afresh(run, desk):
     start = "todo = ['ann', 'bad', 'cy']\nprint(todo)"
     desk.go(run, start, loop.format("name"), loop.format("name.replace('bad', 'bo')"))
     assert (desk.text, desk.sent) == ("0abc", ["ann", "bo", "cy"])
+
+
+@pytest.mark.parametrize("raises", [True, False], ids=["raised", "returned"])
+def test_a_write_that_met_a_conflict_gets_a_fresh_version(run, raises):
+    versions, written = dict.fromkeys("abc", 1), []
+
+    def version(key: str) -> int:
+        """Read a record's version."""
+        found = versions[key]
+        if (key, found) == ("b", 1):
+            versions[key] += 1  # Another writer gets in between.
+        return found
+
+    def put(key: str, seen: int) -> str:
+        """Change a record."""
+        if seen != versions[key]:
+            if raises:
+                raise ValueError("conflict")
+            return "Error: conflict"
+        versions[key] += 1
+        written.append(key)
+        return "ok"
+
+    loop = "for key in ['a', 'b', 'c']:\n seen = version(key)\n try:\n  put(key, seen)\n except ValueError:\n  pass"
+    model = ScriptedModel([program(loop, "assert False"), program(loop), "ANSWER: Done."])
+    options = {"version": ToolOptions(side_effects=False), "put": ToolOptions(side_effects=True)}
+    run(create_plan_agent(model, [version, put], tool_options=options), GOAL)
+    assert written == ["a", "c", "b"]
