@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from planloom.execution.batch import Batch
-from planloom.execution.look_ups import keep_result_acted_on
-from planloom.execution.outcome import Outcome, is_final, status_of
+from planloom.execution.outcome import Outcome, is_final
 from planloom.execution.policy import Call, deny_refused
 from planloom.execution.scope import Scope
 from planloom.execution.tool_calls import call_tool
@@ -47,9 +46,6 @@ class ToolTask(Kind):
         outcome = await call_tool(batch, Call(scope, task, task["tool"], args))
         if is_final(outcome) and (task["line"] or references.find(task["args"])):
             outcome["patch"]["call"] = _written(task["tool"], outcome["patch"].get("edited_args", args))
-        is_look_up = task["line"] and task["tool"] in batch.settings.read_only_tools
-        if is_look_up and status_of(outcome) == "completed":
-            keep_result_acted_on(batch, scope.path(task), scope.items, fingerprint, outcome)
         return outcome
 
 

@@ -26,8 +26,8 @@ _TOOLS_EXIST = "These tools are already defined. Write only the calls, with no d
 _GO_ON = "Reply with ANSWER: and the answer, or with the next program."
 # A small model takes the first choice that it is offered, and would give up on an error that names its cure.
 _AFTER_FAILURE = (
-    "If the error shows a way to meet the request, write a corrected program now. Only if it does not, reply "
-    "with ANSWER: or UNABLE:."
+    "If the error shows a way to meet the request, write a corrected program now, without the calls that "
+    "worked. Only if it does not, reply with ANSWER: or UNABLE:."
 )
 _ONE_PLAN = (
     "You get one program and no more, so make it do the whole job. Use ask() where a result must be read."

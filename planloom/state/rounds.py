@@ -128,9 +128,29 @@ def wording_is_outdated(state: AgentState) -> bool:
         turn.approvals.has_overruled  # A call in a model step or an owner has no task to show it.
         or any(task["edited_args"] is not None for _, task in walk(tasks))
         or turn.has_other_work(tasks)
+        or _made_a_done_call_anew(state)
         or bool(said_since(state.get("messages", []), turn))
         or any(task["line"] is not None and task["status"] == "deleted" for task in latest_tasks(state))
     )
+
+
+def _made_a_done_call_anew(state: AgentState) -> bool:
+    """Whether a restated statement acted a second time, as `write(read() + line)` does once it reads its own write."""
+
+    def acts(tasks: Iterable[TaskRecord]) -> set[tuple[Any, ...]]:
+        return {
+            (part["source"] or top["source"], part["tool"], *filter(str.isdigit, path.split("/")))
+            for top in tasks
+            for path, part in walk([top])
+            if top["line"]
+            and part["tool"]
+            and part["attempts"]
+            and any("keys" in one for one in part["calls"])
+        }
+
+    *earlier, latest = [tasks for _, tasks in rounds_of(state)] or [[]]
+    restated = acts(task for task in latest if "restates" in task["listing"])
+    return bool(restated) and any(restated & acts(tasks) for tasks in earlier)
 
 
 def program_answer(state: AgentState) -> str | None:

@@ -1,4 +1,4 @@
-"""A restated program does not act again on data that its first try changed. The model is scripted."""
+"""A restated program reads afresh, and a call that is thereby made anew does not pass unseen. The model is scripted."""
 
 import pytest
 
@@ -48,42 +48,19 @@ def desk(request):
     "start",
     [
         "old = read()\nwrite(old + 'x')",
-        "write(read() + 'x')",
-        "old = read()\nnew = old + 'x'\nwrite(new)",
-        "def longer(text):\n return text + 'x'\nwrite(longer(read()))",
-        "old = read()\nif old:\n write(f'{old}x')",
+        "[write(read() + 'x') for _ in [1]]",
+        "for n in [1]:\n write(read() + 'x')",
     ],
 )
-def test_a_line_is_added_once(run, desk, start):
-    desk.go(run, f"{start}\nsend('bad')", f"n = len('a') + 1\n{start}\nsend('ann')")
-    assert (desk.text, desk.sent) == ("0x", ["ann"])
+def test_the_model_words_the_answer_if_a_done_statement_acted_again(run, desk, start):
+    out = desk.go(run, f"{start}\nsend('bad')", f"{start}\nsend('ann')\nanswer('Added once.')")
+    assert (desk.text, answer(out)) == ("0xx", "Done.")
 
 
-def test_it_holds_over_two_revisions_and_the_program_sees_what_it_acted_on(run, desk):
-    start = "old = read()\nwrite(old + 'x')\n"
-    out = desk.go(
-        run, f"{start}send('bad')", f"{start}send(to='bad')\nprint(1)", f"{start}send('ann')\nanswer(old)"
-    )
-    assert (desk.text, answer(out)) == ("0x", "log 0")
-
-
-def test_the_rounds_that_had_not_acted_read_afresh(run, desk):
-    loop = "for name in ['ann', 'bad', 'cy']:\n old = read()\n write(old + name[0])\n send({})"
-    desk.go(run, loop.format("name"), loop.format("name.replace('bad', 'bo')"))
-    assert (desk.text, desk.sent) == ("0abc", ["ann", "bo", "cy"])
-
-
-@pytest.mark.parametrize(
-    ("second", "text"),
-    [
-        ("old = read()\nwrite(old + 'y')\nsend('ann')", "0xy"),
-        ("old = read()\nold += 'y'\nwrite(old + 'x')\nsend('ann')", "0xyx"),
-        ("write('1')\nold = read()\nwrite(old + 'x')\nsend('ann')", "1x"),
-    ],
-)
-def test_a_program_that_does_something_else_reads_afresh(run, desk, second, text):
-    desk.go(run, "old = read()\nwrite(old + 'x')\nsend('bad')", second)
-    assert desk.text == text
+def test_a_loop_that_goes_on_where_it_failed_keeps_its_answer(run, desk):
+    loop = "for name in ['ann', '{}', 'cy']:\n send(name)\nanswer('Sent.')"
+    out = desk.go(run, loop.format("bad"), loop.format("bo"))
+    assert (desk.sent, answer(out)) == (["ann", "bo", "cy"], "Sent.")
 
 
 def test_a_look_at_what_was_done_is_fresh(run, desk):
@@ -97,56 +74,3 @@ def test_a_list_of_what_is_left_to_do_is_fresh(run, desk):
     first = "for name in unsent():\n send(name)"
     desk.go(run, first, "for name in unsent():\n if name < 'c':\n  send(name.upper())\n else:\n  send(name)")
     assert desk.sent == ["ann", "BAD", "cy"]
-
-
-EACH = "for name in {}:\n old = read()\n send({})\n write(old + name[0])"
-AS_IT_GOES = "log = read()\nfor name in {}:\n send({})\n log += name[0]\n write(log)"
-
-
-@pytest.mark.parametrize("loop", [EACH, AS_IT_GOES], ids=["read in the loop", "read before it"])
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ("['ann', 'bad', 'cy']", "['bad', 'cy']"),
-        ("['ann', 'bad', 'cy']", "['ann', 'bo', 'cy']"),
-        ("unsent()", "unsent()"),
-    ],
-)
-def test_a_loop_over_another_list_loses_and_repeats_nothing(run, desk, loop, first, second):
-    desk.go(run, loop.format(first, "name"), loop.format(second, "name.replace('bad', 'bo')"))
-    assert (desk.text, desk.sent) == ("0abc", ["ann", "bo", "cy"])
-
-
-def test_a_loop_that_goes_on_from_a_changed_variable_reads_afresh(run, desk):
-    loop = "while todo:\n name = todo[0]\n old = read()\n send({})\n write(old + name[0])\n todo.pop(0)"
-    start = "todo = ['ann', 'bad', 'cy']\nprint(todo)"
-    desk.go(run, start, loop.format("name"), loop.format("name.replace('bad', 'bo')"))
-    assert (desk.text, desk.sent) == ("0abc", ["ann", "bo", "cy"])
-
-
-@pytest.mark.parametrize("raises", [True, False], ids=["raised", "returned"])
-def test_a_write_that_met_a_conflict_gets_a_fresh_version(run, raises):
-    versions, written = dict.fromkeys("abc", 1), []
-
-    def version(key: str) -> int:
-        """Read a record's version."""
-        found = versions[key]
-        if (key, found) == ("b", 1):
-            versions[key] += 1  # Another writer gets in between.
-        return found
-
-    def put(key: str, seen: int) -> str:
-        """Change a record."""
-        if seen != versions[key]:
-            if raises:
-                raise ValueError("conflict")
-            return "Error: conflict"
-        versions[key] += 1
-        written.append(key)
-        return "ok"
-
-    loop = "for key in ['a', 'b', 'c']:\n seen = version(key)\n try:\n  put(key, seen)\n except ValueError:\n  pass"
-    model = ScriptedModel([program(loop, "assert False"), program(loop), "ANSWER: Done."])
-    options = {"version": ToolOptions(side_effects=False), "put": ToolOptions(side_effects=True)}
-    run(create_plan_agent(model, [version, put], tool_options=options), GOAL)
-    assert written == ["a", "c", "b"]
