@@ -34,6 +34,8 @@ class RecordView:
     media: list[Block] = field(default_factory=list)
     left_out: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The needed values that were cut: for each task, the characters shown and those it has."""
+    shown: set[str] = field(default_factory=set)
+    """The paths of the tasks whose results are in the text."""
 
 
 def describe_tasks(
@@ -56,6 +58,7 @@ def describe_tasks(
     view = RecordView()
     shown = [lines[index] for index in sorted(kept)]
     results = [line for line in shown if line.has_value]
+    view.shown = {line.path for line in results}
     for line in results if writer.by_variable else ():
         line.value = as_parsed(line.value)
     _drop_repeats(results)

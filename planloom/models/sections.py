@@ -99,7 +99,8 @@ def earlier_results(session: Session, model: Any, *, for_programs: bool = False)
     if for_programs:
         names = ", ".join(variables(earlier)[-50:])
         # Earlier programs are not shown, so `order = get_order(...)` would pass for what `order` holds now.
-        if changed := ", ".join(changed_since(done, earlier)):
+        seen = (task for task in done if task["id"] in view.shown)
+        if changed := ", ".join(changed_since(seen, earlier)):
             view.text += f"\n(May have changed since, so print before you use: {changed})"
         title = "Results of earlier turns" + (f" (variables that you can use: {names})" if names else "")
     else:

@@ -222,3 +222,14 @@ def test_the_reply_to_a_question_is_planned_knowing_of_the_refusal_before_it(run
     run.resume(agent, {"decisions": [{"type": "reject", "message": "Only half is allowed."}]})
     run(agent, {"messages": "No"})
     assert "Only half is allowed." in earlier_results(model)
+
+
+def test_a_later_turn_is_told_of_a_change_by_a_call_that_there_was_no_room_to_show(run):
+    payments = "\n".join(f"pay('user{n}', 5)" for n in range(41))
+    second = program(f"receipt = pay('{'Bo' * 200}', 5)\npay(receipt, 5)\n{payments}")
+    model = ScriptedModel([program("receipt = pay('Ada', 5)"), second, "ANSWER: Paid.", "ANSWER: Ok."])
+    agent = create_plan_agent(model, [pay], checkpointer=InMemorySaver())
+    for request in ("Pay them", "Send Ada her receipt"):
+        run(agent, {"messages": request})
+    assert re.findall(r'receipt = pay\(to="(\w+)', earlier_results(model)) == ["Ada"]
+    assert re.search("changed since.*: receipt", earlier_results(model))
