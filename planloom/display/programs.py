@@ -6,6 +6,7 @@ from typing import Any
 
 from planloom.programs import values
 from planloom.programs.record import is_background, program_of
+from planloom.programs.rewriting import with_plain_texts
 from planloom.tasks import references
 from planloom.tasks.records import TaskRecord, full
 
@@ -95,7 +96,7 @@ def _guard(when: Mapping[str, Any], known: _Known) -> str:
         return f"the try on line {line} catches a failure"
     if source["block"] is not None or flag not in (values.THEN, values.ELSE):
         return f"line {line} leads here"
-    test = _TEST.search(source["code"] or "")
+    test = _TEST.search(with_plain_texts(source["code"] or ""))
     if test is None or "__" in test[1]:
         return f"the test on line {line} {'holds' if flag == values.THEN else 'does not hold'}"
     return test[1] if flag == values.THEN else f"not ({test[1]})"

@@ -1,6 +1,7 @@
 """Says in the sandbox's Python what a program says in CPython's."""
 
 import ast
+import contextlib
 import copy
 import re
 from collections.abc import Collection, Sequence
@@ -24,6 +25,7 @@ MENDED_IMPORTS = {"from json import loads": "__loads"} | {
 }
 _A_PART = re.compile(r"\{\w*\[|%\(")
 """A field of a format that takes a part of its value, as `{0[name]}` and `%(name)s` do."""
+_AS_TEXT = "lambda __value: str(__verbatim(__value))"
 _GIVE_A_LIST = ("zip", "enumerate", "reversed", "map", "filter")
 
 
@@ -191,7 +193,7 @@ class _Texts(ast.NodeTransformer):
             case ast.Call(func=ast.Name("str"), args=[value]):
                 node.args = [_verbatim(value)]
             case ast.Call(func=ast.Name("map"), args=[ast.Name("str"), _]):
-                node.args[0] = expression(node, "lambda __value: str(__verbatim(__value))")
+                node.args[0] = expression(node, _AS_TEXT)
             case ast.Call(func=ast.Attribute(ast.Constant(str(text)), "format")) if not _A_PART.search(text):
                 node.args = list(map(_verbatim, node.args))
                 for keyword in node.keywords:
@@ -202,6 +204,22 @@ class _Texts(ast.NodeTransformer):
                 else:
                     node.right = _verbatim(values)
         return node
+
+
+class _TextsAsWritten(ast.NodeTransformer):
+    def visit_Lambda(self, node: ast.Lambda) -> Any:
+        return expression(node, "str") if ast.unparse(node) == _AS_TEXT else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        self.generic_visit(node)
+        return node.args[0] if called(node) == "__verbatim" else node
+
+
+def with_plain_texts(code: str) -> str:
+    """Saved code without what `_Texts` added, for a person to read or for the compiler to take again."""
+    with contextlib.suppress(SyntaxError):  # A later Python may have saved it.
+        return ast.unparse(_TextsAsWritten().visit(ast.parse(code))) if "__verbatim" in code else code
+    return code
 
 
 def _may_make_text(node: ast.AST) -> bool:

@@ -437,8 +437,9 @@ def test_an_answer_that_the_run_went_past_does_not_end_the_file(record, again):
     assert (made, run["answer"]) == (["error: one", "two"], "TWO")
 
 
-def test_a_program_takes_an_earlier_turns_variables_as_inputs(record, again):
-    first = program("a = act('one')", "other = act('x')", "def loud(s):", "    return s + '!'", "answer(a)")
+@pytest.mark.parametrize("text", ["s + '!'", "f'{s}!'", "'{}!'.format(s)", "''.join(map(str, [s, '!']))"])
+def test_a_program_takes_an_earlier_turns_variables_as_inputs(record, again, text):
+    first = program("a = act('one')", "other = act('x')", "def loud(s):", f"    return {text}", "answer(a)")
     second = program("other = 1", "answer(act(loud(a)))")
     record([first, second], {"messages": "One"}, {"messages": "More"})
     run, made = again()

@@ -90,6 +90,11 @@ def test_edges_pass_through_computations_and_not_from_one_branch_to_the_other():
         assert expected in text
 
 
+@pytest.mark.parametrize("test", ["'x' in str(a)", "f'{a}!' == 'x'", "'{}!'.format(a) == 'x'"])
+def test_a_test_that_makes_text_is_shown_as_written(test):
+    assert f"when: {test}" in printed(print_plan, Plan(program=f"a = one()\nif {test}:\n    two()"))
+
+
 def test_a_programs_text_stays_text():
     source = f"echo({HOSTILE!r})  # \x1b[2J \u202e <script>"
     _, run = play({"tasks_context": Plan(program=source)})

@@ -13,6 +13,7 @@ from planloom.plans.revisions import is_settled
 from planloom.programs.names import called
 from planloom.programs.parsing import parse
 from planloom.programs.record import answer_of, bindings, holds_variables, variables
+from planloom.programs.rewriting import with_plain_texts
 from planloom.programs.templates import Evaluator
 from planloom.programs.values import from_data, is_group, tag_of, to_data
 from planloom.state.rounds import anything_amiss
@@ -173,7 +174,7 @@ def _earlier_variables(draft: Draft, program: str, used: set[str]) -> Iterator[s
             continue
         value = evaluator.variables({name: binding.template})[name]
         if tag_of(value) == "definition":
-            yield value["value"]
+            yield with_plain_texts(value["value"])
         elif binding.group is None and (tag_of(value) == "json" or from_data(to_data(value)) == value):
             yield f"{name} = inputs[{draft.add_input(name, to_data(value))!r}]"
         else:
