@@ -52,6 +52,7 @@ space: dict[str, Any] = {
     "__no_text": lambda items: no_text(items),
     "__loads": lambda text, **named: loads(text, named),
     "__verbatim": lambda value: codec["verbatim"](value) if codec.get("texts") else value,
+    "__verbatim_format": lambda *args, **named: formatted(args[0], args[1:], named),
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
     "__fromiso": lambda kind, text: from_iso(kind, text),
@@ -93,6 +94,14 @@ def loads(text: Any, named: dict[str, Any]) -> Any:
     if id(text) in codec.get("texts", ()):
         return json.loads(codec["texts"][id(text)][1], **named)
     return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text, **named)
+
+
+def formatted(layout: Any, args: Any, named: dict[str, Any]) -> Any:
+    """`str.format`, with JSON text as it came, unless a field such as `{0[name]}` takes a part of its value."""
+    if codec.get("texts") and isinstance(layout, str) and not re.search(r"\{\w*\[", layout):
+        args = [codec["verbatim"](value) for value in args]
+        named = {name: codec["verbatim"](value) for name, value in named.items()}
+    return layout.format(*args, **named)
 
 
 def regex(name: str, owner: Any, args: list[Any], named: dict[str, Any]) -> Any:

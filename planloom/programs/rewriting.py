@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import copy
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -23,8 +22,6 @@ MENDED_IMPORTS = {"from json import loads": "__loads"} | {
     f"from re import {name}": f"lambda *args, **named: __regex({name!r}, re, *args, **named)"
     for name in _REGEX_METHODS
 }
-_A_PART = re.compile(r"\{\w*\[|%\(")
-"""A field of a format that takes a part of its value, as `{0[name]}` and `%(name)s` do."""
 _AS_TEXT = "lambda __value: str(__verbatim(__value))"
 _GIVE_A_LIST = ("zip", "enumerate", "reversed", "map", "filter")
 
@@ -190,15 +187,13 @@ class _Texts(ast.NodeTransformer):
         match node:
             case ast.FormattedValue(conversion=conversion) if conversion in (-1, ord("s")):
                 node.value = _verbatim(node.value)
-            case ast.Call(func=ast.Name("str"), args=[value]):
+            case ast.Call(func=ast.Name("str" | "format"), args=[value]):
                 node.args = [_verbatim(value)]
             case ast.Call(func=ast.Name("map"), args=[ast.Name("str"), _]):
                 node.args[0] = expression(node, _AS_TEXT)
-            case ast.Call(func=ast.Attribute(ast.Constant(str(text)), "format")) if not _A_PART.search(text):
-                node.args = list(map(_verbatim, node.args))
-                for keyword in node.keywords:
-                    keyword.value = _verbatim(keyword.value) if keyword.arg else keyword.value
-            case ast.BinOp(ast.Constant(str(text)), ast.Mod(), values) if not _A_PART.search(text):
+            case ast.Call(func=ast.Attribute(layout, "format")):
+                node.func, node.args = expression(node, "__verbatim_format"), [layout, *node.args]
+            case ast.BinOp(ast.Constant(str(text)), ast.Mod(), values) if "%(" not in text:
                 if isinstance(values, ast.Tuple):
                     values.elts = list(map(_verbatim, values.elts))
                 else:
@@ -212,6 +207,8 @@ class _TextsAsWritten(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
+        if called(node) == "__verbatim_format":
+            node.func = expression(node, "LAYOUT.format", LAYOUT=node.args.pop(0))
         return node.args[0] if called(node) == "__verbatim" else node
 
 
@@ -225,7 +222,7 @@ def with_plain_texts(code: str) -> str:
 def _may_make_text(node: ast.AST) -> bool:
     return (
         isinstance(node, ast.FormattedValue | ast.Mod)
-        or called(node) in ("str", "map")
+        or called(node) in ("str", "format", "map")
         or method(node) == "format"
     )
 
