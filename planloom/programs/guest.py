@@ -51,7 +51,7 @@ space: dict[str, Any] = {
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__no_text": lambda items: no_text(items),
     "__loads": lambda text, **named: loads(text, named),
-    "__verbatim": lambda value: codec["verbatim"](value) if codec.get("texts") else value,
+    "__verbatim": lambda value: codec["readable"](value) if codec.get("texts") else value,
     "__verbatim_format": lambda *args, **named: formatted(args[0], args[1:], named),
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
@@ -99,8 +99,8 @@ def loads(text: Any, named: dict[str, Any]) -> Any:
 def formatted(layout: Any, args: Any, named: dict[str, Any]) -> Any:
     """`str.format`, with JSON text as it came, unless a field such as `{0[name]}` takes a part of its value."""
     if codec.get("texts") and isinstance(layout, str) and not re.search(r"\{\w*\[", layout):
-        args = [codec["verbatim"](value) for value in args]
-        named = {name: codec["verbatim"](value) for name, value in named.items()}
+        args = [codec["readable"](value) for value in args]
+        named = {name: codec["readable"](value) for name, value in named.items()}
     return layout.format(*args, **named)
 
 

@@ -58,6 +58,17 @@ def verbatim(value: Any) -> Any:
     return texts[id(value)][1] if is_unchanged else value
 
 
+def readable(value: Any) -> Any:
+    r"""As `verbatim`, for text that may be read or searched: `Jos\u00e9` has its letter back, and is the same JSON."""
+    text = verbatim(value)
+    if text is value or "\\u" not in text:
+        return text
+    parts = re.split(r"(\\\\|\\u(?![dD][89a-fA-F]|00[0-7])[0-9a-fA-F]{4})", text)
+    for index in range(1, len(parts), 2):
+        parts[index] = chr(int(parts[index][2:], 16)) if parts[index][1] == "u" else parts[index]
+    return "".join(parts)
+
+
 def encode(value: Any, seen: dict[int, str] | None = None, path: str = "") -> Any:
     """With `seen`, a container that is met again is written as the path where it first was."""
     kind = type(value)

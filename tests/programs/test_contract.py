@@ -481,3 +481,15 @@ def test_a_default_that_names_a_variable_which_changes_later_is_refused(run):
     source = "cap = 1\ndef over(n, most=cap):\n return n > most\ncap = 9\nwrite(over(number(5)))"
     with pytest.raises(PlanError, match="this default may change"):
         run(Bench().agent, program(source))
+
+
+def test_json_text_that_is_put_into_text_can_be_searched_for_any_letter():
+    text = json.dumps(
+        {"name": "José 李", "path": "C:\\u00e9", "face": "\N{SMILING FACE WITH HALO}", "bell": "\a"}
+    )
+    bench = Bench()
+    source = f"found = look({text!r})\nwrite('José 李' in str(found))\nwrite('is ' + f'{{found}}')"
+    assert bench.agent.invoke(program(source))["status"] == "completed"
+    is_found, written = bench.seen.writes
+    assert is_found is True
+    assert json.loads(written.removeprefix("is ")) == json.loads(text)
