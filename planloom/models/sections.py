@@ -36,7 +36,7 @@ def conversation(session: Session, goal: str | None) -> str:
 def said_since(session: Session) -> str:
     said = admission.said_since(session.state.get("messages", []), session.turn)
     title = "The user has since said, after the work was first planned"
-    return prompts.section(title, "\n".join(str(one.text).strip() or "(an attachment)" for one in said))
+    return prompts.section(title, "\n".join(str(one.text).strip() for one in said))
 
 
 def attachments(session: Session) -> list[Any]:

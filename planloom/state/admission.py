@@ -53,7 +53,15 @@ def is_the_goal(request: BaseMessage, goal: str) -> bool:
 
 
 def said_since(messages: Sequence[BaseMessage], turn: Turn) -> list[BaseMessage]:
-    """The user's messages that an edit of the state has added or reworded since the turn's goal was set."""
+    """The user's messages that an edit of the state has added or reworded since the turn's goal was set.
+
+    Words that a hook or a tool adds become the goal. Its bare attachment, such as a screenshot, does not, and
+    cannot be told from the user's, so none counts.
+    """
+    return [one for one in _since_the_goal(messages, turn) if str(one.text).strip()]
+
+
+def _since_the_goal(messages: Sequence[BaseMessage], turn: Turn) -> list[BaseMessage]:
     if turn.incoming or not turn.goal:
         return []
     later: list[BaseMessage] = []

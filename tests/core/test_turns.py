@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from langchain.agents.middleware import PIIMiddleware
+from langchain.agents.middleware import PIIMiddleware, before_model
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -178,6 +178,16 @@ def test_what_the_user_says_after_the_planner_follows_the_goal(run, message_id, 
     assert (heard.count("Pay Ann"), heard.count("Pay Bob")) == (1, 1)
     assert heard.index("Pay Ann") < heard.index("Pay Bob")
     assert show(agent, THREAD)["goal"] == "Pay Ann"
+
+
+def test_a_picture_that_a_hook_adds_is_not_the_users_word(run):
+    @before_model
+    def screenshot(state, runtime):
+        return {"messages": [HumanMessage([{"type": "image", "base64": "aGk=", "mime_type": "image/png"}])]}
+
+    model = ScriptedModel(["```python\nanswer(echo('Paid.'))\n```"])
+    assert run(create_agent(model, TOOLS, middleware=[screenshot]), "Pay Ann")["messages"][-1].text == "Paid."
+    assert "has since said" not in model.calls[0].text
 
 
 def test_a_later_message_that_a_hook_redacts_is_not_the_goal(run):
