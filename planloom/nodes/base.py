@@ -37,6 +37,7 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         drop_repeated_answer()  # Several hooks may ask in this one node.
         used = {} if turn_of(state).incoming else state.get("usage") or {}
         journal = Journal(settings.app, state)
+        journal.opens_a_turn = name == "planner"
         if settings.tool_messages:
             state = state | {"messages": conversation_in(journal.messages, turn_of(state))}
         meter = Meter(settings.limits, used)

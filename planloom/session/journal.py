@@ -43,6 +43,8 @@ class Journal:
         self.one_hook_at_a_time = Slots(1)
         """Hooks read a value and write the next, and those of parallel tasks would lose each other's writes."""
         self.saved_steps = 0
+        self.opens_a_turn = False
+        """The state's turn is then the last one, and what was said since its goal is the new request."""
         self._first_messages = self.messages
         self._lock = threading.Lock()
 
@@ -107,6 +109,8 @@ class Journal:
 
     def ends_in_a_remark(self, messages: Sequence[AnyMessage]) -> bool:
         """Whether the user's last message is one said since the request. Reworded by a hook, it is still no goal."""
+        if self.opens_a_turn:
+            return False
         last = next((one.id for one in reversed(messages) if isinstance(one, HumanMessage)), None)
         turn = Turn(self.first_values.get("turn") or TurnChange())
         return any(one.id == last for one in said_since(self._first_messages, turn))

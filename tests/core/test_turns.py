@@ -190,6 +190,16 @@ def test_a_picture_that_a_hook_adds_is_not_the_users_word(run):
     assert "has since said" not in model.calls[0].text
 
 
+def test_a_request_written_over_an_unanswered_one_is_redacted(run):
+    model = ScriptedModel(["```python\necho(1)\n```", "ANSWER: Done."])
+    agent = create_agent(model, TOOLS, middleware=[PIIMiddleware("email")], checkpointer=InMemorySaver())
+    run(agent, "Pay Ann", interrupt_before=["executor"])
+    agent.update_state(THREAD, {"messages": [HumanMessage("Tell bob@example.com")]}, as_node=START)
+    run(agent, None)
+    assert "bob@" not in model.calls[-1].text
+    assert show(agent, THREAD)["goal"] == "Tell [REDACTED_EMAIL]"
+
+
 def test_a_later_message_that_a_hook_redacts_is_not_the_goal(run):
     model = ScriptedModel(["```python\necho(1)\n```", "ANSWER: Done."])
     agent = create_agent(model, TOOLS, middleware=[PIIMiddleware("email")], checkpointer=InMemorySaver())
