@@ -12,7 +12,7 @@ from planloom.session.session import Session
 from planloom.session.settings import Settings
 from planloom.state.agent_state import AgentState, Update, current_tasks, turn_of
 from planloom.state.progress import can_run, failures, is_in_doubt, not_run, unneeded, work_built_on
-from planloom.state.rounds import anything_amiss, latest_tasks, program_answer, ran_clean
+from planloom.state.rounds import anything_amiss, latest_tasks, program_answer, ran_clean, user_has_spoken
 from planloom.state.turn import Approvals, Reply, Review, Stop, Turn, TurnChange
 from planloom.tasks.records import UNFINISHED, Patch, TaskRecord, given_up, unblocks_dependents
 from planloom.tasks.values import shorten
@@ -33,6 +33,8 @@ async def reviewer(session: Session) -> Update:
     wording = program_answer(state) if at_end else None
     if model is not None and wording is not None and anything_amiss(latest_tasks(state)):
         wording = None  # It was written for a run in which every call works.
+    if user_has_spoken(state) and (model is not None or settings.models.get("summarizer") is not None):
+        wording = None
     worded = Turn.replied(Reply(text=wording, writer="program")) if wording is not None else TurnChange()
     # A program may give up or ask in its `answer(...)`, or only be quoting data. A review can tell.
     is_answered = wording is not None and not split_answer(wording)[0]

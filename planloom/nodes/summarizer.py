@@ -30,10 +30,10 @@ from planloom.session import early_calls
 from planloom.session.journal import ENDED_BY_MIDDLEWARE
 from planloom.session.session import Session
 from planloom.session.settings import Settings
-from planloom.state.admission import left_in_doubt, said_since
+from planloom.state.admission import left_in_doubt
 from planloom.state.agent_state import AgentState, RunStatus, Update, applied, current_tasks, turn_of
 from planloom.state.progress import conclude, cut_short, failures
-from planloom.state.rounds import wording_is_outdated
+from planloom.state.rounds import user_has_spoken, wording_is_outdated
 from planloom.state.turn import Approvals, Reply, Stop, Turn
 from planloom.tasks.records import given_up, walk, with_calls_made
 from planloom.tasks.references import UnresolvedError
@@ -172,8 +172,8 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
             if turn.reply and turn.reply["text"] == turn.question
             else _Answer(turn.question)
         )
-    worded = _from_reply(turn.reply) if turn.reply else _from_the_plan(session.state)
     model = settings.models.get("summarizer")
+    worded = _from_reply(turn.reply) if turn.reply else _from_the_plan(session.state, model)
     has_news = any(
         task["status"] in ("completed", "failed") for _, task in walk(current_tasks(session.state))
     )
@@ -181,7 +181,7 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     owes_a_response = settings.response_format is not None and notice is None
     is_due = _rewrites(settings, turn) if worded.text else has_news or owes_a_response
     # The user has spoken after the last review, so no model has heard it.
-    is_unheard = _user_has_spoken(session.state) and not follows_directly(session.config, turn.last_step)
+    is_unheard = user_has_spoken(session.state) and not follows_directly(session.config, turn.last_step)
     if model is None or not (is_due or is_unheard):
         return plain
     try:
@@ -198,14 +198,10 @@ async def _answer(session: Session, notice: str | None) -> _Answer:
     return written
 
 
-def _user_has_spoken(state: AgentState) -> bool:
-    return bool(said_since(state.get("messages", []), turn_of(state)))
-
-
 def may_ask_the_model(settings: Settings, state: AgentState) -> bool:
     """Whether the answer may come out otherwise if the summarizer runs again."""
     turn = turn_of(state)
-    is_worded = turn.reply is not None and bool(turn.reply["text"]) and not _user_has_spoken(state)
+    is_worded = turn.reply is not None and bool(turn.reply["text"]) and not user_has_spoken(state)
     return settings.models.get("summarizer") is not None and (not is_worded or _rewrites(settings, turn))
 
 
@@ -235,10 +231,12 @@ def _from_reply(reply: Reply) -> _Answer:
     )
 
 
-def _from_the_plan(state: AgentState) -> _Answer:
+def _from_the_plan(state: AgentState, model: Any) -> _Answer:
     """A JSON plan's own wording, if it gave one and it is still true."""
     turn, tasks = turn_of(state), current_tasks(state)
-    is_doubtful = turn.review.shortfall or wording_is_outdated(state)
+    is_doubtful = (
+        turn.review.shortfall or wording_is_outdated(state) or (model is not None and user_has_spoken(state))
+    )
     if not turn.answer or is_doubtful or not answers.still_holds(turn.answer, tasks):
         return _Answer()
     try:

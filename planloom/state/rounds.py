@@ -121,7 +121,6 @@ def wording_is_outdated(state: AgentState) -> bool:
     """Whether a plan's answer, which is worded before its calls run, may speak of other calls than those that ran.
 
     A changed call counts for the rest of the turn, since a later plan may restate it and be given its result.
-    So does what the user has said since the request.
     """
     turn, tasks = turn_of(state), current_tasks(state)
     return (
@@ -129,7 +128,6 @@ def wording_is_outdated(state: AgentState) -> bool:
         or any(task["edited_args"] is not None for _, task in walk(tasks))
         or turn.has_other_work(tasks)
         or _made_a_done_call_anew(state)
-        or bool(said_since(state.get("messages", []), turn))
         or any(task["line"] is not None and task["status"] == "deleted" for task in latest_tasks(state))
     )
 
@@ -151,6 +149,9 @@ def _made_a_done_call_anew(state: AgentState) -> bool:
     *earlier, latest = [tasks for _, tasks in rounds_of(state)] or [[]]
     restated = acts(task for task in latest if "restates" in task["listing"])
     return bool(restated) and any(restated & acts(tasks) for tasks in earlier)
+def user_has_spoken(state: AgentState) -> bool:
+    """Since the request. That outdates a plan's answer only where a model can word another."""
+    return bool(said_since(state.get("messages", []), turn_of(state)))
 
 
 def program_answer(state: AgentState) -> str | None:

@@ -180,6 +180,16 @@ def test_what_the_user_says_after_the_planner_follows_the_goal(run, message_id, 
     assert show(agent, THREAD)["goal"] == "Pay Ann"
 
 
+@pytest.mark.parametrize(
+    "planned", [plan(call("a", "echo"), answer="Paid."), {"program": "echo(1)\nanswer('Paid.')"}]
+)
+def test_a_later_message_leaves_the_answer_where_no_model_can_word_another(run, planned):
+    agent = agent_for(approve_plan=True)
+    run(agent, {"messages": "Pay Ann", "tasks_context": planned})
+    out = run(agent, Command(resume="yes", update={"messages": [HumanMessage("Go ahead")]}))
+    assert out["messages"][-1].text == "Paid."
+
+
 def test_a_picture_that_a_hook_adds_is_not_the_users_word(run):
     @before_model
     def screenshot(state, runtime):
