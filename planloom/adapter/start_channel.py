@@ -15,7 +15,7 @@ from typing import Any, Protocol, cast
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT
 from langchain_core.runnables.graph import Graph
-from langgraph._internal._config import ensure_config
+from langgraph._internal._config import ensure_config, patch_configurable
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_RUNTIME,
@@ -38,6 +38,7 @@ from planloom.runtime.driver import AWAITING, BLOCKING, Driver, run_blocking
 Compiled = CompiledStateGraph[Any, Any, Any, Any]
 _COPY = "__copy__"
 _Edits = Sequence[Sequence[StateUpdate]]
+_AS_INPUT: _Edits = [[StateUpdate({}, START)]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Gate(Protocol):
 
     def check_edit(self, snapshot: StateSnapshot, values: Any, as_node: str | None) -> None:
         """Raises if the state in `snapshot` is not to be edited so."""
+
+    def must_start_again(self, snapshot: StateSnapshot) -> bool:
+        """Whether a run from this edited state is to begin at the graph's first node."""
 
 
 class _LastWins(LastValue[Any]):
@@ -159,12 +163,27 @@ class GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def bulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
         run_blocking(self._check_edits(config, supersteps, BLOCKING))
         edits = run_blocking(self._after_pending_edits(config, supersteps, BLOCKING))
-        return super().bulk_update_state(config, edits)
+        edited = super().bulk_update_state(config, edits)
+        if again := run_blocking(self._to_start_again(config, edited, supersteps, BLOCKING)):
+            return super().bulk_update_state(again, _AS_INPUT)
+        return edited
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: _Edits) -> RunnableConfig:
         await self._check_edits(config, supersteps, AWAITING)
         edits = await self._after_pending_edits(config, supersteps, AWAITING)
-        return await super().abulk_update_state(config, edits)
+        edited = await super().abulk_update_state(config, edits)
+        if again := await self._to_start_again(config, edited, supersteps, AWAITING):
+            return await super().abulk_update_state(again, _AS_INPUT)
+        return edited
+
+    async def _to_start_again(
+        self, config: RunnableConfig, edited: RunnableConfig, edits: _Edits, driver: Driver
+    ) -> RunnableConfig | None:
+        """A subgraph's checkpointer comes with `config`, and `edited` names only the checkpoint."""
+        if not (self.builder.gate and any(edit[1] for step in edits for edit in step)):
+            return None
+        at = patch_configurable(config, edited["configurable"])
+        return at if self.builder.gate.must_start_again(await driver.method(self, "get_state", at)) else None
 
     async def _check_edits(self, config: RunnableConfig, edits: _Edits, driver: Driver) -> None:
         """Only the first step's, since each later one meets a state that is not saved yet."""

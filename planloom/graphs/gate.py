@@ -13,14 +13,14 @@ from typing import Any, NoReturn, cast
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from planloom.adapter.claims import Claim, Claims
-from planloom.adapter.input_writes import OpenStep, writes_of
+from planloom.adapter.input_writes import OpenStep
 from planloom.adapter.start_channel import Arrival
 from planloom.errors import InputError
 from planloom.graphs.answer_edits import Note, save_lost_edit
 from planloom.graphs.answer_notes import handed_on
 from planloom.graphs.app_input import with_app_input
 from planloom.graphs.delivery import Delivery, session_at
-from planloom.graphs.edit_checks import check_edit
+from planloom.graphs.edit_checks import check_edit, strands_a_plan
 from planloom.graphs.edited_pauses import request_before_the_edit
 from planloom.graphs.entry import REDO
 from planloom.graphs.lease import lease, start_watching
@@ -45,7 +45,10 @@ class Gate:
 
     def check_edit(self, snapshot: StateSnapshot, values: Any, as_node: str | None) -> None:
         update = values if isinstance(values, Command) else Command(update=values)
-        check_edit(snapshot, writes_of(update), as_node)
+        check_edit(snapshot, update, as_node)
+
+    def must_start_again(self, snapshot: StateSnapshot) -> bool:
+        return strands_a_plan(snapshot)
 
 
 @contextlib.asynccontextmanager
@@ -65,7 +68,7 @@ async def _admit(settings: Settings, arrival: Arrival) -> AsyncIterator[Any]:
         if snapshot.created_at is None:  # There is no run to hold.
             yield arrival.given
             return
-        check_edit(snapshot, writes_of(arrival.given), None)
+        check_edit(snapshot, arrival.given, None)
         has_paused_again = _has_paused_again(last, snapshot)
         if cleared := await request_before_the_edit(settings, arrival, snapshot):
             snapshot = snapshot._replace(interrupts=(cleared.stand_in,))

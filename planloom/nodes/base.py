@@ -10,8 +10,9 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, Send
 
 from planloom.adapter.answers import drop_repeated_answer, step_answered_above
-from planloom.adapter.run_config import step_of
+from planloom.adapter.run_config import follows_directly, step_of
 from planloom.calls.effects import unpack
+from planloom.errors import InputError
 from planloom.plans.plan import plain
 from planloom.runtime.driver import Driver
 from planloom.runtime.meter import BudgetSpentError, Meter
@@ -35,6 +36,8 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
 
     async def run(state: AgentState, config: RunnableConfig, driver: Driver) -> Update | Command[Any]:
         drop_repeated_answer()  # Several hooks may ask in this one node.
+        if name != "planner":
+            _check_was_opened(turn_of(state), config)
         used = {} if turn_of(state).incoming else state.get("usage") or {}
         journal = Journal(settings.app, state)
         journal.opens_a_turn = name == "planner"
@@ -70,6 +73,15 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
         return _joined(update, journal.changes())
 
     return SyncAsyncNode(name, run)
+
+
+def _check_was_opened(turn: Turn, config: RunnableConfig) -> None:
+    """The run would pass over the request, and end as completed. The edit itself is sound if an input follows it."""
+    if turn.is_unopened and not follows_directly(config, turn.last_step):
+        raise InputError(
+            "An edit of the state has skipped the planner, which has yet to open the turn. Send a new input, or "
+            'go back to the planner with update_state(config, {}, as_node="__start__").'
+        )
 
 
 def _handoff(handoff: dict[str, Any], state: AgentState) -> Command[Any]:

@@ -253,28 +253,46 @@ def test_a_request_in_the_place_of_an_older_one_is_the_goal(run):
 
 @pytest.mark.parametrize("as_node", ["planner", "executor"])
 @pytest.mark.parametrize("requests", [0, 1, 2])
-def test_an_edit_that_would_skip_the_planner_is_refused(run, requests, as_node):
+def test_a_plan_written_as_a_node_does_not_skip_the_planner(run, requests, as_node):
     agent = agent_for(ScriptedModel(lambda _: "ANSWER: Done."))
     for left in reversed(range(requests)):
-        run(agent, "Echo", interrupt_before=[] if left else ["planner"])
-    before, edit = agent.get_state(THREAD), given(call("a", "echo", value=1))
-    with pytest.raises(InputError, match="Leave out as_node"):
-        agent.update_state(THREAD, edit, as_node=as_node)
-    assert agent.get_state(THREAD) == before
-    agent.update_state(THREAD, edit)
+        run(agent, f"Echo {left}", interrupt_before=[] if left else ["planner"])
+    agent.update_state(THREAD, given(call("a", "echo", value=1)), as_node=as_node)
+    assert agent.get_state(THREAD).next == ("planner",)
     assert results(run(agent, None)) == {"a": 1}
+    assert not requests or show(agent, THREAD)["goal"] == "Echo 0"
 
 
 def test_a_subgraphs_planner_is_not_skipped_either():
-    graph = StateGraph(MessagesState).add_node(
-        "agent", create_plan_agent(ScriptedModel([OSError("down")]), TOOLS)
-    )
+    model = ScriptedModel(planner=[OSError("down")], replies=lambda _: "ANSWER: Done.")
+    spy = Spy()
+    graph = StateGraph(MessagesState).add_node("agent", create_plan_agent(model, spy.tools))
     parent = graph.add_edge(START, "agent").compile(InMemorySaver())
     with pytest.raises(OSError, match="down"):
         parent.invoke({"messages": "Echo"}, THREAD)
     inner = parent.get_state(THREAD, subgraphs=True).tasks[0].state.config
-    with pytest.raises(InputError, match="skip the planner"):
-        asyncio.run(parent.aupdate_state(inner, given(call("a", "echo")), as_node="planner"))
+    asyncio.run(parent.aupdate_state(inner, given(call("a", "echo")), as_node="planner"))
+    parent.invoke(None, THREAD)
+    assert spy.names == ["echo"]
+
+
+def test_results_may_be_written_before_the_first_input(run):
+    agent = agent_for()
+    agent.update_state(THREAD, given(call("a", "echo") | {"status": "completed", "result": 1}), "executor")
+    assert results(run(agent, given(call("b", "echo", value="${a}")))) == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_run_does_not_go_on_past_a_skipped_request(run, is_resumed):
+    agent = agent_for(ScriptedModel(["ANSWER: Done."]))
+    run(agent, "Pay Ann", interrupt_before=["planner"])
+    agent.update_state(THREAD, {"messages": [("ai", "One moment.")]}, as_node="planner")
+    if is_resumed:
+        with pytest.raises(InputError, match="skipped the planner"):
+            run(agent, None)
+        agent.update_state(THREAD, {}, as_node=START)
+    assert run(agent, None if is_resumed else "Pay Bob")["messages"][-1].text == "Done."
+    assert show(agent, THREAD)["goal"] == ("Pay Ann" if is_resumed else "Pay Bob")
 
 
 def test_a_fork_may_edit_what_the_planner_wrote(run):
@@ -307,6 +325,14 @@ def test_a_program_that_comes_with_an_approval_is_refused(run):
         run(agent, Command(resume="yes", update=NEW_PROGRAM))
     assert not spy.names
     assert results(run(agent, Command(resume="yes"))) == {"a": 1}
+
+
+def test_a_program_may_come_with_a_jump_to_the_planner(run):
+    spy = Spy()
+    agent = agent_for(tools=spy.tools)
+    run(agent, given(call("a", "echo", value=1)), interrupt_before=["summarizer"])
+    run(agent, Command(update=NEW_PROGRAM, goto="planner"))
+    assert spy.calls == [("echo", {"value": 1}), ("echo", {"value": "new"})]
 
 
 def test_a_program_written_before_the_planner_runs(run):

@@ -55,6 +55,11 @@ class Turn:
         return self._saved.get("id")
 
     @property
+    def is_unopened(self) -> bool:
+        """Whether the planner has yet to take up the newest input, or has never run."""
+        return bool(self.incoming) or self.id is None
+
+    @property
     def number(self) -> int:
         return self._saved.get("number", 0)
 
