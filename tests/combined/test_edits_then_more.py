@@ -162,7 +162,7 @@ def test_a_fork_from_an_earlier_checkpoint_does_not_take_that_edit(run):
     office = Office(run)
     answered_in_part_with_an_edit(office)
     earlier = office.agent.get_state(THREAD).parent_config
-    fork = office.agent.update_state(earlier, {"ledger": [1]})
+    fork = office.agent.update_state(earlier, {"ledger": [1]}, "planner")
     assert office.agent.get_state(fork).values["ledger"] == [1]
 
 
