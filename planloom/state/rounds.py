@@ -149,6 +149,8 @@ def _made_a_done_call_anew(state: AgentState) -> bool:
     *earlier, latest = [tasks for _, tasks in rounds_of(state)] or [[]]
     restated = acts(task for task in latest if "restates" in task["listing"])
     return bool(restated) and any(restated & acts(tasks) for tasks in earlier)
+
+
 def user_has_spoken(state: AgentState) -> bool:
     """Since the request. That outdates a plan's answer only where a model can word another."""
     return bool(said_since(state.get("messages", []), turn_of(state)))

@@ -80,7 +80,7 @@ def test_an_artifact_that_a_hook_adds_beside_unchanged_text_replaces_no_value(ru
 
 @pytest.mark.parametrize(
     ("texts", "said"),
-    [(["100", "101"], "2 [100, 101]"), (['{"a": 1}', "null"], "2 [{'a': 1}, None]"), (["1", "b"], "3 1\nb")],
+    [(["100", "101"], "2 [100, 101]"), (['{"a": 1}', "null"], '2 [{"a": 1}, null]'), (["1", "b"], "3 1\nb")],
 )
 def test_text_blocks_that_are_all_json_reach_a_program_as_a_list(texts, said):
     @tool(response_format="content_and_artifact")
