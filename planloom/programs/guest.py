@@ -51,7 +51,7 @@ space: dict[str, Any] = {
     "__listed": lambda items: items if isinstance(items, list) else list(items),
     "__no_text": lambda items: no_text(items),
     "__loads": lambda text, **named: loads(text, named),
-    "__verbatim": lambda value: codec["readable"](value) if codec.get("texts") else value,
+    "__verbatim": lambda value, taker=str: verbatim(value, taker),
     "__verbatim_format": lambda *args, **named: formatted(args[0], args[1:], named),
     "__regex": lambda name, owner, *args, **named: regex(name, owner, list(args), named),
     "__strptime": lambda kind, text, layout: strptime(kind, text, layout),
@@ -94,6 +94,11 @@ def loads(text: Any, named: dict[str, Any]) -> Any:
     if id(text) in codec.get("texts", ()):
         return json.loads(codec["texts"][id(text)][1], **named)
     return json.loads(json.dumps(text) if isinstance(text, (dict, list)) else text, **named)
+
+
+def verbatim(value: Any, taker: Any) -> Any:
+    """JSON text as it came, for `str` or `format`. A program's own function of that name gets the value."""
+    return codec["readable"](value) if codec.get("texts") and (taker is str or taker is format) else value
 
 
 def formatted(layout: Any, args: Any, named: dict[str, Any]) -> Any:

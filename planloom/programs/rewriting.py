@@ -187,8 +187,8 @@ class _Texts(ast.NodeTransformer):
         match node:
             case ast.FormattedValue(conversion=conversion) if conversion in (-1, ord("s")):
                 node.value = _verbatim(node.value)
-            case ast.Call(func=ast.Name("str" | "format"), args=[value]):
-                node.args = [_verbatim(value)]
+            case ast.Call(func=ast.Name("str" | "format" as taker), args=[value]):
+                node.args = [_verbatim(value, taker)]
             case ast.Call(func=ast.Name("map"), args=[ast.Name("str"), _]):
                 node.args[0] = expression(node, _AS_TEXT)
             case ast.Call(func=ast.Attribute(layout, "format")):
@@ -227,8 +227,9 @@ def _may_make_text(node: ast.AST) -> bool:
     )
 
 
-def _verbatim(node: ast.expr) -> ast.expr:
-    return node if isinstance(node, ast.Starred) else expression(node, "__verbatim(VALUE)", VALUE=node)
+def _verbatim(node: ast.expr, taker: str = "") -> ast.expr:
+    is_spread = isinstance(node, ast.Starred)
+    return node if is_spread else expression(node, f"__verbatim(VALUE, {taker})", VALUE=node)
 
 
 def _lazy(node: ast.GeneratorExp) -> ast.expr:

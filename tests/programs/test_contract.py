@@ -314,6 +314,18 @@ def test_a_format_can_take_a_part_of_json_text(run):
     assert answer_of(run(Bench().agent, program(source))) == "11"
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "def format(row):\n    return row['name']\nanswer(format(r))",
+        "def show(row, format):\n    return format(row)\nanswer(show(r, lambda row: row['name']))",
+    ],
+)
+def test_a_helper_named_format_gets_json_text_parsed(run, lines):
+    source = f"""r = look('{{"name": "Ann"}}')\n{lines}"""
+    assert answer_of(run(Bench().agent, program(source))) == "Ann"
+
+
 @pytest.mark.parametrize(("whole", "part"), [("a", "z"), ("z", "a")])
 def test_a_part_of_json_text_stays_linked_to_it(run, whole, part):
     source = (
