@@ -255,4 +255,12 @@ def _calls_completed(tasks: Sequence[TaskRecord]) -> Iterator[Mapping[str, Any]]
         for call in (*task["calls"], task):
             if (call.get("tool") or call.get("owner")) and call["status"] == "completed":
                 yield call
-        yield from _calls_completed(task["children"])
+        yield from _calls_completed([_with_owner(part, task) for part in task["children"]])
+
+
+def _with_owner(part: TaskRecord, whole: TaskRecord) -> TaskRecord:
+    """The record of an item says neither who was asked nor what for."""
+    if not whole["owner"] or whole["for_each"] is None:
+        return part
+    request = ": ".join(filter(None, [whole["description"] or whole["subject"], part["subject"]]))
+    return part | {"owner": whole["owner"], "description": request}

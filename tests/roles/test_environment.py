@@ -174,6 +174,25 @@ def test_a_planning_role_remembers_what_it_delegated_before_it_asked(run, first)
     assert "receipt 991" in model.calls[-1].text
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        '```python\nprint([clerk(f"Refund {order}") for order in ["A7", "B8"]])\n```',
+        plan({"id": "job", "owner": "clerk", "description": "Refund ${item}", "for_each": ["A7", "B8"]}),
+    ],
+)
+def test_a_planning_role_remembers_each_item_that_it_delegated(run, first):
+    model = ScriptedModel([first, "QUESTION: Where to?", "ANSWER: Noted."])
+    options = {"agents": {"clerk": role("Cy", "Refund", lambda _: "receipt 991")}}
+    ann = role("Ann", "Ship", mode="plan_and_act", model=model, plan_options=options)
+    team = create_environment([ann], checkpointer=InMemorySaver())
+    run(team, "Refund them and send a label")
+    run(team, "Elm Street")
+    one, other = (line for line in model.calls[-1].text.splitlines() if "receipt 991" in line)
+    assert 'clerk("Refund' in one
+    assert ("A7" in one, "B8" in other) == (True, True)
+
+
 def test_an_action_pauses_for_a_person_and_nothing_runs_twice(run):
     ran = []
     actions = [
