@@ -155,13 +155,11 @@ class Lowering:
             is_live = builder.is_shared(builder.sharing.flows(items)) and (
                 any(map(values.is_group, changed)) or builder.is_shared(names.binds(node.target, *node.body))
             )
+            takes_text = all(builder.vocabulary.is_own(call, ANSWER) for call in self._calls_in(*node.body))
             if not grows and not is_live:
-                takes_text = all(
-                    builder.vocabulary.is_own(call, ANSWER) for call in self._calls_in(*node.body)
-                )
                 for_each = listed(builder, items, "for", takes_text=takes_text)
         if grows or is_live:
-            self._loop_by_index(node, items if grows else None)
+            self._loop_by_index(node, items if grows else None, takes_text=takes_text)
             return
         is_quiet = all(map(builder.vocabulary.only_reads, self._calls_in(*node.body))) and not any(
             isinstance(part, ast.Break | ast.Raise | ast.Assert)
@@ -175,13 +173,14 @@ class Lowering:
             is_statement=not in_parallel,
         )
 
-    def _loop_by_index(self, node: ast.For, items: ast.expr | None) -> None:
+    def _loop_by_index(self, node: ast.For, items: ast.expr | None, *, takes_text: bool) -> None:
         """Go through a list that the body may change, or whose items it may."""
         builder = self._builder
         index, size = builder.temporary(), builder.temporary()
         if items is None:
             name = builder.temporary(like=node.iter)
-            self.lower(snippet(node, "NAME = __listed(ITEMS)", NAME=name, ITEMS=unless_text(node.iter)))
+            given = node.iter if takes_text else unless_text(node.iter)
+            self.lower(snippet(node, "NAME = __listed(ITEMS)", NAME=name, ITEMS=given))
             items = expression(node, "NAME", NAME=name)
         *start, loop = snippet(
             node, _BY_INDEX, INDEX=index, SIZE=size, ITEMS=items, TARGET=node.target, BODY=node.body

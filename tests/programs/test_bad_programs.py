@@ -239,7 +239,14 @@ def test_no_handler_hides_that_a_loop_refused_a_text():
     assert "the loop needs a list" in errors(out)[0]
 
 
-@pytest.mark.parametrize("rest", ["answer('It has a digit.')\nwrite(code)", "break\nelse:\n write(code)"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "answer('It has a digit.')\nwrite(code)",
+        "break\nelse:\n write(code)",
+        "answer('It has a digit.')\n seen = []\n same = seen\n same.append(c)\nwrite(code)",
+    ],
+)
 def test_a_loop_whose_rounds_make_no_call_takes_a_text(rest):
     bench = Bench()
     out = bench.agent.invoke(program(f"code = look('ab')\nfor c in code:\n if c.isdigit(): {rest}"))
