@@ -30,7 +30,7 @@ def brief(batch: Batch, scope: Scope, task: TaskRecord, view: StepView | None = 
         title = f"${{{name}}} ({shorten(source['call'] or label(source), 200)})"
         is_done = source["status"] == "completed"
         shown[title] = _labelled(source) if is_done else f"null: {source['error'] or 'not taken'}"
-        contents[title] = content_of(source)
+        contents[title] = _content_of(source)
     if references.ITEM in scope.bound:
         shown["${item}"] = scope.bound[references.ITEM]
 
@@ -63,7 +63,7 @@ def note_on_cut_data(batch: Batch, path: str, reader: str) -> Patch:
     return {"content": [{"type": "text", "text": said}]}
 
 
-def content_of(source: TaskRecord) -> list[Block]:
+def _content_of(source: TaskRecord) -> list[Block]:
     """The text, images and files that came beside a task's result, or beside those of its items."""
     parts = [source] if source["for_each"] is None else source["children"]
     return [block for part in parts for block in part.get("content") or ()]

@@ -523,6 +523,42 @@ def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, page
     assert sees_the_picture(model.calls[1]) == bool(pages)
 
 
+@pytest.mark.parametrize(
+    ("lines", "pages"),
+    [
+        (["[ask('Sum up', one) for one in found]"], [[1], [2], [3]]),
+        (["for one in found:", "    ask('Sum up', ['Page', one])"], [[1], [2], [3]]),
+        (["ask('Sum up', found[0])"], [[1]]),
+        (["ask('Sum up', found[1:])"], [[2, 3]]),
+        (["ask('Sum up', [one['url'] for one in found])"], [[]]),
+        (["more = {}", "for n in [1, 2]:", "    more[n] = fetch(n)", "ask('Sum up', more)"], [[1, 2]]),
+        (["equal = [search(n) for n in [1, 2]]", "ask('Sum up', equal[:2])"], [[1, 2]]),
+        (["equal = [search(n) for n in [1, 2]]", "ask('Sum up', equal[1])"], [[]]),
+    ],
+    ids=[
+        "comprehension",
+        "loop",
+        "item",
+        "slice",
+        "fields",
+        "filled in a loop",
+        "all equals",
+        "one of equals",
+    ],
+)
+def test_a_step_sees_what_came_beside_artifacts_that_a_computation_hands_it(run, lines, pages):
+    @tool(response_format="content_and_artifact")
+    def fetch(number: int):
+        """Give a page beside its address."""
+        return page(number, 8000), {"url": f"/{number}"}
+
+    first = program("found = [fetch(n) for n in [1, 2, 3]]", *lines, "answer('Done.')")
+    model = ScriptedModel([first], executor=lambda _: "Summed up.")
+    run(create_plan_agent(model, [fetch, search]), GOAL)
+    seen = [[number for number in (1, 2, 3) if page(number, 8000) in call.text] for call in model.calls[1:]]
+    assert sorted(seen) == pages
+
+
 def test_an_old_failure_is_not_shown_for_longer_than_the_call_that_made_it_good():
     outcomes = [RuntimeError("Bad gateway")]
 
