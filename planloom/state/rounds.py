@@ -18,7 +18,7 @@ from planloom.tasks.values import digest
 
 DATA_WAS_CUT = "Note from the executor:"
 """Begins the note beside the result of a step or an owner that did not see all its data. It counts as amiss."""
-_GIVES_UP = re.compile(r"^[ \t#*]*FAILED\**:", re.MULTILINE)
+_GIVES_UP = re.compile(r"^[ \t#*`\"]*FAILED\**:", re.MULTILINE)
 """Past its first line, a step's or an owner's reply may be quoting a log. Only a review can tell."""
 
 
@@ -215,6 +215,17 @@ def _said_by(call: Mapping[str, Any]) -> Iterator[Any]:
         yield result.get("content")
     elif isinstance(result, list):
         yield from (one.get("text") for one in result if isinstance(one, dict) and one.get("type") == "text")
+    # A model whose reply must fit a schema may give up inside it.
+    if not call.get("tool") and not isinstance(result, str):
+        yield from filter(_GIVES_UP.match, _texts_in(result))
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(part)
 
 
 def _looks_like_error(result: Any) -> bool:

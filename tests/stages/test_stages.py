@@ -239,6 +239,21 @@ def test_it_is_dropped_for_a_step_that_gives_up_after_a_preamble(run):
 
 
 @pytest.mark.parametrize(
+    ("returns", "reply"),
+    [
+        ("str", '"FAILED: no such order"'),
+        ("str", "`FAILED: no such order`"),
+        ("list[str]", '["FAILED: no such order"]'),
+        ("{'id': str}", '{"id": "FAILED: no such order"}'),
+    ],
+)
+def test_it_is_dropped_for_a_step_that_gives_up_in_quotes(run, returns, reply):
+    written = program(f"ask('Find the order', returns={returns})", 'answer("Found.")')
+    model = ScriptedModel([written, reply, "UNABLE: No order."])
+    assert run(create_plan_agent(model), GOAL)["status"] == "partial"
+
+
+@pytest.mark.parametrize(
     "unmade",
     [
         tool_call("add", c=1),
