@@ -77,7 +77,8 @@ def as_node(name: str, logic: NodeLogic, settings: Settings) -> SyncAsyncNode:
 
 def _check_was_opened(turn: Turn, config: RunnableConfig) -> None:
     """The run would pass over the request, and end as completed. The edit itself is sound if an input follows it."""
-    if turn.is_unopened and not follows_directly(config, turn.last_step):
+    has_visited = turn.last_step > 0  # On a new thread, step 0 is the edit's own.
+    if turn.is_unopened and not (has_visited and follows_directly(config, turn.last_step)):
         raise InputError(
             "An edit of the state has skipped the planner, which has yet to open the turn. Send a new input, or "
             'go back to the planner with update_state(config, {}, as_node="__start__").'

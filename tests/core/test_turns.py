@@ -295,6 +295,16 @@ def test_a_run_does_not_go_on_past_a_skipped_request(run, is_resumed):
     assert show(agent, THREAD)["goal"] == ("Pay Ann" if is_resumed else "Pay Bob")
 
 
+@pytest.mark.parametrize("as_node", ["planner", "executor"])
+def test_nor_past_a_request_that_an_edit_wrote_into_a_new_thread(run, as_node):
+    agent = agent_for(ScriptedModel(["ANSWER: Done."]))
+    agent.update_state(THREAD, {"messages": [HumanMessage("Pay Ann")]}, as_node=as_node)
+    with pytest.raises(InputError, match="skipped the planner"):
+        run(agent, None)
+    agent.update_state(THREAD, {}, as_node=START)
+    assert run(agent, None)["messages"][-1].text == "Done."
+
+
 def test_a_fork_may_edit_what_the_planner_wrote(run):
     agent = agent_for()
     run(agent, given(call("a", "echo", value=1)))
