@@ -7,6 +7,7 @@ from langgraph.types import Command, StateSnapshot
 
 from planloom.adapter.input_writes import writes_of
 from planloom.errors import InputError
+from planloom.graphs.entry import REDO
 from planloom.state.admission import is_unfinished
 from planloom.state.agent_state import AgentState, all_tasks, applied, turn_of
 from planloom.state.reducers import waiting_plan
@@ -17,13 +18,23 @@ _WITHIN_A_TURN = ("planner", "executor", "reviewer", "replanner", "approval")
 
 def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str | None) -> None:
     before = cast(AgentState, snapshot.values)
+    writes = dict(writes_of(edit))
+    after = applied(before, {key: value for key, value in writes.items() if key == "tasks_context"})
+    waiting = waiting_plan(after.get("tasks_context"))
+    is_whole_plan = bool(waiting) and waiting != waiting_plan(before.get("tasks_context"))
+    stands_in = as_node in _WITHIN_A_TURN and not _ids_by_hand(after) <= _ids_by_hand(before)
+    # A fork that edits the planner's own output opens the turn with it.
+    incoming = {} if "turn" in writes else turn_of(before).incoming or {}
+    if (is_whole_plan or stands_in) and (incoming.get("plan") or REDO in incoming):
+        raise InputError(
+            "The input that waits for the planner has its own plan, which an edit cannot replace. Send the new "
+            'plan as a new input: {"tasks_context": ...}.'
+        )
     goto = edit.goto if edit else ()
     if turn_of(before).is_unopened or "planner" in (goto if isinstance(goto, list | tuple) else [goto]):
         return
-    after = applied(before, {key: value for key, value in writes_of(edit) if key == "tasks_context"})
     is_mid_turn = as_node in _WITHIN_A_TURN if as_node else _is_past_the_planner(snapshot)
-    waiting = waiting_plan(after.get("tasks_context"))
-    if is_mid_turn and waiting and waiting != waiting_plan(before.get("tasks_context")):
+    if is_mid_turn and is_whole_plan:
         raise InputError(
             "Only the planner takes up a program or a whole plan, and this turn is past it. Edit the tasks by "
             'id, or send the plan as a new input: {"tasks_context": ...}.'
@@ -33,9 +44,12 @@ def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str 
 def strands_a_plan(snapshot: StateSnapshot) -> bool:
     """Whether an edit has left a plan in a turn that is not open, and the run past the node that would open it."""
     state = cast(AgentState, snapshot.values)
-    by_hand = (task for task in all_tasks(state) if task["turn"] is None)
-    has_a_plan = bool(waiting_plan(state.get("tasks_context"))) or any(map(is_unfinished, by_hand))
+    has_a_plan = bool(waiting_plan(state.get("tasks_context")) or _ids_by_hand(state))
     return has_a_plan and turn_of(state).is_unopened and _is_past_the_planner(snapshot)
+
+
+def _ids_by_hand(state: AgentState) -> set[str]:
+    return {task["id"] for task in all_tasks(state) if task["turn"] is None and is_unfinished(task)}
 
 
 def _is_past_the_planner(snapshot: StateSnapshot) -> bool:

@@ -345,6 +345,21 @@ def test_a_program_may_come_with_a_jump_to_the_planner(run):
     assert spy.calls == [("echo", {"value": 1}), ("echo", {"value": "new"})]
 
 
+@pytest.mark.parametrize("sent", [given(call("a", "echo", value=1)), {"redo": "a"}])
+@pytest.mark.parametrize(
+    ("edit", "as_node"), [(NEW_PROGRAM, None), (given(call("b", "echo", value="new")), "planner")]
+)
+def test_a_plan_written_over_that_of_a_waiting_input_is_refused(run, sent, edit, as_node):
+    spy = Spy()
+    agent = agent_for(tools=spy.tools)
+    run(agent, given(call("a", "echo", value=1)))
+    run(agent, sent, interrupt_before=["planner"])
+    with pytest.raises(InputError, match="has its own plan"):
+        agent.update_state(THREAD, edit, as_node)
+    run(agent, edit)
+    assert spy.calls == [("echo", {"value": 1}), ("echo", {"value": "new"})]
+
+
 def test_a_program_written_before_the_planner_runs(run):
     agent = agent_for()
     run(agent, "Echo", interrupt_before=["planner"])
