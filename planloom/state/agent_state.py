@@ -1,7 +1,7 @@
 """`AgentState`, and the parts of it that go in and come out of the graph."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels import DeltaChannel, LastValue
@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from planloom.state.reducers import latest, merge_fields, merge_messages, merge_tasks
 from planloom.state.turn import SavedTurn, Turn
-from planloom.tasks.records import TaskRecord
+from planloom.tasks.records import TaskRecord, full, is_full
 from planloom.tasks.task import Task
 
 # A plain key is stored whole at every step. These channels store what changed, and the whole only rarely.
@@ -40,8 +40,18 @@ class _FailureWins(LastValue[Any]):
         return super().update(sorted(values, key=lambda value: value in ("completed", None))[:1])
 
 
+class TasksDelta(DeltaChannel[Any]):
+    """A snapshot holds whole tasks, and an earlier release's lack the fields that were added since."""
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        loaded = super().from_checkpoint(checkpoint)
+        if not all(map(is_full, tasks := loaded.value.get("tasks", ()))):
+            loaded.value = loaded.value | {"tasks": list(map(full, tasks))}
+        return loaded
+
+
 Messages = Annotated[list[AnyMessage], DeltaChannel(merge_messages, snapshot_frequency=SNAPSHOT_FREQUENCY)]
-TasksChannel = Annotated[Tasks, DeltaChannel(merge_tasks, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+TasksChannel = Annotated[Tasks, TasksDelta(merge_tasks, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 _TurnChannel = Annotated[SavedTurn, DeltaChannel(merge_fields, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 
 

@@ -12,10 +12,9 @@ from langchain.agents.middleware import (
     ToolCallRequest,
 )
 from langchain_core.messages import SystemMessage, ToolMessage
-from langgraph.channels import DeltaChannel
 from langgraph.types import Command
 
-from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Tasks
+from planloom.state.agent_state import SNAPSHOT_FREQUENCY, Tasks, TasksDelta
 from planloom.state.reducers import merge_tasks
 from planloom.task_tools import views
 from planloom.task_tools.requests import KINDS
@@ -44,7 +43,7 @@ def _respelled(write: Any) -> Any:
 
 
 class TaskListState(AgentState[Any], total=False):
-    tasks_context: Annotated[Tasks, DeltaChannel(_merged, snapshot_frequency=SNAPSHOT_FREQUENCY)]
+    tasks_context: Annotated[Tasks, TasksDelta(_merged, snapshot_frequency=SNAPSHOT_FREQUENCY)]
 
 
 class TaskListMiddleware(AgentMiddleware[TaskListState, Any, Any]):

@@ -62,6 +62,10 @@ def full(patch: Mapping[str, Any]) -> TaskRecord:
     return record
 
 
+def is_full(task: Mapping[str, Any]) -> bool:
+    return task.keys() >= _DEFAULTS.keys()
+
+
 def patched(task: TaskRecord, patch: Mapping[str, Any]) -> TaskRecord:
     merged = {**task, **patch}
     if "children" in patch:

@@ -4,13 +4,15 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
+from planloom import create_plan_agent
 from planloom.graphs import lease
 from planloom.state.turn import STATE_FORMAT
 from tests.durability import killing, orders, owned_payment
 from tests.durability.make_fixtures import FIXTURES, ORDER, program_agent
 from tests.durability.storage import Sqlite, show
-from tests.support.harness import answer, requests
+from tests.support.harness import THREAD, TOOLS, answer, call, given, requests, results
 
 CONFIG = {"configurable": {"thread_id": str(ORDER)}}
 
@@ -89,3 +91,16 @@ def test_a_run_that_goes_on_moves_to_todays_format_so_that_an_earlier_release_re
         agent = orders.build(orders.Ledger(folder / "killed.jsonl"), **saving)
         run(agent, None, CONFIG)
         assert agent.get_state(CONFIG).values["turn"]["format"] == STATE_FORMAT
+
+
+def test_a_snapshot_of_tasks_that_lack_later_fields_goes_on(run):
+    """A thread stores its whole list of tasks if an edit begins it, and after every thousand writes."""
+    saver = InMemorySaver()
+    agent = create_plan_agent(None, TOOLS, checkpointer=saver)
+    agent.update_state(THREAD, given(call("a", "echo", value=1)))
+    saved = saver.get_tuple(THREAD)
+    [task] = saved.checkpoint["channel_values"]["tasks_context"].value["tasks"]
+    del task["listing"], task["block"]
+    root = {"configurable": THREAD["configurable"] | {"checkpoint_ns": ""}}
+    saver.put(root, saved.checkpoint, saved.metadata, saved.checkpoint["channel_versions"])
+    assert results(run(agent, None)) == {"a": 1}
