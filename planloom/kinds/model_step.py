@@ -41,7 +41,7 @@ from planloom.models.tool_view import relevant
 from planloom.plans.checks import FieldFault, Rules
 from planloom.plans.earlier_calls import CallRecord, merged
 from planloom.providers import structured
-from planloom.providers.replies import ending_fault, final_text, read_json, why_it_gives_up
+from planloom.providers.replies import CALL_IN_TEXT, ending_fault, final_text, read_json, why_it_gives_up
 from planloom.runtime.driver import Work
 from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
@@ -220,6 +220,10 @@ class _Loop:
         text = final_text(reply)
         if reason := why_it_gives_up(reply):
             return failed(reason)
+        spelled = {"".join(names) for names in CALL_IN_TEXT.findall(text)}
+        called = {call["name"] for one in self._messages for call in getattr(one, "tool_calls", ())}
+        if not (spelled - called).isdisjoint(self._tools):  # A call that was made may only be quoted.
+            raise PlanError(["a tool call that is written as text is not made; call the tool itself"])
         # Whatever the model says now, the work was not done.
         if self._failures.errors and not self._succeeded:
             return failed(f"every tool call in the step failed: {self._failures.errors[-1]}")

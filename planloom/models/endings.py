@@ -14,6 +14,7 @@ from planloom.providers.reasoning import (
     after_closing_tags,
     is_between_tags,
 )
+from planloom.providers.replies import CALL_IN_TEXT
 from planloom.tasks.records import RUN_FIELDS
 
 MARKER = re.compile(
@@ -47,12 +48,6 @@ _PLAN_KEY = re.compile(
     r"""[{,]\s*["']?(tasks|tool|answer|question|satisfied|needs_?revision)["']?\s*:""", re.IGNORECASE
 )
 BARE_CODE = re.compile(r"^[ \t`]*(?:(?<=```)py\w* )?(\w+ ?= ?)?\[?\w+\(", re.MULTILINE)
-# A server leaves a model's own form of tool call in the text when no tools are bound: JSON, the XML of Claude
-# and of Qwen, or Gemini's code. Llama's list is bare code.
-_CALL_IN_TEXT = re.compile(
-    r"""["']name["']\s*:\s*["'][\w.-]+["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
-    r"|<invoke name=|<function=|\bdefault_api\.\w+\("
-)
 # A line that begins as an assignment, a call or a list of calls, with the lines that continue it.
 _STATEMENT = re.compile(r"^([ \t]*+)((?:\w+ ?= ?|\[?\w+\().*(?:\n\1[ \t)\]}].*)*)", re.MULTILINE)
 _DEFINES = re.compile(r"^[ \t]*+(?:async )?(?:def|function) (\w+)", re.MULTILINE)
@@ -182,7 +177,7 @@ def depends_on_a_kept_tag(text: str, before: str, word: str, words: str) -> bool
 def is_prose(text: str) -> bool:
     """Whether a reply with no marker is plain words, and no attempt at a call, a plan or a verdict."""
     return bool(text) and not any(
-        form.search(text) for form in (OPENS_PROGRAM, BARE_CODE, _CALL_IN_TEXT, _PLAN_KEY)
+        form.search(text) for form in (OPENS_PROGRAM, BARE_CODE, CALL_IN_TEXT, _PLAN_KEY)
     )
 
 

@@ -14,6 +14,12 @@ from planloom.tasks.values import digest
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _GOES_ON = re.compile(r"""[\s\]}]*+,\s*+(?:\{|"\w+"\s*:)""")
 _GIVES_UP = re.compile(r"(?:#+ )?(?:\*\*FAILED\**:\**|FAILED:)")
+# A server may leave a model's own form of tool call in the text: JSON, the XML of Claude and of Qwen, or Gemini's
+# code. Llama's list is bare code. The one group that matches is the tool's name.
+CALL_IN_TEXT = re.compile(
+    r"""["']name["']\s*:\s*["']([\w.-]+)["']\s*,\s*["'](?:arguments|parameters)["']\s*:"""
+    r"""|<(?:invoke name|function)=["']?([\w.-]*)|\bdefault_api\.(\w+)\("""
+)
 _REASON_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
 # Any other reason counts as unfinished, since providers keep adding ways to stop early. A server that
 # repeats its reason in two chunks has it joined to itself.

@@ -5,7 +5,7 @@ from langchain.agents.middleware import after_model
 from langchain_core.messages import AIMessage
 
 from planloom import create_agent, create_plan_agent
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, tool_call
 from tests.stages.scripts import GOAL, program
 from tests.support.harness import add, answer, ending
 
@@ -201,3 +201,19 @@ def test_past_its_start_only_giving_up_counts_and_no_words_are_lost(run, words, 
 def test_a_tool_call_that_is_left_in_the_text_is_no_answer(run, reply, middleware):
     out = run(create_agent(ScriptedModel([reply, LOOK, "Three."]), [add], middleware=middleware), GOAL)
     assert (out["status"], answer(out), out["usage"]["tool_calls"]) == ("completed", "Three.", 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call>',
+        '<invoke name="add">\n<parameter name="a">1</parameter>\n</invoke>',
+        "<function=add>\n<parameter=a>1</parameter>\n</function>",
+        "default_api.add(a=1, b=2)",
+    ],
+)
+def test_nor_is_it_a_steps_result_until_the_tool_has_been_called(run, reply):
+    written = program("ask('Add them', None, tools=[add])", "answer('Added.')")
+    model = ScriptedModel([written], executor=[reply, tool_call("add", a=1, b=2), reply])
+    out = run(create_plan_agent(model, [add]), GOAL)
+    assert (out["status"], out["usage"]["tool_calls"]) == ("completed", 1)
