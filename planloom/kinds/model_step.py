@@ -71,6 +71,7 @@ class _Loop:
         self._tools: dict[str, PreparedTool] = {}
         self._failures = StepFailures(batch, self._path, self._tools)
         self._succeeded = 0
+        self._called: set[str] = set()  # A hook may take the calls out of the messages.
         self._is_one_call = task["tool"] is not None and task["output"] is None
         self._budget = batch.settings.limits.results_budget
         profile = profile_of(batch.settings.models.get("executor")) or {}
@@ -154,6 +155,7 @@ class _Loop:
             added = cast(list[AnyMessage], messages_from_dict(self._view.restored(said["messages"])))
             self._failures.note_hooks_errors(asked["key"], self._messages, added)
             self._failures.note_dropped(asked["key"], said.get("removed", ()), "middleware removed the call")
+            self._called |= {call["name"] for one in added for call in getattr(one, "tool_calls", ())}
             self._messages = added if said["replaces"] else self._messages + added
             at, reply = [(i, m) for i, m in enumerate(self._messages) if isinstance(m, AIMessage)][-1]
             try:
@@ -221,8 +223,7 @@ class _Loop:
         if reason := why_it_gives_up(reply):
             return failed(reason)
         spelled = {"".join(names) for names in CALL_IN_TEXT.findall(text)}
-        called = {call["name"] for one in self._messages for call in getattr(one, "tool_calls", ())}
-        if not (spelled - called).isdisjoint(self._tools):  # A call that was made may only be quoted.
+        if not (spelled - self._called).isdisjoint(self._tools):  # A call that was made may only be quoted.
             raise PlanError(["a tool call that is written as text is not made; call the tool itself"])
         # Whatever the model says now, the work was not done.
         if self._failures.errors and not self._succeeded:

@@ -1,8 +1,9 @@
 """Where plain words count as the answer, a model that gives up or asks in them is heard. The model is scripted."""
 
 import pytest
-from langchain.agents.middleware import after_model
-from langchain_core.messages import AIMessage
+from langchain.agents.middleware import after_model, before_model
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from planloom import create_agent, create_plan_agent
 from planloom.testing import ScriptedModel, tool_call
@@ -216,4 +217,18 @@ def test_nor_is_it_a_steps_result_until_the_tool_has_been_called(run, reply):
     written = program("ask('Add them', None, tools=[add])", "answer('Added.')")
     model = ScriptedModel([written], executor=[reply, tool_call("add", a=1, b=2), reply])
     out = run(create_plan_agent(model, [add]), GOAL)
+    assert (out["status"], out["usage"]["tool_calls"]) == ("completed", 1)
+
+
+def test_a_step_may_quote_its_call_after_a_hook_has_summarized_it(run):
+    @before_model
+    def summarize(state, runtime):
+        if state["messages"][-1].type == "tool":
+            return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage("You added them.")]}
+        return None
+
+    written = program("ask('Add them', None, tools=[add])", "answer('Added.')")
+    call = tool_call("add", a=1, b=2)
+    model = ScriptedModel([written], executor=[call, "I ran default_api.add(a=1, b=2).", call, "Three."])
+    out = run(create_plan_agent(model, [add], middleware=[summarize]), GOAL)
     assert (out["status"], out["usage"]["tool_calls"]) == ("completed", 1)
