@@ -8,6 +8,7 @@ from langgraph.types import Command, StateSnapshot
 from planloom.adapter.input_writes import writes_of
 from planloom.errors import InputError
 from planloom.graphs.entry import REDO
+from planloom.plans.plan import read_plan
 from planloom.state.admission import is_unfinished
 from planloom.state.agent_state import AgentState, all_tasks, applied, turn_of
 from planloom.state.reducers import waiting_plan
@@ -22,9 +23,11 @@ def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str 
     after = applied(before, {key: value for key, value in writes.items() if key == "tasks_context"})
     waiting = waiting_plan(after.get("tasks_context"))
     is_whole_plan = bool(waiting) and waiting != waiting_plan(before.get("tasks_context"))
-    stands_in = as_node in _WITHIN_A_TURN and not _ids_by_hand(after) <= _ids_by_hand(before)
     # A fork that edits the planner's own output opens the turn with it.
     incoming = {} if "turn" in writes else turn_of(before).incoming or {}
+    added = _ids_by_hand(after) - _ids_by_hand(before)
+    # The planner would write the input's tasks over those of the same id.
+    stands_in = added and (as_node in _WITHIN_A_TURN or added & _ids_in(incoming.get("plan")))
     if (is_whole_plan or stands_in) and (incoming.get("plan") or REDO in incoming):
         raise InputError(
             "The input that waits for the planner has its own plan, which an edit cannot replace. Send the new "
@@ -50,6 +53,10 @@ def strands_a_plan(snapshot: StateSnapshot) -> bool:
 
 def _ids_by_hand(state: AgentState) -> set[str]:
     return {task["id"] for task in all_tasks(state) if task["turn"] is None and is_unfinished(task)}
+
+
+def _ids_in(plan: Any) -> set[str]:
+    return {task["id"] for task in read_plan(plan or [], is_plain=True)[0].tasks}
 
 
 def _is_past_the_planner(snapshot: StateSnapshot) -> bool:

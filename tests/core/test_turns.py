@@ -360,6 +360,16 @@ def test_a_plan_written_over_that_of_a_waiting_input_is_refused(run, sent, edit,
     assert spy.calls == [("echo", {"value": 1}), ("echo", {"value": "new"})]
 
 
+@pytest.mark.parametrize("patch", [{"id": "a", "args": {"value": "new"}}, call("a", "echo", value="new")])
+def test_so_is_a_change_to_one_of_its_tasks(run, patch):
+    agent = agent_for()
+    run(agent, given(call("a", "echo", value=1)), interrupt_before=["planner"])
+    with pytest.raises(InputError, match="has its own plan"):
+        agent.update_state(THREAD, given(patch))
+    agent.update_state(THREAD, given(call("b", "echo", value=2)))
+    assert results(run(agent, None)) == {"a": 1, "b": 2}
+
+
 def test_a_program_written_before_the_planner_runs(run):
     agent = agent_for()
     run(agent, "Echo", interrupt_before=["planner"])
