@@ -51,7 +51,8 @@ class Ask(Kind):
             return await kind.run(batch, alone, step | {"calls": merged(before, step["calls"])}, fingerprint)
 
         restated_key = _key(task, args, [part["digest"] for part in senders])
-        return await unless_restated(batch, scope, task, fingerprint, restated_key, work)
+        untraced_key = _key(task, args, [part["digest"] for part in _named(scope, _given_whole(scope, task))])
+        return await unless_restated(batch, scope, task, fingerprint, restated_key, untraced_key, work)
 
 
 def _key(task: TaskRecord, args: dict[str, Any], beside: Sequence[Any]) -> str:
@@ -64,11 +65,19 @@ def _beside_the_data(senders: Sequence[TaskRecord]) -> list[Block]:
 
 def _senders(batch: Batch, scope: Scope, task: TaskRecord, data: Any) -> list[TaskRecord]:
     """The calls that sent something beside a result which the data holds whole."""
+    whole = _given_whole(scope, task)
+    named = _named(scope, whole)
+    names = [one.name for one in references.find(task["args"].get("data"))]
+    return named + _held_in(batch, data, _with_content(_sources(scope, names, whole)))
+
+
+def _given_whole(scope: Scope, task: TaskRecord) -> list[str]:
     found = references.find(task["args"].get("data"))
-    whole = dict.fromkeys(one.name for one in found if not one.path and one.name not in scope.bound)
-    named = _with_content(filter(None, map(scope.find, whole)))
-    others = [one.name for one in found if one.name not in whole]
-    return named + _held_in(batch, data, _with_content(_sources(scope, others, whole)))
+    return list(dict.fromkeys(one.name for one in found if not one.path and one.name not in scope.bound))
+
+
+def _named(scope: Scope, names: Iterable[str]) -> list[TaskRecord]:
+    return _with_content(filter(None, map(scope.find, names)))
 
 
 def _with_content(tasks: Iterable[TaskRecord]) -> list[TaskRecord]:

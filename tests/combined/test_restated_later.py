@@ -89,6 +89,37 @@ def test_a_restated_ask_keeps_its_words_when_the_text_beside_its_data_changes(ru
     assert [args["value"] for name, args in spy.calls if name == "echo"] == sent
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        ("for one in found:\n fail_on(clerk('File', one))", "clerk('File', one)", 1),
+        ("clerk('File', {'rows': 1})\nfail_on('it')", "clerk('File', found[0])", 1),
+        ("clerk('File', found[0])\nfail_on('it')", "clerk('File', [search(n) for n in [2]][0])", 2),
+    ],
+    ids=["copy", "spelled out", "another page"],
+)
+def test_an_owner_is_not_asked_again_because_only_one_program_traces_its_data(run, first, second, count):
+    filed = []
+
+    @tool(response_format="content_and_artifact")
+    def search(number: int):
+        """Search."""
+        return f"Page {number}", {"rows": 1}
+
+    def fail_on(text: str):
+        """Fail."""
+        raise ValueError(text)
+
+    def clerk(state):
+        filed.append(state)
+        return {"messages": [AIMessage("Filed.")]}
+
+    replies = [program("found = [search(n) for n in [1]]", first), program(second), "ANSWER: Done."]
+    agents = {"clerk": RunnableLambda(clerk)}
+    run(create_plan_agent(ScriptedModel(replies), [search, fail_on], agents=agents), GOAL)
+    assert len(filed) == count
+
+
 def test_but_it_reads_the_new_text_if_no_call_was_made_on_its_words(run):
     texts, spy = iter(["old", "new"]), Spy(echo, fail)
 
