@@ -68,7 +68,9 @@ def _senders(batch: Batch, scope: Scope, task: TaskRecord, data: Any) -> list[Ta
     whole = _given_whole(scope, task)
     named = _named(scope, whole)
     names = [one.name for one in references.find(task["args"].get("data"))]
-    return named + _held_in(batch, data, _with_content(_sources(scope, names, whole)))
+    traced = _with_content(_sources(scope, names, whole))
+    held = _held_in(batch, data, named + traced) if traced else []
+    return list({id(call): call for call in named + held}.values())
 
 
 def _given_whole(scope: Scope, task: TaskRecord) -> list[str]:

@@ -534,6 +534,7 @@ def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, page
         (["more = {}", "for n in [1, 2]:", "    more[n] = fetch(n)", "ask('Sum up', more)"], [[1, 2]]),
         (["equal = [search(n) for n in [1, 2]]", "ask('Sum up', equal[:2])"], [[1, 2]]),
         (["equal = [search(n) for n in [1, 2]]", "ask('Sum up', equal[1])"], [[]]),
+        (["a = search(1)", "b = search(2)", "ask('Sum up', [a, b['hits']])"], [[1]]),
     ],
     ids=[
         "comprehension",
@@ -544,6 +545,7 @@ def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, page
         "filled in a loop",
         "all equals",
         "one of equals",
+        "beside a field of an equal",
     ],
 )
 def test_a_step_sees_what_came_beside_artifacts_that_a_computation_hands_it(run, lines, pages):
