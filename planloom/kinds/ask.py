@@ -98,6 +98,7 @@ def _sources(scope: Scope, names: list[str], known: Iterable[str]) -> Iterator[T
             # An item, or a round's variables.
             given = [[loop["for_each"], loop["block"] and loop["args"]] for loop in _around(scope)]
             waiting += (one.name for one in references.find(given))
+            yield from source["children"] if source else ()
         elif source:
             yield source
             waiting += reads(source) if holds_variables(source) else ()

@@ -167,6 +167,8 @@ class _Rounds:
             state = self._form["state"]
             scope.bound = {**scope.bound, state: dict(self._variables)}
             scope.records[state] = full({"id": state, "code": "", "status": "completed", "digest": stamp})
+            # The variables may hold what these rounds' calls gave.
+            scope.records[state]["children"] = [self._records[str(before)] for before in range(index)]
             is_past_the_limit = index == self._form.get("rounds")
             test = _test_of(late) if index else []
             if is_past_the_limit and not all(map(is_background, test)):

@@ -535,6 +535,9 @@ def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, page
         (["equal = [search(n) for n in [1, 2]]", "ask('Sum up', equal[:2])"], [[1, 2]]),
         (["equal = [search(n) for n in [1, 2]]", "ask('Sum up', equal[1])"], [[]]),
         (["a = search(1)", "b = search(2)", "ask('Sum up', [a, b['hits']])"], [[1]]),
+        (["one = fetch(1)", "for n in [2, 3]:", " ask('Sum up', one)", " one = fetch(n)"], [[1], [2]]),
+        (["one = search(1)", "for n in [2, 3]:", " ask('Sum up', one)", " one = search(n)"], [[], [1]]),
+        (["more = []", "for n in [1, 2]:", " more.append(fetch(n))", " ask('Sum up', more)"], [[1], [1, 2]]),
     ],
     ids=[
         "comprehension",
@@ -546,6 +549,9 @@ def test_a_step_sees_what_came_beside_the_artifacts_that_it_is_given(first, page
         "all equals",
         "one of equals",
         "beside a field of an equal",
+        "from the round before",
+        "an equal from the round before",
+        "from every round so far",
     ],
 )
 def test_a_step_sees_what_came_beside_artifacts_that_a_computation_hands_it(run, lines, pages):
