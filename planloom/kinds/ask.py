@@ -113,13 +113,13 @@ def _around(scope: Scope) -> Iterator[TaskRecord]:
 
 def _held_in(batch: Batch, data: Any, calls: Sequence[TaskRecord]) -> list[TaskRecord]:
     """In the data's order. Equal results with different text cannot be told apart, so it takes all or none."""
-    by_result: dict[str, list[TaskRecord]] = {}
+    by_result: dict[str, dict[str, TaskRecord]] = {}
     for call in calls:
-        equal = by_result.setdefault(batch.digest_of(call["result"]), [])
-        if all(other["content"] != call["content"] for other in equal):
-            equal.append(call)
-    held = Counter(_digests_in(data, by_result) if calls else ())
-    return [call for key, count in held.items() if count >= len(by_result[key]) for call in by_result[key]]
+        equal = by_result.setdefault(batch.digest_of(call["result"]), {})
+        equal.setdefault(batch.digest_of(call["content"]), call)
+    held = Counter(_digests_in(data, by_result))
+    told_apart = (key for key, count in held.items() if count >= len(by_result[key]))
+    return [call for key in told_apart for call in by_result[key].values()]
 
 
 def _digests_in(value: Any, wanted: Container[str]) -> Iterator[str]:
