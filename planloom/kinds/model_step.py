@@ -47,6 +47,11 @@ from planloom.tasks.records import Patch, TaskRecord, calls_made
 from planloom.tasks.spelling import suggest
 from planloom.tasks.values import as_json, digest, to_json
 
+_CALL_AS_TEXT = (
+    "a tool call that is written as text is not made; if your task is to make it, call the tool itself, and if you "
+    "only report it, say it in words"
+)
+
 
 class ModelStep(Kind):
     def faults(self, task: Patch, rules: Rules) -> Iterator[FieldFault]:
@@ -223,8 +228,9 @@ class _Loop:
         if reason := why_it_gives_up(reply):
             return failed(reason)
         spelled = {"".join(names) for names in CALL_IN_TEXT.findall(text)}
-        if not (spelled - self._called).isdisjoint(self._tools):  # A call that was made may only be quoted.
-            raise PlanError(["a tool call that is written as text is not made; call the tool itself"])
+        # A call that was made may only be quoted, and one that fits a schema is data.
+        if self._task["output"] is None and not (spelled - self._called).isdisjoint(self._tools):
+            raise PlanError([_CALL_AS_TEXT])
         # Whatever the model says now, the work was not done.
         if self._failures.errors and not self._succeeded:
             return failed(f"every tool call in the step failed: {self._failures.errors[-1]}")

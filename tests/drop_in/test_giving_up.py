@@ -232,3 +232,11 @@ def test_a_step_may_quote_its_call_after_a_hook_has_summarized_it(run):
     model = ScriptedModel([written], executor=[call, "I ran default_api.add(a=1, b=2).", call, "Three."])
     out = run(create_plan_agent(model, [add], middleware=[summarize]), GOAL)
     assert (out["status"], out["usage"]["tool_calls"]) == ("completed", 1)
+
+
+def test_a_step_may_give_a_call_as_data(run):
+    found = "found = ask('Read the log', None, returns={'name': str, 'arguments': dict}, tools=[add])"
+    reply = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
+    model = ScriptedModel([program(found, "answer(found['name'])")], executor=[reply])
+    out = run(create_plan_agent(model, [add]), GOAL)
+    assert (out["status"], answer(out), out["usage"]["tool_calls"]) == ("completed", "add", 0)
