@@ -152,11 +152,12 @@ def left_in_doubt(
 
 def _accounts_for(task: TaskRecord, call: Request) -> bool:
     """Whether the task has the call's result: from the tool, or from a person who completed the work by hand."""
-    return any(call["digest"] in entry["keys"] for entry in completed_in(task)) or any(
-        part["status"] == "completed"
-        and not part["finished_at"]
-        and f"{call['task']}/".startswith(f"{path}/")
-        for path, part in walk([task])
+    if any(call["digest"] in entry["keys"] for entry in completed_in(task)):
+        return True
+    around = [part for path, part in walk([task]) if f"{call['task']}/".startswith(f"{path}/")]
+    # A loop's round has no time of its own either, and completes when it catches the call's failure.
+    return around[-1]["status"] != "failed" and any(
+        part["status"] == "completed" and not part["finished_at"] for part in around
     )
 
 

@@ -212,6 +212,24 @@ def test_a_new_message_keeps_an_unknown_outcome_on_the_record(saving, run, error
     assert "its outcome is unknown" in model.calls[-1].text
 
 
+CAUGHT = "for amount in [5]:\n    try:\n        pay(amount)\n    except Exception:\n        pass"
+
+
+def resumed_without_its_tool(saving, run, program):
+    def other() -> None:
+        """Stands where `pay` was."""
+
+    with pytest.raises(GraphDrained):
+        run(Bank(GraphDrained()).agent(saving), {"tasks_context": {"program": program}})
+    return run(create_plan_agent(None, [other], at_most_once=["other"], **saving), None)
+
+
+def test_a_round_that_catches_a_failure_does_not_settle_an_unknown_outcome(saving, run):
+    out = resumed_without_its_tool(saving, run, CAUGHT)
+    assert out["status"] != "completed"
+    assert "its outcome is unknown" in tasks(out)["for"]["error"]
+
+
 def test_closing_a_turn_searches_its_marks_once(run):
     searches = []
 
