@@ -14,10 +14,12 @@ from planloom.state.turn import Request, Turn
 from planloom.tasks import edges
 from planloom.tasks.links import repointed
 from planloom.tasks.records import (
+    IN_DOUBT,
     UNFINISHED,
     Patch,
     TaskRecord,
     as_planned,
+    compact,
     earlier_id,
     first_id,
     given_up,
@@ -134,20 +136,34 @@ def left_in_doubt(
     tasks: Sequence[TaskRecord], unknown: Sequence[Request], why: str, lost: Sequence[Request] = ()
 ) -> list[Patch]:
     """Fail the tasks that may have acted off the record. Nobody saw `unknown` calls end; `lost` ones returned."""
-    doubts: dict[str, list[str]] = {}
+    doubts: dict[str, dict[str, list[str]]] = {}
     by_id = {task["id"]: task for task in tasks}
-    endings = {"was started, and its outcome is unknown": unknown, "was made, but its result was lost": lost}
+    endings = {f"was started, and {IN_DOUBT}": unknown, "was made, but its result was lost": lost}
     for ending, calls in endings.items():
         for call in calls:
             task = by_id.get(top_id(call["task"]))
-            if task and task["status"] != "failed" and not _accounts_for(task, call):
+            if task and not _accounts_for(task, call):
                 said = f"{call['tool']}({shorten(as_json(call['args']), 200)}) {ending}"
-                doubts.setdefault(task["id"], []).append(said)
-    return [
-        given_up(task, "failed", "; ".join([*doubts[task["id"]], why])) | {"cause": "stopped"}
-        for task in tasks
-        if task["id"] in doubts
-    ]
+                doubts.setdefault(task["id"], {}).setdefault(call["task"], []).append(said)
+    patches: list[Patch] = []
+    for task in (task for task in tasks if task["id"] in doubts):
+        patch = _failures_in_doubt(task, doubts[task["id"]], task["id"])
+        if task["status"] != "failed":
+            error = "; ".join([*itertools.chain(*doubts[task["id"]].values()), why])
+            patch |= given_up(task, "failed", error) | {"cause": "stopped"}
+        if patch:
+            patches.append({"id": task["id"], **patch})
+    return patches
+
+
+def _failures_in_doubt(task: TaskRecord, doubts: Mapping[str, Sequence[str]], path: str) -> Patch:
+    """A task that is refused or finds no tool after a crash fails with an error which says that nothing was done."""
+    if path in doubts and task["status"] == "failed" and IN_DOUBT not in (task["error"] or ""):
+        return {"error": "; before that, ".join(filter(None, [task["error"], "; ".join(doubts[path])]))}
+    parts = [(part, _failures_in_doubt(part, doubts, f"{path}/{part['id']}")) for part in task["children"]]
+    if any(change for _, change in parts):
+        return {"children": [compact(part) | change for part, change in parts]}
+    return {}
 
 
 def _accounts_for(task: TaskRecord, call: Request) -> bool:

@@ -230,6 +230,23 @@ def test_a_round_that_catches_a_failure_does_not_settle_an_unknown_outcome(savin
     assert "its outcome is unknown" in tasks(out)["for"]["error"]
 
 
+@pytest.mark.parametrize("program", ["pay(5)", "for amount in [5]:\n    pay(amount)", CAUGHT])
+def test_a_call_that_finds_no_tool_after_a_crash_is_still_said_to_have_started(saving, run, program):
+    answer = resumed_without_its_tool(saving, run, program)["messages"][-1].text
+    assert "was started, and its outcome is unknown" in answer
+
+
+def test_so_is_one_that_a_person_refuses_after_a_crash(saving, run):
+    bank = Bank(GraphDrained())
+    with pytest.raises(GraphDrained):
+        run(bank.agent(saving), given(PAY))
+    guarded = bank.agent(saving, interrupt_on={"pay": True})
+    run(guarded, None)
+    out = run.resume(guarded, "no")
+    assert (out["status"], bank.paid) == ("rejected", [5])
+    assert "was started, and its outcome is unknown" in out["messages"][-1].text
+
+
 def test_closing_a_turn_searches_its_marks_once(run):
     searches = []
 
