@@ -277,8 +277,8 @@ def _job(
     due = _due([task for task in last["tasks"] if task["id"] not in barred], redone)
     may_be_labels = is_own and options.model  # In its own JSON plans, an `owner` only labels a model step.
     _refuse_owners([task for task in due if task.get("line") or not may_be_labels])
-    if not is_own:
-        _require_tools(due, names)
+    if not (is_own and options.model):  # A model can plan around a tool that is gone.
+        _require_tools(due, names, is_own=is_own)
     if not options.model and _needs_a_model(last, due, rejects=rejects):
         raise InputError(
             "Python code began this run, which needs a model. Nothing was changed. Go on with it from that code, "
@@ -336,13 +336,19 @@ def _refuse_owners(due: Sequence[Any]) -> None:
         )
 
 
-def _require_tools(due: Sequence[Any], names: set[str]) -> None:
-    """Without its tools, a run that Python code began would fail for good, or go another way."""
-    if missing := [name for name in named(due, "tool", "tools") if name not in names]:
+def _require_tools(due: Sequence[Any], names: set[str], *, is_own: bool) -> None:
+    """Without its tools, a run would fail for good, or go another way."""
+    if not (missing := ", ".join(name for name in named(due, "tool", "tools") if name not in names)):
+        return
+    if is_own:
         raise InputError(
-            f"Python code began this run, which needs {', '.join(missing)}. Nothing was changed. Go on with it "
-            "from that code, or give its tools with --tools or --mcp."
+            f"The run still needs {missing}, which its tools no longer include. Nothing was changed. Put that "
+            "back, or give all of the run's tools with --tools or --mcp."
         )
+    raise InputError(
+        f"Python code began this run, which needs {missing}. Nothing was changed. Go on with it from that code, "
+        "or give its tools with --tools or --mcp."
+    )
 
 
 @contextlib.contextmanager

@@ -210,6 +210,17 @@ def test_a_run_from_python_is_not_resumed_without_its_tools(planloom, calls):
     assert (planloom("resume", "job", "--tools", "tools.py").code, calls()) == (0, ["one"])
 
 
+def test_nor_is_one_whose_tools_file_has_lost_a_tool(planloom, calls):
+    Path("job.py").write_text("send('one')\ntry:\n    note('two')\nexcept Exception:\n    pass")
+    assert planloom("run", "--plan", "job.py", "--tools", "tools.py", "--thread", "job").code == 3
+    tools = Path("tools.py").read_text()
+    Path("tools.py").write_text(tools.replace("[note, ", "["))
+    refused = planloom("resume", "job", "--approve")
+    assert (refused.code, "needs note" in refused.err, calls()) == (2, True, [])
+    Path("tools.py").write_text(tools)
+    assert (planloom("resume", "job", "--approve").code, calls()) == (0, ["sent one", "two"])
+
+
 def pause_in_python(given, replies=()):
     with open_database(None, create=True) as database:
         options = {"interrupt_on": {"send": True}, "checkpointer": database.checkpointer}
