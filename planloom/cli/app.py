@@ -99,7 +99,11 @@ def resume(
     ] = None,
     answer: Annotated[
         str | None,
-        typer.Option("--answer", metavar="TEXT_OR_JSON", help="yes, no, decisions, or a question's answer."),
+        typer.Option(
+            "--answer",
+            metavar="TEXT_OR_JSON",
+            help="Decisions, or a question's answer. To refuse, use --reject.",
+        ),
     ] = None,
     request: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Answer only the request with this id.")

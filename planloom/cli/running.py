@@ -357,6 +357,8 @@ def _saved_options(database: Database, thread: str, flags: Options) -> Iterator[
     saved, folder = database.saved_options(thread)
     # The default database is inside the working folder, even when that has been moved or copied since.
     if database.location is None or folder == Path.cwd() or not folder.is_dir():
+        if database.location is not None and not folder.is_dir():
+            say(f"The run began in {folder}, which is gone. Its tools and files are read from this folder.")
         yield flags.over(saved)
         return
     say(f"Working in {folder}, where the run began.")

@@ -129,3 +129,16 @@ def test_a_database_that_cannot_be_opened_gets_one_message_without_the_password(
     result = planloom("runs", "--db", f"postgresql://me:{password}@127.0.0.1:{free_port()}/runs")
     assert (result.code, result.err.count("\n")) == (2, 1)
     assert "hush" not in result.err
+
+
+def test_resume_says_so_if_the_runs_folder_is_gone(planloom, folder, monkeypatch):
+    (old := folder / "old").mkdir()
+    (old / "tools.py").write_text((folder / "tools.py").read_text())
+    (old / "job.py").write_text("question('More?')")
+    monkeypatch.chdir(old)
+    database = ("--db", folder / "runs.sqlite")
+    assert planloom("run", "--plan", "job.py", "--tools", "tools.py", "--thread", "job", *database).code == 3
+    monkeypatch.chdir(folder)
+    old.rename(folder / "moved")
+    done = planloom("resume", "job", "--approve", *database)
+    assert (done.code, "which is gone" in " ".join(done.err.split())) == (0, True)
