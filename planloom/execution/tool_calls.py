@@ -128,6 +128,7 @@ async def unless_restated(
     key: str,
     restated_key: str,
     untraced_key: str,
+    senders: list[str],
     work: Callable[[list[CallRecord]], Awaitable[Outcome]],
 ) -> Outcome:
     """Ask a model or an owner, unless a program that this one may be restating has had the reply.
@@ -138,7 +139,7 @@ async def unless_restated(
     `restated_key` is enough in a program that fell short, where a look-up runs again and may word its result anew,
     but only if asking again could repeat a call.
     `untraced_key` is what that would be if no computed data could be traced to its calls, as when a failed loop
-    leaves only a copy. Two calls are the same if just one of them traced its data.
+    leaves only a copy. It is enough where all the `senders` of one call's data are among the other's.
     """
     path = scope.path(task)
     top = _top_task(batch, path)
@@ -146,14 +147,13 @@ async def unless_restated(
     wanted = Wanted(
         key, path, top, task["calls"], is_written=True, has_side_effects=False, only_words=only_words
     )
-    traced_key, is_traced = digest(untraced_key, "traced"), untraced_key != restated_key
     same = None
     if _may_repeat(batch, top):
         earlier = await _earlier_calls(batch)
         same = earlier.take(wanted)
-        for other in (restated_key, untraced_key if is_traced else traced_key):
+        for other, traced in ((restated_key, []), (untraced_key, senders)):
             if same is None and (not only_words or earlier.may_have_acted_on(other)):
-                same = earlier.take(dataclasses.replace(wanted, key=other, only_words=False))
+                same = earlier.take(dataclasses.replace(wanted, key=other, only_words=False, senders=traced))
     before = same.get("steps_calls", []) if same else []
     outcome = await work(before) if same is None or before else _reuse(same)
     if status_of(outcome) == "completed":
@@ -161,8 +161,10 @@ async def unless_restated(
         entry = {
             "id": same["id"] if same else digest(batch.key, path)[:12],
             "plan": plan_of(top),
-            "keys": list(dict.fromkeys([key, traced_key if is_traced else key, restated_key])),
+            "keys": list(dict.fromkeys([key, untraced_key, restated_key])),
         }
+        if senders:
+            entry["senders"] = senders
         if before or any(map(_edits_the_plan, (outcome, *task["transcript"]))):
             entry["steps_calls"] = [call for call in calls if call.get("status") == "completed"]
         outcome["patch"]["calls"] = merged(calls, [entry])

@@ -50,9 +50,12 @@ class Ask(Kind):
         async def work(before: list[CallRecord]) -> Outcome:
             return await kind.run(batch, alone, step | {"calls": merged(before, step["calls"])}, fingerprint)
 
-        restated_key = _key(task, args, [part["digest"] for part in senders])
+        traced = [part["digest"] for part in senders]
+        restated_key = _key(task, args, traced)
         untraced_key = _key(task, args, [part["digest"] for part in _named(scope, _given_whole(scope, task))])
-        return await unless_restated(batch, scope, task, fingerprint, restated_key, untraced_key, work)
+        return await unless_restated(
+            batch, scope, task, fingerprint, restated_key, untraced_key, traced, work
+        )
 
 
 def _key(task: TaskRecord, args: dict[str, Any], beside: Sequence[Any]) -> str:

@@ -14,6 +14,7 @@ The plans of a turn are numbered from 0. Two fields of a task hold the memory, a
 - `unfit` marks a result that was cut or that failed its task, or an `error` in place of one that could not be kept.
   It still beats repeating a known side effect.
 - `steps_calls` are the completed calls of an `ask` that changed the plan. Its model is told of them when asked again.
+- `senders` are the digests of the calls that sent something beside the data of an `ask` or an agent call.
 - `before_edit` marks a call that was saved before an edit of the state, or a new request, broke its task off.
 - `tool`, `args`, `status` and `error` describe a call that a model chose as the task ran. One to a made-up name
   has only the last two.
@@ -197,6 +198,8 @@ class Wanted:
     has_side_effects: bool
     only_words: bool = False
     """Whether it is an `ask` with no tools. Other words would make each call that had used its reply a new one."""
+    senders: Sequence[str] = ()
+    """The calls that its data was traced to. The same call may have traced more of them or fewer, but no others."""
 
 
 class _Acts:
@@ -213,7 +216,8 @@ class _Acts:
                 owned.update(inner for inner, _ in walk([part], path.removesuffix(part["id"])))
             for entry in (entry for entry in part["calls"] if "keys" in entry):
                 if not ((tool := entry.get("tool", part["tool"])) or path in owned):
-                    self.replied_at.setdefault(entry["keys"][-1], part["finished_at"] or 0)
+                    for key in entry["keys"]:
+                        self.replied_at.setdefault(key, part["finished_at"] or 0)
                     continue
                 self.last_call_at = max(self.last_call_at, part["started_at"] or 0)
                 if tool and tool not in undeclared:
@@ -346,6 +350,9 @@ class EarlierCalls:
         here = self._made_at.get(self._positions.at(wanted.site) or (), ())
         starts.sort(key=lambda start: (start.entry["id"] not in own, start.entry["id"] not in here))
         for start in starts:
+            ours, theirs = set(wanted.senders), set(start.entry.get("senders", ()))
+            if ours - theirs and theirs - ours:
+                continue
             is_family = family_of(wanted.top) in start.families
             # `redo` clears what a task had taken over from the one that it tries again. And an edit may move a
             # written call to another part: one that stays where it was is reserved by the part that made it.

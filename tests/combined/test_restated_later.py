@@ -14,6 +14,7 @@ from tests.support.harness import Spy, add, call, echo, fail, plan
 
 BROKEN = program("echo('order')", "fail()")
 MENDED = program("echo('order')", "echo('tell')")
+WITH_RULES = "clerk('File', [one] + [rules])"
 
 
 def echoed(run, *replies, **options):
@@ -95,8 +96,15 @@ def test_a_restated_ask_keeps_its_words_when_the_text_beside_its_data_changes(ru
         ("for one in found:\n fail_on(clerk('File', one))", "clerk('File', one)", 1),
         ("clerk('File', {'rows': 1})\nfail_on('it')", "clerk('File', found[0])", 1),
         ("clerk('File', found[0])\nfail_on('it')", "clerk('File', [search(n) for n in [2]][0])", 2),
+        (f"rules = rulebook()\nfor one in found:\n fail_on({WITH_RULES})", WITH_RULES, 1),
+        (
+            f"rules = rulebook()\none = {{'rows': 1}}\nfail_on({WITH_RULES})",
+            f"one = found[0]\n{WITH_RULES}",
+            1,
+        ),
+        (f"rules = rulebook()\none = found[0]\nfail_on({WITH_RULES})", f"one = search(2)\n{WITH_RULES}", 2),
     ],
-    ids=["copy", "spelled out", "another page"],
+    ids=["copy", "spelled out", "another page", "partly a copy", "partly spelled out", "partly another page"],
 )
 def test_an_owner_is_not_asked_again_because_only_one_program_traces_its_data(run, first, second, count):
     filed = []
@@ -105,6 +113,11 @@ def test_an_owner_is_not_asked_again_because_only_one_program_traces_its_data(ru
     def search(number: int):
         """Search."""
         return f"Page {number}", {"rows": 1}
+
+    @tool(response_format="content_and_artifact")
+    def rulebook():
+        """Read the rules."""
+        return "File by date.", {"rules": 1}
 
     def fail_on(text: str):
         """Fail."""
@@ -116,7 +129,7 @@ def test_an_owner_is_not_asked_again_because_only_one_program_traces_its_data(ru
 
     replies = [program("found = [search(n) for n in [1]]", first), program(second), "ANSWER: Done."]
     agents = {"clerk": RunnableLambda(clerk)}
-    run(create_plan_agent(ScriptedModel(replies), [search, fail_on], agents=agents), GOAL)
+    run(create_plan_agent(ScriptedModel(replies), [search, rulebook, fail_on], agents=agents), GOAL)
     assert len(filed) == count
 
 
