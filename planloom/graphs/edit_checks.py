@@ -12,6 +12,7 @@ from planloom.plans.plan import read_plan
 from planloom.state.admission import is_unfinished
 from planloom.state.agent_state import AgentState, all_tasks, applied, turn_of
 from planloom.state.reducers import waiting_plan
+from planloom.tasks.records import as_planned
 
 _WITHIN_A_TURN = ("planner", "executor", "reviewer", "replanner", "approval")
 """The run goes on after these nodes, and does not come to the planner again."""
@@ -26,9 +27,10 @@ def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str 
     # A fork that edits the planner's own output opens the turn with it.
     incoming = {} if "turn" in writes else turn_of(before).incoming or {}
     added = _ids_by_hand(after) - _ids_by_hand(before)
-    # The planner would write the input's tasks over those of the same id.
-    stands_in = added and (as_node in _WITHIN_A_TURN or added & _ids_in(incoming.get("plan")))
-    if (is_whole_plan or stands_in) and (incoming.get("plan") or REDO in incoming):
+    # The planner has refused such an input, and a new one, which may be empty, will take its place.
+    was_refused = any(task.error for task in snapshot.tasks) and as_node is None
+    stands_in = added and (as_node in _WITHIN_A_TURN or _contradicts(after, added, incoming.get("plan")))
+    if (is_whole_plan or stands_in) and (incoming.get("plan") or REDO in incoming) and not was_refused:
         raise InputError(
             "The input that waits for the planner has its own plan, which an edit cannot replace. Send the new "
             'plan as a new input: {"tasks_context": ...}.'
@@ -55,8 +57,13 @@ def _ids_by_hand(state: AgentState) -> set[str]:
     return {task["id"] for task in all_tasks(state) if task["turn"] is None and is_unfinished(task)}
 
 
-def _ids_in(plan: Any) -> set[str]:
-    return {task["id"] for task in read_plan(plan or [], is_plain=True)[0].tasks}
+def _contradicts(state: AgentState, added: set[str], plan: Any) -> bool:
+    """Whether the plan sets a field of an `added` task another way. The planner would write it over the edit."""
+    edits = {task["id"]: as_planned(task) for task in all_tasks(state) if task["id"] in added}
+    sent = read_plan(plan or [], is_plain=True)[0].tasks
+    return any(
+        task.get(key, value) != value for task in sent for key, value in edits.get(task["id"], {}).items()
+    )
 
 
 def _is_past_the_planner(snapshot: StateSnapshot) -> bool:

@@ -370,6 +370,22 @@ def test_so_is_a_change_to_one_of_its_tasks(run, patch):
     assert results(run(agent, None)) == {"a": 1, "b": 2}
 
 
+def test_an_edit_may_add_a_field_to_a_waiting_inputs_task(run):
+    agent = agent_for()
+    run(agent, given(call("a", "echo", value=1)), interrupt_before=["planner"])
+    agent.update_state(THREAD, given({"id": "a", "subject": "Say one"}))
+    [task] = run(agent, None)["tasks_context"]["tasks"]
+    assert (task["subject"], task["result"]) == ("Say one", 1)
+
+
+def test_an_edit_may_correct_a_plan_that_was_refused(run):
+    agent = agent_for()
+    with pytest.raises(PlanError, match="unknown tool"):
+        run(agent, given(call("a", "eco", value=1)))
+    agent.update_state(THREAD, given(call("a", "echo", value=2)))
+    assert results(run(agent, {})) == {"a": 2}
+
+
 def test_a_program_written_before_the_planner_runs(run):
     agent = agent_for()
     run(agent, "Echo", interrupt_before=["planner"])
