@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -15,6 +16,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
 from planloom.execution.owner_notes import OwnerNotes
+from planloom.providers.streams import OthersStreams
 from planloom.providers.usage import usage_of
 from planloom.runtime.meter import BudgetSpentError, Meter, Usage, add_usage
 from planloom.state.turn import Stop
@@ -22,7 +24,7 @@ from planloom.tasks.values import shorten
 
 
 class UsageCounter(BaseCallbackHandler):
-    """Counts a sub-agent's calls against the turn's budgets, and stops it when one is spent."""
+    """Counts a sub-agent's calls against the turn's budgets, and stops it when one is spent or a stream is cut."""
 
     # Not `run_inline`: when an inline handler raises, LangChain leaves a coroutine that is never awaited.
     raise_error = True
@@ -44,6 +46,7 @@ class UsageCounter(BaseCallbackHandler):
         self.has_last_reply_failed = False
         """Whether the last call in a `create_agent`'s model node raised."""
         self._last_reply: uuid.UUID | None = None
+        self._streams = OthersStreams()
 
     def _count(self, usage: Usage) -> None:
         with self._lock:
@@ -68,8 +71,14 @@ class UsageCounter(BaseCallbackHandler):
         self._reserve("model_calls")
         metadata = kwargs.get("metadata") or {}
         self._asked[run_id] = messages[0], metadata.get("ls_model_name")
+        self._streams.started(run_id, serialized)
         if metadata.get("langgraph_node") == "model":
             self._last_reply, self.has_last_reply_failed = run_id, False
+
+    def on_llm_new_token(self, *args: Any, run_id: uuid.UUID, **kwargs: Any) -> None:
+        self._streams.streamed(run_id)
+
+    on_stream_event = on_llm_new_token
 
     def on_tool_start(
         self, serialized: dict[str, Any], input_str: str, *, run_id: uuid.UUID, **kwargs: Any
@@ -102,12 +111,16 @@ class UsageCounter(BaseCallbackHandler):
                 used = usage_of(reply, prompt, name)
                 self._meter.add(used)
                 self._count(used)
+                if error := self._streams.error_in(run_id, reply):
+                    self.on_llm_error(error, run_id=run_id)
+                    raise error
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """LangChain logs whatever a callback raises as an error. A spent budget is none, and the answer reports it."""
+    """LangChain logs whatever a callback raises as an error. The caller hears of these two in other ways."""
     text = record.getMessage()
-    return not (f" {UsageCounter.__name__}." in text and BudgetSpentError.__name__ in text)
+    is_meant = any(kind.__name__ in text for kind in (BudgetSpentError, IncompleteStreamError))
+    return not (f" {UsageCounter.__name__}." in text and is_meant)
 
 
 logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_news)

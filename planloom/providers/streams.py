@@ -3,7 +3,9 @@
 Any call is streamed when the run is, with `stream_mode="messages"`.
 """
 
+from collections import deque
 from typing import Any
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import IncompleteStreamError
@@ -19,7 +21,13 @@ _ALWAYS_GIVE_A_REASON = ("ChatAnthropic", "ChatGoogleGenerativeAI", "ChatOllama"
 _RAW_ARGUMENTS = ("arguments", "partial_json", "input")  # OpenAI's Responses API, Anthropic and Bedrock.
 _CONFIGURABLE = ("_ConfigurableModel", "DynamicRunnable")
 _RUN_LOCALLY = ("ChatOllama", "ChatHuggingFace", "ChatLlamaCpp")
+_ENDED_MIDWAY = (
+    "The model's stream ended midway, with no finish reason. If this server sends one only sometimes, set "
+    "require_finish_signal=False on the model."
+)
 _sends_finish_reasons = ModelSet()
+_gave_a_reason: deque[dict[str, Any]] = deque(maxlen=64)
+"""The same, by each model's own `_serialized`, which is all that callbacks see and allows no weak reference."""
 _starts_in_thought = ModelSet()
 _has_replied = ModelSet()
 
@@ -72,11 +80,7 @@ class StreamWatch(BaseCallbackHandler):
         # LangChain hands callbacks the model's own `_serialized`, which tells it from a fallback of its class.
         models = [each for each in models if getattr(each, "_serialized", None) is self._serialized] or models
         if self._streamed and _is_cut(models, self._serialized, reply):
-            raise IncompleteStreamError(
-                "The model's stream ended midway, with no finish reason. If this server sends one only "
-                "sometimes, set require_finish_signal=False on the model.",
-                raw_message=reply,
-            )
+            raise IncompleteStreamError(_ENDED_MIDWAY, raw_message=reply)
         if is_from_cache(reply) and _is_cut(models, self._serialized, reply):
             # LangChain cached the stream before it was refused above. An error would recur on every resume.
             metadata = reply.response_metadata | {"finish_reason": "incomplete"}
@@ -97,6 +101,60 @@ class StreamWatch(BaseCallbackHandler):
         return AIMessage(**{**dict(reply), "type": "ai", "tool_calls": [], "invalid_tool_calls": broken})
 
 
+class OthersStreams:
+    """Follows the calls that other code makes, whose models are known only by what callbacks are told."""
+
+    def __init__(self) -> None:
+        self._models: dict[UUID, dict[str, Any]] = {}
+        self._streamed: set[UUID] = set()
+
+    def started(self, call: UUID, serialized: dict[str, Any] | None) -> None:
+        self._models[call] = serialized or {}
+
+    def streamed(self, call: UUID) -> None:
+        self._streamed.add(call)
+
+    def error_in(self, call: UUID, reply: AIMessage) -> IncompleteStreamError | None:
+        """The error to raise if the reply's stream was cut."""
+        model = self._models.pop(call, None)
+        if not model or call not in self._streamed:
+            return None
+        if _has_a_reason(reply):
+            _note_a_reason(model)
+            return None
+        gives_a_reason = (
+            _always_gives_a_reason(model)
+            or model.get("kwargs", {}).get("use_responses_api")
+            or (_has_given_a_reason(model) and "model_provider" in reply.response_metadata)
+        )
+        if not gives_a_reason or _says_what_to_expect(model):
+            return None
+        return IncompleteStreamError(_ENDED_MIDWAY, raw_message=reply)
+
+
+def _has_a_reason(reply: AIMessage) -> bool:
+    return bool(
+        finish_reasons(reply) or reply.response_metadata.get("done")
+    )  # An old Ollama says only "done".
+
+
+def _note_a_reason(serialized: dict[str, Any]) -> None:
+    if not _has_given_a_reason(serialized):
+        _gave_a_reason.append(serialized)
+
+
+def _has_given_a_reason(serialized: dict[str, Any]) -> bool:
+    return any(each is serialized for each in list(_gave_a_reason))
+
+
+def _always_gives_a_reason(serialized: dict[str, Any]) -> bool:
+    return any(name in _ALWAYS_GIVE_A_REASON for name in serialized.get("id", ()))
+
+
+def _says_what_to_expect(serialized: dict[str, Any]) -> bool:
+    return "require_finish_signal" in str(serialized)  # It is there only if the user has set it.
+
+
 def _calls_in(reply: AIMessage) -> list[ToolCallChunk]:
     """The calls whose arguments the content still has as text. A cache replays that, but not the stream."""
     return [
@@ -110,14 +168,15 @@ def _calls_in(reply: AIMessage) -> list[ToolCallChunk]:
 
 def _is_cut(models: list[Any], serialized: dict[str, Any], reply: AIMessage) -> bool:
     """A missing finish reason shows a cut stream, if each of the `models` that may have sent it gives one."""
-    if finish_reasons(reply) or reply.response_metadata.get("done"):  # An old Ollama says only "done".
+    if _has_a_reason(reply):
         if len(models) == 1 and "model_provider" in reply.response_metadata:
             _sends_finish_reasons.add(models[0])
+            _note_a_reason(serialized)
         return False
     # A configurable model builds the real one for each call, and only callbacks are told of it.
     is_hidden = any(is_a(model, *_CONFIGURABLE) for model in models)
-    if is_hidden and any(name in _ALWAYS_GIVE_A_REASON for name in serialized.get("id", ())):
-        return "require_finish_signal" not in str(serialized)  # It is there only if the user has set it.
+    if is_hidden and _always_gives_a_reason(serialized):
+        return not _says_what_to_expect(serialized)
     return all(_gives_a_reason(model, reply) for model in models)
 
 

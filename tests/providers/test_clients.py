@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from planloom import create_plan_agent
@@ -112,6 +114,45 @@ def test_a_first_stream_that_is_cut_is_an_error_and_resumes(serve, provider, has
     with pytest.raises(ConnectionError if provider is Bedrock else IncompleteStreamError):
         run.stream(agent, given(STEP), stream_mode="messages")
     assert results(run(agent, None)) == {"step": text}
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Responses, Anthropic])
+@pytest.mark.parametrize("remark", ["The sum is six, as it should be, so I will now multiply it.", None])
+def test_an_owners_cut_stream_is_an_error_and_resumes(serve, provider, remark, run):
+    reply = Reply(remark, [Call("multiply", {"a": 6, "b": 450_000_000_000_000_000_000_000})])
+    script = [Call("add", {"a": 2, "b": 4}), Cut(reply, clean=True), Call("multiply", {"a": 6, "b": 2}), "12"]
+    spy = Spy()
+    owner = create_agent(serve(provider, script).model(), spy.tools)
+    agent = create_plan_agent(None, agents={"helper": owner}, checkpointer=InMemorySaver())
+    with pytest.raises(IncompleteStreamError):
+        run.stream(agent, given(STEP | {"owner": "helper"}), stream_mode="messages")
+    assert ending(run(agent, None)) == ("completed", None)
+    assert spy.calls == [("add", {"a": 2, "b": 4}), ("multiply", {"a": 6, "b": 2})]
+
+
+def test_an_owners_cut_stream_is_noticed_after_a_pause(serve, run):
+    server, spy = (
+        serve(OpenAI, [Call("add", {"a": 2, "b": 4}), Cut("The sum is 6000", clean=True), "6"]),
+        Spy(),
+    )
+    owners = {"helper": create_agent(server.model(), spy.tools)}
+    agent = create_plan_agent(
+        None, spy.tools, agents=owners, interrupt_on={"add": True}, checkpointer=InMemorySaver()
+    )
+    run.stream(agent, given(STEP | {"owner": "helper"}), stream_mode="messages")
+    with pytest.raises(IncompleteStreamError):
+        run.stream(agent, Command(resume=True), stream_mode="messages")
+    assert (results(run(agent, None)), len(spy.calls)) == ({"step": "6"}, 1)
+
+
+def test_an_owners_server_may_send_no_finish_reason(serve, run):
+    trusted = serve(Anthropic, [Cut("Six", clean=True)]).model(require_finish_signal=False)
+    with OpenAI([Call("add", {"a": 2, "b": 4}), "Six"], "terse") as terse:
+        for model in (terse.model(), trusted):
+            agent = create_plan_agent(None, agents={"helper": create_agent(model, TOOLS)})
+            request = given(STEP | {"owner": "helper"})
+            *_, (_, out) = run.stream(agent, request, stream_mode=["messages", "values"])
+            assert results(out) == {"step": "Six"}
 
 
 @pytest.mark.parametrize("provider", [OpenAI, DeepSeek])
