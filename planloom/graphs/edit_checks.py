@@ -29,8 +29,11 @@ def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str 
     added = _ids_by_hand(after) - _ids_by_hand(before)
     # The planner has refused such an input, and a new one, which may be empty, will take its place.
     was_refused = any(task.error for task in snapshot.tasks) and as_node is None
-    stands_in = added and (as_node in _WITHIN_A_TURN or _contradicts(after, added, incoming.get("plan")))
-    if (is_whole_plan or stands_in) and (incoming.get("plan") or REDO in incoming) and not was_refused:
+    sent = incoming.get("plan")
+    # The error is gone after one correction, which then stands in the state beside the refused input.
+    is_overwritten = sent and _contradicts(after, sent) and not _contradicts(before, sent)
+    stands_in = is_overwritten or (added and as_node in _WITHIN_A_TURN)
+    if (is_whole_plan or stands_in) and (sent or REDO in incoming) and not was_refused:
         raise InputError(
             "The input that waits for the planner has its own plan, which an edit cannot replace. Send the new "
             'plan as a new input: {"tasks_context": ...}.'
@@ -57,10 +60,13 @@ def _ids_by_hand(state: AgentState) -> set[str]:
     return {task["id"] for task in all_tasks(state) if task["turn"] is None and is_unfinished(task)}
 
 
-def _contradicts(state: AgentState, added: set[str], plan: Any) -> bool:
-    """Whether the plan sets a field of an `added` task another way. The planner would write it over the edit."""
-    edits = {task["id"]: as_planned(task) for task in all_tasks(state) if task["id"] in added}
-    sent = read_plan(plan or [], is_plain=True)[0].tasks
+def _contradicts(state: AgentState, plan: Any) -> bool:
+    """Whether the plan sets a field of a task written by hand another way. The planner would write it over that."""
+    by_hand = _ids_by_hand(state)
+    edits = {task["id"]: as_planned(task) for task in all_tasks(state) if task["id"] in by_hand}
+    if not edits:
+        return False
+    sent = read_plan(plan, is_plain=True)[0].tasks
     return any(
         task.get(key, value) != value for task in sent for key, value in edits.get(task["id"], {}).items()
     )

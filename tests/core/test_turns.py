@@ -386,6 +386,23 @@ def test_an_edit_may_correct_a_plan_that_was_refused(run):
     assert results(run(agent, {})) == {"a": 2}
 
 
+def test_a_second_edit_of_a_waiting_inputs_task_is_checked_too(run):
+    agent = agent_for()
+    run(agent, given(call("a", "echo", value=1)), interrupt_before=["planner"])
+    agent.update_state(THREAD, given({"id": "a", "subject": "Say one"}))
+    with pytest.raises(InputError, match="has its own plan"):
+        agent.update_state(THREAD, given({"id": "a", "args": {"value": 2}}))
+
+
+def test_a_refused_plan_may_be_corrected_in_two_edits(run):
+    agent = agent_for()
+    with pytest.raises(PlanError, match="unknown tool"):
+        run(agent, given(call("a", "eco", value=1), call("b", "eco", value=2)))
+    agent.update_state(THREAD, given(call("a", "echo", value=1)))
+    agent.update_state(THREAD, given(call("b", "echo", value=2)))
+    assert results(run(agent, {})) == {"a": 1, "b": 2}
+
+
 def test_a_program_written_before_the_planner_runs(run):
     agent = agent_for()
     run(agent, "Echo", interrupt_before=["planner"])
