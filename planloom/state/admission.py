@@ -172,9 +172,8 @@ def _accounts_for(task: TaskRecord, call: Request) -> bool:
         return True
     around = [part for path, part in walk([task]) if f"{call['task']}/".startswith(f"{path}/")]
     # A loop's round has no time of its own either, and completes when it catches the call's failure.
-    return around[-1]["status"] != "failed" and any(
-        part["status"] == "completed" and not part["finished_at"] for part in around
-    )
+    may_be_by_hand = [task] if around[-1]["status"] == "failed" else around
+    return any(part["status"] == "completed" and not part["finished_at"] for part in may_be_by_hand)
 
 
 def admit(known: Sequence[TaskRecord], listed: Sequence[Patch], number: int) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from planloom import Limits, create_plan_agent
 from planloom.execution.marks import marks_namespace
 from planloom.testing import ScriptedModel
 from tests.durability.test_at_most_once import PAY, THEN, UNKNOWN, Bank, with_result
-from tests.support.harness import THREAD, call, given, plan, requests, results, tasks
+from tests.support.harness import THREAD, call, echo, given, plan, requests, results, tasks
 
 MARKS = marks_namespace("thread")
 
@@ -245,6 +245,24 @@ def test_so_is_one_that_a_person_refuses_after_a_crash(saving, run):
     out = run.resume(guarded, "no")
     assert (out["status"], bank.paid) == ("rejected", [5])
     assert "was started, and its outcome is unknown" in out["messages"][-1].text
+
+
+def test_a_group_completed_by_hand_stays_so_though_its_call_failed_after_a_crash(saving, run):
+    def other() -> None:
+        """Stands where `pay` was."""
+
+    group = {"id": "all", "subject": "Pay", "subtasks": [PAY, call("e", "echo", value=1)]}
+    with pytest.raises(GraphDrained):
+        run(Bank(GraphDrained()).agent(saving, interrupt_on={"echo": True}), given(group))
+    guards = {"at_most_once": ["other"], "interrupt_on": {"echo": True}}
+    agent = create_plan_agent(None, [other, echo], **guards, **saving)
+    run(agent, None)
+    done = given({"id": "all", "status": "completed", "result": "paid"})
+    if run.loop is None:
+        agent.update_state(THREAD, done)
+    else:
+        run.loop.run(agent.aupdate_state(THREAD, done))
+    assert results(run(agent, given(call("o", "other"))))["all"] == "paid"
 
 
 def test_closing_a_turn_searches_its_marks_once(run):
