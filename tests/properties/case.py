@@ -44,7 +44,10 @@ class Case:
             self._send({"tasks_context": self.world.writer.first()})
         if before and any(action["name"] == "unknown_outcome" for action in _actions(before)):
             errors = [task["error"] or "" for task in self._out["tasks_context"]["tasks"]]
-            self.oracle.expect("unknown" in " ".join(errors), "a new message erased an unknown outcome")
+            # An outage may have kept the message from being saved, and then the question still waits.
+            still_waits = self._out.get("__interrupt__") == before["__interrupt__"]
+            is_kept = still_waits or "unknown" in " ".join(errors)
+            self.oracle.expect(is_kept, "a new message erased an unknown outcome")
         for _ in range(_MAX_VISITS):
             if "__interrupt__" not in self._out:
                 return self._check_record()
