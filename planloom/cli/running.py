@@ -304,8 +304,18 @@ def _barred_by_rejection(database: Database, last: Run) -> set[str]:
 def _due(tasks: Sequence[Any], redone: str | None) -> list[Any]:
     again = edges.downstream(edges.graph_of(tasks), [redone] if redone else [])
     return [
-        task for task in tasks if task["status"] != "deleted" and (is_unfinished(task) or task["id"] in again)
+        task if task["id"] in again else _parts_left(task)
+        for task in tasks
+        if task["status"] != "deleted" and (is_unfinished(task) or task["id"] in again)
     ]
+
+
+def _parts_left(task: Any) -> Any:
+    """A group without its completed subtasks. Those of a loop run again in its next round."""
+    if not isinstance(task.get("subtasks"), list) or task.get("for_each") is not None or task.get("block"):
+        return task
+    done = {part["id"] for part in task.get("children") or () if part["status"] == "completed"}
+    return task | {"subtasks": [part for part in task["subtasks"] if part["id"] not in done]}
 
 
 def _needs_a_model(last: Run, due: Sequence[Any], *, rejects: bool) -> bool:

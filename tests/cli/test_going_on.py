@@ -221,6 +221,16 @@ def test_nor_is_one_whose_tools_file_has_lost_a_tool(planloom, calls):
     assert (planloom("resume", "job", "--approve").code, calls()) == (0, ["sent one", "two"])
 
 
+def test_a_tool_that_is_done_with_may_be_gone(planloom):
+    parts = [{"id": "n", "tool": "note", "args": {"text": "n"}}]
+    parts.append({"id": "s", "tool": "send", "args": {"text": "s"}, "blocked_by": ["n"]})
+    Path("job.json").write_text(json.dumps({"tasks": [{"id": "g", "subject": "Both", "subtasks": parts}]}))
+    assert planloom("run", "--plan", "job.json", "--tools", "tools.py", "--thread", "job").code == 3
+    tools = Path("tools.py").read_text()
+    Path("tools.py").write_text(f"{tools}\ntools = [one for one in tools if one is not note]\n")
+    assert planloom("resume", "job", "--approve").code == 0
+
+
 def pause_in_python(given, replies=()):
     with open_database(None, create=True) as database:
         options = {"interrupt_on": {"send": True}, "checkpointer": database.checkpointer}
