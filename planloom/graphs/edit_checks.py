@@ -9,10 +9,9 @@ from planloom.adapter.input_writes import writes_of
 from planloom.errors import InputError
 from planloom.graphs.entry import REDO
 from planloom.plans.plan import read_plan
-from planloom.state.admission import is_unfinished
-from planloom.state.agent_state import AgentState, all_tasks, applied, turn_of
+from planloom.state.admission import written_by_hand
+from planloom.state.agent_state import AgentState, applied, turn_of
 from planloom.state.reducers import waiting_plan
-from planloom.tasks.records import as_planned
 
 _WITHIN_A_TURN = ("planner", "executor", "reviewer", "replanner", "approval")
 """The run goes on after these nodes, and does not come to the planner again."""
@@ -21,12 +20,14 @@ _WITHIN_A_TURN = ("planner", "executor", "reviewer", "replanner", "approval")
 def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str | None) -> None:
     before = cast(AgentState, snapshot.values)
     writes = dict(writes_of(edit))
-    after = applied(before, {key: value for key, value in writes.items() if key == "tasks_context"})
+    if "tasks_context" not in writes:
+        return
+    after = applied(before, {"tasks_context": writes["tasks_context"]})
     waiting = waiting_plan(after.get("tasks_context"))
     is_whole_plan = bool(waiting) and waiting != waiting_plan(before.get("tasks_context"))
     # A fork that edits the planner's own output opens the turn with it.
     incoming = {} if "turn" in writes else turn_of(before).incoming or {}
-    added = _ids_by_hand(after) - _ids_by_hand(before)
+    added = written_by_hand(after).keys() - written_by_hand(before).keys()
     # The planner has refused such an input, and a new one, which may be empty, will take its place.
     was_refused = any(task.error for task in snapshot.tasks) and as_node is None
     sent = incoming.get("plan")
@@ -52,19 +53,13 @@ def check_edit(snapshot: StateSnapshot, edit: Command[Any] | None, as_node: str 
 def strands_a_plan(snapshot: StateSnapshot) -> bool:
     """Whether an edit has left a plan in a turn that is not open, and the run past the node that would open it."""
     state = cast(AgentState, snapshot.values)
-    has_a_plan = bool(waiting_plan(state.get("tasks_context")) or _ids_by_hand(state))
+    has_a_plan = bool(waiting_plan(state.get("tasks_context")) or written_by_hand(state))
     return has_a_plan and turn_of(state).is_unopened and _is_past_the_planner(snapshot)
-
-
-def _ids_by_hand(state: AgentState) -> set[str]:
-    return {task["id"] for task in all_tasks(state) if task["turn"] is None and is_unfinished(task)}
 
 
 def _contradicts(state: AgentState, plan: Any) -> bool:
     """Whether the plan sets a field of a task written by hand another way. The planner would write it over that."""
-    by_hand = _ids_by_hand(state)
-    edits = {task["id"]: as_planned(task) for task in all_tasks(state) if task["id"] in by_hand}
-    if not edits:
+    if not (edits := written_by_hand(state)):
         return False
     sent = read_plan(plan, is_plain=True)[0].tasks
     return any(

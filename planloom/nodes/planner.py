@@ -26,7 +26,7 @@ from planloom.state.progress import still_faulted
 from planloom.state.reducers import waiting_plan
 from planloom.state.rounds import latest_tasks, rounds_of, wording_is_outdated
 from planloom.state.turn import Review, Stop, Turn
-from planloom.tasks.records import Patch, as_planned
+from planloom.tasks.records import Patch
 
 
 async def planner(session: Session) -> Update:
@@ -153,8 +153,7 @@ def _as_edited(session: Session, sent: str) -> str:
 def _given(state: AgentState, passed: Any) -> tuple[Any, Any]:
     """What the caller has listed, and any plan that waits behind it in a shared `tasks_context`."""
     if passed is None:  # What was written into the state by hand is a plan too.
-        by_hand = (task for task in all_tasks(state) if task["turn"] is None)
-        listed = [as_planned(task) for task in by_hand if admission.is_unfinished(task)]
+        listed = list(admission.written_by_hand(state).values())
         return listed, plain(waiting_plan(state.get("tasks_context")))
     if waiting := waiting_plan(passed):
         return {key: value for key, value in passed.items() if key != "plan"}, waiting

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from planloom.errors import InputError
 from planloom.plans.earlier_calls import completed_in, redone_listing, was_taken_out
-from planloom.state.agent_state import AgentState
+from planloom.state.agent_state import AgentState, all_tasks
 from planloom.state.turn import Request, Turn
 from planloom.tasks import edges
 from planloom.tasks.links import repointed
@@ -77,6 +77,12 @@ def _since_the_goal(messages: Sequence[BaseMessage], turn: Turn) -> list[BaseMes
     # A caller's plan may bring a goal of its own, which no message ever held.
     is_reworded = turn.was_planned and not is_answered(messages)
     return [one for one in later if one.type == "human"][:1] if is_reworded else []
+
+
+def written_by_hand(state: AgentState) -> dict[str, Patch]:
+    """By id, the unfinished tasks that an edit has put in the state and no turn has taken up, as a plan lists them."""
+    by_hand = (task for task in all_tasks(state) if task["turn"] is None)
+    return {task["id"]: as_planned(task) for task in by_hand if is_unfinished(task)}
 
 
 def incoming_from(state: AgentState) -> dict[str, Any]:
